@@ -1,0 +1,40 @@
+import { BrokerError, messageOf } from "../runtime/errors.ts";
+import type { Body } from "./types.ts";
+
+const encoder = new TextEncoder();
+
+/** The content type that a body gets when its sender names none. */
+export function impliedContentType(body: Body): string | undefined {
+  const raw = typeof body === "string" || ArrayBuffer.isView(body) || body instanceof ArrayBuffer;
+  return raw ? undefined : "application/json";
+}
+
+/** A body as the text or the bytes that will be stored. */
+export function textOrBytes(body: Body): string | Uint8Array {
+  if (body instanceof Uint8Array || typeof body === "string") return body;
+  if (ArrayBuffer.isView(body)) return new Uint8Array(body.buffer, body.byteOffset, body.byteLength);
+  if (body instanceof ArrayBuffer) return new Uint8Array(body);
+  return jsonOf(body);
+}
+
+export function bodyBytes(body: Body): Uint8Array {
+  const content = textOrBytes(body);
+  return typeof content === "string" ? encoder.encode(content) : content;
+}
+
+function jsonOf(body: Body): string {
+  let reason: string;
+  try {
+    const json: string | undefined = JSON.stringify(body);
+    // A Map, a Blob, a stream or a promise would be stored as "{}", with its content lost.
+    const kind = json === "{}" ? Object.prototype.toString.call(body).slice(8, -1) : "Object";
+    if (json !== undefined && kind === "Object") return json;
+    reason = `it is ${json === undefined ? typeof body : `a ${kind}`}`;
+  } catch (error) {
+    reason = messageOf(error);
+  }
+  throw new BrokerError("invalid_request", {
+    problem: `The body cannot be stored as JSON: ${reason}`,
+    remedy: "pass a Uint8Array, a string or plain data",
+  });
+}

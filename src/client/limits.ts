@@ -1,0 +1,32 @@
+import { BrokerError } from "../runtime/errors.ts";
+import { formatSize, MIB } from "../runtime/units.ts";
+
+export const LIMITS = {
+  bodyBytes: 4 * MIB,
+  batchMessages: 10_000,
+  /** Bodies and properties together. */
+  batchBytes: 16 * MIB,
+  nameLength: 127,
+  /** Tag, keys, order key, content type and properties together, as stored. */
+  propertiesBytes: 32_000,
+  queues: 1024,
+  pageMessages: 1000,
+  pageBytes: 8 * MIB,
+  waitMs: 5 * 60_000,
+} as const;
+
+export function tooLarge(what: string, limitBytes: number, remedy: string): BrokerError {
+  return new BrokerError("too_large", {
+    problem: `${what} is larger than the limit of ${formatSize(limitBytes)} (${limitBytes} bytes)`,
+    remedy,
+    details: { limitBytes },
+  });
+}
+
+export function bodyTooLarge(): BrokerError {
+  return tooLarge("The body", LIMITS.bodyBytes, "split it, or store it elsewhere and send its address");
+}
+
+export function batchTooLarge(): BrokerError {
+  return tooLarge("The batch", LIMITS.batchBytes, "send it as several batches");
+}

@@ -1,0 +1,143 @@
+import type { Cancel, Clock } from "./clock.ts";
+
+export interface Bounds {
+  readonly maxCount: number;
+  readonly maxBytes: number;
+}
+
+interface Entry<T> {
+  readonly item: T;
+  readonly bytes: number;
+  next: Entry<T> | undefined;
+  /** Set while the entry is an offer that waits for room. */
+  waiting: { readonly answer: (taken: boolean) => void; readonly cancel: Cancel } | undefined;
+  withdrawn: boolean;
+}
+
+/**
+ * First in, first out, bounded by count and by bytes. An item larger than the bound passes when the queue
+ * is empty, or it would wait for ever. Waiting offers keep their order.
+ */
+export class BoundedQueue<T> {
+  readonly #bounds: Bounds;
+  readonly #clock: Clock;
+  readonly #takers = new Set<(item: T | undefined) => void>();
+  // One list holds the accepted entries and then, from `#firstOffer` on, the waiting ones.
+  #head: Entry<T> | undefined;
+  #tail: Entry<T> | undefined;
+  #firstOffer: Entry<T> | undefined;
+  #count = 0;
+  #bytes = 0;
+  #closed = false;
+
+  constructor(bounds: Bounds, clock: Clock) {
+    this.#bounds = bounds;
+    this.#clock = clock;
+  }
+
+  get count(): number {
+    return this.#count;
+  }
+
+  get bytes(): number {
+    return this.#bytes;
+  }
+
+  /** Resolves to false if no room came within the time, or the queue is closed. */
+  offer(item: T, bytes: number, timeoutMs: number = Number.POSITIVE_INFINITY): Promise<boolean> {
+    const accepted = !this.#firstOffer && this.#fits(bytes);
+    if (this.#closed || (!accepted && timeoutMs <= 0)) return Promise.resolve(false);
+    const entry: Entry<T> = { item, bytes, next: undefined, waiting: undefined, withdrawn: false };
+    if (this.#tail) this.#tail.next = entry;
+    else this.#head = entry;
+    this.#tail = entry;
+    if (accepted) {
+      this.#accept(entry);
+      const [taker] = this.#takers;
+      taker?.(this.poll());
+      return Promise.resolve(true);
+    }
+    this.#firstOffer ??= entry;
+    return new Promise((answer) => {
+      const cancel = this.#after(timeoutMs, () => {
+        this.#withdraw(entry);
+        this.#admitOffers();
+      });
+      entry.waiting = { answer, cancel };
+    });
+  }
+
+  poll(): T | undefined {
+    while (this.#head?.withdrawn) this.#shift();
+    if (this.#count === 0) return undefined;
+    const entry = this.#shift();
+    this.#count--;
+    this.#bytes -= entry.bytes;
+    this.#admitOffers();
+    return entry.item;
+  }
+
+  /** Resolves to undefined if nothing came within the time, or the queue is closed and empty. */
+  take(timeoutMs: number = Number.POSITIVE_INFINITY): Promise<T | undefined> {
+    if (this.#count > 0 || this.#closed || timeoutMs <= 0) return Promise.resolve(this.poll());
+    return new Promise((resolve) => {
+      const taker = (item: T | undefined): void => {
+        cancel();
+        this.#takers.delete(taker);
+        resolve(item);
+      };
+      const cancel = this.#after(timeoutMs, () => taker(undefined));
+      this.#takers.add(taker);
+    });
+  }
+
+  /** Refuses waiting and later offers. What was accepted can still be taken. */
+  close(): void {
+    this.#closed = true;
+    for (let entry = this.#firstOffer; entry; entry = entry.next) this.#withdraw(entry);
+    this.#firstOffer = undefined;
+    for (const taker of this.#takers) taker(undefined);
+  }
+
+  #fits(bytes: number): boolean {
+    const { maxCount, maxBytes } = this.#bounds;
+    return this.#count === 0 || (this.#count < maxCount && this.#bytes + bytes <= maxBytes);
+  }
+
+  #accept(entry: Entry<T>): void {
+    this.#count++;
+    this.#bytes += entry.bytes;
+    this.#answer(entry, true);
+  }
+
+  #withdraw(entry: Entry<T>): void {
+    // The entry stays in the list until it reaches the head, but must not keep its item alive.
+    Object.assign(entry, { withdrawn: true, item: undefined });
+    this.#answer(entry, false);
+  }
+
+  #answer(entry: Entry<T>, taken: boolean): void {
+    entry.waiting?.cancel();
+    entry.waiting?.answer(taken);
+    entry.waiting = undefined;
+  }
+
+  #admitOffers(): void {
+    for (let entry = this.#firstOffer; entry && (entry.withdrawn || this.#fits(entry.bytes)); ) {
+      if (!entry.withdrawn) this.#accept(entry);
+      entry = entry.next;
+      this.#firstOffer = entry;
+    }
+  }
+
+  #shift(): Entry<T> {
+    const entry = this.#head as Entry<T>;
+    this.#head = entry.next;
+    if (!entry.next) this.#tail = undefined;
+    return entry;
+  }
+
+  #after(timeoutMs: number, callback: () => void): Cancel {
+    return Number.isFinite(timeoutMs) ? this.#clock.after(timeoutMs, callback) : () => {};
+  }
+}

@@ -1,0 +1,48 @@
+export type Cancel = () => void;
+
+/** All time arrives through here, so that a test can skip three days. */
+export interface Clock {
+  /** Milliseconds since the epoch. It may step back. */
+  now(): number;
+  /** Milliseconds since some fixed moment. It never steps. */
+  elapsed(): number;
+  /** Calls back once. A `background` timer does not keep the process alive. */
+  after(delayMs: number, callback: () => void, background?: boolean): Cancel;
+}
+
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  elapsed: () => performance.now(),
+  after(delayMs: number, callback: () => void, background = false): Cancel {
+    let timer: ReturnType<typeof setTimeout>;
+    const arm = (remainingMs: number): void => {
+      const beyondMs = remainingMs - LONGEST_TIMEOUT_MS;
+      timer =
+        beyondMs > 0 ? setTimeout(arm, LONGEST_TIMEOUT_MS, beyondMs) : setTimeout(callback, remainingMs);
+      if (background) timer.unref();
+    };
+    arm(Math.max(0, delayMs));
+    return () => clearTimeout(timer);
+  },
+};
+
+/** Resolves after the delay, or as soon as `signal` aborts. */
+export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
+  if (signal?.aborted) return Promise.resolve();
+  return new Promise((resolve) => {
+    const finish = (): void => {
+      cancel();
+      signal?.removeEventListener("abort", finish);
+      resolve();
+    };
+    const cancel = clock.after(delayMs, finish);
+    signal?.addEventListener("abort", finish);
+  });
+}
+
+/** Lets the event loop serve what is ready, between the steps of long work. */
+export function nextTurn(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
+}
