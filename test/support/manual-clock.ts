@@ -1,0 +1,51 @@
+import { type Cancel, type Clock, nextTurn } from "../../src/runtime/clock.ts";
+import { DelayQueue } from "../../src/runtime/delay-queue.ts";
+
+/** A clock that moves only when a test moves it. */
+export class ManualClock implements Clock {
+  readonly #timers = new DelayQueue<() => void>();
+  #elapsedMs = 0;
+  #wallAtZeroMs: number;
+
+  constructor(startMs: number = Date.UTC(2030, 0, 1)) {
+    this.#wallAtZeroMs = startMs;
+  }
+
+  /** Timers that have neither fired nor been cancelled. */
+  get pendingTimers(): number {
+    return this.#timers.size;
+  }
+
+  now(): number {
+    return this.#wallAtZeroMs + this.#elapsedMs;
+  }
+
+  elapsed(): number {
+    return this.#elapsedMs;
+  }
+
+  after(delayMs: number, callback: () => void): Cancel {
+    const timer = this.#timers.add(callback, this.#elapsedMs + Math.max(0, delayMs));
+    return () => this.#timers.remove(timer);
+  }
+
+  /** Steps the wall clock, as an operator or NTP would. Timers do not notice. */
+  set(nowMs: number): void {
+    this.#wallAtZeroMs = nowMs - this.#elapsedMs;
+  }
+
+  /** Fires each timer at its own time, those set on the way too. It does not wait for the disk. */
+  async advance(byMs: number): Promise<void> {
+    const targetMs = this.#elapsedMs + byMs;
+    for (;;) {
+      // A timer wakes a task, which starts a turn later: so one turn would not see the timers that it sets.
+      await nextTurn();
+      await nextTurn();
+      const dueMs = this.#timers.nextDueMs;
+      if (dueMs === undefined || dueMs > targetMs) break;
+      this.#elapsedMs = Math.max(this.#elapsedMs, dueMs);
+      this.#timers.poll(dueMs)?.();
+    }
+    this.#elapsedMs = Math.max(this.#elapsedMs, targetMs);
+  }
+}
