@@ -8,10 +8,10 @@ export interface Bounds {
 interface Entry<T> {
   readonly item: T;
   readonly bytes: number;
+  previous: Entry<T> | undefined;
   next: Entry<T> | undefined;
   /** Set while the entry is an offer that waits for room. */
   waiting: { readonly answer: (taken: boolean) => void; readonly cancel: Cancel } | undefined;
-  withdrawn: boolean;
 }
 
 /**
@@ -47,7 +47,7 @@ export class BoundedQueue<T> {
   offer(item: T, bytes: number, timeoutMs: number = Number.POSITIVE_INFINITY): Promise<boolean> {
     const accepted = !this.#firstOffer && this.#fits(bytes);
     if (this.#closed || (!accepted && timeoutMs <= 0)) return Promise.resolve(false);
-    const entry: Entry<T> = { item, bytes, next: undefined, waiting: undefined, withdrawn: false };
+    const entry: Entry<T> = { item, bytes, previous: this.#tail, next: undefined, waiting: undefined };
     if (this.#tail) this.#tail.next = entry;
     else this.#head = entry;
     this.#tail = entry;
@@ -68,9 +68,9 @@ export class BoundedQueue<T> {
   }
 
   poll(): T | undefined {
-    while (this.#head?.withdrawn) this.#shift();
     if (this.#count === 0) return undefined;
-    const entry = this.#shift();
+    const entry = this.#head as Entry<T>;
+    this.#unlink(entry);
     this.#count--;
     this.#bytes -= entry.bytes;
     this.#admitOffers();
@@ -94,8 +94,7 @@ export class BoundedQueue<T> {
   /** Refuses waiting and later offers. What was accepted can still be taken. */
   close(): void {
     this.#closed = true;
-    for (let entry = this.#firstOffer; entry; entry = entry.next) this.#withdraw(entry);
-    this.#firstOffer = undefined;
+    while (this.#firstOffer) this.#withdraw(this.#firstOffer);
     for (const taker of this.#takers) taker(undefined);
   }
 
@@ -111,8 +110,9 @@ export class BoundedQueue<T> {
   }
 
   #withdraw(entry: Entry<T>): void {
-    // The entry stays in the list until it reaches the head, but must not keep its item alive.
-    Object.assign(entry, { withdrawn: true, item: undefined });
+    // At once, or refused offers would pile up behind a consumer that is stuck.
+    if (this.#firstOffer === entry) this.#firstOffer = entry.next;
+    this.#unlink(entry);
     this.#answer(entry, false);
   }
 
@@ -123,18 +123,17 @@ export class BoundedQueue<T> {
   }
 
   #admitOffers(): void {
-    for (let entry = this.#firstOffer; entry && (entry.withdrawn || this.#fits(entry.bytes)); ) {
-      if (!entry.withdrawn) this.#accept(entry);
-      entry = entry.next;
-      this.#firstOffer = entry;
+    for (let entry = this.#firstOffer; entry && this.#fits(entry.bytes); entry = entry.next) {
+      this.#accept(entry);
+      this.#firstOffer = entry.next;
     }
   }
 
-  #shift(): Entry<T> {
-    const entry = this.#head as Entry<T>;
-    this.#head = entry.next;
-    if (!entry.next) this.#tail = undefined;
-    return entry;
+  #unlink({ previous, next }: Entry<T>): void {
+    if (previous) previous.next = next;
+    else this.#head = next;
+    if (next) next.previous = previous;
+    else this.#tail = previous;
   }
 
   #after(timeoutMs: number, callback: () => void): Cancel {
