@@ -1,0 +1,70 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { formatSize, parseDuration, parseSize, parseTime } from "../../src/runtime/units.ts";
+
+function check(parse, read, refused) {
+  for (const [value, expected] of read) assert.equal(parse(value, "it"), expected, String(value));
+  for (const value of [...refused, "", " ", -1, "-1", Number.NaN, Infinity, null, undefined, true, {}, [1]]) {
+    const error = { code: "invalid_request", message: /^limit is .*; write it like / };
+    assert.throws(() => parse(value, "limit"), error, String(value));
+  }
+}
+
+test("durations", () => {
+  const read = Object.entries({
+    "250ms": 250,
+    "30s": 30e3,
+    "5m": 3e5,
+    "72h": 2592e5,
+    "7d": 6048e5,
+    " 1.5 S\r\n": 1500,
+    12: 12,
+  });
+  check(
+    parseDuration,
+    [...read, [0, 0]],
+    ["5 minutes", "1w", "s", "1e3", "5constructor", `${"9".repeat(20)}d`],
+  );
+});
+
+test("sizes", () => {
+  const read = Object.entries({
+    "64KiB": 65536,
+    "1gib": 2 ** 30,
+    "0.5 MiB": 2 ** 19,
+    "2TiB": 2 ** 41,
+    "7B": 7,
+  });
+  // MB could mean either 10^6 or 2^20.
+  check(parseSize, [...read, [4096, 4096]], ["1MB", "1k", "0x10", "1,024", 2 ** 53]);
+});
+
+test("times", () => {
+  const nine = 1896080400000;
+  const same = [
+    "2030-01-31T09:00:00Z",
+    "2030-01-31 09:00z",
+    "2030-01-31T10:00:00+01:00",
+    "2030-01-31T04:00:00-0500",
+    "2030-01-31T09:00:00.000900Z",
+    String(nine),
+    nine,
+    new Date(nine),
+  ];
+  const refused = [
+    "2030-01-31T09:00:00",
+    "2030-02-30",
+    "2030-13-01",
+    "2030-01-31T25:00Z",
+    "31/01/2030",
+    "1969-12-31",
+    new Date(Number.NaN),
+    1e15,
+  ];
+  check(parseTime, [...same.map((value) => [value, nine]), ["2030-01-31", nine - 9 * 3600e3]], refused);
+});
+
+test("sizes are shown in the largest unit that fits", () => {
+  const shown = [0, 1023, 1024, 1536, 2 ** 30, 2 ** 50].map((bytes) => formatSize(bytes));
+  assert.deepEqual(shown, ["0 B", "1023 B", "1 KiB", "1.5 KiB", "1 GiB", "1024 TiB"]);
+});
