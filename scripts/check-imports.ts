@@ -18,7 +18,7 @@ const LAYERS: readonly (readonly string[])[] = [
 ];
 
 /** Where `Bun`, `Deno` and `bun:` modules may be used. */
-const ADAPTERS: readonly string[] = ["ffi/"];
+const ADAPTERS: readonly string[] = ["ffi/", "src/http/listen.ts"];
 
 /** The client runs wherever there is `fetch`, so all that it reaches must lie here. */
 const PORTABLE: readonly string[] = ["src/client/", "src/runtime/"];
