@@ -62,7 +62,8 @@ const BODY_SIZES = [
 // RocketMQ's write buffer pool locks several whole segments in memory, which rules out the default 1 GiB.
 const SEGMENT_BYTES = 256 * MIB;
 const JVM_FLAGS = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-XX:MaxDirectMemorySize=2g"];
-const WARM_UP_ROUNDS = 2;
+// The JVM needs this many to reach its steady rate.
+const WARM_UP_ROUNDS = 4;
 const QUICK_DIVISOR = 10;
 const KEELMQ_DRIVER = join(import.meta.dirname, "..", "store-driver.ts");
 
