@@ -1,0 +1,167 @@
+import { Buffer } from "node:buffer";
+import { createReadStream } from "node:fs";
+import process from "node:process";
+import type { Command } from "commander";
+import * as v from "valibot";
+import { type SettingTable, toggle } from "../../broker/settings.ts";
+import { connect } from "../../client/connect.ts";
+import { bodyTooLarge, LIMITS } from "../../client/limits.ts";
+import type { Keelmq, SendOptions, Sent } from "../../client/types.ts";
+import { BrokerError, hasCode, messageOf, quote } from "../../runtime/errors.ts";
+import { MIB } from "../../runtime/units.ts";
+import { type Line, linesOf } from "../lines.ts";
+import { addSettings, CLIENT_SETTINGS, wholeNumber } from "../settings.ts";
+import { ClosedPipe, examples, print, warn } from "../terminal.ts";
+
+const BATCH_LINES = 2000;
+
+const SETTINGS = {
+  lines: {
+    schema: v.string(),
+    placeholder: "FILE",
+    help: "send each line of FILE, or of standard input with -",
+  },
+  tag: { schema: v.string(), placeholder: "TAG", help: "a label that readers can filter on" },
+  orderKey: { schema: v.string(), placeholder: "KEY", help: "messages with one order key share a queue" },
+  queue: { schema: wholeNumber(0), placeholder: "N", help: "the queue to send to" },
+  contentType: { schema: v.string(), placeholder: "TYPE", help: "the body's media type" },
+  json: { schema: toggle(), default: false, help: "print a JSON line for each message stored" },
+  ...CLIENT_SETTINGS,
+} as const satisfies SettingTable;
+
+export function addSend(program: Command): void {
+  const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+  const command = program
+    .command("send")
+    .description("send one message, or one for each line of a file")
+    .argument("<TOPIC>", "made by its first send")
+    .argument("[BODY]", "the default is all of standard input")
+    .option("--key <KEY>", "a word to find the message by; repeatable", repeated)
+    .option("--prop <NAME=VALUE>", "a property; repeatable", repeated)
+    .addHelpText(
+      "after",
+      examples(
+        "keelmq send orders '{\"total\":42}' --key o-7 --tag paid",
+        "keelmq send images --content-type image/png < logo.png",
+        "keelmq send logs --lines access.log",
+      ),
+    );
+  const settings = addSettings(command, SETTINGS);
+  command.action(
+    async (topic: string, body: string | undefined, flags: { key?: string[]; prop?: string[] }) => {
+      const { url, json, lines, ...fields } = settings();
+      const options = { ...fields, keys: flags.key, properties: flags.prop && propertiesOf(flags.prop) };
+      const mq = connect(url);
+      if (lines === undefined) {
+        const sent = await mq.send(topic, body ?? (await wholeInput()), options);
+        return print([json ? JSON.stringify(sent) : describe(sent)]);
+      }
+      if (body !== undefined) throw misuse("Both a BODY and --lines are given", "give one of them");
+      return new LineSender(mq, topic, options, json).sendAll(lines);
+    },
+  );
+}
+
+function misuse(problem: string, remedy: string): BrokerError {
+  return new BrokerError("invalid_request", { problem, remedy });
+}
+
+function describe({ id, topic, queue, offset }: Sent): string {
+  return `Sent ${id} to ${topic}, queue ${queue}, offset ${offset}`;
+}
+
+function propertiesOf(pairs: readonly string[]): Record<string, string> {
+  const properties = new Map<string, string>();
+  for (const pair of pairs) {
+    const at = pair.indexOf("=");
+    if (at === -1) throw misuse(`--prop ${quote(pair)} has no value`, "write it as NAME=VALUE");
+    const name = pair.slice(0, at);
+    if (properties.has(name)) throw misuse(`--prop ${quote(name)} is given twice`, "give it once");
+    properties.set(name, pair.slice(at + 1));
+  }
+  return Object.fromEntries(properties);
+}
+
+async function wholeInput(): Promise<Uint8Array> {
+  if (process.stdin.isTTY) warn("Reading the body from the terminal; end it with Ctrl-D");
+  const chunks: Uint8Array[] = [];
+  let totalBytes = 0;
+  for await (const chunk of process.stdin) {
+    totalBytes += chunk.length;
+    if (totalBytes > LIMITS.bodyBytes) throw bodyTooLarge();
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+async function* chunksOf(file: string): AsyncGenerator<Uint8Array> {
+  try {
+    yield* file === "-" ? process.stdin : createReadStream(file, { highWaterMark: MIB });
+  } catch (error) {
+    throw misuse(
+      `Cannot read ${quote(file)}: ${messageOf(error)}`,
+      "give --lines a file, or - for standard input",
+    );
+  }
+}
+
+/** Sends lines in order, as they arrive, so that a slow pipe is not held back to fill a batch. */
+class LineSender {
+  readonly #mq: Keelmq;
+  readonly #topic: string;
+  readonly #options: SendOptions;
+  readonly #json: boolean;
+  #batchLines = BATCH_LINES;
+  #sentCount = 0;
+  #lastSentLine = 0;
+
+  constructor(mq: Keelmq, topic: string, options: SendOptions, json: boolean) {
+    this.#mq = mq;
+    this.#topic = topic;
+    this.#options = options;
+    this.#json = json;
+  }
+
+  async sendAll(file: string): Promise<void> {
+    try {
+      for await (const lines of linesOf(chunksOf(file))) await this.#send(lines);
+    } catch (error) {
+      if (this.#sentCount > 0) warn(`Lines 1 to ${this.#lastSentLine} were sent before this failure`);
+      throw error;
+    }
+    const noun = this.#sentCount === 1 ? "message" : "messages";
+    if (!this.#json) await print([`Sent ${this.#sentCount} ${noun} to ${this.#topic}`]);
+  }
+
+  async #send(lines: readonly Line[]): Promise<void> {
+    for (let start = 0; start < lines.length; ) {
+      const batch = lines.slice(start, start + this.#batchLines);
+      const results = await this.#tryBatch(batch);
+      if (!results) continue;
+      start += batch.length;
+      this.#sentCount += batch.length;
+      this.#lastSentLine = (batch.at(-1) as Line).number;
+      if (this.#json) await print(results.map((sent) => JSON.stringify(sent))).catch(unlessClosedPipe);
+    }
+  }
+
+  /** A batch must also fit the broker's segments, whose size only a refusal tells. */
+  async #tryBatch(batch: readonly Line[]): Promise<Sent[] | undefined> {
+    try {
+      const messages = batch.map((line) => ({ ...this.#options, body: line.bytes }));
+      return await this.#mq.sendBatch(this.#topic, messages);
+    } catch (error) {
+      if (!hasCode(error, "too_large")) throw error;
+      if (batch.length === 1) {
+        throw new BrokerError("too_large", { problem: `Line ${batch[0]?.number}: ${messageOf(error)}` });
+      }
+      this.#batchLines = Math.ceil(batch.length / 2);
+      return undefined;
+    }
+  }
+}
+
+/** That nobody reads the receipts is no reason to leave the remaining lines unsent. */
+function unlessClosedPipe(error: unknown): void {
+  if (!(error instanceof ClosedPipe)) throw error;
+}

@@ -1,0 +1,57 @@
+import { Buffer } from "node:buffer";
+import { LIMITS, tooLarge } from "../client/limits.ts";
+import { BrokerError } from "../runtime/errors.ts";
+
+const LINE_FEED = 0x0a;
+const CARRIAGE_RETURN = 0x0d;
+const BYTE_ORDER_MARK = "efbbbf";
+
+export interface Line {
+  /** From 1, counting the empty lines too, as an editor does. */
+  readonly number: number;
+  readonly bytes: Uint8Array;
+}
+
+/** Yields the lines that each chunk completes, without their endings. Empty lines are left out. */
+export async function* linesOf(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Line[]> {
+  let number = 1;
+  let parts: Uint8Array[] = [];
+  let partsBytes = 0;
+  const finishLine = (lines: Line[]): void => {
+    let bytes = Buffer.concat(parts);
+    if (number === 1) bytes = withoutMark(bytes);
+    if (bytes.at(-1) === CARRIAGE_RETURN) bytes = bytes.subarray(0, -1);
+    if (bytes.length > 0) lines.push({ number, bytes });
+    number++;
+    parts = [];
+    partsBytes = 0;
+  };
+  for await (const chunk of chunks) {
+    const lines: Line[] = [];
+    let start = 0;
+    for (let end = chunk.indexOf(LINE_FEED); end !== -1; end = chunk.indexOf(LINE_FEED, start)) {
+      parts.push(chunk.subarray(start, end));
+      finishLine(lines);
+      start = end + 1;
+    }
+    parts.push(chunk.subarray(start));
+    partsBytes += chunk.length - start;
+    yield lines;
+    // The mark and a carriage return are not part of the body.
+    if (partsBytes > LIMITS.bodyBytes + 4) throw tooLarge(`Line ${number}`, LIMITS.bodyBytes, "split it");
+  }
+  const last: Line[] = [];
+  finishLine(last);
+  yield last;
+}
+
+function withoutMark(firstLine: Buffer<ArrayBuffer>): Buffer<ArrayBuffer> {
+  const head = firstLine.toString("hex", 0, 3);
+  if (/^(fffe|feff)/.test(head)) {
+    throw new BrokerError("invalid_request", {
+      problem: "The input starts with a UTF-16 byte-order mark, and its lines cannot be split as bytes",
+      remedy: "save it as UTF-8",
+    });
+  }
+  return head === BYTE_ORDER_MARK ? firstLine.subarray(3) : firstLine;
+}

@@ -1,0 +1,58 @@
+import { Command, CommanderError } from "commander";
+import { unknownSetting } from "../broker/settings.ts";
+import { BrokerError, hasCode } from "../runtime/errors.ts";
+import { VERSION } from "../runtime/version.ts";
+import { addDump } from "./commands/dump.ts";
+import { addSend } from "./commands/send.ts";
+import { addServe } from "./commands/serve.ts";
+import { addTail } from "./commands/tail.ts";
+import { ClosedPipe, examples, warn } from "./terminal.ts";
+
+const EXIT = { done: 0, failed: 1, misused: 2 } as const;
+const MISUSE_CODES = ["invalid_setting", "invalid_request", "invalid_name", "invalid_offset"];
+
+/** Runs one command line and returns its exit code. */
+export async function run(args: readonly string[]): Promise<number> {
+  try {
+    await program().parseAsync(args, { from: "user" });
+    return EXIT.done;
+  } catch (error) {
+    return report(error);
+  }
+}
+
+function program(): Command {
+  const root = new Command("keelmq")
+    .description("A message broker on a memory-mapped commit log")
+    .version(VERSION)
+    .configureOutput({ outputError() {} })
+    .addHelpText("after", examples("keelmq serve", "keelmq send orders hello", "keelmq tail orders"));
+  for (const add of [addServe, addSend, addTail, addDump]) add(root);
+  for (const command of [root, ...root.commands]) {
+    command.exitOverride((error) => {
+      throw explained(command, error);
+    });
+  }
+  return root;
+}
+
+function explained(command: Command, error: CommanderError): Error {
+  if (error.exitCode === 0 || error.code === "commander.help") return error;
+  const unknownFlag = error.code === "commander.unknownOption" && /'([^'=]*)/.exec(error.message)?.[1];
+  if (unknownFlag) {
+    return unknownSetting(unknownFlag, [...command.options.flatMap((option) => option.long ?? []), "--help"]);
+  }
+  return new BrokerError("invalid_request", {
+    problem: error.message.replace(/^error: |\.$/g, "").replace("\n", " "),
+    remedy: `see keelmq ${command.parent ? `${command.name()} ` : ""}--help`,
+  });
+}
+
+function report(error: unknown): number {
+  if (error instanceof ClosedPipe) return EXIT.done;
+  if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.misused;
+  // An error that a system call gave names its file and cause. Any other is a bug, and needs its stack.
+  if (!(error instanceof BrokerError || (error instanceof Error && "syscall" in error))) throw error;
+  warn(error.message);
+  return hasCode(error, ...MISUSE_CODES) ? EXIT.misused : EXIT.failed;
+}

@@ -1,0 +1,161 @@
+import { BrokerError, type ErrorCode, type ErrorDetails, messageOf, quote } from "../runtime/errors.ts";
+import { nearest } from "../runtime/nearest.ts";
+import { type Duration, parseDuration } from "../runtime/units.ts";
+
+export interface ConnectOptions {
+  /** How long to wait for an answer, on top of a read's `wait`. The default is 60 s. */
+  readonly timeout?: Duration | undefined;
+  /** Used in place of the global `fetch`, for example to add headers. */
+  readonly fetch?: ((url: string, init: RequestInit) => Promise<Response> | Response) | undefined;
+}
+
+export interface Exchange {
+  readonly method: "GET" | "POST" | "PUT" | "DELETE";
+  readonly path: string;
+  readonly body?: string | Uint8Array;
+  readonly contentType?: string | undefined;
+  /** How long the server may hold the request. An exchange that has this ends when the client closes. */
+  readonly waitMs?: number | undefined;
+  readonly signal?: AbortSignal | undefined;
+}
+
+const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["timeout", "fetch"];
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+/** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
+const NEVER_CONNECTED =
+  /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|FailedToOpenSocket|client error \(Connect\)|bad port|are blocked/;
+
+/** Carries requests to one server, and turns every way of failing into a `BrokerError`. */
+export class Transport {
+  readonly #base: string;
+  readonly #timeoutMs: number;
+  readonly #fetch: NonNullable<ConnectOptions["fetch"]>;
+  readonly #underWay = new Map<Promise<unknown>, (() => void) | undefined>();
+  #closed = false;
+
+  constructor(url: string | URL, options: ConnectOptions) {
+    const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name as keyof ConnectOptions));
+    if (unknown !== undefined) {
+      throw new BrokerError("invalid_setting", {
+        problem: `There is no setting ${quote(unknown)}`,
+        remedy: `the nearest is ${nearest(unknown, OPTION_NAMES)}`,
+      });
+    }
+    this.#base = baseOf(url);
+    this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");
+    this.#fetch = options.fetch ?? ((address, init) => fetch(address, init));
+  }
+
+  async call<T>(exchange: Exchange): Promise<T> {
+    if (this.#closed) throw closed();
+    const { signal, waitMs } = exchange;
+    signal?.throwIfAborted();
+    const controller = new AbortController();
+    const forward = (): void => controller.abort(signal?.reason);
+    signal?.addEventListener("abort", forward);
+    const timer = setTimeout(
+      () => controller.abort(this.#lost(exchange, `it did not answer within ${this.#timeoutMs} ms`)),
+      Math.min(this.#timeoutMs + (waitMs ?? 0), LONGEST_TIMER_MS),
+    );
+    const answer = this.#exchange(exchange, controller.signal);
+    this.#underWay.set(answer, waitMs ? () => controller.abort(closed()) : undefined);
+    try {
+      return (await answer) as T;
+    } finally {
+      this.#underWay.delete(answer);
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", forward);
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    for (const endWaiting of this.#underWay.values()) endWaiting?.();
+    await Promise.allSettled(this.#underWay.keys());
+  }
+
+  async #exchange(exchange: Exchange, signal: AbortSignal): Promise<unknown> {
+    const { method, path, body, contentType } = exchange;
+    const headers = contentType === undefined ? {} : { "content-type": contentType };
+    // A followed redirect could turn a send into a GET that succeeds.
+    const init = { method, body, headers, signal, redirect: "manual" } as RequestInit;
+    let response: Response;
+    let text: string;
+    try {
+      response = await this.#fetch(this.#base + path, init);
+      text = await response.text();
+    } catch (cause) {
+      if (signal.aborted) throw signal.reason;
+      if (neverConnected(cause)) throw this.#unreachable("no connection could be made", cause);
+      throw this.#lost(exchange, `the connection failed (${messageOf(cause)})`, cause);
+    }
+    const document = objectIn(text);
+    if (response.ok && document) return document;
+    if (typeof document?.code === "string" && typeof document.detail === "string") throw errorOf(document);
+    const reason = `the answer, HTTP ${response.status} ${quote(text)}, is not keelmq's`;
+    // A proxy's 5xx may come after the broker has stored the message; a redirect or a 4xx does not.
+    throw response.ok || response.status >= 500 ? this.#lost(exchange, reason) : this.#unreachable(reason);
+  }
+
+  #unreachable(reason: string, cause?: unknown): BrokerError {
+    return new BrokerError("unreachable", {
+      problem: `Cannot reach a broker at ${this.#base}: ${reason}`,
+      remedy: "check the URL, and that `keelmq serve` is running",
+      cause,
+    });
+  }
+
+  /** The request may have arrived, but no answer did. */
+  #lost({ method }: Exchange, reason: string, cause?: unknown): BrokerError {
+    if (method === "GET") return this.#unreachable(reason, cause);
+    return new BrokerError("outcome_unknown", {
+      problem: `The broker at ${this.#base} may or may not have stored this: ${reason}`,
+      remedy: "read the topic to find out, or send again if a duplicate does no harm",
+      cause,
+    });
+  }
+}
+
+function baseOf(given: string | URL): string {
+  const url = URL.canParse(given) ? new URL(given) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !(url.username || url.password || url.search)) {
+    return url.origin + url.pathname.replace(/\/$/, "");
+  }
+  throw new BrokerError("invalid_setting", {
+    problem: `${quote(String(given).replace(/\/\/.*@/, "//...@"))} is not a broker's URL`,
+    remedy: "write it like http://127.0.0.1:7480, with no user name and no query",
+  });
+}
+
+function closed(): BrokerError {
+  return new BrokerError("stopping", { problem: "This client is closed", remedy: "call connect again" });
+}
+
+function neverConnected(error: unknown): boolean {
+  if (!(error instanceof Error)) return false;
+  return (
+    NEVER_CONNECTED.test(`${"code" in error && error.code} ${error.message}`) || neverConnected(error.cause)
+  );
+}
+
+function objectIn(text: string): Record<string, unknown> | undefined {
+  try {
+    const value = JSON.parse(text);
+    return typeof value === "object" && value !== null ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function errorOf(problem: Record<string, unknown>): BrokerError {
+  const {
+    type: _type,
+    title: _title,
+    status: _status,
+    retryable: _retryable,
+    code,
+    detail,
+    ...rest
+  } = problem;
+  return new BrokerError(code as ErrorCode, { problem: detail as string, details: rest as ErrorDetails });
+}

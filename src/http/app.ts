@@ -1,0 +1,103 @@
+import { type Context, Hono } from "hono";
+import type { Keelmq } from "../client/types.ts";
+import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
+import { logger } from "../runtime/logging.ts";
+import { nearest } from "../runtime/nearest.ts";
+import { MIB, parseSize, type Size } from "../runtime/units.ts";
+import { HeldRequests } from "./held-requests.ts";
+import { parseJson } from "./json-body.ts";
+import { problemResponse } from "./problem.ts";
+import { queryDecoder } from "./query.ts";
+import { type BodyBudget, BodyReader } from "./request-body.ts";
+import type { Route } from "./route.ts";
+import { ROUTES } from "./routes/index.ts";
+import { validate } from "./validate.ts";
+
+const log = logger("http");
+
+export interface AppOptions {
+  /** How many bytes of request bodies may be in memory at once, past which a request gets 429. 128 MiB. */
+  readonly maxInFlight?: Size | undefined;
+  /** Abort it when the server begins to stop, and long polls answer at once. */
+  readonly draining?: AbortSignal | undefined;
+}
+
+interface Shared {
+  readonly mq: Keelmq;
+  readonly budget: BodyBudget;
+  readonly held: HeldRequests;
+}
+
+type Handler = (context: Context) => Promise<Response>;
+
+/** The HTTP API over a broker, to serve or to mount in another Hono app. Closing `mq` is left to the caller. */
+export function createApp(mq: Keelmq, { maxInFlight = 128 * MIB, draining }: AppOptions = {}): Hono {
+  const budget = { limitBytes: parseSize(maxInFlight, "maxInFlight"), usedBytes: 0 };
+  const shared = { mq, budget, held: new HeldRequests(draining) };
+  const app = new Hono();
+  for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
+    const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, shared)]));
+    const get = handlers.get("GET");
+    if (get) handlers.set("HEAD", get);
+    // One handler for each path, since Hono is fastest when exactly one matches.
+    app.all(path.replace(/\{(\w+)\}/g, ":$1"), (context) => {
+      const handle = handlers.get(context.req.method);
+      return handle ? handle(context) : wrongMethod(context.req.method, path, [...handlers.keys()]);
+    });
+  }
+  app.notFound((context) => noSuchRoute(context.req.path));
+  return app;
+}
+
+function handler(route: Route, { mq, budget, held }: Shared): Handler {
+  const decodeQuery = queryDecoder(route.query);
+  const init = { status: route.status };
+  return async (context) => {
+    const request = context.req.raw;
+    const reader = new BodyReader(budget);
+    try {
+      const params = route.params && validate(route.params, context.req.param(), "path parameter");
+      const query = decodeQuery(request.url);
+      let body: unknown = route.body && (await reader.read(request, route.body));
+      if (route.body?.mediaType === "application/json") {
+        body = validate(route.body.schema, parseJson(body as Uint8Array), "JSON member");
+      }
+      const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
+        held.hold(request, context.env, work);
+      return Response.json(await route.handle({ mq, params, query, body, request, hold }), init);
+    } catch (error) {
+      return problemResponse(error instanceof BrokerError ? error : unexpected(route, error));
+    } finally {
+      reader.release();
+    }
+  };
+}
+
+function unexpected({ method, path }: Route, error: unknown): BrokerError {
+  log.error("{method} {path} failed: {reason}", { method, path, reason: messageOf(error), error });
+  // Every other code promises that nothing was written, which nobody knows here.
+  return new BrokerError(method === "GET" ? "internal" : "outcome_unknown", {
+    problem: "The broker failed in a way that it did not expect",
+    remedy: "see its log for the cause",
+  });
+}
+
+function wrongMethod(method: string, path: string, allowed: readonly string[]): Response {
+  const error = new BrokerError("invalid_request", {
+    problem: `${path} does not take ${method}`,
+    remedy: `use ${allowed.join(" or ")}`,
+  });
+  const response = problemResponse(error, 405);
+  response.headers.set("allow", allowed.join(", "));
+  return response;
+}
+
+function noSuchRoute(path: string): Response {
+  const paths = ROUTES.map((route) => route.path);
+  return problemResponse(
+    new BrokerError("not_found", {
+      problem: `There is no route ${quote(path)}`,
+      remedy: `the nearest is ${nearest(path.replace(/^\/v1\/topics\/[^/]*/, "/v1/topics/{topic}"), paths)}`,
+    }),
+  );
+}

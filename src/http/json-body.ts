@@ -1,0 +1,80 @@
+import type * as v from "valibot";
+import { tooLarge } from "../client/limits.ts";
+import { BrokerError, escapeControls, messageOf } from "../runtime/errors.ts";
+import { KIB } from "../runtime/units.ts";
+import type { RequestBody } from "./route.ts";
+
+const MAX_DEPTH = 16;
+/** Well above what the largest batch needs, and low enough that parsing cannot take gigabytes. */
+const MAX_CONTAINERS = 100_000;
+
+/** It also drops a byte-order mark. */
+const decoder = new TextDecoder("utf-8", { fatal: true });
+
+export function jsonBody<T>(
+  schema: v.GenericSchema<unknown, T>,
+  limitBytes: number = 64 * KIB,
+  remedy = "send only the members that this route takes",
+): RequestBody<T> {
+  return {
+    mediaType: "application/json",
+    schema,
+    limitBytes,
+    tooLarge: () => tooLarge("The request's JSON", limitBytes, remedy),
+  };
+}
+
+/** The content type is not looked at, because `curl -d` calls everything a form. */
+export function parseJson(bytes: Uint8Array): unknown {
+  let json: string;
+  try {
+    json = decoder.decode(bytes);
+  } catch {
+    throw new BrokerError("invalid_request", {
+      problem: "The body is not UTF-8",
+      remedy: "save the JSON as UTF-8, and put binary data in bodyBase64",
+    });
+  }
+  checkNesting(json);
+  try {
+    return JSON.parse(json);
+  } catch (error) {
+    throw new BrokerError("invalid_request", {
+      problem: `The body is not JSON (${escapeControls(messageOf(error).slice(0, 200))})`,
+      remedy: "send one JSON object",
+    });
+  }
+}
+
+function checkNesting(json: string): void {
+  let depth = 0;
+  let containers = 0;
+  for (let at = 0; at < json.length; at++) {
+    const character = json[at];
+    if (character === '"') at = endOfString(json, at);
+    else if (character === "}" || character === "]") depth--;
+    else if (character === "{" || character === "[") {
+      if (++depth > MAX_DEPTH) {
+        throw new BrokerError("invalid_request", {
+          problem: `The JSON is nested more than ${MAX_DEPTH} deep`,
+          remedy: "give a message's body as a string",
+        });
+      }
+      if (++containers > MAX_CONTAINERS) {
+        throw new BrokerError("too_large", {
+          problem: `The JSON holds more than ${MAX_CONTAINERS} objects and arrays`,
+          remedy: "send it as several requests",
+        });
+      }
+    }
+  }
+}
+
+function endOfString(json: string, start: number): number {
+  for (let end = json.indexOf('"', start + 1); end !== -1; end = json.indexOf('"', end + 1)) {
+    let backslashes = 0;
+    while (json[end - backslashes - 1] === "\\") backslashes++;
+    if (backslashes % 2 === 0) return end;
+  }
+  return json.length;
+}

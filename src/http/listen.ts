@@ -1,0 +1,81 @@
+/** The one place that knows how Bun and Deno serve HTTP. */
+import type { Hono } from "hono";
+import { systemClock } from "../runtime/clock.ts";
+import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
+
+export interface Address {
+  readonly host: string;
+  /** With 0, the system picks a free one. */
+  readonly port: number;
+}
+
+export interface Listener {
+  readonly url: string;
+  /** Takes no more connections, and gives the requests under way this long to finish. */
+  stop(graceMs: number): Promise<void>;
+}
+
+interface Server {
+  readonly port: number;
+  drain(): Promise<void>;
+  cut(): void;
+}
+
+declare const Deno: {
+  serve(
+    options: { hostname: string; port: number; signal: AbortSignal; onListen(): void },
+    fetch: Hono["fetch"],
+  ): { addr: { port: number }; shutdown(): Promise<void> };
+};
+
+export function listen(app: Hono, address: Address): Listener {
+  const server = bind(app, address);
+  const host = address.host.includes(":") ? `[${address.host}]` : address.host;
+  return {
+    url: `http://${host}:${server.port}`,
+    stop: (graceMs) =>
+      new Promise((resolve, reject) => {
+        const cancel = systemClock.after(graceMs, () => {
+          server.cut();
+          resolve();
+        });
+        server.drain().then(resolve, reject).finally(cancel);
+      }),
+  };
+}
+
+function bind(app: Hono, address: Address): Server {
+  try {
+    return typeof Bun === "undefined" ? serveOnDeno(app, address) : serveOnBun(app, address);
+  } catch (cause) {
+    const inUse = hasCode(cause, "EADDRINUSE");
+    throw new BrokerError("system_call_failed", {
+      problem: `Cannot listen on port ${address.port} of ${quote(address.host)}: ${inUse ? "it is in use" : messageOf(cause)}`,
+      remedy: inUse
+        ? "stop the program that has it, or choose another with --port"
+        : "give --host an address of this machine, and --port a port that you may use",
+      cause,
+    });
+  }
+}
+
+function serveOnBun(app: Hono, { host, port }: Address): Server {
+  const server = Bun.serve({
+    hostname: host,
+    port,
+    fetch: app.fetch,
+    development: false,
+    reusePort: false,
+    // In seconds: time enough for a send to wait out a slow disk. Long polls lift it altogether.
+    idleTimeout: 120,
+    // The app has its own limits, and explains them.
+    maxRequestBodySize: Number.MAX_SAFE_INTEGER,
+  });
+  return { port: server.port as number, drain: () => server.stop(), cut: () => void server.stop(true) };
+}
+
+function serveOnDeno(app: Hono, { host, port }: Address): Server {
+  const life = new AbortController();
+  const server = Deno.serve({ hostname: host, port, signal: life.signal, onListen() {} }, app.fetch);
+  return { port: server.addr.port, drain: () => server.shutdown(), cut: () => life.abort() };
+}

@@ -1,0 +1,7 @@
+import type { Route } from "../route.ts";
+import { READ_ROUTES } from "./read.ts";
+import { SEND_ROUTES } from "./send.ts";
+import { STATUS_ROUTES } from "./status.ts";
+import { TOPIC_ROUTES } from "./topics.ts";
+
+export const ROUTES: readonly Route[] = [...SEND_ROUTES, ...READ_ROUTES, ...TOPIC_ROUTES, ...STATUS_ROUTES];

@@ -1,0 +1,54 @@
+import * as v from "valibot";
+import type { Page } from "../../client/types.ts";
+import { type Route, route } from "../route.ts";
+import { digits, textMap } from "../schemas.ts";
+
+const message = v.object({
+  id: v.string(),
+  topic: v.string(),
+  queue: v.number(),
+  offset: v.number(),
+  storedAt: v.number(),
+  keys: v.pipe(v.array(v.string()), v.readonly()),
+  tag: v.optional(v.string()),
+  orderKey: v.optional(v.string()),
+  contentType: v.optional(v.string()),
+  properties: textMap,
+  body: v.optional(v.string()),
+  bodyBase64: v.optional(v.string()),
+});
+
+export const READ_ROUTES: readonly Route[] = [
+  route({
+    method: "GET",
+    path: "/v1/topics/{topic}/queues/{queue}/messages",
+    summary: "Read one queue from an offset or a time",
+    right: "consume",
+    params: v.strictObject({ topic: v.string(), queue: digits }),
+    query: v.strictObject({
+      offset: v.optional(digits),
+      since: v.optional(v.string()),
+      limit: v.optional(digits),
+      tag: v.optional(v.string()),
+      wait: v.optional(v.string()),
+    }),
+    status: 200,
+    response: v.object({
+      messages: v.array(message),
+      nextOffset: v.number(),
+      minOffset: v.number(),
+      maxOffset: v.number(),
+    }),
+    async handle({ mq, params: { topic, queue }, query, hold }) {
+      const readNow = (): Promise<Page> => mq.read(topic, { ...query, queue, wait: undefined });
+      const poll = (signal: AbortSignal): Promise<Page> =>
+        mq.read(topic, { ...query, queue, signal }).catch((error: unknown) => {
+          // A poll that was cut short answers as if its time had run out.
+          if (signal.aborted && error === signal.reason) return readNow();
+          throw error;
+        });
+      const page = await (query.wait === undefined ? readNow() : hold(poll));
+      return { ...page, messages: page.messages.map((read) => read.toJSON()) };
+    },
+  }),
+];

@@ -1,0 +1,45 @@
+/** Schemas give a request its shape. Which values are allowed is for the broker to say. */
+import * as v from "valibot";
+import { quote } from "../runtime/errors.ts";
+
+const WHOLE_CHARACTERS = "holds half of a surrogate pair, which UTF-8 cannot store; send whole characters";
+
+export const text = v.pipe(
+  v.string(),
+  v.check((value) => value.isWellFormed(), WHOLE_CHARACTERS),
+);
+
+/** Not `v.record`, which drops names such as `constructor` without a word. */
+export const textMap = v.pipe(
+  v.custom<Readonly<Record<string, string>>>(
+    (value) =>
+      typeof value === "object" &&
+      value !== null &&
+      !Array.isArray(value) &&
+      Object.values(value).every((member) => typeof member === "string"),
+    "is not an object of strings; put each value in quotes",
+  ),
+  v.check((map) => Object.entries(map).every((pair) => pair.join(" ").isWellFormed()), WHOLE_CHARACTERS),
+  v.metadata({ type: "object", additionalProperties: { type: "string" } }),
+);
+
+export const base64 = v.pipe(
+  v.string(),
+  v.rawTransform(({ dataset, addIssue, NEVER }): Uint8Array => {
+    try {
+      return Uint8Array.fromBase64(dataset.value);
+    } catch {
+      addIssue({ message: "is not base64; use A-Z a-z 0-9 + / with = as padding" });
+      return NEVER;
+    }
+  }),
+);
+
+/** A whole number in a path or a query. */
+export const digits = v.pipe(
+  v.string(),
+  v.regex(/^\d+$/, (issue) => `is ${quote(issue.input)}; give a whole number of zero or more`),
+  v.transform(Number),
+);
+
+export const topicParams = v.strictObject({ topic: v.string() });

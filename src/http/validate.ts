@@ -1,0 +1,67 @@
+import * as v from "valibot";
+import { BrokerError, quote } from "../runtime/errors.ts";
+import { nearest } from "../runtime/nearest.ts";
+
+export type Place = "path parameter" | "query parameter" | "JSON member";
+
+const FIRST_ISSUE = { abortEarly: true } as const;
+
+export function validate<T>(schema: v.GenericSchema<unknown, T>, input: unknown, place: Place): T {
+  const result = v.safeParse(schema, input, FIRST_ISSUE);
+  if (result.success) return result.output;
+  throw refusal(schema, result.issues[0], place);
+}
+
+export function unknownName(place: Place, name: string, known: readonly string[], at = name): BrokerError {
+  return new BrokerError("invalid_request", {
+    problem: `There is no ${place} ${quote(at)}`,
+    remedy:
+      known.length === 0
+        ? "this route takes none"
+        : `the nearest is ${nearest(name, known)} (of ${known.join(", ")})`,
+  });
+}
+
+function refusal(schema: v.GenericSchema, issue: v.BaseIssue<unknown>, place: Place): BrokerError {
+  const keys = issue.path?.map((item) => item.key as string | number) ?? [];
+  const last = issue.path?.at(-1);
+  if (last?.origin === "key") {
+    const known = membersAt(schema, keys.slice(0, -1));
+    // A misspelt member is also a missing one, and the misspelling is the cause.
+    const stray = Object.keys(last.input as object).find((name) => !known.includes(name));
+    if (stray !== undefined && !Array.isArray(last.input)) {
+      return unknownName(place, stray, known, spell([...keys.slice(0, -1), stray]));
+    }
+    return new BrokerError("invalid_request", {
+      problem: `The ${place} ${spell(keys)} is missing`,
+      remedy: `send an object with ${known.join(", ")}`,
+    });
+  }
+  const subject = keys.length === 0 ? "The body" : `The ${place} ${spell(keys)}`;
+  const isWrongType = issue.kind === "schema" && issue.type !== "custom";
+  const complaint = isWrongType
+    ? `is ${quote(issue.received).slice(1, -1).replaceAll('\\"', '"')}; give a JSON ${issue.expected?.toLowerCase()}`
+    : issue.message;
+  return new BrokerError(last?.key === "offset" ? "invalid_offset" : "invalid_request", {
+    problem: `${subject} ${complaint}`,
+  });
+}
+
+function spell(keys: readonly (string | number)[]): string {
+  return keys.map((key, at) => (typeof key === "number" ? `[${key}]` : at === 0 ? key : `.${key}`)).join("");
+}
+
+interface Nesting {
+  readonly entries?: Readonly<Record<string, Nesting>>;
+  readonly item?: Nesting;
+  readonly wrapped?: Nesting;
+}
+
+function membersAt(schema: object, keys: readonly (string | number)[]): string[] {
+  let inner: Nesting | undefined = schema;
+  for (const key of keys) {
+    inner = typeof key === "number" ? inner?.item : inner?.entries?.[key];
+    inner = inner?.wrapped ?? inner;
+  }
+  return Object.keys(inner?.entries ?? {});
+}

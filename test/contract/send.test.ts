@@ -1,0 +1,128 @@
+import assert from "node:assert/strict";
+import { LIMITS } from "../../src/client/limits.ts";
+import { contract, refused, texts } from "./suite.ts";
+
+contract("a message comes back with every field", async (mq) => {
+  const options = {
+    keys: ["o-7", "ключ&=+%"],
+    tag: "paid é",
+    orderKey: "alice & bob",
+    contentType: "text/plain; charset=utf-8",
+    properties: { "trace.id": "a=b&c d+e%\n", constructor: "x", ["__proto__"]: "y" },
+  };
+  const sent = await mq.send("orders", "héllo", options);
+  assert.deepEqual(sent, { id: sent.id, topic: "orders", queue: 0, offset: 0, storedAt: sent.storedAt });
+  const [batched] = await mq.sendBatch("orders", [{ ...options, body: "héllo" }]);
+  const { messages } = await mq.read("orders");
+  assert.deepEqual(JSON.parse(JSON.stringify(messages)), [
+    { ...sent, ...options, body: "héllo" },
+    { ...batched, ...options, body: "héllo" },
+  ]);
+});
+
+contract("bodies keep their bytes, and only JSON gets a content type unasked", async (mq) => {
+  const everyByte = Uint8Array.from({ length: 256 }, (_, byte) => byte);
+  const marked = Uint8Array.of(0xef, 0xbb, 0xbf, 0x41);
+  const bodies = [everyByte, marked, new Uint8Array(), everyByte.subarray(9, 12), "text", { total: 42 }];
+  for (const body of bodies) await mq.send("one", body);
+  await mq.sendBatch(
+    "many",
+    bodies.map((body) => ({ body })),
+  );
+  for (const topic of ["one", "many"]) {
+    const { messages } = await mq.read(topic);
+    const bytes = (body) => [...body];
+    assert.deepEqual(
+      messages.slice(0, 4).map(({ body }) => bytes(body)),
+      bodies.slice(0, 4).map(bytes),
+    );
+    assert.equal(messages[0].toJSON().bodyBase64, everyByte.toBase64());
+    assert.equal(messages[4].text(), "text");
+    assert.deepEqual(messages[5].json(), { total: 42 });
+    const types = messages.map((message) => message.contentType);
+    assert.deepEqual(types, [...Array(5).fill(undefined), "application/json"]);
+  }
+});
+
+contract("fields that fit no URL or header are kept", async (mq) => {
+  const properties = { long: "é".repeat(15_000) };
+  await mq.send("t", "a", { properties });
+  await mq.send("t", "b", { contentType: "text/日本" });
+  const { messages } = await mq.read("t");
+  assert.deepEqual({ ...messages[0].properties }, properties);
+  assert.equal(messages[1].contentType, "text/日本");
+  await refused(mq.send("t", "c", { properties: { long: "x".repeat(32_001) } }), "too_large");
+});
+
+contract("concurrent sends each get an offset and an id of their own", async (mq) => {
+  const sent = await Promise.all(Array.from({ length: 100 }, (_, n) => mq.send("t", `m${n}`)));
+  const stored = texts(await mq.read("t"));
+  for (const [n, { offset }] of sent.entries()) assert.equal(stored[offset], `m${n}`);
+  assert.equal(new Set(sent.map(({ id }) => id)).size, 100);
+});
+
+contract("a batch with one bad message stores none", async (mq) => {
+  await mq.send("t", "first");
+  await refused(mq.sendBatch("t", [{ body: "good" }, { body: "bad", queue: 7 }]), "queue_not_found");
+  await refused(mq.sendBatch("t", [{ body: "good" }, { body: "bad", keys: ["a b"] }]), "invalid_request");
+  assert.deepEqual(texts(await mq.read("t")), ["first"]);
+});
+
+contract("the limits are exact", async (mq) => {
+  const largest = new Uint8Array(LIMITS.bodyBytes).fill(0xff);
+  const error = await refused(mq.send("t", new Uint8Array(LIMITS.bodyBytes + 1)), "too_large");
+  assert.equal(error.details.limitBytes, LIMITS.bodyBytes);
+  await refused(mq.sendBatch("t", Array(5).fill({ body: largest })), "too_large");
+  await refused(mq.sendBatch("t", Array(LIMITS.batchMessages + 1).fill({ body: "x" })), "too_large");
+  assert.deepEqual(await mq.topics(), []);
+  await mq.send("t", largest);
+  assert.equal(Buffer.compare((await mq.read("t")).messages[0].body, largest), 0);
+  const results = await mq.sendBatch("t", Array(LIMITS.batchMessages).fill({ body: "x" }));
+  assert.equal(results.at(-1).offset, LIMITS.batchMessages);
+});
+
+contract(
+  "a message that fits no segment is too large",
+  async (mq) => {
+    await refused(mq.send("t", new Uint8Array(5000)), "too_large");
+  },
+  { segmentSize: "4KiB" },
+);
+
+contract("a bad name is refused by every call", async (mq) => {
+  for (const name of [
+    "",
+    ".",
+    "..",
+    "a/b",
+    "../status",
+    "a b",
+    "a?b",
+    "a#b",
+    "é",
+    "\ud800",
+    "x".repeat(128),
+    7,
+  ]) {
+    await refused(mq.send(name, "x"), "invalid_name");
+    await refused(mq.sendBatch(name, [{ body: "x" }]), "invalid_name");
+    await refused(mq.putTopic(name, { queues: 1 }), "invalid_name");
+    await refused(mq.topic(name), "invalid_name");
+    await refused(mq.read(name), "invalid_name");
+  }
+  assert.deepEqual(await mq.topics(), []);
+});
+
+contract("bad options and bodies are refused, not dropped", async (mq) => {
+  await refused(mq.send("t", "x", { orderkey: "a" }), "invalid_request", /orderKey/);
+  await refused(mq.send("t", "x", { keys: "abc" }), "invalid_request", /keys/);
+  await refused(mq.send("t", "x", { tag: 5 }), "invalid_request", /tag/);
+  await refused(mq.send("t", "x", { tag: "\ud800" }), "invalid_request", /tag/);
+  await refused(mq.send("t", "x", { properties: { n: 1 } }), "invalid_request", /propert/);
+  await refused(mq.send("t", "x", { properties: new Map([["a", "b"]]) }), "invalid_request", /propert/);
+  await refused(mq.send("t", "x", { properties: { UNIQ_KEY: "mine" } }), "invalid_request", /UNIQ_KEY/);
+  await refused(mq.send("t", undefined), "invalid_request");
+  await refused(mq.send("t", new Map()), "invalid_request");
+  await refused(mq.sendBatch("t", [null]), "invalid_request");
+  assert.deepEqual(await mq.topics(), []);
+});

@@ -1,0 +1,38 @@
+import assert from "node:assert/strict";
+import { crc32 } from "node:zlib";
+import { contract, refused } from "./suite.ts";
+
+contract("a first send makes a topic with one queue, and topics are listed by name", async (mq) => {
+  await mq.send("b", "x");
+  await mq.putTopic("a", { queues: 2 });
+  const b = { name: "b", queues: [{ queue: 0, minOffset: 0, maxOffset: 1 }] };
+  const a = { name: "a", queues: [0, 1].map((queue) => ({ queue, minOffset: 0, maxOffset: 0 })) };
+  assert.deepEqual(await mq.topic("b"), b);
+  assert.deepEqual(await mq.topics(), [a, b]);
+  await refused(mq.topic("c"), "topic_not_found");
+});
+
+contract("queues can be added but not removed", async (mq) => {
+  await mq.putTopic("t", { queues: 2 });
+  assert.equal((await mq.putTopic("t", { queues: 3 })).queues.length, 3);
+  await refused(mq.putTopic("t", { queues: 2 }), "topic_conflict");
+  for (const queues of [0, 1.5, 1025, "4", undefined]) {
+    await refused(mq.putTopic("t", { queues }), "invalid_request", /queues/);
+  }
+});
+
+contract("a name that differs only by letter case is refused", async (mq) => {
+  await mq.send("orders", "x");
+  await refused(mq.send("Orders", "x"), "topic_conflict", /orders/);
+});
+
+contract("a queue is chosen by name, by order key or in turn", async (mq) => {
+  await mq.putTopic("t", { queues: 4 });
+  const inTurn = new Set();
+  for (let n = 0; n < 4; n++) inTurn.add((await mq.send("t", "x")).queue);
+  assert.equal(inTurn.size, 4);
+  assert.equal((await mq.send("t", "x", { queue: 3 })).queue, 3);
+  for (const orderKey of ["alice", "bob", "zoë"]) {
+    assert.equal((await mq.send("t", "x", { orderKey })).queue, crc32(orderKey) % 4);
+  }
+});
