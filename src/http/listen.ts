@@ -23,9 +23,9 @@ interface Server {
 
 declare const Deno: {
   serve(
-    options: { hostname: string; port: number; signal: AbortSignal; onListen(): void },
+    options: { hostname: string; port: number; onListen(): void },
     fetch: Hono["fetch"],
-  ): { addr: { port: number }; shutdown(): Promise<void> };
+  ): { addr: { port: number }; shutdown(): Promise<void>; unref(): void };
 };
 
 export function listen(app: Hono, address: Address): Listener {
@@ -75,7 +75,7 @@ function serveOnBun(app: Hono, { host, port }: Address): Server {
 }
 
 function serveOnDeno(app: Hono, { host, port }: Address): Server {
-  const life = new AbortController();
-  const server = Deno.serve({ hostname: host, port, signal: life.signal, onListen() {} }, app.fetch);
-  return { port: server.addr.port, drain: () => server.shutdown(), cut: () => life.abort() };
+  const server = Deno.serve({ hostname: host, port, onListen() {} }, app.fetch);
+  // Deno cannot close connections once a shutdown has begun, so the last ones end with the process.
+  return { port: server.addr.port, drain: () => server.shutdown(), cut: () => server.unref() };
 }
