@@ -9,6 +9,8 @@ const ENTRY_POINTS = ["./src/cli/main.ts", "./src/store/disk/worker.ts"];
 const FLAGS = [
   "--compile",
   "--format=esm",
+  // src/store/disk/threads.ts finds the worker by its path from here.
+  "--root=src",
   "--bytecode",
   // Identifiers stay, so that a stack trace can be read.
   "--minify-syntax",
