@@ -1,6 +1,8 @@
 /** Turns calls into HTTP requests. The server judges the values; this refuses only what cannot travel. */
+
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { parseDuration, parseTime } from "../runtime/units.ts";
+import { toBase64 } from "./base64.ts";
 import { bodyBytes, impliedContentType } from "./body.ts";
 import { batchTooLarge, bodyTooLarge, LIMITS } from "./limits.ts";
 import type { Exchange } from "./transport.ts";
@@ -9,7 +11,6 @@ import type { BatchMessage, Body, ReadOptions, SendOptions } from "./types.ts";
 /** Well under what servers and proxies accept in a request line. */
 const LONGEST_QUERY = 2000;
 const HEADER_VALUE = /^[!-~](?:[ -~]{0,254}[!-~])?$/;
-const BASE64_STEP_BYTES = 3 * 4096;
 
 export function topicPath(name: string): string {
   // Any of these would lead to another route, or to none.
@@ -92,15 +93,6 @@ function limitedBytes(body: Body): Uint8Array {
   const bytes = bodyBytes(body);
   if (bytes.length > LIMITS.bodyBytes) throw bodyTooLarge();
   return bytes;
-}
-
-/** Node 20 has no `Uint8Array.prototype.toBase64`. */
-function toBase64(bytes: Uint8Array): string {
-  let base64 = "";
-  for (let at = 0; at < bytes.length; at += BASE64_STEP_BYTES) {
-    base64 += btoa(Reflect.apply(String.fromCharCode, null, bytes.subarray(at, at + BASE64_STEP_BYTES)));
-  }
-  return base64;
 }
 
 function isText(value: unknown): value is string {

@@ -1,0 +1,166 @@
+import { constants } from "node:os";
+import process from "node:process";
+import { bindBun } from "./bun.ts";
+import { bindDeno } from "./deno.ts";
+import { DARWIN_FCNTL, type Platform, platformOf } from "./platforms.ts";
+import type { Binding } from "./symbols.ts";
+
+/** A failed libc call. `code` is the errno's name, as in the errors of `node:fs`. */
+export class SystemCallError extends Error {
+  override readonly name: string = "SystemCallError";
+  readonly syscall: string;
+  readonly path: string;
+  readonly errno: number;
+  readonly code: string;
+
+  constructor(syscall: string, path: string, errno: number) {
+    const code = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? "EUNKNOWN";
+    super(`${syscall} failed on ${path}: ${code} (errno ${errno})`);
+    this.syscall = syscall;
+    this.path = path;
+    this.errno = errno;
+    this.code = code;
+  }
+}
+
+function bind(library: string): Binding {
+  if (process.versions.bun) return bindBun(library, process.platform);
+  if (process.versions.deno) return bindDeno(library, process.platform);
+  throw new Error("keelmq's store needs Bun or Deno; on Node, reach a running broker with keelmq/client");
+}
+
+const { EACCES, EAGAIN, EINTR, EINVAL, ENXIO } = constants.errno;
+export const isDarwin: boolean = process.platform === "darwin";
+const platform: Platform = platformOf(process.platform, process.arch);
+const { symbols, memoryAt } = bind(platform.library);
+const pageBytes = Number(symbols.getpagesize());
+// Each thread loads this module, and so sees its own errno. It must be read straight after the call.
+const errno = new Int32Array(memoryAt(Number(isDarwin ? symbols.__error() : symbols.__errno_location()), 4));
+
+/** Returns the call's result. An errno in `tolerated` gives -1, and any other is thrown. */
+function checked(call: string, path: string, invoke: () => number | bigint, ...tolerated: number[]): number {
+  for (;;) {
+    const result = invoke();
+    const cause = errno[0] as number;
+    if (Number(result) !== -1 || tolerated.includes(cause)) return Number(result);
+    if (cause !== EINTR) throw new SystemCallError(call, path, cause);
+  }
+}
+
+/** Calls on a range, which is first widened to start on a page. */
+function onPages(
+  call: "msync" | "mlock" | "munlock" | "madvise",
+  path: string,
+  address: number,
+  length: number,
+  flags: number[] = [],
+  ...tolerated: number[]
+): void {
+  const lead = address % pageBytes;
+  checked(call, path, () => symbols[call](address - lead, length + lead, ...flags), ...tolerated);
+}
+
+function fcntl(descriptor: number, command: number, argument: Uint8Array): number | bigint {
+  return symbols.fcntl(descriptor, command, argument, 0, 0, 0, 0, 0, argument);
+}
+
+export interface Region {
+  readonly address: number;
+  readonly memory: ArrayBuffer;
+}
+
+/** Maps a whole file, shared, or with no descriptor, fresh private memory. */
+export function mmap(path: string, length: number, descriptor?: number): Region {
+  const { PROT_READ, PROT_WRITE, MAP_SHARED, MAP_PRIVATE, MAP_ANONYMOUS } = platform;
+  const flags = descriptor === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  const map = (): number | bigint =>
+    symbols.mmap(0, length, PROT_READ | PROT_WRITE, flags, descriptor ?? -1, 0);
+  const address = checked("mmap", path, map);
+  return { address, memory: memoryAt(address, length) };
+}
+
+/** Whether every page of the range is in memory, so that touching it waits for no disk. */
+export function isResident(path: string, address: number, length: number): boolean {
+  const lead = address % pageBytes;
+  const pages = new Uint8Array(Math.ceil((length + lead) / pageBytes));
+  checked("mincore", path, () => symbols.mincore(address - lead, length + lead, pages));
+  return pages.every((state) => state & 1);
+}
+
+export function adviseRandom(path: string, address: number, length: number): void {
+  onPages("madvise", path, address, length, [platform.MADV_RANDOM]);
+}
+
+/**
+ * Locks byte 0 for writing, or returns false if someone holds it. The lock belongs to the open file and
+ * not to the process: it excludes a second open in this process, and RocketMQ's F_SETLK in another.
+ */
+export function tryLock(path: string, descriptor: number): boolean {
+  const request = Buffer.alloc(platform.flock.sizeBytes);
+  request.writeInt16LE(platform.F_WRLCK, platform.flock.type);
+  request.writeBigInt64LE(0n, platform.flock.start);
+  request.writeBigInt64LE(1n, platform.flock.length);
+  return (
+    checked("fcntl", path, () => fcntl(descriptor, platform.F_OFD_SETLK, request), EAGAIN, EACCES) !== -1
+  );
+}
+
+/** The calls that can wait for a disk, and so belong on another thread. Each takes its file's path first. */
+export const blocking = {
+  munmap(path: string, address: number, length: number): void {
+    checked("munmap", path, () => symbols.munmap(address, length));
+  },
+
+  msync(path: string, address: number, length: number): void {
+    onPages("msync", path, address, length, [platform.MS_SYNC]);
+  },
+
+  mlock(path: string, address: number, length: number): void {
+    onPages("mlock", path, address, length);
+  },
+
+  munlock(path: string, address: number, length: number): void {
+    onPages("munlock", path, address, length);
+  },
+
+  willNeed(path: string, address: number, length: number): void {
+    onPages("madvise", path, address, length, [platform.MADV_WILLNEED]);
+  },
+
+  /**
+   * Faults pages in without changing them, and fails with an errno where a touch would raise SIGBUS.
+   * macOS has no such advice, and Linux before 5.14 answers EINVAL: there the first touch faults instead.
+   */
+  populate(path: string, address: number, length: number, access: "read" | "write"): void {
+    const advice = access === "read" ? platform.MADV_POPULATE_READ : platform.MADV_POPULATE_WRITE;
+    if (advice !== undefined) onPages("madvise", path, address, length, [advice], EINVAL);
+  },
+
+  /** Puts blocks behind a range of a sparse file. */
+  reserve(path: string, descriptor: number, position: number, length: number): void {
+    if (isDarwin) {
+      const { F_PREALLOCATE, F_ALLOCATEALL, F_PEOFPOSMODE, fstore } = DARWIN_FCNTL;
+      const request = Buffer.alloc(fstore.sizeBytes);
+      request.writeUInt32LE(F_ALLOCATEALL, fstore.flags);
+      request.writeInt32LE(F_PEOFPOSMODE, fstore.mode);
+      request.writeBigInt64LE(BigInt(length), fstore.length);
+      checked("fcntl(F_PREALLOCATE)", path, () => fcntl(descriptor, F_PREALLOCATE, request));
+      return;
+    }
+    // This call returns its error and leaves errno alone.
+    let cause: number;
+    do cause = Number(symbols.posix_fallocate(descriptor, position, length));
+    while (cause === EINTR);
+    if (cause !== 0) throw new SystemCallError("posix_fallocate", path, cause);
+  },
+
+  /** macOS only. There, fsync and msync stop at the drive's cache. */
+  fullSync(path: string, descriptor: number): void {
+    checked("fcntl(F_FULLFSYNC)", path, () => fcntl(descriptor, DARWIN_FCNTL.F_FULLFSYNC, new Uint8Array(1)));
+  },
+
+  /** The first position at or after this one that is not in a hole, or -1. */
+  seekData(path: string, descriptor: number, position: number): number {
+    return checked("lseek", path, () => symbols.lseek(descriptor, position, platform.SEEK_DATA), ENXIO);
+  },
+};

@@ -1,0 +1,46 @@
+/** `word` is any 64-bit argument: an address, a size or an offset. `buffer` passes a typed array's address. */
+export type NativeType = "i32" | "i64" | "word" | "buffer";
+
+export interface Signature {
+  readonly args: readonly NativeType[];
+  readonly returns: "i32" | "i64";
+  /** Set when the other system's libc lacks the symbol. */
+  readonly only?: "linux" | "darwin";
+}
+
+/** Every libc function that keelmq calls. Both bindings are made from this table. */
+export const SYMBOLS = {
+  // Declared to return i64, so that MAP_FAILED reads as -1.
+  mmap: { args: ["word", "word", "i32", "i32", "i32", "word"], returns: "i64" },
+  munmap: { args: ["word", "word"], returns: "i32" },
+  msync: { args: ["word", "word", "i32"], returns: "i32" },
+  mlock: { args: ["word", "word"], returns: "i32" },
+  munlock: { args: ["word", "word"], returns: "i32" },
+  madvise: { args: ["word", "word", "i32"], returns: "i32" },
+  mincore: { args: ["word", "word", "buffer"], returns: "i32" },
+  lseek: { args: ["i32", "word", "i32"], returns: "i64" },
+  getpagesize: { args: [], returns: "i32" },
+  // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument
+  // goes, and every other platform from the third register. So the argument is passed in both places.
+  fcntl: { args: ["i32", "i32", "buffer", "i32", "i32", "i32", "i32", "i32", "buffer"], returns: "i32" },
+  posix_fallocate: { args: ["i32", "word", "word"], returns: "i32", only: "linux" },
+  __errno_location: { args: [], returns: "i64", only: "linux" },
+  __error: { args: [], returns: "i64", only: "darwin" },
+} as const satisfies Record<string, Signature>;
+
+export type SymbolName = keyof typeof SYMBOLS;
+export type NativeFunction = (...args: (number | Uint8Array)[]) => number | bigint;
+
+/** What a runtime must supply to reach libc. */
+export interface Binding {
+  readonly symbols: Readonly<Record<SymbolName, NativeFunction>>;
+  /** Wraps native memory without copying or owning it. */
+  memoryAt(address: number, length: number): ArrayBuffer;
+}
+
+/** The table for one system, with each signature in a runtime's own form. */
+export function signaturesFor<T>(system: string, convert: (signature: Signature) => T): Record<string, T> {
+  const all: [string, Signature][] = Object.entries(SYMBOLS);
+  const present = all.filter(([, signature]) => (signature.only ?? system) === system);
+  return Object.fromEntries(present.map(([name, signature]) => [name, convert(signature)]));
+}

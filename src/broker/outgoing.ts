@@ -1,0 +1,77 @@
+/** Turns what a sender passes into a draft record, or refuses it. */
+import { impliedContentType, textOrBytes } from "../client/body.ts";
+import { bodyTooLarge, LIMITS, tooLarge } from "../client/limits.ts";
+import type { Body, SendOptions } from "../client/types.ts";
+import { quote } from "../runtime/errors.ts";
+import { Draft } from "../store/format/encoder.ts";
+import { isReservedProperty, PROPERTY } from "../store/format/properties.ts";
+import { checkInteger, checkOptions, checkText, invalid } from "./arguments.ts";
+
+const OPTIONS = ["keys", "tag", "orderKey", "queue", "contentType", "properties"];
+export const SEND_OPTIONS: ReadonlySet<string> = new Set(OPTIONS);
+export const BATCH_MEMBERS: ReadonlySet<string> = new Set([...OPTIONS, "body"]);
+
+export function draftOf(body: Body, options: SendOptions | undefined, known: ReadonlySet<string>): Draft {
+  const content = textOrBytes(body);
+  if (content.length > LIMITS.bodyBytes) throw bodyTooLarge();
+  if (options !== undefined) checkOptions(options, known);
+  const draft = new Draft(content, propertiesOf(options, impliedContentType(body)));
+  if (draft.bodyBytes > LIMITS.bodyBytes) throw bodyTooLarge();
+  if (draft.propertiesBytes > LIMITS.propertiesBytes) {
+    throw tooLarge(
+      "The sum of the tag, keys and properties",
+      LIMITS.propertiesBytes,
+      "move some of it to the body",
+    );
+  }
+  return draft;
+}
+
+/** Undefined if there are none, which is the common case and costs nothing. */
+function propertiesOf(
+  options: SendOptions = {},
+  impliedType: string | undefined,
+): Map<string, string> | undefined {
+  const { keys, tag, orderKey, queue, contentType = impliedType, properties } = options;
+  if (queue !== undefined) {
+    checkInteger("queue", queue, 0);
+    if (orderKey !== undefined)
+      throw invalid("An order key chooses its own queue", "give orderKey or queue, not both");
+  }
+  if ((keys ?? tag ?? orderKey ?? contentType ?? properties) === undefined) return undefined;
+  const stored = new Map<string, string>();
+  if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
+  if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
+  if (contentType !== undefined) stored.set(PROPERTY.contentType, checkText("contentType", contentType));
+  if (keys !== undefined) addKeys(stored, keys);
+  if (properties !== undefined) addProperties(stored, properties);
+  return stored;
+}
+
+function addKeys(stored: Map<string, string>, keys: readonly string[]): void {
+  if (!Array.isArray(keys)) throw invalid(`keys is ${quote(keys)}`, "pass an array of strings");
+  for (const key of keys) {
+    if (checkText("A key", key).includes(" ")) {
+      throw invalid(
+        `The key ${quote(key)} holds a space, which divides keys in the store`,
+        "replace or encode it",
+      );
+    }
+  }
+  if (keys.length > 0) stored.set(PROPERTY.keys, keys.join(" "));
+}
+
+function addProperties(stored: Map<string, string>, properties: Readonly<Record<string, string>>): void {
+  if (Object.prototype.toString.call(properties) !== "[object Object]") {
+    throw invalid("properties is not a plain object", "pass names and values, as in { region: 'eu' }");
+  }
+  for (const [name, value] of Object.entries(properties)) {
+    if (isReservedProperty(checkText("A property's name", name))) {
+      throw invalid(
+        `The property ${quote(name)} is reserved`,
+        "choose a name that is not RocketMQ's and does not start with __",
+      );
+    }
+    stored.set(name, checkText(`The property ${quote(name)}`, value));
+  }
+}

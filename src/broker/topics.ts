@@ -1,0 +1,118 @@
+import { crc32 } from "node:zlib";
+import type { SendOptions, TopicInfo } from "../client/types.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
+import { STORABLE_TOPIC } from "../store/format/topics.ts";
+import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
+import type { Queues } from "../store/queues/queues.ts";
+import { checkName, checkWritableTopic } from "./names.ts";
+
+/** A topic was made, or given more queues. */
+export interface TopicEvent {
+  readonly type: "topic";
+  readonly name: string;
+  readonly queues: number;
+}
+
+export type TopicsState = [name: string, queues: number][];
+
+export class Topic {
+  readonly name: string;
+  queueCount: number;
+  /** The log offset just past its newest message, while readers have yet to be told of it. */
+  unannouncedEnd = 0;
+  readonly #all: Queues;
+  readonly #queues: ConsumeQueue[] = [];
+  #turn = 0;
+
+  constructor(name: string, queueCount: number, all: Queues) {
+    this.name = name;
+    this.queueCount = queueCount;
+    this.#all = all;
+  }
+
+  queue(queueId: number): ConsumeQueue {
+    if (queueId >= this.queueCount) {
+      throw new BrokerError("queue_not_found", {
+        problem: `The topic ${this.name} has no queue ${queueId}`,
+        remedy: `use one from 0 to ${this.queueCount - 1}, or give the topic more queues`,
+      });
+    }
+    this.#queues[queueId] ??= this.#all.of(this.name, queueId);
+    return this.#queues[queueId];
+  }
+
+  queueFor(options: SendOptions | undefined): ConsumeQueue {
+    if (options?.queue !== undefined) return this.queue(options.queue);
+    if (this.queueCount === 1) return this.queue(0);
+    if (options?.orderKey !== undefined) return this.queue(crc32(options.orderKey) % this.queueCount);
+    return this.queue(this.#turn++ % this.queueCount);
+  }
+
+  info(): TopicInfo {
+    const queues = Array.from({ length: this.queueCount }, (_, queue) => {
+      const { minOffset = 0, maxOffset = 0 } = this.#all.find(this.name, queue) ?? {};
+      return { queue, minOffset, maxOffset };
+    });
+    return { name: this.name, queues };
+  }
+}
+
+export class Topics {
+  readonly #queues: Queues;
+  readonly #byName = new Map<string, Topic>();
+  readonly #byLowerCase = new Map<string, Topic>();
+
+  constructor(queues: Queues, state: TopicsState = []) {
+    this.#queues = queues;
+    for (const [name, queueCount] of state) this.apply({ type: "topic", name, queues: queueCount });
+  }
+
+  get size(): number {
+    return this.#byName.size;
+  }
+
+  get state(): TopicsState {
+    return Array.from(this.#byName.values(), (topic) => [topic.name, topic.queueCount]);
+  }
+
+  [Symbol.iterator](): Iterator<Topic> {
+    return this.#byName.values();
+  }
+
+  find(name: string): Topic | undefined {
+    return this.#byName.get(name);
+  }
+
+  get(name: string): Topic {
+    const topic = this.#byName.get(name);
+    if (topic) return topic;
+    // RocketMQ allows a few more names, and its topics can be read here.
+    if (typeof name !== "string" || !(name.startsWith("%") && STORABLE_TOPIC.test(name)))
+      checkName("topic", name);
+    throw new BrokerError("topic_not_found", {
+      problem: `There is no topic ${quote(name)}`,
+      remedy: "check the name, or make the topic by sending to it",
+    });
+  }
+
+  /** A topic that does not exist until its event is applied. Throws if the name cannot be had. */
+  propose(name: string, queueCount: number): Topic {
+    checkWritableTopic(name);
+    const twin = this.#byLowerCase.get(name.toLowerCase());
+    if (twin && twin.name !== name) {
+      throw new BrokerError("topic_conflict", {
+        problem: `The name ${name} differs from the topic ${twin.name} only by letter case`,
+        remedy: "use that topic, or choose another name",
+      });
+    }
+    return new Topic(name, queueCount, this.#queues);
+  }
+
+  apply({ name, queues }: TopicEvent): Topic {
+    const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues);
+    topic.queueCount = queues;
+    this.#byName.set(name, topic);
+    this.#byLowerCase.set(name.toLowerCase(), topic);
+    return topic;
+  }
+}

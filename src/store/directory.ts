@@ -1,0 +1,114 @@
+/** The store's directory: where things are in it, its lock, its format version and the `abort` marker. */
+import { join, resolve } from "node:path";
+import process from "node:process";
+import { BrokerError } from "../runtime/errors.ts";
+import type { Disk, DiskFile } from "./disk/disk.ts";
+import { isOutOfSpace, readFile, removeDurably, replaceFile, withFile } from "./disk/files.ts";
+
+export const FORMAT_VERSION = 1;
+
+export interface StorePaths {
+  readonly root: string;
+  readonly log: string;
+  readonly queues: string;
+  readonly lock: string;
+  readonly abort: string;
+  /** RocketMQ makes this whenever it opens a store, so it shows that RocketMQ has been here since keelmq. */
+  readonly rocketmqCheckpoint: string;
+  readonly own: string;
+  readonly format: string;
+  readonly checkpoint: string;
+  readonly salvage: string;
+}
+
+export function pathsOf(directory: string): StorePaths {
+  if (typeof directory !== "string" || directory === "" || directory.includes("\0")) {
+    throw new BrokerError("invalid_setting", {
+      problem: "The store's directory is not a path",
+      remedy: 'give one such as "./data"',
+    });
+  }
+  const root = resolve(directory);
+  const own = join(root, "keelmq");
+  return {
+    root,
+    log: join(root, "commitlog"),
+    queues: join(root, "consumequeue"),
+    lock: join(root, "lock"),
+    abort: join(root, "abort"),
+    rocketmqCheckpoint: join(root, "checkpoint"),
+    own,
+    format: join(own, "format"),
+    checkpoint: join(own, "checkpoint"),
+    salvage: join(own, "salvage"),
+  };
+}
+
+/** Closing the file that this returns releases the lock, as does the end of the process. */
+export async function lockStore(disk: Disk, paths: StorePaths): Promise<DiskFile> {
+  const file = await disk.open(paths.lock, "create");
+  try {
+    if (file.tryLock()) return file;
+    const pid = Number((await readFile(disk, paths.abort))?.toString("latin1", 0, 20));
+    const owner = pid === process.pid ? "this process" : pid > 0 ? `process ${pid}` : "another process";
+    throw new BrokerError("store_locked", {
+      problem: `The store in ${paths.root} is open in ${owner}`,
+      remedy: "close it there first, or reach that broker with connect(url)",
+      details: pid > 0 ? { pid } : {},
+    });
+  } catch (error) {
+    await file.close();
+    throw error;
+  }
+}
+
+/** `abort` is there from a start until a clean stop, and names the process that has the store. */
+export async function markOpen(disk: Disk, paths: StorePaths, lock: DiskFile): Promise<void> {
+  await withFile(disk, paths.abort, "create", async (file) => {
+    const pid = Buffer.from(String(process.pid));
+    try {
+      await file.write(pid, 0);
+      await file.resize(pid.length);
+      if ((await lock.size()) === 0) await lock.write(Buffer.from("lock"), 0);
+    } catch (error) {
+      // Only the files' existence matters, and a store must be able to start on a full disk.
+      if (!isOutOfSpace(error)) throw error;
+    }
+  });
+  await disk.syncDirectory(paths.root);
+}
+
+export function markClosed(disk: Disk, paths: StorePaths): Promise<void> {
+  return removeDurably(disk, paths.abort);
+}
+
+/** Whether keelmq has finished opening this store before. Throws if a newer keelmq has. */
+export async function readFormat(
+  disk: Disk,
+  paths: StorePaths,
+): Promise<"current" | "missing" | "unreadable"> {
+  const text = (await readFile(disk, paths.format))?.toString();
+  if (text === undefined) return "missing";
+  const version = /^\d+$/.test(text.trim()) ? Number(text.trim()) : 0;
+  if (version > FORMAT_VERSION) throw newerFormat(paths.format, version);
+  // The log's own records carry their version too, so this file can be written again.
+  return version === FORMAT_VERSION ? "current" : "unreadable";
+}
+
+export function writeFormat(disk: Disk, paths: StorePaths): Promise<void> {
+  return replaceFile(disk, paths.format, `${FORMAT_VERSION}\n`);
+}
+
+export function newerFormat(where: string, version: number): BrokerError {
+  return new BrokerError("unsupported_format", {
+    problem: `${where} has format version ${version}, and this keelmq reads up to ${FORMAT_VERSION}`,
+    remedy: "open the store with a newer keelmq",
+  });
+}
+
+export function notAStore(paths: StorePaths): BrokerError {
+  return new BrokerError("not_found", {
+    problem: `There is no store in ${paths.root}`,
+    remedy: "name the directory that holds commitlog/",
+  });
+}

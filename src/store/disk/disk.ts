@@ -1,0 +1,75 @@
+/**
+ * The store's only way to the disk, so that a test can put a simulated one in its place. Nothing here waits
+ * for the disk on the event loop. A failure is an error whose `code` is the errno's name.
+ */
+export interface Disk {
+  /** `"create"` makes an empty file if there is none. Its name is not durable until `syncDirectory`. */
+  open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile>;
+  /** Undefined if there is nothing at the path. */
+  stat(path: string): Promise<FileFacts | undefined>;
+  /** The names in a directory, in no order; none if it is missing. */
+  list(directory: string): Promise<string[]>;
+  /** Makes one directory, if it is missing. */
+  makeDirectory(path: string): Promise<void>;
+  /** Removes a file or a whole tree, if it is there. */
+  remove(path: string): Promise<void>;
+  rename(from: string, to: string): Promise<void>;
+  /** Makes the directory's entries durable. */
+  syncDirectory(path: string): Promise<void>;
+  space(path: string): Promise<Space>;
+  /** Zeroed memory with no file behind it. */
+  memory(length: number): Mapping;
+}
+
+export interface FileFacts {
+  readonly size: number;
+  readonly allocatedBytes: number;
+  readonly isDirectory: boolean;
+}
+
+export interface Space {
+  readonly freeBytes: number;
+  readonly totalBytes: number;
+}
+
+/**
+ * Calls on one lane run in order, and lanes run side by side: a flush that writers wait for never queues
+ * behind an allocation, nor either of those behind housekeeping or a cold read.
+ */
+export type Lane = "flush" | "prepare" | "background";
+
+export interface DiskFile {
+  readonly path: string;
+  size(): Promise<number>;
+  resize(size: number): Promise<void>;
+  /** Fills `into`, unless the file ends first. Resolves to the number of bytes read. */
+  read(into: Uint8Array, position: number): Promise<number>;
+  write(bytes: Uint8Array, position: number): Promise<void>;
+  /** Makes the file's bytes and length durable, however they were written. */
+  sync(): Promise<void>;
+  reserve(position: number, length: number, lane: Lane): Promise<void>;
+  /** The first position at or after this one that may hold something other than zero. */
+  nextData(position: number): Promise<number | undefined>;
+  /** False if another open file holds the lock. Closing releases it. */
+  tryLock(): boolean;
+  /** The mapping outlives the file's closing. */
+  map(length: number): Mapping;
+  /** Waits for the calls under way. */
+  close(): Promise<void>;
+}
+
+export interface Mapping {
+  /** Touch only what is reserved or was written: on a full disk, a hole is SIGBUS. */
+  readonly bytes: Buffer;
+  sync(position: number, length: number, lane: Lane): Promise<void>;
+  /** Brings pages in, without changing them. */
+  populate(position: number, length: number, access: "read" | "write", lane: Lane): Promise<void>;
+  isResident(position: number, length: number): boolean;
+  /** Turns read-ahead off, which keeps the unit of write-back down to one page. */
+  adviseRandom(): void;
+  /** Pins every page in memory. */
+  lock(): Promise<void>;
+  unlock(): Promise<void>;
+  /** Empties `bytes` and every view of it at once, then unmaps when the calls under way have ended. */
+  unmap(): Promise<void>;
+}

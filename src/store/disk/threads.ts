@@ -1,0 +1,64 @@
+import { Worker } from "node:worker_threads";
+import { type blocking, SystemCallError } from "../../../ffi/libc.ts";
+import { KeyedPool } from "../../runtime/keyed-pool.ts";
+import type { Lane } from "./disk.ts";
+import type { Reply } from "./worker.ts";
+
+type Calls = typeof blocking;
+
+interface Pending {
+  readonly path: string;
+  readonly resolve: (result: number | undefined) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+function workerLocation(): URL {
+  // In the executable this module is bundled at the root, and the worker keeps its path under src/.
+  if (import.meta.url.includes("/$bunfs/")) return new URL("./store/disk/worker.js", import.meta.url);
+  return new URL(import.meta.url.endsWith(".ts") ? "./worker.ts" : "./worker.js", import.meta.url);
+}
+
+/** One lane's thread. It keeps the process alive only while a call is under way. */
+class DiskThread {
+  readonly #worker = new Worker(workerLocation());
+  readonly #pending: Pending[] = [];
+
+  constructor(onDeath: () => void) {
+    this.#worker.on("message", (reply: Reply) => {
+      const { path, resolve, reject } = this.#pending.shift() as Pending;
+      if (this.#pending.length === 0) this.#worker.unref();
+      if (typeof reply === "object") reject(new SystemCallError(reply.syscall, path, reply.errno));
+      else resolve(reply);
+    });
+    this.#worker.on("error", (error) => {
+      onDeath();
+      for (const { reject } of this.#pending.splice(0)) reject(error);
+    });
+    this.#worker.unref();
+  }
+
+  call(request: unknown[], path: string): Promise<number | undefined> {
+    return new Promise((resolve, reject) => {
+      if (this.#pending.push({ path, resolve, reject }) === 1) this.#worker.ref();
+      this.#worker.postMessage(request);
+    });
+  }
+}
+
+/** Shared by every store in the process, and started on first use. */
+const threads: KeyedPool<Lane, DiskThread> = new KeyedPool(
+  (lane) => new DiskThread(() => threads.remove(lane)),
+);
+
+/** A thread takes some 15 ms to start, which can pass while the store does other things. */
+export function startThread(lane: Lane): void {
+  threads.getOrCreate(lane);
+}
+
+export function callOn<Name extends keyof Calls>(
+  lane: Lane,
+  call: Name,
+  ...args: Parameters<Calls[Name]>
+): Promise<ReturnType<Calls[Name]>> {
+  return threads.getOrCreate(lane).call([call, ...args], args[0]) as Promise<ReturnType<Calls[Name]>>;
+}

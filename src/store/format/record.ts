@@ -1,0 +1,313 @@
+/** The commit log's record, in RocketMQ's bytes. docs/disk-format.md has the table. */
+import { crc32 } from "node:zlib";
+import { assert } from "../../runtime/errors.ts";
+import type { Memory } from "../mapped/write-buffers.ts";
+import { ID_DIGITS } from "./ids.ts";
+import { getInt64, layout } from "./layout.ts";
+import { decodeProperties, NAME_END, PROPERTY, type Properties, VALUE_END } from "./properties.ts";
+
+/** The body, the topic and the properties follow. Each IPv6 host moves what comes after it by 12 bytes. */
+export const HEADER = layout([
+  ["totalBytes", "i32"],
+  ["magic", "i32"],
+  ["bodyChecksum", "i32"],
+  ["queueId", "i32"],
+  ["flag", "i32"],
+  ["queueOffset", "i64"],
+  ["logOffset", "i64"],
+  ["sysFlag", "i32"],
+  ["bornAt", "i64"],
+  ["bornHost", "ipv4Host"],
+  ["storedAt", "i64"],
+  ["storeHost", "ipv4Host"],
+  ["reconsumeTimes", "i32"],
+  ["preparedOffset", "i64"],
+  ["bodyBytes", "i32"],
+]);
+assert(HEADER.sizeBytes === 88, "the header's size is part of the disk format");
+
+/** What ends every finished segment. */
+export const PADDING = layout([
+  ["bytesLeft", "i32"],
+  ["magic", "i32"],
+]);
+
+export const MAGIC = { v1: 0xdaa320a7 | 0, v2: 0xdaa320ab | 0, padding: 0xcbd43194 | 0 } as const;
+
+export const SYS_FLAG = {
+  compressed: 0x001,
+  transactionMask: 0x00c,
+  prepared: 0x004,
+  rolledBack: 0x00c,
+  bornHostIpv6: 0x010,
+  storeHostIpv6: 0x020,
+  compressionMask: 0x700,
+} as const;
+
+export const IPV6_EXTRA_BYTES = 12;
+export const LONGEST_HEADER_BYTES: number = HEADER.sizeBytes + 2 * IPV6_EXTRA_BYTES;
+/** A header, and the lengths of the topic and of the properties. */
+export const SMALLEST_RECORD_BYTES: number = HEADER.sizeBytes + 3;
+export const MAX_PROPERTIES_BYTES = 32_767;
+const MAX_BYTES_AFTER_BODY = 2 + 255 + 2 + MAX_PROPERTIES_BYTES;
+
+/** A property with ten digits for a value, whose fixed width lets it be found from the record's end. */
+export interface Trailer {
+  readonly name: Uint8Array;
+  readonly sizeBytes: number;
+}
+
+export const TRAILER_DIGITS = 10;
+
+function trailer(name: string): Trailer {
+  const bytes = Buffer.from(name + NAME_END);
+  return { name: bytes, sizeBytes: bytes.length + TRAILER_DIGITS + VALUE_END.length };
+}
+
+/** Ends every record that keelmq writes. */
+export const CHECKSUM_TRAILER: Trailer = trailer(PROPERTY.checksum);
+/** Comes just before the checksum, in the first record of a batch. */
+export const BATCH_TRAILER: Trailer = trailer(PROPERTY.batchBytes);
+
+export const ID_NAME: string = PROPERTY.id + NAME_END;
+export const ID_PROPERTY_BYTES: number = ID_NAME.length + ID_DIGITS + VALUE_END.length;
+/** The length of a record's properties when it has only the two that every record gets. */
+export const BARE_PROPERTIES_BYTES: number = ID_PROPERTY_BYTES + CHECKSUM_TRAILER.sizeBytes;
+
+export const ASCII_ZERO = 0x30;
+export const VALUE_END_BYTE: number = VALUE_END.charCodeAt(0);
+const AT = HEADER.at;
+
+export function checksumOf(bytes: Uint8Array): number {
+  return crc32(bytes) & 0x7fffffff;
+}
+
+/** The checksum of part of a buffer. A plain view is much cheaper to make than `Buffer.subarray`. */
+export function checksumOfRange(bytes: Uint8Array, from: number, to: number): number {
+  return checksumOf(new Uint8Array(bytes.buffer, bytes.byteOffset + from, to - from));
+}
+
+export interface Host {
+  /** 4 or 16 bytes. */
+  readonly address: Uint8Array;
+  readonly port: number;
+}
+
+/** A record in memory. Fields are decoded when asked for, and can be trusted once both checks have passed. */
+export class StoredRecord {
+  readonly #bytes: Buffer;
+  readonly #view: DataView;
+  readonly #at: number;
+  #properties: Properties | undefined;
+
+  constructor(memory: Memory, at: number) {
+    this.#bytes = memory.bytes;
+    this.#view = memory.view;
+    this.#at = at;
+  }
+
+  get size(): number {
+    return this.#view.getInt32(this.#at + AT.totalBytes);
+  }
+
+  get bodyChecksum(): number {
+    return this.#view.getInt32(this.#at + AT.bodyChecksum);
+  }
+
+  get queueId(): number {
+    return this.#view.getInt32(this.#at + AT.queueId);
+  }
+
+  get flag(): number {
+    return this.#view.getInt32(this.#at + AT.flag);
+  }
+
+  get queueOffset(): number {
+    return getInt64(this.#view, this.#at + AT.queueOffset);
+  }
+
+  get logOffset(): number {
+    return getInt64(this.#view, this.#at + AT.logOffset);
+  }
+
+  get sysFlag(): number {
+    return this.#view.getInt32(this.#at + AT.sysFlag);
+  }
+
+  get bornAt(): number {
+    return getInt64(this.#view, this.#at + AT.bornAt);
+  }
+
+  get bornHost(): Host {
+    return this.#host(this.#at + AT.bornHost, SYS_FLAG.bornHostIpv6);
+  }
+
+  get storedAt(): number {
+    return getInt64(this.#view, this.#afterBornHost + AT.storedAt);
+  }
+
+  get storeHost(): Host {
+    return this.#host(this.#afterBornHost + AT.storeHost, SYS_FLAG.storeHostIpv6);
+  }
+
+  get reconsumeTimes(): number {
+    return this.#view.getInt32(this.#afterHosts + AT.reconsumeTimes);
+  }
+
+  get preparedOffset(): number {
+    return getInt64(this.#view, this.#afterHosts + AT.preparedOffset);
+  }
+
+  /** The stored bytes, compressed or not. A view of the record's memory. */
+  get body(): Uint8Array {
+    const from = this.#bytes.byteOffset + this.#afterHosts + HEADER.sizeBytes;
+    return new Uint8Array(this.#bytes.buffer, from, this.#bodyBytes);
+  }
+
+  get topic(): string {
+    return this.#bytes.toString("latin1", this.#topicAt, this.#topicEnd);
+  }
+
+  get properties(): Properties {
+    this.#properties ??= decodeProperties(
+      this.#bytes.toString("utf8", this.#topicEnd + 2, this.#at + this.size),
+    );
+    return this.#properties;
+  }
+
+  get propertiesBytes(): number {
+    return this.#view.getInt16(this.#topicEnd);
+  }
+
+  /** Whether its only properties are an id and a checksum, as most records' are. Cheaper than decoding them. */
+  get isBare(): boolean {
+    if (this.propertiesBytes !== BARE_PROPERTIES_BYTES) return false;
+    const from = this.#topicEnd + 2;
+    for (let index = 0; index < ID_NAME.length; index++) {
+      if (this.#bytes[from + index] !== ID_NAME.charCodeAt(index)) return false;
+    }
+    return this.#bytes[from + ID_PROPERTY_BYTES] === CHECKSUM_TRAILER.name[0];
+  }
+
+  /** Prepared and rolled-back records belong to no queue. */
+  get isQueued(): boolean {
+    const type = this.sysFlag & SYS_FLAG.transactionMask;
+    return type !== SYS_FLAG.prepared && type !== SYS_FLAG.rolledBack;
+  }
+
+  /** The store host and the log offset, in hex: RocketMQ's id for a record's place. */
+  get offsetId(): string {
+    const { address, port } = this.storeHost;
+    const hex = (value: number, digits: number): string => value.toString(16).padStart(digits, "0");
+    return (
+      Buffer.from(address).toString("hex") +
+      hex(port >>> 0, 8) +
+      hex(this.logOffset, 16)
+    ).toUpperCase();
+  }
+
+  get id(): string {
+    return this.properties.get(PROPERTY.id) ?? this.offsetId;
+  }
+
+  /** The length of the batch that this record starts, if it is one of keelmq's and starts one. */
+  get batchBytes(): number | undefined {
+    return this.#trailerValue(BATCH_TRAILER, this.size - CHECKSUM_TRAILER.sizeBytes);
+  }
+
+  /** Compares without making a string. */
+  hasTopic(topic: Uint8Array): boolean {
+    const from = this.#topicAt;
+    if (this.#topicEnd - from !== topic.length) return false;
+    for (let index = 0; index < topic.length; index++)
+      if (this.#bytes[from + index] !== topic[index]) return false;
+    return true;
+  }
+
+  /**
+   * What is wrong with the header of a record that should be at `logOffset`, with `room` bytes to fit in.
+   * Once this finds nothing, the record's size is fit to allocate by.
+   */
+  headerFault(logOffset: number, room: number): string | undefined {
+    if (room < SMALLEST_RECORD_BYTES) return "there is no room for a record";
+    const magic = this.#view.getInt32(this.#at + AT.magic);
+    if (magic !== MAGIC.v1 && magic !== MAGIC.v2) return "no record starts here";
+    if (this.logOffset !== logOffset) return "the record states another offset";
+    const headerBytes = this.#afterHosts - this.#at + HEADER.sizeBytes;
+    if (this.size > room || this.size < headerBytes) return "the record's size is impossible";
+    const afterBody = this.size - headerBytes - this.#bodyBytes;
+    if (this.#bodyBytes < 0 || afterBody < 4 || afterBody > MAX_BYTES_AFTER_BODY) return LENGTHS_FAULT;
+    return undefined;
+  }
+
+  /**
+   * What is wrong with a record whose header is sound and whose bytes are all in memory. One that keelmq
+   * wrote must match its whole-record checksum. A `foreign` one is checked as RocketMQ checks it, because
+   * RocketMQ copies that property, unchanged, into retries and delayed messages.
+   */
+  contentFault(foreign: boolean): string | undefined {
+    const end = this.#at + this.size;
+    const topicEnd = this.#topicEnd;
+    if (topicEnd <= this.#topicAt || topicEnd + 2 > end || topicEnd + 2 + this.propertiesBytes !== end) {
+      return LENGTHS_FAULT;
+    }
+    if (foreign) {
+      if (this.queueId < 0 || !Number.isSafeInteger(this.queueOffset * 32) || this.queueOffset < 0) {
+        return "the record's place in its queue is impossible";
+      }
+      return checksumOf(this.body) === this.bodyChecksum ? undefined : "the body does not match its checksum";
+    }
+    const stated = this.#trailerValue(CHECKSUM_TRAILER, this.size);
+    const actual = checksumOfRange(this.#bytes, this.#at, end - CHECKSUM_TRAILER.sizeBytes);
+    return stated === actual ? undefined : "the record does not match its checksum";
+  }
+
+  /** The origin for fields after the born host. */
+  get #afterBornHost(): number {
+    return this.#at + (this.sysFlag & SYS_FLAG.bornHostIpv6 ? IPV6_EXTRA_BYTES : 0);
+  }
+
+  get #afterHosts(): number {
+    return this.#afterBornHost + (this.sysFlag & SYS_FLAG.storeHostIpv6 ? IPV6_EXTRA_BYTES : 0);
+  }
+
+  get #bodyBytes(): number {
+    return this.#view.getInt32(this.#afterHosts + AT.bodyBytes);
+  }
+
+  get #isV2(): boolean {
+    return this.#view.getInt32(this.#at + AT.magic) === MAGIC.v2;
+  }
+
+  get #topicAt(): number {
+    return this.#afterHosts + HEADER.sizeBytes + this.#bodyBytes + (this.#isV2 ? 2 : 1);
+  }
+
+  get #topicEnd(): number {
+    const from = this.#topicAt;
+    return from + (this.#isV2 ? this.#view.getInt16(from - 2) : this.#view.getInt8(from - 1));
+  }
+
+  #host(at: number, ipv6Flag: number): Host {
+    const length = this.sysFlag & ipv6Flag ? 16 : 4;
+    return { address: this.#bytes.subarray(at, at + length), port: this.#view.getInt32(at + length) };
+  }
+
+  /** The digits run from the least significant, as RocketMQ writes its checksum. */
+  #trailerValue({ name, sizeBytes }: Trailer, endsAt: number): number | undefined {
+    const bytes = this.#bytes;
+    const from = this.#at + endsAt - sizeBytes;
+    if (bytes[from + sizeBytes - 1] !== VALUE_END_BYTE) return undefined;
+    for (let index = 0; index < name.length; index++)
+      if (bytes[from + index] !== name[index]) return undefined;
+    let value = 0;
+    for (let index = TRAILER_DIGITS - 1; index >= 0; index--) {
+      const digit = (bytes[from + name.length + index] as number) - ASCII_ZERO;
+      if (digit < 0 || digit > 9) return undefined;
+      value = value * 10 + digit;
+    }
+    return value;
+  }
+}
+
+const LENGTHS_FAULT = "the record's lengths do not add up";

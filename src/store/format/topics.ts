@@ -1,0 +1,15 @@
+/** Where keelmq keeps its own state. No user can write to these. */
+export const CONTROL_TOPIC_PREFIX = "rmq_sys_keel_";
+
+export const CONTROL_TOPIC = {
+  store: `${CONTROL_TOPIC_PREFIX}store`,
+  snapshot: `${CONTROL_TOPIC_PREFIX}snapshot`,
+  broker: `${CONTROL_TOPIC_PREFIX}broker`,
+} as const;
+
+/** What RocketMQ allows. A topic names a directory, so no other is trusted, whoever wrote the record. */
+export const STORABLE_TOPIC: RegExp = /^[\w%|-]{1,255}$/;
+
+export function isControlTopic(topic: string): boolean {
+  return topic.startsWith(CONTROL_TOPIC_PREFIX);
+}

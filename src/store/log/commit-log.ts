@@ -1,0 +1,165 @@
+import type { Clock } from "../../runtime/clock.ts";
+import { BrokerError } from "../../runtime/errors.ts";
+import type { Scheduler } from "../../runtime/scheduler.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { type Draft, encodePadding, RecordEncoder } from "../format/encoder.ts";
+import type { IdSource } from "../format/ids.ts";
+import { BATCH_TRAILER, PADDING } from "../format/record.ts";
+import type { MappedFile } from "../mapped/mapped-file.ts";
+import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
+import type { Memory } from "../mapped/write-buffers.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
+import { Allocator } from "./allocator.ts";
+import { Warmer } from "./warmer.ts";
+
+/** Thrown by an append that must wait for blocks. Nothing has been written. Not an Error: it needs no stack. */
+export class NoRoom {
+  readonly bytes: number;
+
+  constructor(bytes: number) {
+    this.bytes = bytes;
+  }
+}
+
+export interface CommitLogOptions {
+  readonly flush: "sync" | "async";
+  readonly warm: boolean;
+  readonly ids: IdSource;
+  readonly lastStoredAt: number;
+  readonly scheduler: Scheduler;
+  readonly clock: Clock;
+}
+
+/** Every topic's records, in the order of arrival. Appends are synchronous, and go straight into the segment. */
+export class CommitLog {
+  readonly files: MappedFileQueue;
+  readonly allocator: Allocator;
+  readonly #encoder: RecordEncoder;
+  readonly #clock: Clock;
+  readonly #warmer: Warmer | undefined;
+  readonly #sync: boolean;
+  #storedAt: number;
+  #records = 0;
+  // The append under way. Fields and not a closure, which would be one more allocation for each message.
+  #queue: ConsumeQueue | undefined;
+  #queues: readonly ConsumeQueue[] = [];
+  #batchBytes = 0;
+
+  constructor(
+    files: MappedFileQueue,
+    { flush, warm, ids, lastStoredAt, scheduler, clock }: CommitLogOptions,
+  ) {
+    this.files = files;
+    this.#sync = flush === "sync";
+    this.#clock = clock;
+    this.#storedAt = lastStoredAt;
+    this.#encoder = new RecordEncoder(ids.prefix);
+    this.allocator = new Allocator(files, scheduler, () => this.#warmer?.wake());
+    const upcoming = (): MappedFile[] => [files.lastFile as MappedFile, ...this.allocator.spares];
+    this.#warmer = warm ? new Warmer(upcoming, this.#sync, scheduler, clock) : undefined;
+  }
+
+  get end(): number {
+    return this.files.maxOffset;
+  }
+
+  /** What lies below this is acknowledged, and visible to readers. */
+  get highWater(): number {
+    return this.#sync ? this.files.flushedOffset : this.files.committedOffset;
+  }
+
+  /** The newest record's store time. It never decreases, whatever the clock does. */
+  get storedAt(): number {
+    return this.#storedAt;
+  }
+
+  /** How many records this process has appended. */
+  get records(): number {
+    return this.#records;
+  }
+
+  /** The most that one record or batch can take: every segment must have room left for its padding. */
+  get largestAppendBytes(): number {
+    return this.files.fileSize - PADDING.sizeBytes;
+  }
+
+  append(queue: ConsumeQueue, draft: Draft): void {
+    draft.size = draft.sizeUnder(queue.topicBytes.length);
+    const file = this.#makeRoom(draft.size);
+    draft.logOffset = file.baseOffset + file.wrotePosition;
+    this.#queue = queue;
+    file.appendWith(draft.size, this.#encodeOne, draft);
+    this.#records++;
+  }
+
+  /** Appends `drafts[i]` to `queues[i]`, in one segment. After a crash, all of them are there or none. */
+  appendBatch(queues: readonly ConsumeQueue[], drafts: readonly Draft[]): void {
+    let bytes = 0;
+    drafts.forEach((draft, index) => {
+      const marker = index === 0 && drafts.length > 1 ? BATCH_TRAILER.sizeBytes : 0;
+      draft.size = draft.sizeUnder((queues[index] as ConsumeQueue).topicBytes.length) + marker;
+      bytes += draft.size;
+    });
+    const file = this.#makeRoom(bytes);
+    this.#queues = queues;
+    this.#batchBytes = drafts.length > 1 ? bytes : 0;
+    file.appendWith(bytes, this.#encodeBatch, drafts);
+    this.#records += drafts.length;
+  }
+
+  readonly #encodeOne = (memory: Memory, at: number, draft: Draft): void => {
+    this.#encode(memory, at, draft, this.#queue as ConsumeQueue, 0);
+  };
+
+  readonly #encodeBatch = (memory: Memory, start: number, drafts: readonly Draft[]): void => {
+    const base = this.end;
+    for (let index = 0, done = 0; index < drafts.length; index++) {
+      const draft = drafts[index] as Draft;
+      draft.logOffset = base + done;
+      this.#encode(
+        memory,
+        start + done,
+        draft,
+        this.#queues[index] as ConsumeQueue,
+        done === 0 ? this.#batchBytes : 0,
+      );
+      done += draft.size;
+    }
+  };
+
+  #encode(memory: Memory, at: number, draft: Draft, queue: ConsumeQueue, batchBytes: number): void {
+    draft.queueOffset = queue.nextOffset;
+    this.#encoder.encode(memory, at, draft, queue, this.#storedAt, batchBytes);
+    queue.push(draft.logOffset, draft.size, draft.tagCode);
+  }
+
+  /** Returns the segment that takes `bytes`, or throws with nothing changed. */
+  #makeRoom(bytes: number): MappedFile {
+    if (bytes > this.largestAppendBytes) throw fitsNoSegment(bytes, this.files.fileSize);
+    const needed = bytes + PADDING.sizeBytes;
+    if (!this.allocator.isReady(needed)) throw new NoRoom(needed);
+    let file = this.files.lastFile as MappedFile;
+    if (file.wrotePosition + needed > file.size) file = this.#roll(file);
+    this.#storedAt = Math.max(this.#storedAt, this.#clock.now());
+    file.lastWriteMs = this.#storedAt;
+    this.allocator.noteWrittenTo(file.baseOffset + file.wrotePosition + bytes);
+    return file;
+  }
+
+  #roll(filled: MappedFile): MappedFile {
+    if (!filled.isFull)
+      filled.appendWith(PADDING.sizeBytes, encodePadding, filled.size - filled.wrotePosition);
+    const next = this.allocator.takeSpare();
+    this.files.extend(next);
+    this.#warmer?.noteFilled(filled);
+    return next;
+  }
+}
+
+function fitsNoSegment(bytes: number, segmentBytes: number): BrokerError {
+  return new BrokerError("too_large", {
+    problem: `This write takes ${bytes} bytes in the log, and fits no segment of ${formatSize(segmentBytes)}`,
+    remedy: "send less at once, or use a store with a larger segment size",
+    details: { limitBytes: segmentBytes - PADDING.sizeBytes },
+  });
+}

@@ -1,0 +1,143 @@
+import type { Clock } from "../../runtime/clock.ts";
+import { BrokerError, messageOf } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { MIB } from "../../runtime/units.ts";
+import type { CommitLog } from "./commit-log.ts";
+
+const log = logger("store", "flush");
+
+// Under `async`: a trickle is flushed once a second, a steady flow every 200 ms, a flood as it comes.
+const ASYNC_PERIOD_MS = 200;
+const ASYNC_LEAST_PAGES = 4;
+const ASYNC_THOROUGH_MS = 1000;
+const ASYNC_EAGER_BYTES = 64 * MIB;
+/** No writer waits on the disk under `async`, so more may be outstanding: only queue entries are held for it. */
+const ASYNC_WINDOW_FACTOR = 16;
+
+export interface FlusherOptions {
+  readonly flush: "sync" | "async";
+  readonly maxPendingBytes: number;
+  readonly scheduler: Scheduler;
+  readonly clock: Clock;
+  readonly onHighWater: () => void;
+  readonly onFlushed: () => void;
+}
+
+/** Moves the committed and flushed positions, and answers writers as the high-water mark passes them. */
+export class Flusher {
+  readonly #log: CommitLog;
+  readonly #options: FlusherOptions;
+  readonly #sync: boolean;
+  readonly #maxUnflushedBytes: number;
+  /** Raises the high-water mark: by a flush under `sync`, by a commit under `async`. */
+  readonly #raise: Task;
+  readonly #flush: Task;
+  /** The writers that the next run of `#raise` will cover. They share one promise. */
+  #group: PromiseWithResolvers<void> | undefined;
+  #failure: BrokerError | undefined;
+  #flushArmed = false;
+  #thoroughAtMs = 0;
+
+  constructor(commitLog: CommitLog, options: FlusherOptions) {
+    const { scheduler } = options;
+    this.#log = commitLog;
+    this.#options = options;
+    this.#sync = options.flush === "sync";
+    this.#maxUnflushedBytes = options.maxPendingBytes * (this.#sync ? 1 : ASYNC_WINDOW_FACTOR);
+    this.#raise = scheduler.schedule(this.#sync ? "flush" : "commit", () => this.#answerGroup());
+    this.#flush = this.#sync ? this.#raise : scheduler.schedule("flush", () => this.#flushBehind());
+  }
+
+  /** Set for good once a commit or a flush has failed. */
+  get failure(): BrokerError | undefined {
+    return this.#failure;
+  }
+
+  /** Whether little enough waits for the disk that more may be written. */
+  get hasWindow(): boolean {
+    const { end, highWater, files } = this.#log;
+    return (
+      end - highWater < this.#options.maxPendingBytes && end - files.flushedOffset < this.#maxUnflushedBytes
+    );
+  }
+
+  /** Resolves to `result` once the high-water mark has passed everything appended so far. */
+  acknowledge<T>(result: T): Promise<T> {
+    const { end } = this.#log;
+    if (!this.#sync) this.#armFlush(end);
+    if (end <= this.#log.highWater) {
+      this.#options.onHighWater();
+      return Promise.resolve(result);
+    }
+    this.#group ??= Promise.withResolvers();
+    this.#raise.wake();
+    return this.#group.promise.then(() => result);
+  }
+
+  /** Makes everything appended so far durable, in either mode. */
+  async flushAll(): Promise<void> {
+    const { end, files } = this.#log;
+    if (files.flushedOffset >= end) return;
+    if (files.committedOffset < end) await this.#raise.run();
+    this.#thoroughAtMs = 0;
+    if (files.flushedOffset < end) await this.#flush.run();
+    if (this.#failure) throw this.#failure;
+  }
+
+  #armFlush(end: number): void {
+    const unflushed = end - this.#log.files.flushedOffset;
+    if (unflushed >= ASYNC_EAGER_BYTES || unflushed * 2 >= this.#maxUnflushedBytes) this.#flush.wake();
+    if (this.#flushArmed) return;
+    this.#flushArmed = true;
+    this.#flush.wakeIn(ASYNC_PERIOD_MS);
+  }
+
+  async #answerGroup(): Promise<void> {
+    const group = this.#group;
+    this.#group = undefined;
+    const { files } = this.#log;
+    await this.#unlessFailed(async () => {
+      if (files.committedOffset < files.maxOffset) await files.commit();
+      if (this.#sync) await files.flush();
+    });
+    if (this.#failure) return group?.reject(outcomeUnknown(this.#failure));
+    group?.resolve();
+    this.#options.onHighWater();
+    if (this.#sync) this.#options.onFlushed();
+  }
+
+  async #flushBehind(): Promise<void> {
+    const nowMs = this.#options.clock.elapsed();
+    const thorough = nowMs >= this.#thoroughAtMs;
+    if (thorough) this.#thoroughAtMs = nowMs + ASYNC_THOROUGH_MS;
+    const { files } = this.#log;
+    await this.#unlessFailed(() => files.flush(thorough ? 0 : ASYNC_LEAST_PAGES));
+    if (this.#failure) return;
+    this.#flushArmed = files.flushedOffset < files.maxOffset;
+    if (this.#flushArmed) this.#flush.wakeIn(ASYNC_PERIOD_MS);
+    this.#options.onFlushed();
+  }
+
+  /** A failure is never tried again: the kernel may have dropped the pages, and would then report success. */
+  async #unlessFailed(work: () => Promise<unknown>): Promise<void> {
+    if (this.#failure) return;
+    try {
+      await work();
+    } catch (error) {
+      this.#failure ??= new BrokerError("read_only", {
+        problem: `The store is read-only, because writing the log failed: ${messageOf(error)}`,
+        remedy: "check the disk, then restart the broker",
+        cause: error,
+      });
+      log.error("{reason}", { reason: this.#failure.message });
+    }
+  }
+}
+
+function outcomeUnknown(failure: BrokerError): BrokerError {
+  return new BrokerError("outcome_unknown", {
+    problem: `This write may or may not be stored. ${failure.message}`,
+    cause: failure,
+  });
+}

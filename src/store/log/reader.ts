@@ -1,0 +1,202 @@
+import { BrokerError } from "../../runtime/errors.ts";
+import { MIB } from "../../runtime/units.ts";
+import { PROPERTY, tagCodeOf } from "../format/properties.ts";
+import { StoredRecord } from "../format/record.ts";
+import type { MappedFile } from "../mapped/mapped-file.ts";
+import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
+import type { SegmentChain } from "../mapped/segment-names.ts";
+import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
+import { FILLER_SIZE } from "../queues/entries.ts";
+import { contentFaultOf, damage, type IsForeign } from "./scanner.ts";
+
+/** What this process wrote so lately is taken to be in memory, without asking the kernel. */
+const RECENT_BYTES = 16 * MIB;
+/** A filter that matches nothing still lets its caller move on. */
+const MAX_ENTRIES_SCANNED = 65_536;
+const FILTER_STEP_ENTRIES = 4096;
+
+export interface Selection {
+  readonly limit: number;
+  /** The first record is read whatever its size. */
+  readonly maxBytes: number;
+  readonly tags?: readonly string[] | undefined;
+}
+
+export interface RecordPage {
+  /** They share one copy of their bytes, and point into no mapping. */
+  readonly records: StoredRecord[];
+  readonly nextOffset: number;
+}
+
+/** Where some of a queue's records lie. */
+interface Places {
+  readonly queueOffsets: number[];
+  readonly logOffsets: number[];
+  readonly sizes: number[];
+  bytes: number;
+  nextOffset: number;
+}
+
+interface Run {
+  readonly file: MappedFile;
+  readonly position: number;
+  length: number;
+}
+
+/** The queue's files disagree with the log. */
+class WrongEntry {}
+
+/** Reads queues: finds records, copies them out of the mappings, and checks each one. */
+export class Reader {
+  readonly #files: MappedFileQueue;
+  readonly #isForeign: IsForeign;
+  readonly #openedAtOffset: number;
+
+  constructor(files: MappedFileQueue, isForeign: IsForeign) {
+    this.#files = files;
+    this.#isForeign = isForeign;
+    this.#openedAtOffset = files.maxOffset;
+  }
+
+  get chain(): SegmentChain {
+    const { directory, fileSize, minOffset, files } = this.#files;
+    return { directory, segmentBytes: fileSize, start: minOffset, end: minOffset + files.length * fileSize };
+  }
+
+  /** Reads from an offset no higher than the queue's maximum. A damaged record ends the page before it. */
+  async read(queue: ConsumeQueue, offset: number, selection: Selection): Promise<RecordPage> {
+    for (let mended = false; ; mended = true) {
+      try {
+        if (offset < queue.minOffset) throw offsetExpired(queue, offset);
+        const places = await this.#find(queue, offset, selection);
+        return this.#check(queue, places, await this.#copy(places), selection.tags);
+      } catch (error) {
+        // Whatever went wrong, if the cleaner took the messages meanwhile, that is the news.
+        if (offset < queue.minOffset) throw offsetExpired(queue, offset);
+        if (!(error instanceof WrongEntry)) throw error;
+        if (mended) throw queueDisagrees(queue, offset);
+        await queue.mend();
+      }
+    }
+  }
+
+  /** The offset of the first message stored at or after a time, or the queue's maximum. */
+  async offsetAt(queue: ConsumeQueue, timeMs: number): Promise<number> {
+    // Entries that point before this segment are too early, which spares reading their cold records.
+    const earliest = this.#files.findByTime(timeMs)?.baseOffset ?? 0;
+    let [low, high] = [queue.minOffset, queue.maxOffset];
+    while (Math.max(low, queue.minOffset) < high) {
+      const middle = Math.floor((Math.max(low, queue.minOffset) + high) / 2);
+      const entry = await queue.entries(middle, 1);
+      const plainlyEarly = entry.recordBytes(0) > 0 && entry.logOffset(0) < earliest;
+      const page = plainlyEarly ? undefined : await this.read(queue, middle, { limit: 1, maxBytes: 0 });
+      if (page && (page.records[0]?.storedAt ?? timeMs) >= timeMs) high = middle;
+      else low = middle + 1;
+    }
+    return Math.max(low, queue.minOffset);
+  }
+
+  async #find(queue: ConsumeQueue, offset: number, { limit, maxBytes, tags }: Selection): Promise<Places> {
+    const tagCodes = tags?.map(tagCodeOf);
+    const end = Math.min(queue.maxOffset, offset + MAX_ENTRIES_SCANNED);
+    const places: Places = { queueOffsets: [], logOffsets: [], sizes: [], bytes: 0, nextOffset: offset };
+    while (places.nextOffset < end && places.sizes.length < limit) {
+      const wanted = tagCodes ? FILTER_STEP_ENTRIES : limit - places.sizes.length;
+      const entries = await queue.entries(places.nextOffset, Math.min(wanted, end - places.nextOffset));
+      for (let index = 0; index < entries.count && places.sizes.length < limit; index++) {
+        const size = entries.recordBytes(index);
+        if (size <= 0) throw new WrongEntry();
+        if (size !== FILLER_SIZE && (!tagCodes || tagCodes.includes(entries.tagCode(index)))) {
+          if (places.bytes > 0 && places.bytes + size > maxBytes) return places;
+          places.queueOffsets.push(places.nextOffset);
+          places.logOffsets.push(entries.logOffset(index));
+          places.sizes.push(size);
+          places.bytes += size;
+        }
+        places.nextOffset++;
+      }
+    }
+    return places;
+  }
+
+  /** Neighbours in the log are copied in one piece. */
+  async #copy({ logOffsets, sizes, bytes }: Places): Promise<Memory> {
+    const runs: Run[] = [];
+    let runEnd = -1;
+    logOffsets.forEach((logOffset, index) => {
+      const size = sizes[index] as number;
+      if (logOffset === runEnd) (runs[runs.length - 1] as Run).length += size;
+      else {
+        const file = this.#files.findByOffset(logOffset);
+        if (!file) throw new WrongEntry();
+        runs.push({ file, position: logOffset - file.baseOffset, length: size });
+      }
+      runEnd = logOffset + size;
+    });
+    if (runs.some(({ file, position, length }) => position + length > file.committedPosition))
+      throw new WrongEntry();
+
+    const recent = Math.max(this.#openedAtOffset, this.#files.maxOffset - RECENT_BYTES);
+    const cold = runs.filter(({ file, position, length }) => {
+      return file.baseOffset + position < recent && !file.isResident(position, length);
+    });
+    if (cold.length > 0)
+      await Promise.all(cold.map(({ file, position, length }) => file.load(position, length)));
+
+    const page = Buffer.allocUnsafeSlow(bytes);
+    let at = 0;
+    for (const { file, position, length } of runs) {
+      using slice = file.slice(position, length);
+      page.set(slice.bytes, at);
+      at += length;
+    }
+    return memoryOf(page);
+  }
+
+  #check(
+    queue: ConsumeQueue,
+    places: Places,
+    memory: Memory,
+    tags: readonly string[] | undefined,
+  ): RecordPage {
+    const records: StoredRecord[] = [];
+    for (let index = 0, at = 0; index < places.sizes.length; index++) {
+      const size = places.sizes[index] as number;
+      const logOffset = places.logOffsets[index] as number;
+      const queueOffset = places.queueOffsets[index] as number;
+      const record = new StoredRecord(memory, at);
+      at += size;
+      const reason =
+        record.headerFault(logOffset, size) ?? contentFaultOf(record, this.#isForeign(logOffset));
+      if (reason) {
+        if (records.length > 0) return { records, nextOffset: queueOffset };
+        throw damage(
+          this.chain,
+          { offset: logOffset, reason },
+          { offset: queueOffset, nextOffset: queueOffset + 1 },
+        );
+      }
+      if (record.queueOffset !== queueOffset || record.queueId !== queue.queueId) throw new WrongEntry();
+      if (!record.hasTopic(queue.topicBytes)) throw new WrongEntry();
+      // Two tags can share a code.
+      if (!tags || tags.includes(record.properties.get(PROPERTY.tag) ?? "")) records.push(record);
+    }
+    return { records, nextOffset: places.nextOffset };
+  }
+}
+
+function offsetExpired(queue: ConsumeQueue, offset: number): BrokerError {
+  return new BrokerError("offset_expired", {
+    problem: `Offset ${offset} of queue ${queue.queueId} of ${queue.topic} has expired`,
+    remedy: `read from ${queue.minOffset}, the oldest that is left`,
+    details: { minOffset: queue.minOffset },
+  });
+}
+
+function queueDisagrees(queue: ConsumeQueue, offset: number): BrokerError {
+  return new BrokerError("store_damaged", {
+    problem: `Queue ${queue.queueId} of ${queue.topic} does not agree with the log from offset ${offset}`,
+    remedy: "stop the broker and run `keelmq verify`",
+  });
+}

@@ -1,0 +1,184 @@
+import { BrokerError } from "../../runtime/errors.ts";
+import { KIB, MIB } from "../../runtime/units.ts";
+import type { Disk } from "../disk/disk.ts";
+import { withFile } from "../disk/files.ts";
+import { getInt64 } from "../format/layout.ts";
+import { HEADER, LONGEST_HEADER_BYTES, MAGIC, PADDING, StoredRecord } from "../format/record.ts";
+import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
+import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
+import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
+
+const FIRST_CHUNK_BYTES = 64 * KIB;
+const CHUNK_BYTES = MIB;
+const MAGIC_LEAD = Buffer.from([0xda, 0xa3, 0x20]);
+
+export interface Fault {
+  readonly offset: number;
+  readonly reason: string;
+}
+
+/** Says whether RocketMQ wrote the record at an offset. */
+export type IsForeign = (logOffset: number) => boolean;
+
+/** What is wrong with a record whose header is sound, and whose bytes are all in memory. */
+export function contentFaultOf(record: StoredRecord, foreign: boolean): string | undefined {
+  const fault = record.contentFault(foreign);
+  if (fault || !foreign) return fault;
+  const { topic } = record;
+  if (!STORABLE_TOPIC.test(topic)) return "the record's topic is impossible";
+  return isControlTopic(topic) ? record.contentFault(false) : undefined;
+}
+
+export function damage(chain: SegmentChain, { offset, reason }: Fault, details: object = {}): BrokerError {
+  const position = offset % (chain.segmentBytes ?? 1);
+  const file = segmentPath(chain.directory, offset - position);
+  return new BrokerError("store_damaged", {
+    problem: `The log is damaged in ${file} at byte ${position} (log offset ${offset}): ${reason}`,
+    remedy: "restore a backup, or stop the broker and run `keelmq repair`, which keeps every readable record",
+    details: { file, logOffset: offset, ...details },
+  });
+}
+
+/** Reads the log forwards with `pread`, which cannot raise a signal, and checks each record. */
+export class LogScanner {
+  /** The first offset that has not been given out. */
+  position: number;
+  /** Why the last scan stopped short of its limit. The unwritten end of the log is a fault like any other. */
+  fault: Fault | undefined;
+  readonly #disk: Disk;
+  readonly #chain: SegmentChain;
+  readonly #segmentBytes: number;
+  readonly #isForeign: IsForeign;
+  #buffer = Buffer.alloc(0);
+  #chunkBytes = FIRST_CHUNK_BYTES;
+  /** The bytes that the record or batch at `position` turned out to need. */
+  #neededBytes = 0;
+
+  constructor(disk: Disk, chain: SegmentChain, from: number, isForeign: IsForeign) {
+    this.#disk = disk;
+    this.#chain = chain;
+    this.#segmentBytes = chain.segmentBytes ?? 0;
+    this.#isForeign = isForeign;
+    this.position = from;
+  }
+
+  /**
+   * Gives runs of sound records, up to the first fault or to `limit`. A run is valid until the next is asked
+   * for. With `wholeBatches`, a fault inside a batch stops the scan at the batch's start.
+   */
+  async *records(limit: number = this.#chain.end, wholeBatches = false): AsyncGenerator<StoredRecord[]> {
+    this.fault = undefined;
+    while (this.position < Math.min(limit, this.#chain.end) && !this.fault) {
+      const memory = await this.#read(this.position, Math.max(this.#chunkBytes, this.#neededBytes));
+      this.#chunkBytes = Math.min(CHUNK_BYTES, this.#chunkBytes * 4);
+      this.#neededBytes = 0;
+      const records = this.#parse(memory, limit, wholeBatches);
+      if (records.length > 0) yield records;
+    }
+  }
+
+  /** Like `records`, for a range that must be sound. */
+  async *soundRecords(limit: number): AsyncGenerator<StoredRecord[]> {
+    yield* this.records(limit);
+    if (this.fault) throw damage(this.#chain, this.fault);
+  }
+
+  /** Moves to the first sound record after the fault. False, with no move, if there is none. */
+  async skipFault(): Promise<boolean> {
+    const after = (this.fault?.offset ?? this.position) + 1;
+    for await (const { offset, bytes } of this.data(after, HEADER.sizeBytes)) {
+      const { view } = memoryOf(bytes);
+      for (let hit = bytes.indexOf(MAGIC_LEAD); hit !== -1; hit = bytes.indexOf(MAGIC_LEAD, hit + 1)) {
+        const at = hit - HEADER.at.magic;
+        if (at < 0 || at + HEADER.sizeBytes > bytes.length) continue;
+        if (getInt64(view, at + HEADER.at.logOffset) !== offset + at) continue;
+        const trial = new LogScanner(this.#disk, this.#chain, offset + at, this.#isForeign);
+        if ((await trial.records(offset + at + 1).next()).done) continue;
+        this.position = offset + at;
+        this.fault = undefined;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /** The pieces of the log from an offset on that are not all zeros, each running `overlap` into the next. */
+  async *data(from: number, overlap = 0): AsyncGenerator<{ offset: number; bytes: Buffer }> {
+    const zeros = Buffer.alloc(Math.min(CHUNK_BYTES + overlap, this.#segmentBytes));
+    for (let offset = from; offset < this.#chain.end; ) {
+      const base = offset - (offset % this.#segmentBytes);
+      const path = segmentPath(this.#chain.directory, base);
+      const found = await withFile(this.#disk, path, "read", (file) => file.nextData(offset - base));
+      if (found === undefined) {
+        offset = base + this.#segmentBytes;
+        continue;
+      }
+      // A record starts with the zeros of its size, which may lie in a hole.
+      offset = Math.max(offset, base + found - overlap);
+      const { bytes } = await this.#read(offset, CHUNK_BYTES + overlap);
+      if (!bytes.equals(zeros.subarray(0, bytes.length))) yield { offset, bytes };
+      offset = Math.min(offset + CHUNK_BYTES, base + this.#segmentBytes);
+    }
+  }
+
+  /** Up to `length` bytes, stopping at the end of their segment. */
+  async #read(offset: number, length: number): Promise<Memory> {
+    const position = offset % this.#segmentBytes;
+    const wanted = Math.min(length, this.#segmentBytes - position);
+    if (this.#buffer.length < wanted) this.#buffer = Buffer.allocUnsafeSlow(wanted);
+    const bytes = this.#buffer.subarray(0, wanted);
+    const path = segmentPath(this.#chain.directory, offset - position);
+    bytes.fill(0, await withFile(this.#disk, path, "read", (file) => file.read(bytes, position)));
+    return memoryOf(bytes);
+  }
+
+  #parse(memory: Memory, limit: number, wholeBatches: boolean): StoredRecord[] {
+    const start = this.position;
+    const segmentEnd = start - (start % this.#segmentBytes) + this.#segmentBytes;
+    const records: StoredRecord[] = [];
+    let wholeCount = 0;
+    let batchEnd = start;
+    for (let offset = start; offset < limit || offset < batchEnd; ) {
+      const at = offset - start;
+      const room = segmentEnd - offset;
+      if (!this.#holds(memory, start, offset + Math.min(room, LONGEST_HEADER_BYTES))) break;
+      if (offset >= batchEnd && isPadding(memory.view, at, room)) {
+        this.position = segmentEnd;
+        break;
+      }
+      const record = new StoredRecord(memory, at);
+      const foreign = this.#isForeign(offset);
+      let reason = record.headerFault(offset, room - PADDING.sizeBytes);
+      if (!reason && !this.#holds(memory, start, Math.max(offset + record.size, batchEnd))) break;
+      reason ??= contentFaultOf(record, foreign);
+      if (reason) {
+        this.fault = { offset, reason };
+        break;
+      }
+      if (wholeBatches && !foreign && offset >= batchEnd) batchEnd = offset + (record.batchBytes ?? 0);
+      records.push(record);
+      offset += record.size;
+      if (offset < batchEnd) continue;
+      this.position = offset;
+      wholeCount = records.length;
+    }
+    records.length = wholeCount;
+    return records;
+  }
+
+  /** Whether the chunk reaches `end`. If not, the next one will, starting from `position`. */
+  #holds(memory: Memory, start: number, end: number): boolean {
+    const segmentEnd = start - (start % this.#segmentBytes) + this.#segmentBytes;
+    if (Math.min(end, segmentEnd) <= start + memory.bytes.length) return true;
+    this.#neededBytes = end - this.position + LONGEST_HEADER_BYTES;
+    return false;
+  }
+}
+
+function isPadding(view: DataView, at: number, room: number): boolean {
+  if (room < PADDING.sizeBytes) return false;
+  return (
+    view.getInt32(at + PADDING.at.magic) === MAGIC.padding &&
+    view.getInt32(at + PADDING.at.bytesLeft) === room
+  );
+}

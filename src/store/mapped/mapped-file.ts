@@ -1,0 +1,385 @@
+import { type Clock, systemClock } from "../../runtime/clock.ts";
+import { assert, BrokerError, messageOf } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import { KIB } from "../../runtime/units.ts";
+import type { Disk, DiskFile, Lane, Mapping } from "../disk/disk.ts";
+import { removeDurably } from "../disk/files.ts";
+import { realDisk } from "../disk/real-disk.ts";
+import { ReferenceCount } from "./reference-count.ts";
+import { segmentPath } from "./segment-names.ts";
+import { type Memory, memoryOf, type WriteBufferPool } from "./write-buffers.ts";
+
+const log = logger("store", "file");
+
+/** The unit of `leastPages`, whatever the machine's own page size. */
+export const PAGE_BYTES = 4096;
+const LARGEST_GROWTH_BYTES = 256 * KIB;
+
+export interface MappedFileOptions {
+  readonly disk?: Disk;
+  readonly clock?: Clock;
+  /** With a pool, appends go to its buffers and `commit` writes them to the file. */
+  readonly buffers?: WriteBufferPool | undefined;
+  /** Set for a file that writers wait on, so that its calls do not queue behind housekeeping. */
+  readonly urgent?: boolean;
+  /** Set for a file that is flushed in small steps: each then writes back pages, not whole folios. */
+  readonly smallFlushes?: boolean;
+}
+
+/** A zero-copy view, which holds its file until released. It turns empty if the file is unmapped by force. */
+export interface Slice extends Disposable {
+  readonly bytes: Uint8Array;
+  release(): void;
+}
+
+/** Writes bytes at `at` in `memory`, where the file has made room for them. */
+export type Encode<T> = (memory: Memory, at: number, value: T) => void;
+
+interface Uncommitted {
+  readonly memory: Memory;
+  /** Where the buffer's first byte belongs in the file. */
+  readonly position: number;
+  used: number;
+}
+
+/**
+ * One file of fixed size, mapped whole and named by the offset of its first byte.
+ * Invariant: flushed <= committed <= wrote, and only bytes below `reserved` are ever written.
+ */
+export class MappedFile {
+  static #mappedFiles = 0;
+  static #mappedBytes = 0;
+
+  readonly path: string;
+  readonly baseOffset: number;
+  readonly size: number;
+  /** The time of the newest thing in the file, as its owner counts it. File times are never used. */
+  lastWriteMs = 0;
+
+  readonly #disk: Disk;
+  readonly #options: MappedFileOptions;
+  readonly #mapping: Mapping;
+  readonly #memory: Memory;
+  readonly #references: ReferenceCount;
+  readonly #uncommitted: Uncommitted[] = [];
+  #file: Promise<DiskFile> | undefined;
+  #committing: Promise<void> = Promise.resolve();
+  #appending: Promise<unknown> = Promise.resolve();
+  #disposal: Promise<void> | undefined;
+  #flushFailure: unknown;
+  #wrote = 0;
+  #committed = 0;
+  #flushed = 0;
+  #reserved = 0;
+
+  private constructor(file: DiskFile, baseOffset: number, size: number, options: MappedFileOptions) {
+    this.path = file.path;
+    this.baseOffset = baseOffset;
+    this.size = size;
+    this.#options = options;
+    this.#disk = options.disk ?? realDisk;
+    this.#file = Promise.resolve(file);
+    this.#mapping = file.map(size);
+    if (options.smallFlushes) this.#mapping.adviseRandom();
+    this.#memory = memoryOf(this.#mapping.bytes);
+    this.#references = new ReferenceCount(options.clock ?? systemClock, () => this.#dispose());
+    MappedFile.#mappedFiles++;
+    MappedFile.#mappedBytes += size;
+  }
+
+  /** How many files this process has mapped, and their total size. */
+  static get mapped(): { files: number; bytes: number } {
+    return { files: MappedFile.#mappedFiles, bytes: MappedFile.#mappedBytes };
+  }
+
+  /**
+   * Maps the file for `baseOffset` in an existing directory. A missing one is made, sparse and durable, and
+   * starts empty. An existing one counts as full until `setPosition` says where its data ends.
+   */
+  static async open(
+    directory: string,
+    baseOffset: number,
+    size: number,
+    options: MappedFileOptions = {},
+  ): Promise<MappedFile> {
+    const disk = options.disk ?? realDisk;
+    const file = await disk.open(segmentPath(directory, baseOffset), "create");
+    try {
+      const found = await file.size();
+      if (found === 0) {
+        await file.resize(size);
+        await Promise.all([file.sync(), disk.syncDirectory(directory)]);
+      } else if (found !== size) {
+        throw new BrokerError("store_damaged", {
+          problem: `${file.path} is ${found} bytes long, not ${size}`,
+          remedy: "open it with its own size, or restore it from a backup",
+        });
+      }
+      const mapped = new MappedFile(file, baseOffset, size, options);
+      if (found > 0) mapped.setPosition(size);
+      return mapped;
+    } catch (error) {
+      await file.close();
+      throw error;
+    }
+  }
+
+  get wrotePosition(): number {
+    return this.#wrote;
+  }
+
+  /** Bytes below this are in the file, and can be read. */
+  get committedPosition(): number {
+    return this.#options.buffers ? this.#committed : this.#wrote;
+  }
+
+  get flushedPosition(): number {
+    return this.#flushed;
+  }
+
+  /** Bytes below this have blocks behind them. */
+  get reservedPosition(): number {
+    return this.#reserved;
+  }
+
+  get isFull(): boolean {
+    return this.#wrote === this.size;
+  }
+
+  /** False once shut down. */
+  get isAvailable(): boolean {
+    return this.#references.isAvailable;
+  }
+
+  /** Moves all three positions, and erases nothing. Not while a commit or a flush is under way. */
+  setPosition(position: number): void {
+    if (!(Number.isInteger(position) && position >= 0 && position <= this.size))
+      throw this.#outside(position, 0);
+    for (const { memory } of this.#uncommitted.splice(0)) this.#options.buffers?.giveBack(memory);
+    this.#wrote = this.#committed = this.#flushed = this.#reserved = position;
+  }
+
+  /** Puts blocks behind the file up to `position`, and pages ready for writing behind the mapping. */
+  reserve(position: number, lane: Lane = this.#lane("prepare")): Promise<void> {
+    return this.#whileHeld(async () => {
+      const from = this.#reserved;
+      const to = Math.min(this.size, Math.ceil(position / PAGE_BYTES) * PAGE_BYTES);
+      if (to <= from) return;
+      const file = await this.#descriptor();
+      // A lane keeps its order, so both go out at once. Populating fails with an errno, never a signal.
+      const outcomes = await Promise.allSettled([
+        file.reserve(from, to - from, lane),
+        this.#options.buffers ? undefined : this.#mapping.populate(from, to - from, "write", lane),
+      ]);
+      for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+      this.#reserved = Math.max(this.#reserved, to);
+    });
+  }
+
+  /** Appends a record, a batch or anything else in place, within blocks that are already reserved. */
+  appendWith<T>(length: number, encode: Encode<T>, value: T): void {
+    assert(this.#wrote + length <= this.#reserved && this.isAvailable, "appends go to reserved blocks");
+    const buffers = this.#options.buffers;
+    if (buffers) {
+      let last = this.#uncommitted.at(-1);
+      if (!last || last.used + length > last.memory.bytes.length) {
+        last = { memory: buffers.borrow(length), position: this.#wrote, used: 0 };
+        this.#uncommitted.push(last);
+      }
+      encode(last.memory, last.used, value);
+      last.used += length;
+    } else {
+      encode(this.#memory, this.#wrote, value);
+    }
+    this.#wrote += length;
+  }
+
+  /** Appends raw bytes, reserving blocks as needed. False, with nothing written, if they do not fit. */
+  append(bytes: Uint8Array): Promise<boolean> {
+    const appended = this.#appending.then(() =>
+      this.#whileHeld(async () => {
+        const end = this.#wrote + bytes.length;
+        if (end > this.size) return false;
+        if (end > this.#reserved) await this.reserve(end + Math.min(this.#wrote, LARGEST_GROWTH_BYTES));
+        if (!this.isAvailable) throw this.#closed();
+        this.appendWith(bytes.length, (memory, at) => memory.bytes.set(bytes, at), undefined);
+        return true;
+      }),
+    );
+    this.#appending = appended.catch(() => {});
+    return appended;
+  }
+
+  /** Counts the rest of the file as written, without touching it. */
+  seal(): void {
+    this.#wrote = this.size;
+  }
+
+  /** Writes buffered appends to the file, if they have crossed `leastPages` pages. Gives the new position. */
+  async commit(leastPages = 0): Promise<number> {
+    if (this.#options.buffers && this.#isDue(this.#committed, this.#wrote, leastPages)) {
+      // A failure stays in the chain: later bytes must not be counted as committed beyond a gap.
+      this.#committing = this.#committing.then(() => this.#whileHeld(() => this.#writeBuffers()));
+      await this.#committing;
+    }
+    return this.committedPosition;
+  }
+
+  /** Makes committed bytes durable, if they have crossed `leastPages` pages. Gives the new position. */
+  async flush(leastPages = 0): Promise<number> {
+    // The kernel drops the pages of a failed flush, so a second try would succeed without writing them.
+    if (this.#flushFailure) throw this.#flushFailure;
+    const from = this.#flushed;
+    const to = this.committedPosition;
+    if (!this.#isDue(from, to, leastPages)) return from;
+    await this.#whileHeld(async () => {
+      const file = this.#options.buffers && (await this.#descriptor());
+      await (file ? file.sync() : this.#mapping.sync(from, to - from, this.#lane("flush"))).catch((error) => {
+        this.#flushFailure = error;
+        throw error;
+      });
+    });
+    this.#flushed = Math.max(this.#flushed, to);
+    return this.#flushed;
+  }
+
+  /** A view of committed bytes. Touching a cold range waits for the disk, unless it is `load`ed first. */
+  slice(position: number, length: number = this.committedPosition - position): Slice {
+    this.#checkReadable(position, length);
+    if (!this.hold()) throw this.#closed();
+    let held = true;
+    const release = (): void => {
+      if (held) this.release();
+      held = false;
+    };
+    return {
+      bytes: this.#memory.bytes.subarray(position, position + length),
+      release,
+      [Symbol.dispose]: release,
+    };
+  }
+
+  isResident(position: number, length: number): boolean {
+    return this.#mapping.isResident(position, length);
+  }
+
+  /** Brings a range into memory on another thread. */
+  async load(position: number, length: number): Promise<void> {
+    this.#checkReadable(position, length);
+    await this.#whileHeld(() => this.#mapping.populate(position, length, "read", "background"));
+  }
+
+  /** One step of warm-up: reserves and touches the pages up to `to`, and flushes them if asked. */
+  async warm(from: number, to: number, flush: boolean): Promise<void> {
+    await this.reserve(to, "background");
+    // An error that this flush collects is one that the next real flush would miss.
+    const synced = flush && this.#whileHeld(() => this.#mapping.sync(from, to - from, "background"));
+    await Promise.resolve(synced).catch((error: unknown) => {
+      this.#flushFailure = error;
+      throw error;
+    });
+  }
+
+  lockInMemory(): Promise<void> {
+    return this.#whileHeld(() => this.#mapping.lock());
+  }
+
+  async unlockInMemory(): Promise<void> {
+    if (this.isAvailable) await this.#whileHeld(() => this.#mapping.unlock());
+  }
+
+  /** Keeps the mapping until `release`. False once the file is shut down. */
+  hold(): boolean {
+    return this.#references.hold();
+  }
+
+  release(): void {
+    this.#references.release();
+  }
+
+  /** Gives up the descriptor and keeps the mapping. A later write opens another. */
+  async closeDescriptor(): Promise<void> {
+    const opening = this.#file;
+    this.#file = undefined;
+    await (await opening?.catch(() => undefined))?.close();
+  }
+
+  /**
+   * Refuses new holds, and unmaps when the last is released. A call at least `forceAfterMs` after the first
+   * unmaps regardless. Resolves to whether the file is unmapped. It does not flush.
+   */
+  async shutdown(forceAfterMs = 0): Promise<boolean> {
+    if (!this.#references.shutdown(forceAfterMs)) return false;
+    await this.#disposal;
+    return true;
+  }
+
+  /** Shuts the file down and, if that unmapped it, deletes it. */
+  async destroy(forceAfterMs = 0): Promise<boolean> {
+    if (!(await this.shutdown(forceAfterMs))) return false;
+    await removeDurably(this.#disk, this.path);
+    return true;
+  }
+
+  async #writeBuffers(): Promise<void> {
+    const file = await this.#descriptor();
+    const to = this.#wrote;
+    for (const { memory, position, used } of this.#uncommitted.splice(0)) {
+      await file.write(memory.bytes.subarray(0, used), position);
+      this.#options.buffers?.giveBack(memory);
+    }
+    this.#committed = to;
+  }
+
+  #isDue(from: number, to: number, leastPages: number): boolean {
+    const pages = Math.floor(to / PAGE_BYTES) - Math.floor(from / PAGE_BYTES);
+    return to > from && (to === this.size || pages >= leastPages);
+  }
+
+  #lane(urgentLane: Lane): Lane {
+    return this.#options.urgent ? urgentLane : "background";
+  }
+
+  #descriptor(): Promise<DiskFile> {
+    this.#file ??= this.#disk.open(this.path, "write").catch((error: unknown) => {
+      this.#file = undefined;
+      throw error;
+    });
+    return this.#file;
+  }
+
+  async #whileHeld<T>(work: () => Promise<T>): Promise<T> {
+    if (!this.hold()) throw this.#closed();
+    try {
+      return await work();
+    } finally {
+      this.release();
+    }
+  }
+
+  #dispose(): void {
+    MappedFile.#mappedFiles--;
+    MappedFile.#mappedBytes -= this.size;
+    this.#disposal = Promise.all([this.#mapping.unmap(), this.closeDescriptor()]).then(
+      () => {},
+      (error: unknown) =>
+        log.error("Cannot let go of {path}: {reason}", { path: this.path, reason: messageOf(error) }),
+    );
+  }
+
+  #checkReadable(position: number, length: number): void {
+    const whole = Number.isInteger(position) && Number.isInteger(length) && position >= 0 && length >= 0;
+    if (!whole || position + length > this.committedPosition) throw this.#outside(position, length);
+  }
+
+  #outside(position: number, length: number): BrokerError {
+    return new BrokerError("invalid_offset", {
+      problem: `${length} bytes at ${position} are outside ${this.path}`,
+      remedy: `stay within the ${this.committedPosition} bytes committed, of ${this.size}`,
+    });
+  }
+
+  #closed(): BrokerError {
+    return new BrokerError("stopping", { problem: `${this.path} is shut down`, remedy: "open it again" });
+  }
+}

@@ -1,0 +1,63 @@
+import { join } from "node:path";
+import { BrokerError } from "../../runtime/errors.ts";
+import type { Disk } from "../disk/disk.ts";
+
+const NAME_DIGITS = 20;
+const SEGMENT_NAME = /^\d{20}$/;
+
+export function segmentPath(directory: string, baseOffset: number): string {
+  return join(directory, String(baseOffset).padStart(NAME_DIGITS, "0"));
+}
+
+/** The first offset of each segment in a directory, oldest first. Other files are passed over. */
+export async function listSegments(disk: Disk, directory: string): Promise<number[]> {
+  const names = await disk.list(directory);
+  return names
+    .filter((name) => SEGMENT_NAME.test(name))
+    .sort()
+    .map(Number);
+}
+
+/** An unbroken run of equal segments, which holds the offsets from `start` up to `end`. */
+export interface SegmentChain {
+  readonly directory: string;
+  /** Undefined if there are no segments. */
+  readonly segmentBytes: number | undefined;
+  readonly start: number;
+  readonly end: number;
+}
+
+/** Reads a directory's layout and changes nothing. A last file of length 0 was being made, and is left out. */
+export async function surveySegments(disk: Disk, directory: string): Promise<SegmentChain> {
+  const offsets = await listSegments(disk, directory);
+  const facts = await Promise.all(offsets.map((offset) => disk.stat(segmentPath(directory, offset))));
+  const sizes = facts.map((fact) => fact?.size ?? 0);
+  if (sizes.at(-1) === 0) sizes.pop();
+  const start = offsets[0] ?? 0;
+  const segmentBytes = sizes.reduce((largest, size) => Math.max(largest, size), 0);
+  sizes.forEach((size, index) => {
+    const expected = start + index * segmentBytes;
+    const path = segmentPath(directory, expected);
+    if (size !== segmentBytes && offsets[index] === expected) {
+      throw brokenChain(path, expected, `is ${size} bytes long, and its neighbours ${segmentBytes}`);
+    }
+    if (offsets[index] !== expected)
+      throw brokenChain(path, expected, "is missing, or the one before it was cut");
+    if (expected % segmentBytes !== 0)
+      throw brokenChain(path, expected, `has the wrong length, ${size} bytes`);
+  });
+  return {
+    directory,
+    segmentBytes: segmentBytes || undefined,
+    start,
+    end: start + sizes.length * segmentBytes,
+  };
+}
+
+export function brokenChain(file: string, offset: number, fault: string): BrokerError {
+  return new BrokerError("store_damaged", {
+    problem: `The segment ${file} ${fault}`,
+    remedy: "restore it from a backup, or run `keelmq repair`",
+    details: { file, offset },
+  });
+}

@@ -1,0 +1,161 @@
+import type { Clock } from "../../runtime/clock.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { MIB } from "../../runtime/units.ts";
+import { CONTROL_TOPIC } from "../format/topics.ts";
+import type { CommitLog } from "../log/commit-log.ts";
+import type { Flusher } from "../log/flusher.ts";
+import type { Writer } from "../log/writer.ts";
+import type { Queues } from "../queues/queues.ts";
+import type { CheckpointFile } from "./checkpoint-file.ts";
+import { type Snapshot, snapshotParts } from "./snapshot.ts";
+
+const MARK_DELAY_MS = 10;
+const DURABLE_MARK_MS = 1000;
+const DISPATCH_DELAY_MS = 1000;
+const RETRY_MS = 1000;
+// What a restart reads is bounded by these, unless the state or the number of busy queues is so large that
+// checkpoints would cost more than the work between them.
+const BYTES_BETWEEN_SNAPSHOTS = 256 * MIB;
+const RECORDS_BETWEEN_SNAPSHOTS = 400_000;
+const RECORDS_PER_DIRTY_QUEUE = 1000;
+const MOST_RECORDS_BETWEEN_SNAPSHOTS = 1_000_000;
+const LOG_BYTES_PER_SNAPSHOT_BYTE = 10;
+
+export interface CheckpointerParts {
+  readonly log: CommitLog;
+  readonly flusher: Flusher;
+  readonly writer: Writer;
+  readonly queues: Queues;
+  readonly file: CheckpointFile;
+  readonly scheduler: Scheduler;
+  readonly clock: Clock;
+  /** The state as it is at this instant. */
+  readonly capture: () => Snapshot;
+}
+
+/** Keeps the checkpoint file and the derived files following the log, so that a restart has little to read. */
+export class Checkpointer {
+  readonly #parts: CheckpointerParts;
+  readonly #mark: Task;
+  readonly #dispatch: Task;
+  readonly #checkpoint: Task;
+  readonly #giveUp = new AbortController();
+  #dispatched: number;
+  #snapshot: { at: number; records: number; bytes: number };
+  #markArmed = false;
+  #markedDurablyAtMs = 0;
+  #busy = false;
+  #retryAtMs = 0;
+
+  /** `recordsBehind` is how many records recovery found after the snapshot at `dispatched`. */
+  constructor(parts: CheckpointerParts, dispatched: number, recordsBehind: number) {
+    this.#parts = parts;
+    this.#dispatched = dispatched;
+    this.#snapshot = { at: dispatched, records: -recordsBehind, bytes: 0 };
+    const { scheduler, queues } = parts;
+    this.#mark = scheduler.schedule("mark-flushed", () => this.#markFlushed());
+    this.#dispatch = scheduler.schedule("write-queues", () =>
+      queues.write(this.#settled, 1, this.#giveUp.signal),
+    );
+    this.#checkpoint = scheduler.schedule("checkpoint", () => this.#takeCheckpoint());
+  }
+
+  get dispatched(): number {
+    return this.#dispatched;
+  }
+
+  get #recordsSinceSnapshot(): number {
+    return this.#parts.log.records - this.#snapshot.records;
+  }
+
+  noteFlushed(): void {
+    if (this.#markArmed) return;
+    this.#markArmed = true;
+    this.#mark.wakeIn(MARK_DELAY_MS);
+    this.#dispatch.wakeIn(DISPATCH_DELAY_MS);
+    if (!this.#busy && this.#isDue()) this.#checkpoint.wake();
+  }
+
+  /** Writes a snapshot, makes the derived files durable up to it, and records that. */
+  checkpoint(): Promise<void> {
+    return this.#checkpoint.run();
+  }
+
+  /** Before a clean stop: leaves every queue complete on disk, and the next start next to nothing to read. */
+  async settle(): Promise<void> {
+    if (this.#recordsSinceSnapshot > 0) return this.checkpoint();
+    await this.#dispatch.run();
+    await this.#parts.queues.flush(this.#giveUp.signal);
+    await this.#record(true);
+  }
+
+  /** Ends the writing of queues early. The next start derives them again. */
+  giveUp(reason: unknown): void {
+    this.#giveUp.abort(reason);
+  }
+
+  #record(durable: boolean): Promise<void> {
+    const { log, file } = this.#parts;
+    return file.write(
+      { flushed: log.files.flushedOffset, highWater: this.#settled, dispatched: this.#dispatched },
+      durable,
+    );
+  }
+
+  /** Nothing below this can be taken back. */
+  get #settled(): number {
+    return Math.min(this.#parts.log.files.flushedOffset, this.#parts.log.highWater);
+  }
+
+  #isDue(): boolean {
+    const { log, queues, clock } = this.#parts;
+    const bytes = log.end - this.#snapshot.at;
+    if (bytes < this.#snapshot.bytes * LOG_BYTES_PER_SNAPSHOT_BYTE || clock.elapsed() < this.#retryAtMs)
+      return false;
+    const spread = Math.min(MOST_RECORDS_BETWEEN_SNAPSHOTS, queues.dirtyCount * RECORDS_PER_DIRTY_QUEUE);
+    const slack = Math.max(1, spread / RECORDS_BETWEEN_SNAPSHOTS);
+    return (
+      bytes >= BYTES_BETWEEN_SNAPSHOTS * slack ||
+      this.#recordsSinceSnapshot >= RECORDS_BETWEEN_SNAPSHOTS * slack
+    );
+  }
+
+  /** The later the flushed position that recovery knows, the less damage it can mistake for a torn tail. */
+  async #markFlushed(): Promise<void> {
+    const nowMs = this.#parts.clock.elapsed();
+    const durable = nowMs - this.#markedDurablyAtMs >= DURABLE_MARK_MS;
+    this.#markArmed = false;
+    if (durable) this.#markedDurablyAtMs = nowMs;
+    else this.#mark.wakeIn(DURABLE_MARK_MS);
+    await this.#record(durable);
+  }
+
+  async #takeCheckpoint(): Promise<void> {
+    const { queues, clock } = this.#parts;
+    this.#busy = true;
+    try {
+      const at = await this.#writeSnapshot();
+      await queues.write(this.#settled, 1, this.#giveUp.signal);
+      await queues.flush(this.#giveUp.signal);
+      this.#dispatched = at;
+      await this.#record(true);
+    } catch (error) {
+      this.#retryAtMs = clock.elapsed() + RETRY_MS;
+      throw error;
+    } finally {
+      this.#busy = false;
+    }
+  }
+
+  async #writeSnapshot(): Promise<number> {
+    const { log, writer, flusher, queues, capture } = this.#parts;
+    const snapshot = capture();
+    const parts = snapshotParts(snapshot, log.files.fileSize);
+    const records = log.records + parts.length;
+    const queue = queues.of(CONTROL_TOPIC.snapshot, 0);
+    await Promise.all(parts.map((part) => writer.write("control", 0, () => log.append(queue, part))));
+    await flusher.flushAll();
+    this.#snapshot = { at: snapshot.at, records, bytes: parts.reduce((sum, part) => sum + part.size, 0) };
+    return snapshot.at;
+  }
+}

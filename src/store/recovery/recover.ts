@@ -1,0 +1,127 @@
+/** Opens a locked store's files, and leaves them level with the log, whatever way it stopped. */
+import { join } from "node:path";
+import type { Clock } from "../../runtime/clock.ts";
+import { logger } from "../../runtime/logging.ts";
+import { formatSize, GIB } from "../../runtime/units.ts";
+import type { StorePaths } from "../directory.ts";
+import type { Disk } from "../disk/disk.ts";
+import { makeDirectories } from "../disk/files.ts";
+import { STORABLE_TOPIC } from "../format/topics.ts";
+import { LogScanner } from "../log/scanner.ts";
+import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
+import { listSegments, segmentPath } from "../mapped/segment-names.ts";
+import { WriteBufferPool } from "../mapped/write-buffers.ts";
+import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
+import { Queues } from "../queues/queues.ts";
+import { CheckpointFile, NOTHING_DISPATCHED } from "./checkpoint-file.ts";
+import { Replay, type StateMachine } from "./replay.ts";
+import { foreignTest, type Survey } from "./survey.ts";
+import { cutTail } from "./tail.ts";
+
+const log = logger("store", "recovery");
+
+export interface RecoveryOptions {
+  readonly disk: Disk;
+  readonly clock: Clock;
+  readonly flush: "sync" | "async";
+  readonly writeMode: "mapped" | "buffered";
+  readonly segmentBytes?: number | undefined;
+  readonly queueFileBytes?: number | undefined;
+}
+
+export interface Recovered {
+  readonly files: MappedFileQueue;
+  readonly queues: Queues;
+  readonly checkpointFile: CheckpointFile;
+  readonly replay: Replay;
+  /** `NOTHING_DISPATCHED` if the queues were rebuilt, and so need a checkpoint. */
+  readonly dispatched: number;
+}
+
+/** Each thing opened is left on `opened`, to be closed in reverse. */
+export async function recover(
+  paths: StorePaths,
+  survey: Survey,
+  options: RecoveryOptions,
+  machine: StateMachine,
+  opened: AsyncDisposableStack,
+): Promise<Recovered> {
+  const { disk, clock } = options;
+  const { chain, snapshot, checkpoint } = survey;
+  const segmentBytes = chain.segmentBytes ?? options.segmentBytes ?? GIB;
+  if (segmentBytes !== (options.segmentBytes ?? segmentBytes)) {
+    log.warn("The store keeps its segment size, {size}; the setting is for new stores", {
+      size: formatSize(segmentBytes),
+    });
+  }
+  await Promise.all([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
+  const buffers =
+    options.writeMode === "buffered" ? await WriteBufferPool.create(disk, segmentBytes) : undefined;
+  if (buffers) opened.defer(() => buffers.close());
+  const checkpointFile = await CheckpointFile.open(disk, paths.checkpoint);
+  opened.defer(() => checkpointFile.close());
+
+  const rebuild = !survey.derivedFilesTrusted || (await queuesAreMissing(disk, paths, survey));
+  // A crash half-way through a rebuild must not leave a checkpoint that vouches for the files.
+  if (rebuild && checkpoint)
+    await checkpointFile.write({ ...checkpoint, dispatched: NOTHING_DISPATCHED }, true);
+  const fileBytes =
+    snapshot?.queueFileBytes ??
+    (await queueFileBytesIn(disk, paths)) ??
+    options.queueFileBytes ??
+    DEFAULT_QUEUE_FILE_BYTES;
+  const queues = new Queues(
+    paths.queues,
+    { disk, clock, buffers, fileBytes },
+    {
+      highWater: Number.POSITIVE_INFINITY,
+      records: () => new LogScanner(disk, chain, chain.start, foreignTest(survey.foreign)).records(),
+    },
+  );
+  opened.defer(() => queues.close());
+
+  const replay = new Replay(disk, paths, survey, queues, machine);
+  await replay.run(rebuild);
+  await cutTail(disk, paths, chain, replay.end, clock.now());
+
+  const fileOptions = { disk, clock, buffers, urgent: true, smallFlushes: options.flush === "sync" };
+  const files = await MappedFileQueue.load(paths.log, segmentBytes, fileOptions);
+  opened.defer(async () => void (await files.shutdown()));
+  if (files.lastFile) await files.truncate(replay.end);
+  else await files.startAt(replay.end);
+  for (const file of files.files) file.lastWriteMs = replay.segmentTimes.get(file.baseOffset) ?? 0;
+
+  const dispatched = rebuild ? NOTHING_DISPATCHED : (snapshot?.at as number);
+  await checkpointFile.write({ flushed: replay.end, highWater: replay.end, dispatched }, true);
+  return { files, queues, checkpointFile, replay, dispatched };
+}
+
+/** One listing shows whether topics' directories were deleted. A smaller loss is mended when it is met. */
+async function queuesAreMissing(disk: Disk, paths: StorePaths, { snapshot }: Survey): Promise<boolean> {
+  const topics = new Set(await disk.list(paths.queues));
+  return (snapshot?.queues ?? []).some(([topic, , min, next]) => next > min && !topics.has(topic));
+}
+
+/** Every queue directory in a store. */
+export async function* queueDirectories(
+  disk: Disk,
+  paths: StorePaths,
+): AsyncGenerator<{ topic: string; queueId: number; directory: string }> {
+  for (const topic of await disk.list(paths.queues)) {
+    const parent = join(paths.queues, topic);
+    if (!STORABLE_TOPIC.test(topic) || !(await disk.stat(parent))?.isDirectory) continue;
+    for (const name of await disk.list(parent)) {
+      if (/^\d{1,9}$/.test(name)) yield { topic, queueId: Number(name), directory: join(parent, name) };
+    }
+  }
+}
+
+/** RocketMQ needs every queue file to have one size, which only the files themselves record. */
+async function queueFileBytesIn(disk: Disk, paths: StorePaths): Promise<number | undefined> {
+  for await (const { directory } of queueDirectories(disk, paths)) {
+    const [first] = await listSegments(disk, directory);
+    const size = first === undefined ? 0 : (await disk.stat(segmentPath(directory, first)))?.size;
+    if (size && size % ENTRY.sizeBytes === 0) return size;
+  }
+  return undefined;
+}

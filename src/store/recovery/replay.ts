@@ -1,0 +1,149 @@
+/** Brings the derived state level with the log: the queues, the segments' times and the state machine. */
+import { BrokerError } from "../../runtime/errors.ts";
+import type { StorePaths } from "../directory.ts";
+import type { Disk } from "../disk/disk.ts";
+import { withFile } from "../disk/files.ts";
+import { decodeControl, type StoreEvent } from "../format/control.ts";
+import type { StoredRecord } from "../format/record.ts";
+import { tagCodeOfRecord } from "../format/tag-code.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
+import { damage, LogScanner } from "../log/scanner.ts";
+import { segmentPath } from "../mapped/segment-names.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
+import type { Queues } from "../queues/queues.ts";
+import type { ForeignRange } from "./snapshot.ts";
+import { foreignTest, type Survey } from "./survey.ts";
+import { isDamage } from "./tail.ts";
+
+/** Bounds the entries held in memory while a long log is read. */
+const RECORDS_BETWEEN_WRITES = 1_000_000;
+
+/** State that the store's user keeps in the log: as control records, and as its part of each snapshot. */
+export interface StateMachine {
+  /** Called once, before any `apply`. `state` is undefined if the log holds no snapshot. */
+  restore(state: unknown, queues: Queues): void;
+  /** Gets each of its control records that follows the snapshot. The record is valid only during the call. */
+  apply(record: StoredRecord, topic: string): void;
+  /** The state after every record appended so far, ready for JSON. */
+  snapshot(): unknown;
+}
+
+export class Replay {
+  end: number;
+  epoch: number;
+  lastStoredAt: number;
+  /** How many records followed the snapshot, not counting the store's own. */
+  recordsSinceSnapshot = 0;
+  /** The store time of each segment's newest record, by the segment's first offset. */
+  readonly segmentTimes = new Map<number, number>();
+  readonly #disk: Disk;
+  readonly #paths: StorePaths;
+  readonly #survey: Survey;
+  readonly #queues: Queues;
+  readonly #machine: StateMachine;
+  readonly #snapshotAt: number;
+  #lastQueue: ConsumeQueue | undefined;
+
+  constructor(disk: Disk, paths: StorePaths, survey: Survey, queues: Queues, machine: StateMachine) {
+    const { snapshot, chain } = survey;
+    this.#disk = disk;
+    this.#paths = paths;
+    this.#survey = survey;
+    this.#queues = queues;
+    this.#machine = machine;
+    this.#snapshotAt = snapshot?.at ?? chain.start;
+    this.end = chain.start;
+    this.epoch = snapshot?.epoch ?? 0;
+    this.lastStoredAt = snapshot?.lastStoredAt ?? 0;
+    snapshot?.segments.lastStoredAt.forEach((timeMs, index) => {
+      this.segmentTimes.set(snapshot.segments.start + index * (chain.segmentBytes ?? 0), timeMs);
+    });
+  }
+
+  /** The stretches that RocketMQ wrote, now that the log's end is known. */
+  get foreign(): ForeignRange[] {
+    const closed = this.#survey.foreign.map(([from, to]): ForeignRange => [from, to ?? this.end]);
+    return closed.filter(([from, to]) => (to as number) > Math.max(from, this.#survey.chain.start));
+  }
+
+  /** Reads from the snapshot or, to `rebuild` the queues, from the log's start. Throws if it meets damage. */
+  async run(rebuild: boolean): Promise<void> {
+    const { chain, snapshot, foreign } = this.#survey;
+    for (const state of snapshot?.queues ?? []) this.#queues.of(state[0], state[1]).restore(state);
+    if (rebuild) for (const queue of this.#queues) queue.beginRebuild();
+    this.#machine.restore(snapshot?.state, this.#queues);
+
+    const scanner = new LogScanner(
+      this.#disk,
+      chain,
+      rebuild ? chain.start : this.#snapshotAt,
+      foreignTest(foreign),
+    );
+    await this.#flushUnknownPart();
+    await this.#read(scanner, this.#snapshotAt);
+    if (rebuild) for (const queue of this.#queues) queue.endRebuild();
+    if (scanner.fault) throw damage(chain, scanner.fault);
+    await this.#read(scanner, chain.end);
+    this.end = scanner.position;
+
+    const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
+    if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(chain, fault);
+    if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
+  }
+
+  /** A killed process leaves its last writes in the page cache. They must be durable before anything is derived. */
+  async #flushUnknownPart(): Promise<void> {
+    const { chain, checkpoint } = this.#survey;
+    const size = chain.segmentBytes ?? 1;
+    const from = Math.max(chain.start, checkpoint?.flushed ?? 0);
+    for (let base = from - (from % size); base < chain.end; base += size) {
+      await withFile(this.#disk, segmentPath(chain.directory, base), "read", (file) => file.sync());
+    }
+  }
+
+  async #read(scanner: LogScanner, limit: number): Promise<void> {
+    const size = this.#survey.chain.segmentBytes ?? 1;
+    let unwritten = 0;
+    for await (const records of scanner.records(limit, true)) {
+      const first = records[0] as StoredRecord;
+      const base = first.logOffset - (first.logOffset % size);
+      let newest = this.segmentTimes.get(base) ?? 0;
+      for (const record of records) {
+        newest = Math.max(newest, record.storedAt);
+        this.#derive(record);
+      }
+      this.segmentTimes.set(base, newest);
+      this.lastStoredAt = Math.max(this.lastStoredAt, newest);
+      unwritten += records.length;
+      if (unwritten < RECORDS_BETWEEN_WRITES) continue;
+      await this.#queues.write(scanner.position, 1);
+      unwritten = 0;
+    }
+  }
+
+  #derive(record: StoredRecord): void {
+    if (!record.isQueued) return;
+    let queue = this.#lastQueue;
+    if (queue?.queueId !== record.queueId || !record.hasTopic(queue.topicBytes)) {
+      queue = this.#lastQueue = this.#queues.of(record.topic, record.queueId);
+    }
+    const { topic } = queue;
+    const { logOffset } = record;
+    queue.replay(record.queueOffset, logOffset, record.size, tagCodeOfRecord(record, topic));
+    if (logOffset < this.#snapshotAt || topic === CONTROL_TOPIC.snapshot) return;
+    if (topic === CONTROL_TOPIC.store) {
+      this.epoch = decodeControl<StoreEvent>(record.body, logOffset).epoch;
+      return;
+    }
+    this.recordsSinceSnapshot++;
+    if (isControlTopic(topic)) this.#machine.apply(record, topic);
+  }
+
+  #snapshotLost(): BrokerError {
+    return new BrokerError("store_damaged", {
+      problem: `The log in ${this.#paths.log} holds no snapshot, so part of it is gone`,
+      remedy: "restore a backup, or run `keelmq repair` to carry on from the records that are left",
+      details: { file: this.#paths.log },
+    });
+  }
+}

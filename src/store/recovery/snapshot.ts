@@ -1,0 +1,64 @@
+/** A snapshot is the whole state at one log offset, kept in the log as a few records after that offset. */
+import { KIB } from "../../runtime/units.ts";
+import { decodeControl, encodeControl } from "../format/control.ts";
+import { Draft } from "../format/encoder.ts";
+import { PROPERTY } from "../format/properties.ts";
+import { CONTROL_TOPIC } from "../format/topics.ts";
+import type { LogScanner } from "../log/scanner.ts";
+import type { QueueState } from "../queues/consume-queue.ts";
+
+const LARGEST_PART_BYTES = 256 * KIB;
+const TOPIC_BYTES = Buffer.from(CONTROL_TOPIC.snapshot);
+
+/** A stretch of the log that RocketMQ wrote. It has no end while RocketMQ has the store. */
+export type ForeignRange = [from: number, to: number | null];
+
+export interface Snapshot {
+  /** The state includes every record below this offset, and none after. */
+  readonly at: number;
+  readonly epoch: number;
+  readonly lastStoredAt: number;
+  readonly queueFileBytes: number;
+  readonly queues: QueueState[];
+  /** The store time of each segment's newest record, from the segment at `start` on. */
+  readonly segments: { readonly start: number; readonly lastStoredAt: number[] };
+  readonly foreign: ForeignRange[];
+  /** The state machine's part. */
+  readonly state: unknown;
+}
+
+/** Parts are small beside a segment, so that little is wasted on padding. */
+export function snapshotParts(snapshot: Snapshot, segmentBytes: number): Draft[] {
+  const bytes = Buffer.from(encodeControl(snapshot));
+  const partBytes = Math.min(LARGEST_PART_BYTES, Math.floor(segmentBytes / 4));
+  const count = Math.ceil(bytes.length / partBytes);
+  return Array.from({ length: count }, (_, index) => {
+    const body = bytes.subarray(index * partBytes, (index + 1) * partBytes);
+    return new Draft(body, new Map([[PROPERTY.snapshotPart, `${snapshot.at} ${index} ${count}`]]));
+  });
+}
+
+/**
+ * Reads on to the first fault. Gives the snapshot of offset `at` as soon as it is whole or, with no `at`,
+ * the last whole one whose offset the log still holds.
+ */
+export async function findSnapshot(scanner: LogScanner, at?: number): Promise<Snapshot | undefined> {
+  const start = scanner.position;
+  let whole: { readonly bytes: Buffer; readonly at: number } | undefined;
+  let parts: Buffer[] = [];
+  let partsAt = -1;
+  for await (const records of scanner.records()) {
+    for (const record of records) {
+      if (!record.hasTopic(TOPIC_BYTES)) continue;
+      const [of = -1, index, count] =
+        record.properties.get(PROPERTY.snapshotPart)?.split(" ").map(Number) ?? [];
+      if (index === 0) [parts, partsAt] = [[], of];
+      if (of !== partsAt || index !== parts.length) continue;
+      parts.push(Buffer.from(record.body));
+      if (parts.length === count && of >= start && (at ?? of) === of)
+        whole = { bytes: Buffer.concat(parts), at: of };
+    }
+    if (whole && at !== undefined) break;
+  }
+  return whole && decodeControl<Snapshot>(whole.bytes, whole.at);
+}

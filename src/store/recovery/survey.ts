@@ -1,0 +1,51 @@
+/** What can be learnt of a store without changing it: the starting point of recovery and of offline tools. */
+import { readFormat, type StorePaths } from "../directory.ts";
+import type { Disk } from "../disk/disk.ts";
+import { readFile } from "../disk/files.ts";
+import { type IsForeign, LogScanner } from "../log/scanner.ts";
+import { type SegmentChain, surveySegments } from "../mapped/segment-names.ts";
+import { type Checkpoint, readCheckpoint } from "./checkpoint-file.ts";
+import { type ForeignRange, findSnapshot, type Snapshot } from "./snapshot.ts";
+
+export interface Survey {
+  readonly chain: SegmentChain;
+  readonly format: "current" | "missing" | "unreadable";
+  readonly checkpoint: Checkpoint | undefined;
+  readonly snapshot: Snapshot | undefined;
+  /** Whether the checkpoint vouches for the derived files, up to the snapshot. */
+  readonly derivedFilesTrusted: boolean;
+  /** Set if RocketMQ has opened the store since keelmq did: the store time up to which it had flushed. */
+  readonly rocketmqFlushedAt: number | undefined;
+  /** The last has no end if what follows the snapshot may be RocketMQ's. */
+  readonly foreign: ForeignRange[];
+}
+
+export function foreignTest(ranges: readonly ForeignRange[]): IsForeign {
+  if (ranges.length === 0) return () => false;
+  return (offset) => ranges.some(([from, to]) => offset >= from && (to === null || offset < to));
+}
+
+export async function surveyStore(disk: Disk, paths: StorePaths): Promise<Survey> {
+  const format = await readFormat(disk, paths);
+  const [chain, checkpoint, theirs] = await Promise.all([
+    surveySegments(disk, paths.log),
+    readCheckpoint(disk, paths.checkpoint),
+    readFile(disk, paths.rocketmqCheckpoint),
+  ]);
+  const rocketmqFlushedAt = theirs && (theirs.length >= 8 ? Number(theirs.readBigInt64BE()) : 0);
+
+  // The snapshot says which records are RocketMQ's, so until it is found any flushed one may be.
+  const ownFrom =
+    checkpoint && !theirs && format !== "missing" ? checkpoint.flushed : Number.POSITIVE_INFINITY;
+  const scanFrom = (offset: number): LogScanner => new LogScanner(disk, chain, offset, (at) => at < ownFrom);
+  const dispatched = checkpoint && checkpoint.dispatched >= chain.start ? checkpoint.dispatched : undefined;
+  const named = dispatched === undefined ? undefined : await findSnapshot(scanFrom(dispatched), dispatched);
+  const snapshot = named ?? (await findSnapshot(scanFrom(chain.start)));
+
+  const foreign = [...(snapshot?.foreign ?? [])];
+  const handedOver = foreign.at(-1)?.[1] === null;
+  if (!snapshot && (theirs || format === "missing")) foreign.push([chain.start, null]);
+  else if (snapshot && theirs && !handedOver) foreign.push([checkpoint?.flushed ?? snapshot.at, null]);
+  const derivedFilesTrusted = named !== undefined && !theirs && !handedOver;
+  return { chain, format, checkpoint, snapshot, derivedFilesTrusted, rocketmqFlushedAt, foreign };
+}
