@@ -64,19 +64,23 @@ function fcntl(descriptor: number, command: number, argument: Uint8Array): numbe
   return symbols.fcntl(descriptor, command, argument, 0, 0, 0, 0, 0, argument);
 }
 
-export interface Region {
-  readonly address: number;
-  readonly memory: ArrayBuffer;
-}
-
-/** Maps a whole file, shared, or with no descriptor, fresh private memory. */
-export function mmap(path: string, length: number, descriptor?: number): Region {
+/** Maps a whole file, shared, or with no descriptor, fresh private memory. Gives the address. */
+export function mmap(path: string, length: number, descriptor?: number): number {
   const { PROT_READ, PROT_WRITE, MAP_SHARED, MAP_PRIVATE, MAP_ANONYMOUS } = platform;
   const flags = descriptor === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   const map = (): number | bigint =>
     symbols.mmap(0, length, PROT_READ | PROT_WRITE, flags, descriptor ?? -1, 0);
-  const address = checked("mmap", path, map);
-  return { address, memory: memoryAt(address, length) };
+  return checked("mmap", path, map);
+}
+
+export { memoryAt };
+
+export function copyFrom(address: number, into: Uint8Array): void {
+  if (into.length > 0) symbols.memcpy(into, address, into.length);
+}
+
+export function copyTo(address: number, bytes: Uint8Array): void {
+  if (bytes.length > 0) symbols.memmove(address, bytes, bytes.length);
 }
 
 /** Whether every page of the range is in memory, so that touching it waits for no disk. */

@@ -3,7 +3,7 @@ export type NativeType = "i32" | "i64" | "word" | "buffer";
 
 export interface Signature {
   readonly args: readonly NativeType[];
-  readonly returns: "i32" | "i64";
+  readonly returns: "i32" | "i64" | "void";
   /** Set when the other system's libc lacks the symbol. */
   readonly only?: "linux" | "darwin";
 }
@@ -18,6 +18,9 @@ export const SYMBOLS = {
   munlock: { args: ["word", "word"], returns: "i32" },
   madvise: { args: ["word", "word", "i32"], returns: "i32" },
   mincore: { args: ["word", "word", "buffer"], returns: "i32" },
+  // A signature fixes which side is the typed array, so each direction has a function of its own.
+  memcpy: { args: ["buffer", "word", "word"], returns: "void" },
+  memmove: { args: ["word", "buffer", "word"], returns: "void" },
   lseek: { args: ["i32", "word", "i32"], returns: "i64" },
   getpagesize: { args: [], returns: "i32" },
   // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument

@@ -197,7 +197,7 @@ export class Broker implements api.Keelmq {
   }
 
   async #endCalls(): Promise<void> {
-    this.#stopping.abort();
+    this.#stopping.abort(stopping());
     this.#polls.wakeAll();
     await Promise.allSettled(this.#calls);
   }

@@ -33,11 +33,7 @@ function propertiesOf(
   impliedType: string | undefined,
 ): Map<string, string> | undefined {
   const { keys, tag, orderKey, queue, contentType = impliedType, properties } = options;
-  if (queue !== undefined) {
-    checkInteger("queue", queue, 0);
-    if (orderKey !== undefined)
-      throw invalid("An order key chooses its own queue", "give orderKey or queue, not both");
-  }
+  if (queue !== undefined) checkInteger("queue", queue, 0);
   if ((keys ?? tag ?? orderKey ?? contentType ?? properties) === undefined) return undefined;
   const stored = new Map<string, string>();
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
@@ -69,7 +65,7 @@ function addProperties(stored: Map<string, string>, properties: Readonly<Record<
     if (isReservedProperty(checkText("A property's name", name))) {
       throw invalid(
         `The property ${quote(name)} is reserved`,
-        "choose a name that is not RocketMQ's and does not start with __",
+        "choose a name that is not RocketMQ's and does not start with __k",
       );
     }
     stored.set(name, checkText(`The property ${quote(name)}`, value));

@@ -57,22 +57,28 @@ export class QueueReader {
     const sinceMs = options.since === undefined ? undefined : parseTime(options.since, "since");
     const queue = this.#topics.get(name).queue(checkInteger("queue", queueId, 0));
     let offset = await this.#startOf(queue, options.offset, sinceMs);
+    signal?.throwIfAborted();
     for (;;) {
-      signal?.throwIfAborted();
       const page = await this.#store.reader.read(queue, offset, selection);
       // A time still ahead starts at the queue's end, where earlier messages may yet arrive.
       const records =
         sinceMs === undefined ? page.records : page.records.filter((each) => each.storedAt >= sinceMs);
       offset = page.nextOffset;
       const caughtUp = offset >= queue.maxOffset;
-      if (records.length > 0 || this.#stopping.aborted || (caughtUp && this.#clock.elapsed() >= deadlineMs)) {
+      if (records.length > 0 || (caughtUp && this.#clock.elapsed() >= deadlineMs)) {
         const messages = records.map((record) => new StoredMessage(name, record));
         return { messages, nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
       }
-      signal?.throwIfAborted();
+      this.#checkWanted(signal);
       await (caughtUp ? this.#polls.wait(name, deadlineMs, signal) : nextTurn());
+      this.#checkWanted(signal);
       this.#topics.get(name);
     }
+  }
+
+  #checkWanted(signal: AbortSignal | undefined): void {
+    signal?.throwIfAborted();
+    this.#stopping.throwIfAborted();
   }
 
   #startOf(

@@ -4,6 +4,7 @@ import { BrokerError, quote } from "../runtime/errors.ts";
 import { STORABLE_TOPIC } from "../store/format/topics.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import type { Queues } from "../store/queues/queues.ts";
+import { invalid } from "./arguments.ts";
 import { checkName, checkWritableTopic } from "./names.ts";
 
 /** A topic was made, or given more queues. */
@@ -42,10 +43,15 @@ export class Topic {
   }
 
   queueFor(options: SendOptions | undefined): ConsumeQueue {
-    if (options?.queue !== undefined) return this.queue(options.queue);
+    const chosen = options?.queue === undefined ? undefined : this.queue(options.queue);
     if (this.queueCount === 1) return this.queue(0);
-    if (options?.orderKey !== undefined) return this.queue(crc32(options.orderKey) % this.queueCount);
-    return this.queue(this.#turn++ % this.queueCount);
+    if (options?.orderKey === undefined) return chosen ?? this.queue(this.#turn++ % this.queueCount);
+    const queue = this.queue(crc32(options.orderKey) % this.queueCount);
+    if ((chosen ?? queue) === queue) return queue;
+    throw invalid(
+      `The order key ${quote(options.orderKey)} belongs in queue ${queue.queueId}`,
+      "leave queue out",
+    );
   }
 
   info(): TopicInfo {

@@ -58,9 +58,23 @@ export interface DiskFile {
   close(): Promise<void>;
 }
 
+/** Bytes, with the two methods of a Buffer that move text in and out without a copy between. */
+export interface Bytes extends Uint8Array {
+  write(text: string, at: number, length: number): number;
+  toString(encoding?: "utf8" | "latin1", from?: number, to?: number): string;
+}
+
+/** Touch only what is reserved or was written: on a full disk, a hole is SIGBUS. */
 export interface Mapping {
-  /** Touch only what is reserved or was written: on a full disk, a hole is SIGBUS. */
-  readonly bytes: Buffer;
+  /**
+   * A zero-copy view, until `closeView`. Keep views few and small: Bun counts each as heap, and gigabytes
+   * of them put its garbage collector off for gigabytes.
+   */
+  view(position: number, length: number): Bytes;
+  /** Empties the view, and every view made from it. */
+  closeView(view: Bytes): void;
+  read(into: Uint8Array, position: number): void;
+  write(bytes: Uint8Array, position: number): void;
   sync(position: number, length: number, lane: Lane): Promise<void>;
   /** Brings pages in, without changing them. */
   populate(position: number, length: number, access: "read" | "write", lane: Lane): Promise<void>;
@@ -70,6 +84,6 @@ export interface Mapping {
   /** Pins every page in memory. */
   lock(): Promise<void>;
   unlock(): Promise<void>;
-  /** Empties `bytes` and every view of it at once, then unmaps when the calls under way have ended. */
+  /** Closes every view at once, then unmaps when the calls under way have ended. */
   unmap(): Promise<void>;
 }

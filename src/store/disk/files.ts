@@ -76,7 +76,7 @@ export function isOutOfSpace(error: unknown): boolean {
 
 /** Gives a failed system call a code and a remedy. Any other error passes through. */
 export function explainFailure(error: unknown): unknown {
-  if (error instanceof BrokerError || !(error instanceof Error && "code" in error)) return error;
+  if (!(error instanceof Error && "code" in error && /^E[A-Z0-9]+$/.test(String(error.code)))) return error;
   const problem = messageOf(error);
   return isOutOfSpace(error)
     ? new BrokerError("store_full", { problem, remedy: "free some space on that volume", cause: error })

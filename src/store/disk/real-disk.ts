@@ -1,8 +1,8 @@
 import fs from "node:fs";
 import { promisify } from "node:util";
 import * as libc from "../../../ffi/libc.ts";
-import { hasCode } from "../../runtime/errors.ts";
-import type { Disk, DiskFile, FileFacts, Lane, Mapping, Space } from "./disk.ts";
+import { assert, hasCode } from "../../runtime/errors.ts";
+import type { Bytes, Disk, DiskFile, FileFacts, Lane, Mapping, Space } from "./disk.ts";
 import { callOn, startThread } from "./threads.ts";
 
 const { O_CREAT, O_RDONLY, O_RDWR } = fs.constants;
@@ -63,9 +63,9 @@ async function syncPath(path: string): Promise<void> {
 }
 
 class RealMapping implements Mapping {
-  readonly bytes: Buffer;
   readonly #path: string;
-  readonly #region: libc.Region;
+  readonly #address: number;
+  readonly #views = new Set<Bytes>();
   readonly #length: number;
   readonly #calls: CallsUnderWay;
 
@@ -73,19 +73,47 @@ class RealMapping implements Mapping {
     this.#path = path;
     this.#length = length;
     this.#calls = new CallsUnderWay(path);
-    this.#region = libc.mmap(path, length, descriptor);
-    this.bytes = Buffer.from(this.#region.memory);
+    this.#address = libc.mmap(path, length, descriptor);
+  }
+
+  view(position: number, length: number): Bytes {
+    const address = this.#addressOf(position, length);
+    const view = length === 0 ? Buffer.from(new ArrayBuffer(0)) : Buffer.from(libc.memoryAt(address, length));
+    this.#views.add(view);
+    return view;
+  }
+
+  closeView(view: Bytes): void {
+    // Detached, a view that someone kept is empty, where after munmap it would crash the process.
+    const memory = view.buffer as ArrayBuffer;
+    if (this.#views.delete(view) && !memory.detached) memory.transfer(0);
+  }
+
+  read(into: Uint8Array, position: number): void {
+    libc.copyFrom(this.#addressOf(position, into.length), into);
+  }
+
+  write(bytes: Uint8Array, position: number): void {
+    libc.copyTo(this.#addressOf(position, bytes.length), bytes);
+  }
+
+  #addressOf(position: number, length: number): number {
+    assert(
+      !this.#calls.ended && position >= 0 && position + length <= this.#length,
+      "only mapped bytes are touched",
+    );
+    return this.#address + position;
   }
 
   sync(position: number, length: number, lane: Lane): Promise<void> {
     return this.#calls.run(async () => {
-      await callOn(lane, "msync", this.#path, this.#region.address + position, length);
+      await callOn(lane, "msync", this.#path, this.#address + position, length);
       if (libc.isDarwin) await syncPath(this.#path);
     });
   }
 
   populate(position: number, length: number, access: "read" | "write", lane: Lane): Promise<void> {
-    const address = this.#region.address + position;
+    const address = this.#address + position;
     return this.#calls.run(async () => {
       // Without the advice, a mapping that has read-ahead turned off would be read a page at a time.
       const advice = access === "read" && callOn(lane, "willNeed", this.#path, address, length);
@@ -94,32 +122,27 @@ class RealMapping implements Mapping {
   }
 
   isResident(position: number, length: number): boolean {
-    return !this.#calls.ended && libc.isResident(this.#path, this.#region.address + position, length);
+    return !this.#calls.ended && libc.isResident(this.#path, this.#address + position, length);
   }
 
   adviseRandom(): void {
-    libc.adviseRandom(this.#path, this.#region.address, this.#length);
+    libc.adviseRandom(this.#path, this.#address, this.#length);
   }
 
   lock(): Promise<void> {
     return this.#calls.run(async () => {
-      await callOn("background", "willNeed", this.#path, this.#region.address, this.#length);
-      await callOn("background", "mlock", this.#path, this.#region.address, this.#length);
+      await callOn("background", "willNeed", this.#path, this.#address, this.#length);
+      await callOn("background", "mlock", this.#path, this.#address, this.#length);
     });
   }
 
   unlock(): Promise<void> {
-    return this.#calls.run(() =>
-      callOn("background", "munlock", this.#path, this.#region.address, this.#length),
-    );
+    return this.#calls.run(() => callOn("background", "munlock", this.#path, this.#address, this.#length));
   }
 
   unmap(): Promise<void> {
-    // Detached first: a view that someone kept is then empty, where it would otherwise crash the process.
-    if (!this.#calls.ended) this.#region.memory.transfer(0);
-    return this.#calls.end(() =>
-      callOn("background", "munmap", this.#path, this.#region.address, this.#length),
-    );
+    for (const view of this.#views) this.closeView(view);
+    return this.#calls.end(() => callOn("background", "munmap", this.#path, this.#address, this.#length));
   }
 }
 

@@ -104,13 +104,14 @@ export class RecordEncoder {
 
   /** `batchBytes` is the whole batch's length for its first record, and otherwise 0. */
   encode(
-    { bytes, view }: Memory,
+    memory: Memory,
     at: number,
     draft: Draft,
     to: Destination,
     storedAt: number,
     batchBytes: number,
   ): void {
+    const { bytes, view } = memory;
     view.setInt32(at + AT.totalBytes, draft.size);
     view.setInt32(at + AT.magic, MAGIC.v1);
     view.setInt32(at + AT.queueId, to.queueId);
@@ -126,7 +127,7 @@ export class RecordEncoder {
     if (typeof body === "string") bytes.write(body, next, bodyBytes);
     else bytes.set(body, next);
     const checksum =
-      typeof body === "string" ? checksumOfRange(bytes, next, next + bodyBytes) : checksumOf(body);
+      typeof body === "string" ? checksumOfRange(memory, next, next + bodyBytes) : checksumOf(body);
     view.setInt32(at + AT.bodyChecksum, checksum);
     next += bodyBytes;
 
@@ -139,10 +140,10 @@ export class RecordEncoder {
     if (draft.propertiesBytes > 0) next += bytes.write(draft.propertiesText, next, draft.propertiesBytes);
     if (draft.givenId === undefined) next = this.#writeId(bytes, view, next, draft.logOffset);
     if (batchBytes > 0) next = writeTrailer(bytes, next, BATCH_TRAILER, batchBytes);
-    writeTrailer(bytes, next, CHECKSUM_TRAILER, checksumOfRange(bytes, at, next));
+    writeTrailer(bytes, next, CHECKSUM_TRAILER, checksumOfRange(memory, at, next));
   }
 
-  #writeId(bytes: Buffer, view: DataView, at: number, logOffset: number): number {
+  #writeId(bytes: Uint8Array, view: DataView, at: number, logOffset: number): number {
     const digitsAt = copyShort(bytes, at, this.#idHead);
     writeHex32(view, digitsAt, Math.floor(logOffset / 2 ** 32));
     writeHex32(view, digitsAt + 8, logOffset >>> 0);
@@ -186,7 +187,13 @@ function writeNewOrigin(view: DataView, at: number, storedAt: number): number {
 }
 
 /** Returns how far IPv6 hosts have moved the fields after them. */
-function writeOrigin(bytes: Buffer, view: DataView, at: number, origin: Origin, storedAt: number): number {
+function writeOrigin(
+  bytes: Uint8Array,
+  view: DataView,
+  at: number,
+  origin: Origin,
+  storedAt: number,
+): number {
   let sysFlag = origin.sysFlag & ~(SYS_FLAG.bornHostIpv6 | SYS_FLAG.storeHostIpv6);
   let shift = 0;
   const writeHost = (position: number, { address, port }: Host, ipv6Flag: number): void => {

@@ -26,5 +26,5 @@ export function getInt64(view: DataView, at: number): number {
 
 export function setInt64(view: DataView, at: number, value: number): void {
   view.setInt32(at, Math.floor(value / TWO_TO_32));
-  view.setUint32(at + 4, value);
+  view.setInt32(at + 4, value | 0);
 }

@@ -17,6 +17,8 @@ export const PROPERTY = {
   snapshotPart: "__ks",
 } as const;
 
+const OWN_PREFIX = "__k";
+
 /** The names that change what RocketMQ's broker or clients do with a message. */
 const ROCKETMQ_NAMES: ReadonlySet<string> = new Set(
   `TAGS KEYS UNIQ_KEY WAIT CLUSTER DELAY REAL_TOPIC REAL_QID RETRY_TOPIC ORIGIN_MESSAGE_ID RECONSUME_TIME
@@ -24,12 +26,12 @@ const ROCKETMQ_NAMES: ReadonlySet<string> = new Set(
   CHECK_IMMUNITY_TIME_IN_SECONDS MIN_OFFSET MAX_OFFSET MSG_REGION TRACE_ON INNER_MULTI_DISPATCH
   INNER_MULTI_QUEUE_OFFSET INNER_NUM INNER_BASE DUP_INFO POP_CK TIMER_DELAY_SEC TIMER_DELAY_MS
   TIMER_DELIVER_MS TIMER_OUT_MS TIMER_ENQUEUE_MS TIMER_DEQUEUE_MS TIMER_ROLL_TIMES TIMER_DEL_UNIQKEY
-  TIMER_DELAY_LEVEL`.split(/\s+/),
+  TIMER_DELAY_LEVEL __CRC32# __transactionId__ __SHARDINGKEY __STARTDELIVERTIME`.split(/\s+/),
 );
 
 /** Users can neither set nor see a reserved property. */
 export function isReservedProperty(name: string): boolean {
-  return name.startsWith("__") || ROCKETMQ_NAMES.has(name);
+  return name.startsWith(OWN_PREFIX) || ROCKETMQ_NAMES.has(name);
 }
 
 export function encodeProperties(properties: Properties): string {

@@ -1,6 +1,7 @@
 /** The commit log's record, in RocketMQ's bytes. docs/disk-format.md has the table. */
 import { crc32 } from "node:zlib";
 import { assert } from "../../runtime/errors.ts";
+import type { Bytes } from "../disk/disk.ts";
 import type { Memory } from "../mapped/write-buffers.ts";
 import { ID_DIGITS } from "./ids.ts";
 import { getInt64, layout } from "./layout.ts";
@@ -82,9 +83,9 @@ export function checksumOf(bytes: Uint8Array): number {
   return crc32(bytes) & 0x7fffffff;
 }
 
-/** The checksum of part of a buffer. A plain view is much cheaper to make than `Buffer.subarray`. */
-export function checksumOfRange(bytes: Uint8Array, from: number, to: number): number {
-  return checksumOf(new Uint8Array(bytes.buffer, bytes.byteOffset + from, to - from));
+/** A plain view is much cheaper to make than a `subarray`. */
+export function checksumOfRange({ buffer, byteOffset }: Memory, from: number, to: number): number {
+  return checksumOf(new Uint8Array(buffer, byteOffset + from, to - from));
 }
 
 export interface Host {
@@ -93,14 +94,21 @@ export interface Host {
   readonly port: number;
 }
 
-/** A record in memory. Fields are decoded when asked for, and can be trusted once both checks have passed. */
+/** A record in memory. Fields are decoded when asked for, and can be read once `headerFault` and then `contentFault` have found nothing. */
 export class StoredRecord {
-  readonly #bytes: Buffer;
+  readonly #memory: Memory;
+  readonly #bytes: Bytes;
   readonly #view: DataView;
   readonly #at: number;
+  // Found by the checks.
+  #bodyAt = 0;
+  #bodyBytes = 0;
+  #topicAt = 0;
+  #topicEnd = 0;
   #properties: Properties | undefined;
 
   constructor(memory: Memory, at: number) {
+    this.#memory = memory;
     this.#bytes = memory.bytes;
     this.#view = memory.view;
     this.#at = at;
@@ -160,8 +168,7 @@ export class StoredRecord {
 
   /** The stored bytes, compressed or not. A view of the record's memory. */
   get body(): Uint8Array {
-    const from = this.#bytes.byteOffset + this.#afterHosts + HEADER.sizeBytes;
-    return new Uint8Array(this.#bytes.buffer, from, this.#bodyBytes);
+    return new Uint8Array(this.#memory.buffer, this.#memory.byteOffset + this.#bodyAt, this.#bodyBytes);
   }
 
   get topic(): string {
@@ -233,10 +240,14 @@ export class StoredRecord {
     const magic = this.#view.getInt32(this.#at + AT.magic);
     if (magic !== MAGIC.v1 && magic !== MAGIC.v2) return "no record starts here";
     if (this.logOffset !== logOffset) return "the record states another offset";
-    const headerBytes = this.#afterHosts - this.#at + HEADER.sizeBytes;
-    if (this.size > room || this.size < headerBytes) return "the record's size is impossible";
-    const afterBody = this.size - headerBytes - this.#bodyBytes;
+    const { size } = this;
+    const origin = this.#afterHosts;
+    this.#bodyAt = origin + HEADER.sizeBytes;
+    if (size > room || this.#at + size < this.#bodyAt) return "the record's size is impossible";
+    this.#bodyBytes = this.#view.getInt32(origin + AT.bodyBytes);
+    const afterBody = this.#at + size - this.#bodyAt - this.#bodyBytes;
     if (this.#bodyBytes < 0 || afterBody < 4 || afterBody > MAX_BYTES_AFTER_BODY) return LENGTHS_FAULT;
+    this.#topicAt = this.#bodyAt + this.#bodyBytes + (magic === MAGIC.v2 ? 2 : 1);
     return undefined;
   }
 
@@ -247,7 +258,10 @@ export class StoredRecord {
    */
   contentFault(foreign: boolean): string | undefined {
     const end = this.#at + this.size;
-    const topicEnd = this.#topicEnd;
+    const lengthAt = this.#bodyAt + this.#bodyBytes;
+    const wide = this.#topicAt - lengthAt === 2;
+    const topicEnd = this.#topicAt + (wide ? this.#view.getInt16(lengthAt) : this.#view.getInt8(lengthAt));
+    this.#topicEnd = topicEnd;
     if (topicEnd <= this.#topicAt || topicEnd + 2 > end || topicEnd + 2 + this.propertiesBytes !== end) {
       return LENGTHS_FAULT;
     }
@@ -258,7 +272,7 @@ export class StoredRecord {
       return checksumOf(this.body) === this.bodyChecksum ? undefined : "the body does not match its checksum";
     }
     const stated = this.#trailerValue(CHECKSUM_TRAILER, this.size);
-    const actual = checksumOfRange(this.#bytes, this.#at, end - CHECKSUM_TRAILER.sizeBytes);
+    const actual = checksumOfRange(this.#memory, this.#at, end - CHECKSUM_TRAILER.sizeBytes);
     return stated === actual ? undefined : "the record does not match its checksum";
   }
 
@@ -269,23 +283,6 @@ export class StoredRecord {
 
   get #afterHosts(): number {
     return this.#afterBornHost + (this.sysFlag & SYS_FLAG.storeHostIpv6 ? IPV6_EXTRA_BYTES : 0);
-  }
-
-  get #bodyBytes(): number {
-    return this.#view.getInt32(this.#afterHosts + AT.bodyBytes);
-  }
-
-  get #isV2(): boolean {
-    return this.#view.getInt32(this.#at + AT.magic) === MAGIC.v2;
-  }
-
-  get #topicAt(): number {
-    return this.#afterHosts + HEADER.sizeBytes + this.#bodyBytes + (this.#isV2 ? 2 : 1);
-  }
-
-  get #topicEnd(): number {
-    const from = this.#topicAt;
-    return from + (this.#isV2 ? this.#view.getInt16(from - 2) : this.#view.getInt8(from - 1));
   }
 
   #host(at: number, ipv6Flag: number): Host {

@@ -144,14 +144,13 @@ export class Reader {
     if (cold.length > 0)
       await Promise.all(cold.map(({ file, position, length }) => file.load(position, length)));
 
-    const page = Buffer.allocUnsafeSlow(bytes);
+    const memory = memoryOf(Buffer.allocUnsafeSlow(bytes));
     let at = 0;
     for (const { file, position, length } of runs) {
-      using slice = file.slice(position, length);
-      page.set(slice.bytes, at);
+      file.read(new Uint8Array(memory.buffer, memory.byteOffset + at, length), position);
       at += length;
     }
-    return memoryOf(page);
+    return memory;
   }
 
   #check(

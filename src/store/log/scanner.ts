@@ -1,6 +1,6 @@
 import { BrokerError } from "../../runtime/errors.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
-import type { Disk } from "../disk/disk.ts";
+import type { Bytes, Disk } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { getInt64 } from "../format/layout.ts";
 import { HEADER, LONGEST_HEADER_BYTES, MAGIC, PADDING, StoredRecord } from "../format/record.ts";
@@ -86,7 +86,8 @@ export class LogScanner {
   /** Moves to the first sound record after the fault. False, with no move, if there is none. */
   async skipFault(): Promise<boolean> {
     const after = (this.fault?.offset ?? this.position) + 1;
-    for await (const { offset, bytes } of this.data(after, HEADER.sizeBytes)) {
+    for await (const { offset, bytes: piece } of this.data(after, HEADER.sizeBytes)) {
+      const bytes = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
       const { view } = memoryOf(bytes);
       for (let hit = bytes.indexOf(MAGIC_LEAD); hit !== -1; hit = bytes.indexOf(MAGIC_LEAD, hit + 1)) {
         const at = hit - HEADER.at.magic;
@@ -103,7 +104,7 @@ export class LogScanner {
   }
 
   /** The pieces of the log from an offset on that are not all zeros, each running `overlap` into the next. */
-  async *data(from: number, overlap = 0): AsyncGenerator<{ offset: number; bytes: Buffer }> {
+  async *data(from: number, overlap = 0): AsyncGenerator<{ offset: number; bytes: Bytes }> {
     const zeros = Buffer.alloc(Math.min(CHUNK_BYTES + overlap, this.#segmentBytes));
     for (let offset = from; offset < this.#chain.end; ) {
       const base = offset - (offset % this.#segmentBytes);
@@ -116,7 +117,7 @@ export class LogScanner {
       // A record starts with the zeros of its size, which may lie in a hole.
       offset = Math.max(offset, base + found - overlap);
       const { bytes } = await this.#read(offset, CHUNK_BYTES + overlap);
-      if (!bytes.equals(zeros.subarray(0, bytes.length))) yield { offset, bytes };
+      if (!zeros.subarray(0, bytes.length).equals(bytes)) yield { offset, bytes };
       offset = Math.min(offset + CHUNK_BYTES, base + this.#segmentBytes);
     }
   }

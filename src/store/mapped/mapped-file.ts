@@ -1,7 +1,7 @@
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import { assert, BrokerError, messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { KIB } from "../../runtime/units.ts";
+import { KIB, MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile, Lane, Mapping } from "../disk/disk.ts";
 import { removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
@@ -13,6 +13,7 @@ const log = logger("store", "file");
 
 /** The unit of `leastPages`, whatever the machine's own page size. */
 export const PAGE_BYTES = 4096;
+const WINDOW_BYTES = 2 * MIB;
 const LARGEST_GROWTH_BYTES = 256 * KIB;
 
 export interface MappedFileOptions {
@@ -26,7 +27,7 @@ export interface MappedFileOptions {
   readonly smallFlushes?: boolean;
 }
 
-/** A zero-copy view, which holds its file until released. It turns empty if the file is unmapped by force. */
+/** A zero-copy view, which holds its file until released. It turns empty then, or if the file is unmapped by force. */
 export interface Slice extends Disposable {
   readonly bytes: Uint8Array;
   release(): void;
@@ -34,6 +35,12 @@ export interface Slice extends Disposable {
 
 /** Writes bytes at `at` in `memory`, where the file has made room for them. */
 export type Encode<T> = (memory: Memory, at: number, value: T) => void;
+
+interface Window {
+  readonly memory: Memory;
+  readonly position: number;
+  readonly end: number;
+}
 
 interface Uncommitted {
   readonly memory: Memory;
@@ -59,9 +66,10 @@ export class MappedFile {
   readonly #disk: Disk;
   readonly #options: MappedFileOptions;
   readonly #mapping: Mapping;
-  readonly #memory: Memory;
   readonly #references: ReferenceCount;
   readonly #uncommitted: Uncommitted[] = [];
+  /** The part of the mapping that appends are going to. */
+  #window: Window | undefined;
   #file: Promise<DiskFile> | undefined;
   #committing: Promise<void> = Promise.resolve();
   #appending: Promise<unknown> = Promise.resolve();
@@ -81,7 +89,6 @@ export class MappedFile {
     this.#file = Promise.resolve(file);
     this.#mapping = file.map(size);
     if (options.smallFlushes) this.#mapping.adviseRandom();
-    this.#memory = memoryOf(this.#mapping.bytes);
     this.#references = new ReferenceCount(options.clock ?? systemClock, () => this.#dispose());
     MappedFile.#mappedFiles++;
     MappedFile.#mappedBytes += size;
@@ -156,6 +163,7 @@ export class MappedFile {
     if (!(Number.isInteger(position) && position >= 0 && position <= this.size))
       throw this.#outside(position, 0);
     for (const { memory } of this.#uncommitted.splice(0)) this.#options.buffers?.giveBack(memory);
+    this.#closeWindow();
     this.#wrote = this.#committed = this.#flushed = this.#reserved = position;
   }
 
@@ -189,7 +197,9 @@ export class MappedFile {
       encode(last.memory, last.used, value);
       last.used += length;
     } else {
-      encode(this.#memory, this.#wrote, value);
+      let window = this.#window;
+      if (!window || this.#wrote + length > window.end) window = this.#openWindow(length);
+      encode(window.memory, this.#wrote - window.position, value);
     }
     this.#wrote += length;
   }
@@ -202,7 +212,12 @@ export class MappedFile {
         if (end > this.size) return false;
         if (end > this.#reserved) await this.reserve(end + Math.min(this.#wrote, LARGEST_GROWTH_BYTES));
         if (!this.isAvailable) throw this.#closed();
-        this.appendWith(bytes.length, (memory, at) => memory.bytes.set(bytes, at), undefined);
+        if (this.#options.buffers)
+          this.appendWith(bytes.length, (memory, at) => memory.bytes.set(bytes, at), undefined);
+        else {
+          this.#mapping.write(bytes, this.#wrote);
+          this.#wrote += bytes.length;
+        }
         return true;
       }),
     );
@@ -212,6 +227,7 @@ export class MappedFile {
 
   /** Counts the rest of the file as written, without touching it. */
   seal(): void {
+    this.#closeWindow();
     this.#wrote = this.size;
   }
 
@@ -247,16 +263,21 @@ export class MappedFile {
   slice(position: number, length: number = this.committedPosition - position): Slice {
     this.#checkReadable(position, length);
     if (!this.hold()) throw this.#closed();
+    const bytes = this.#mapping.view(position, length);
     let held = true;
     const release = (): void => {
+      this.#mapping.closeView(bytes);
       if (held) this.release();
       held = false;
     };
-    return {
-      bytes: this.#memory.bytes.subarray(position, position + length),
-      release,
-      [Symbol.dispose]: release,
-    };
+    return { bytes, release, [Symbol.dispose]: release };
+  }
+
+  /** Fills `into` with committed bytes. Like a slice, it waits for the disk if the range is cold. */
+  read(into: Uint8Array, position: number): void {
+    this.#checkReadable(position, into.length);
+    if (!this.isAvailable) throw this.#closed();
+    this.#mapping.read(into, position);
   }
 
   isResident(position: number, length: number): boolean {
@@ -319,6 +340,19 @@ export class MappedFile {
     if (!(await this.shutdown(forceAfterMs))) return false;
     await removeDurably(this.#disk, this.path);
     return true;
+  }
+
+  #openWindow(leastBytes: number): Window {
+    this.#closeWindow();
+    const position = this.#wrote;
+    const end = Math.min(this.size, position + Math.max(leastBytes, WINDOW_BYTES));
+    this.#window = { memory: memoryOf(this.#mapping.view(position, end - position)), position, end };
+    return this.#window;
+  }
+
+  #closeWindow(): void {
+    if (this.#window) this.#mapping.closeView(this.#window.memory.bytes);
+    this.#window = undefined;
   }
 
   async #writeBuffers(): Promise<void> {

@@ -1,18 +1,22 @@
 import { messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { MIB } from "../../runtime/units.ts";
-import type { Disk, Mapping } from "../disk/disk.ts";
+import type { Bytes, Disk, Mapping } from "../disk/disk.ts";
 
 const log = logger("store", "buffers");
 
 /** Memory that an encoder can write into. */
 export interface Memory {
-  readonly bytes: Buffer;
+  readonly bytes: Bytes;
   readonly view: DataView;
+  // Kept here because asking a typed array for them is a native call on Bun.
+  readonly buffer: ArrayBufferLike;
+  readonly byteOffset: number;
 }
 
-export function memoryOf(bytes: Buffer): Memory {
-  return { bytes, view: new DataView(bytes.buffer, bytes.byteOffset, bytes.length) };
+export function memoryOf(bytes: Bytes): Memory {
+  const { buffer, byteOffset } = bytes;
+  return { bytes, view: new DataView(buffer, byteOffset, bytes.length), buffer, byteOffset };
 }
 
 // Four of these fit within the usual limit on locked memory, 8 MiB, with room for a second store.
@@ -22,12 +26,14 @@ const BUFFER_COUNT = 4;
 /** Locked buffers that take appends until a commit has written them to their file. */
 export class WriteBufferPool {
   readonly #mappings: Mapping[];
+  readonly #bufferBytes: number;
   readonly #own: ReadonlySet<Memory>;
   readonly #free: Memory[];
 
-  private constructor(mappings: Mapping[]) {
+  private constructor(mappings: Mapping[], bufferBytes: number) {
+    this.#bufferBytes = bufferBytes;
     this.#mappings = mappings;
-    this.#free = mappings.map((mapping) => memoryOf(mapping.bytes));
+    this.#free = mappings.map((mapping) => memoryOf(mapping.view(0, bufferBytes)));
     this.#own = new Set(this.#free);
   }
 
@@ -39,12 +45,12 @@ export class WriteBufferPool {
         reason: messageOf(error),
       });
     });
-    return new WriteBufferPool(mappings);
+    return new WriteBufferPool(mappings, length);
   }
 
   /** A large batch or a burst gets ordinary memory. The store bounds how much can be waiting. */
   borrow(leastBytes: number): Memory {
-    const pooledBytes = (this.#mappings[0] as Mapping).bytes.length;
+    const pooledBytes = this.#bufferBytes;
     const pooled = leastBytes <= pooledBytes ? this.#free.pop() : undefined;
     return pooled ?? memoryOf(Buffer.allocUnsafeSlow(Math.max(leastBytes, pooledBytes)));
   }

@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { getInt64, layout, setInt64 } from "../format/layout.ts";
-import { checksumOfRange } from "../format/record.ts";
+import { checksumOf } from "../format/record.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
 
 export const SLOT = layout([
@@ -38,7 +38,7 @@ function decode(file: Buffer, index: number): Slot | undefined {
   const { at } = SLOT;
   if (
     view.getInt32(at.magic) !== MAGIC ||
-    view.getInt32(at.checksum) !== checksumOfRange(bytes, 0, at.checksum)
+    view.getInt32(at.checksum) !== checksumOf(bytes.subarray(0, at.checksum))
   ) {
     return undefined;
   }
@@ -52,13 +52,13 @@ function decode(file: Buffer, index: number): Slot | undefined {
   };
 }
 
-function encode(checkpoint: Checkpoint, sequence: number): Buffer {
+function encode(checkpoint: Checkpoint, sequence: number): Uint8Array {
   const { bytes, view } = memoryOf(Buffer.alloc(SLOT.sizeBytes));
   view.setInt32(SLOT.at.magic, MAGIC);
   setInt64(view, SLOT.at.sequence, sequence);
   for (const name of ["flushed", "highWater", "dispatched"] as const)
     setInt64(view, SLOT.at[name], checkpoint[name]);
-  view.setInt32(SLOT.at.checksum, checksumOfRange(bytes, 0, SLOT.at.checksum));
+  view.setInt32(SLOT.at.checksum, checksumOf(bytes.subarray(0, SLOT.at.checksum)));
   return bytes;
 }
 
