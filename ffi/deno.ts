@@ -2,7 +2,11 @@ import { type Binding, signaturesFor } from "./symbols.ts";
 
 declare const Deno: {
   dlopen(library: string, signatures: object): { symbols: Binding["symbols"] };
-  UnsafePointer: { create(address: bigint): object };
+  UnsafePointer: {
+    create(address: bigint): object;
+    of(bytes: Uint8Array): object;
+    value(pointer: object): bigint;
+  };
   UnsafePointerView: { getArrayBuffer(pointer: object, length: number): ArrayBuffer };
 };
 
@@ -21,6 +25,7 @@ export function bindDeno(library: string, system: string): Binding {
   );
   return {
     symbols: handle.symbols,
+    addressOf: (bytes) => Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(bytes))),
     memoryAt: (address, length) =>
       Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(BigInt(address)), length),
   };

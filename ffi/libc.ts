@@ -32,7 +32,7 @@ function bind(library: string): Binding {
 const { EACCES, EAGAIN, EINTR, EINVAL, ENXIO } = constants.errno;
 export const isDarwin: boolean = process.platform === "darwin";
 const platform: Platform = platformOf(process.platform, process.arch);
-const { symbols, memoryAt } = bind(platform.library);
+const { symbols, memoryAt, addressOf } = bind(platform.library);
 const pageBytes = Number(symbols.getpagesize());
 // Each thread loads this module, and so sees its own errno. It must be read straight after the call.
 const errno = new Int32Array(memoryAt(Number(isDarwin ? symbols.__error() : symbols.__errno_location()), 4));
@@ -73,7 +73,7 @@ export function mmap(path: string, length: number, descriptor?: number): number 
   return checked("mmap", path, map);
 }
 
-export { memoryAt };
+export { addressOf, memoryAt };
 
 export function copyFrom(address: number, into: Uint8Array): void {
   if (into.length > 0) symbols.memcpy(into, address, into.length);
@@ -117,6 +117,11 @@ export const blocking = {
 
   msync(path: string, address: number, length: number): void {
     onPages("msync", path, address, length, [platform.MS_SYNC]);
+  },
+
+  /** Gives the number of bytes written, which can be fewer. */
+  pwrite(path: string, descriptor: number, address: number, length: number, position: number): number {
+    return checked("pwrite", path, () => symbols.pwrite(descriptor, address, length, position));
   },
 
   mlock(path: string, address: number, length: number): void {

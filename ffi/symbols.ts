@@ -21,6 +21,7 @@ export const SYMBOLS = {
   // A signature fixes which side is the typed array, so each direction has a function of its own.
   memcpy: { args: ["buffer", "word", "word"], returns: "void" },
   memmove: { args: ["word", "buffer", "word"], returns: "void" },
+  pwrite: { args: ["i32", "word", "word", "word"], returns: "i64" },
   lseek: { args: ["i32", "word", "i32"], returns: "i64" },
   getpagesize: { args: [], returns: "i32" },
   // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument
@@ -39,6 +40,8 @@ export interface Binding {
   readonly symbols: Readonly<Record<SymbolName, NativeFunction>>;
   /** Wraps native memory without copying or owning it. */
   memoryAt(address: number, length: number): ArrayBuffer;
+  /** Set where `fs.write` waits on the event loop, so that a write must be handed to a thread by address. */
+  addressOf?(bytes: Uint8Array): number;
 }
 
 /** The table for one system, with each signature in a runtime's own form. */

@@ -180,8 +180,12 @@ class RealFile implements DiskFile {
   write(bytes: Uint8Array, position: number): Promise<void> {
     return this.#calls.run(async () => {
       for (let done = 0; done < bytes.length; ) {
-        done += (await write(this.#descriptor, bytes, done, bytes.length - done, position + done))
-          .bytesWritten;
+        const [left, at] = [bytes.length - done, position + done];
+        // This loop's next test keeps `bytes` alive for as long as the thread has their address.
+        const address = libc.addressOf?.(bytes);
+        done += address
+          ? await callOn("flush", "pwrite", this.path, this.#descriptor, address + done, left, at)
+          : (await write(this.#descriptor, bytes, done, left, at)).bytesWritten;
       }
     });
   }
