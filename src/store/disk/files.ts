@@ -3,6 +3,14 @@ import { dirname } from "node:path";
 import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
 import type { Disk, DiskFile } from "./disk.ts";
 
+/** Like `Promise.all`, but a failure waits for the rest, so that no call outlives the lock it was made under. */
+export async function together<const T extends readonly unknown[]>(
+  calls: T,
+): Promise<{ -readonly [K in keyof T]: Awaited<T[K]> }> {
+  await Promise.allSettled(calls);
+  return Promise.all(calls);
+}
+
 export async function withFile<T>(
   disk: Disk,
   path: string,

@@ -3,7 +3,7 @@ import type { Disk } from "../disk/disk.ts";
 import { makeDirectories, removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { MappedFile, type MappedFileOptions } from "./mapped-file.ts";
-import { segmentPath, surveySegments } from "./segment-names.ts";
+import { checkPlace, segmentPath, surveySegments } from "./segment-names.ts";
 
 export interface Expiry {
   /** Asked of the oldest file, again and again, until it says no. */
@@ -23,7 +23,7 @@ export class MappedFileQueue {
   readonly #options: MappedFileOptions;
   readonly #disk: Disk;
   readonly #files: MappedFile[] = [];
-  #appending: Promise<unknown> = Promise.resolve();
+  #turn: Promise<unknown> = Promise.resolve();
   #shutDown = false;
   #committedOffset = 0;
   #flushedOffset = 0;
@@ -46,12 +46,7 @@ export class MappedFileQueue {
   ): Promise<MappedFileQueue> {
     const chain = await surveySegments(options.disk ?? realDisk, directory);
     const queue = new MappedFileQueue(directory, chain.segmentBytes ?? fileSize, options);
-    if (!(Number.isInteger(queue.fileSize) && queue.fileSize > 0 && queue.fileSize < 2 ** 31)) {
-      throw new BrokerError("invalid_setting", {
-        problem: `A file of ${queue.fileSize} bytes cannot be mapped`,
-        remedy: "give a whole number of bytes, under 2 GiB",
-      });
-    }
+    checkPlace(chain.start, queue.fileSize);
     try {
       for (let offset = chain.start; offset < chain.end; offset += queue.fileSize) {
         const file = await queue.openFile(offset);
@@ -120,13 +115,14 @@ export class MappedFileQueue {
   /** Makes the first file of an empty queue: the one that holds `offset`. */
   async startAt(offset: number): Promise<MappedFile> {
     assert(!this.lastFile, "only an empty queue is started");
+    this.#checkOpen();
     await makeDirectories(this.#disk, this.directory, 2);
     return this.#addFile(offset - (offset % this.fileSize));
   }
 
   /** Appends bytes within one file, moving on to a new file if need be. Resolves to their offset. */
   append(bytes: Uint8Array, timeMs: number = this.lastFile?.lastWriteMs ?? 0): Promise<number> {
-    const appended = this.#appending.then(async () => {
+    return this.#inTurn(async () => {
       if (bytes.length > this.fileSize) {
         throw new BrokerError("too_large", {
           problem: `${bytes.length} bytes fit no file of ${this.fileSize}`,
@@ -138,8 +134,6 @@ export class MappedFileQueue {
       file.lastWriteMs = timeMs;
       return this.maxOffset - bytes.length;
     });
-    this.#appending = appended.catch(() => {});
-    return appended;
   }
 
   /** Commits what has been appended, file by file in order. Resolves to the new offset. */
@@ -164,7 +158,11 @@ export class MappedFileQueue {
   }
 
   /** Ends the queue at `offset`: deletes the files that start after it, and erases nothing in its own. */
-  async truncate(offset: number): Promise<void> {
+  truncate(offset: number): Promise<void> {
+    return this.#inTurn(() => this.#truncate(offset));
+  }
+
+  async #truncate(offset: number): Promise<void> {
     if (!(Number.isInteger(offset) && offset >= this.minOffset && offset <= this.maxOffset)) {
       throw new BrokerError("invalid_offset", {
         problem: `Cannot end ${this.directory} at ${offset}`,
@@ -184,10 +182,12 @@ export class MappedFileQueue {
   }
 
   /** Like `truncate`, but answers false and does nothing if that goes back more than two files' worth. */
-  async resetOffset(offset: number): Promise<boolean> {
-    if (this.maxOffset - offset > 2 * this.fileSize) return false;
-    await this.truncate(offset);
-    return true;
+  resetOffset(offset: number): Promise<boolean> {
+    return this.#inTurn(async () => {
+      if (this.maxOffset - offset > 2 * this.fileSize) return false;
+      await this.#truncate(offset);
+      return true;
+    });
   }
 
   /** Compares the files with the directory. Resolves to what is wrong, which should be nothing. */
@@ -218,14 +218,15 @@ export class MappedFileQueue {
       const oldest = this.#files[0] as MappedFile;
       const due = oldest.flushedPosition === this.fileSize && isExpired(oldest);
       if (!due || !(await oldest.destroy(forceAfterMs))) break;
-      deleted.push(this.#files.shift() as MappedFile);
+      // A run that overlaps this one may have taken it off already.
+      if (this.#files[0] === oldest) deleted.push(this.#files.shift() as MappedFile);
     }
     return deleted;
   }
 
   /** Shuts every file down, as `MappedFile.shutdown` does. It does not flush. */
   async shutdown(forceAfterMs = 0): Promise<boolean> {
-    await this.#appending;
+    await this.#turn;
     this.#shutDown = true;
     const unmapped = await Promise.all(this.#files.map((file) => file.shutdown(forceAfterMs)));
     return unmapped.every(Boolean);
@@ -237,13 +238,24 @@ export class MappedFileQueue {
     if (await this.#disk.stat(this.directory)) await removeDurably(this.#disk, this.directory);
   }
 
-  async #addFile(baseOffset: number): Promise<MappedFile> {
+  /** Whatever moves the queue's end does so in the order it was asked. */
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const done = this.#turn.then(work);
+    this.#turn = done.catch(() => {});
+    return done;
+  }
+
+  #checkOpen(): void {
     if (this.#shutDown) {
       throw new BrokerError("stopping", {
         problem: `${this.directory} is shut down`,
         remedy: "load it again",
       });
     }
+  }
+
+  async #addFile(baseOffset: number): Promise<MappedFile> {
+    this.#checkOpen();
     const file = await this.openFile(baseOffset);
     file.setPosition(0);
     this.extend(file);

@@ -3,10 +3,10 @@ import { assert, BrokerError, messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile, Lane, Mapping } from "../disk/disk.ts";
-import { removeDurably } from "../disk/files.ts";
+import { removeDurably, together } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { ReferenceCount } from "./reference-count.ts";
-import { segmentPath } from "./segment-names.ts";
+import { checkPlace, segmentPath } from "./segment-names.ts";
 import { type Memory, memoryOf, type WriteBufferPool } from "./write-buffers.ts";
 
 const log = logger("store", "file");
@@ -88,7 +88,6 @@ export class MappedFile {
     this.#disk = options.disk ?? realDisk;
     this.#file = Promise.resolve(file);
     this.#mapping = file.map(size);
-    if (options.smallFlushes) this.#mapping.adviseRandom();
     this.#references = new ReferenceCount(options.clock ?? systemClock, () => this.#dispose());
     MappedFile.#mappedFiles++;
     MappedFile.#mappedBytes += size;
@@ -109,24 +108,27 @@ export class MappedFile {
     size: number,
     options: MappedFileOptions = {},
   ): Promise<MappedFile> {
+    checkPlace(baseOffset, size);
     const disk = options.disk ?? realDisk;
     const file = await disk.open(segmentPath(directory, baseOffset), "create");
+    let mapped: MappedFile | undefined;
     try {
       const found = await file.size();
       if (found === 0) {
         await file.resize(size);
-        await Promise.all([file.sync(), disk.syncDirectory(directory)]);
+        await together([file.sync(), disk.syncDirectory(directory)]);
       } else if (found !== size) {
         throw new BrokerError("store_damaged", {
           problem: `${file.path} is ${found} bytes long, not ${size}`,
           remedy: "open it with its own size, or restore it from a backup",
         });
       }
-      const mapped = new MappedFile(file, baseOffset, size, options);
+      mapped = new MappedFile(file, baseOffset, size, options);
+      if (options.smallFlushes) mapped.#mapping.adviseRandom();
       if (found > 0) mapped.setPosition(size);
       return mapped;
     } catch (error) {
-      await file.close();
+      await (mapped ? mapped.shutdown() : file.close());
       throw error;
     }
   }
@@ -162,7 +164,7 @@ export class MappedFile {
   setPosition(position: number): void {
     if (!(Number.isInteger(position) && position >= 0 && position <= this.size))
       throw this.#outside(position, 0);
-    for (const { memory } of this.#uncommitted.splice(0)) this.#options.buffers?.giveBack(memory);
+    this.#dropUncommitted();
     this.#closeWindow();
     this.#wrote = this.#committed = this.#flushed = this.#reserved = position;
   }
@@ -175,11 +177,10 @@ export class MappedFile {
       if (to <= from) return;
       const file = await this.#descriptor();
       // A lane keeps its order, so both go out at once. Populating fails with an errno, never a signal.
-      const outcomes = await Promise.allSettled([
+      await together([
         file.reserve(from, to - from, lane),
         this.#options.buffers ? undefined : this.#mapping.populate(from, to - from, "write", lane),
       ]);
-      for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
       this.#reserved = Math.max(this.#reserved, to);
     });
   }
@@ -365,6 +366,10 @@ export class MappedFile {
     this.#committed = to;
   }
 
+  #dropUncommitted(): void {
+    for (const { memory } of this.#uncommitted.splice(0)) this.#options.buffers?.giveBack(memory);
+  }
+
   #isDue(from: number, to: number, leastPages: number): boolean {
     const pages = Math.floor(to / PAGE_BYTES) - Math.floor(from / PAGE_BYTES);
     return to > from && (to === this.size || pages >= leastPages);
@@ -392,6 +397,7 @@ export class MappedFile {
   }
 
   #dispose(): void {
+    this.#dropUncommitted();
     MappedFile.#mappedFiles--;
     MappedFile.#mappedBytes -= this.size;
     this.#disposal = Promise.all([this.#mapping.unmap(), this.closeDescriptor()]).then(

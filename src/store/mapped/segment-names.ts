@@ -9,6 +9,22 @@ export function segmentPath(directory: string, baseOffset: number): string {
   return join(directory, String(baseOffset).padStart(NAME_DIGITS, "0"));
 }
 
+/** Throws unless a file of this size can be mapped, and named by this offset. */
+export function checkPlace(baseOffset: number, size: number): void {
+  if (!(Number.isInteger(size) && size > 0 && size < 2 ** 31)) {
+    throw new BrokerError("invalid_setting", {
+      problem: `A file of ${size} bytes cannot be mapped`,
+      remedy: "give a whole number of bytes, under 2 GiB",
+    });
+  }
+  if (!(Number.isSafeInteger(baseOffset) && baseOffset >= 0)) {
+    throw new BrokerError("invalid_offset", {
+      problem: `A file cannot start at offset ${baseOffset}`,
+      remedy: "give a whole number from 0",
+    });
+  }
+}
+
 /** The first offset of each segment in a directory, oldest first. Other files are passed over. */
 export async function listSegments(disk: Disk, directory: string): Promise<number[]> {
   const names = await disk.list(directory);

@@ -39,13 +39,18 @@ export class WriteBufferPool {
 
   static async create(disk: Disk, bufferBytes: number = BUFFER_BYTES): Promise<WriteBufferPool> {
     const length = Math.min(bufferBytes, BUFFER_BYTES);
-    const mappings = Array.from({ length: BUFFER_COUNT }, () => disk.memory(length));
+    await using unfinished = new AsyncDisposableStack();
+    const mappings = Array.from({ length: BUFFER_COUNT }, () =>
+      unfinished.adopt(disk.memory(length), (mapping) => mapping.unmap()),
+    );
     await Promise.all(mappings.map((mapping) => mapping.lock())).catch((error: unknown) => {
       log.warn("Write buffers are not locked in memory: {reason}; raise ulimit -l", {
         reason: messageOf(error),
       });
     });
-    return new WriteBufferPool(mappings, length);
+    const pool = new WriteBufferPool(mappings, length);
+    unfinished.move();
+    return pool;
   }
 
   /** A large batch or a burst gets ordinary memory. The store bounds how much can be waiting. */

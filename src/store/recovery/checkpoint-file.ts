@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import type { Disk, DiskFile } from "../disk/disk.ts";
-import { withFile } from "../disk/files.ts";
+import { together, withFile } from "../disk/files.ts";
 import { getInt64, layout, setInt64 } from "../format/layout.ts";
 import { checksumOf } from "../format/record.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
@@ -93,7 +93,7 @@ export class CheckpointFile {
       const newest = await newestSlot(file);
       // Written out whole, so that a full disk never stops a later checkpoint.
       if (!newest) await file.write(new Uint8Array(FILE_BYTES), 0);
-      await Promise.all([file.sync(), disk.syncDirectory(dirname(path))]);
+      await together([file.sync(), disk.syncDirectory(dirname(path))]);
       return new CheckpointFile(file, newest);
     } catch (error) {
       await file.close();

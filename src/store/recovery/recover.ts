@@ -5,7 +5,7 @@ import { logger } from "../../runtime/logging.ts";
 import { formatSize, GIB } from "../../runtime/units.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { makeDirectories } from "../disk/files.ts";
+import { makeDirectories, together } from "../disk/files.ts";
 import { STORABLE_TOPIC } from "../format/topics.ts";
 import { LogScanner } from "../log/scanner.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
@@ -54,7 +54,7 @@ export async function recover(
       size: formatSize(segmentBytes),
     });
   }
-  await Promise.all([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
+  await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
   const buffers =
     options.writeMode === "buffered" ? await WriteBufferPool.create(disk, segmentBytes) : undefined;
   if (buffers) opened.defer(() => buffers.close());

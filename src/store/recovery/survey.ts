@@ -1,7 +1,7 @@
 /** What can be learnt of a store without changing it: the starting point of recovery and of offline tools. */
 import { readFormat, type StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { readFile } from "../disk/files.ts";
+import { readFile, together } from "../disk/files.ts";
 import { type IsForeign, LogScanner } from "../log/scanner.ts";
 import { type SegmentChain, surveySegments } from "../mapped/segment-names.ts";
 import { type Checkpoint, readCheckpoint } from "./checkpoint-file.ts";
@@ -27,7 +27,7 @@ export function foreignTest(ranges: readonly ForeignRange[]): IsForeign {
 
 export async function surveyStore(disk: Disk, paths: StorePaths): Promise<Survey> {
   const format = await readFormat(disk, paths);
-  const [chain, checkpoint, theirs] = await Promise.all([
+  const [chain, checkpoint, theirs] = await together([
     surveySegments(disk, paths.log),
     readCheckpoint(disk, paths.checkpoint),
     readFile(disk, paths.rocketmqCheckpoint),
