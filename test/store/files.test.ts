@@ -1,0 +1,99 @@
+import assert from "node:assert/strict";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { realDisk } from "../../src/store/disk/real-disk.ts";
+import { dumpRecords } from "../../src/store/dump.ts";
+import { Entries, filler } from "../../src/store/queues/entries.ts";
+import { CheckpointFile, readCheckpoint } from "../../src/store/recovery/checkpoint-file.ts";
+import { ManualClock } from "../support/manual-clock.ts";
+import { scratchDir } from "../support/server.ts";
+import { fingerprint, openBroker } from "../support/store.ts";
+
+const SMALL = { segmentSize: "64KiB" };
+const hexOf = (bytes) => Buffer.from(bytes).toString("hex");
+const joined = (text) => text.replaceAll(" ", "");
+
+test("the bytes of a queue entry and of filler", () => {
+  const entries = new Entries();
+  entries.push(0x1_0000_0100, 178, -934813832);
+  assert.equal(hexOf(entries.bytes(0, 1)), joined("0000000100000100 000000b2 ffffffffc847df78"));
+  assert.equal(entries.tagCode(0), -934813832);
+  assert.equal(hexOf(filler(2)), joined("0000000000000000 7fffffff 0000000000000000").repeat(2));
+});
+
+test("a closed store's queue file points at its record", async () => {
+  using dir = scratchDir();
+  await using mq = await openBroker(dir.path, SMALL, { queueFileBytes: 40 });
+  const { id } = await mq.send("t", "", { tag: "refund" });
+  await mq.close();
+  assert.equal(
+    hexOf(readFileSync(join(dir.path, "consumequeue/t/0/00000000000000000000"))),
+    joined(`${id.slice(16).toLowerCase()} 000000a6 ffffffffc847df78 ${"00".repeat(20)}`),
+  );
+});
+
+test("the bytes of the checkpoint, whose older slot stands in for a torn one", async () => {
+  using dir = scratchDir();
+  const path = join(dir.path, "checkpoint");
+  const older = { flushed: 0x1_0000_0300, highWater: 0x200, dispatched: -1 };
+  const newer = { flushed: 3, highWater: 2, dispatched: 1 };
+  const file = await CheckpointFile.open(realDisk, path);
+  await file.write(older, true);
+  await file.write(newer, true);
+  await file.close();
+  const bytes = readFileSync(path);
+  const slots = [
+    "4b45454c 0000000000000001 0000000100000300 0000000000000200 ffffffffffffffff 387b0377",
+    "4b45454c 0000000000000002 0000000000000003 0000000000000002 0000000000000001 32327804",
+  ];
+  assert.equal(hexOf(bytes), slots.map((slot) => joined(slot).padEnd(2 * 4096, "0")).join(""));
+  const read = async () => {
+    const { flushed, highWater, dispatched } = await readCheckpoint(realDisk, path);
+    return { flushed, highWater, dispatched };
+  };
+  assert.deepEqual(await read(), newer);
+  bytes[4096 + 19] ^= 1;
+  writeFileSync(path, bytes);
+  assert.deepEqual(await read(), older);
+});
+
+test("the lock, abort and format files", async () => {
+  using dir = scratchDir();
+  const text = (name) => readFileSync(join(dir.path, name), "utf8");
+  await using mq = await openBroker(dir.path, SMALL);
+  assert.deepEqual(["lock", "abort", "keelmq/format"].map(text), ["lock", String(process.pid), "1\n"]);
+  await mq.close();
+  assert.deepEqual([text("lock"), existsSync(join(dir.path, "abort"))], ["lock", false]);
+});
+
+test("a newer format is refused untouched", async () => {
+  using dir = scratchDir();
+  await (await openBroker(dir.path, SMALL)).close();
+  writeFileSync(join(dir.path, "keelmq/format"), "2\r\n");
+  const before = fingerprint(dir.path);
+  await assert.rejects(openBroker(dir.path), { code: "unsupported_format" });
+  assert.deepEqual(fingerprint(dir.path), before);
+});
+
+test("the bodies of control records and of a snapshot", async () => {
+  using dir = scratchDir();
+  await using mq = await openBroker(dir.path, SMALL, { clock: new ManualClock(1000) });
+  const { id } = await mq.send("t", "hello");
+  await mq.close();
+  const records = await Array.fromAsync(dumpRecords(dir.path));
+  const last = (name) => records.findLast(({ topic }) => topic === `rmq_sys_keel_${name}`);
+  const body = (name) => atob(last(name).bodyBase64);
+  assert.equal(body("store"), `{"v":1,"type":"epoch","epoch":1,"tag":"${id.slice(4, 16)}"}`);
+  assert.equal(body("broker"), '{"v":1,"type":"topic","name":"t","queues":1}');
+  const at = last("snapshot").commitLogOffset;
+  assert.equal(last("snapshot").properties.__ks, `${at} 0 1`);
+  assert.equal(
+    body("snapshot"),
+    '{"v":1,"at":997,"epoch":1,"lastStoredAt":1000,"queueFileBytes":6000000,"queues":[' +
+      '["rmq_sys_keel_store",0,0,1,0,0],["rmq_sys_keel_snapshot",0,0,1,224,224],' +
+      '["t",0,0,1,838,838],["rmq_sys_keel_broker",0,0,1,606,606]],' +
+      '"segments":{"start":0,"lastStoredAt":[1000]},"foreign":[],"state":{"topics":[["t",1]]}}',
+  );
+});

@@ -1,0 +1,93 @@
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { Broker } from "../../src/broker/broker.ts";
+import { BROKER_SETTINGS, parseSettings } from "../../src/broker/settings.ts";
+import { realDisk } from "../../src/store/disk/real-disk.ts";
+import { launch, ROOT } from "./server.ts";
+
+export const WRITE_MODES = ["mapped", "buffered"];
+export const MODES = ["sync", "async"].flatMap((flush) =>
+  WRITE_MODES.map((writeMode) => ({ flush, writeMode })),
+);
+export const THIS_RUNTIME = process.versions.bun ? "bun" : "deno";
+export const OTHER_RUNTIME = process.versions.bun ? "deno" : "bun";
+
+const RUN_FLAGS = { bun: [], deno: ["run", "-A", "--v8-flags=--expose-gc"] };
+
+/** For tests that look in /proc. */
+export const linuxTest = process.platform === "linux" ? test : () => {};
+
+export function openBroker(directory, settings = {}, surroundings = {}) {
+  return Broker.open(directory, parseSettings(BROKER_SETTINGS, settings), surroundings);
+}
+
+/** Starts one of `programs/`. */
+export function launchProgram(name, args, runtime = THIS_RUNTIME) {
+  const command = [join(ROOT, "node_modules/.bin", runtime), ...RUN_FLAGS[runtime]];
+  return launch([join(ROOT, "test/support/programs", `${name}.ts`), ...args], { command });
+}
+
+export async function readAll(mq, topic, queue = 0) {
+  const messages = [];
+  for (let offset = 0; ; ) {
+    const page = await mq.read(topic, { queue, offset, limit: 1000 });
+    messages.push(...page.messages);
+    offset = page.nextOffset;
+    if (offset >= page.maxOffset) return messages;
+  }
+}
+
+/** Every name under a directory, with each file's digest and time of change. */
+export function fingerprint(directory) {
+  const describe = (path) => {
+    const stats = statSync(path);
+    return stats.isFile()
+      ? `${createHash("sha1").update(readFileSync(path)).digest("hex")} ${stats.mtimeMs}`
+      : "";
+  };
+  const names = readdirSync(directory, { recursive: true });
+  return Object.fromEntries(names.map((name) => [name, describe(join(directory, name))]));
+}
+
+/** The mappings and descriptors that this process has under a directory, as the kernel sees them. */
+export function heldUnder(directory) {
+  const targets = readdirSync("/proc/self/fd").map((descriptor) => {
+    try {
+      return readlinkSync(`/proc/self/fd/${descriptor}`);
+    } catch {
+      return ""; // The listing's own descriptor has gone.
+    }
+  });
+  const mappings = readFileSync("/proc/self/maps", "utf8").split("\n");
+  return [...mappings, ...targets].filter((line) => line.includes(directory));
+}
+
+export function lockedBytes() {
+  return Number(/VmLck:\s*(\d+) kB/.exec(readFileSync("/proc/self/status", "utf8"))[1]) * 1024;
+}
+
+/** The real disk, with each call made through `around("file.sync", path, proceed)`. */
+export function interceptedDisk(around) {
+  const wrap = (target, kind, ownPath) =>
+    new Proxy(target, {
+      get(_, name) {
+        if (typeof target[name] !== "function") return target[name];
+        return (...args) => {
+          const path = ownPath ?? String(args[0]);
+          return around(`${kind}.${name}`, path, () => {
+            const result = target[name](...args);
+            if (name === "open") return result.then((file) => wrap(file, "file", path));
+            return name === "map" || name === "memory" ? wrap(result, "mapping", path) : result;
+          });
+        };
+      },
+    });
+  return wrap(realDisk, "disk");
+}
+
+export function systemError(code) {
+  return Object.assign(new Error(`${code}: injected`), { code });
+}

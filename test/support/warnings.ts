@@ -1,0 +1,15 @@
+import { configureSync, resetSync } from "@logtape/logtape";
+
+/** Collects what keelmq logs at the level of a warning or above, until disposed. */
+export function captureWarnings() {
+  const lines = [];
+  configureSync({
+    reset: true,
+    sinks: { lines: (record) => lines.push(record.message.join("")) },
+    loggers: [
+      { category: ["keelmq"], lowestLevel: "warning", sinks: ["lines"] },
+      { category: ["logtape", "meta"], lowestLevel: "error", sinks: ["lines"] },
+    ],
+  });
+  return { lines, [Symbol.dispose]: resetSync };
+}
