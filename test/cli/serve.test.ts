@@ -47,7 +47,7 @@ for (const [runtime, command, signal] of [
     await using server = await serve(["--dir", dir.path], { command });
     const mq = connect(server.url);
     await mq.putTopic("t", { queues: 1 });
-    const poll = mq.read("t", { wait: "5m" });
+    const poll = mq.read("t", { wait: "1m" });
     await pause(200);
     server.child.kill(signal);
     assert.deepEqual((await poll).messages, []);
