@@ -91,6 +91,13 @@ export function isResident(path: string, address: number, length: number): boole
   return pages.every((state) => state & 1);
 }
 
+/** Throws EFBIG for a length past `ulimit -f`, where making the file would raise SIGXFSZ. */
+export function checkFileSizeLimit(path: string, length: number): void {
+  const limits = Buffer.alloc(16);
+  checked("getrlimit", path, () => symbols.getrlimit(platform.RLIMIT_FSIZE, limits));
+  if (limits.readBigUInt64LE() < length) throw new SystemCallError("ftruncate", path, constants.errno.EFBIG);
+}
+
 export function adviseRandom(path: string, address: number, length: number): void {
   onPages("madvise", path, address, length, [platform.MADV_RANDOM]);
 }
@@ -113,6 +120,13 @@ export function tryLock(path: string, descriptor: number): boolean {
 export const blocking = {
   munmap(path: string, address: number, length: number): void {
     checked("munmap", path, () => symbols.munmap(address, length));
+  },
+
+  /** Lets go of a file as `munmap` does, but leaves zeros at its addresses for whoever may still touch them. */
+  blank(path: string, address: number, length: number): void {
+    const { PROT_READ, PROT_WRITE, MAP_PRIVATE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE } = platform;
+    const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    checked("mmap", path, () => symbols.mmap(address, length, PROT_READ | PROT_WRITE, flags, -1, 0));
   },
 
   msync(path: string, address: number, length: number): void {

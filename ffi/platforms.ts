@@ -12,6 +12,9 @@ export interface Platform {
   readonly PROT_WRITE: number;
   readonly MAP_SHARED: number;
   readonly MAP_PRIVATE: number;
+  readonly MAP_FIXED: number;
+  readonly MAP_NORESERVE: number;
+  readonly RLIMIT_FSIZE: number;
   readonly MAP_ANONYMOUS: number;
   readonly MS_SYNC: number;
   readonly MADV_RANDOM: number;
@@ -32,6 +35,9 @@ export const LINUX: Platform = {
   PROT_WRITE: 2,
   MAP_SHARED: 1,
   MAP_PRIVATE: 2,
+  MAP_FIXED: 0x10,
+  MAP_NORESERVE: 0x4000,
+  RLIMIT_FSIZE: 1,
   MAP_ANONYMOUS: 0x20,
   MS_SYNC: 4,
   MADV_RANDOM: 1,
@@ -44,13 +50,16 @@ export const LINUX: Platform = {
   flock: { type: 0, start: 8, length: 16, sizeBytes: 32 },
 };
 
-/** From XNU's sys/mman.h, sys/fcntl.h and sys/_types/_seek_set.h. */
+/** From XNU's sys/mman.h, sys/fcntl.h, sys/resource.h and sys/_types/_seek_set.h. */
 export const DARWIN: Platform = {
   library: "/usr/lib/libSystem.B.dylib",
   PROT_READ: 1,
   PROT_WRITE: 2,
   MAP_SHARED: 1,
   MAP_PRIVATE: 2,
+  MAP_FIXED: 0x10,
+  MAP_NORESERVE: 0x40,
+  RLIMIT_FSIZE: 1,
   MAP_ANONYMOUS: 0x1000,
   MS_SYNC: 0x10,
   MADV_RANDOM: 1,

@@ -1,3 +1,4 @@
+import process from "node:process";
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
@@ -78,7 +79,8 @@ export const BROKER_SETTINGS = {
   writeMode: {
     schema: choice("mapped", "buffered"),
     placeholder: "mapped|buffered",
-    default: "mapped",
+    // APFS is copy-on-write, where no reservation keeps a mapped write from SIGBUS on a full disk.
+ default: process.platform === "darwin" ? "buffered" : "mapped",
     help: "append into the mapping, or through a write buffer (for copy-on-write file systems)",
   },
   warm: {
@@ -104,7 +106,7 @@ export type BrokerSettings = Parsed<typeof BROKER_SETTINGS>;
 export interface BrokerOptions {
   /** `"sync"` (the default) acknowledges after the disk has flushed; `"async"` before. */
   readonly flush?: "sync" | "async" | undefined;
-  /** `"buffered"` is for copy-on-write file systems. The default is `"mapped"`. */
+  /** `"buffered"` is for copy-on-write file systems. The default is `"mapped"`, except on macOS. */
   readonly writeMode?: "mapped" | "buffered" | undefined;
   /** Allocate each whole segment ahead and lock it in memory. */
   readonly warm?: boolean | undefined;

@@ -44,6 +44,18 @@ export function pathsOf(directory: string): StorePaths {
   };
 }
 
+/** A store overwrites and deletes files of these names, so a folder that has someone else's is left alone. */
+export async function refuseOtherUse(disk: Disk, paths: StorePaths): Promise<void> {
+  if ((await disk.stat(paths.log)) || (await disk.stat(paths.own))) return;
+  for (const path of [paths.abort, paths.rocketmqCheckpoint]) {
+    if (!(await disk.stat(path))) continue;
+    throw new BrokerError("invalid_setting", {
+      problem: `${paths.root} is not a store, and a store there would replace ${path}`,
+      remedy: "give the store a directory of its own",
+    });
+  }
+}
+
 /** Closing the file that this returns releases the lock, as does the end of the process. */
 export async function lockStore(disk: Disk, paths: StorePaths): Promise<DiskFile> {
   const file = await disk.open(paths.lock, "create");

@@ -3,9 +3,9 @@ import { BrokerError, messageOf } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler } from "../runtime/scheduler.ts";
 import { MIB } from "../runtime/units.ts";
-import { lockStore, markClosed, markOpen, pathsOf, type StorePaths, writeFormat } from "./directory.ts";
+import { lockStore, markClosed, markOpen, pathsOf, refuseOtherUse, type StorePaths, writeFormat } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
-import { explainFailure, makeDirectories, removeDurably } from "./disk/files.ts";
+import { explainFailure, makeDirectories, removeDurably, together } from "./disk/files.ts";
 import { realDisk } from "./disk/real-disk.ts";
 import { controlDraft, type StoreEvent } from "./format/control.ts";
 import type { Draft } from "./format/encoder.ts";
@@ -151,10 +151,12 @@ export class Store implements AsyncDisposable {
     try {
       await using opened = new AsyncDisposableStack();
       await makeDirectories(disk, paths.root, 0);
-      const lock = await lockStore(disk, paths);
+      await refuseOtherUse(disk, paths);
+ const lock = await lockStore(disk, paths);
       opened.defer(() => lock.close());
       const survey = await surveyStore(disk, paths);
-      await markOpen(disk, paths, lock);
+      await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
+ await markOpen(disk, paths, lock);
       const store = new Store(
         paths,
         settings,

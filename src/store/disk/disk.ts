@@ -68,9 +68,9 @@ export interface Bytes extends Uint8Array {
 export interface Mapping {
   /**
    * A zero-copy view, until `closeView`. Keep views few and small: Bun counts each as heap, and gigabytes
-   * of them put its garbage collector off for gigabytes.
+   * of them put its garbage collector off for gigabytes. One that is `lent` goes to code outside keelmq.
    */
-  view(position: number, length: number): Bytes;
+  view(position: number, length: number, lent?: boolean): Bytes;
   /** Empties the view, and every view made from it. */
   closeView(view: Bytes): void;
   read(into: Uint8Array, position: number): void;

@@ -68,6 +68,7 @@ class RealMapping implements Mapping {
   readonly #views = new Set<Bytes>();
   readonly #length: number;
   readonly #calls: CallsUnderWay;
+  #hasLent = false;
 
   constructor(path: string, length: number, descriptor?: number) {
     this.#path = path;
@@ -76,7 +77,8 @@ class RealMapping implements Mapping {
     this.#address = libc.mmap(path, length, descriptor);
   }
 
-  view(position: number, length: number): Bytes {
+  view(position: number, length: number, lent = false): Bytes {
+ this.#hasLent ||= lent;
     const address = this.#addressOf(position, length);
     const view = length === 0 ? Buffer.from(new ArrayBuffer(0)) : Buffer.from(libc.memoryAt(address, length));
     this.#views.add(view);
@@ -142,7 +144,9 @@ class RealMapping implements Mapping {
 
   unmap(): Promise<void> {
     for (const view of this.#views) this.closeView(view);
-    return this.#calls.end(() => callOn("background", "munmap", this.#path, this.#address, this.#length));
+    // A view that native code is using, or whose buffer was transferred, cannot be emptied.
+    const call = this.#hasLent ? "blank" : "munmap";
+    return this.#calls.end(() => callOn("background", call, this.#path, this.#address, this.#length));
   }
 }
 
@@ -162,7 +166,10 @@ class RealFile implements DiskFile {
   }
 
   resize(size: number): Promise<void> {
-    return this.#calls.run(() => ftruncate(this.#descriptor, size));
+    return this.#calls.run(() => {
+      libc.checkFileSizeLimit(this.path, size);
+      return ftruncate(this.#descriptor, size);
+    });
   }
 
   read(into: Uint8Array, position: number): Promise<number> {

@@ -26,6 +26,7 @@ import {
 } from "./record.ts";
 
 const AT = HEADER.at;
+const MAX_TOPIC_BYTES = 127;
 const LOOPBACK = 0x7f000001;
 const LOOPBACK_HOST: Host = { address: Uint8Array.of(127, 0, 0, 1), port: 0 };
 /** Two hex digits for each byte, as a big-endian 16-bit number. */
@@ -46,7 +47,7 @@ export interface Origin {
 
 /** A record before it has a place. Everything that can be worked out ahead of the append is. */
 export class Draft {
-  readonly body: Uint8Array | string;
+  body: Uint8Array | string;
   readonly bodyBytes: number;
   readonly properties: Properties | undefined;
   readonly propertiesText: string;
@@ -71,6 +72,11 @@ export class Draft {
     this.origin = origin;
   }
 
+  /** For a draft that has to wait: its sender may reuse the bytes meanwhile. */
+  copyBody(): void {
+    if (typeof this.body !== "string") this.body = new Uint8Array(this.body);
+  }
+
   /** The length of the properties as stored, without a batch's marker. */
   get storedPropertiesBytes(): number {
     return (
@@ -80,6 +86,8 @@ export class Draft {
 
   /** The record's size under a topic of this length, without a batch's marker. */
   sizeUnder(topicBytes: number): number {
+    assert(topicBytes <= MAX_TOPIC_BYTES, "a topic fits the length field of a V1 record");
+    assert(this.storedPropertiesBytes + BATCH_TRAILER.sizeBytes <= MAX_PROPERTIES_BYTES, "properties fit their length field");
     const { origin } = this;
     const hosts = origin ? origin.bornHost.address.length + origin.storeHost.address.length - 8 : 0;
     return SMALLEST_RECORD_BYTES + hosts + this.bodyBytes + topicBytes + this.storedPropertiesBytes;
@@ -134,7 +142,6 @@ export class RecordEncoder {
     bytes[next] = to.topicBytes.length;
     next = copyShort(bytes, next + 1, to.topicBytes);
     const propertiesBytes = at + draft.size - next - 2;
-    assert(propertiesBytes <= MAX_PROPERTIES_BYTES, "properties fit their length field");
     view.setInt16(next, propertiesBytes);
     next += 2;
     if (draft.propertiesBytes > 0) next += bytes.write(draft.propertiesText, next, draft.propertiesBytes);

@@ -104,9 +104,9 @@ export class LogScanner {
   }
 
   /** The pieces of the log from an offset on that are not all zeros, each running `overlap` into the next. */
-  async *data(from: number, overlap = 0): AsyncGenerator<{ offset: number; bytes: Bytes }> {
+  async *data(from: number, overlap = 0, limit: number = this.#chain.end): AsyncGenerator<{ offset: number; bytes: Bytes }> {
     const zeros = Buffer.alloc(Math.min(CHUNK_BYTES + overlap, this.#segmentBytes));
-    for (let offset = from; offset < this.#chain.end; ) {
+    for (let offset = from; offset < limit; ) {
       const base = offset - (offset % this.#segmentBytes);
       const path = segmentPath(this.#chain.directory, base);
       const found = await withFile(this.#disk, path, "read", (file) => file.nextData(offset - base));
@@ -116,6 +116,7 @@ export class LogScanner {
       }
       // A record starts with the zeros of its size, which may lie in a hole.
       offset = Math.max(offset, base + found - overlap);
+      if (offset >= limit) return;
       const { bytes } = await this.#read(offset, CHUNK_BYTES + overlap);
       if (!zeros.subarray(0, bytes.length).equals(bytes)) yield { offset, bytes };
       offset = Math.min(offset + CHUNK_BYTES, base + this.#segmentBytes);

@@ -264,7 +264,7 @@ export class MappedFile {
   slice(position: number, length: number = this.committedPosition - position): Slice {
     this.#checkReadable(position, length);
     if (!this.hold()) throw this.#closed();
-    const bytes = this.#mapping.view(position, length);
+    const bytes = this.#mapping.view(position, length, true);
     let held = true;
     const release = (): void => {
       this.#mapping.closeView(bytes);

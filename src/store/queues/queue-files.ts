@@ -87,8 +87,9 @@ export class QueueFiles {
     const position = offset * WIDTH - file.baseOffset;
     const length = Math.min(count * WIDTH, file.committedPosition - position);
     if (!file.isResident(position, length)) await file.load(position, length);
-    using slice = file.slice(position, length);
-    return new Entries(new Uint8Array(slice.bytes));
+    const bytes = new Uint8Array(length);
+    file.read(bytes, position);
+    return new Entries(bytes);
   }
 
   async flush(): Promise<void> {

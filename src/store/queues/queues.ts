@@ -1,9 +1,10 @@
 import { join } from "node:path";
-import { messageOf } from "../../runtime/errors.ts";
+import { BrokerError, messageOf, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { tagCodeOfRecord } from "../format/tag-code.ts";
+import { STORABLE_TOPIC } from "../format/topics.ts";
 import { ConsumeQueue, type QueueOwner } from "./consume-queue.ts";
 import { Entries, FILLER_SIZE } from "./entries.ts";
 import type { QueueFileOptions } from "./queue-files.ts";
@@ -29,7 +30,7 @@ export class Queues implements QueueOwner {
   source: QueueSource;
   readonly #directory: string;
   readonly #topics = new KeyedPool(
-    (topic: string) => new KeyedPool((queueId: number) => new ConsumeQueue(topic, queueId, this)),
+    (topic: string) => new KeyedPool((queueId: number) => this.#create(topic, queueId)),
   );
   readonly #open = new KeyedPool((queue: ConsumeQueue) => queue);
   readonly #closing = new Set<Promise<void>>();
@@ -141,6 +142,14 @@ export class Queues implements QueueOwner {
   async close(): Promise<void> {
     const open = Array.from(this.#open, ([queue]) => queue);
     await Promise.allSettled([...this.#closing, ...open.map((queue) => queue.close())]);
+  }
+
+  #create(topic: string, queueId: number): ConsumeQueue {
+    if (STORABLE_TOPIC.test(topic) && queueId >= 0 && queueId === (queueId | 0)) return new ConsumeQueue(topic, queueId, this);
+    throw new BrokerError("invalid_name", {
+      problem: `Queue ${quote(queueId)} of ${quote(topic)} cannot be stored`,
+      remedy: "name the topic with A-Z a-z 0-9 _ - % |, and number its queues from 0",
+    });
   }
 
   /** Goes on past a failure, so that one bad queue holds back no other, and then throws it. */

@@ -5,7 +5,6 @@ import { logger } from "../../runtime/logging.ts";
 import { formatSize, GIB } from "../../runtime/units.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { makeDirectories, together } from "../disk/files.ts";
 import { STORABLE_TOPIC } from "../format/topics.ts";
 import { LogScanner } from "../log/scanner.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
@@ -16,7 +15,7 @@ import { Queues } from "../queues/queues.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "./checkpoint-file.ts";
 import { Replay, type StateMachine } from "./replay.ts";
 import { foreignTest, type Survey } from "./survey.ts";
-import { cutTail } from "./tail.ts";
+import { cutTail, rewriteUnflushed } from "./tail.ts";
 
 const log = logger("store", "recovery");
 
@@ -54,7 +53,6 @@ export async function recover(
       size: formatSize(segmentBytes),
     });
   }
-  await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
   const buffers =
     options.writeMode === "buffered" ? await WriteBufferPool.create(disk, segmentBytes) : undefined;
   if (buffers) opened.defer(() => buffers.close());
@@ -83,6 +81,9 @@ export async function recover(
   const replay = new Replay(disk, paths, survey, queues, machine);
   await replay.run(rebuild);
   await cutTail(disk, paths, chain, replay.end, clock.now());
+  if (checkpoint && survey.rocketmqFlushedAt === undefined && checkpoint.flushed < replay.end) {
+    await rewriteUnflushed(disk, chain, Math.max(chain.start, checkpoint.flushed), replay.end);
+  }
 
   const fileOptions = { disk, clock, buffers, urgent: true, smallFlushes: options.flush === "sync" };
   const files = await MappedFileQueue.load(paths.log, segmentBytes, fileOptions);

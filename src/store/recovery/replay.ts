@@ -2,18 +2,16 @@
 import { BrokerError } from "../../runtime/errors.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { withFile } from "../disk/files.ts";
 import { decodeControl, type StoreEvent } from "../format/control.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { tagCodeOfRecord } from "../format/tag-code.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 import { damage, LogScanner } from "../log/scanner.ts";
-import { segmentPath } from "../mapped/segment-names.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import type { Queues } from "../queues/queues.ts";
 import type { ForeignRange } from "./snapshot.ts";
 import { foreignTest, type Survey } from "./survey.ts";
-import { isDamage } from "./tail.ts";
+import { isDamage, syncFrom } from "./tail.ts";
 
 /** Bounds the entries held in memory while a long log is read. */
 const RECORDS_BETWEEN_WRITES = 1_000_000;
@@ -79,7 +77,8 @@ export class Replay {
       rebuild ? chain.start : this.#snapshotAt,
       foreignTest(foreign),
     );
-    await this.#flushUnknownPart();
+    // A killed process leaves its last writes in the page cache. They must be durable before anything is derived.
+    await syncFrom(this.#disk, chain, Math.max(chain.start, this.#survey.checkpoint?.flushed ?? 0));
     await this.#read(scanner, this.#snapshotAt);
     if (rebuild) for (const queue of this.#queues) queue.endRebuild();
     if (scanner.fault) throw damage(chain, scanner.fault);
@@ -89,16 +88,6 @@ export class Replay {
     const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
     if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(chain, fault);
     if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
-  }
-
-  /** A killed process leaves its last writes in the page cache. They must be durable before anything is derived. */
-  async #flushUnknownPart(): Promise<void> {
-    const { chain, checkpoint } = this.#survey;
-    const size = chain.segmentBytes ?? 1;
-    const from = Math.max(chain.start, checkpoint?.flushed ?? 0);
-    for (let base = from - (from % size); base < chain.end; base += size) {
-      await withFile(this.#disk, segmentPath(chain.directory, base), "read", (file) => file.sync());
-    }
   }
 
   async #read(scanner: LogScanner, limit: number): Promise<void> {

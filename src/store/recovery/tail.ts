@@ -9,6 +9,8 @@ import { PAGE_BYTES } from "../mapped/mapped-file.ts";
 import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
 import { foreignTest, type Survey } from "./survey.ts";
 
+const ZERO_PAGE = Buffer.alloc(PAGE_BYTES);
+
 const log = logger("store", "recovery");
 
 /**
@@ -62,7 +64,7 @@ export async function cutTail(
     if (!isOutOfSpace(error)) throw error;
     return "nothing, as the disk is full";
   });
-  for (const { offset, length } of pieces) await overwrite(disk, chain, offset, length);
+  for (const { offset, length } of pieces) await rewrite(disk, chain, offset, length, (bytes) => bytes.fill(0));
   log.warn(
     "Cut a torn tail from the log, offsets {from} to {to}, which no flush had covered; saved in {savedIn}",
     {
@@ -93,18 +95,45 @@ export async function salvage(
   return path;
 }
 
-/** Zeroes a range within one segment, and writes to no page that is zeros already: it may have no block. */
-async function overwrite(disk: Disk, chain: SegmentChain, offset: number, length: number): Promise<void> {
+/**
+ * After a failed flush the kernel keeps the pages but counts them as clean, and a later flush would skip
+ * them. So what a stopped process left beyond the known flushed position is written again before it counts.
+ */
+export async function rewriteUnflushed(disk: Disk, chain: SegmentChain, from: number, end: number): Promise<void> {
+  for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from, 0, end)) {
+    await rewrite(disk, chain, offset, Math.min(bytes.length, end - offset), (same) => same, false);
+  }
+  await syncFrom(disk, chain, from);
+}
+
+export async function syncFrom(disk: Disk, chain: SegmentChain, from: number): Promise<void> {
+  const size = chain.segmentBytes ?? 1;
+  for (let base = from - (from % size); base < chain.end; base += size) {
+    await withFile(disk, segmentPath(chain.directory, base), "read", (file) => file.sync());
+  }
+}
+
+/** Writes a range of one segment back, changed, and leaves out each page of zeros: it may have no block. */
+async function rewrite(
+  disk: Disk,
+  chain: SegmentChain,
+  offset: number,
+  length: number,
+  change: (bytes: Uint8Array) => Uint8Array,
+  sync = true,
+): Promise<void> {
   const position = offset % (chain.segmentBytes as number);
   await withFile(disk, segmentPath(chain.directory, offset - position), "write", async (file) => {
     const bytes = Buffer.alloc(length);
     await file.read(bytes, position);
-    for (let from = 0; from < length; ) {
-      const to = Math.min(length, from + PAGE_BYTES - ((position + from) % PAGE_BYTES));
-      const page = bytes.subarray(from, to);
-      if (page.some((byte) => byte !== 0)) await file.write(page.fill(0), position + from);
-      from = to;
+    for (let from = 0, at = 0; from < length; ) {
+      const next = Math.min(length, at + PAGE_BYTES - ((position + at) % PAGE_BYTES));
+      if (ZERO_PAGE.compare(bytes, at, next, 0, next - at) === 0) {
+        if (at > from) await file.write(change(bytes.subarray(from, at)), position + from);
+        from = next;
+      }
+      at = next;
     }
-    await file.sync();
+    if (sync) await file.sync();
   });
 }
