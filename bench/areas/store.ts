@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { type Command, RUNTIMES, run, scriptCommand } from "../../scripts/project.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
 import { Driver } from "../driver.ts";
+import { recyclePages } from "../recycle-pages.ts";
 import { ROCKETMQ_VERSION, rocketmqStore } from "../rocketmq.ts";
 import type { Contender, Entrant, Row } from "../row.ts";
 
@@ -69,6 +70,7 @@ const KEELMQ_DRIVER = join(import.meta.dirname, "..", "store-driver.ts");
 
 async function enter(
   command: Command,
+  dir: string,
   { action }: Workload,
   count: number,
   warmUps: number,
@@ -87,6 +89,7 @@ async function enter(
   await settle();
   return {
     async round(): Promise<number> {
+      if (action === "append") recyclePages(dir);
       const rate = await driver.ask(action, count);
       await settle();
       return rate;
@@ -104,6 +107,7 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
       const args = [dir, flush, mode, SEGMENT_BYTES, bodyBytes, batchSize, writers].map(String);
       return enter(
         [...program(), ...args],
+        dir,
         workload,
         quick ? count / QUICK_DIVISOR : count,
         quick ? 0 : WARM_UP_ROUNDS,

@@ -1,7 +1,7 @@
 import { LIMITS } from "../client/limits.ts";
 import type * as api from "../client/types.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
-import { BrokerError } from "../runtime/errors.ts";
+import { BrokerError, stopping } from "../runtime/errors.ts";
 import { Scheduler } from "../runtime/scheduler.ts";
 import { VERSION } from "../runtime/version.ts";
 import type { Disk } from "../store/disk/disk.ts";
@@ -10,13 +10,14 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import { controlDraft } from "../store/format/control.ts";
 import { CONTROL_TOPIC } from "../store/format/topics.ts";
 import { MappedFile } from "../store/mapped/mapped-file.ts";
-import { Store, stopping } from "../store/store.ts";
+import { Store } from "../store/store.ts";
 import { checkInteger, checkOptions } from "./arguments.ts";
 import { LongPolls } from "./long-polls.ts";
+import { Lookups } from "./lookups.ts";
 import { QueueReader } from "./queue-reader.ts";
 import { Sender } from "./sender.ts";
-import type { BrokerSettings } from "./settings.ts";
-import { BrokerState } from "./state.ts";
+import { type BrokerSettings, storeOptionsOf } from "./settings.ts";
+import { type BrokerEvent, BrokerState } from "./state.ts";
 import type { TopicEvent } from "./topics.ts";
 
 const TOPIC_OPTIONS: ReadonlySet<string> = new Set(["queues"]);
@@ -36,6 +37,7 @@ export class Broker implements api.Keelmq {
   readonly #polls: LongPolls;
   readonly #sender: Sender;
   readonly #reader: QueueReader;
+  readonly #lookups: Lookups;
   readonly #startedAt: number;
   readonly #stopping = new AbortController();
   readonly #calls = new Set<Promise<unknown>>();
@@ -52,6 +54,7 @@ export class Broker implements api.Keelmq {
     this.#polls = new LongPolls(scheduler, clock);
     this.#sender = new Sender(store, state.topics, this.#polls);
     this.#reader = new QueueReader(store, state.topics, this.#polls, this.#stopping.signal);
+    this.#lookups = new Lookups(store, state.topics);
     store.onHighWater = () => this.#polls.announce(store.log.highWater);
   }
 
@@ -61,10 +64,9 @@ export class Broker implements api.Keelmq {
     surroundings: Surroundings = {},
   ): Promise<Broker> {
     const { disk = realDisk, clock = systemClock, queueFileBytes } = surroundings;
-    const { flush, writeMode, warm, segmentSize: segmentBytes, maxPending: maxPendingBytes } = settings;
     await using parts = new AsyncDisposableStack();
     const state = new BrokerState();
-    const options = { flush, writeMode, warm, segmentBytes, maxPendingBytes, queueFileBytes, disk, clock };
+    const options = { ...storeOptionsOf(settings), queueFileBytes, disk, clock };
     const store = parts.use(await Store.open(directory, options, state));
     const scheduler = new Scheduler(clock);
     scheduler.start();
@@ -96,6 +98,14 @@ export class Broker implements api.Keelmq {
     return this.#call(() => this.#reader.read(topic, options));
   }
 
+  get(id: string): Promise<api.Message> {
+    return this.#call(() => this.#lookups.get(id));
+  }
+
+  find(topic: string, options?: api.FindOptions): Promise<api.Found> {
+    return this.#call(() => this.#lookups.find(topic, options));
+  }
+
   topics(): Promise<api.TopicInfo[]> {
     return this.#call(async () =>
       Array.from(this.#state.topics, (topic) => topic.info()).sort((a, b) => (a.name < b.name ? -1 : 1)),
@@ -114,14 +124,27 @@ export class Broker implements api.Keelmq {
         name,
         queues: checkInteger("queues", options.queues, 1, LIMITS.queues),
       };
-      return this.store.writer.write("send", 0, () => this.#putTopic(event));
+      return this.store.writer.write("send", () => this.#putTopic(event));
     });
+  }
+
+  deleteTopic(name: string): Promise<void> {
+    return this.#call(async () => {
+      await this.store.writer.write("control", () =>
+        this.#record({ type: "topic-deleted", name: this.#state.topics.get(name).name }),
+      );
+      this.#polls.wake(name);
+    });
+  }
+
+  clean(): Promise<api.Cleaned> {
+    return this.#call(() => this.store.cleaner.clean(this.#stopping.signal));
   }
 
   status(): Promise<api.Status> {
     return this.#call(async () => {
-      const { settings, paths, log, checkpointer, scheduler, epoch } = this.store;
-      const disk = await settings.disk.space(paths.root);
+      const { settings, log, checkpointer, space, cleaner, epoch } = this.store;
+      await space.check();
       const { files } = log;
       return {
         version: VERSION,
@@ -131,7 +154,7 @@ export class Broker implements api.Keelmq {
         writeMode: settings.writeMode,
         ...this.#health(),
         positions: {
-          start: files.minOffset,
+          start: log.start,
           written: log.end,
           committed: files.committedOffset,
           flushed: files.flushedOffset,
@@ -140,9 +163,10 @@ export class Broker implements api.Keelmq {
         },
         segments: { count: files.files.length, size: files.fileSize },
         mapped: MappedFile.mapped,
-        disk,
+        disk: space.usage,
+        retentionMs: cleaner.retentionMs,
         topics: this.#state.topics.size,
-        tasks: [...scheduler.status(), ...this.#scheduler.status()],
+        tasks: [...this.store.tasks, ...this.#scheduler.status()],
       };
     });
   }
@@ -161,7 +185,7 @@ export class Broker implements api.Keelmq {
   }
 
   #health(): api.Health {
-    const refusal = this.store.writer.refusal("send");
+    const { refusal } = this.store.writer;
     return refusal
       ? { writable: false, refusal: { code: refusal.code, detail: refusal.message } }
       : { writable: true };
@@ -178,8 +202,14 @@ export class Broker implements api.Keelmq {
         remedy: "keep that many, or use a new topic",
       });
     }
-    this.store.append(this.store.queues.of(CONTROL_TOPIC.broker, 0), controlDraft(event));
-    return topics.apply(event).info();
+    this.#record(event);
+    return topics.get(event.name).info();
+  }
+
+  #record(event: BrokerEvent): void {
+    const draft = controlDraft(event);
+    this.store.append(this.store.queues.of(CONTROL_TOPIC.broker, 0), draft);
+    this.#state.applyEvent(event, draft.logOffset);
   }
 
   /** The store stays open until every call that started before `close` has ended. */

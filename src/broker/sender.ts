@@ -27,8 +27,8 @@ export class Sender {
   send(name: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
       const draft = draftOf(body, options, SEND_OPTIONS);
-      const bytes = draft.bodyBytes + draft.propertiesBytes;
-      return this.#store.writer.write("send", bytes, () => this.#appendOne(name, draft, options));
+      const queueId = options?.queue;
+      return this.#store.writer.write("send", () => this.#appendOne(name, draft, queueId), draft);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -44,26 +44,25 @@ export class Sender {
       if (bytes > LIMITS.batchBytes) throw batchTooLarge();
       drafts.push(draft);
     }
-    // The caller may reuse its array while this write waits for room.
-    const options = messages.slice();
-    return this.#store.writer.write("send", bytes, () => this.#appendAll(name, drafts, options));
+    const queueIds = messages.map((message) => message.queue);
+    return this.#store.writer.write("send", () => this.#appendAll(name, drafts, queueIds), drafts);
   }
 
-  #appendOne(name: string, draft: Draft, options: SendOptions | undefined): Sent {
+  #appendOne(name: string, draft: Draft, queueId: number | undefined): Sent {
     const topic = this.#topics.find(name);
-    if (!topic) return this.#appendAll(name, [draft], [options])[0] as Sent;
-    const queue = topic.queueFor(options);
+    if (!topic) return this.#appendAll(name, [draft], [queueId])[0] as Sent;
+    const queue = topic.queueFor(draft, queueId);
     this.#store.append(queue, draft);
     this.#polls.noteWritten(topic, draft.logOffset + draft.size);
     return this.#sent(queue, draft);
   }
 
   /** A new topic is made in the same batch as its first messages, so a refused send leaves no topic behind. */
-  #appendAll(name: string, drafts: readonly Draft[], options: readonly (SendOptions | undefined)[]): Sent[] {
+  #appendAll(name: string, drafts: readonly Draft[], queueIds: readonly (number | undefined)[]): Sent[] {
     const store = this.#store;
     let topic = this.#topics.find(name);
     const placed = topic ?? this.#topics.propose(name, 1);
-    const queues = options.map((each) => placed.queueFor(each));
+    const queues = drafts.map((draft, index) => placed.queueFor(draft, queueIds[index]));
     if (topic) store.appendBatch(queues, drafts);
     else {
       const event: TopicEvent = { type: "topic", name, queues: 1 };

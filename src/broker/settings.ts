@@ -2,7 +2,16 @@ import process from "node:process";
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
-import { formatSize, GIB, KIB, parseDuration, parseSize, type Size } from "../runtime/units.ts";
+import {
+  type Duration,
+  formatSize,
+  GIB,
+  KIB,
+  parseDuration,
+  parseSize,
+  type Size,
+} from "../runtime/units.ts";
+import type { StoreOptions } from "../store/store.ts";
 
 type Quantity = v.GenericSchema<string | number, number>;
 
@@ -21,8 +30,35 @@ function quantity(parse: (value: string | number, name: string) => number): Quan
   );
 }
 
-export function duration(): Quantity {
-  return quantity(parseDuration);
+export function duration(minMs = 0): Quantity {
+  return v.pipe(quantity(parseDuration), v.minValue(minMs, `it is too short; give at least ${minMs}ms`));
+}
+
+export function wholeNumber(min: number, max?: number): Quantity {
+  const range = max === undefined ? `of ${min} or more` : `from ${min} to ${max}`;
+  return quantity((value) => {
+    const number = /^\d+$/.test(String(value)) ? Number(value) : Number.NaN;
+    if (number >= min && number <= (max ?? Number.MAX_SAFE_INTEGER)) return number;
+    throw new BrokerError("invalid_setting", {
+      problem: `it is ${quote(value)}`,
+      remedy: `give a whole number ${range}`,
+    });
+  });
+}
+
+const EVERY_HOUR = Array.from({ length: 24 }, (_, hour) => hour);
+
+function hours(): v.GenericSchema<string | number, number[]> {
+  const listed = (text: string): number[] =>
+    text.split(/[;,]/).map((hour) => (/^\s*\d+\s*$/.test(hour) ? Number(hour) : -1));
+  return v.pipe(
+    v.union([v.string(), v.number()], "it must be a string or a number"),
+    v.transform((value) => (/^(any|\*)$/i.test(String(value)) ? EVERY_HOUR : listed(String(value)))),
+    v.check(
+      (list) => list.every((hour) => EVERY_HOUR.includes(hour)),
+      'it is not a list of hours; write it like 04, "04;16" or any',
+    ),
+  );
 }
 
 export function size(minBytes: number, maxBytes: number = Number.MAX_SAFE_INTEGER): Quantity {
@@ -80,7 +116,7 @@ export const BROKER_SETTINGS = {
     schema: choice("mapped", "buffered"),
     placeholder: "mapped|buffered",
     // APFS is copy-on-write, where no reservation keeps a mapped write from SIGBUS on a full disk.
- default: process.platform === "darwin" ? "buffered" : "mapped",
+    default: process.platform === "darwin" ? "buffered" : "mapped",
     help: "append into the mapping, or through a write buffer (for copy-on-write file systems)",
   },
   warm: {
@@ -99,9 +135,87 @@ export const BROKER_SETTINGS = {
     default: "64MiB",
     help: "how much may wait for the disk before sends are held back, then refused as overloaded",
   },
+  retention: {
+    schema: duration(1),
+    placeholder: "DURATION",
+    help: "how long messages are kept, consumed or not (72h); the store remembers it",
+  },
+  deleteWhen: {
+    schema: hours(),
+    placeholder: "HOURS",
+    default: "04",
+    help: 'the local hours in which expired segments are deleted, such as 04, "04;16" or any',
+  },
+  maxSize: {
+    schema: size(64 * KIB),
+    placeholder: "SIZE",
+    help: "the store is full when it takes more disk than this",
+  },
+  minFree: {
+    schema: size(0),
+    placeholder: "SIZE",
+    help: "the store is full when its volume has less free than this (1GiB, or 5% if that is less)",
+  },
+  whenFull: {
+    schema: choice("refuse", "drop-oldest"),
+    placeholder: "refuse|drop-oldest",
+    default: "refuse",
+    help: "when deleting what has expired is not enough: refuse sends, or delete unexpired messages",
+  },
+  cleanDelay: {
+    schema: duration(),
+    placeholder: "DURATION",
+    default: "60s",
+    help: "from the start to the cleaner's first run",
+  },
+  cleanInterval: {
+    schema: duration(1),
+    placeholder: "DURATION",
+    default: "10s",
+    help: "between the cleaner's runs",
+  },
+  cleanBatch: {
+    schema: wholeNumber(1),
+    placeholder: "COUNT",
+    default: 10,
+    help: "the most segments that one run deletes",
+  },
+  cleanPause: {
+    schema: duration(),
+    placeholder: "DURATION",
+    default: "100ms",
+    help: "between two deletions",
+  },
+  forceAfter: {
+    schema: duration(),
+    placeholder: "DURATION",
+    default: "120s",
+    help: "how long a reader may hold on to a segment that is due for deletion",
+  },
 } as const satisfies SettingTable;
 
 export type BrokerSettings = Parsed<typeof BROKER_SETTINGS>;
+
+export function storeOptionsOf(settings: BrokerSettings): StoreOptions {
+  const { flush, writeMode, warm, whenFull, cleanBatch } = settings;
+  return {
+    flush,
+    writeMode,
+    warm,
+    whenFull,
+    cleanBatch,
+    segmentBytes: settings.segmentSize,
+    maxPendingBytes: settings.maxPending,
+    retentionMs: settings.retention,
+    deleteHours: settings.deleteWhen,
+    maxSizeBytes: settings.maxSize,
+    minFreeBytes: settings.minFree,
+    cleanDelayMs: settings.cleanDelay,
+    cleanIntervalMs: settings.cleanInterval,
+    cleanPauseMs: settings.cleanPause,
+    forceAfterMs: settings.forceAfter,
+  };
+}
 
 export interface BrokerOptions {
   /** `"sync"` (the default) acknowledges after the disk has flushed; `"async"` before. */
@@ -114,6 +228,26 @@ export interface BrokerOptions {
   readonly segmentSize?: Size | undefined;
   /** How much may wait for the disk before sends are held back. The default is 64 MiB. */
   readonly maxPending?: Size | undefined;
+  /** How long messages are kept, consumed or not. The store remembers it; a new one's is 72 hours. */
+  readonly retention?: Duration | undefined;
+  /** The local hours in which expired segments are deleted: `"04"` (the default), `"04;16"` or `"any"`. */
+  readonly deleteWhen?: string | number | undefined;
+  /** The store is full when it takes more disk than this. */
+  readonly maxSize?: Size | undefined;
+  /** The store is full when its volume has less free than this: by default 1 GiB, or 5 % if that is less. */
+  readonly minFree?: Size | undefined;
+  /** When deleting what has expired is not enough. The default is `"refuse"`. */
+  readonly whenFull?: "refuse" | "drop-oldest" | undefined;
+  /** From the start to the cleaner's first run: 60 s. */
+  readonly cleanDelay?: Duration | undefined;
+  /** Between the cleaner's runs: 10 s. */
+  readonly cleanInterval?: Duration | undefined;
+  /** The most segments that one run deletes: 10. */
+  readonly cleanBatch?: number | undefined;
+  /** Between two deletions: 100 ms. */
+  readonly cleanPause?: Duration | undefined;
+  /** How long a reader may hold on to a segment that is due for deletion: 120 s. */
+  readonly forceAfter?: Duration | undefined;
 }
 
 /** `spell` turns a setting's name into what the user wrote, such as `--segment-size`. */

@@ -2,9 +2,9 @@ import { decodeControl } from "../store/format/control.ts";
 import type { StoredRecord } from "../store/format/record.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import type { StateMachine } from "../store/recovery/replay.ts";
-import { type TopicEvent, Topics, type TopicsState } from "./topics.ts";
+import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics.ts";
 
-export type BrokerEvent = TopicEvent;
+export type BrokerEvent = TopicEvent | TopicDeletedEvent;
 
 interface Saved {
   readonly topics: TopicsState;
@@ -22,7 +22,16 @@ export class BrokerState implements StateMachine {
   }
 
   apply(record: StoredRecord): void {
-    this.topics.apply(decodeControl<BrokerEvent>(record.body, record.logOffset));
+    this.applyEvent(decodeControl<BrokerEvent>(record.body, record.logOffset), record.logOffset);
+  }
+
+  applyEvent(event: BrokerEvent, logOffset: number): void {
+    if (event.type === "topic") this.topics.apply(event);
+    else this.topics.applyDeletion(event, logOffset);
+  }
+
+  caughtUp(): void {
+    this.topics.adoptQueues();
   }
 
   snapshot(): Saved {

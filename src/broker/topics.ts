@@ -1,17 +1,25 @@
 import { crc32 } from "node:zlib";
-import type { SendOptions, TopicInfo } from "../client/types.ts";
+import { LIMITS } from "../client/limits.ts";
+import type { TopicInfo } from "../client/types.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
+import type { Draft } from "../store/format/encoder.ts";
+import { PROPERTY } from "../store/format/properties.ts";
 import { STORABLE_TOPIC } from "../store/format/topics.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import { invalid } from "./arguments.ts";
-import { checkName, checkWritableTopic } from "./names.ts";
+import { checkName, checkWritableTopic, isSystemTopic } from "./names.ts";
 
 /** A topic was made, or given more queues. */
 export interface TopicEvent {
   readonly type: "topic";
   readonly name: string;
   readonly queues: number;
+}
+
+export interface TopicDeletedEvent {
+  readonly type: "topic-deleted";
+  readonly name: string;
 }
 
 export type TopicsState = [name: string, queues: number][];
@@ -42,16 +50,18 @@ export class Topic {
     return this.#queues[queueId];
   }
 
-  queueFor(options: SendOptions | undefined): ConsumeQueue {
-    const chosen = options?.queue === undefined ? undefined : this.queue(options.queue);
+  get queues(): ConsumeQueue[] {
+    return this.#all.ofTopic(this.name).filter((queue) => queue.queueId < this.queueCount);
+  }
+
+  queueFor(draft: Draft, queueId: number | undefined): ConsumeQueue {
+    const chosen = queueId === undefined ? undefined : this.queue(queueId);
     if (this.queueCount === 1) return this.queue(0);
-    if (options?.orderKey === undefined) return chosen ?? this.queue(this.#turn++ % this.queueCount);
-    const queue = this.queue(crc32(options.orderKey) % this.queueCount);
+    const orderKey = draft.properties?.get(PROPERTY.orderKey);
+    if (orderKey === undefined) return chosen ?? this.queue(this.#turn++ % this.queueCount);
+    const queue = this.queue(crc32(orderKey) % this.queueCount);
     if ((chosen ?? queue) === queue) return queue;
-    throw invalid(
-      `The order key ${quote(options.orderKey)} belongs in queue ${queue.queueId}`,
-      "leave queue out",
-    );
+    throw invalid(`The order key ${quote(orderKey)} belongs in queue ${queue.queueId}`, "leave queue out");
   }
 
   info(): TopicInfo {
@@ -112,6 +122,21 @@ export class Topics {
       });
     }
     return new Topic(name, queueCount, this.#queues);
+  }
+
+  applyDeletion({ name }: TopicDeletedEvent, logOffset: number): void {
+    this.#byName.delete(name);
+    this.#byLowerCase.delete(name.toLowerCase());
+    this.#queues.discard(name, logOffset);
+  }
+
+  /** Makes topics for the messages that have none: RocketMQ's, or those whose topic's record a repair removed. */
+  adoptQueues(): void {
+    for (const { topic: name, queueId, minOffset, nextOffset } of this.#queues) {
+      if (minOffset === nextOffset || isSystemTopic(name) || queueId >= LIMITS.queues) continue;
+      if (queueId >= (this.find(name)?.queueCount ?? 0))
+        this.apply({ type: "topic", name, queues: queueId + 1 });
+    }
   }
 
   apply({ name, queues }: TopicEvent): Topic {

@@ -2,6 +2,7 @@ import { Command, CommanderError } from "commander";
 import { unknownSetting } from "../broker/settings.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
+import { addClean } from "./commands/clean.ts";
 import { addDump } from "./commands/dump.ts";
 import { addSend } from "./commands/send.ts";
 import { addServe } from "./commands/serve.ts";
@@ -27,7 +28,7 @@ function program(): Command {
     .version(VERSION)
     .configureOutput({ outputError() {} })
     .addHelpText("after", examples("keelmq serve", "keelmq send orders hello", "keelmq tail orders"));
-  for (const add of [addServe, addSend, addTail, addDump]) add(root);
+  for (const add of [addServe, addSend, addTail, addClean, addDump]) add(root);
   for (const command of [root, ...root.commands]) {
     command.exitOverride((error) => {
       throw explained(command, error);

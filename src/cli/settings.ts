@@ -8,23 +8,10 @@ import {
   type SettingTable,
   toggle,
   unknownSetting,
+  wholeNumber,
 } from "../broker/settings.ts";
-import { quote } from "../runtime/errors.ts";
 
 const filled = v.pipe(v.string(), v.nonEmpty("it is empty; give a value"));
-
-export function wholeNumber(min: number, max?: number): v.GenericSchema<string, number> {
-  const range = max === undefined ? `of ${min} or more` : `from ${min} to ${max}`;
-  const isInRange = (value: number): boolean => value >= min && value <= (max ?? Number.MAX_SAFE_INTEGER);
-  return v.pipe(
-    v.string(),
-    v.check(
-      (text) => /^\d+$/.test(text) && isInRange(Number(text)),
-      (issue) => `it is ${quote(issue.input)}; give a whole number ${range}`,
-    ),
-    v.transform(Number),
-  );
-}
 
 export const STORE_SETTINGS = {
   dir: { schema: filled, placeholder: "DIR", default: "./keelmq-data", help: "the store's directory" },

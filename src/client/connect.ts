@@ -1,12 +1,16 @@
 import { LIMITS } from "./limits.ts";
 import { RemoteMessage } from "./remote-message.ts";
-import { batchSend, jsonExchange, plainSend, queueRead, topicPath } from "./requests.ts";
+import { batchSend, idSegment, jsonExchange, plainSend, queueRead, search, topicPath } from "./requests.ts";
 import { type ConnectOptions, Transport } from "./transport.ts";
 import type {
   BatchMessage,
   Body,
+  Cleaned,
+  FindOptions,
+  Found,
   Health,
   Keelmq,
+  Message,
   MessageJson,
   Page,
   ReadOptions,
@@ -57,6 +61,15 @@ class RemoteBroker implements Keelmq {
     return { ...page, messages: page.messages.map((message) => new RemoteMessage(message)) };
   }
 
+  async get(id: string): Promise<Message> {
+    return new RemoteMessage(await this.#get(`/v1/messages/${idSegment(id)}`));
+  }
+
+  async find(topic: string, options: FindOptions = {}): Promise<Found> {
+    const found = await this.#transport.call<{ messages: MessageJson[] }>(search(topic, options));
+    return { ...found, messages: found.messages.map((message) => new RemoteMessage(message)) };
+  }
+
   async topics(): Promise<TopicInfo[]> {
     return (await this.#get<{ topics: TopicInfo[] }>("/v1/topics")).topics;
   }
@@ -67,6 +80,14 @@ class RemoteBroker implements Keelmq {
 
   async putTopic(name: string, options: TopicOptions): Promise<TopicInfo> {
     return this.#transport.call(jsonExchange("PUT", topicPath(name), options));
+  }
+
+  async deleteTopic(name: string): Promise<void> {
+    await this.#transport.call({ method: "DELETE", path: topicPath(name) });
+  }
+
+  clean(): Promise<Cleaned> {
+    return this.#transport.call({ method: "POST", path: "/v1/admin/clean", waitMs: LONGEST_POLL_MS });
   }
 
   status(): Promise<Status> {

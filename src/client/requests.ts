@@ -6,7 +6,7 @@ import { toBase64 } from "./base64.ts";
 import { bodyBytes, impliedContentType } from "./body.ts";
 import { batchTooLarge, bodyTooLarge, LIMITS } from "./limits.ts";
 import type { Exchange } from "./transport.ts";
-import type { BatchMessage, Body, ReadOptions, SendOptions } from "./types.ts";
+import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "./types.ts";
 
 /** Well under what servers and proxies accept in a request line. */
 const LONGEST_QUERY = 2000;
@@ -83,10 +83,35 @@ export function queueRead(topic: string, options: ReadOptions): Exchange {
     });
   }
   const waitMs = wait === undefined ? undefined : parseDuration(wait, "wait");
-  const given = { ...others, since: since === undefined ? since : parseTime(since, "since"), wait: waitMs };
+  const given = { ...others, since: timeOf(since, "since"), wait: waitMs };
+  return {
+    method: "GET",
+    path: `${topicPath(topic)}/queues/${queue}/messages?${queryOf(given)}`,
+    waitMs,
+    signal,
+  };
+}
+
+export function search(topic: string, { since, until, ...others }: FindOptions): Exchange {
+  const given = { ...others, since: timeOf(since, "since"), until: timeOf(until, "until") };
+  return { method: "GET", path: `${topicPath(topic)}/messages?${queryOf(given)}` };
+}
+
+export function idSegment(id: string): string {
+  if (isText(id) && !/^\.{0,2}$/.test(id)) return encodeURIComponent(id);
+  throw new BrokerError("invalid_request", {
+    problem: `${quote(id)} is not an id`,
+    remedy: "pass one that a send gave",
+  });
+}
+
+function timeOf(time: Time | undefined, name: string): number | undefined {
+  return time === undefined ? undefined : parseTime(time, name);
+}
+
+function queryOf(given: object): URLSearchParams {
   const pairs = Object.entries(given).filter(([, value]) => value !== undefined);
-  const query = new URLSearchParams(pairs.map(([name, value]) => [name, String(value)]));
-  return { method: "GET", path: `${topicPath(topic)}/queues/${queue}/messages?${query}`, waitMs, signal };
+  return new URLSearchParams(pairs.map(([name, value]) => [name, String(value)]));
 }
 
 function limitedBytes(body: Body): Uint8Array {

@@ -87,6 +87,31 @@ export interface Page {
   readonly maxOffset: number;
 }
 
+export interface FindOptions {
+  /** One of the keys that the message was sent with. */
+  readonly key?: string | undefined;
+  /** Stored at or after this time. */
+  readonly since?: Time | undefined;
+  /** Stored at or before this time. */
+  readonly until?: Time | undefined;
+  /** The default is 100, the most 1,000. A page also ends once it holds 8 MiB. */
+  readonly limit?: number | undefined;
+  /** From the page before, with the other options as they were. */
+  readonly cursor?: string | undefined;
+}
+
+export interface Found {
+  /** Oldest first. */
+  readonly messages: Message[];
+  /** Set if there are more. */
+  readonly cursor?: string;
+}
+
+export interface Cleaned {
+  readonly deletedSegments: number;
+  readonly freedBytes: number;
+}
+
 export interface QueueInfo {
   readonly queue: number;
   readonly minOffset: number;
@@ -128,24 +153,34 @@ export interface Status extends Health {
   readonly segments: { readonly count: number; readonly size: number };
   /** Counted over the whole process. */
   readonly mapped: { readonly files: number; readonly bytes: number };
-  readonly disk: { readonly freeBytes: number; readonly totalBytes: number };
+  /** `usedBytes` is the store's own share of the volume, in allocated blocks. */
+  readonly disk: { readonly freeBytes: number; readonly totalBytes: number; readonly usedBytes: number };
+  readonly retentionMs: number;
   readonly topics: number;
   readonly tasks: TaskStatus[];
 }
 
 /** A broker, in this process (`open`) or another (`connect`). Every failure is a `BrokerError`. */
 export interface Keelmq extends AsyncDisposable {
-  /** Resolves once the message is as durable as the flush mode promises. Leave its bytes alone until then. */
+  /** Resolves once the message is as durable as the flush mode promises. */
   send(topic: string, body: Body, options?: SendOptions): Promise<Sent>;
   /** Stores all of the messages or none, across a crash too. Results are in the order given. */
   sendBatch(topic: string, messages: readonly BatchMessage[]): Promise<Sent[]>;
   /** Reads one queue from an offset or a time. Reading removes nothing. */
   read(topic: string, options?: ReadOptions): Promise<Page>;
+  /** A message by its id. Fails with `message_not_found` if there is none, or it has expired. */
+  get(id: string): Promise<Message>;
+  /** Searches all of a topic's queues, by key, by time or both. */
+  find(topic: string, options?: FindOptions): Promise<Found>;
   /** Every topic, by name. */
   topics(): Promise<TopicInfo[]>;
   topic(name: string): Promise<TopicInfo>;
   /** Creates a topic or adds queues to it. A first send also creates one, with one queue. */
   putTopic(name: string, options: TopicOptions): Promise<TopicInfo>;
+  /** Its messages are gone at once, and their disk when they expire. Made again, it continues its offsets. */
+  deleteTopic(name: string): Promise<void>;
+  /** Deletes every segment that has expired, whatever the hour. */
+  clean(): Promise<Cleaned>;
   status(): Promise<Status>;
   /** Answers without touching the disk. */
   health(): Promise<Health>;

@@ -64,7 +64,8 @@ function handler(route: Route, { mq, budget, held }: Shared): Handler {
       }
       const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
         held.hold(request, context.env, work);
-      return Response.json(await route.handle({ mq, params, query, body, request, hold }), init);
+      const result = await route.handle({ mq, params, query, body, request, hold });
+      return result instanceof Response ? result : Response.json(result, init);
     } catch (error) {
       return problemResponse(error instanceof BrokerError ? error : unexpected(route, error));
     } finally {

@@ -35,8 +35,11 @@ export interface Route<Params = unknown, Query = unknown, Body = unknown, Result
   readonly query?: Fields<Query>;
   readonly body?: RequestBody<Body>;
   readonly status: 200 | 201;
+  /** Set when the answer is not JSON. */
+  readonly produces?: string;
   readonly response: v.GenericSchema<unknown, Result>;
-  handle(call: Call<Params, Query, Body>): Promise<NoInfer<Result>>;
+  /** A `Response` is sent as it is, and anything else as JSON. */
+  handle(call: Call<Params, Query, Body>): Promise<NoInfer<Result> | Response>;
 }
 
 /** Checks a handler against its schemas. */

@@ -7,6 +7,7 @@ const ERROR_CODES = {
   not_found: [404, false],
   topic_not_found: [404, false],
   queue_not_found: [404, false],
+  message_not_found: [404, false],
   topic_conflict: [409, false],
   store_locked: [409, false],
   offset_expired: [410, false],
@@ -52,6 +53,13 @@ export class BrokerError extends Error {
     [this.status, this.retryable] = ERROR_CODES[code] ?? ERROR_CODES.internal;
     this.details = details;
   }
+}
+
+export function stopping(): BrokerError {
+  return new BrokerError("stopping", {
+    problem: "The broker is stopping, or has stopped",
+    remedy: "try again once it is back",
+  });
 }
 
 /** Whether `error` carries one of these codes, be they keelmq's or errno names. */

@@ -18,6 +18,8 @@ export interface StorePaths {
   readonly own: string;
   readonly format: string;
   readonly checkpoint: string;
+  readonly index: string;
+  readonly reserve: string;
   readonly salvage: string;
 }
 
@@ -40,6 +42,8 @@ export function pathsOf(directory: string): StorePaths {
     own,
     format: join(own, "format"),
     checkpoint: join(own, "checkpoint"),
+    index: join(own, "index"),
+    reserve: join(own, "reserve"),
     salvage: join(own, "salvage"),
   };
 }

@@ -1,9 +1,17 @@
 import { type Clock, systemClock } from "../runtime/clock.ts";
-import { BrokerError, messageOf } from "../runtime/errors.ts";
+import { BrokerError, messageOf, stopping } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
-import { Scheduler } from "../runtime/scheduler.ts";
+import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { MIB } from "../runtime/units.ts";
-import { lockStore, markClosed, markOpen, pathsOf, refuseOtherUse, type StorePaths, writeFormat } from "./directory.ts";
+import {
+  lockStore,
+  markClosed,
+  markOpen,
+  pathsOf,
+  refuseOtherUse,
+  type StorePaths,
+  writeFormat,
+} from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
 import { explainFailure, makeDirectories, removeDurably, together } from "./disk/files.ts";
 import { realDisk } from "./disk/real-disk.ts";
@@ -12,10 +20,13 @@ import type { Draft } from "./format/encoder.ts";
 import { IdSource, randomEpochTag } from "./format/ids.ts";
 import { CONTROL_TOPIC } from "./format/topics.ts";
 import { CommitLog } from "./log/commit-log.ts";
+import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
 import { Reader } from "./log/reader.ts";
 import { LogScanner } from "./log/scanner.ts";
 import { Writer } from "./log/writer.ts";
+import { Finder } from "./lookup/finder.ts";
+import type { KeyIndex } from "./lookup/key-index.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
@@ -23,14 +34,18 @@ import { Checkpointer } from "./recovery/checkpointer.ts";
 import { type Recovered, recover } from "./recovery/recover.ts";
 import type { StateMachine } from "./recovery/replay.ts";
 import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
-import { foreignTest, type Survey, surveyStore } from "./recovery/survey.ts";
+import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recovery/survey.ts";
+import { Cleaner } from "./retention/cleaner.ts";
+import { DEFAULT_RETENTION_MS, RETENTION_DEFAULTS, type RetentionOptions } from "./retention/policy.ts";
+import { scheduleSelfChecks } from "./retention/self-check.ts";
+import { SpaceGuard } from "./retention/space-guard.ts";
 
 const log = logger("store");
 
 /** Writing thousands of new queues could outlast a service manager's patience. The log has it all anyway. */
 const CLOSING_BUDGET_MS = 5000;
 
-export interface StoreOptions {
+export interface StoreOptions extends Partial<RetentionOptions> {
   readonly flush?: "sync" | "async";
   readonly writeMode?: "mapped" | "buffered";
   readonly warm?: boolean;
@@ -43,9 +58,14 @@ export interface StoreOptions {
   readonly clock?: Clock;
 }
 
-type Settings = Required<Omit<StoreOptions, "segmentBytes" | "queueFileBytes">> & StoreOptions;
+type Settings = Required<
+  Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk" | "clock">
+> &
+  RetentionOptions &
+  StoreOptions;
 
 const DEFAULTS: Settings = {
+  ...RETENTION_DEFAULTS,
   flush: "sync",
   writeMode: "mapped",
   warm: false,
@@ -71,71 +91,94 @@ function bystander(): StateMachine {
   };
 }
 
-/** The commit log and the queues over it, open and recovered. It knows nothing of groups or the network. */
+/** The commit log, and the queues and the index over it, open and recovered. It knows nothing of groups. */
 export class Store implements AsyncDisposable {
   readonly paths: StorePaths;
   readonly settings: Settings;
-  readonly epoch: number;
+  /** The last few, ending with this one. */
+  readonly epochs: readonly Epoch[];
   readonly ids: IdSource;
-  readonly scheduler: Scheduler;
   readonly log: CommitLog;
   readonly queues: Queues;
+  readonly index: KeyIndex;
   readonly reader: Reader;
+  readonly finder: Finder;
   readonly writer: Writer;
   readonly flusher: Flusher;
   readonly checkpointer: Checkpointer;
+  readonly space: SpaceGuard;
+  readonly cleaner: Cleaner;
   /** Called whenever readers may have more to see. */
   onHighWater: () => void = () => {};
-  readonly #epochTag = randomEpochTag();
+  readonly #scheduler: Scheduler;
+  /** Stopped first, since its tasks wait on the other scheduler's. */
+  readonly #housekeeping: Scheduler;
   readonly #machine: StateMachine;
   readonly #foreign: ForeignRange[];
   #opened = new AsyncDisposableStack();
   #closed: Promise<void> | undefined;
 
   private constructor(paths: StorePaths, settings: Settings, machine: StateMachine, recovered: Recovered) {
-    const { files, queues, replay, checkpointFile, dispatched } = recovered;
+    const { files, queues, index, replay, checkpointFile: file, dispatched } = recovered;
     const { disk, clock } = settings;
+    const tag = randomEpochTag();
     this.paths = paths;
     this.settings = settings;
     this.queues = queues;
-    this.epoch = replay.epoch + 1;
-    this.ids = new IdSource(0, this.#epochTag);
+    this.index = index;
+    this.epochs = withEpoch(replay.epochs, [(replay.epochs.at(-1)?.[0] ?? 0) + 1, tag, replay.end]);
+    this.ids = new IdSource(0, tag);
     this.#machine = machine;
     this.#foreign = replay.foreign;
-    this.scheduler = new Scheduler(clock);
-    this.scheduler.start();
+    this.#scheduler = new Scheduler(clock);
+    this.#housekeeping = new Scheduler(clock);
+    this.#scheduler.start();
+    this.#housekeeping.start();
 
-    const shared = { ...settings, scheduler: this.scheduler };
+    const given = { ...settings, paths, queues, index, scheduler: this.#scheduler };
+    const { start, lastStoredAt, firstDataAt } = replay;
     const isForeign = foreignTest(this.#foreign);
-    const commitLog = new CommitLog(files, { ...shared, ids: this.ids, lastStoredAt: replay.lastStoredAt });
-    this.log = commitLog;
-    this.reader = new Reader(files, isForeign);
-    this.flusher = new Flusher(commitLog, {
-      ...shared,
-      onHighWater: () => this.onHighWater(),
+    const log = new CommitLog(files, { ...given, ids: this.ids, start, lastStoredAt, firstDataAt });
+    const onHighWater = (): void => this.onHighWater();
+    const flusher = new Flusher(log, {
+      ...given,
+      onHighWater,
       onFlushed: () => this.checkpointer.noteFlushed(),
     });
-    this.writer = new Writer(commitLog, this.flusher, shared);
-    const { flusher, writer } = this;
-    this.checkpointer = new Checkpointer(
-      {
-        ...shared,
-        log: commitLog,
-        flusher,
-        writer,
-        queues,
-        file: checkpointFile,
-        capture: () => this.#capture(),
-      },
+    const space = new SpaceGuard({ ...given, log }, settings);
+    const writer = new Writer(log, flusher, {
+      ...given,
+      room: space,
+      makeRoom: () => this.cleaner.makeRoom(),
+    });
+    const parts = { ...given, log, flusher, space, writer };
+    const capture = (): Snapshot => this.#capture();
+    // The epoch's own record is no reason for a snapshot.
+    const checkpointer = new Checkpointer(
+      { ...parts, file, capture },
       dispatched,
       replay.recordsSinceSnapshot - 1,
     );
+    const retentionMs = settings.retentionMs ?? replay.retentionMs ?? DEFAULT_RETENTION_MS;
+    this.cleaner = new Cleaner(
+      { ...parts, checkpointer, scheduler: this.#housekeeping },
+      settings,
+      retentionMs,
+    );
+    scheduleSelfChecks(this.#housekeeping, disk, files, queues, flusher);
+    this.log = log;
+    this.flusher = flusher;
+    this.space = space;
+    this.writer = writer;
+    this.checkpointer = checkpointer;
+    this.reader = new Reader(files, isForeign);
+    this.finder = new Finder(log, this.reader, queues, index);
     queues.source = {
       get highWater(): number {
-        return commitLog.highWater;
+        return log.highWater;
       },
       records: () =>
-        new LogScanner(disk, this.reader.chain, files.minOffset, isForeign).soundRecords(files.flushedOffset),
+        new LogScanner(disk, this.reader.chain, log.start, isForeign).soundRecords(files.flushedOffset),
     };
   }
 
@@ -152,11 +195,13 @@ export class Store implements AsyncDisposable {
       await using opened = new AsyncDisposableStack();
       await makeDirectories(disk, paths.root, 0);
       await refuseOtherUse(disk, paths);
- const lock = await lockStore(disk, paths);
+      const lock = await lockStore(disk, paths);
       opened.defer(() => lock.close());
       const survey = await surveyStore(disk, paths);
+      if (settings.retentionMs === undefined && (await isNewlyForeign(disk, survey)))
+        throw retentionNeeded(paths);
       await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
- await markOpen(disk, paths, lock);
+      await markOpen(disk, paths, lock);
       const store = new Store(
         paths,
         settings,
@@ -170,6 +215,14 @@ export class Store implements AsyncDisposable {
     } catch (error) {
       throw explainFailure(error);
     }
+  }
+
+  get epoch(): number {
+    return (this.epochs.at(-1) as Epoch)[0];
+  }
+
+  get tasks(): TaskStatus[] {
+    return [...this.#scheduler.status(), ...this.#housekeeping.status()];
   }
 
   /** Within an operation given to `writer.write`. */
@@ -194,11 +247,15 @@ export class Store implements AsyncDisposable {
 
   async #beginEpoch(survey: Survey): Promise<void> {
     const { disk } = this.settings;
-    const event: StoreEvent = { type: "epoch", epoch: this.epoch, tag: this.#epochTag };
+    const [epoch, tag] = this.epochs.at(-1) as Epoch;
+    const event: StoreEvent = { type: "epoch", epoch, tag, retentionMs: this.cleaner.retentionMs };
+    await this.space.check();
     const queue = this.queues.of(CONTROL_TOPIC.store, 0);
-    await this.writer.write("control", 0, () => this.append(queue, controlDraft(event)));
+    await this.writer.write("control", () => this.append(queue, controlDraft(event)));
     await this.flusher.flushAll();
-    if (this.checkpointer.dispatched === NOTHING_DISPATCHED) await this.checkpointer.checkpoint();
+    await this.queues.follow(this.log.start);
+    if (this.checkpointer.dispatched === NOTHING_DISPATCHED)
+      await this.checkpointer.snapshotFrom(this.log.end);
     // Both come after the first snapshot: one promises that there is one, the other stands in for it.
     if (survey.format !== "current") await writeFormat(disk, this.paths);
     if (survey.rocketmqFlushedAt !== undefined) await removeDurably(disk, this.paths.rocketmqCheckpoint);
@@ -208,19 +265,24 @@ export class Store implements AsyncDisposable {
     const { files } = this.log;
     return {
       at: this.log.end,
-      epoch: this.epoch,
+      epochs: [...this.epochs],
+      retentionMs: this.cleaner.retentionMs,
+      start: this.log.start,
+      lastIndexed: this.index.newestOffset,
+      firstDataAt: this.log.firstDataAt,
       lastStoredAt: this.log.storedAt,
       queueFileBytes: this.queues.fileOptions.fileBytes,
       queues: Array.from(this.queues, (queue) => queue.state).filter(([, , , nextOffset]) => nextOffset > 0),
       segments: { start: files.minOffset, lastStoredAt: files.files.map((file) => file.lastWriteMs) },
-      foreign: this.#foreign,
+      foreign: this.#foreign.filter(([, to]) => to === null || to > files.minOffset),
       state: this.#machine.snapshot(),
     };
   }
 
   async #close(): Promise<void> {
     await using _ = this.#opened;
-    await this.writer.stop(stopping());
+    await this.writer.stop("send", stopping());
+    await this.#housekeeping.shutdown();
     const cancelBudget = this.settings.clock.after(CLOSING_BUDGET_MS, () => {
       this.checkpointer.giveUp(new Error("the queues took too long to write"));
     });
@@ -229,6 +291,8 @@ export class Store implements AsyncDisposable {
       await this.checkpointer.settle();
       await markClosed(this.settings.disk, this.paths);
     } catch (error) {
+      // Under `async`, what was acknowledged may not have reached the disk, and the caller must hear of it.
+      if (this.log.files.flushedOffset < this.log.highWater) throw error;
       log.warn("Stopped without a last checkpoint, so the next start will recover: {reason}", {
         reason: messageOf(error),
       });
@@ -238,17 +302,19 @@ export class Store implements AsyncDisposable {
   }
 
   async #stopTasks(): Promise<void> {
-    await this.writer.close(stopping());
-    await this.scheduler.shutdown();
+    await this.writer.stop("send", stopping());
+    await this.#housekeeping.shutdown();
+    await this.writer.stop("control", stopping());
+    await this.#scheduler.shutdown();
     await this.log.allocator.deleteSpares().catch((error: unknown) => {
       log.warn("Left a spare segment behind: {reason}", { reason: messageOf(error) });
     });
   }
 }
 
-export function stopping(): BrokerError {
-  return new BrokerError("stopping", {
-    problem: "The broker is stopping, or has stopped",
-    remedy: "try again once it is back",
+function retentionNeeded(paths: StorePaths): BrokerError {
+  return new BrokerError("invalid_setting", {
+    problem: `${paths.root} is RocketMQ's store, and a default retention could delete its messages`,
+    remedy: "say how long to keep them, as in --retention 72h; `keelmq inspect` shows what that would delete",
   });
 }

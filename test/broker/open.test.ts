@@ -68,9 +68,7 @@ test(
     await using mq = await openBroker(path, SMALL, { clock: new ManualClock() });
     symlinkSync(path, alias);
     await until(
-      () =>
-        mq.store.scheduler.status().every((task) => !task.running) &&
-        mq.store.log.allocator.spares.length === 2,
+      () => mq.store.tasks.every((task) => !task.running) && mq.store.log.allocator.spares.length === 2,
     );
     const before = fingerprint(path);
     for (const name of [path, alias])

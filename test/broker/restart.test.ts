@@ -39,7 +39,9 @@ for (const mode of MODES) {
       assert.ok(existsSync(join(dir.path, "abort")));
       await using mq = await open(dir.path, mode);
       const count = await countWritten(mq);
-      assert.ok(count >= COUNT, `only ${count} came back`);
+      // Under async, a write buffer is acknowledged before it is committed, and dies with its process.
+      const promised = mode.flush === "async" && mode.writeMode === "buffered" ? 1 : COUNT;
+      assert.ok(count >= promised, `only ${count} came back`);
       await mq.close();
       await using again = await open(dir.path, mode);
       assert.equal(await countWritten(again), count);

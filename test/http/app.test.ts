@@ -34,13 +34,13 @@ test("JSON is taken with any content type, a byte-order mark, and brackets in it
 });
 
 test("every route answers as its descriptor says", async () => {
-  await using broker = await startBroker();
-  await broker.mq.send("t", "x", { tag: "a" });
   const bodies = { POST: '{"messages":[{"body":"x"}]}', PUT: '{"queues":1}' };
-  for (const { method, path, status, response: schema } of ROUTES) {
-    const url = path.replace("{topic}", "t").replace("{queue}", "0");
+  for (const { method, path, status, produces, response: schema } of ROUTES) {
+    await using broker = await startBroker();
+    const { id } = await broker.mq.send("t", "x", { tag: "a" });
+    const url = path.replace("{topic}", "t").replace("{queue}", "0").replace("{id}", id);
     const response = await createApp(broker.mq).request(url, { method, body: bodies[method] });
-    const answer = await response.json();
+    const answer = await (produces ? response.bytes() : response.json());
     assert.equal(response.status, status, path);
     assert.deepEqual(v.parse(schema, answer), answer, path);
   }

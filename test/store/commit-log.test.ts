@@ -15,7 +15,7 @@ const OVERHEAD = 154;
 async function append(store, ...sizes) {
   const drafts = sizes.map((size) => new Draft(new Uint8Array(size - OVERHEAD).fill(7)));
   const queue = store.queues.of("t", 0);
-  await store.writer.write("send", 0, () =>
+  await store.writer.write("send", () =>
     drafts.length === 1
       ? store.append(queue, drafts[0])
       : store.appendBatch(

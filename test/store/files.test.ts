@@ -85,15 +85,19 @@ test("the bodies of control records and of a snapshot", async () => {
   const records = await Array.fromAsync(dumpRecords(dir.path));
   const last = (name) => records.findLast(({ topic }) => topic === `rmq_sys_keel_${name}`);
   const body = (name) => atob(last(name).bodyBase64);
-  assert.equal(body("store"), `{"v":1,"type":"epoch","epoch":1,"tag":"${id.slice(4, 16)}"}`);
+  assert.equal(
+    body("store"),
+    `{"v":1,"type":"epoch","epoch":1,"tag":"${id.slice(4, 16)}","retentionMs":259200000}`,
+  );
   assert.equal(body("broker"), '{"v":1,"type":"topic","name":"t","queues":1}');
   const at = last("snapshot").commitLogOffset;
   assert.equal(last("snapshot").properties.__ks, `${at} 0 1`);
   assert.equal(
     body("snapshot"),
-    '{"v":1,"at":997,"epoch":1,"lastStoredAt":1000,"queueFileBytes":6000000,"queues":[' +
-      '["rmq_sys_keel_store",0,0,1,0,0],["rmq_sys_keel_snapshot",0,0,1,224,224],' +
-      '["t",0,0,1,838,838],["rmq_sys_keel_broker",0,0,1,606,606]],' +
+    `{"v":1,"at":1101,"epochs":[[1,"${id.slice(4, 16)}",0]],"retentionMs":259200000,"start":0,` +
+      '"lastIndexed":-1,"firstDataAt":1000,"lastStoredAt":1000,"queueFileBytes":6000000,"queues":[' +
+      '["rmq_sys_keel_store",0,0,1,0,0],["rmq_sys_keel_snapshot",0,0,1,248,248],' +
+      '["t",0,0,1,942,942],["rmq_sys_keel_broker",0,0,1,710,710]],' +
       '"segments":{"start":0,"lastStoredAt":[1000]},"foreign":[],"state":{"topics":[["t",1]]}}',
   );
 });

@@ -3,14 +3,14 @@ import { createReadStream } from "node:fs";
 import process from "node:process";
 import type { Command } from "commander";
 import * as v from "valibot";
-import { type SettingTable, toggle } from "../../broker/settings.ts";
+import { type SettingTable, toggle, wholeNumber } from "../../broker/settings.ts";
 import { connect } from "../../client/connect.ts";
 import { bodyTooLarge, LIMITS } from "../../client/limits.ts";
 import type { Keelmq, SendOptions, Sent } from "../../client/types.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
 import { type Line, linesOf } from "../lines.ts";
-import { addSettings, CLIENT_SETTINGS, wholeNumber } from "../settings.ts";
+import { addSettings, CLIENT_SETTINGS } from "../settings.ts";
 import { ClosedPipe, examples, print, warn } from "../terminal.ts";
 
 const BATCH_LINES = 2000;

@@ -1,13 +1,13 @@
 import type { Command } from "commander";
 import * as v from "valibot";
-import { type Parsed, type SettingTable, toggle } from "../../broker/settings.ts";
+import { type Parsed, type SettingTable, toggle, wholeNumber } from "../../broker/settings.ts";
 import { connect } from "../../client/connect.ts";
 import { LIMITS } from "../../client/limits.ts";
 import type { Keelmq, Message, QueueInfo, ReadOptions } from "../../client/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { formatSize, parseTime } from "../../runtime/units.ts";
-import { addSettings, CLIENT_SETTINGS, wholeNumber } from "../settings.ts";
+import { addSettings, CLIENT_SETTINGS } from "../settings.ts";
 import { examples, print, warn } from "../terminal.ts";
 
 const RECENT_MESSAGES = 10;

@@ -1,7 +1,16 @@
 import type { Route } from "../route.ts";
+import { ADMIN_ROUTES } from "./admin.ts";
+import { LOOKUP_ROUTES } from "./lookup.ts";
 import { READ_ROUTES } from "./read.ts";
 import { SEND_ROUTES } from "./send.ts";
 import { STATUS_ROUTES } from "./status.ts";
 import { TOPIC_ROUTES } from "./topics.ts";
 
-export const ROUTES: readonly Route[] = [...SEND_ROUTES, ...READ_ROUTES, ...TOPIC_ROUTES, ...STATUS_ROUTES];
+export const ROUTES: readonly Route[] = [
+  ...SEND_ROUTES,
+  ...READ_ROUTES,
+  ...LOOKUP_ROUTES,
+  ...TOPIC_ROUTES,
+  ...ADMIN_ROUTES,
+  ...STATUS_ROUTES,
+];

@@ -3,7 +3,7 @@ import type { Page } from "../../client/types.ts";
 import { type Route, route } from "../route.ts";
 import { digits, textMap } from "../schemas.ts";
 
-const message = v.object({
+export const message = v.object({
   id: v.string(),
   topic: v.string(),
   queue: v.number(),

@@ -28,7 +28,8 @@ const status = v.object({
   ),
   segments: v.object({ count: v.number(), size: v.number() }),
   mapped: v.object({ files: v.number(), bytes: v.number() }),
-  disk: v.object({ freeBytes: v.number(), totalBytes: v.number() }),
+  disk: v.object({ freeBytes: v.number(), totalBytes: v.number(), usedBytes: v.number() }),
+  retentionMs: v.number(),
   topics: v.number(),
   tasks: v.array(task),
 });

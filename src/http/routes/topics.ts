@@ -39,4 +39,14 @@ export const TOPIC_ROUTES: readonly Route[] = [
     response: topic,
     handle: ({ mq, params, body }) => mq.putTopic(params.topic, body),
   }),
+  route({
+    method: "DELETE",
+    path: "/v1/topics/{topic}",
+    summary: "Delete a topic and its messages",
+    right: "admin",
+    params: topicParams,
+    status: 200,
+    response: v.object({}),
+    handle: ({ mq, params }) => mq.deleteTopic(params.topic).then(() => ({})),
+  }),
 ];

@@ -78,7 +78,7 @@ class RealMapping implements Mapping {
   }
 
   view(position: number, length: number, lent = false): Bytes {
- this.#hasLent ||= lent;
+    this.#hasLent ||= lent;
     const address = this.#addressOf(position, length);
     const view = length === 0 ? Buffer.from(new ArrayBuffer(0)) : Buffer.from(libc.memoryAt(address, length));
     this.#views.add(view);

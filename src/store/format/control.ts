@@ -17,4 +17,6 @@ export function decodeControl<T>(body: Uint8Array, logOffset: number): T {
 }
 
 /** The records on the store's own topic. */
-export type StoreEvent = { readonly type: "epoch"; readonly epoch: number; readonly tag: string };
+export type StoreEvent =
+  | { readonly type: "epoch"; readonly epoch: number; readonly tag: string; readonly retentionMs: number }
+  | { readonly type: "trim"; readonly start: number };

@@ -87,7 +87,10 @@ export class Draft {
   /** The record's size under a topic of this length, without a batch's marker. */
   sizeUnder(topicBytes: number): number {
     assert(topicBytes <= MAX_TOPIC_BYTES, "a topic fits the length field of a V1 record");
-    assert(this.storedPropertiesBytes + BATCH_TRAILER.sizeBytes <= MAX_PROPERTIES_BYTES, "properties fit their length field");
+    assert(
+      this.storedPropertiesBytes + BATCH_TRAILER.sizeBytes <= MAX_PROPERTIES_BYTES,
+      "properties fit their length field",
+    );
     const { origin } = this;
     const hosts = origin ? origin.bornHost.address.length + origin.storeHost.address.length - 8 : 0;
     return SMALLEST_RECORD_BYTES + hosts + this.bodyBytes + topicBytes + this.storedPropertiesBytes;

@@ -13,3 +13,8 @@ export const STORABLE_TOPIC: RegExp = /^[\w%|-]{1,255}$/;
 export function isControlTopic(topic: string): boolean {
   return topic.startsWith(CONTROL_TOPIC_PREFIX);
 }
+
+/** Epochs, trims and snapshots. They describe the log, and count for nothing in its retention. */
+export function isBookkeepingTopic(topic: string): boolean {
+  return topic === CONTROL_TOPIC.store || topic === CONTROL_TOPIC.snapshot;
+}

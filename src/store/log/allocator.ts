@@ -1,8 +1,7 @@
-import { assert } from "../../runtime/errors.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
 import { PADDING } from "../format/record.ts";
-import type { MappedFile } from "../mapped/mapped-file.ts";
+import { type MappedFile, PAGE_BYTES } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 
 const SPARE_SEGMENTS = 2;
@@ -11,18 +10,32 @@ const SMALLEST_STEP_BYTES = 256 * KIB;
 const LARGEST_STEP_BYTES = 4 * MIB;
 const STEPS_AHEAD = 3;
 
-interface Demand extends PromiseWithResolvers<void> {
+/** Thrown by an append that must wait for blocks. Nothing has been written. Not an Error: it needs no stack. */
+export class NoRoom {
   readonly bytes: number;
+  /** Set when the bytes are wanted in the next segment, whether or not they fit in this one. */
+  readonly fresh: boolean;
+
+  constructor(bytes: number, fresh = false) {
+    this.bytes = bytes;
+    this.fresh = fresh;
+  }
+}
+
+interface Demand extends PromiseWithResolvers<void> {
+  readonly need: NoRoom;
 }
 
 /** Keeps blocks reserved ahead of the write position, and the next two segments made, off the append path. */
 export class Allocator {
+  /** Lowered when space is short, so that what is left goes to those who need it. */
+  aheadLimitBytes = 0;
   readonly #files: MappedFileQueue;
   readonly #task: Task;
   readonly #onSpare: () => void;
   readonly #spares: MappedFile[] = [];
   readonly #firstOffset: number;
-  #demand: Demand | undefined;
+  #demands: Demand[] = [];
   #wakeAtOffset = 0;
 
   constructor(files: MappedFileQueue, scheduler: Scheduler, onSpare: () => void) {
@@ -37,19 +50,19 @@ export class Allocator {
   }
 
   /** Whether `bytes` can be written at once: in the last segment or, if they do not fit there, the next. */
-  isReady(bytes: number): boolean {
+  isReady(bytes: number, fresh = false): boolean {
     const last = this.#files.lastFile as MappedFile;
     const end = last.wrotePosition + bytes;
-    if (end <= last.size) return end <= last.reservedPosition;
+    if (end <= last.size && !fresh) return end <= last.reservedPosition;
     return this.#canPad(last) && bytes <= (this.#spares[0]?.reservedPosition ?? 0);
   }
 
-  /** Resolves when `isReady(bytes)`, or rejects with what stopped that. One caller at a time. */
-  prepare(bytes: number): Promise<void> {
-    assert(!this.#demand, "writers wait for room in turn");
-    this.#demand = { bytes, ...Promise.withResolvers() };
+  /** Resolves when the room is ready, or rejects with what stopped that. */
+  prepare(need: NoRoom): Promise<void> {
+    const demand = { need, ...Promise.withResolvers<void>() };
+    this.#demands.push(demand);
     this.#task.wake();
-    return this.#demand.promise;
+    return demand.promise;
   }
 
   noteWrittenTo(offset: number): void {
@@ -69,48 +82,48 @@ export class Allocator {
   }
 
   async #work(signal: AbortSignal): Promise<void> {
-    try {
-      for (;;) {
-        // The next step goes out before the writer resumes, and so runs while it writes.
-        const step = signal.aborted ? undefined : this.#startStep();
-        if (this.#demand && this.isReady(this.#demand.bytes)) this.#takeDemand()?.resolve();
-        if (!step) return;
+    for (;;) {
+      const met = this.#demands.filter(({ need }) => this.isReady(need.bytes, need.fresh));
+      this.#demands = this.#demands.filter((demand) => !met.includes(demand));
+      const [demand] = this.#demands;
+      // The next step goes out before the writers resume, and so runs while they write.
+      const step = signal.aborted ? undefined : demand ? this.#stepFor(demand.need) : this.#stepAhead();
+      for (const { resolve } of met) resolve();
+      if (!step) break;
+      try {
         await step;
+      } catch (error) {
+        // Failing to get ahead troubles nobody yet. It is tried again when a writer needs the room.
+        if (demand) this.#demands.shift()?.reject(error);
+        if (this.#demands.length === 0) break;
       }
-    } catch (error) {
-      // Failing to get ahead troubles nobody yet. It is tried again when a writer needs the room.
-      const demand = this.#takeDemand();
-      if (demand && this.isReady(demand.bytes)) demand.resolve();
-      else demand?.reject(error);
-    } finally {
-      this.#wakeAtOffset = this.#files.maxOffset + this.#stepBytes;
     }
-  }
-
-  #takeDemand(): Demand | undefined {
-    const demand = this.#demand;
-    this.#demand = undefined;
-    return demand;
+    this.#wakeAtOffset = this.#files.maxOffset + Math.max(PAGE_BYTES, this.#stepBytes);
   }
 
   get #stepBytes(): number {
     const writtenBytes = this.#files.maxOffset - this.#firstOffset;
-    return Math.min(LARGEST_STEP_BYTES, Math.max(SMALLEST_STEP_BYTES, writtenBytes / 2));
+    return Math.min(
+      LARGEST_STEP_BYTES,
+      this.aheadLimitBytes,
+      Math.max(SMALLEST_STEP_BYTES, writtenBytes / 2),
+    );
   }
 
-  /** What a waiting writer needs comes first, and no more than that, since the disk may be nearly full. */
-  #startStep(): Promise<void> | undefined {
+  /** No more than the writer needs, since the disk may be nearly full. */
+  #stepFor({ bytes, fresh }: NoRoom): Promise<void> {
+    const last = this.#files.lastFile as MappedFile;
+    if (last.wrotePosition + bytes <= last.size && !fresh) return last.reserve(last.wrotePosition + bytes);
+    if (!this.#canPad(last)) return last.reserve(last.wrotePosition + PADDING.sizeBytes);
+    return this.#spares[0]?.reserve(bytes) ?? this.#makeSpare(last);
+  }
+
+  #stepAhead(): Promise<void> | undefined {
     const last = this.#files.lastFile as MappedFile;
     const [next] = this.#spares;
-    const needed = this.#demand && !this.isReady(this.#demand.bytes) ? this.#demand.bytes : 0;
-    if (needed > 0) {
-      if (last.wrotePosition + needed <= last.size) return last.reserve(last.wrotePosition + needed);
-      if (!this.#canPad(last)) return last.reserve(last.wrotePosition + PADDING.sizeBytes);
-      return next ? next.reserve(needed) : this.#makeSpare(last);
-    }
     const step = this.#stepBytes;
     const wanted = last.wrotePosition + STEPS_AHEAD * step;
-    if (last.reservedPosition < Math.min(last.size, wanted))
+    if (!last.isFull && last.reservedPosition < Math.min(last.size, wanted))
       return last.reserve(last.reservedPosition + step);
     if (next && next.reservedPosition < Math.min(next.size, wanted - last.size)) {
       return next.reserve(next.reservedPosition + step);

@@ -5,27 +5,22 @@ import { formatSize } from "../../runtime/units.ts";
 import { type Draft, encodePadding, RecordEncoder } from "../format/encoder.ts";
 import type { IdSource } from "../format/ids.ts";
 import { BATCH_TRAILER, PADDING } from "../format/record.ts";
+import type { KeyIndex } from "../lookup/key-index.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import type { Memory } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
-import { Allocator } from "./allocator.ts";
+import { Allocator, NoRoom } from "./allocator.ts";
 import { Warmer } from "./warmer.ts";
-
-/** Thrown by an append that must wait for blocks. Nothing has been written. Not an Error: it needs no stack. */
-export class NoRoom {
-  readonly bytes: number;
-
-  constructor(bytes: number) {
-    this.bytes = bytes;
-  }
-}
 
 export interface CommitLogOptions {
   readonly flush: "sync" | "async";
   readonly warm: boolean;
   readonly ids: IdSource;
+  readonly index: KeyIndex;
+  readonly start: number;
   readonly lastStoredAt: number;
+  readonly firstDataAt: number | undefined;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
 }
@@ -34,21 +29,26 @@ export interface CommitLogOptions {
 export class CommitLog {
   readonly files: MappedFileQueue;
   readonly allocator: Allocator;
+  /** The log's first offset. The cleaner moves it on before it deletes what lies below. */
+  start: number;
+  readonly #index: KeyIndex;
   readonly #encoder: RecordEncoder;
   readonly #clock: Clock;
   readonly #warmer: Warmer | undefined;
   readonly #sync: boolean;
   #storedAt: number;
+  #firstDataAt: number | undefined;
   #records = 0;
   // The append under way. Fields and not a closure, which would be one more allocation for each message.
   #queue: ConsumeQueue | undefined;
   #queues: readonly ConsumeQueue[] = [];
   #batchBytes = 0;
 
-  constructor(
-    files: MappedFileQueue,
-    { flush, warm, ids, lastStoredAt, scheduler, clock }: CommitLogOptions,
-  ) {
+  constructor(files: MappedFileQueue, options: CommitLogOptions) {
+    const { flush, warm, ids, lastStoredAt, scheduler, clock } = options;
+    this.start = options.start;
+    this.#index = options.index;
+    this.#firstDataAt = options.firstDataAt;
     this.files = files;
     this.#sync = flush === "sync";
     this.#clock = clock;
@@ -65,12 +65,17 @@ export class CommitLog {
 
   /** What lies below this is acknowledged, and visible to readers. */
   get highWater(): number {
-    return this.#sync ? this.files.flushedOffset : this.files.committedOffset;
+    return this.#sync ? this.files.flushedOffset : this.files.maxOffset;
   }
 
   /** The newest record's store time. It never decreases, whatever the clock does. */
   get storedAt(): number {
     return this.#storedAt;
+  }
+
+  /** The store time of the active segment's first record, leaving out the store's bookkeeping. */
+  get firstDataAt(): number | undefined {
+    return this.#firstDataAt;
   }
 
   /** How many records this process has appended. */
@@ -85,7 +90,7 @@ export class CommitLog {
 
   append(queue: ConsumeQueue, draft: Draft): void {
     draft.size = draft.sizeUnder(queue.topicBytes.length);
-    const file = this.#makeRoom(draft.size);
+    const file = this.#makeRoom(draft.size, !queue.isBookkeeping);
     draft.logOffset = file.baseOffset + file.wrotePosition;
     this.#queue = queue;
     file.appendWith(draft.size, this.#encodeOne, draft);
@@ -100,11 +105,17 @@ export class CommitLog {
       draft.size = draft.sizeUnder((queues[index] as ConsumeQueue).topicBytes.length) + marker;
       bytes += draft.size;
     });
-    const file = this.#makeRoom(bytes);
+    const file = this.#makeRoom(bytes, true);
     this.#queues = queues;
     this.#batchBytes = drafts.length > 1 ? bytes : 0;
     file.appendWith(bytes, this.#encodeBatch, drafts);
     this.#records += drafts.length;
+  }
+
+  /** Ends the active segment before it is full. */
+  pad(): void {
+    if (!this.allocator.isReady(PADDING.sizeBytes, true)) throw new NoRoom(PADDING.sizeBytes, true);
+    this.#roll(this.files.lastFile as MappedFile);
   }
 
   readonly #encodeOne = (memory: Memory, at: number, draft: Draft): void => {
@@ -131,17 +142,20 @@ export class CommitLog {
     draft.queueOffset = queue.nextOffset;
     this.#encoder.encode(memory, at, draft, queue, this.#storedAt, batchBytes);
     queue.push(draft.logOffset, draft.size, draft.tagCode);
+    if (draft.properties) this.#index.add(queue.topic, draft.properties, draft.logOffset);
   }
 
   /** Returns the segment that takes `bytes`, or throws with nothing changed. */
-  #makeRoom(bytes: number): MappedFile {
+  #makeRoom(bytes: number, isData: boolean): MappedFile {
     if (bytes > this.largestAppendBytes) throw fitsNoSegment(bytes, this.files.fileSize);
     const needed = bytes + PADDING.sizeBytes;
     if (!this.allocator.isReady(needed)) throw new NoRoom(needed);
     let file = this.files.lastFile as MappedFile;
     if (file.wrotePosition + needed > file.size) file = this.#roll(file);
     this.#storedAt = Math.max(this.#storedAt, this.#clock.now());
-    file.lastWriteMs = this.#storedAt;
+    // A restart or a snapshot does not give old messages a new lease of life.
+    if (isData || file.lastWriteMs === 0) file.lastWriteMs = this.#storedAt;
+    if (isData) this.#firstDataAt ??= this.#storedAt;
     this.allocator.noteWrittenTo(file.baseOffset + file.wrotePosition + bytes);
     return file;
   }
@@ -151,6 +165,7 @@ export class CommitLog {
       filled.appendWith(PADDING.sizeBytes, encodePadding, filled.size - filled.wrotePosition);
     const next = this.allocator.takeSpare();
     this.files.extend(next);
+    this.#firstDataAt = undefined;
     this.#warmer?.noteFilled(filled);
     return next;
   }

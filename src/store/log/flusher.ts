@@ -1,5 +1,5 @@
 import type { Clock } from "../../runtime/clock.ts";
-import { BrokerError, messageOf } from "../../runtime/errors.ts";
+import { BrokerError, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { MIB } from "../../runtime/units.ts";
@@ -30,10 +30,10 @@ export class Flusher {
   readonly #options: FlusherOptions;
   readonly #sync: boolean;
   readonly #maxUnflushedBytes: number;
-  /** Raises the high-water mark: by a flush under `sync`, by a commit under `async`. */
-  readonly #raise: Task;
+  /** Under `sync` this flushes too, and is the same task as `#flush`. */
+  readonly #commit: Task;
   readonly #flush: Task;
-  /** The writers that the next run of `#raise` will cover. They share one promise. */
+  /** The writers that the next run of `#commit` will cover. They share one promise. */
   #group: PromiseWithResolvers<void> | undefined;
   #failure: BrokerError | undefined;
   #flushArmed = false;
@@ -45,8 +45,8 @@ export class Flusher {
     this.#options = options;
     this.#sync = options.flush === "sync";
     this.#maxUnflushedBytes = options.maxPendingBytes * (this.#sync ? 1 : ASYNC_WINDOW_FACTOR);
-    this.#raise = scheduler.schedule(this.#sync ? "flush" : "commit", () => this.#answerGroup());
-    this.#flush = this.#sync ? this.#raise : scheduler.schedule("flush", () => this.#flushBehind());
+    this.#commit = scheduler.schedule(this.#sync ? "flush" : "commit", () => this.#answerGroup());
+    this.#flush = this.#sync ? this.#commit : scheduler.schedule("flush", () => this.#flushBehind());
   }
 
   /** Set for good once a commit or a flush has failed. */
@@ -56,22 +56,26 @@ export class Flusher {
 
   /** Whether little enough waits for the disk that more may be written. */
   get hasWindow(): boolean {
-    const { end, highWater, files } = this.#log;
+    const { end, files } = this.#log;
     return (
-      end - highWater < this.#options.maxPendingBytes && end - files.flushedOffset < this.#maxUnflushedBytes
+      end - files.committedOffset < this.#options.maxPendingBytes &&
+      end - files.flushedOffset < this.#maxUnflushedBytes
     );
   }
 
   /** Resolves to `result` once the high-water mark has passed everything appended so far. */
   acknowledge<T>(result: T): Promise<T> {
-    const { end } = this.#log;
-    if (!this.#sync) this.#armFlush(end);
+    const { end, files } = this.#log;
+    if (!this.#sync) {
+      if (files.committedOffset < end) this.#commit.wake();
+      this.#armFlush(end);
+    }
     if (end <= this.#log.highWater) {
       this.#options.onHighWater();
       return Promise.resolve(result);
     }
     this.#group ??= Promise.withResolvers();
-    this.#raise.wake();
+    this.#commit.wake();
     return this.#group.promise.then(() => result);
   }
 
@@ -79,10 +83,22 @@ export class Flusher {
   async flushAll(): Promise<void> {
     const { end, files } = this.#log;
     if (files.flushedOffset >= end) return;
-    if (files.committedOffset < end) await this.#raise.run();
+    if (files.committedOffset < end) await this.#commit.run();
     this.#thoroughAtMs = 0;
     if (files.flushedOffset < end) await this.#flush.run();
     if (this.#failure) throw this.#failure;
+    if (files.flushedOffset < end) throw stopping();
+  }
+
+  /** Turns the store read-only until it is opened again. */
+  fail(cause: unknown): void {
+    if (this.#failure) return;
+    this.#failure = new BrokerError("read_only", {
+      problem: `The store is read-only, because writing the log failed: ${messageOf(cause)}`,
+      remedy: "check the disk, then restart the broker",
+      cause,
+    });
+    log.error("{reason}", { reason: this.#failure.message });
   }
 
   #armFlush(end: number): void {
@@ -125,12 +141,7 @@ export class Flusher {
     try {
       await work();
     } catch (error) {
-      this.#failure ??= new BrokerError("read_only", {
-        problem: `The store is read-only, because writing the log failed: ${messageOf(error)}`,
-        remedy: "check the disk, then restart the broker",
-        cause: error,
-      });
-      log.error("{reason}", { reason: this.#failure.message });
+      this.fail(error);
     }
   }
 }

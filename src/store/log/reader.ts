@@ -1,7 +1,7 @@
 import { BrokerError } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
 import { PROPERTY, tagCodeOf } from "../format/properties.ts";
-import { StoredRecord } from "../format/record.ts";
+import { LONGEST_HEADER_BYTES, StoredRecord } from "../format/record.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import type { SegmentChain } from "../mapped/segment-names.ts";
@@ -70,7 +70,7 @@ export class Reader {
       try {
         if (offset < queue.minOffset) throw offsetExpired(queue, offset);
         const places = await this.#find(queue, offset, selection);
-        return this.#check(queue, places, await this.#copy(places), selection.tags);
+        return this.#check(queue, places, await this.#copy(places, this.#recentFrom), selection.tags);
       } catch (error) {
         // Whatever went wrong, if the cleaner took the messages meanwhile, that is the news.
         if (offset < queue.minOffset) throw offsetExpired(queue, offset);
@@ -90,11 +90,44 @@ export class Reader {
       const middle = Math.floor((Math.max(low, queue.minOffset) + high) / 2);
       const entry = await queue.entries(middle, 1);
       const plainlyEarly = entry.recordBytes(0) > 0 && entry.logOffset(0) < earliest;
-      const page = plainlyEarly ? undefined : await this.read(queue, middle, { limit: 1, maxBytes: 0 });
+      const page =
+        plainlyEarly || middle < queue.minOffset
+          ? undefined
+          : await this.read(queue, middle, { limit: 1, maxBytes: 0 });
       if (page && (page.records[0]?.storedAt ?? timeMs) >= timeMs) high = middle;
       else low = middle + 1;
     }
     return Math.max(low, queue.minOffset);
+  }
+
+  /** The record that starts at a log offset below the high-water mark. Throws `store_damaged` if it is unsound. */
+  async recordAt(logOffset: number): Promise<StoredRecord> {
+    const record = await this.probe(logOffset);
+    if (record) return record;
+    throw damage(this.chain, { offset: logOffset, reason: "no sound header starts here" });
+  }
+
+  /** Like `recordAt`, for an offset that may be anywhere. Undefined if no record's header is there. */
+  async probe(logOffset: number): Promise<StoredRecord | undefined> {
+    const file = this.#files.findByOffset(logOffset);
+    const room = file ? file.baseOffset + file.wrotePosition - logOffset : 0;
+    if (room <= 0) return undefined;
+    // Never taken for recent: the offset may lie past a segment's padding, where a page has no block.
+    const copy = async (bytes: number): Promise<StoredRecord> =>
+      new StoredRecord(
+        await this.#copy({ logOffsets: [logOffset], sizes: [bytes], bytes }, Number.POSITIVE_INFINITY),
+        0,
+      );
+    const header = await copy(Math.min(room, LONGEST_HEADER_BYTES));
+    if (header.headerFault(logOffset, room)) return undefined;
+    const record = await copy(header.size);
+    const reason = record.headerFault(logOffset, room) ?? contentFaultOf(record, this.#isForeign(logOffset));
+    if (reason) throw damage(this.chain, { offset: logOffset, reason });
+    return record;
+  }
+
+  get #recentFrom(): number {
+    return Math.max(this.#openedAtOffset, this.#files.maxOffset - RECENT_BYTES);
   }
 
   async #find(queue: ConsumeQueue, offset: number, { limit, maxBytes, tags }: Selection): Promise<Places> {
@@ -121,7 +154,10 @@ export class Reader {
   }
 
   /** Neighbours in the log are copied in one piece. */
-  async #copy({ logOffsets, sizes, bytes }: Places): Promise<Memory> {
+  async #copy(
+    { logOffsets, sizes, bytes }: Pick<Places, "logOffsets" | "sizes" | "bytes">,
+    recent: number,
+  ): Promise<Memory> {
     const runs: Run[] = [];
     let runEnd = -1;
     logOffsets.forEach((logOffset, index) => {
@@ -134,10 +170,11 @@ export class Reader {
       }
       runEnd = logOffset + size;
     });
-    if (runs.some(({ file, position, length }) => position + length > file.committedPosition))
+    if (runs.some(({ file, position, length }) => position + length > file.wrotePosition))
       throw new WrongEntry();
+    // Under `async`, a message can be seen while it is still in a write buffer.
+    if (runEnd > this.#files.committedOffset) await this.#files.commit();
 
-    const recent = Math.max(this.#openedAtOffset, this.#files.maxOffset - RECENT_BYTES);
     const cold = runs.filter(({ file, position, length }) => {
       return file.baseOffset + position < recent && !file.isResident(position, length);
     });

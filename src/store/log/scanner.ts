@@ -104,7 +104,11 @@ export class LogScanner {
   }
 
   /** The pieces of the log from an offset on that are not all zeros, each running `overlap` into the next. */
-  async *data(from: number, overlap = 0, limit: number = this.#chain.end): AsyncGenerator<{ offset: number; bytes: Bytes }> {
+  async *data(
+    from: number,
+    overlap = 0,
+    limit: number = this.#chain.end,
+  ): AsyncGenerator<{ offset: number; bytes: Bytes }> {
     const zeros = Buffer.alloc(Math.min(CHUNK_BYTES + overlap, this.#segmentBytes));
     for (let offset = from; offset < limit; ) {
       const base = offset - (offset % this.#segmentBytes);

@@ -1,28 +1,50 @@
 import { BoundedQueue } from "../../runtime/bounded-queue.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import { BrokerError } from "../../runtime/errors.ts";
+import { BrokerError, messageOf } from "../../runtime/errors.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import { explainFailure } from "../disk/files.ts";
-import { type CommitLog, NoRoom } from "./commit-log.ts";
+import { explainFailure, isOutOfSpace } from "../disk/files.ts";
+import type { Draft } from "../format/encoder.ts";
+import { NoRoom } from "./allocator.ts";
+import type { CommitLog } from "./commit-log.ts";
 import type { Flusher } from "./flusher.ts";
 
-const MAX_HELD_WRITERS = 100_000;
+const MAX_HELD_WRITERS = 1_000_000;
+/** What a waiting writer costs beyond its message. */
+const WRITER_BYTES = 128;
 const OFFER_TIMEOUT_MS = 1000;
 
 /** A `send` adds data. A `control` write keeps the store running, and is still taken when sends are not. */
 export type WriteKind = "send" | "control";
 
-interface Held {
-  readonly operation: () => unknown;
-  readonly kind: WriteKind;
-  readonly resolve: (result: unknown) => void;
-  readonly reject: (error: unknown) => void;
+/** What the writer asks of those who look after the disk. */
+export interface Room {
+  readonly refusal: BrokerError | undefined;
+  readonly clearUntil: number;
+  releaseReserve(): Promise<boolean>;
 }
 
 export interface WriterOptions {
   readonly maxPendingBytes: number;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
+  readonly room: Room;
+  /** Brings `room` up to date, after deleting what may go. */
+  readonly makeRoom: () => Promise<void>;
+}
+
+interface Held {
+  readonly operation: () => unknown;
+  readonly resolve: (result: unknown) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+/** Each kind waits in a line of its own: making room for a send takes control writes. */
+interface Line {
+  readonly queue: BoundedQueue<Held>;
+  readonly task: Task;
+  /** Those in the queue, those waiting to enter it, and the one being served. */
+  count: number;
+  closed: BrokerError | undefined;
 }
 
 /**
@@ -32,95 +54,142 @@ export interface WriterOptions {
 export class Writer {
   readonly #log: CommitLog;
   readonly #flusher: Flusher;
-  readonly #queue: BoundedQueue<Held>;
-  readonly #task: Task;
-  /** Those in the queue, those waiting to enter it, and the one being served. */
-  #heldCount = 0;
-  #stopped: BrokerError | undefined;
-  #closed: BrokerError | undefined;
+  readonly #room: Room;
+  readonly #makeRoom: () => Promise<void>;
+  readonly #sends: Line;
+  readonly #controls: Line;
+  #padding: Promise<unknown> | undefined;
 
-  constructor(log: CommitLog, flusher: Flusher, { maxPendingBytes, scheduler, clock }: WriterOptions) {
+  constructor(
+    log: CommitLog,
+    flusher: Flusher,
+    { maxPendingBytes, scheduler, clock, room, makeRoom }: WriterOptions,
+  ) {
     this.#log = log;
     this.#flusher = flusher;
-    this.#queue = new BoundedQueue({ maxCount: MAX_HELD_WRITERS, maxBytes: maxPendingBytes }, clock);
-    this.#task = scheduler.schedule("admit-writers", () => this.#serveHeld());
+    this.#room = room;
+    this.#makeRoom = makeRoom;
+    const lineOf = (kind: WriteKind): Line => {
+      const queue = new BoundedQueue<Held>({ maxCount: MAX_HELD_WRITERS, maxBytes: maxPendingBytes }, clock);
+      const task = scheduler.schedule(`admit-${kind}s`, () => this.#serveLine(line));
+      const line: Line = { queue, task, count: 0, closed: undefined };
+      return line;
+    };
+    this.#sends = lineOf("send");
+    this.#controls = lineOf("control");
   }
 
-  /** The error that a write of this kind would get now, if any. */
-  refusal(kind: WriteKind): BrokerError | undefined {
-    return this.#flusher.failure ?? (kind === "send" ? this.#stopped : this.#closed);
+  /** The error that a send would get now, if any. */
+  get refusal(): BrokerError | undefined {
+    return this.#flusher.failure ?? this.#sends.closed ?? this.#room.refusal;
   }
 
   /**
    * Runs `operation`, and resolves to its result when what it appended is acknowledged. It must be
    * synchronous, append at most once, and change nothing before it has appended: an append that finds no
-   * room throws, and the operation is run again later. `bytes` is about what it holds in memory.
+   * room throws, and the operation is run again later. `payload` is the senders' data that it appends.
    */
-  write<T>(kind: WriteKind, bytes: number, operation: () => T): Promise<T> {
-    const refusal = this.refusal(kind);
+  write<T>(kind: WriteKind, operation: () => T, payload?: Draft | readonly Draft[]): Promise<T> {
+    const line = kind === "send" ? this.#sends : this.#controls;
+    const refusal = this.#flusher.failure ?? line.closed;
     if (refusal) return Promise.reject(refusal);
-    if (this.#heldCount === 0 && this.#flusher.hasWindow) {
+    if (line.count === 0 && !this.#padding && this.#flusher.hasWindow && this.#isClear(line)) {
       try {
         return this.#flusher.acknowledge(operation());
       } catch (error) {
         if (!(error instanceof NoRoom)) return Promise.reject(error);
       }
     }
-    return this.#hold(kind, bytes, operation);
+    return this.#hold(line, operation, [payload ?? []].flat());
   }
 
-  /** Refuses later sends, and resolves when every write that came before has been answered. */
-  async stop(reason: BrokerError): Promise<void> {
-    this.#stopped = reason;
-    while (this.#heldCount > 0) await this.#task.run();
+  /** Ends the active segment early. Its padding is durable before the next segment holds anything. */
+  async padSegment(): Promise<void> {
+    await this.write("control", () => {
+      this.#log.pad();
+      const flushed = this.#flusher.flushAll();
+      // A failure reaches every writer as the flusher's own.
+      this.#padding = flushed.catch(() => {}).finally(() => (this.#padding = undefined));
+    });
+    await this.#padding;
+  }
+
+  /** Refuses later writes of a kind, and resolves when every one that came before has been answered. */
+  async stop(kind: WriteKind, reason: BrokerError): Promise<void> {
+    const line = kind === "send" ? this.#sends : this.#controls;
+    line.closed = reason;
+    while (line.count > 0) await line.task.run();
     await this.#flusher.acknowledge(undefined).catch(() => {});
   }
 
-  /** Like `stop`, for control writes too. */
-  close(reason: BrokerError): Promise<void> {
-    this.#closed = reason;
-    return this.stop(reason);
+  #isClear(line: Line): boolean {
+    return line === this.#controls || this.#log.end < this.#room.clearUntil;
   }
 
-  #hold<T>(kind: WriteKind, bytes: number, operation: () => T): Promise<T> {
-    this.#heldCount++;
-    this.#task.wake();
+  #hold<T>(line: Line, operation: () => T, drafts: readonly Draft[]): Promise<T> {
+    const bytes = drafts.reduce((sum, draft) => sum + draft.bodyBytes + draft.propertiesBytes, WRITER_BYTES);
+    for (const draft of drafts) draft.copyBody();
+    line.count++;
+    line.task.wake();
     return new Promise((resolve, reject) => {
-      const held = { operation, kind, resolve: resolve as Held["resolve"], reject };
-      this.#queue.offer(held, bytes, OFFER_TIMEOUT_MS).then((accepted) => {
+      const held = { operation, resolve: resolve as Held["resolve"], reject };
+      line.queue.offer(held, bytes, line === this.#sends ? OFFER_TIMEOUT_MS : undefined).then((accepted) => {
         if (accepted) return;
-        this.#heldCount--;
+        line.count--;
         reject(overloaded());
       });
     });
   }
 
-  async #serveHeld(): Promise<void> {
-    for (let held = await this.#queue.take(0); held; held = await this.#queue.take(0)) {
+  async #serveLine(line: Line): Promise<void> {
+    // Once no room could be made, the rest of those waiting are told so without another try.
+    let full: BrokerError | undefined;
+    for (let held = await line.queue.take(0); held; held = await line.queue.take(0)) {
       try {
-        await this.#serve(held);
+        if (!full && !this.#isClear(line)) {
+          await this.#makeRoom();
+          full = this.#room.refusal;
+        }
+        if (full) throw full;
+        await this.#serve(line, held);
       } catch (error) {
-        held.reject(explainFailure(error));
+        held.reject(this.#flusher.failure ?? refusalFor(error));
       }
-      this.#heldCount--;
+      line.count--;
     }
   }
 
-  async #serve({ operation, resolve }: Held): Promise<void> {
-    for (;;) {
+  async #serve(line: Line, { operation, resolve }: Held): Promise<void> {
+    for (let firstTry = true; ; ) {
       if (this.#flusher.failure) throw this.#flusher.failure;
-      if (!this.#flusher.hasWindow) {
-        await this.#flusher.flushAll();
+      if (this.#padding || !this.#flusher.hasWindow) {
+        await (this.#padding ?? this.#flusher.flushAll());
         continue;
       }
       try {
         return resolve(this.#flusher.acknowledge(operation()));
       } catch (error) {
         if (!(error instanceof NoRoom)) throw error;
-        await this.#log.allocator.prepare(error.bytes);
+        await this.#log.allocator.prepare(error).catch(async (failure: unknown) => {
+          if (!isOutOfSpace(failure) || !firstTry) throw failure;
+          firstTry = false;
+          await (line === this.#sends ? this.#makeRoom() : this.#room.releaseReserve());
+          if (line === this.#sends && this.#room.refusal) throw this.#room.refusal;
+        });
       }
     }
   }
+}
+
+/** Nothing was written, so unlike a failed flush this need not last: the next write tries again. */
+function refusalFor(error: unknown): unknown {
+  const explained = explainFailure(error);
+  if (!(explained instanceof BrokerError && explained.code === "system_call_failed")) return explained;
+  return new BrokerError("read_only", {
+    problem: `The log cannot grow: ${messageOf(error)}`,
+    remedy: "check the disk, and the limits of this process",
+    cause: error,
+  });
 }
 
 function overloaded(): BrokerError {

@@ -14,7 +14,8 @@ const log = logger("store", "file");
 /** The unit of `leastPages`, whatever the machine's own page size. */
 export const PAGE_BYTES = 4096;
 const WINDOW_BYTES = 2 * MIB;
-const LARGEST_GROWTH_BYTES = 256 * KIB;
+/** The most that `append` reserves beyond what it needs. */
+export const LARGEST_GROWTH_BYTES: number = 256 * KIB;
 
 export interface MappedFileOptions {
   readonly disk?: Disk;

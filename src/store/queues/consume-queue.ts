@@ -1,5 +1,7 @@
 import type { Destination } from "../format/encoder.ts";
-import { Entries, FILLER_SIZE } from "./entries.ts";
+import { isBookkeepingTopic } from "../format/topics.ts";
+import { LARGEST_GROWTH_BYTES, PAGE_BYTES } from "../mapped/mapped-file.ts";
+import { ENTRY, Entries, FILLER_SIZE } from "./entries.ts";
 import { type QueueFileOptions, QueueFiles } from "./queue-files.ts";
 
 /** More missing offsets in a row than a repair leaves. The queue has started afresh, further on. */
@@ -22,8 +24,8 @@ export interface QueueOwner {
   directoryOf(queue: ConsumeQueue): string;
   noteUnwritten(queue: ConsumeQueue): void;
   noteOpen(queue: ConsumeQueue): void;
-  /** Finds the queue's entries in the log again, a run at a time, up to an offset. */
-  derive(queue: ConsumeQueue, toOffset: number): AsyncIterable<Uint8Array>;
+  /** Finds the queue's entries in the log again, a run at a time. */
+  derive(queue: ConsumeQueue, fromOffset: number, toOffset: number): AsyncIterable<Uint8Array>;
 }
 
 /**
@@ -34,7 +36,10 @@ export class ConsumeQueue implements Destination {
   readonly topic: string;
   readonly topicBytes: Uint8Array;
   readonly queueId: number;
+  readonly isBookkeeping: boolean;
   readonly #owner: QueueOwner;
+  /** The files that lie wholly before this offset have been deleted. */
+  #trimmedTo = 0;
   #minOffset = 0;
   /** The files hold the entries before this, and `#tail` the rest. */
   #tailOffset = 0;
@@ -53,6 +58,7 @@ export class ConsumeQueue implements Destination {
     this.topic = topic;
     this.topicBytes = new TextEncoder().encode(topic);
     this.queueId = queueId;
+    this.isBookkeeping = isBookkeepingTopic(topic);
     this.#owner = owner;
   }
 
@@ -74,6 +80,22 @@ export class ConsumeQueue implements Destination {
     return this.#tail.count;
   }
 
+  /** About how much disk its files take, and rather more than less. */
+  get diskBytes(): number {
+    const { fileBytes } = this.#owner.fileOptions;
+    const from = this.#trimmedTo * ENTRY.sizeBytes;
+    const to = this.nextOffset * ENTRY.sizeBytes;
+    const files = Math.floor(to / fileBytes) - Math.floor(from / fileBytes) + 1;
+    const ahead = Math.min(to % fileBytes, LARGEST_GROWTH_BYTES);
+    // A page of rounding for each file, and one each for the queue's directory and its topic's.
+    return to - from + (from % fileBytes) + ahead + (files + 2) * PAGE_BYTES;
+  }
+
+  /** Whether it has entries that point before a log offset. */
+  reachesBelow(logOffset: number): boolean {
+    return this.#minOffset < this.nextOffset && this.#firstLogOffset < logOffset;
+  }
+
   get state(): QueueState {
     return [
       this.topic,
@@ -86,7 +108,7 @@ export class ConsumeQueue implements Destination {
   }
 
   restore([, , minOffset, nextOffset, firstLogOffset, lastLogOffset]: QueueState): void {
-    this.#minOffset = minOffset;
+    this.#minOffset = this.#trimmedTo = minOffset;
     this.#tailOffset = nextOffset;
     this.#firstLogOffset = firstLogOffset;
     this.#lastLogOffset = lastLogOffset;
@@ -138,6 +160,57 @@ export class ConsumeQueue implements Destination {
     return this.#inTurn(async () => (await this.#open()).read(offset, count));
   }
 
+  /** The offset of the first entry that points at or after a log offset, or the next offset. */
+  async firstFrom(logOffset: number): Promise<number> {
+    if (!this.reachesBelow(logOffset)) return this.#minOffset;
+    let [low, high] = [this.#minOffset, this.nextOffset];
+    if (this.#lastLogOffset < logOffset) return high;
+    while (Math.max(low, this.#minOffset) < high) {
+      const middle = Math.floor((Math.max(low, this.#minOffset) + high) / 2);
+      if ((await this.#logOffsetOf(middle)) < logOffset) low = middle + 1;
+      else high = middle;
+    }
+    return Math.max(low, this.#minOffset);
+  }
+
+  /** Drops the entries that point before the log's start. The next offset stays, even if none is left. */
+  async follow(logStart: number): Promise<void> {
+    const first = await this.firstFrom(logStart);
+    if (first >= this.#minOffset) {
+      this.#minOffset = first;
+      if (first < this.nextOffset) this.#firstLogOffset = await this.#logOffsetOf(first);
+    }
+    const perFile = this.#owner.fileOptions.fileBytes / ENTRY.sizeBytes;
+    await this.#inTurn(async () => {
+      const to = Math.min(this.#minOffset, this.#tailOffset);
+      if (Math.floor(to / perFile) <= Math.floor(this.#trimmedTo / perFile)) return;
+      const files = await this.#open();
+      await this.#flushFiles();
+      await files.deleteBefore(to);
+      this.#trimmedTo = to;
+    });
+  }
+
+  /** Drops every message, and keeps the next offset. */
+  discard(): void {
+    this.#minOffset = this.nextOffset;
+  }
+
+  /** Lets go of the files of a queue that is empty. Says whether it was. */
+  abandonFiles(): Promise<boolean> {
+    return this.#inTurn(async () => {
+      if (this.#minOffset < this.nextOffset) return false;
+      this.#restartAt(this.nextOffset);
+      this.#unflushed = false;
+      await this.#dropFiles();
+      return true;
+    });
+  }
+
+  checkSelf(): Promise<string[]> {
+    return this.#inTurn(async () => (await this.#files?.checkSelf()) ?? []);
+  }
+
   /** Moves the entries that point below a log offset from memory to the files. */
   write(belowLogOffset: number): Promise<void> {
     return this.#inTurn(async () => {
@@ -168,6 +241,13 @@ export class ConsumeQueue implements Destination {
         this.#files = undefined;
       }
     });
+  }
+
+  async #logOffsetOf(offset: number): Promise<number> {
+    let entry = await this.entries(offset, 1);
+    // Zeros would read as an entry from before the log's start, and the messages up to it would be dropped.
+    if (entry.recordBytes(0) <= 0) entry = await this.mend().then(() => this.entries(offset, 1));
+    return entry.logOffset(0);
   }
 
   async #writeTail(files: QueueFiles, belowLogOffset: number): Promise<void> {
@@ -223,19 +303,21 @@ export class ConsumeQueue implements Destination {
     const files = await QueueFiles.create(directory, from, this.#owner.fileOptions);
     try {
       if (from < this.#tailOffset) {
-        for await (const entries of this.#owner.derive(this, this.#tailOffset)) await files.append(entries);
+        for await (const entries of this.#owner.derive(this, from, this.#tailOffset))
+          await files.append(entries);
       }
     } catch (error) {
       await files.close();
       throw error;
     }
     this.#filesAreStale = false;
+    this.#trimmedTo = from;
     this.#unflushed = true;
     return files;
   }
 
   #restartAt(offset: number): void {
-    this.#minOffset = this.#tailOffset = offset;
+    this.#minOffset = this.#tailOffset = this.#trimmedTo = offset;
     this.#tail = new Entries();
     this.#filesAreStale = true;
   }

@@ -1,7 +1,7 @@
 import { dirname } from "node:path";
 import { hasCode } from "../../runtime/errors.ts";
 import type { Disk } from "../disk/disk.ts";
-import type { MappedFile, MappedFileOptions } from "../mapped/mapped-file.ts";
+import type { MappedFileOptions } from "../mapped/mapped-file.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { ENTRY, Entries, filler } from "./entries.ts";
 
@@ -83,13 +83,23 @@ export class QueueFiles {
 
   /** A copy of up to `count` entries, which stops at the end of their file. */
   async read(offset: number, count: number): Promise<Entries> {
-    const file = this.#files.findByOffset(offset * WIDTH) as MappedFile;
+    const file = this.#files.findByOffset(offset * WIDTH);
+    // It expired while the reader waited its turn.
+    if (!file) return new Entries(filler(1));
     const position = offset * WIDTH - file.baseOffset;
     const length = Math.min(count * WIDTH, file.committedPosition - position);
     if (!file.isResident(position, length)) await file.load(position, length);
     const bytes = new Uint8Array(length);
     file.read(bytes, position);
     return new Entries(bytes);
+  }
+
+  async deleteBefore(offset: number): Promise<void> {
+    await this.#files.deleteExpired({ isExpired: (file) => file.baseOffset + file.size <= offset * WIDTH });
+  }
+
+  checkSelf(): Promise<string[]> {
+    return this.#files.checkSelf();
   }
 
   async flush(): Promise<void> {

@@ -36,6 +36,8 @@ export class Queues implements QueueOwner {
   readonly #closing = new Set<Promise<void>>();
   readonly #unwritten = new Set<ConsumeQueue>();
   readonly #unflushed = new Set<ConsumeQueue>();
+  /** Deleted topics whose directories are still there, each with the log offset of its deletion. */
+  readonly #discarded = new Map<string, number>();
 
   constructor(directory: string, fileOptions: QueueFileOptions, source: QueueSource) {
     this.#directory = directory;
@@ -52,6 +54,19 @@ export class Queues implements QueueOwner {
     return Math.max(this.#unwritten.size, this.#unflushed.size);
   }
 
+  get diskBytes(): number {
+    let bytes = 0;
+    for (const queue of this) if (queue.nextOffset > 0) bytes += queue.diskBytes;
+    return bytes;
+  }
+
+  /** How many entries wait in memory. */
+  get unwrittenCount(): number {
+    let count = 0;
+    for (const queue of this.#unwritten) count += queue.unwrittenCount;
+    return count;
+  }
+
   /** A queue costs no disk until it has an entry. */
   of(topic: string, queueId: number): ConsumeQueue {
     return this.#topics.getOrCreate(topic).getOrCreate(queueId);
@@ -63,6 +78,40 @@ export class Queues implements QueueOwner {
 
   *[Symbol.iterator](): Iterator<ConsumeQueue> {
     for (const [, queues] of this.#topics) for (const [, queue] of queues) yield queue;
+  }
+
+  ofTopic(topic: string): ConsumeQueue[] {
+    return Array.from(this.#topics.get(topic) ?? [], ([, queue]) => queue);
+  }
+
+  /** Empties a topic's queues, by the record at `logOffset`. Their offsets go on from where they were. */
+  discard(topic: string, logOffset: number): void {
+    for (const queue of this.ofTopic(topic)) queue.discard();
+    this.#discarded.set(topic, logOffset);
+  }
+
+  /** Deletes the directories of topics discarded before a checkpoint, which no start will then look for. */
+  async sweep(dispatched: number): Promise<void> {
+    for (const [topic, logOffset] of this.#discarded) {
+      if (logOffset >= dispatched) continue;
+      this.#discarded.delete(topic);
+      const queues = this.ofTopic(topic);
+      await Promise.all(queues.map((queue) => queue.abandonFiles()));
+      const unused = queues.every((queue) => queue.minOffset === queue.nextOffset);
+      if (unused) await this.fileOptions.disk.remove(join(this.#directory, topic));
+    }
+  }
+
+  follow(logStart: number): Promise<void> {
+    const behind = [...this].filter((queue) => queue.reachesBelow(logStart));
+    return this.#forEach(behind, undefined, (queue) => queue.follow(logStart));
+  }
+
+  /** What is wrong with the files of the open queues. */
+  async checkSelf(): Promise<string[]> {
+    const faults: string[] = [];
+    for (const [queue] of [...this.#open]) faults.push(...(await queue.checkSelf()));
+    return faults;
   }
 
   directoryOf(queue: ConsumeQueue): string {
@@ -109,13 +158,13 @@ export class Queues implements QueueOwner {
     });
   }
 
-  async *derive(queue: ConsumeQueue, toOffset: number): AsyncIterable<Uint8Array> {
+  async *derive(queue: ConsumeQueue, fromOffset: number, toOffset: number): AsyncIterable<Uint8Array> {
     log.warn("The files of queue {queue} of {topic} are missing or wrong; writing them again from the log", {
       queue: queue.queueId,
       topic: queue.topic,
     });
     this.#unflushed.add(queue);
-    let next = queue.minOffset;
+    let next = fromOffset;
     let logOffset = 0;
     let found = new Entries();
     const fillTo = (offset: number): void => {
@@ -145,7 +194,8 @@ export class Queues implements QueueOwner {
   }
 
   #create(topic: string, queueId: number): ConsumeQueue {
-    if (STORABLE_TOPIC.test(topic) && queueId >= 0 && queueId === (queueId | 0)) return new ConsumeQueue(topic, queueId, this);
+    if (STORABLE_TOPIC.test(topic) && queueId >= 0 && queueId === (queueId | 0))
+      return new ConsumeQueue(topic, queueId, this);
     throw new BrokerError("invalid_name", {
       problem: `Queue ${quote(queueId)} of ${quote(topic)} cannot be stored`,
       remedy: "name the topic with A-Z a-z 0-9 _ - % |, and number its queues from 0",

@@ -1,10 +1,12 @@
 import type { Clock } from "../../runtime/clock.ts";
+import { stopping } from "../../runtime/errors.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { MIB } from "../../runtime/units.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import type { CommitLog } from "../log/commit-log.ts";
 import type { Flusher } from "../log/flusher.ts";
 import type { Writer } from "../log/writer.ts";
+import type { KeyIndex } from "../lookup/key-index.ts";
 import type { Queues } from "../queues/queues.ts";
 import type { CheckpointFile } from "./checkpoint-file.ts";
 import { type Snapshot, snapshotParts } from "./snapshot.ts";
@@ -12,7 +14,7 @@ import { type Snapshot, snapshotParts } from "./snapshot.ts";
 const MARK_DELAY_MS = 10;
 const DURABLE_MARK_MS = 1000;
 const DISPATCH_DELAY_MS = 1000;
-const RETRY_MS = 1000;
+const RETRY_MS = 5000;
 // What a restart reads is bounded by these, unless the state or the number of busy queues is so large that
 // checkpoints would cost more than the work between them.
 const BYTES_BETWEEN_SNAPSHOTS = 256 * MIB;
@@ -26,6 +28,7 @@ export interface CheckpointerParts {
   readonly flusher: Flusher;
   readonly writer: Writer;
   readonly queues: Queues;
+  readonly index: KeyIndex;
   readonly file: CheckpointFile;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
@@ -39,11 +42,13 @@ export class Checkpointer {
   readonly #mark: Task;
   readonly #dispatch: Task;
   readonly #checkpoint: Task;
+  readonly #compact: Task;
   readonly #giveUp = new AbortController();
   #dispatched: number;
   #snapshot: { at: number; records: number; bytes: number };
   #markArmed = false;
   #markedDurablyAtMs = 0;
+  #snapshotWanted = false;
   #busy = false;
   #retryAtMs = 0;
 
@@ -52,7 +57,8 @@ export class Checkpointer {
     this.#parts = parts;
     this.#dispatched = dispatched;
     this.#snapshot = { at: dispatched, records: -recordsBehind, bytes: 0 };
-    const { scheduler, queues } = parts;
+    const { scheduler, queues, index, log } = parts;
+    this.#compact = scheduler.schedule("compact-index", (signal) => index.compact(log.start, signal));
     this.#mark = scheduler.schedule("mark-flushed", () => this.#markFlushed());
     this.#dispatch = scheduler.schedule("write-queues", () =>
       queues.write(this.#settled, 1, this.#giveUp.signal),
@@ -73,17 +79,31 @@ export class Checkpointer {
     this.#markArmed = true;
     this.#mark.wakeIn(MARK_DELAY_MS);
     this.#dispatch.wakeIn(DISPATCH_DELAY_MS);
-    if (!this.#busy && this.#isDue()) this.#checkpoint.wake();
+    if (this.#busy || !this.#isDue()) return;
+    this.#snapshotWanted = true;
+    this.#checkpoint.wake();
   }
 
   /** Writes a snapshot, makes the derived files durable up to it, and records that. */
   checkpoint(): Promise<void> {
+    this.#snapshotWanted = true;
     return this.#checkpoint.run();
+  }
+
+  /** Makes sure of a durable snapshot at or after an offset. The derived files may stay behind, as on a full disk. */
+  async snapshotFrom(logOffset: number): Promise<void> {
+    if (this.#snapshot.at >= logOffset) return;
+    const failure = await this.checkpoint().catch((error: unknown) => error);
+    if (this.#snapshot.at < logOffset) throw failure ?? stopping();
+  }
+
+  compactIndex(): void {
+    this.#compact.wake();
   }
 
   /** Before a clean stop: leaves every queue complete on disk, and the next start next to nothing to read. */
   async settle(): Promise<void> {
-    if (this.#recordsSinceSnapshot > 0) return this.checkpoint();
+    if (this.#recordsSinceSnapshot > 0 || this.#dispatched < this.#snapshot.at) return this.checkpoint();
     await this.#dispatch.run();
     await this.#parts.queues.flush(this.#giveUp.signal);
     await this.#record(true);
@@ -108,10 +128,11 @@ export class Checkpointer {
   }
 
   #isDue(): boolean {
-    const { log, queues, clock } = this.#parts;
+    const { log, queues, index, clock } = this.#parts;
     const bytes = log.end - this.#snapshot.at;
     if (bytes < this.#snapshot.bytes * LOG_BYTES_PER_SNAPSHOT_BYTE || clock.elapsed() < this.#retryAtMs)
       return false;
+    if (index.unwrittenCount >= MOST_RECORDS_BETWEEN_SNAPSHOTS) return true;
     const spread = Math.min(MOST_RECORDS_BETWEEN_SNAPSHOTS, queues.dirtyCount * RECORDS_PER_DIRTY_QUEUE);
     const slack = Math.max(1, spread / RECORDS_BETWEEN_SNAPSHOTS);
     return (
@@ -131,31 +152,39 @@ export class Checkpointer {
   }
 
   async #takeCheckpoint(): Promise<void> {
-    const { queues, clock } = this.#parts;
+    const { queues, index, clock } = this.#parts;
+    const wanted = this.#snapshotWanted;
+    this.#snapshotWanted = false;
     this.#busy = true;
     try {
-      const at = await this.#writeSnapshot();
+      if (wanted) await this.#writeSnapshot();
+      const { at } = this.#snapshot;
+      if (at === this.#dispatched) return;
       await queues.write(this.#settled, 1, this.#giveUp.signal);
       await queues.flush(this.#giveUp.signal);
+      await index.write(at);
       this.#dispatched = at;
       await this.#record(true);
+      this.compactIndex();
+      await queues.sweep(at);
     } catch (error) {
+      // Only the derived files are tried again: more snapshots would eat what room there is.
       this.#retryAtMs = clock.elapsed() + RETRY_MS;
+      this.#checkpoint.wakeIn(RETRY_MS);
       throw error;
     } finally {
       this.#busy = false;
     }
   }
 
-  async #writeSnapshot(): Promise<number> {
+  async #writeSnapshot(): Promise<void> {
     const { log, writer, flusher, queues, capture } = this.#parts;
     const snapshot = capture();
     const parts = snapshotParts(snapshot, log.files.fileSize);
     const records = log.records + parts.length;
     const queue = queues.of(CONTROL_TOPIC.snapshot, 0);
-    await Promise.all(parts.map((part) => writer.write("control", 0, () => log.append(queue, part))));
+    await Promise.all(parts.map((part) => writer.write("control", () => log.append(queue, part))));
     await flusher.flushAll();
     this.#snapshot = { at: snapshot.at, records, bytes: parts.reduce((sum, part) => sum + part.size, 0) };
-    return snapshot.at;
   }
 }

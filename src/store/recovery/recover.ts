@@ -7,6 +7,7 @@ import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { STORABLE_TOPIC } from "../format/topics.ts";
 import { LogScanner } from "../log/scanner.ts";
+import { KeyIndex } from "../lookup/key-index.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { listSegments, segmentPath } from "../mapped/segment-names.ts";
 import { WriteBufferPool } from "../mapped/write-buffers.ts";
@@ -31,6 +32,7 @@ export interface RecoveryOptions {
 export interface Recovered {
   readonly files: MappedFileQueue;
   readonly queues: Queues;
+  readonly index: KeyIndex;
   readonly checkpointFile: CheckpointFile;
   readonly replay: Replay;
   /** `NOTHING_DISPATCHED` if the queues were rebuilt, and so need a checkpoint. */
@@ -59,10 +61,18 @@ export async function recover(
   const checkpointFile = await CheckpointFile.open(disk, paths.checkpoint);
   opened.defer(() => checkpointFile.close());
 
-  const rebuild = !survey.derivedFilesTrusted || (await queuesAreMissing(disk, paths, survey));
+  const index = new KeyIndex(disk, clock, paths.index);
+  opened.defer(() => index.close());
+  const indexIsWhole = await index.load(
+    Math.max(chain.start, snapshot?.start ?? 0),
+    snapshot?.lastIndexed ?? -1,
+  );
+  const rebuild =
+    !survey.derivedFilesTrusted || !indexIsWhole || (await queuesAreMissing(disk, paths, survey));
   // A crash half-way through a rebuild must not leave a checkpoint that vouches for the files.
   if (rebuild && checkpoint)
     await checkpointFile.write({ ...checkpoint, dispatched: NOTHING_DISPATCHED }, true);
+  await index.tidy(rebuild);
   const fileBytes =
     snapshot?.queueFileBytes ??
     (await queueFileBytesIn(disk, paths)) ??
@@ -78,7 +88,7 @@ export async function recover(
   );
   opened.defer(() => queues.close());
 
-  const replay = new Replay(disk, paths, survey, queues, machine);
+  const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
   await cutTail(disk, paths, chain, replay.end, clock.now());
   if (checkpoint && survey.rocketmqFlushedAt === undefined && checkpoint.flushed < replay.end) {
@@ -94,7 +104,7 @@ export async function recover(
 
   const dispatched = rebuild ? NOTHING_DISPATCHED : (snapshot?.at as number);
   await checkpointFile.write({ flushed: replay.end, highWater: replay.end, dispatched }, true);
-  return { files, queues, checkpointFile, replay, dispatched };
+  return { files, queues, index, checkpointFile, replay, dispatched };
 }
 
 /** One listing shows whether topics' directories were deleted. A smaller loss is mended when it is met. */

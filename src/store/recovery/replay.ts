@@ -1,4 +1,4 @@
-/** Brings the derived state level with the log: the queues, the segments' times and the state machine. */
+/** Brings the derived state level with the log: the queues, the index, the segments' times and the state machine. */
 import { BrokerError } from "../../runtime/errors.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
@@ -6,7 +6,9 @@ import { decodeControl, type StoreEvent } from "../format/control.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { tagCodeOfRecord } from "../format/tag-code.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
-import { damage, LogScanner } from "../log/scanner.ts";
+import { type Epoch, withEpoch } from "../log/epochs.ts";
+import { damage, type IsForeign, LogScanner } from "../log/scanner.ts";
+import type { KeyIndex } from "../lookup/key-index.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import type { Queues } from "../queues/queues.ts";
 import type { ForeignRange } from "./snapshot.ts";
@@ -22,18 +24,25 @@ export interface StateMachine {
   restore(state: unknown, queues: Queues): void;
   /** Gets each of its control records that follows the snapshot. The record is valid only during the call. */
   apply(record: StoredRecord, topic: string): void;
+  /** Called once the whole log has been applied. */
+  caughtUp?(): void;
   /** The state after every record appended so far, ready for JSON. */
   snapshot(): unknown;
 }
 
 export class Replay {
   end: number;
-  epoch: number;
+  start: number;
+  epochs: Epoch[];
+  retentionMs: number | undefined;
   lastStoredAt: number;
   /** How many records followed the snapshot, not counting the store's own. */
   recordsSinceSnapshot = 0;
   /** The store time of each segment's newest record, by the segment's first offset. */
   readonly segmentTimes = new Map<number, number>();
+  readonly #firstDataTimes = new Map<number, number>();
+  readonly #index: KeyIndex;
+  readonly #isForeign: IsForeign;
   readonly #disk: Disk;
   readonly #paths: StorePaths;
   readonly #survey: Survey;
@@ -42,7 +51,14 @@ export class Replay {
   readonly #snapshotAt: number;
   #lastQueue: ConsumeQueue | undefined;
 
-  constructor(disk: Disk, paths: StorePaths, survey: Survey, queues: Queues, machine: StateMachine) {
+  constructor(
+    disk: Disk,
+    paths: StorePaths,
+    survey: Survey,
+    queues: Queues,
+    index: KeyIndex,
+    machine: StateMachine,
+  ) {
     const { snapshot, chain } = survey;
     this.#disk = disk;
     this.#paths = paths;
@@ -51,11 +67,26 @@ export class Replay {
     this.#machine = machine;
     this.#snapshotAt = snapshot?.at ?? chain.start;
     this.end = chain.start;
-    this.epoch = snapshot?.epoch ?? 0;
+    this.#index = index;
+    this.#isForeign = foreignTest(survey.foreign);
+    this.start = Math.max(chain.start, snapshot?.start ?? 0);
+    this.epochs = snapshot?.epochs ?? [];
+    this.retentionMs = snapshot?.retentionMs;
+    if (snapshot?.firstDataAt) {
+      const { start, lastStoredAt } = snapshot.segments;
+      this.#firstDataTimes.set(
+        start + (lastStoredAt.length - 1) * (chain.segmentBytes ?? 0),
+        snapshot.firstDataAt,
+      );
+    }
     this.lastStoredAt = snapshot?.lastStoredAt ?? 0;
     snapshot?.segments.lastStoredAt.forEach((timeMs, index) => {
       this.segmentTimes.set(snapshot.segments.start + index * (chain.segmentBytes ?? 0), timeMs);
     });
+  }
+
+  get firstDataAt(): number | undefined {
+    return this.#firstDataTimes.get(this.end - (this.end % (this.#survey.chain.segmentBytes ?? 1)));
   }
 
   /** The stretches that RocketMQ wrote, now that the log's end is known. */
@@ -64,7 +95,7 @@ export class Replay {
     return closed.filter(([from, to]) => (to as number) > Math.max(from, this.#survey.chain.start));
   }
 
-  /** Reads from the snapshot or, to `rebuild` the queues, from the log's start. Throws if it meets damage. */
+  /** Reads from the snapshot or, to `rebuild` the derived files, from the log's start. Throws if it meets damage. */
   async run(rebuild: boolean): Promise<void> {
     const { chain, snapshot, foreign } = this.#survey;
     for (const state of snapshot?.queues ?? []) this.#queues.of(state[0], state[1]).restore(state);
@@ -75,7 +106,7 @@ export class Replay {
       this.#disk,
       chain,
       rebuild ? chain.start : this.#snapshotAt,
-      foreignTest(foreign),
+      this.#isForeign,
     );
     // A killed process leaves its last writes in the page cache. They must be durable before anything is derived.
     await syncFrom(this.#disk, chain, Math.max(chain.start, this.#survey.checkpoint?.flushed ?? 0));
@@ -88,6 +119,7 @@ export class Replay {
     const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
     if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(chain, fault);
     if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
+    this.#machine.caughtUp?.();
   }
 
   async #read(scanner: LogScanner, limit: number): Promise<void> {
@@ -96,22 +128,26 @@ export class Replay {
     for await (const records of scanner.records(limit, true)) {
       const first = records[0] as StoredRecord;
       const base = first.logOffset - (first.logOffset % size);
-      let newest = this.segmentTimes.get(base) ?? 0;
+      let newest = this.segmentTimes.get(base) || first.storedAt;
+      let firstData = this.#firstDataTimes.get(base);
       for (const record of records) {
-        newest = Math.max(newest, record.storedAt);
-        this.#derive(record);
+        const { storedAt } = record;
+        this.lastStoredAt = Math.max(this.lastStoredAt, storedAt);
+        if (!record.isQueued || this.#derive(record).isBookkeeping) continue;
+        newest = Math.max(newest, storedAt);
+        firstData ??= storedAt;
       }
       this.segmentTimes.set(base, newest);
-      this.lastStoredAt = Math.max(this.lastStoredAt, newest);
+      if (firstData !== undefined) this.#firstDataTimes.set(base, firstData);
       unwritten += records.length;
-      if (unwritten < RECORDS_BETWEEN_WRITES) continue;
+      if (Math.max(unwritten, this.#index.unwrittenCount) < RECORDS_BETWEEN_WRITES) continue;
       await this.#queues.write(scanner.position, 1);
+      await this.#index.write(scanner.position);
       unwritten = 0;
     }
   }
 
-  #derive(record: StoredRecord): void {
-    if (!record.isQueued) return;
+  #derive(record: StoredRecord): ConsumeQueue {
     let queue = this.#lastQueue;
     if (queue?.queueId !== record.queueId || !record.hasTopic(queue.topicBytes)) {
       queue = this.#lastQueue = this.#queues.of(record.topic, record.queueId);
@@ -119,13 +155,23 @@ export class Replay {
     const { topic } = queue;
     const { logOffset } = record;
     queue.replay(record.queueOffset, logOffset, record.size, tagCodeOfRecord(record, topic));
-    if (logOffset < this.#snapshotAt || topic === CONTROL_TOPIC.snapshot) return;
-    if (topic === CONTROL_TOPIC.store) {
-      this.epoch = decodeControl<StoreEvent>(record.body, logOffset).epoch;
-      return;
-    }
+    // One of ours that is bare has the id of its own offset: a copy always has some other property too.
+    if (!record.isBare || this.#isForeign(logOffset)) this.#index.add(topic, record.properties, logOffset);
+    if (logOffset < this.#snapshotAt) return queue;
+    if (topic === CONTROL_TOPIC.store)
+      this.#apply(decodeControl<StoreEvent>(record.body, logOffset), logOffset);
+    if (queue.isBookkeeping) return queue;
     this.recordsSinceSnapshot++;
     if (isControlTopic(topic)) this.#machine.apply(record, topic);
+    return queue;
+  }
+
+  #apply(event: StoreEvent, logOffset: number): void {
+    if (event.type === "trim") this.start = Math.max(this.start, event.start);
+    else {
+      this.epochs = withEpoch(this.epochs, [event.epoch, event.tag, logOffset]);
+      this.retentionMs = event.retentionMs;
+    }
   }
 
   #snapshotLost(): BrokerError {

@@ -4,6 +4,7 @@ import { decodeControl, encodeControl } from "../format/control.ts";
 import { Draft } from "../format/encoder.ts";
 import { PROPERTY } from "../format/properties.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
+import type { Epoch } from "../log/epochs.ts";
 import type { LogScanner } from "../log/scanner.ts";
 import type { QueueState } from "../queues/consume-queue.ts";
 
@@ -16,12 +17,19 @@ export type ForeignRange = [from: number, to: number | null];
 export interface Snapshot {
   /** The state includes every record below this offset, and none after. */
   readonly at: number;
-  readonly epoch: number;
+  readonly epochs: Epoch[];
+  readonly retentionMs: number;
+  /** The log's first offset. */
+  readonly start: number;
+  /** The log offset of the newest record that has an entry in the index, or -1. */
+  readonly lastIndexed: number;
   readonly lastStoredAt: number;
   readonly queueFileBytes: number;
   readonly queues: QueueState[];
   /** The store time of each segment's newest record, from the segment at `start` on. */
   readonly segments: { readonly start: number; readonly lastStoredAt: number[] };
+  /** The store time of the first record in the last of those, leaving out bookkeeping. */
+  readonly firstDataAt?: number | undefined;
   readonly foreign: ForeignRange[];
   /** The state machine's part. */
   readonly state: unknown;

@@ -2,6 +2,7 @@
 import { readFormat, type StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { readFile, together } from "../disk/files.ts";
+import { isControlTopic } from "../format/topics.ts";
 import { type IsForeign, LogScanner } from "../log/scanner.ts";
 import { type SegmentChain, surveySegments } from "../mapped/segment-names.ts";
 import { type Checkpoint, readCheckpoint } from "./checkpoint-file.ts";
@@ -48,4 +49,12 @@ export async function surveyStore(disk: Disk, paths: StorePaths): Promise<Survey
   else if (snapshot && theirs && !handedOver) foreign.push([checkpoint?.flushed ?? snapshot.at, null]);
   const derivedFilesTrusted = named !== undefined && !theirs && !handedOver;
   return { chain, format, checkpoint, snapshot, derivedFilesTrusted, rocketmqFlushedAt, foreign };
+}
+
+/** Whether the log holds RocketMQ's records, and no word from keelmq on how long to keep them. */
+export async function isNewlyForeign(disk: Disk, { chain, snapshot, foreign }: Survey): Promise<boolean> {
+  if (snapshot || foreign.length === 0) return false;
+  const { value: records } = await new LogScanner(disk, chain, chain.start, () => true).records().next();
+  // A first start that was cut short leaves only control records.
+  return records !== undefined && !isControlTopic(records[0].topic);
 }

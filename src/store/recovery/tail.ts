@@ -64,7 +64,8 @@ export async function cutTail(
     if (!isOutOfSpace(error)) throw error;
     return "nothing, as the disk is full";
   });
-  for (const { offset, length } of pieces) await rewrite(disk, chain, offset, length, (bytes) => bytes.fill(0));
+  for (const { offset, length } of pieces)
+    await rewrite(disk, chain, offset, length, (bytes) => bytes.fill(0));
   log.warn(
     "Cut a torn tail from the log, offsets {from} to {to}, which no flush had covered; saved in {savedIn}",
     {
@@ -99,7 +100,12 @@ export async function salvage(
  * After a failed flush the kernel keeps the pages but counts them as clean, and a later flush would skip
  * them. So what a stopped process left beyond the known flushed position is written again before it counts.
  */
-export async function rewriteUnflushed(disk: Disk, chain: SegmentChain, from: number, end: number): Promise<void> {
+export async function rewriteUnflushed(
+  disk: Disk,
+  chain: SegmentChain,
+  from: number,
+  end: number,
+): Promise<void> {
   for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from, 0, end)) {
     await rewrite(disk, chain, offset, Math.min(bytes.length, end - offset), (same) => same, false);
   }
@@ -128,7 +134,7 @@ async function rewrite(
     await file.read(bytes, position);
     for (let from = 0, at = 0; from < length; ) {
       const next = Math.min(length, at + PAGE_BYTES - ((position + at) % PAGE_BYTES));
-      if (ZERO_PAGE.compare(bytes, at, next, 0, next - at) === 0) {
+      if (ZERO_PAGE.subarray(0, next - at).equals(bytes.subarray(at, next))) {
         if (at > from) await file.write(change(bytes.subarray(from, at)), position + from);
         from = next;
       }

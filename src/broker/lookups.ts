@@ -1,0 +1,80 @@
+import { LIMITS } from "../client/limits.ts";
+import type { FindOptions, Found, Message } from "../client/types.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
+import { parseTime } from "../runtime/units.ts";
+import type { StoredRecord } from "../store/format/record.ts";
+import { cursorAt, offsetOfCursor } from "../store/log/epochs.ts";
+import type { Store } from "../store/store.ts";
+import { checkOptions, checkText, invalid } from "./arguments.ts";
+import { checkLimit } from "./queue-reader.ts";
+import { StoredMessage } from "./stored-message.ts";
+import type { Topic, Topics } from "./topics.ts";
+
+const FIND_OPTIONS: ReadonlySet<string> = new Set(["key", "since", "until", "limit", "cursor"]);
+
+/** Finds messages by id, by key and by time. */
+export class Lookups {
+  readonly #store: Store;
+  readonly #topics: Topics;
+
+  constructor(store: Store, topics: Topics) {
+    this.#store = store;
+    this.#topics = topics;
+  }
+
+  async get(id: string): Promise<Message> {
+    for await (const record of this.#store.finder.byId(checkText("The id", id))) {
+      const topic = this.#topics.find(record.topic);
+      if (topic) return new StoredMessage(topic.name, record);
+    }
+    throw new BrokerError("message_not_found", {
+      problem: `There is no message with the id ${quote(id)}`,
+      remedy: "check the id; a message also goes when it expires or its topic is deleted",
+    });
+  }
+
+  async find(name: string, options: FindOptions = {}): Promise<Found> {
+    checkOptions(options, FIND_OPTIONS);
+    const { finder, epochs } = this.#store;
+    const limit = checkLimit(options.limit);
+    const key = options.key === undefined ? undefined : checkText("key", options.key);
+    const sinceMs = options.since === undefined ? 0 : parseTime(options.since, "since");
+    const untilMs =
+      options.until === undefined ? Number.POSITIVE_INFINITY : parseTime(options.until, "until");
+    if (untilMs < sinceMs) throw invalid("until is earlier than since", "swap them");
+    const topic = this.#topics.get(name);
+    const from =
+      options.cursor === undefined
+        ? await this.#logOffsetAt(topic, sinceMs)
+        : offsetOfCursor(epochs, options.cursor);
+
+    // One more than the page holds shows whether there is a next page.
+    const records =
+      key === undefined ? finder.inLogOrder(topic.queues, from, limit + 1) : finder.byKey(name, key, from);
+    const page: StoredRecord[] = [];
+    const messages = (): Message[] => page.map((record) => new StoredMessage(name, record));
+    let bytes = 0;
+    for await (const record of records) {
+      if (record.storedAt > untilMs) break;
+      bytes += record.size;
+      if (page.length === limit || (page.length > 0 && bytes > LIMITS.pageBytes)) {
+        return { messages: messages(), cursor: cursorAt(epochs, record.logOffset) };
+      }
+      if (record.storedAt >= sinceMs) page.push(record);
+    }
+    return { messages: messages() };
+  }
+
+  /** Where the topic's first message stored at or after a time is. */
+  async #logOffsetAt(topic: Topic, timeMs: number): Promise<number> {
+    const { reader, log } = this.#store;
+    if (timeMs === 0) return log.start;
+    let logOffset = log.highWater;
+    for (const queue of topic.queues) {
+      const offset = await reader.offsetAt(queue, timeMs);
+      if (offset < queue.maxOffset)
+        logOffset = Math.min(logOffset, (await queue.entries(offset, 1)).logOffset(0));
+    }
+    return logOffset;
+  }
+}

@@ -1,0 +1,62 @@
+import * as v from "valibot";
+import { type Route, route } from "../route.ts";
+import { digits, topicParams } from "../schemas.ts";
+import { message } from "./read.ts";
+
+export const idParams = v.strictObject({ id: v.string() });
+
+const HEADER_SAFE = /^[!-~][ -~]{0,254}$/;
+
+export const LOOKUP_ROUTES: readonly Route[] = [
+  route({
+    method: "GET",
+    path: "/v1/topics/{topic}/messages",
+    summary: "Search all of a topic's queues, by key and by time",
+    right: "consume",
+    params: topicParams,
+    query: v.strictObject({
+      key: v.optional(v.string()),
+      since: v.optional(v.string()),
+      until: v.optional(v.string()),
+      limit: v.optional(digits),
+      cursor: v.optional(v.string()),
+    }),
+    status: 200,
+    response: v.object({ messages: v.array(message), cursor: v.optional(v.string()) }),
+    async handle({ mq, params, query }) {
+      const found = await mq.find(params.topic, query);
+      return { ...found, messages: found.messages.map((each) => each.toJSON()) };
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/v1/messages/{id}",
+    summary: "Show a message",
+    right: "consume",
+    params: idParams,
+    status: 200,
+    response: message,
+    handle: async ({ mq, params }) => (await mq.get(params.id)).toJSON(),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/messages/{id}/body",
+    summary: "Download a message's body",
+    right: "consume",
+    params: idParams,
+    status: 200,
+    produces: "*/*",
+    response: v.instance(Uint8Array),
+    async handle({ mq, params }) {
+      const { body, contentType = "" } = await mq.get(params.id);
+      // Anyone who can send chooses these bytes, so a browser must never run them on the broker's origin.
+      const headers = {
+        "content-type": HEADER_SAFE.test(contentType) ? contentType : "application/octet-stream",
+        "content-disposition": "attachment",
+        "content-security-policy": "sandbox; default-src 'none'",
+        "x-content-type-options": "nosniff",
+      };
+      return new Response(body as Uint8Array<ArrayBuffer>, { headers });
+    },
+  }),
+];

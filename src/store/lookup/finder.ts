@@ -1,0 +1,144 @@
+import { hasCode } from "../../runtime/errors.ts";
+import { offsetInId } from "../format/ids.ts";
+import { keysOf } from "../format/properties.ts";
+import type { StoredRecord } from "../format/record.ts";
+import type { CommitLog } from "../log/commit-log.ts";
+import type { Reader } from "../log/reader.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
+import { FILLER_SIZE } from "../queues/entries.ts";
+import type { Queues } from "../queues/queues.ts";
+import type { KeyIndex } from "./key-index.ts";
+import { idTerm, keyTerm } from "./terms.ts";
+
+const HITS_AT_ONCE = 128;
+
+/** Finds records other than by queue offset. Each search goes oldest first, and gives only what readers may see. */
+export class Finder {
+  readonly #log: CommitLog;
+  readonly #reader: Reader;
+  readonly #queues: Queues;
+  readonly #index: KeyIndex;
+
+  constructor(log: CommitLog, reader: Reader, queues: Queues, index: KeyIndex) {
+    this.#log = log;
+    this.#reader = reader;
+    this.#queues = queues;
+    this.#index = index;
+  }
+
+  /** A message's first record, and each copy of it. */
+  async *byId(id: string): AsyncGenerator<StoredRecord> {
+    const first = await this.#guess(id);
+    if (first) yield first;
+    for await (const record of this.byTerm(idTerm(id))) if (record.id === id) yield record;
+  }
+
+  async *byKey(topic: string, key: string, fromLogOffset: number): AsyncGenerator<StoredRecord> {
+    for await (const record of this.byTerm(keyTerm(topic, key), fromLogOffset)) {
+      if (record.topic === topic && keysOf(record.properties).includes(key)) yield record;
+    }
+  }
+
+  /** Two terms can collide, so the caller checks each record. */
+  async *byTerm(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
+    for (let logOffset = fromLogOffset; ; ) {
+      const span = {
+        term,
+        lastTerm: term,
+        logOffset: Math.max(logOffset, this.#log.start),
+        limit: HITS_AT_ONCE,
+      };
+      const hits = await this.#index.find(span);
+      for (const hit of hits) {
+        // Two keys of one record can share a term.
+        const record = hit.logOffset >= logOffset ? await this.at(hit.logOffset) : undefined;
+        if (record) yield record;
+        logOffset = hit.logOffset + 1;
+      }
+      if (hits.length < HITS_AT_ONCE) return;
+    }
+  }
+
+  /** The records of some queues from a log offset on, in the log's order. It finds `step` at a time. */
+  async *inLogOrder(
+    queues: readonly ConsumeQueue[],
+    fromLogOffset: number,
+    step: number,
+  ): AsyncGenerator<StoredRecord> {
+    // Nothing may be skipped because it became visible after its queue was looked at.
+    const { highWater } = this.#log;
+    for (let from = fromLogOffset; ; ) {
+      let logOffsets: number[] = [];
+      for (const queue of queues) {
+        logOffsets = logOffsets.concat(await firstLogOffsets(queue, from, step));
+        logOffsets = logOffsets
+          .filter((offset) => offset < highWater)
+          .sort((a, b) => a - b)
+          .slice(0, step);
+      }
+      for (const logOffset of logOffsets) {
+        const record = await this.at(logOffset);
+        if (record) yield record;
+        from = Math.max(from, logOffset) + 1;
+      }
+      if (logOffsets.length < step) return;
+    }
+  }
+
+  /** The record at an offset that a queue or the index gave. Undefined if it has expired, or its topic was deleted. */
+  async at(logOffset: number): Promise<StoredRecord | undefined> {
+    const record = await this.#whileVisible(logOffset, () => this.#reader.recordAt(logOffset));
+    const queue = record && this.#queues.find(record.topic, record.queueId);
+    return record && queue && record.queueOffset >= queue.minOffset ? record : undefined;
+  }
+
+  /** The record at the offset in an id, which anyone can make up. */
+  async #guess(id: string): Promise<StoredRecord | undefined> {
+    const logOffset = offsetInId(id);
+    if (logOffset === undefined) return undefined;
+    const record = await this.#whileVisible(logOffset, () => this.#reader.probe(logOffset)).catch(
+      (error: unknown) => {
+        // A hole, on a volume with no block to back it.
+        if (!hasCode(error, "EFAULT", "ENOMEM")) throw error;
+      },
+    );
+    const queue =
+      record?.id === id && record.isQueued ? this.#queues.find(record.topic, record.queueId) : undefined;
+    if (!record || !queue || record.queueOffset < queue.minOffset || record.queueOffset >= queue.maxOffset)
+      return undefined;
+    // A body can hold the image of a record. Only the queue knows where real ones start.
+    const { records } = await this.#reader.read(queue, record.queueOffset, { limit: 1, maxBytes: 0 });
+    return records[0]?.logOffset === logOffset ? record : undefined;
+  }
+
+  async #whileVisible<T>(logOffset: number, read: () => Promise<T>): Promise<T | undefined> {
+    if (logOffset < this.#log.start || logOffset >= this.#log.highWater) return undefined;
+    try {
+      return await read();
+    } catch (error) {
+      if (logOffset < this.#log.start) return undefined;
+      throw error;
+    }
+  }
+}
+
+async function firstLogOffsets(queue: ConsumeQueue, fromLogOffset: number, limit: number): Promise<number[]> {
+  const logOffsets: number[] = [];
+  let mended = false;
+  for (
+    let offset = await queue.firstFrom(fromLogOffset);
+    offset < queue.maxOffset && logOffsets.length < limit;
+  ) {
+    const entries = await queue.entries(offset, limit - logOffsets.length);
+    for (let index = 0; index < entries.count; index++, offset++) {
+      const size = entries.recordBytes(index);
+      if (size <= 0 && !mended) {
+        mended = true;
+        await queue.mend();
+        break;
+      }
+      if (size !== FILLER_SIZE) logOffsets.push(entries.logOffset(index));
+    }
+  }
+  return logOffsets;
+}

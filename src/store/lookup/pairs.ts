@@ -1,0 +1,76 @@
+/** Index entries: a term and a log offset, side by side in a Float64Array, ordered by term and then offset. */
+import { TERM_BITS } from "./terms.ts";
+
+export const PAIR_BYTES = 16;
+const DIGIT_BITS = 12;
+const DIGITS = 1 << DIGIT_BITS;
+
+export interface Hit {
+  readonly term: number;
+  readonly logOffset: number;
+}
+
+/** The entries from `term` and `logOffset` on, up to the end of `lastTerm`. */
+export interface Span extends Hit {
+  readonly lastTerm: number;
+  readonly limit: number;
+}
+
+export function precedes(term: number, logOffset: number, other: Hit): boolean {
+  return term < other.term || (term === other.term && logOffset < other.logOffset);
+}
+
+export function compareHits(a: Hit, b: Hit): number {
+  return a.term - b.term || a.logOffset - b.logOffset;
+}
+
+/** How many of these sorted pairs come before `hit`. */
+export function countBefore(pairs: Float64Array, hit: Hit): number {
+  let low = 0;
+  let high = pairs.length / 2;
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (precedes(pairs[2 * middle] as number, pairs[2 * middle + 1] as number, hit)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/**
+ * Sorts pairs that are in log order, using their array as scratch. A radix sort: it is stable, so equal terms
+ * stay in log order, and it comes in passes short enough to let the event loop turn between them.
+ */
+export async function sortByTerm(pairs: Float64Array, pause: () => Promise<void>): Promise<Float64Array> {
+  let from = pairs;
+  let to: Float64Array = new Float64Array(pairs.length);
+  for (let shift = 0; shift < TERM_BITS; shift += DIGIT_BITS) {
+    distribute(from, to, 2 ** -shift);
+    [from, to] = [to, from];
+    await pause();
+  }
+  return from;
+}
+
+function distribute(from: Float64Array, to: Float64Array, scale: number): void {
+  const next = new Int32Array(DIGITS);
+  for (let at = 0; at < from.length; at += 2) {
+    const digit = ((from[at] as number) * scale) & (DIGITS - 1);
+    next[digit] = (next[digit] as number) + 2;
+  }
+  for (let digit = 0, total = 0; digit < DIGITS; digit++) {
+    const length = next[digit] as number;
+    next[digit] = total;
+    total += length;
+  }
+  for (let at = 0; at < from.length; at += 2) {
+    const digit = ((from[at] as number) * scale) & (DIGITS - 1);
+    const place = next[digit] as number;
+    next[digit] = place + 2;
+    to[place] = from[at] as number;
+    to[place + 1] = from[at + 1] as number;
+  }
+}
+
+export function bytesOf(pairs: Float64Array): Uint8Array {
+  return new Uint8Array(pairs.buffer, pairs.byteOffset, pairs.byteLength);
+}

@@ -1,0 +1,223 @@
+import type { Cleaned } from "../../client/types.ts";
+import { type Clock, sleep } from "../../runtime/clock.ts";
+import { logger } from "../../runtime/logging.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { controlDraft, type StoreEvent } from "../format/control.ts";
+import { CONTROL_TOPIC } from "../format/topics.ts";
+import type { CommitLog } from "../log/commit-log.ts";
+import type { Flusher } from "../log/flusher.ts";
+import type { Writer } from "../log/writer.ts";
+import type { MappedFile } from "../mapped/mapped-file.ts";
+import type { Queues } from "../queues/queues.ts";
+import type { Checkpointer } from "../recovery/checkpointer.ts";
+import {
+  isDueForPadding,
+  isExpired,
+  isLowOnSpace,
+  type RetentionOptions,
+  type Trigger,
+  touchesHours,
+} from "./policy.ts";
+import type { SpaceGuard } from "./space-guard.ts";
+
+const log = logger("store", "cleaner");
+
+export interface CleanerParts {
+  readonly log: CommitLog;
+  readonly writer: Writer;
+  readonly flusher: Flusher;
+  readonly queues: Queues;
+  readonly checkpointer: Checkpointer;
+  readonly space: SpaceGuard;
+  readonly scheduler: Scheduler;
+  readonly clock: Clock;
+}
+
+/** Deletes the log's oldest segments, and has the queues and the index follow. */
+export class Cleaner {
+  /**
+   * Asked before the log below an offset goes, to save what must outlive it. False holds the segment back.
+   * `expired` is false when it goes only to make room.
+   */
+  beforeTrim: (start: number, expired: boolean) => Promise<boolean> = async () => true;
+  /** Told once the queues have followed the log's start. */
+  afterTrim: () => void = () => {};
+  readonly retentionMs: number;
+  readonly #parts: CleanerParts;
+  readonly #options: RetentionOptions;
+  readonly #task: Task;
+  readonly #total = { deletedSegments: 0, freedBytes: 0 };
+  #lookedAtMs: number;
+  /** Set by the hour, until nothing expired is left. */
+  #hourIsDue = false;
+  #requests = 0;
+  #pause: AbortController | undefined;
+
+  constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number) {
+    this.#parts = parts;
+    this.#options = options;
+    this.retentionMs = retentionMs;
+    // From the last message, so that an hour which went by while the process was down still counts.
+    this.#lookedAtMs = parts.log.files.lastFile?.lastWriteMs || parts.clock.now();
+    const schedule = { delayMs: options.cleanDelayMs, periodMs: options.cleanIntervalMs };
+    this.#task = parts.scheduler.schedule("clean", (signal) => this.#run(signal), schedule);
+  }
+
+  /** Runs until nothing more is due, among the segments that there are now. */
+  async clean(signal?: AbortSignal): Promise<Cleaned> {
+    const { files, end } = this.#parts.log;
+    const before = { ...this.#total };
+    this.#requests++;
+    try {
+      for (let start = -1; start < files.minOffset && files.minOffset < end && !signal?.aborted; ) {
+        start = files.minOffset;
+        await this.#task.run();
+      }
+    } finally {
+      this.#requests--;
+    }
+    const { deletedSegments, freedBytes } = this.#total;
+    return {
+      deletedSegments: deletedSegments - before.deletedSegments,
+      freedBytes: freedBytes - before.freedBytes,
+    };
+  }
+
+  /** For a send that is waiting: looks at the disk, and deletes what may go if the store is full. */
+  async makeRoom(): Promise<void> {
+    const { space, log: commitLog } = this.#parts;
+    const { files, end } = commitLog;
+    await space.check();
+    for (let start = -1; start < files.minOffset && files.minOffset < end; ) {
+      if (!space.refusal && !space.segmentIsOverBudget) return;
+      start = files.minOffset;
+      this.#pause?.abort();
+      await this.#task.run();
+    }
+  }
+
+  async #run(signal: AbortSignal): Promise<void> {
+    const { space, log: commitLog } = this.#parts;
+    if (this.#parts.flusher.failure) return;
+    await space.check();
+    this.#noteHour();
+    await this.#padIfDue();
+    for (let deleted = 0; deleted < this.#options.cleanBatch && !signal.aborted; deleted++) {
+      if (deleted > 0 && this.#verdict()) await this.#pauseBetweenDeletions(signal);
+      const verdict = signal.aborted ? undefined : this.#verdict();
+      if (!verdict) {
+        this.#hourIsDue = false;
+        return;
+      }
+      if (!(await this.#delete(commitLog.files.files[0] as MappedFile, verdict))) return;
+      await space.check();
+    }
+  }
+
+  #noteHour(): void {
+    const nowMs = this.#parts.clock.now();
+    this.#hourIsDue ||= touchesHours(this.#options.deleteHours, this.#lookedAtMs, nowMs);
+    this.#lookedAtMs = nowMs;
+  }
+
+  get #trigger(): Trigger | undefined {
+    const { refusal, usage } = this.#parts.space;
+    if (refusal) return "a full store";
+    if (this.#requests > 0) return "a request";
+    if (this.#hourIsDue) return "the hour";
+    return isLowOnSpace(usage.freeBytes, usage.totalBytes) ? "low space" : undefined;
+  }
+
+  get #mayDropUnexpired(): boolean {
+    return this.#parts.space.refusal?.code === "store_full" && this.#options.whenFull === "drop-oldest";
+  }
+
+  /** Why the oldest segment should go now, if it should. */
+  #verdict(): { readonly expired: boolean; readonly reason: string } | undefined {
+    const { log: commitLog, clock } = this.#parts;
+    const [oldest, next] = commitLog.files.files;
+    if (!oldest || !next) return undefined;
+    if (oldest.baseOffset < commitLog.start) return { expired: true, reason: "it was trimmed before" };
+    const trigger = this.#trigger;
+    if (trigger && isExpired(oldest.lastWriteMs, this.retentionMs, clock.now())) {
+      return { expired: true, reason: `it has expired, and the trigger was ${trigger}` };
+    }
+    return this.#mayDropUnexpired
+      ? { expired: false, reason: "it has not expired, but the store is full" }
+      : undefined;
+  }
+
+  async #padIfDue(): Promise<void> {
+    const { log: commitLog, writer, space, clock } = this.#parts;
+    const { firstDataAt, files } = commitLog;
+    if (firstDataAt === undefined) return;
+    const onlyWayOut = this.#mayDropUnexpired && files.files.length === 1;
+    if (
+      onlyWayOut ||
+      space.segmentIsOverBudget ||
+      isDueForPadding(firstDataAt, this.retentionMs, clock.now())
+    ) {
+      await writer.padSegment();
+      await space.check();
+    }
+  }
+
+  /** Spreads the work for the disk. A full store cannot wait. */
+  async #pauseBetweenDeletions(signal: AbortSignal): Promise<void> {
+    if (this.#parts.space.refusal || this.#options.cleanPauseMs === 0) return;
+    const pause = new AbortController();
+    const end = (): void => pause.abort();
+    this.#pause = pause;
+    signal.addEventListener("abort", end);
+    await sleep(this.#parts.clock, this.#options.cleanPauseMs, pause.signal);
+    signal.removeEventListener("abort", end);
+  }
+
+  async #delete(
+    segment: MappedFile,
+    { expired, reason }: { expired: boolean; reason: string },
+  ): Promise<boolean> {
+    const { log: commitLog, queues, space, checkpointer } = this.#parts;
+    const start = segment.baseOffset + segment.size;
+    if (commitLog.start < start && !(await this.#trim(start, expired))) return false;
+    await queues.follow(commitLog.start);
+    this.afterTrim();
+    const freedBytes = await space.allocatedBytes(segment);
+    const expiry = {
+      isExpired: (file: MappedFile) => file === segment,
+      forceAfterMs: this.#options.forceAfterMs,
+    };
+    if ((await commitLog.files.deleteExpired(expiry)).length === 0) {
+      log.warn("{path} is held by a reader; it will be deleted when released, or by force", {
+        path: segment.path,
+      });
+      return false;
+    }
+    this.#total.deletedSegments++;
+    this.#total.freedBytes += freedBytes;
+    checkpointer.compactIndex();
+    const facts = {
+      from: segment.baseOffset,
+      to: start,
+      newest: new Date(segment.lastWriteMs).toISOString(),
+      reason,
+    };
+    log[expired ? "info" : "warn"](
+      "Deleted log offsets {from} to {to}, stored up to {newest}: {reason}",
+      facts,
+    );
+    return true;
+  }
+
+  /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */
+  async #trim(start: number, expired: boolean): Promise<boolean> {
+    const { log: commitLog, writer, flusher, queues, checkpointer } = this.#parts;
+    if (!(await this.beforeTrim(start, expired))) return false;
+    await checkpointer.snapshotFrom(start);
+    const draft = controlDraft({ type: "trim", start } satisfies StoreEvent);
+    await writer.write("control", () => commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft));
+    await flusher.flushAll();
+    commitLog.start = start;
+    return true;
+  }
+}

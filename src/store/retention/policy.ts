@@ -1,0 +1,67 @@
+/** Retention's decisions. Pure: the cleaner reads the clock and the disk, and deletes. */
+import { GIB } from "../../runtime/units.ts";
+
+const HOUR_MS = 3_600_000;
+export const DEFAULT_RETENTION_MS: number = 72 * HOUR_MS;
+const LOW_SPACE_FRACTION = 0.1;
+const MIN_FREE_FRACTION = 0.05;
+/** With little room, a segment is ended early, or one deletion would take most of the store. */
+const LEAST_SEGMENTS_IN_BUDGET = 8;
+
+export interface RetentionOptions {
+  /** Left out, it is what the store was last given, or else 72 hours. */
+  readonly retentionMs?: number | undefined;
+  /** The local hours in which expired segments are deleted. */
+  readonly deleteHours: readonly number[];
+  readonly maxSizeBytes?: number | undefined;
+  readonly minFreeBytes?: number | undefined;
+  readonly whenFull: "refuse" | "drop-oldest";
+  readonly cleanDelayMs: number;
+  readonly cleanIntervalMs: number;
+  readonly cleanBatch: number;
+  readonly cleanPauseMs: number;
+  readonly forceAfterMs: number;
+}
+
+export const RETENTION_DEFAULTS: RetentionOptions = {
+  deleteHours: [4],
+  whenFull: "refuse",
+  cleanDelayMs: 60_000,
+  cleanIntervalMs: 10_000,
+  cleanBatch: 10,
+  cleanPauseMs: 100,
+  forceAfterMs: 120_000,
+};
+
+export type Trigger = "the hour" | "low space" | "a full store" | "a request";
+
+export function isExpired(newestStoredAt: number, retentionMs: number, nowMs: number): boolean {
+  return nowMs - newestStoredAt >= retentionMs;
+}
+
+/** Whether any moment from `fromMs` to `toMs` lies in one of these local hours. */
+export function touchesHours(hours: readonly number[], fromMs: number, toMs: number): boolean {
+  // Two days, as a change of the clocks can leave one of them without the hour.
+  const earliestMs = Math.min(toMs, Math.max(fromMs, toMs - 48 * HOUR_MS));
+  for (let atMs = earliestMs; atMs < toMs; atMs += HOUR_MS)
+    if (hours.includes(new Date(atMs).getHours())) return true;
+  return hours.includes(new Date(toMs).getHours());
+}
+
+export function isLowOnSpace(freeBytes: number, totalBytes: number): boolean {
+  return freeBytes < totalBytes * LOW_SPACE_FRACTION;
+}
+
+export function defaultMinFree(totalBytes: number): number {
+  return Math.min(GIB, totalBytes * MIN_FREE_FRACTION);
+}
+
+/** How much a segment may hold before it is ended early, when the store may take `budgetBytes`. */
+export function segmentBudget(budgetBytes: number): number {
+  return budgetBytes / LEAST_SEGMENTS_IN_BUDGET;
+}
+
+/** The active segment cannot be deleted, so it is ended once its oldest message has used half its time. */
+export function isDueForPadding(firstStoredAt: number, retentionMs: number, nowMs: number): boolean {
+  return nowMs - firstStoredAt >= retentionMs / 2;
+}

@@ -1,0 +1,192 @@
+import { BrokerError } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { formatSize, KIB, MIB } from "../../runtime/units.ts";
+import type { StorePaths } from "../directory.ts";
+import type { Disk } from "../disk/disk.ts";
+import { isOutOfSpace, withFile } from "../disk/files.ts";
+import type { CommitLog } from "../log/commit-log.ts";
+import type { KeyIndex } from "../lookup/key-index.ts";
+import { type MappedFile, PAGE_BYTES } from "../mapped/mapped-file.ts";
+import type { Queues } from "../queues/queues.ts";
+import { defaultMinFree, type RetentionOptions, segmentBudget } from "./policy.ts";
+
+const log = logger("store", "space");
+
+const CHECK_PERIOD_MS = 2000;
+/** Linux lets a process have 65,530 mappings unless told otherwise. */
+const MOST_SEGMENTS = 50_000;
+const MOST_UNWRITTEN_ENTRIES = 20_000_000;
+const LARGEST_RESERVE_BYTES = 8 * MIB;
+const SMALLEST_RESERVE_BYTES = 16 * KIB;
+/** The reserve, and each step that the allocator takes, is at most this much of what the store may use. */
+const BUDGET_SHARE = 1 / 64;
+
+export interface SpaceParts {
+  readonly disk: Disk;
+  readonly paths: StorePaths;
+  readonly log: CommitLog;
+  readonly queues: Queues;
+  readonly index: KeyIndex;
+  readonly scheduler: Scheduler;
+}
+
+export interface Usage {
+  readonly freeBytes: number;
+  readonly totalBytes: number;
+  /** The blocks that the store takes. */
+  readonly usedBytes: number;
+}
+
+/**
+ * Knows whether the store is full, and keeps a file of reserved blocks that is given up when a control
+ * record has no room. Sends are taken only while that file is whole, so they can never use the reserve.
+ */
+export class SpaceGuard {
+  usage: Usage = { freeBytes: 0, totalBytes: 0, usedBytes: 0 };
+  /** What a send gets while the store is full. */
+  refusal: BrokerError | undefined;
+  /** Sends may take the log up to here without another look at the disk. */
+  clearUntil = 0;
+  readonly #parts: SpaceParts;
+  readonly #options: RetentionOptions;
+  readonly #task: Task;
+  readonly #sealedBytes = new WeakMap<MappedFile, number>();
+  #reserveBytes = 0;
+
+  constructor(parts: SpaceParts, options: RetentionOptions) {
+    this.#parts = parts;
+    this.#options = options;
+    this.#task = parts.scheduler.schedule("check-space", () => this.#measure(), {
+      periodMs: CHECK_PERIOD_MS,
+    });
+  }
+
+  /** The most that the store could ever take. */
+  get budgetBytes(): number {
+    return Math.min(this.#options.maxSizeBytes ?? Number.POSITIVE_INFINITY, this.usage.totalBytes);
+  }
+
+  /** Whether the active segment holds so large a share of the budget that it should be ended. */
+  get segmentIsOverBudget(): boolean {
+    return this.#roomInSegment <= 0;
+  }
+
+  check(): Promise<void> {
+    return this.#task.run();
+  }
+
+  /** Gives the reserve back to the volume. False if it is gone already. */
+  async releaseReserve(): Promise<boolean> {
+    const { disk, paths, log: commitLog } = this.#parts;
+    if (!(await disk.stat(paths.reserve))) return false;
+    this.clearUntil = this.#reserveBytes = commitLog.allocator.aheadLimitBytes = 0;
+    await disk.remove(paths.reserve);
+    log.warn("The volume is full, so the reserve for control records is in use");
+    return true;
+  }
+
+  /** The blocks that deleting a segment frees. */
+  async allocatedBytes(file: MappedFile): Promise<number> {
+    const sealed = file.flushedPosition === file.size;
+    const bytes =
+      this.#sealedBytes.get(file) ?? (await this.#parts.disk.stat(file.path))?.allocatedBytes ?? 0;
+    if (sealed) this.#sealedBytes.set(file, bytes);
+    return bytes;
+  }
+
+  get #roomInSegment(): number {
+    const { fileSize, lastFile } = this.#parts.log.files;
+    const budget = segmentBudget(this.budgetBytes);
+    return budget >= fileSize ? Number.POSITIVE_INFINITY : budget - (lastFile as MappedFile).wrotePosition;
+  }
+
+  async #measure(): Promise<void> {
+    const { disk, paths, log: commitLog } = this.#parts;
+    const { end } = commitLog;
+    const { freeBytes, totalBytes } = await disk.space(paths.root);
+    this.usage = { freeBytes, totalBytes, usedBytes: await this.#usedBytes() };
+    const { maxSizeBytes = Number.POSITIVE_INFINITY, minFreeBytes = defaultMinFree(totalBytes) } =
+      this.#options;
+    const share = this.budgetBytes * BUDGET_SHARE;
+    const reserveBytes = Math.ceil(Math.min(LARGEST_RESERVE_BYTES, Math.max(SMALLEST_RESERVE_BYTES, share)));
+    const missingBytes = Math.max(0, reserveBytes - this.#reserveBytes);
+    // With no minimum at all, a send could be let in and then find no block.
+    const spareBytes = freeBytes - missingBytes - Math.max(minFreeBytes, PAGE_BYTES);
+    const reserved =
+      missingBytes === 0 || (freeBytes >= 2 * missingBytes && (await this.#fillReserve(reserveBytes)));
+    const allowedBytes = maxSizeBytes - this.usage.usedBytes - missingBytes;
+
+    let refusal = this.#otherLimit();
+    if (allowedBytes < 0) {
+      refusal = full(
+        `it takes ${formatSize(this.usage.usedBytes)}, and maxSize is ${formatSize(maxSizeBytes)}`,
+        "raise maxSize",
+      );
+    } else if (spareBytes < 0 || !reserved) {
+      refusal = full(
+        `its volume has ${formatSize(freeBytes)} free, and minFree is ${formatSize(minFreeBytes)}`,
+        "free some space",
+      );
+    }
+    if (refusal && !this.refusal && this.#options.whenFull === "refuse")
+      log.warn("{reason}", { reason: refusal.message });
+    if (!refusal && this.refusal && this.#options.whenFull === "refuse") log.info("The store has room again");
+    this.refusal = refusal;
+    commitLog.allocator.aheadLimitBytes = refusal ? 0 : share;
+    // Half, as queues, the index and other programs take room too.
+    const segmentsLeft = MOST_SEGMENTS - commitLog.files.files.length + 1;
+    const stride = Math.min(
+      spareBytes / 2,
+      allowedBytes / 2,
+      this.#roomInSegment,
+      segmentsLeft * commitLog.files.fileSize,
+    );
+    this.clearUntil = refusal ? 0 : end + Math.max(PAGE_BYTES, stride);
+  }
+
+  #otherLimit(): BrokerError | undefined {
+    const { log: commitLog, queues, index } = this.#parts;
+    if (commitLog.files.files.length > MOST_SEGMENTS) {
+      return full(
+        `it has over ${MOST_SEGMENTS} segments, near the most that a process can map`,
+        "use larger segments",
+      );
+    }
+    if (queues.unwrittenCount + index.unwrittenCount <= MOST_UNWRITTEN_ENTRIES) return undefined;
+    return new BrokerError("read_only", {
+      problem: "The queue or index files cannot be written, and their entries are piling up in memory",
+      remedy: "see the failing task in the status, and check the disk",
+    });
+  }
+
+  async #usedBytes(): Promise<number> {
+    const { log: commitLog, queues, index } = this.#parts;
+    let bytes = this.#reserveBytes + queues.diskBytes + index.sizeBytes;
+    for (const file of [...commitLog.files.files, ...commitLog.allocator.spares]) {
+      bytes += this.#sealedBytes.get(file) ?? (await this.allocatedBytes(file));
+    }
+    return bytes;
+  }
+
+  async #fillReserve(bytes: number): Promise<boolean> {
+    try {
+      await withFile(this.#parts.disk, this.#parts.paths.reserve, "create", async (file) => {
+        await file.resize(bytes);
+        await file.reserve(0, bytes, "prepare");
+      });
+    } catch (error) {
+      if (isOutOfSpace(error)) return false;
+      throw error;
+    }
+    this.#reserveBytes = bytes;
+    return true;
+  }
+}
+
+function full(cause: string, remedy: string): BrokerError {
+  return new BrokerError("store_full", {
+    problem: `The store is full: ${cause}`,
+    remedy: `${remedy}, shorten the retention, or set whenFull to drop-oldest`,
+  });
+}
