@@ -15,6 +15,8 @@ import { checkInteger, checkOptions } from "./arguments.ts";
 import { LongPolls } from "./long-polls.ts";
 import { Lookups } from "./lookups.ts";
 import { QueueReader } from "./queue-reader.ts";
+import { type Handover, handOver, importerFor } from "./rocketmq/migration.ts";
+import { limitFound, limitPage } from "./rocketmq/page-limit.ts";
 import { Sender } from "./sender.ts";
 import { type BrokerSettings, storeOptionsOf } from "./settings.ts";
 import { type BrokerEvent, BrokerState } from "./state.ts";
@@ -66,7 +68,13 @@ export class Broker implements api.Keelmq {
     const { disk = realDisk, clock = systemClock, queueFileBytes } = surroundings;
     await using parts = new AsyncDisposableStack();
     const state = new BrokerState();
-    const options = { ...storeOptionsOf(settings), queueFileBytes, disk, clock };
+    const options = {
+      ...storeOptionsOf(settings),
+      queueFileBytes,
+      disk,
+      clock,
+      importer: importerFor(state),
+    };
     const store = parts.use(await Store.open(directory, options, state));
     const scheduler = new Scheduler(clock);
     scheduler.start();
@@ -95,7 +103,7 @@ export class Broker implements api.Keelmq {
   }
 
   read(topic: string, options?: api.ReadOptions): Promise<api.Page> {
-    return this.#call(() => this.#reader.read(topic, options));
+    return this.#call(() => this.#reader.read(topic, options).then(limitPage));
   }
 
   get(id: string): Promise<api.Message> {
@@ -103,7 +111,7 @@ export class Broker implements api.Keelmq {
   }
 
   find(topic: string, options?: api.FindOptions): Promise<api.Found> {
-    return this.#call(() => this.#lookups.find(topic, options));
+    return this.#call(async () => limitFound(await this.#lookups.find(topic, options), this.store.epochs));
   }
 
   topics(): Promise<api.TopicInfo[]> {
@@ -173,6 +181,11 @@ export class Broker implements api.Keelmq {
 
   health(): Promise<api.Health> {
     return this.#call(async () => this.#health());
+  }
+
+  /** Closes the broker, and leaves its directory ready for RocketMQ. For a broker that has no users. */
+  async handOver(): Promise<Handover> {
+    return await this.#call(() => handOver({ store: this.store, state: this.#state }));
   }
 
   close(): Promise<void> {

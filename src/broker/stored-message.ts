@@ -1,9 +1,13 @@
 import { messageJson } from "../client/message-json.ts";
 import type { Message, MessageJson } from "../client/types.ts";
 import { isReservedProperty, keysOf, PROPERTY } from "../store/format/properties.ts";
-import type { StoredRecord } from "../store/format/record.ts";
+import { type StoredRecord, SYS_FLAG } from "../store/format/record.ts";
+import { codecName, decompress } from "./rocketmq/compression.ts";
 
 const decoder = new TextDecoder();
+
+/** Names the codec of a body that would not decompress, and so is given as it was stored. */
+const STILL_COMPRESSED = "__kCompressed";
 
 /** A message over a copy of its record. What is never asked for is never decoded. */
 export class StoredMessage implements Message {
@@ -13,6 +17,7 @@ export class StoredMessage implements Message {
   readonly storedAt: number;
   readonly #record: StoredRecord;
   #body: Uint8Array | undefined;
+  #stillCompressed = false;
 
   constructor(topic: string, record: StoredRecord) {
     this.topic = topic;
@@ -20,6 +25,14 @@ export class StoredMessage implements Message {
     this.offset = record.queueOffset;
     this.storedAt = record.storedAt;
     this.#record = record;
+  }
+
+  static recordOf(message: Message): StoredRecord {
+    return (message as StoredMessage).#record;
+  }
+
+  static isCompressed(message: Message): boolean {
+    return (StoredMessage.recordOf(message).sysFlag & SYS_FLAG.compressed) !== 0;
   }
 
   get id(): string {
@@ -43,11 +56,14 @@ export class StoredMessage implements Message {
   }
 
   get properties(): Readonly<Record<string, string>> {
-    return Object.fromEntries([...this.#record.properties].filter(([name]) => !isReservedProperty(name)));
+    const pairs = [...this.#record.properties].filter(([name]) => !isReservedProperty(name));
+    if (StoredMessage.isCompressed(this)) this.#body ??= this.#decompress();
+    if (this.#stillCompressed) pairs.push([STILL_COMPRESSED, codecName(this.#record.sysFlag)]);
+    return Object.fromEntries(pairs);
   }
 
   get body(): Uint8Array {
-    this.#body ??= this.#record.body;
+    this.#body ??= StoredMessage.isCompressed(this) ? this.#decompress() : this.#record.body;
     return this.#body;
   }
 
@@ -65,5 +81,12 @@ export class StoredMessage implements Message {
 
   [Symbol.for("nodejs.util.inspect.custom")](): MessageJson {
     return this.toJSON();
+  }
+
+  #decompress(): Uint8Array {
+    const { body, sysFlag } = this.#record;
+    const plain = decompress(body, sysFlag);
+    this.#stillCompressed = plain === undefined;
+    return plain ?? body;
   }
 }

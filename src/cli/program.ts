@@ -4,9 +4,13 @@ import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
 import { addClean } from "./commands/clean.ts";
 import { addDump } from "./commands/dump.ts";
+import { addHandover } from "./commands/handover.ts";
+import { addInspect } from "./commands/inspect.ts";
+import { addRepair } from "./commands/repair.ts";
 import { addSend } from "./commands/send.ts";
 import { addServe } from "./commands/serve.ts";
 import { addTail } from "./commands/tail.ts";
+import { addVerify } from "./commands/verify.ts";
 import { ClosedPipe, examples, warn } from "./terminal.ts";
 
 const EXIT = { done: 0, failed: 1, misused: 2 } as const;
@@ -28,7 +32,18 @@ function program(): Command {
     .version(VERSION)
     .configureOutput({ outputError() {} })
     .addHelpText("after", examples("keelmq serve", "keelmq send orders hello", "keelmq tail orders"));
-  for (const add of [addServe, addSend, addTail, addClean, addDump]) add(root);
+  for (const add of [
+    addServe,
+    addSend,
+    addTail,
+    addClean,
+    addDump,
+    addInspect,
+    addVerify,
+    addRepair,
+    addHandover,
+  ])
+    add(root);
   for (const command of [root, ...root.commands]) {
     command.exitOverride((error) => {
       throw explained(command, error);

@@ -13,7 +13,7 @@ import {
   writeFormat,
 } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
-import { explainFailure, makeDirectories, removeDurably, together } from "./disk/files.ts";
+import { explainFailure, makeDirectories, together } from "./disk/files.ts";
 import { realDisk } from "./disk/real-disk.ts";
 import { controlDraft, type StoreEvent } from "./format/control.ts";
 import type { Draft } from "./format/encoder.ts";
@@ -36,14 +36,23 @@ import type { StateMachine } from "./recovery/replay.ts";
 import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
 import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recovery/survey.ts";
 import { Cleaner } from "./retention/cleaner.ts";
-import { DEFAULT_RETENTION_MS, RETENTION_DEFAULTS, type RetentionOptions } from "./retention/policy.ts";
+import {
+  DEFAULT_RETENTION_MS,
+  queueFileBytesWithin,
+  RETENTION_DEFAULTS,
+  type RetentionOptions,
+} from "./retention/policy.ts";
 import { scheduleSelfChecks } from "./retention/self-check.ts";
 import { SpaceGuard } from "./retention/space-guard.ts";
+import { awaitsImport, configDirectory, removeRocketmqFiles } from "./rocketmq/takeover.ts";
 
 const log = logger("store");
 
 /** Writing thousands of new queues could outlast a service manager's patience. The log has it all anyway. */
 const CLOSING_BUDGET_MS = 5000;
+
+/** Reads RocketMQ's files while nothing has been changed. What it returns runs once the store takes appends. */
+export type Importer = (disk: Disk, paths: StorePaths) => Promise<(store: Store) => Promise<void>>;
 
 export interface StoreOptions extends Partial<RetentionOptions> {
   readonly flush?: "sync" | "async";
@@ -56,6 +65,8 @@ export interface StoreOptions extends Partial<RetentionOptions> {
   readonly maxPendingBytes?: number;
   readonly disk?: Disk;
   readonly clock?: Clock;
+  /** Called if RocketMQ had the store last. */
+  readonly importer?: Importer;
 }
 
 type Settings = Required<
@@ -115,6 +126,8 @@ export class Store implements AsyncDisposable {
   readonly #housekeeping: Scheduler;
   readonly #machine: StateMachine;
   readonly #foreign: ForeignRange[];
+  /** While this is set, a snapshot says that the log from here on may be RocketMQ's, and is yet to be imported. */
+  #foreignFrom: number | undefined;
   #opened = new AsyncDisposableStack();
   #closed: Promise<void> | undefined;
 
@@ -189,7 +202,8 @@ export class Store implements AsyncDisposable {
     machine: StateMachine = bystander(),
   ): Promise<Store> {
     const paths = pathsOf(directory);
-    const settings = { ...DEFAULTS, ...options };
+    const queueFileBytes = options.queueFileBytes ?? queueFileBytesWithin(options.maxSizeBytes);
+    const settings = { ...DEFAULTS, ...options, queueFileBytes };
     const { disk } = settings;
     try {
       await using opened = new AsyncDisposableStack();
@@ -200,6 +214,8 @@ export class Store implements AsyncDisposable {
       const survey = await surveyStore(disk, paths);
       if (settings.retentionMs === undefined && (await isNewlyForeign(disk, survey)))
         throw retentionNeeded(paths);
+      const importing = await awaitsImport(disk, survey);
+      const applyImport = importing ? await settings.importer?.(disk, paths) : undefined;
       await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
       await markOpen(disk, paths, lock);
       const store = new Store(
@@ -209,7 +225,8 @@ export class Store implements AsyncDisposable {
         await recover(paths, survey, settings, machine, opened),
       );
       opened.defer(() => store.#stopTasks());
-      await store.#beginEpoch(survey);
+      if (importing) store.#foreignFrom = store.log.end;
+      await store.#beginEpoch(survey, applyImport);
       store.#opened = opened.move();
       return store;
     } catch (error) {
@@ -245,7 +262,27 @@ export class Store implements AsyncDisposable {
     return this.close();
   }
 
-  async #beginEpoch(survey: Survey): Promise<void> {
+  /**
+   * Closes with a snapshot that leaves the rest of the log to RocketMQ, and keeps `abort`. No start trusts
+   * the derived files after that, so `finish` may change them. It runs under the lock.
+   */
+  closeForRocketmq(finish: () => Promise<void>): Promise<void> {
+    if (this.#closed) return Promise.reject(stopping());
+    const closing = (async (): Promise<void> => {
+      await using _ = this.#opened;
+      await this.writer.stop("send", stopping());
+      await this.#housekeeping.shutdown();
+      await this.flusher.flushAll();
+      this.#foreignFrom = this.log.end;
+      await this.checkpointer.checkpoint();
+      await this.queues.close();
+      await finish();
+    })();
+    this.#closed = closing.catch(() => {});
+    return closing;
+  }
+
+  async #beginEpoch(survey: Survey, applyImport?: (store: Store) => Promise<void>): Promise<void> {
     const { disk } = this.settings;
     const [epoch, tag] = this.epochs.at(-1) as Epoch;
     const event: StoreEvent = { type: "epoch", epoch, tag, retentionMs: this.cleaner.retentionMs };
@@ -254,15 +291,21 @@ export class Store implements AsyncDisposable {
     await this.writer.write("control", () => this.append(queue, controlDraft(event)));
     await this.flusher.flushAll();
     await this.queues.follow(this.log.start);
-    if (this.checkpointer.dispatched === NOTHING_DISPATCHED)
+    const importing = this.#foreignFrom !== undefined;
+    await applyImport?.(this);
+    // With no importer, RocketMQ's settings wait for a start that has one.
+    if (importing && (applyImport || !(await disk.stat(configDirectory(this.paths)))))
+      this.#foreignFrom = undefined;
+    if (importing || this.checkpointer.dispatched === NOTHING_DISPATCHED)
       await this.checkpointer.snapshotFrom(this.log.end);
     // Both come after the first snapshot: one promises that there is one, the other stands in for it.
     if (survey.format !== "current") await writeFormat(disk, this.paths);
-    if (survey.rocketmqFlushedAt !== undefined) await removeDurably(disk, this.paths.rocketmqCheckpoint);
+    if (importing) await removeRocketmqFiles(disk, this.paths);
   }
 
   #capture(): Snapshot {
     const { files } = this.log;
+    const open: ForeignRange[] = this.#foreignFrom === undefined ? [] : [[this.#foreignFrom, null]];
     return {
       at: this.log.end,
       epochs: [...this.epochs],
@@ -274,7 +317,7 @@ export class Store implements AsyncDisposable {
       queueFileBytes: this.queues.fileOptions.fileBytes,
       queues: Array.from(this.queues, (queue) => queue.state).filter(([, , , nextOffset]) => nextOffset > 0),
       segments: { start: files.minOffset, lastStoredAt: files.files.map((file) => file.lastWriteMs) },
-      foreign: this.#foreign.filter(([, to]) => to === null || to > files.minOffset),
+      foreign: [...this.#foreign, ...open].filter(([, to]) => to === null || to > files.minOffset),
       state: this.#machine.snapshot(),
     };
   }

@@ -13,6 +13,7 @@ import { listSegments, segmentPath } from "../mapped/segment-names.ts";
 import { WriteBufferPool } from "../mapped/write-buffers.ts";
 import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
 import { Queues } from "../queues/queues.ts";
+import { resumeEmptiedQueues } from "../rocketmq/takeover.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "./checkpoint-file.ts";
 import { Replay, type StateMachine } from "./replay.ts";
 import { foreignTest, type Survey } from "./survey.ts";
@@ -58,6 +59,8 @@ export async function recover(
   const buffers =
     options.writeMode === "buffered" ? await WriteBufferPool.create(disk, segmentBytes) : undefined;
   if (buffers) opened.defer(() => buffers.close());
+  // A killed process may have made or deleted a segment, short of making that durable.
+  await disk.syncDirectory(paths.log);
   const checkpointFile = await CheckpointFile.open(disk, paths.checkpoint);
   opened.defer(() => checkpointFile.close());
 
@@ -90,6 +93,8 @@ export async function recover(
 
   const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
+  if (survey.foreign.at(-1)?.[1] === null)
+    await resumeEmptiedQueues(disk, queueDirectories(disk, paths), queues, chain.start);
   await cutTail(disk, paths, chain, replay.end, clock.now());
   if (checkpoint && survey.rocketmqFlushedAt === undefined && checkpoint.flushed < replay.end) {
     await rewriteUnflushed(disk, chain, Math.max(chain.start, checkpoint.flushed), replay.end);
@@ -128,7 +133,7 @@ export async function* queueDirectories(
 }
 
 /** RocketMQ needs every queue file to have one size, which only the files themselves record. */
-async function queueFileBytesIn(disk: Disk, paths: StorePaths): Promise<number | undefined> {
+export async function queueFileBytesIn(disk: Disk, paths: StorePaths): Promise<number | undefined> {
   for await (const { directory } of queueDirectories(disk, paths)) {
     const [first] = await listSegments(disk, directory);
     const size = first === undefined ? 0 : (await disk.stat(segmentPath(directory, first)))?.size;
