@@ -23,9 +23,12 @@ export class Lookups {
   }
 
   async get(id: string): Promise<Message> {
-    for await (const record of this.#store.finder.byId(checkText("The id", id))) {
-      const topic = this.#topics.find(record.topic);
-      if (topic) return new StoredMessage(topic.name, record);
+    // Ours are in upper case, but one that a RocketMQ client chose may not be.
+    for (const spelling of new Set([checkText("The id", id), id.toUpperCase()])) {
+      for await (const record of this.#store.finder.byId(spelling)) {
+        const topic = this.#topics.find(record.topic);
+        if (topic) return new StoredMessage(topic.name, record);
+      }
     }
     throw new BrokerError("message_not_found", {
       problem: `There is no message with the id ${quote(id)}`,

@@ -142,13 +142,16 @@ export class Writer {
   }
 
   async #serveLine(line: Line): Promise<void> {
-    // Once no room could be made, the rest of those waiting are told so without another try.
+    // Once no room could be made, those waiting then are told so without another try. Later ones get their own.
     let full: BrokerError | undefined;
+    let toRefuse = 0;
     for (let held = await line.queue.take(0); held; held = await line.queue.take(0)) {
       try {
+        if (--toRefuse <= 0) full = undefined;
         if (!full && !this.#isClear(line)) {
           await this.#makeRoom();
           full = this.#room.refusal;
+          toRefuse = line.count;
         }
         if (full) throw full;
         await this.#serve(line, held);
@@ -172,8 +175,9 @@ export class Writer {
         if (!(error instanceof NoRoom)) throw error;
         await this.#log.allocator.prepare(error).catch(async (failure: unknown) => {
           if (!isOutOfSpace(failure) || !firstTry) throw failure;
+          if (line === this.#controls && (await this.#room.releaseReserve())) return;
           firstTry = false;
-          await (line === this.#sends ? this.#makeRoom() : this.#room.releaseReserve());
+          if (line === this.#sends) await this.#makeRoom();
           if (line === this.#sends && this.#room.refusal) throw this.#room.refusal;
         });
       }

@@ -23,19 +23,27 @@ export class RecentEntries {
     this.#heads[bucket] = ++this.#count;
   }
 
-  /** Adds every entry in the span to `hits`, in no order and whatever the span's limit. */
+  /** Adds at least the first `limit` entries of the span to `hits`, in no order. */
   collect(span: Span, hits: Hit[]): void {
-    const visit = (index: number): void => {
-      const term = this.#pairs[2 * index] as number;
-      const logOffset = this.#pairs[2 * index + 1] as number;
-      if (term <= span.lastTerm && !precedes(term, logOffset, span)) hits.push({ term, logOffset });
-    };
+    const pairs = this.#pairs;
     if (span.term !== span.lastTerm) {
-      for (let index = 0; index < this.#count; index++) visit(index);
+      for (let at = 0; at < 2 * this.#count; at += 2) {
+        const term = pairs[at] as number;
+        const logOffset = pairs[at + 1] as number;
+        if (term <= span.lastTerm && !precedes(term, logOffset, span)) hits.push({ term, logOffset });
+      }
       return;
     }
+    // A bucket runs newest first, so a ring is left with the oldest, however hot the key.
+    const ring: number[] = [];
+    let found = 0;
     let link = this.#heads[span.term & (this.#heads.length - 1)] ?? 0;
-    for (; link > 0; link = this.#links[link - 1] as number) visit(link - 1);
+    for (; link > 0; link = this.#links[link - 1] as number) {
+      const logOffset = pairs[2 * link - 1] as number;
+      if (logOffset < span.logOffset) break;
+      if (pairs[2 * link - 2] === span.term) ring[found++ % span.limit] = logOffset;
+    }
+    for (const logOffset of ring) hits.push({ term: span.term, logOffset });
   }
 
   /** A copy of the entries that point below a log offset. */

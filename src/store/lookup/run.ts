@@ -15,7 +15,7 @@ export const FOOTER = layout([
   ["pairsChecksum", "i32"],
   ["fencesChecksum", "i32"],
 ]);
-const MAGIC = 0x4b494458; // "KIDX"
+export const RUN_MAGIC = 0x4b494458; // "KIDX"
 const PAGE_PAIRS = 256;
 const CHUNK_PAIRS = 128 * PAGE_PAIRS;
 const NAME = /^(\d{20})-(\d{20})$/;
@@ -83,7 +83,7 @@ export class Run implements Coverage {
       await file.read(new Uint8Array(footer.buffer), Math.max(0, size - FOOTER.sizeBytes));
       const count = footer.getInt32(FOOTER.at.count);
       const pages = Math.ceil(count / PAGE_PAIRS);
-      if (footer.getInt32(FOOTER.at.magic) !== MAGIC) return undefined;
+      if (footer.getInt32(FOOTER.at.magic) !== RUN_MAGIC) return undefined;
       if (count < 0 || size !== (count + pages) * PAIR_BYTES + FOOTER.sizeBytes) return undefined;
       const fences = new Float64Array(2 * pages);
       await file.read(bytesOf(fences), count * PAIR_BYTES);
@@ -113,7 +113,7 @@ export class Run implements Coverage {
       }
       const fenceBytes = bytesOf(Float64Array.from(fences));
       const footer = Buffer.alloc(FOOTER.sizeBytes);
-      footer.writeInt32BE(MAGIC, FOOTER.at.magic);
+      footer.writeInt32BE(RUN_MAGIC, FOOTER.at.magic);
       footer.writeInt32BE(count, FOOTER.at.count);
       footer.writeUInt32BE(checksum, FOOTER.at.pairsChecksum);
       footer.writeUInt32BE(crc32(fenceBytes), FOOTER.at.fencesChecksum);

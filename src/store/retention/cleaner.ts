@@ -2,6 +2,7 @@ import type { Cleaned } from "../../client/types.ts";
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { isOutOfSpace } from "../disk/files.ts";
 import { controlDraft, type StoreEvent } from "../format/control.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import type { CommitLog } from "../log/commit-log.ts";
@@ -50,7 +51,9 @@ export class Cleaner {
   #lookedAtMs: number;
   /** Set by the hour, until nothing expired is left. */
   #hourIsDue = false;
-  #requests = 0;
+  /** Aborted when whoever asked has stopped waiting. */
+  readonly #requests = new Set<{ readonly signal: AbortSignal | undefined }>();
+  #padding: Promise<void> | undefined;
   #pause: AbortController | undefined;
 
   constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number) {
@@ -58,7 +61,8 @@ export class Cleaner {
     this.#options = options;
     this.retentionMs = retentionMs;
     // From the last message, so that an hour which went by while the process was down still counts.
-    this.#lookedAtMs = parts.log.files.lastFile?.lastWriteMs || parts.clock.now();
+    const newest = parts.log.files.files.findLast((file) => file.lastWriteMs > 0);
+    this.#lookedAtMs = newest?.lastWriteMs ?? parts.clock.now();
     const schedule = { delayMs: options.cleanDelayMs, periodMs: options.cleanIntervalMs };
     this.#task = parts.scheduler.schedule("clean", (signal) => this.#run(signal), schedule);
   }
@@ -67,15 +71,20 @@ export class Cleaner {
   async clean(signal?: AbortSignal): Promise<Cleaned> {
     const { files, end } = this.#parts.log;
     const before = { ...this.#total };
-    this.#requests++;
+    const request = { signal };
+    const endPause = (): void => this.#pause?.abort();
+    this.#requests.add(request);
+    signal?.addEventListener("abort", endPause);
     try {
       for (let start = -1; start < files.minOffset && files.minOffset < end && !signal?.aborted; ) {
         start = files.minOffset;
         await this.#task.run();
       }
     } finally {
-      this.#requests--;
+      this.#requests.delete(request);
+      signal?.removeEventListener("abort", endPause);
     }
+    if (this.#parts.flusher.failure) throw this.#parts.flusher.failure;
     const { deletedSegments, freedBytes } = this.#total;
     return {
       deletedSegments: deletedSegments - before.deletedSegments,
@@ -88,8 +97,9 @@ export class Cleaner {
     const { space, log: commitLog } = this.#parts;
     const { files, end } = commitLog;
     await space.check();
-    for (let start = -1; start < files.minOffset && files.minOffset < end; ) {
-      if (!space.refusal && !space.segmentIsOverBudget) return;
+    // Not through the task: a send that needs only a new segment must not wait for a run of deletions.
+    if (space.segmentIsOverBudget) await this.#padIfDue();
+    for (let start = -1; space.refusal && start < files.minOffset && files.minOffset < end; ) {
       start = files.minOffset;
       this.#pause?.abort();
       await this.#task.run();
@@ -123,7 +133,7 @@ export class Cleaner {
   get #trigger(): Trigger | undefined {
     const { refusal, usage } = this.#parts.space;
     if (refusal) return "a full store";
-    if (this.#requests > 0) return "a request";
+    if ([...this.#requests].some(({ signal }) => !signal?.aborted)) return "a request";
     if (this.#hourIsDue) return "the hour";
     return isLowOnSpace(usage.freeBytes, usage.totalBytes) ? "low space" : undefined;
   }
@@ -147,7 +157,14 @@ export class Cleaner {
       : undefined;
   }
 
-  async #padIfDue(): Promise<void> {
+  #padIfDue(): Promise<void> {
+    this.#padding ??= this.#pad().finally(() => {
+      this.#padding = undefined;
+    });
+    return this.#padding;
+  }
+
+  async #pad(): Promise<void> {
     const { log: commitLog, writer, space, clock } = this.#parts;
     const { firstDataAt, files } = commitLog;
     if (firstDataAt === undefined) return;
@@ -177,11 +194,17 @@ export class Cleaner {
     segment: MappedFile,
     { expired, reason }: { expired: boolean; reason: string },
   ): Promise<boolean> {
-    const { log: commitLog, queues, space, checkpointer } = this.#parts;
+    const { log: commitLog, space, checkpointer } = this.#parts;
     const start = segment.baseOffset + segment.size;
     if (commitLog.start < start && !(await this.#trim(start, expired))) return false;
-    await queues.follow(commitLog.start);
-    this.afterTrim();
+    // A queue may need blocks to follow, and on a full volume only this deletion can free any.
+    const followed = await this.#follow().then(
+      () => true,
+      (error: unknown) => {
+        if (!isOutOfSpace(error)) throw error;
+        return false;
+      },
+    );
     const freedBytes = await space.allocatedBytes(segment);
     const expiry = {
       isExpired: (file: MappedFile) => file === segment,
@@ -206,7 +229,13 @@ export class Cleaner {
       "Deleted log offsets {from} to {to}, stored up to {newest}: {reason}",
       facts,
     );
+    if (!followed) await this.#follow();
     return true;
+  }
+
+  async #follow(): Promise<void> {
+    await this.#parts.queues.follow(this.#parts.log.start);
+    this.afterTrim();
   }
 
   /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */

@@ -1,5 +1,6 @@
 /** Retention's decisions. Pure: the cleaner reads the clock and the disk, and deletes. */
 import { GIB } from "../../runtime/units.ts";
+import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
 
 const HOUR_MS = 3_600_000;
 export const DEFAULT_RETENTION_MS: number = 72 * HOUR_MS;
@@ -7,6 +8,7 @@ const LOW_SPACE_FRACTION = 0.1;
 const MIN_FREE_FRACTION = 0.05;
 /** With little room, a segment is ended early, or one deletion would take most of the store. */
 const LEAST_SEGMENTS_IN_BUDGET = 8;
+const LEAST_QUEUE_FILES_IN_BUDGET = 64;
 
 export interface RetentionOptions {
   /** Left out, it is what the store was last given, or else 72 hours. */
@@ -59,6 +61,12 @@ export function defaultMinFree(totalBytes: number): number {
 /** How much a segment may hold before it is ended early, when the store may take `budgetBytes`. */
 export function segmentBudget(budgetBytes: number): number {
   return budgetBytes / LEAST_SEGMENTS_IN_BUDGET;
+}
+
+/** A queue's last file is never deleted, so under a small `maxSize` one of the usual size would fill the store for good. */
+export function queueFileBytesWithin(maxSizeBytes: number = Number.POSITIVE_INFINITY): number {
+  const entries = Math.ceil(maxSizeBytes / LEAST_QUEUE_FILES_IN_BUDGET / ENTRY.sizeBytes);
+  return Math.min(DEFAULT_QUEUE_FILE_BYTES, entries * ENTRY.sizeBytes);
 }
 
 /** The active segment cannot be deleted, so it is ended once its oldest message has used half its time. */

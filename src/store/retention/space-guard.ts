@@ -21,6 +21,7 @@ const LARGEST_RESERVE_BYTES = 8 * MIB;
 const SMALLEST_RESERVE_BYTES = 16 * KIB;
 /** The reserve, and each step that the allocator takes, is at most this much of what the store may use. */
 const BUDGET_SHARE = 1 / 64;
+const RELEASED_SHARE = 1 / 16;
 
 export interface SpaceParts {
   readonly disk: Disk;
@@ -39,7 +40,7 @@ export interface Usage {
 }
 
 /**
- * Knows whether the store is full, and keeps a file of reserved blocks that is given up when a control
+ * Knows whether the store is full, and keeps a file of reserved blocks that is drawn on when a control
  * record has no room. Sends are taken only while that file is whole, so they can never use the reserve.
  */
 export class SpaceGuard {
@@ -76,13 +77,22 @@ export class SpaceGuard {
     return this.#task.run();
   }
 
-  /** Gives the reserve back to the volume. False if it is gone already. */
+  /**
+   * Gives a slice of the reserve back to the volume, or says false if none is left. Given all at once,
+   * it would go to whichever program filled the volume, and nothing would be left for cleaning.
+   */
   async releaseReserve(): Promise<boolean> {
     const { disk, paths, log: commitLog } = this.#parts;
-    if (!(await disk.stat(paths.reserve))) return false;
-    this.clearUntil = this.#reserveBytes = commitLog.allocator.aheadLimitBytes = 0;
-    await disk.remove(paths.reserve);
-    log.warn("The volume is full, so the reserve for control records is in use");
+    const { size = 0, allocatedBytes = 0 } = (await disk.stat(paths.reserve)) ?? {};
+    const heldBytes = Math.min(size, allocatedBytes);
+    if (heldBytes === 0) return false;
+    const keptBytes = Math.floor((heldBytes * (1 - RELEASED_SHARE)) / PAGE_BYTES) * PAGE_BYTES;
+    this.#reserveBytes = keptBytes;
+    this.clearUntil = commitLog.allocator.aheadLimitBytes = 0;
+    await withFile(disk, paths.reserve, "write", (file) => file.resize(keptBytes));
+    log.warn("The volume is full, so the reserve for control records is in use; {left} of it is left", {
+      left: formatSize(keptBytes),
+    });
     return true;
   }
 
