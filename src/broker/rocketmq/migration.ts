@@ -49,7 +49,11 @@ export async function handOver(parts: Parts): Promise<Handover> {
     // With `abort` left and these gone, RocketMQ reads the whole log and indexes every key.
     await removeRocketmqFiles(disk, paths);
   });
-  if ([...queues].some((queue) => queue.topic.length > LONGEST_V1_TOPIC && queue.state[5] >= log.start))
+  if (
+    [...queues].some(
+      ({ topic, minOffset, nextOffset }) => topic.length > LONGEST_V1_TOPIC && minOffset < nextOffset,
+    )
+  )
     warnings.add("Use RocketMQ 5: 4.9 cuts the log at the first topic name longer than 127 characters");
   return {
     dir: paths.root,
