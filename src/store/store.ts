@@ -44,7 +44,7 @@ import {
 } from "./retention/policy.ts";
 import { scheduleSelfChecks } from "./retention/self-check.ts";
 import { SpaceGuard } from "./retention/space-guard.ts";
-import { awaitsImport, configDirectory, removeRocketmqFiles } from "./rocketmq/takeover.ts";
+import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./rocketmq/takeover.ts";
 
 const log = logger("store");
 
@@ -216,6 +216,7 @@ export class Store implements AsyncDisposable {
         throw retentionNeeded(paths);
       const importing = await awaitsImport(disk, survey);
       const applyImport = importing ? await settings.importer?.(disk, paths) : undefined;
+      if (importing) await refuseDamage(disk, survey);
       await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
       await markOpen(disk, paths, lock);
       const store = new Store(

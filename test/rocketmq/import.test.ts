@@ -126,6 +126,15 @@ test("an open that is refused for its retention or its topics.json changes nothi
   assert.deepEqual(fingerprint(dir.path), before);
 });
 
+test("an open that is refused for damage changes nothing", async () => {
+  using dir = copyOfSample("v4-broker");
+  const segment = join(dir.path, "commitlog/00000000000000065536");
+  writeFileSync(segment, readFileSync(segment).fill(7, 1000, 2000));
+  const before = fingerprint(dir.path);
+  await assert.rejects(openBroker(dir.path, KEEP), { code: "store_damaged", message: /0065536/ });
+  assert.deepEqual(fingerprint(dir.path), before);
+});
+
 for (const name of ["v4-broker", "v4-trimmed"]) {
   test(`an import of ${name} that is cut short is repeated`, PATIENT, async () => {
     const openFailingAt = async (dir, failAt) => {

@@ -1,5 +1,7 @@
 /** Against RocketMQ's own store, from Maven. */
 import assert from "node:assert/strict";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { crc32 } from "node:zlib";
 import { ManualClock } from "../support/manual-clock.ts";
@@ -170,6 +172,34 @@ for (const { version, wrapper } of RELEASES) {
   test(`RocketMQ ${version} runs on a store with no handover, and keelmq takes it back`, SLOW, async () => {
     using dir = scratchDir();
     await roundTrip(version, dir.path, SIZES, await writeOurs(dir.path, false), { byKey: false });
+  });
+
+  test(`RocketMQ ${version} reads past a repair, and outlives keelmq's last snapshot`, SLOW, async () => {
+    using dir = scratchDir();
+    const log = join(dir.path, "commitlog");
+    await writeOurs(dir.path, false);
+    const first = join(log, "0".repeat(20));
+    const bytes = readFileSync(first);
+    writeFileSync(first, bytes.with(bytes.indexOf("early 30 "), 0));
+    const repair = await runCommand(["repair", "--dir", dir.path]);
+    assert.equal(repair.code, 0, repair.stderr);
+    const { settings } = await handOver(dir.path);
+    const ourSegments = readdirSync(log);
+    const puts = Array(8).fill({ do: "put", topic: "orders", body: "x".repeat(10_000), key: "k" });
+    const [early] = await askRocketmq(version, dir.path, settings, [{ do: "read", topic: "early" }, ...puts]);
+    assert.deepEqual(
+      early.messages.map(({ offset }) => offset),
+      Array.from({ length: 60 }, (_, offset) => (offset === 30 ? 31 : offset)),
+    );
+
+    // As RocketMQ's cleaner would.
+    for (const name of ourSegments) rmSync(join(log, name));
+    await assert.rejects(openBroker(dir.path), { message: /--retention/ });
+    await using mq = await openBroker(dir.path, KEEP);
+    assert.deepEqual((await mq.topic("early")).queues, [{ queue: 0, minOffset: 60, maxOffset: 60 }]);
+    assert.equal((await queueCounts(mq)).unused, 2);
+    assert.ok((await readAll(mq, "orders")).length >= 5);
+    assert.equal((await mq.send("early", "again")).offset, 60);
   });
 
   test(`keelmq reads what RocketMQ ${version} writes with other sizes, hosts and codecs`, SLOW, async () => {

@@ -3,10 +3,12 @@ import { join } from "node:path";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { readFile, removeDurably } from "../disk/files.ts";
+import { damage, LogScanner } from "../log/scanner.ts";
 import { listSegments, segmentPath } from "../mapped/segment-names.ts";
 import { ENTRY, Entries } from "../queues/entries.ts";
 import type { Queues } from "../queues/queues.ts";
-import { isNewlyForeign, type Survey } from "../recovery/survey.ts";
+import { foreignTest, isNewlyForeign, type Survey } from "../recovery/survey.ts";
+import { isDamage } from "../recovery/tail.ts";
 
 const INDEX_FILE_NAME = /^\d{17}$/;
 
@@ -15,6 +17,17 @@ export async function awaitsImport(disk: Disk, survey: Survey): Promise<boolean>
   if (survey.foreign.at(-1)?.[1] !== null) return false;
   // A new store has an open range too.
   return survey.rocketmqFlushedAt !== undefined || !!survey.snapshot || isNewlyForeign(disk, survey);
+}
+
+/** A rebuild replaces RocketMQ's queue files as it goes, so damage must be found before one starts. */
+export async function refuseDamage(disk: Disk, survey: Survey): Promise<void> {
+  const { chain } = survey;
+  const scanner = new LogScanner(disk, chain, chain.start, foreignTest(survey.foreign));
+  let lastStoredAt = 0;
+  for await (const records of scanner.records(chain.end, true))
+    for (const { storedAt } of records) lastStoredAt = Math.max(lastStoredAt, storedAt);
+  const { fault } = scanner;
+  if (fault && (await isDamage(disk, survey, fault, lastStoredAt))) throw damage(chain, fault);
 }
 
 /**
