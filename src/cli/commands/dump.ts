@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { KIB } from "../../runtime/units.ts";
-import { dumpRecords } from "../../store/dump.ts";
+import { dumpRecords } from "../../store/offline/dump.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
 import { examples, print } from "../terminal.ts";
 

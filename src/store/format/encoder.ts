@@ -240,7 +240,12 @@ function writeHex32(view: DataView, at: number, value: number): void {
   );
 }
 
-function writeTrailer(bytes: Uint8Array, at: number, { name, sizeBytes }: Trailer, value: number): number {
+export function writeTrailer(
+  bytes: Uint8Array,
+  at: number,
+  { name, sizeBytes }: Trailer,
+  value: number,
+): number {
   const digitsAt = copyShort(bytes, at, name);
   for (let index = 0, rest = value | 0; index < TRAILER_DIGITS; index++) {
     const tens = (rest / 10) | 0;

@@ -26,14 +26,25 @@ export function foreignTest(ranges: readonly ForeignRange[]): IsForeign {
   return (offset) => ranges.some(([from, to]) => offset >= from && (to === null || offset < to));
 }
 
-export async function surveyStore(disk: Disk, paths: StorePaths): Promise<Survey> {
+/** RocketMQ's time for the log can lag by seconds even after a clean stop, so its time for the queues counts too. */
+function flushedAtOf(checkpoint: Buffer): number {
+  if (checkpoint.length < 16) return 0;
+  return Math.max(Number(checkpoint.readBigInt64BE(0)), Number(checkpoint.readBigInt64BE(8)));
+}
+
+/** `search` finds a snapshot when the checkpoint names none that can be read. */
+export async function surveyStore(
+  disk: Disk,
+  paths: StorePaths,
+  search = (scanner: LogScanner, _?: Checkpoint): Promise<Snapshot | undefined> => findSnapshot(scanner),
+): Promise<Survey> {
   const format = await readFormat(disk, paths);
   const [chain, checkpoint, theirs] = await together([
     surveySegments(disk, paths.log),
     readCheckpoint(disk, paths.checkpoint),
     readFile(disk, paths.rocketmqCheckpoint),
   ]);
-  const rocketmqFlushedAt = theirs && (theirs.length >= 8 ? Number(theirs.readBigInt64BE()) : 0);
+  const rocketmqFlushedAt = theirs && flushedAtOf(theirs);
 
   // The snapshot says which records are RocketMQ's, so until it is found any flushed one may be.
   const ownFrom =
@@ -41,7 +52,7 @@ export async function surveyStore(disk: Disk, paths: StorePaths): Promise<Survey
   const scanFrom = (offset: number): LogScanner => new LogScanner(disk, chain, offset, (at) => at < ownFrom);
   const dispatched = checkpoint && checkpoint.dispatched >= chain.start ? checkpoint.dispatched : undefined;
   const named = dispatched === undefined ? undefined : await findSnapshot(scanFrom(dispatched), dispatched);
-  const snapshot = named ?? (await findSnapshot(scanFrom(chain.start)));
+  const snapshot = named ?? (await search(scanFrom(chain.start), checkpoint));
 
   const foreign = [...(snapshot?.foreign ?? [])];
   const handedOver = foreign.at(-1)?.[1] === null;

@@ -1,11 +1,10 @@
-import type { BrokerError } from "../runtime/errors.ts";
-import { notAStore, pathsOf } from "./directory.ts";
-import { explainFailure } from "./disk/files.ts";
-import { realDisk } from "./disk/real-disk.ts";
-import type { Host, StoredRecord } from "./format/record.ts";
-import { damage, LogScanner } from "./log/scanner.ts";
-import { foreignTest, surveyStore } from "./recovery/survey.ts";
-import { isDamage } from "./recovery/tail.ts";
+import { pathsOf } from "../directory.ts";
+import { explainFailure } from "../disk/files.ts";
+import { realDisk } from "../disk/real-disk.ts";
+import type { Host, StoredRecord } from "../format/record.ts";
+import { damage } from "../log/scanner.ts";
+import { readStore } from "./stopped-store.ts";
+import { LogWalk } from "./walk.ts";
 
 /** As Java prints an address: an IPv6 one in full, with no run of zeros left out. */
 function hostText({ address, port }: Host): string {
@@ -48,20 +47,10 @@ function dumped(record: StoredRecord): object {
 export async function* dumpRecords(directory: string): AsyncGenerator<object> {
   const paths = pathsOf(directory);
   try {
-    if (!(await realDisk.stat(paths.log))) throw notAStore(paths);
-    const survey = await surveyStore(realDisk, paths);
-    const scanner = new LogScanner(realDisk, survey.chain, survey.chain.start, foreignTest(survey.foreign));
-    let firstDamage: BrokerError | undefined;
-    let lastStoredAt = 0;
-    do {
-      for await (const records of scanner.records()) {
-        yield* records.map(dumped);
-        lastStoredAt = (records.at(-1) as StoredRecord).storedAt;
-      }
-      if (!scanner.fault || !(await isDamage(realDisk, survey, scanner.fault, lastStoredAt))) break;
-      firstDamage ??= damage(survey.chain, scanner.fault);
-    } while (await scanner.skipFault());
-    if (firstDamage) throw firstDamage;
+    const store = await readStore(realDisk, paths);
+    const walk = new LogWalk(store);
+    for await (const records of walk.records()) yield* records.map(dumped);
+    if (walk.damage[0]) throw damage(store.survey.chain, walk.damage[0]);
   } catch (error) {
     throw explainFailure(error);
   }

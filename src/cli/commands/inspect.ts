@@ -1,0 +1,68 @@
+import type { Command } from "commander";
+import { BROKER_SETTINGS } from "../../broker/settings.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { type Inspection, inspectStore } from "../../store/offline/inspect.ts";
+import { addSettings, STORE_SETTINGS } from "../settings.ts";
+import { examples, print } from "../terminal.ts";
+
+const SETTINGS = {
+  ...STORE_SETTINGS,
+  retention: {
+    ...BROKER_SETTINGS.retention,
+    help: "show what this retention would delete (the store's own)",
+  },
+} as const;
+const UNITS_MS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 });
+
+export function addInspect(program: Command): void {
+  const command = program
+    .command("inspect")
+    .description("say who wrote a stopped store, what it holds, and what a retention would delete")
+    .addHelpText("after", examples("keelmq inspect --dir ~/store --retention 7d"));
+  const settings = addSettings(command, SETTINGS);
+  command.option("--json", "print the result as JSON").action(async ({ json }: { json?: boolean }) => {
+    const { dir, retention } = settings();
+    const found = await inspectStore(dir, { retentionMs: retention });
+    await print(json ? [JSON.stringify(found)] : [...columns(facts(found)), ...topicTable(found)]);
+  });
+}
+
+function facts(found: Inspection): string[][] {
+  const { retention, oldestStoredAt, newestStoredAt, damagedStretches } = found;
+  const times = [oldestStoredAt, newestStoredAt].map((timeMs) => new Date(timeMs ?? 0).toJSON());
+  const [unit, unitMs] = UNITS_MS.find(([, ms]) => retention.ms % ms === 0) ?? ["ms", 1];
+  return [
+    ["Last written by", found.lastWriter],
+    ["keelmq format", String(found.format ?? "none")],
+    ["Closed cleanly", found.closedCleanly ? "yes" : "no"],
+    ["Segments", found.segmentBytes ? `${found.segments} of ${formatSize(found.segmentBytes)}` : "none"],
+    ["Log offsets", `${found.start} to ${found.end}`],
+    ["Messages", oldestStoredAt === null ? "none" : `${found.messages}, stored ${times.join(" to ")}`],
+    ...(damagedStretches > 0 ? [["Damaged stretches", `${damagedStretches}; run keelmq verify`]] : []),
+    ["Retention", `${retention.ms / unitMs}${unit} (${retention.source})`],
+    [
+      "It would delete",
+      `${retention.expiredMessages} of ${found.messages} messages, ${retention.expiredSegments} of ${found.segments} segments`,
+    ],
+  ];
+}
+
+function topicTable({ topics }: Inspection): string[] {
+  if (topics.length === 0) return [];
+  const rows = topics.map(({ name, queues, messages, expired }) =>
+    [name, queues, messages, expired].map(String),
+  );
+  return ["", ...columns([["TOPIC", "QUEUES", "MESSAGES", "EXPIRED"], ...rows])];
+}
+
+function columns(rows: readonly string[][]): string[] {
+  const widths = (rows[0] ?? []).map((_, column) =>
+    rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
+  );
+  return rows.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+      .join("  ")
+      .trimEnd(),
+  );
+}

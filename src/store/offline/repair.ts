@@ -1,0 +1,163 @@
+/**
+ * Makes a damaged store sound, with every readable record left at its offset. The order makes it safe to
+ * interrupt: the derived files are disowned first, a copy is durable before its original is overwritten, and
+ * a stretch that is half covered is just a shorter stretch of damage.
+ */
+import { type Clock, systemClock } from "../../runtime/clock.ts";
+import { GIB } from "../../runtime/units.ts";
+import type { Disk } from "../disk/disk.ts";
+import { realDisk } from "../disk/real-disk.ts";
+import { LogScanner } from "../log/scanner.ts";
+import { DEFAULT_QUEUE_FILE_BYTES } from "../queues/entries.ts";
+import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
+import { queueFileBytesIn } from "../recovery/recover.ts";
+import type { Snapshot } from "../recovery/snapshot.ts";
+import { cutTail, salvage } from "../recovery/tail.ts";
+import { DEFAULT_RETENTION_MS } from "../retention/policy.ts";
+import type { LostOffsets, StoreFault } from "./findings.ts";
+import { LogPatcher } from "./log-patcher.ts";
+import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
+import { type Examination, examine, type OfflineOptions } from "./verify.ts";
+
+export interface RepairOptions extends OfflineOptions {
+  readonly clock?: Clock;
+}
+
+/** A range of log offsets that holds no message any more. */
+export interface Removal {
+  readonly from: number;
+  readonly to: number;
+  /** Left out if the range held only zeros, or its files were gone. */
+  readonly savedIn?: string;
+}
+
+export interface Repair {
+  /** What was wrong. With none, nothing was changed. */
+  readonly faults: StoreFault[];
+  readonly removed: Removal[];
+  readonly lost: LostOffsets[];
+  readonly notes: string[];
+}
+
+export function repairStore(directory: string, options: RepairOptions = {}): Promise<Repair> {
+  const { disk = realDisk, clock = systemClock } = options;
+  return withStoppedStore(disk, directory, "write", async (store) => {
+    const examination = await examine(store, options);
+    const { faults, lost } = examination.verification;
+    const repair: Repair = { faults, removed: [], lost, notes: [] };
+    if (faults.length > 0) await new Repairer(disk, store, examination, repair, clock.now()).run();
+    return repair;
+  });
+}
+
+class Repairer {
+  readonly #disk: Disk;
+  readonly #store: StoppedStore;
+  readonly #examination: Examination;
+  readonly #report: Repair;
+  readonly #nowMs: number;
+  readonly #segmentBytes: number;
+  readonly #log: LogPatcher;
+
+  constructor(disk: Disk, store: StoppedStore, examination: Examination, report: Repair, nowMs: number) {
+    this.#disk = disk;
+    this.#store = store;
+    this.#examination = examination;
+    this.#report = report;
+    this.#nowMs = nowMs;
+    this.#segmentBytes = store.survey.chain.segmentBytes ?? GIB;
+    this.#log = new LogPatcher(disk, store.paths, this.#segmentBytes);
+  }
+
+  async run(): Promise<void> {
+    const { paths, survey, snapshotLost } = this.#store;
+    const { walk } = this.#examination;
+    const { notes } = this.#report;
+    await this.#limitCheckpoint(Number.POSITIVE_INFINITY);
+    await this.#restoreSegments();
+    for (const { offset, to, endsLog, batchEnd, storedAt } of walk.damage) {
+      await this.#remove(offset, to);
+      await this.#log.cover(offset, endsLog ? batchEnd : to, batchEnd, storedAt || walk.lastStoredAt);
+    }
+    const endLost = walk.damage.at(-1)?.endsLog;
+    if (endLost || snapshotLost) {
+      await cutTail(this.#disk, paths, survey.chain, walk.end, this.#nowMs);
+      await this.#limitCheckpoint(walk.end);
+    }
+    if (endLost) notes.push("The log's end was lost, so new messages may take the offsets of lost ones.");
+    if (snapshotLost) await this.#replaceSnapshot();
+    notes.push("The next start builds the queues and the key index from the log.");
+  }
+
+  /** The checkpoint then vouches for no derived file, and for no flush beyond `end`. */
+  async #limitCheckpoint(end: number): Promise<void> {
+    const { checkpoint } = this.#store.survey;
+    if (!checkpoint) return;
+    const file = await CheckpointFile.open(this.#disk, this.#store.paths.checkpoint);
+    try {
+      const [flushed, highWater] = [Math.min(end, checkpoint.flushed), Math.min(end, checkpoint.highWater)];
+      await file.write({ flushed, highWater, dispatched: NOTHING_DISPATCHED }, true);
+    } finally {
+      await file.close();
+    }
+  }
+
+  async #restoreSegments(): Promise<void> {
+    const { broken, survey } = this.#store;
+    for (const { baseOffset, bytes = 0 } of broken) {
+      if (bytes > this.#segmentBytes) {
+        const savedIn = await this.#log.saveExcess(baseOffset, bytes, `${this.#nowMs}-excess`);
+        this.#report.notes.push(`The bytes beyond the end of a segment are saved in ${savedIn}.`);
+      }
+      await this.#log.makeWhole(baseOffset);
+    }
+    const [from, to] = [this.#examination.firstSegment, survey.chain.start];
+    if (from === to) return;
+    for (let base = to - this.#segmentBytes; base >= from; base -= this.#segmentBytes)
+      await this.#log.makeWhole(base);
+    await this.#log.cover(from, to, from, 0);
+    this.#report.removed.push({ from, to });
+  }
+
+  async #remove(from: number, to: number): Promise<void> {
+    const { paths, survey } = this.#store;
+    const limit = Math.min(to, survey.chain.end);
+    let blank = true;
+    for await (const { offset, bytes } of new LogScanner(this.#disk, survey.chain, from, () => false).data(
+      from,
+      0,
+      limit,
+    )) {
+      blank = bytes.subarray(0, to - offset).every((byte) => byte === 0);
+      if (!blank) break;
+    }
+    const label = `${this.#nowMs}-damaged`;
+    const saved = blank ? {} : { savedIn: await salvage(this.#disk, paths, survey.chain, from, to, label) };
+    this.#report.removed.push({ from, to, ...saved });
+  }
+
+  /** A snapshot of nothing at the log's start, from which a start replays all that is left. */
+  async #replaceSnapshot(): Promise<void> {
+    const { chain, foreign } = this.#store.survey;
+    const { walk, nextSnapshotOffset, verification } = this.#examination;
+    const snapshot: Snapshot = {
+      at: chain.start,
+      epochs: [],
+      retentionMs: walk.retentionMs ?? DEFAULT_RETENTION_MS,
+      start: verification.start,
+      lastIndexed: -1,
+      lastStoredAt: 0,
+      queueFileBytes: (await queueFileBytesIn(this.#disk, this.#store.paths)) ?? DEFAULT_QUEUE_FILE_BYTES,
+      queues: [],
+      segments: { start: chain.start, lastStoredAt: [] },
+      foreign,
+      state: undefined,
+    };
+    await this.#log.appendSnapshot(snapshot, walk.end, nextSnapshotOffset, walk.lastStoredAt || this.#nowMs);
+    this.#report.notes.push("Every snapshot was lost, so the state is only what the remaining records give.");
+    if (walk.retentionMs === undefined)
+      this.#report.notes.push(
+        "The retention was lost too: give --retention at the next start, or it is 72h.",
+      );
+  }
+}

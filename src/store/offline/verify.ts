@@ -1,0 +1,114 @@
+import type { Disk } from "../disk/disk.ts";
+import { realDisk } from "../disk/real-disk.ts";
+import type { StoredRecord } from "../format/record.ts";
+import { CONTROL_TOPIC } from "../format/topics.ts";
+import { LogScanner } from "../log/scanner.ts";
+import { segmentPath } from "../mapped/segment-names.ts";
+import { Findings, type LostOffsets, type StoreFault } from "./findings.ts";
+import { auditIndex } from "./index-audit.ts";
+import { QueueAudit } from "./queue-audit.ts";
+import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
+import { LogWalk, placeOf } from "./walk.ts";
+
+export interface OfflineOptions {
+  readonly disk?: Disk;
+  /** Called about once for each MiB of the log. The total is an estimate until the end. */
+  readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
+}
+
+export interface Verification {
+  readonly sound: boolean;
+  /** The sound records, keelmq's own included, and their bytes. */
+  readonly records: number;
+  readonly bytes: number;
+  readonly start: number;
+  readonly end: number;
+  readonly faults: StoreFault[];
+  readonly lost: LostOffsets[];
+  readonly notes: string[];
+}
+
+/** A verification, and what a repair needs beside it. */
+export interface Examination {
+  readonly verification: Verification;
+  readonly walk: LogWalk;
+  /** The first offset of the oldest segment that should be there. */
+  readonly firstSegment: number;
+  readonly nextSnapshotOffset: number;
+}
+
+/** Reads a whole stopped store, and changes nothing. Damage is in the result; only a store that cannot be read throws. */
+export function verifyStore(directory: string, options: OfflineOptions = {}): Promise<Verification> {
+  const verify = async (store: StoppedStore): Promise<Verification> =>
+    (await examine(store, options)).verification;
+  return withStoppedStore(options.disk ?? realDisk, directory, "read", verify);
+}
+
+export async function examine(store: StoppedStore, { onProgress }: OfflineOptions): Promise<Examination> {
+  const { chain, checkpoint, derivedFilesTrusted, foreign } = store.survey;
+  const findings = new Findings();
+  const walk = new LogWalk(store);
+  const queues = new QueueAudit(store, walk.damage, findings);
+  let [records, bytes] = [0, 0];
+  for await (const run of walk.records()) {
+    const last = run.at(-1) as StoredRecord;
+    const end = last.logOffset + last.size;
+    records += run.length;
+    bytes += end - (run[0] as StoredRecord).logOffset;
+    await queues.add(run);
+    onProgress?.(end - chain.start, Math.max(end, checkpoint?.flushed ?? chain.end) - chain.start);
+  }
+  onProgress?.(walk.end - chain.start, walk.end - chain.start);
+  const lost = queues.finish();
+  const start = Math.max(chain.start, walk.start);
+  if (derivedFilesTrusted) await auditIndex(store, start, findings);
+
+  // RocketMQ deletes segments without a word in the log.
+  const expected = foreign.at(-1)?.[1] === null ? chain.start : Math.min(chain.start, walk.start);
+  const firstSegment = expected - (expected % (chain.segmentBytes ?? 1));
+  const faults = [...logFaults(store, walk, firstSegment), ...findings.faults];
+  const notes = [...(await notesOn(store, walk)), ...findings.notes];
+  return {
+    verification: { sound: faults.length === 0, records, bytes, start, end: walk.end, faults, lost, notes },
+    walk,
+    firstSegment,
+    nextSnapshotOffset: queues.nextOffset(CONTROL_TOPIC.snapshot, 0),
+  };
+}
+
+function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): Generator<StoreFault> {
+  const { chain } = store.survey;
+  if (firstSegment < chain.start) {
+    const reason = `the log up to offset ${chain.start} is missing, and no clean-up deleted it`;
+    yield { kind: "segment", ...placeOf(chain, firstSegment), logOffset: firstSegment, reason };
+  }
+  for (const { baseOffset, bytes } of store.broken) {
+    const position = Math.min(bytes ?? 0, chain.segmentBytes as number);
+    const reason =
+      bytes === undefined
+        ? "the segment is missing"
+        : `the segment has ${bytes} bytes, not ${chain.segmentBytes}`;
+    const file = segmentPath(chain.directory, baseOffset);
+    yield { kind: "segment", file, position, logOffset: baseOffset + position, reason };
+  }
+  for (const { offset, reason, to, endsLog } of walk.damage) {
+    const extent = endsLog
+      ? `the log was flushed up to offset ${to}`
+      : `the next sound record is at offset ${to}`;
+    yield { kind: "log", ...placeOf(chain, offset), logOffset: offset, reason: `${reason}; ${extent}` };
+  }
+  if (store.snapshotLost)
+    yield { kind: "snapshot", file: chain.directory, position: 0, reason: "the log holds no snapshot" };
+}
+
+async function notesOn({ view, survey, paths }: StoppedStore, walk: LogWalk): Promise<string[]> {
+  const notes: string[] = [];
+  const beyond = new LogScanner(view, survey.chain, walk.end, () => false).data(walk.end);
+  if (!walk.damage.at(-1)?.endsLog && !(await beyond.next()).done)
+    notes.push(`A torn tail follows offset ${walk.end}. The next start saves it aside and cuts it.`);
+  if (survey.format === "unreadable")
+    notes.push(`${paths.format} is unreadable. The next start writes it again.`);
+  if (!survey.derivedFilesTrusted)
+    notes.push("The queues and the key index were not checked: the next start builds them from the log.");
+  return notes;
+}
