@@ -78,6 +78,8 @@ export class Allocator {
   async deleteSpares(): Promise<void> {
     const spares = this.#spares.splice(0).reverse();
     await Promise.all(spares.map((spare) => spare.shutdown()));
+    const [newest] = spares;
+    if (newest) await this.#files.removeUnfinished(newest.baseOffset + newest.size);
     for (const spare of spares) await spare.destroy();
   }
 

@@ -59,7 +59,7 @@ export class Finder {
     }
   }
 
-  /** The records of some queues from a log offset on, in the log's order. It finds `step` at a time. */
+  /** The records of one topic's queues from a log offset on, in the log's order. It finds `step` at a time. */
   async *inLogOrder(
     queues: readonly ConsumeQueue[],
     fromLogOffset: number,
@@ -67,7 +67,7 @@ export class Finder {
   ): AsyncGenerator<StoredRecord> {
     // Nothing may be skipped because it became visible after its queue was looked at.
     const { highWater } = this.#log;
-    for (let from = fromLogOffset; ; ) {
+    for (let from = fromLogOffset, mended = false; ; ) {
       let logOffsets: number[] = [];
       for (const queue of queues) {
         logOffsets = logOffsets.concat(await firstLogOffsets(queue, from, step));
@@ -76,12 +76,20 @@ export class Finder {
           .sort((a, b) => a - b)
           .slice(0, step);
       }
+      let misled = false;
       for (const logOffset of logOffsets) {
         const record = await this.at(logOffset);
-        if (record) yield record;
+        // Queue files carry no checksum, so a damaged entry can point at another topic's record.
+        const stray = record !== undefined && record.topic !== queues[0]?.topic;
+        misled = stray && !mended;
+        if (misled) break;
+        if (record && !stray) yield record;
         from = Math.max(from, logOffset) + 1;
       }
-      if (logOffsets.length < step) return;
+      if (misled) {
+        mended = true;
+        for (const queue of queues) await queue.mend();
+      } else if (logOffsets.length < step) return;
     }
   }
 

@@ -49,12 +49,11 @@ export class MappedFileQueue {
     checkPlace(chain.start, queue.fileSize);
     try {
       for (let offset = chain.start; offset < chain.end; offset += queue.fileSize) {
-        const file = await queue.openFile(offset);
+        const file = await MappedFile.open(directory, offset, queue.fileSize, options);
         queue.#files.push(file);
         await file.closeDescriptor();
       }
-      // A crash while a file was being made leaves it with no length.
-      await queue.#disk.remove(segmentPath(directory, chain.end));
+      await queue.removeUnfinished(chain.end);
     } catch (error) {
       await queue.shutdown();
       throw error;
@@ -98,9 +97,15 @@ export class MappedFileQueue {
     return this.#files.find((file) => file.lastWriteMs >= timeMs) ?? this.lastFile;
   }
 
-  /** Opens or makes a file with this queue's size and options. It joins the queue by `extend`. */
+  /** Deletes what a crash or a failure left of a file being made. Durably, as the one before it may go next. */
+  async removeUnfinished(baseOffset: number): Promise<void> {
+    const path = segmentPath(this.directory, baseOffset);
+    if (await this.#disk.stat(path)) await removeDurably(this.#disk, path);
+  }
+
+  /** Makes a file with this queue's size and options. It joins the queue by `extend`. */
   openFile(baseOffset: number): Promise<MappedFile> {
-    return MappedFile.open(this.directory, baseOffset, this.fileSize, this.#options);
+    return MappedFile.open(this.directory, baseOffset, this.fileSize, this.#options, true);
   }
 
   /** Makes `file` the last. What is left of the one before it is skipped. */

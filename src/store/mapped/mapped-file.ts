@@ -101,13 +101,15 @@ export class MappedFile {
 
   /**
    * Maps the file for `baseOffset` in an existing directory. A missing one is made, sparse and durable, and
-   * starts empty. An existing one counts as full until `setPosition` says where its data ends.
+   * starts empty. An existing one counts as full until `setPosition` says where its data ends. One that
+   * `isNew` is made durable even if it is there, since a try that failed may have left it.
    */
   static async open(
     directory: string,
     baseOffset: number,
     size: number,
     options: MappedFileOptions = {},
+    isNew = false,
   ): Promise<MappedFile> {
     checkPlace(baseOffset, size);
     const disk = options.disk ?? realDisk;
@@ -115,7 +117,7 @@ export class MappedFile {
     let mapped: MappedFile | undefined;
     try {
       const found = await file.size();
-      if (found === 0) {
+      if (found === 0 || (isNew && found === size)) {
         await file.resize(size);
         await together([file.sync(), disk.syncDirectory(directory)]);
       } else if (found !== size) {

@@ -294,7 +294,8 @@ export class ConsumeQueue implements Destination {
     this.#files = trusted
       ? await QueueFiles.open(directory, from, this.#tailOffset, this.#owner.fileOptions)
       : undefined;
-    this.#files ??= await this.#createFiles(directory, from);
+    // Not from the minimum: a crash can take back the deletion that moved it, and fillers would hide messages.
+    this.#files ??= await this.#createFiles(directory, Math.min(from, this.#trimmedTo));
     return this.#files;
   }
 

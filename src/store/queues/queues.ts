@@ -175,8 +175,9 @@ export class Queues implements QueueOwner {
         const belongs =
           record.queueId === queue.queueId && record.isQueued && record.hasTopic(queue.topicBytes);
         if (!belongs || record.queueOffset < next || record.queueOffset >= toOffset) continue;
-        logOffset = record.logOffset;
+        // A filler points no further than the record before it, so those for expired messages count as expired.
         fillTo(record.queueOffset);
+        logOffset = record.logOffset;
         found.push(logOffset, record.size, tagCodeOfRecord(record, queue.topic));
         next++;
       }
