@@ -1,0 +1,238 @@
+/**
+ * Sends, batches and changes to topics. After a stop the store must equal the model after some prefix of the
+ * writes that were not refused, and that prefix must hold every write that the mode promised to keep.
+ */
+import assert from "node:assert/strict";
+import type { BrokerSettings } from "../../src/broker/settings.ts";
+import type { Message, Sent } from "../../src/client/types.ts";
+import { hasCode } from "../../src/runtime/errors.ts";
+import { offsetInId } from "../../src/store/format/ids.ts";
+import {
+  applied,
+  emptyModel,
+  MOST_QUEUES,
+  type Model,
+  type ModelMessage,
+  type ModelQueue,
+  type ModelTopic,
+  nextOffsetOf,
+  type Write,
+} from "./message-model.ts";
+import type { Random } from "./random.ts";
+import type { Life, Stop, Workload } from "./workload.ts";
+
+const TOPICS = ["a", "b", "c"];
+const KEYS = ["Aa", "BB", "k"];
+const MISTAKES = ["queue_not_found", "topic_not_found", "topic_conflict", "offset_expired"];
+
+interface Attempt {
+  readonly write: Write;
+  outcome: "unknown" | "acknowledged" | "refused";
+  /** It must survive any stop. */
+  durable: boolean;
+}
+
+export class MessageWorkload implements Workload {
+  readonly #random: Random;
+  readonly #settings: BrokerSettings;
+  #model = emptyModel(TOPICS);
+  #attempts: Attempt[] = [];
+  #answers: Promise<void>[] = [];
+  #errors: unknown[] = [];
+  #keptPageCache = true;
+  #stops = 0;
+  #sent = 0;
+
+  constructor(random: Random, settings: BrokerSettings) {
+    this.#random = random;
+    this.#settings = settings;
+  }
+
+  async act(life: Life): Promise<void> {
+    const random = this.#random;
+    const topic = random.pick(TOPICS);
+    const roll = random.below(100);
+    if (roll < 76) this.#send(life, topic, roll < 50 ? 1 : 2 + random.below(4));
+    else if (roll < 83) {
+      const queues = 1 + random.below(MOST_QUEUES);
+      this.#attempt(life, { type: "put", topic, queues }, life.broker.putTopic(topic, { queues }));
+    } else if (roll < 92) await this.#readLive(life, topic);
+    else {
+      await life.until(Promise.all(this.#answers));
+      // A deletion may overtake sends that wait for room, so none is left waiting.
+      if (roll < 95)
+        await life.until(this.#attempt(life, { type: "delete", topic }, life.broker.deleteTopic(topic)));
+    }
+  }
+
+  noteClosed(): void {
+    for (const attempt of this.#attempts) attempt.durable ||= attempt.outcome === "acknowledged";
+  }
+
+  noteStopped({ keptPageCache, flushedOffset }: Stop): void {
+    this.#keptPageCache &&= keptPageCache;
+    // After the first stop, other records may have taken the offsets of these.
+    if (this.#stops++ > 0) return;
+    for (const attempt of this.#attempts) {
+      const id = attempt.write.type === "send" ? attempt.write.messages.at(-1)?.id : undefined;
+      attempt.durable ||= id !== undefined && (offsetInId(id) as number) < flushedOffset;
+    }
+  }
+
+  async check(life: Life): Promise<void> {
+    if (this.#errors.length > 0) throw this.#errors[0];
+    const model = { ...(await this.#survivingModel(life)) };
+    for (const name of TOPICS) {
+      const { queueCount, queues } = model[name] as ModelTopic;
+      const checked = [...queues];
+      for (let id = 0; id < queueCount; id++)
+        checked[id] = await this.#checkQueue(life, name, id, queues[id] as ModelQueue);
+      model[name] = { queueCount, queues: checked };
+    }
+    await this.#checkLookups(life, model);
+    if (!life.isAlive()) return;
+    this.#model = model;
+    this.#attempts = [];
+    this.#answers = [];
+    this.#keptPageCache = true;
+    this.#stops = 0;
+  }
+
+  #send(life: Life, topic: string, count: number): void {
+    const random = this.#random;
+    const queueCount = this.#model[topic]?.queueCount || 1;
+    const messages = Array.from({ length: count }, (): ModelMessage => {
+      const length = random.below(random.pick([20, 400, 2400 / count]));
+      return {
+        queue: random.below(queueCount),
+        body: `${this.#sent++} ${random.pick(["x", "y", "\0"]).repeat(length)}`,
+        key: random.chance(0.4) ? random.pick(KEYS) : undefined,
+        sentAt: life.clock.now(),
+      };
+    });
+    const batch = messages.map(({ body, queue, key }) => ({ body, queue, keys: key ? [key] : undefined }));
+    const { body, ...options } = batch[0] as (typeof batch)[number];
+    const sending = count > 1 ? life.broker.sendBatch(topic, batch) : life.broker.send(topic, body, options);
+    const noted = sending.then((answer) => {
+      if (!life.isAlive()) return;
+      ([answer].flat() as Sent[]).forEach(({ id, offset }, index) => {
+        Object.assign(messages[index] as ModelMessage, { id, offset });
+      });
+    });
+    this.#attempt(life, { type: "send", topic, messages }, noted);
+  }
+
+  #attempt(life: Life, write: Write, call: Promise<unknown>): Promise<void> {
+    const attempt: Attempt = { write, outcome: "unknown", durable: false };
+    const acknowledge = (): void => {
+      if (life.isAlive()) Object.assign(attempt, { outcome: "acknowledged", durable: this.#isSync });
+    };
+    const refuse = (error: unknown): void => {
+      if (!hasCode(error, "outcome_unknown")) attempt.outcome = "refused";
+      if (!hasCode(error, ...MISTAKES, "overloaded", "store_full")) life.excuse(error);
+    };
+    const answer = call.then(acknowledge, refuse).catch((error: unknown) => void this.#errors.push(error));
+    this.#attempts.push(attempt);
+    this.#answers.push(answer);
+    return answer;
+  }
+
+  get #isSync(): boolean {
+    return this.#settings.flush === "sync";
+  }
+
+  /** Under `sync`, what a reader has seen is promised as firmly as what a sender was told. */
+  async #readLive(life: Life, topic: string): Promise<void> {
+    const page = await life.until(life.broker.read(topic, { limit: 1000 })).catch((error: unknown) => {
+      if (!hasCode(error, ...MISTAKES)) life.excuse(error);
+    });
+    const seen = new Set(page?.messages.map((message) => message.text()));
+    for (const attempt of this.#attempts) {
+      const { write } = attempt;
+      if (write.type !== "send" || !write.messages.some(({ body }) => seen.has(body))) continue;
+      assert.notEqual(attempt.outcome, "refused", "A refused message was read");
+      attempt.durable ||= this.#isSync;
+    }
+  }
+
+  async #survivingModel({ broker }: Life): Promise<Model> {
+    const attempts = this.#attempts.filter(({ outcome }) => outcome !== "refused");
+    const keepsAcknowledged = this.#keptPageCache && this.#settings.writeMode === "mapped";
+    const promised =
+      1 +
+      attempts.findLastIndex(
+        (each) => each.durable || (keepsAcknowledged && each.outcome === "acknowledged"),
+      );
+    const models = [this.#model];
+    for (const { write } of attempts) models.push(applied(models.at(-1) as Model, write));
+
+    const counts = new Map((await broker.topics()).map(({ name, queues }) => [name, queues.length]));
+    const survived = models.findLastIndex(
+      (model) =>
+        [...counts.keys()].every((name) => name in model) &&
+        Object.entries(model).every(
+          ([name, { queueCount, queues }]) =>
+            queueCount === (counts.get(name) ?? 0) &&
+            queues.every((queue, id) => {
+              // Asked of the store, since a deleted topic does not show the offsets that it must keep.
+              const { minOffset = 0, nextOffset = 0 } = broker.store.queues.find(name, id) ?? {};
+              return nextOffset === nextOffsetOf(queue) && minOffset >= queue.minOffset;
+            }),
+        ),
+    );
+    if (survived === -1) {
+      const states = Array.from(broker.store.queues, ({ state }) => state.slice(0, 4).join(" "));
+      assert.fail(`Lost or invented: no prefix of the writes gives ${states.join(", ")}`);
+    }
+    assert.ok(survived >= promised, `Lost a write: ${promised} were promised and ${survived} survived`);
+    return models[survived] as Model;
+  }
+
+  async #checkQueue(life: Life, topic: string, queue: number, expected: ModelQueue): Promise<ModelQueue> {
+    const { messages: found, minOffset } = await life.broker.read(topic, { queue, limit: 1000 });
+    const expired = expected.messages.slice(0, minOffset - expected.minOffset);
+    const messages = expected.messages.slice(expired.length);
+    const cutoffMs = life.clock.now() - (this.#settings.retention as number);
+    assert.ok((expired.at(-1)?.sentAt ?? 0) <= cutoffMs, `Lost an unexpired message of ${topic}/${queue}`);
+    assert.equal(found.length, messages.length, `Lost or repeated messages of ${topic}/${queue}`);
+    messages.forEach((message, index) => {
+      const actual = found[index] as Message;
+      const offset = minOffset + index;
+      message.id ??= actual.id;
+      const same =
+        actual.text() === message.body &&
+        actual.id === message.id &&
+        actual.keys[0] === message.key &&
+        actual.offset === offset &&
+        (message.offset ?? offset) === offset;
+      if (!same) assert.fail(`Offset ${offset} of ${topic}/${queue} holds another message`);
+    });
+    life.tally.messagesChecked += messages.length;
+    life.tally.messagesExpired += expired.length;
+    return { minOffset, messages };
+  }
+
+  async #checkLookups({ broker }: Life, model: Model): Promise<void> {
+    const random = this.#random;
+    const [topic, key] = [random.pick(TOPICS), random.pick(KEYS)];
+    const { queueCount, queues } = model[topic] as ModelTopic;
+    const messages = queues.flatMap((queue) => queue.messages);
+    if (queueCount > 0) {
+      const { messages: found } = await broker.find(topic, { key, limit: 1000 });
+      const keyed = messages.filter((message) => message.key === key);
+      assert.deepEqual(
+        found.map(({ id }) => id),
+        keyed.sort((a, b) => Number.parseInt(a.body, 10) - Number.parseInt(b.body, 10)).map(({ id }) => id),
+        `The key ${key} of ${topic} finds other messages`,
+      );
+    }
+    const sent = this.#attempts.flatMap(({ write }) => (write.type === "send" ? write.messages : []));
+    const message = random.pick([...messages, ...sent].filter(({ id }) => id));
+    if (!message) return;
+    const kept = Object.values(model).some((each) => each.queues[message.queue]?.messages.includes(message));
+    const found = await broker.get(message.id as string).catch((error: unknown) => {
+      if (!hasCode(error, "message_not_found")) throw error;
+    });
+    assert.equal(found?.text(), kept ? message.body : undefined, `The id ${message.id} finds something else`);
+  }
+}
