@@ -13,12 +13,11 @@ import process from "node:process";
 import { type Command, filesUnder, ROOT, RUNTIMES, type Runtime, tool } from "./project.ts";
 import { type Tally, tallyReport } from "./tally.ts";
 
-/** The tests that need more than npm, or long. Those that start each runtime themselves run once. */
+/** The folders that need more than npm. Those that start each runtime themselves run once. */
 const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
   "test/rocketmq/jvm.test.ts": ["bun"],
   "test/rocketmq/": RUNTIMES,
   "test/privileged/": RUNTIMES,
-  "test/retention/many-topics.test.ts": ["bun"],
   "test/package/": ["bun"],
   "test/browser/": ["bun"],
 };

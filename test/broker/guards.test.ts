@@ -60,7 +60,7 @@ test("a burst of 200,000 tiny sends is not refused", PATIENT, async () => {
 
 for (const use of ["gzip", "transfer"]) {
   test(
-    `a slice that is out of reach (${use}) when its file is shut down crashes nothing`,
+    `a slice that is out of reach (${use}) when its file is shut down raises no signal`,
     PATIENT,
     async () => {
       using dir = scratchDir();

@@ -1,50 +1,25 @@
 /** The compiled executable on a real small volume. Mounting one takes root. */
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { appendFileSync, rmSync, statfsSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../src/client/index.ts";
 import { refused } from "../contract/suite.ts";
-import { PATIENT, scratchDir, serve } from "../support/server.ts";
+import { PATIENT, serve } from "../support/server.ts";
 import { openBroker, readAll, WRITE_MODES } from "../support/store.ts";
+import { smallVolume } from "./volume.ts";
 
 const BODY = "x".repeat(4000);
-
-function asRoot(...command) {
-  const [program, ...args] = process.getuid() === 0 ? command : ["sudo", "-n", ...command];
-  execFileSync(program, args);
-}
-
-function smallVolume() {
-  const dir = scratchDir();
-  asRoot("mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", dir.path);
-  const filler = join(dir.path, "filler");
-  return {
-    store: join(dir.path, "store"),
-    fill() {
-      const chunk = new Uint8Array(2 ** 20);
-      assert.throws(() => {
-        for (;;) appendFileSync(filler, chunk);
-      }, /ENOSPC|No space/);
-      assert.equal(statfsSync(dir.path).bavail, 0);
-    },
-    free: () => rmSync(filler),
-    [Symbol.dispose]() {
-      asRoot("umount", "--lazy", dir.path);
-      dir[Symbol.dispose]();
-    },
-  };
-}
 
 async function sendMany(mq, sent, count) {
   for (let n = 0; n < count; n++) sent.push(await mq.send("t", BODY, { keys: [`k${sent.length}`] }));
 }
 
 async function stop(server) {
-  server.child.kill("SIGTERM");
+  // After `child.kill`, Deno reports that signal however the process ended.
+  process.kill(server.child.pid, "SIGTERM");
   const { code, signal, stderr } = await server.ended;
   assert.deepEqual([code, signal], [0, null], stderr);
 }

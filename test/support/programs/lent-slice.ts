@@ -12,8 +12,12 @@ await file.append(randomBytes(SIZE));
 const { bytes } = file.slice(0);
 if (use === "gzip") {
   const zipping = promisify(gzip)(bytes);
+  // Deno's zlib throws from a callback when its input has been detached, be it a slice or any other buffer.
+  const thrown = new Promise((resolve) => process.once("uncaughtException", resolve));
   await file.shutdown();
-  await zipping;
+  const outcome = await Promise.race([zipping, thrown]);
+  if (outcome instanceof Error && !(globalThis.Deno && /invalid input range/.test(outcome.message)))
+    throw outcome;
 } else {
   const moved = new Uint8Array(bytes.buffer.transfer());
   await file.shutdown();
