@@ -240,7 +240,8 @@ export class SimulatedDisk implements Disk {
           () => void (access === "write" && this.#allocate(inode, path, position, bytes, "EFAULT")),
           lane,
         ),
-      isResident: () => this.random.chance(0.9),
+      // The index page that an id leads to depends on the epoch's tag, which no seed decides.
+      isResident: () => path.includes("/index/") || this.random.chance(0.9),
       adviseRandom: () => {},
       lock: async () => {},
       unlock: async () => {},
