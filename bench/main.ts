@@ -6,11 +6,13 @@ import process from "node:process";
 import { CACHE, run, tool } from "../scripts/project.ts";
 import { formatSize } from "../src/runtime/units.ts";
 import { EXECUTABLE_ROWS } from "./areas/executable.ts";
+import { RECOVERY_ROWS } from "./areas/recovery.ts";
+import { STEADY_ROWS } from "./areas/steady.ts";
 import { STORE_ROWS } from "./areas/store.ts";
 import type { Entrant, Row } from "./row.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
 
-const ROWS: readonly Row[] = [...STORE_ROWS, ...EXECUTABLE_ROWS];
+const ROWS: readonly Row[] = [...STORE_ROWS, ...EXECUTABLE_ROWS, ...STEADY_ROWS, ...RECOVERY_ROWS];
 const ROUNDS = 3;
 
 /** Rounds are interleaved, and each starts with another contender, so that drift falls on all alike. */
