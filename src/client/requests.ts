@@ -10,11 +10,13 @@ import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } 
 
 /** Well under what servers and proxies accept in a request line. */
 const LONGEST_QUERY = 2000;
+/** A topic that RocketMQ made can be read, though its name is longer than ours may be. */
+const LONGEST_IMPORTED_NAME = 255;
 const HEADER_VALUE = /^[!-~](?:[ -~]{0,254}[!-~])?$/;
 
 export function topicPath(name: string): string {
   // Any of these would lead to another route, or to none.
-  const travels = isText(name) && name.length <= LIMITS.nameLength && !/^\.{0,2}$|[/\\]/.test(name);
+  const travels = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
   if (travels) return `/v1/topics/${encodeURIComponent(name)}`;
   throw new BrokerError("invalid_name", {
     problem: `${quote(name)} is not a topic name`,

@@ -76,6 +76,7 @@ export const ID_PROPERTY_BYTES: number = ID_NAME.length + ID_DIGITS + VALUE_END.
 export const BARE_PROPERTIES_BYTES: number = ID_PROPERTY_BYTES + CHECKSUM_TRAILER.sizeBytes;
 
 export const ASCII_ZERO = 0x30;
+const NAME_END_BYTE = NAME_END.charCodeAt(0);
 export const VALUE_END_BYTE: number = VALUE_END.charCodeAt(0);
 const AT = HEADER.at;
 
@@ -194,6 +195,21 @@ export class StoredRecord {
       if (this.#bytes[from + index] !== ID_NAME.charCodeAt(index)) return false;
     }
     return this.#bytes[from + ID_PROPERTY_BYTES] === CHECKSUM_TRAILER.name[0];
+  }
+
+  /** False if it surely lacks a property. Much cheaper than decoding them, for a name in ASCII. */
+  mayHave(name: string): boolean {
+    const bytes = this.#bytes;
+    const first = name.charCodeAt(0);
+    for (let at = this.#topicEnd + 2, last = this.#at + this.size - name.length; at < last; at++) {
+      if (
+        bytes[at] === first &&
+        bytes[at + name.length] === NAME_END_BYTE &&
+        bytes[at + 1] === name.charCodeAt(1)
+      )
+        return true;
+    }
+    return false;
   }
 
   /** Prepared and rolled-back records belong to no queue. */

@@ -10,7 +10,7 @@ export const DELAY_LEVELS_MS: readonly number[] = [
 
 /** What a record's queue entry holds as its tag code. In RocketMQ's schedule topic that is the due time. */
 export function tagCodeOfRecord(record: StoredRecord, topic: string): number {
-  if (record.isBare) return 0;
+  if (topic !== SCHEDULE_TOPIC && !record.mayHave(PROPERTY.tag)) return 0;
   const level = topic === SCHEDULE_TOPIC ? Number(record.properties.get("DELAY")) : 0;
   const delayMs = DELAY_LEVELS_MS[Math.min(level, DELAY_LEVELS_MS.length) - 1];
   return delayMs === undefined ? tagCodeOf(record.properties.get(PROPERTY.tag)) : record.storedAt + delayMs;

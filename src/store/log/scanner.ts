@@ -9,7 +9,7 @@ import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 
 const FIRST_CHUNK_BYTES = 64 * KIB;
-const CHUNK_BYTES = MIB;
+const CHUNK_BYTES = 2 * MIB;
 const MAGIC_LEAD = Buffer.from([0xda, 0xa3, 0x20]);
 
 export interface Fault {
