@@ -1,6 +1,8 @@
 /** Checks of what callers pass. They are written out, and not schemas, because each send goes through them. */
+import { LIMITS } from "../client/limits.ts";
 import { BrokerError, type ErrorCode, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
+import { type Duration, parseDuration } from "../runtime/units.ts";
 
 export function invalid(problem: string, remedy: string): BrokerError {
   return new BrokerError("invalid_request", { problem, remedy });
@@ -44,4 +46,24 @@ export function checkText(name: string, value: string): string {
     );
   }
   return value;
+}
+
+export function checkList<T>(name: string, list: readonly T[], maxLength: number): readonly T[] {
+  if (!Array.isArray(list)) throw invalid(`${name} is ${quote(list)}`, "pass an array");
+  if (list.length > maxLength)
+    throw invalid(`${name} has ${list.length} entries`, `give at most ${maxLength}`);
+  return list;
+}
+
+export function checkDelay(delay: Duration, name: string): number {
+  const delayMs = parseDuration(delay, name);
+  if (delayMs > LIMITS.delayMs) throw invalid(`${name} is over a hundred years`, "give a shorter one");
+  return delayMs;
+}
+
+export function messageNotFound(id: string): BrokerError {
+  return new BrokerError("message_not_found", {
+    problem: `There is no message with the id ${quote(id)}`,
+    remedy: "check the id; a message also goes when it expires or its topic is deleted",
+  });
 }

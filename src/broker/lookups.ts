@@ -1,11 +1,15 @@
 import { LIMITS } from "../client/limits.ts";
 import type { FindOptions, Found, Message } from "../client/types.ts";
-import { BrokerError, quote } from "../runtime/errors.ts";
 import { parseTime } from "../runtime/units.ts";
 import type { StoredRecord } from "../store/format/record.ts";
+import { CONTROL_TOPIC } from "../store/format/topics.ts";
 import { cursorAt, offsetOfCursor } from "../store/log/epochs.ts";
 import type { Store } from "../store/store.ts";
-import { checkOptions, checkText, invalid } from "./arguments.ts";
+import { checkOptions, checkText, invalid, messageNotFound } from "./arguments.ts";
+import { keptPosition } from "./groups/messages.ts";
+import { destinationOf } from "./held/parked.ts";
+import type { Timers } from "./held/timers.ts";
+import type { Journal } from "./journal.ts";
 import { checkLimit } from "./queue-reader.ts";
 import { StoredMessage } from "./stored-message.ts";
 import type { Topic, Topics } from "./topics.ts";
@@ -14,26 +18,45 @@ const FIND_OPTIONS: ReadonlySet<string> = new Set(["key", "since", "until", "lim
 
 /** Finds messages by id, by key and by time. */
 export class Lookups {
+  readonly #journal: Journal;
+  readonly #timers: Timers;
   readonly #store: Store;
   readonly #topics: Topics;
 
-  constructor(store: Store, topics: Topics) {
-    this.#store = store;
-    this.#topics = topics;
+  constructor(journal: Journal, timers: Timers) {
+    this.#journal = journal;
+    this.#store = journal.store;
+    this.#topics = journal.state.topics;
+    this.#timers = timers;
   }
 
+  /** The message in its queue or, failing that, the one that is delayed or was kept as a retry or dead letter. */
   async get(id: string): Promise<Message> {
     // Ours are in upper case, but one that a RocketMQ client chose may not be.
     for (const spelling of new Set([checkText("The id", id), id.toUpperCase()])) {
-      for await (const record of this.#store.finder.byId(spelling)) {
-        const topic = this.#topics.find(record.topic);
-        if (topic) return new StoredMessage(topic.name, record);
+      const message = await this.#withId(spelling);
+      if (message) return message;
+    }
+    throw messageNotFound(id);
+  }
+
+  async #withId(id: string): Promise<Message | undefined> {
+    let parked: Message | undefined;
+    for await (const record of this.#store.finder.byId(id)) {
+      const topic = this.#journal.topicOf(record)?.name;
+      if (topic === undefined) continue;
+      if (record.topic === topic) return new StoredMessage(topic, record);
+      if (record.topic === CONTROL_TOPIC.kept)
+        parked = new StoredMessage(topic, record, keptPosition(record));
+      else if (record.topic === CONTROL_TOPIC.timer && (await this.#timers.isPending(record))) {
+        parked = new StoredMessage(topic, record, {
+          queue: destinationOf(record.properties).queueId,
+          offset: -1,
+          storedAt: record.storedAt,
+        });
       }
     }
-    throw new BrokerError("message_not_found", {
-      problem: `There is no message with the id ${quote(id)}`,
-      remedy: "check the id; a message also goes when it expires or its topic is deleted",
-    });
+    return parked;
   }
 
   async find(name: string, options: FindOptions = {}): Promise<Found> {

@@ -162,6 +162,28 @@ export const BROKER_SETTINGS = {
     default: "refuse",
     help: "when deleting what has expired is not enough: refuse sends, or delete unexpired messages",
   },
+  keepUnconsumed: {
+    schema: toggle(),
+    default: false,
+    help: "never delete a message that some group has yet to settle",
+  },
+  maxHeld: {
+    schema: size(0),
+    placeholder: "SIZE",
+    help: "quota for delayed and prepared messages and old retries and dead letters (1GiB, or a quarter of the store)",
+  },
+  dedupWindow: {
+    schema: duration(1),
+    placeholder: "DURATION",
+    default: "24h",
+    help: "how long an idempotency key is remembered",
+  },
+  transactionTimeout: {
+    schema: duration(1),
+    placeholder: "DURATION",
+    default: "15m",
+    help: "how long a prepared message may stay open before it is rolled back",
+  },
   cleanDelay: {
     schema: duration(),
     placeholder: "DURATION",
@@ -238,6 +260,14 @@ export interface BrokerOptions {
   readonly minFree?: Size | undefined;
   /** When deleting what has expired is not enough. The default is `"refuse"`. */
   readonly whenFull?: "refuse" | "drop-oldest" | undefined;
+  /** Never delete a message that some group has yet to settle. */
+  readonly keepUnconsumed?: boolean | undefined;
+  /** The quota for what is copied forward past retention: 1 GiB, or a quarter of the store if that is less. */
+  readonly maxHeld?: Size | undefined;
+  /** How long an idempotency key is remembered: 24 hours, and never longer than its message. */
+  readonly dedupWindow?: Duration | undefined;
+  /** How long a prepared message may stay open before it is rolled back: 15 minutes. */
+  readonly transactionTimeout?: Duration | undefined;
   /** From the start to the cleaner's first run: 60 s. */
   readonly cleanDelay?: Duration | undefined;
   /** Between the cleaner's runs: 10 s. */

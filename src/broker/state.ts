@@ -1,33 +1,101 @@
 import { decodeControl } from "../store/format/control.ts";
+import type { Properties } from "../store/format/properties.ts";
 import type { StoredRecord } from "../store/format/record.ts";
+import { CONTROL_TOPIC } from "../store/format/topics.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import type { StateMachine } from "../store/recovery/replay.ts";
+import type { GroupEvent } from "./groups/events.ts";
+import type { SavedGroup } from "./groups/group.ts";
+import { Groups } from "./groups/groups.ts";
+import { weightOf } from "./held/parked.ts";
+import {
+  type SavedTimers,
+  TimerState,
+  type TimersDroppedEvent,
+  type TimersFiredEvent,
+} from "./held/timer-state.ts";
+import {
+  type OpenTransaction,
+  type TransactionEndedEvent,
+  TransactionState,
+} from "./held/transaction-state.ts";
 import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics.ts";
 
-export type BrokerEvent = TopicEvent | TopicDeletedEvent;
+export type BrokerEvent =
+  TopicEvent | TopicDeletedEvent | TimersFiredEvent | TimersDroppedEvent | TransactionEndedEvent | GroupEvent;
+
+/** What the state needs to know of a message on a control topic. */
+export interface Parked {
+  readonly id: string;
+  readonly properties: Properties;
+  readonly logOffset: number;
+  readonly storedAt: number;
+  readonly bodyBytes: number;
+}
 
 interface Saved {
   readonly topics: TopicsState;
+  readonly timers: SavedTimers;
+  readonly transactions: OpenTransaction[];
+  readonly groups: SavedGroup[];
 }
 
 /**
- * All that the broker remembers beside the messages. It changes only by events, each applied in the same
- * synchronous step that appends its record, so replaying the log gives the same state.
+ * All that the broker remembers beside the messages. It changes only by records, each applied in the same
+ * synchronous step that appends it, so replaying the log gives the same state.
  */
 export class BrokerState implements StateMachine {
   topics!: Topics;
+  timers!: TimerState;
+  transactions!: TransactionState;
+  groups!: Groups;
 
   restore(state: unknown, queues: Queues): void {
-    this.topics = new Topics(queues, (state as Saved | undefined)?.topics);
+    const saved = state as Partial<Saved> | undefined;
+    this.topics = new Topics(queues, saved?.topics);
+    this.timers = new TimerState(saved?.timers);
+    this.transactions = new TransactionState(saved?.transactions);
+    this.groups = new Groups(saved?.groups);
   }
 
-  apply(record: StoredRecord): void {
-    this.applyEvent(decodeControl<BrokerEvent>(record.body, record.logOffset), record.logOffset);
+  apply(record: StoredRecord, topic: string): void {
+    const { logOffset, body } = record;
+    if (topic === CONTROL_TOPIC.broker)
+      this.applyEvent(decodeControl<BrokerEvent>(body, logOffset), logOffset);
+    else {
+      const { id, properties, storedAt } = record;
+      this.applyParked(topic, { id, properties, logOffset, storedAt, bodyBytes: body.length });
+    }
+  }
+
+  applyParked(topic: string, { id, properties, logOffset, storedAt, bodyBytes }: Parked): void {
+    const weight = weightOf(bodyBytes, properties);
+    if (topic === CONTROL_TOPIC.timer) this.timers.applyRecord(properties, weight);
+    else if (topic === CONTROL_TOPIC.prepared)
+      this.transactions.applyRecord(id, properties, logOffset, storedAt, weight);
+    else if (topic === CONTROL_TOPIC.kept) this.groups.applyCopy(properties, logOffset, weight);
   }
 
   applyEvent(event: BrokerEvent, logOffset: number): void {
-    if (event.type === "topic") this.topics.apply(event);
-    else this.topics.applyDeletion(event, logOffset);
+    switch (event.type) {
+      case "topic":
+        this.groups.widen(this.topics.apply(event, logOffset));
+        break;
+      case "topic-deleted":
+        this.topics.applyDeletion(event, logOffset);
+        this.transactions.endTopic(event.name);
+        this.groups.deleteTopic(event.name);
+        break;
+      case "timers-fired":
+      case "timers-dropped":
+        this.timers.apply(event);
+        break;
+      case "transaction-ended":
+        this.transactions.end(event.id);
+        break;
+      default:
+        this.groups.apply(event, logOffset);
+    }
   }
 
   caughtUp(): void {
@@ -35,6 +103,12 @@ export class BrokerState implements StateMachine {
   }
 
   snapshot(): Saved {
-    return { topics: this.topics.state };
+    const { topics, timers, transactions, groups } = this;
+    return {
+      topics: topics.state,
+      timers: timers.saved,
+      transactions: transactions.saved,
+      groups: groups.saved,
+    };
   }
 }

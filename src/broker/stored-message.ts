@@ -19,11 +19,11 @@ export class StoredMessage implements Message {
   #body: Uint8Array | undefined;
   #stillCompressed = false;
 
-  constructor(topic: string, record: StoredRecord) {
+  constructor(topic: string, record: StoredRecord, parked?: Pick<Message, "queue" | "offset" | "storedAt">) {
     this.topic = topic;
-    this.queue = record.queueId;
-    this.offset = record.queueOffset;
-    this.storedAt = record.storedAt;
+    this.queue = parked ? parked.queue : record.queueId;
+    this.offset = parked ? parked.offset : record.queueOffset;
+    this.storedAt = parked ? parked.storedAt : record.storedAt;
     this.#record = record;
   }
 
@@ -37,6 +37,11 @@ export class StoredMessage implements Message {
 
   get id(): string {
     return this.#record.id;
+  }
+
+  get dueAt(): number | undefined {
+    const dueAt = this.#record.properties.get(PROPERTY.dueAt);
+    return dueAt === undefined ? undefined : Number(dueAt);
   }
 
   get keys(): readonly string[] {

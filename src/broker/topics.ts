@@ -22,10 +22,12 @@ export interface TopicDeletedEvent {
   readonly name: string;
 }
 
-export type TopicsState = [name: string, queues: number][];
+export type TopicsState = [name: string, queues: number, madeAtOffset: number][];
 
 export class Topic {
   readonly name: string;
+  /** What was parked for a topic of this name before this log offset belongs to one that has been deleted. */
+  readonly madeAtOffset: number;
   queueCount: number;
   /** The log offset just past its newest message, while readers have yet to be told of it. */
   unannouncedEnd = 0;
@@ -33,7 +35,8 @@ export class Topic {
   readonly #queues: ConsumeQueue[] = [];
   #turn = 0;
 
-  constructor(name: string, queueCount: number, all: Queues) {
+  constructor(name: string, queueCount: number, all: Queues, madeAtOffset = 0) {
+    this.madeAtOffset = madeAtOffset;
     this.name = name;
     this.queueCount = queueCount;
     this.#all = all;
@@ -80,7 +83,7 @@ export class Topics {
 
   constructor(queues: Queues, state: TopicsState = []) {
     this.#queues = queues;
-    for (const [name, queueCount] of state) this.apply({ type: "topic", name, queues: queueCount });
+    for (const [name, count, madeAt] of state) this.apply({ type: "topic", name, queues: count }, madeAt);
   }
 
   get size(): number {
@@ -88,7 +91,7 @@ export class Topics {
   }
 
   get state(): TopicsState {
-    return Array.from(this.#byName.values(), (topic) => [topic.name, topic.queueCount]);
+    return Array.from(this.#byName.values(), (topic) => [topic.name, topic.queueCount, topic.madeAtOffset]);
   }
 
   [Symbol.iterator](): Iterator<Topic> {
@@ -139,8 +142,8 @@ export class Topics {
     }
   }
 
-  apply({ name, queues }: TopicEvent): Topic {
-    const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues);
+  apply({ name, queues }: TopicEvent, logOffset = 0): Topic {
+    const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
     topic.queueCount = queues;
     this.#byName.set(name, topic);
     this.#byLowerCase.set(name.toLowerCase(), topic);

@@ -12,6 +12,17 @@ export const LIMITS = {
   queues: 1024,
   pageMessages: 1000,
   pageBytes: 8 * MIB,
+  leaseMs: 12 * 3_600_000,
+  /** A hundred years. */
+  delayMs: 36_525 * 86_400_000,
+  idempotencyKeyLength: 256,
+  /** A longer reason for a failure is cut to this. */
+  errorLength: 1000,
+  groupTags: 64,
+  /** Leased and retrying messages in one group. At the limit, it takes no new ones. */
+  unsettled: 100_000,
+  /** In one group. Past the limit, the oldest goes and counts as expired. */
+  deadLetters: 100_000,
   waitMs: 5 * 60_000,
 } as const;
 

@@ -13,13 +13,14 @@ function bodyJson(bytes: Uint8Array): { body: string } | { bodyBase64: string } 
 }
 
 export function messageJson(message: Message): MessageJson {
-  const { id, topic, queue, offset, storedAt, keys, tag, orderKey, contentType, properties } = message;
+  const { id, topic, queue, offset, storedAt, dueAt, keys, tag, orderKey, contentType, properties } = message;
   return {
     id,
     topic,
     queue,
     offset,
     storedAt,
+    ...(dueAt !== undefined && { dueAt }),
     keys,
     ...(tag !== undefined && { tag }),
     ...(orderKey !== undefined && { orderKey }),

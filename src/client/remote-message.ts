@@ -11,6 +11,7 @@ export class RemoteMessage implements Message {
   readonly queue: number;
   readonly offset: number;
   readonly storedAt: number;
+  readonly dueAt: number | undefined;
   readonly keys: readonly string[];
   readonly tag: string | undefined;
   readonly orderKey: string | undefined;
@@ -25,6 +26,7 @@ export class RemoteMessage implements Message {
     this.queue = wire.queue;
     this.offset = wire.offset;
     this.storedAt = wire.storedAt;
+    this.dueAt = wire.dueAt;
     this.keys = wire.keys;
     this.tag = wire.tag;
     this.orderKey = wire.orderKey;

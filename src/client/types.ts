@@ -1,7 +1,10 @@
+import type { BrokerError } from "../runtime/errors.ts";
 import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { Duration, Time } from "../runtime/units.ts";
+import type { ConsumeOptions, Handler, Transaction, Worker, WorkQueue } from "./group-types.ts";
 
 export type { Duration, Size, Time } from "../runtime/units.ts";
+export type * from "./group-types.ts";
 export type { TaskStatus };
 
 /** Bytes are stored as they are, a string as UTF-8, and any other value as JSON. */
@@ -19,6 +22,22 @@ export interface SendOptions {
   /** The default is `application/json` for a body stored as JSON, and none otherwise. */
   readonly contentType?: string | undefined;
   readonly properties?: Readonly<Record<string, string>> | undefined;
+  /** The message joins its queue this much later. */
+  readonly delay?: Duration | undefined;
+  /** The message joins its queue at this time, or at once if that has passed. */
+  readonly at?: Time | undefined;
+  /** A later send to the topic with this key stores nothing, and gets this one's answer. */
+  readonly idempotencyKey?: string | undefined;
+  /** Nobody sees the message until `commit`. */
+  readonly prepare?: boolean | undefined;
+}
+
+/** Lets a request be tried again without storing anything twice. `connect` does this by itself. */
+export interface BatchOptions {
+  /** 8 to 64 of `A-Z a-z 0-9 _ -`, chosen at random, and the same for each try. */
+  readonly requestKey?: string | undefined;
+  /** Set on every try but the first. */
+  readonly retry?: boolean | undefined;
 }
 
 export interface BatchMessage extends SendOptions {
@@ -29,16 +48,24 @@ export interface Sent {
   readonly id: string;
   readonly topic: string;
   readonly queue: number;
-  readonly offset: number;
+  /** A delayed or prepared message has none yet. */
+  readonly offset?: number;
   readonly storedAt: number;
+  /** When a delayed message joins its queue. */
+  readonly dueAt?: number;
+  /** When a prepared message is rolled back, if it is still open. */
+  readonly expiresAt?: number;
 }
 
 interface MessageFields {
   readonly id: string;
   readonly topic: string;
   readonly queue: number;
+  /** -1 while it is delayed. */
   readonly offset: number;
   readonly storedAt: number;
+  /** Set if it is or was delayed. */
+  readonly dueAt?: number | undefined;
   readonly keys: readonly string[];
   readonly tag?: string | undefined;
   readonly orderKey?: string | undefined;
@@ -157,15 +184,37 @@ export interface Status extends Health {
   readonly disk: { readonly freeBytes: number; readonly totalBytes: number; readonly usedBytes: number };
   readonly retentionMs: number;
   readonly topics: number;
+  /** Delayed messages, open transactions, and what they and copied retries and dead letters use of their quota. */
+  readonly held: {
+    readonly delayed: number;
+    readonly prepared: number;
+    readonly bytes: number;
+    readonly quotaBytes: number;
+  };
   readonly tasks: TaskStatus[];
 }
 
 /** A broker, in this process (`open`) or another (`connect`). Every failure is a `BrokerError`. */
-export interface Keelmq extends AsyncDisposable {
+export interface Keelmq extends WorkQueue, AsyncDisposable {
   /** Resolves once the message is as durable as the flush mode promises. */
   send(topic: string, body: Body, options?: SendOptions): Promise<Sent>;
   /** Stores all of the messages or none, across a crash too. Results are in the order given. */
-  sendBatch(topic: string, messages: readonly BatchMessage[]): Promise<Sent[]>;
+  sendBatch(topic: string, messages: readonly BatchMessage[], options?: BatchOptions): Promise<Sent[]>;
+  /** Like `sendBatch`, but each message is stored or refused alone. */
+  sendEach(
+    topic: string,
+    messages: readonly BatchMessage[],
+    options?: BatchOptions,
+  ): Promise<(Sent | BrokerError)[]>;
+  /** Runs `handler` on each of a group's messages until the worker is stopped or the broker closed. */
+  consume(topic: string, group: string, handler: Handler, options?: ConsumeOptions): Worker;
+  /** Cancels a delayed message. Fails with `already_delivered` once it has joined its queue. */
+  cancel(id: string): Promise<void>;
+  /** Puts a prepared message into its queue. Committing twice gives the first answer. */
+  commit(id: string): Promise<Sent>;
+  rollback(id: string): Promise<void>;
+  /** The prepared messages that are still open, oldest first. */
+  transactions(): Promise<Transaction[]>;
   /** Reads one queue from an offset or a time. Reading removes nothing. */
   read(topic: string, options?: ReadOptions): Promise<Page>;
   /** A message by its id. Fails with `message_not_found` if there is none, or it has expired. */

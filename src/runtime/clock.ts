@@ -44,5 +44,6 @@ export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Prom
 
 /** Lets the event loop serve what is ready, between the steps of long work. */
 export function nextTurn(): Promise<void> {
-  return new Promise((resolve) => setImmediate(resolve));
+  // A browser has no setImmediate.
+  return new Promise((resolve) => (globalThis.setImmediate ?? setTimeout)(resolve));
 }

@@ -4,10 +4,17 @@ const ERROR_CODES = {
   invalid_name: [400, false],
   invalid_offset: [400, false],
   invalid_setting: [400, false],
+  invalid_receipt: [400, false],
   not_found: [404, false],
   topic_not_found: [404, false],
   queue_not_found: [404, false],
   message_not_found: [404, false],
+  group_not_found: [404, false],
+  transaction_not_found: [404, false],
+  idempotency_conflict: [409, false],
+  already_delivered: [409, false],
+  transaction_ended: [409, false],
+  lease_lost: [409, false],
   topic_conflict: [409, false],
   store_locked: [409, false],
   offset_expired: [410, false],
@@ -22,6 +29,7 @@ const ERROR_CODES = {
   stopping: [503, true],
   /** The only code after which a write may have been stored. Every other one means "not written". */
   outcome_unknown: [503, false],
+  quota_exceeded: [507, true],
   store_full: [507, true],
 } as const satisfies Record<string, readonly [status: number, retryable: boolean]>;
 

@@ -11,8 +11,10 @@ const sent = v.object({
   id: v.string(),
   topic: v.string(),
   queue: v.number(),
-  offset: v.number(),
+  offset: v.optional(v.number()),
   storedAt: v.number(),
+  dueAt: v.optional(v.number()),
+  expiresAt: v.optional(v.number()),
 });
 
 const batchMessage = v.pipe(

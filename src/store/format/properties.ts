@@ -13,6 +13,19 @@ export const PROPERTY = {
   // What RocketMQ has no field for.
   contentType: "__kc",
   orderKey: "__ko",
+  idempotencyKey: "__ki",
+  request: "__kr",
+  dueAt: "__kd",
+  expiresAt: "__ke",
+  // On a message that is parked on a control topic.
+  topic: "__kt",
+  queue: "__kq",
+  replaces: "__kf",
+  keptFor: "__kg",
+  place: "__kp",
+  // On the event that ends a delayed or prepared message.
+  ends: "__kx",
+  outcome: "__ky",
   batchBytes: "__kb",
   snapshotPart: "__ks",
 } as const;

@@ -5,6 +5,9 @@ export const CONTROL_TOPIC = {
   store: `${CONTROL_TOPIC_PREFIX}store`,
   snapshot: `${CONTROL_TOPIC_PREFIX}snapshot`,
   broker: `${CONTROL_TOPIC_PREFIX}broker`,
+  timer: `${CONTROL_TOPIC_PREFIX}timer`,
+  prepared: `${CONTROL_TOPIC_PREFIX}prepared`,
+  kept: `${CONTROL_TOPIC_PREFIX}kept`,
 } as const;
 
 /** What RocketMQ allows. A topic names a directory, so no other is trusted, whoever wrote the record. */

@@ -88,6 +88,10 @@ export class CommitLog {
     return this.files.fileSize - PADDING.sizeBytes;
   }
 
+  checkFits(bytes: number): void {
+    if (bytes > this.largestAppendBytes) throw fitsNoSegment(bytes, this.files.fileSize);
+  }
+
   append(queue: ConsumeQueue, draft: Draft): void {
     draft.size = draft.sizeUnder(queue.topicBytes.length);
     const file = this.#makeRoom(draft.size, !queue.isBookkeeping);
@@ -147,7 +151,7 @@ export class CommitLog {
 
   /** Returns the segment that takes `bytes`, or throws with nothing changed. */
   #makeRoom(bytes: number, isData: boolean): MappedFile {
-    if (bytes > this.largestAppendBytes) throw fitsNoSegment(bytes, this.files.fileSize);
+    this.checkFits(bytes);
     const needed = bytes + PADDING.sizeBytes;
     if (!this.allocator.isReady(needed)) throw new NoRoom(needed);
     let file = this.files.lastFile as MappedFile;

@@ -1,4 +1,4 @@
-import { type Hit, precedes, type Span } from "./pairs.ts";
+import { compareHits, type Hit, precedes, type Span } from "./pairs.ts";
 
 const FIRST_CAPACITY = 256;
 
@@ -27,10 +27,14 @@ export class RecentEntries {
   collect(span: Span, hits: Hit[]): void {
     const pairs = this.#pairs;
     if (span.term !== span.lastTerm) {
+      let end: Hit = { term: span.lastTerm + 1, logOffset: 0 };
       for (let at = 0; at < 2 * this.#count; at += 2) {
         const term = pairs[at] as number;
         const logOffset = pairs[at + 1] as number;
-        if (term <= span.lastTerm && !precedes(term, logOffset, span)) hits.push({ term, logOffset });
+        if (!precedes(term, logOffset, end) || precedes(term, logOffset, span)) continue;
+        if (hits.push({ term, logOffset }) <= 4 * span.limit) continue;
+        end = hits.sort(compareHits)[span.limit] as Hit;
+        hits.length = span.limit;
       }
       return;
     }

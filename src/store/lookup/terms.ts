@@ -1,9 +1,10 @@
 /** What a record is indexed under. A term is a 48-bit number; a look-up checks the record, so two may collide. */
 import { offsetInId } from "../format/ids.ts";
 import { keysOf, PROPERTY, type Properties } from "../format/properties.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 
 export const TERM_BITS = 48;
-/** Hashes lie above this. The terms below it are free to stand for themselves, and so keep their order. */
+/** Hashes lie above this. A term below it is a due time, so that timers are found in order. */
 const FIRST_HASH = 2 ** (TERM_BITS - 1);
 
 /** Two multiplicative hashes of the UTF-16 units, of which 47 bits are kept. Part of the index's format. */
@@ -29,10 +30,33 @@ export function idTerm(id: string): number {
   return hash("i", "", id);
 }
 
+export function idempotencyTerm(topic: string, key: string): number {
+  return hash("d", topic, key);
+}
+
+export function requestTerm(key: string): number {
+  return hash("r", "", key);
+}
+
+export function endingTerm(id: string): number {
+  return hash("x", "", id);
+}
+
 export function termsOf(topic: string, properties: Properties, logOffset: number): number[] {
-  const terms = [...new Set(keysOf(properties))].map((key) => keyTerm(topic, key));
-  const id = properties.get(PROPERTY.id);
-  // An ordinary message is found by the offset in its id.
-  if (id !== undefined && offsetInId(id) !== logOffset) terms.push(idTerm(id));
+  const parked = isControlTopic(topic);
+  const terms =
+    parked || !properties.has(PROPERTY.keys)
+      ? []
+      : [...new Set(keysOf(properties))].map((key) => keyTerm(topic, key));
+  for (const [name, value] of properties) {
+    // An ordinary message is found by the offset in its id.
+    if (name === PROPERTY.id && offsetInId(value) !== logOffset) terms.push(idTerm(value));
+    else if (name === PROPERTY.request) terms.push(requestTerm(value.slice(0, value.indexOf(" "))));
+    else if (name === PROPERTY.ends && parked) terms.push(endingTerm(value));
+    else if (name === PROPERTY.dueAt && topic === CONTROL_TOPIC.timer) terms.push(Number(value));
+    else if (name === PROPERTY.idempotencyKey) {
+      terms.push(idempotencyTerm(parked ? (properties.get(PROPERTY.topic) ?? "") : topic, value));
+    }
+  }
   return terms;
 }

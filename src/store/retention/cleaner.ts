@@ -42,7 +42,7 @@ export class Cleaner {
    */
   beforeTrim: (start: number, expired: boolean) => Promise<boolean> = async () => true;
   /** Told once the queues have followed the log's start. */
-  afterTrim: () => void = () => {};
+  afterTrim: () => Promise<void> = async () => {};
   readonly retentionMs: number;
   readonly #parts: CleanerParts;
   readonly #options: RetentionOptions;
@@ -235,7 +235,7 @@ export class Cleaner {
 
   async #follow(): Promise<void> {
     await this.#parts.queues.follow(this.#parts.log.start);
-    this.afterTrim();
+    await this.afterTrim();
   }
 
   /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */

@@ -1,0 +1,123 @@
+import type { GroupInfo, GroupOptions, SeekOptions, Sought } from "../../client/types.ts";
+import { quote } from "../../runtime/errors.ts";
+import { randomEpochTag } from "../../store/format/ids.ts";
+import { checkOptions, invalid } from "../arguments.ts";
+import type { Journal } from "../journal.ts";
+import { checkName } from "../names.ts";
+import type { Topic } from "../topics.ts";
+import type { Deadlines } from "./deadlines.ts";
+import type { GroupName, SwitchEvent } from "./events.ts";
+import type { Group } from "./group.ts";
+import { checkPosition, DEFAULT_SETTINGS, settingsOf } from "./options.ts";
+import { effectOfSeek, infoOf } from "./progress.ts";
+
+const SEEK_OPTIONS: ReadonlySet<string> = new Set(["to", "dryRun"]);
+
+/** Gives the offset in each of a topic's queues, within the write that uses it. */
+type Locate = (topic: Topic) => number[];
+
+/** Makes, describes, moves and deletes groups. */
+export class GroupAdmin {
+  readonly #journal: Journal;
+  readonly #deadlines: Deadlines;
+  readonly #keepUnconsumed: boolean;
+
+  constructor(journal: Journal, deadlines: Deadlines, keepUnconsumed: boolean) {
+    this.#journal = journal;
+    this.#deadlines = deadlines;
+    this.#keepUnconsumed = keepUnconsumed;
+  }
+
+  get(name: GroupName): Group {
+    const { topics, groups } = this.#journal.state;
+    topics.get(name.topic);
+    return groups.get(name);
+  }
+
+  async info(name: GroupName): Promise<GroupInfo> {
+    await this.#deadlines.settled();
+    return infoOf(this.#journal.store, this.get(name), this.#keepUnconsumed);
+  }
+
+  async list(topic?: string): Promise<GroupInfo[]> {
+    const { topics, groups } = this.#journal.state;
+    await this.#deadlines.settled();
+    const infos: GroupInfo[] = [];
+    for (const group of topic === undefined ? [...groups] : groups.ofTopic(topics.get(topic).name)) {
+      infos.push(await infoOf(this.#journal.store, group, this.#keepUnconsumed));
+    }
+    return infos.sort((a, b) => ((a.topic === b.topic ? a.name < b.name : a.topic < b.topic) ? -1 : 1));
+  }
+
+  /** A worker may start before the first send, so a missing topic is made too. */
+  async put(name: GroupName, options: GroupOptions): Promise<void> {
+    const journal = this.#journal;
+    const { topics, groups } = journal.state;
+    checkName("group", name.group);
+    settingsOf(options, DEFAULT_SETTINGS);
+    const locate = await this.#locate(
+      topics.find(name.topic),
+      checkPosition(options.from ?? "earliest", "from"),
+    );
+    await journal.write(() => {
+      const group = groups.find(name);
+      const settings = settingsOf(options, group?.settings ?? DEFAULT_SETTINGS);
+      if (group) {
+        if (JSON.stringify(settings) !== JSON.stringify(group.settings))
+          journal.record({ type: "group", ...name, settings });
+        for (const item of group.ready) this.#deadlines.review(item);
+        return;
+      }
+      const topic = topics.find(name.topic);
+      const cursors = locate(topic ?? topics.propose(name.topic, 1));
+      const made = journal.entryOf({ type: "group", ...name, settings, secret: randomEpochTag(), cursors });
+      journal.append(
+        topic ? [made] : [journal.entryOf({ type: "topic", name: name.topic, queues: 1 }), made],
+      );
+    });
+    journal.polls.wake(name.topic);
+  }
+
+  async switch(name: GroupName, type: SwitchEvent["type"]): Promise<void> {
+    await this.#journal.write(() => this.#journal.record({ type, ...this.get(name).id }));
+    this.#journal.polls.wake(name.topic);
+  }
+
+  async seek(name: GroupName, options: SeekOptions): Promise<Sought> {
+    checkOptions(options, SEEK_OPTIONS);
+    const { dryRun = false } = options;
+    if (typeof dryRun !== "boolean") throw invalid(`dryRun is ${quote(dryRun)}`, "pass true or false");
+    const to = checkPosition(options.to, "to");
+    const journal = this.#journal;
+    const group = this.get(name);
+    const topic = journal.state.topics.get(name.topic);
+    // In the group's turn, so that no receive comes between the count and the move.
+    return group.turns.take(async () => {
+      const locate = await this.#locate(topic, to);
+      const effect = await effectOfSeek(journal.store, group, locate(topic));
+      if (dryRun) return effect;
+      await journal.write(() =>
+        journal.record({
+          type: "seek",
+          ...this.get(name).id,
+          cursors: locate(journal.state.topics.get(name.topic)),
+        }),
+      );
+      journal.polls.wake(name.topic);
+      return effect;
+    });
+  }
+
+  async #locate(topic: Topic | undefined, position: "earliest" | "latest" | number): Promise<Locate> {
+    const found = new Map<number, number>();
+    if (typeof position === "number") {
+      for (const queue of topic?.queues ?? [])
+        found.set(queue.queueId, await this.#journal.store.reader.offsetAt(queue, position));
+    }
+    return (current) =>
+      Array.from({ length: current.queueCount }, (_, queueId) => {
+        const { minOffset, nextOffset } = current.queue(queueId);
+        return position === "latest" ? nextOffset : Math.max(minOffset, found.get(queueId) ?? 0);
+      });
+  }
+}

@@ -1,0 +1,103 @@
+import { LIMITS } from "../../client/limits.ts";
+import type {
+  DeadLetter,
+  DeadLetters as DeadLetterPage,
+  DeadOptions,
+  DeadSelection,
+} from "../../client/types.ts";
+import { quote } from "../../runtime/errors.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { checkList, checkOptions, checkText, invalid } from "../arguments.ts";
+import type { Journal } from "../journal.ts";
+import { checkLimit } from "../queue-reader.ts";
+import type { GroupAdmin } from "./admin.ts";
+import type { Deadlines } from "./deadlines.ts";
+import { type GroupName, type Place, placeOf } from "./events.ts";
+import type { Group, Item } from "./group.ts";
+import { keptPlaceOf } from "./groups.ts";
+import { StoredDeadLetter } from "./messages.ts";
+import { recordOf } from "./sources.ts";
+
+const LIST_OPTIONS: ReadonlySet<string> = new Set(["limit", "cursor"]);
+const SELECTION_OPTIONS: ReadonlySet<string> = new Set(["ids"]);
+
+type Order = Pick<Item, "dueAt" | "place">;
+
+function compare(a: Order, b: Order): number {
+  return a.dueAt - b.dueAt || a.place - b.place;
+}
+
+function orderOfCursor(cursor: string | undefined): Order {
+  if (cursor === undefined) return { dueAt: -1, place: 0 };
+  const [, dueAt, place] = /^(\d{1,15})_(-?\d{1,15})$/.exec(String(cursor)) ?? [];
+  if (dueAt === undefined)
+    throw invalid(`The cursor ${quote(cursor)} is not one that this list gave`, "pass it as you got it");
+  return { dueAt: Number(dueAt), place: Number(place) };
+}
+
+/** Lists, redrives and discards a group's dead letters. */
+export class DeadLetters {
+  readonly #journal: Journal;
+  readonly #admin: GroupAdmin;
+  readonly #deadlines: Deadlines;
+
+  constructor(journal: Journal, admin: GroupAdmin, deadlines: Deadlines) {
+    this.#journal = journal;
+    this.#admin = admin;
+    this.#deadlines = deadlines;
+  }
+
+  async list(name: GroupName, options: DeadOptions = {}): Promise<DeadLetterPage> {
+    checkOptions(options, LIST_OPTIONS);
+    const limit = checkLimit(options.limit);
+    const from = orderOfCursor(options.cursor);
+    await this.#deadlines.settled();
+    const items = [...this.#admin.get(name).dead.values()]
+      .filter((item) => compare(item, from) >= 0)
+      .sort(compare);
+    const messages: DeadLetter[] = [];
+    let bytes = 0;
+    for (const item of items) {
+      if (messages.length === limit || bytes >= LIMITS.pageBytes)
+        return { messages, cursor: `${item.dueAt}_${item.place}` };
+      const record = await recordOf(this.#journal.store, item);
+      if (record && item.group.dead.has(item.place)) messages.push(new StoredDeadLetter(item, record));
+      bytes += record?.size ?? 0;
+    }
+    return { messages };
+  }
+
+  /** Resolves to how many there were. An id that is not among the group's dead letters is passed over. */
+  async end(name: GroupName, type: "redrive" | "discard", selection: DeadSelection = {}): Promise<number> {
+    checkOptions(selection, SELECTION_OPTIONS);
+    const journal = this.#journal;
+    await this.#deadlines.settled();
+    const chosen =
+      selection.ids === undefined ? undefined : await this.#placesOf(this.#admin.get(name), selection.ids);
+    let count = 0;
+    do {
+      const part = chosen?.splice(0, journal.placesPerEvent);
+      count += await journal.write(() => {
+        const { id, dead } = this.#admin.get(name);
+        const before = dead.size;
+        const places = part?.filter((place) => dead.has(place));
+        if ((places?.length ?? before) > 0) journal.record({ type, ...id, ...(places && { places }) });
+        return before - dead.size;
+      });
+    } while (chosen?.length);
+    this.#deadlines.catchUp();
+    return count;
+  }
+
+  async #placesOf(group: Group, ids: readonly string[]): Promise<Place[]> {
+    const places = new Set<Place>();
+    for (const id of checkList("ids", ids, LIMITS.batchMessages).map((each) => checkText("An id", each))) {
+      for await (const record of this.#journal.store.finder.byId(id)) {
+        if (this.#journal.topicOf(record)?.name !== group.id.topic) continue;
+        if (record.topic === group.id.topic) places.add(placeOf(record.queueId, record.queueOffset));
+        else if (record.topic === CONTROL_TOPIC.kept) places.add(keptPlaceOf(record.properties).place);
+      }
+    }
+    return [...places];
+  }
+}

@@ -1,0 +1,69 @@
+import { logger } from "../../runtime/logging.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import type { Journal } from "../journal.ts";
+import { type Item, LEASE_LAPSED } from "./group.ts";
+
+const log = logger("broker", "groups");
+
+/** Due times are by the wall clock, so a step of it is noticed within this long. */
+const LONGEST_SLEEP_MS = 1000;
+
+/** Ends leases and the waits of retries when their time comes. */
+export class Deadlines {
+  readonly #journal: Journal;
+  readonly #task: Task;
+  readonly #spent = new Set<Item>();
+
+  constructor(journal: Journal, scheduler: Scheduler) {
+    this.#journal = journal;
+    this.#task = scheduler.schedule("end-leases", () => this.#run());
+    this.#task.wake();
+  }
+
+  /** Brings every group up to the present. Call it before looking at one, and after giving one a deadline. */
+  catchUp(): void {
+    const { state, store, polls } = this.#journal;
+    const { due } = state.groups;
+    const nowMs = store.settings.clock.now();
+    for (let item = due.poll(nowMs); item; item = due.poll(nowMs)) {
+      item.group.fallDue(item);
+      this.review(item);
+      polls.wake(item.group.id.topic);
+    }
+    if (due.nextDueMs !== undefined) this.#task.wakeIn(Math.min(LONGEST_SLEEP_MS, due.nextDueMs - nowMs));
+  }
+
+  /** Has a ready item dead-lettered, if it has had its last attempt. */
+  review(item: Item): void {
+    if (!item.group.isSpent(item)) return;
+    this.#spent.add(item);
+    this.#task.wake();
+  }
+
+  /** Resolves once every lease that has run out has had its consequence. */
+  async settled(): Promise<void> {
+    this.catchUp();
+    if (this.#spent.size > 0) await this.#task.run();
+  }
+
+  async #run(): Promise<void> {
+    this.catchUp();
+    if (this.#spent.size === 0 || this.#journal.store.flusher.failure) return;
+    // In case the writes fail.
+    this.#task.wakeIn(LONGEST_SLEEP_MS);
+    await this.#journal.writeEach([...this.#spent], async (item) => () => this.#bury(item));
+  }
+
+  #bury(item: Item): void {
+    const { group, place } = item;
+    if (group.ready.has(item) && group.isSpent(item)) {
+      const deadAt = this.#journal.store.settings.clock.now();
+      this.#journal.record({ type: "settle", ...group.id, dead: [[place, deadAt, LEASE_LAPSED]] });
+      log.warn("A message of {topic} is a dead letter of {group}: the lease of its last attempt ran out", {
+        ...group.id,
+      });
+      this.#journal.polls.wake(group.id.topic);
+    }
+    this.#spent.delete(item);
+  }
+}

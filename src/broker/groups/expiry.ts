@@ -1,0 +1,162 @@
+import { logger } from "../../runtime/logging.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import type { Store } from "../../store/store.ts";
+import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../held/parked.ts";
+import type { HeldQuota } from "../held/quota.ts";
+import type { Journal } from "../journal.ts";
+import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
+import type { Group, Item } from "./group.ts";
+import { keptPosition } from "./messages.ts";
+import { firstNeededPlaces, infoOf, outlivesRetention } from "./progress.ts";
+import { isGone, queueOf, recordOf } from "./sources.ts";
+
+const log = logger("broker", "groups");
+
+const WATCH_PERIOD_MS = { least: 1000, most: 60_000 };
+const WATCHES_PER_RETENTION = 20;
+/** A chain's name takes the room of several places in an event. */
+const PLACES_PER_CHAIN = 16;
+
+interface Lost {
+  readonly pending: readonly Place[];
+  readonly chains: readonly string[];
+}
+
+/** What retention means for groups: what it must wait for, what it must copy, and what it costs them. */
+export class GroupExpiry {
+  readonly #journal: Journal;
+  readonly #store: Store;
+  readonly #quota: HeldQuota;
+  readonly #keepUnconsumed: boolean;
+  readonly #follow: Task;
+  readonly #warned = new WeakSet<Group>();
+
+  constructor(journal: Journal, quota: HeldQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
+    this.#journal = journal;
+    this.#store = journal.store;
+    this.#quota = quota;
+    this.#keepUnconsumed = keepUnconsumed;
+    this.#follow = scheduler.schedule("count-expired", async () => {
+      for (const group of [...journal.state.groups]) await this.follow(group);
+    });
+    this.#follow.wake();
+    const { least, most } = WATCH_PERIOD_MS;
+    const periodMs = Math.min(most, Math.max(least, this.#store.cleaner.retentionMs / WATCHES_PER_RETENTION));
+    if (!keepUnconsumed) scheduler.schedule("watch-lag", () => this.#warnOfRisk(), { periodMs });
+  }
+
+  /** Whether `keepUnconsumed` holds back the log below an offset. */
+  async holdsBack(start: number): Promise<boolean> {
+    for (const group of this.#keepUnconsumed ? [...this.#journal.state.groups] : []) {
+      for (const place of firstNeededPlaces(group)) {
+        const queue = queueOf(this.#store, group, place);
+        if (Math.max(offsetOf(place), queue.minOffset) < (await queue.firstFrom(start))) return true;
+      }
+    }
+    return false;
+  }
+
+  /** Copies the retries and dead letters below a log offset. False if some did not fit and must not expire. */
+  async copyForward(start: number): Promise<boolean> {
+    let allKept = true;
+    for (const group of [...this.#journal.state.groups]) {
+      const items = [...[...group.pending.values()].filter(outlivesRetention), ...group.dead.values()];
+      const firstKept = new Map<number, number>();
+      for (const { place } of items) {
+        if (!firstKept.has(queueIdOf(place)))
+          firstKept.set(queueIdOf(place), await queueOf(this.#store, group, place).firstFrom(start));
+      }
+      const isBelow = ({ copy, place }: Item): boolean =>
+        copy ? copy[0] < start : offsetOf(place) < (firstKept.get(queueIdOf(place)) ?? 0);
+      const due = items.filter((item) => isBelow(item) && !isGone(this.#store, item));
+      await this.#journal.writeEach(due, (item) => this.#copier(item));
+      allKept &&= !due.some((item) => isBelow(item) && group.pending.get(item.place) === item);
+    }
+    return allKept || !this.#keepUnconsumed;
+  }
+
+  /** After the log's start has moved. */
+  followAll(): Promise<void> {
+    return this.#follow.run();
+  }
+
+  /** Counts as expired whatever the group still expects and the log no longer has. */
+  async follow(group: Group, lost?: Lost): Promise<void> {
+    const before = group.expired;
+    const store = this.#store;
+    const isExpired = (place: Place): boolean => offsetOf(place) < queueOf(store, group, place).minOffset;
+    const gone = (items: Map<Place, Item>): Place[] =>
+      [...items.values()].filter((item) => isGone(store, item)).map((item) => item.place);
+    const pending = [...new Set([...gone(group.pending), ...(lost?.pending ?? [])])];
+    const dead = gone(group.dead);
+    const emptied = [...group.chains.values()].filter((chain) => chain.blocked > 0 && isExpired(chain.last));
+    const chains = [...emptied.map((chain) => chain.name), ...(lost?.chains ?? [])];
+    const lasts = new Map(chains.map((name) => [name, group.chains.get(name)?.last]));
+    const behind = (): Place[] =>
+      group.cursors.flatMap((offset, queueId) => {
+        const minOffset = store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
+        return offset < minOffset ? [placeOf(queueId, minOffset)] : [];
+      });
+    const room = Math.ceil(this.#journal.placesPerEvent / 2);
+    while (pending.length + dead.length + chains.length + behind().length > 0) {
+      const part = { pending: pending.splice(0, room), dead: dead.splice(0, room) };
+      const names = chains.splice(0, Math.ceil(room / PLACES_PER_CHAIN));
+      const recorded = await this.#journal.write(() => {
+        if (this.#journal.state.groups.find(group.id) !== group) return false;
+        // A chain that has blocked more since it was looked at is not empty.
+        const still = names.filter((name) => group.chains.get(name)?.last === lasts.get(name));
+        this.#journal.record({
+          type: "expire",
+          ...group.id,
+          ...part,
+          chains: still,
+          cursors: behind().slice(0, room),
+        });
+        return true;
+      });
+      if (!recorded) return;
+    }
+    if (group.expired === before) return;
+    log.warn("{count} messages of {topic} expired before the group {group} had settled them", {
+      count: group.expired - before,
+      ...group.id,
+    });
+    this.#journal.polls.wake(group.id.topic);
+  }
+
+  async #copier(item: Item): Promise<() => void> {
+    const { group, place } = item;
+    const record = await recordOf(this.#store, item);
+    if (!record || record.size + (item.copy ? 0 : PARKING_BYTES) > this.#store.log.largestAppendBytes)
+      return () => {};
+    const storedAt = record.topic === CONTROL_TOPIC.kept ? keptPosition(record).storedAt : record.storedAt;
+    const draft = copyOf(record, {
+      ...parkedFor({ topic: group.id.topic, queueId: queueIdOf(place) }),
+      [PROPERTY.keptFor]: group.id.group,
+      [PROPERTY.place]: `${offsetOf(place)} ${storedAt}`,
+    });
+    return () => {
+      const added = item.copy ? 0 : weightOf(draft.bodyBytes, record.properties);
+      const wanted = group.pending.get(place) === item || group.dead.get(place) === item;
+      if (!wanted || (added > 0 && this.#quota.usedBytes + added > this.#quota.limitBytes)) return;
+      this.#journal.append([{ queue: this.#store.queues.of(CONTROL_TOPIC.kept, 0), draft }]);
+    };
+  }
+
+  async #warnOfRisk(): Promise<void> {
+    for (const group of [...this.#journal.state.groups]) {
+      const { atRisk, lag } = await infoOf(this.#store, group, false);
+      if (atRisk && !this.#warned.has(group)) {
+        const remedy = "add workers, lengthen the retention, or set keepUnconsumed";
+        log.warn(
+          "The group {group} of {topic} is {lag} behind, and its oldest message has used half its retention; {remedy}",
+          { ...group.id, lag, remedy },
+        );
+      }
+      if (atRisk) this.#warned.add(group);
+      else this.#warned.delete(group);
+    }
+  }
+}

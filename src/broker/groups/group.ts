@@ -1,0 +1,372 @@
+import { LIMITS } from "../../client/limits.ts";
+import type { GroupSettings } from "../../client/types.ts";
+import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
+import { Turns } from "../../runtime/turns.ts";
+import { Chain, type SavedChain } from "./chains.ts";
+import {
+  type ExpireEvent,
+  type GroupName,
+  type LeaseEvent,
+  offsetOf,
+  type Place,
+  queueIdOf,
+  type SettleEvent,
+} from "./events.ts";
+
+export const LEASE_LAPSED = "The lease ran out";
+const ENDINGS_REMEMBERED = 10_000;
+
+/** A message that has been delivered and not acknowledged. */
+export interface Item {
+  readonly group: Group;
+  readonly place: Place;
+  readonly chain: string | undefined;
+  attempt: number;
+  /** The end of its lease, the time of its retry, or the time of its death. */
+  dueAt: number;
+  /** The newest lease, until its holder settles it. It can be settled late, as long as no other was given. */
+  lease: string | undefined;
+  /** Set while that lease has not run out. */
+  leased: boolean;
+  /** Whether it has had more than one lease. */
+  redelivered: boolean;
+  error: string | undefined;
+  /** Where it is once its own segment has gone. */
+  copy: [logOffset: number, weight: number] | undefined;
+  timer: Delayed<Item> | undefined;
+}
+
+type SavedItem = [
+  Place,
+  attempt: number,
+  dueAt: number,
+  lease: string | null,
+  chain: string | null,
+  error: string | null,
+  copy: Item["copy"] | null,
+];
+
+export interface SavedGroup extends GroupName {
+  readonly settings: GroupSettings;
+  readonly secret: string;
+  readonly cursors: number[];
+  readonly paused?: boolean;
+  readonly expired?: number;
+  readonly soughtAtOffset?: number;
+  readonly pending?: SavedItem[];
+  readonly dead?: SavedItem[];
+  readonly chains?: SavedChain[];
+}
+
+/** What all groups share. */
+export interface Commons {
+  /** Leases and retries, by when they fall due. */
+  readonly due: DelayQueue<Item>;
+  keptBytes: number;
+}
+
+/**
+ * One group's progress through one topic. Invariant: each message before a cursor is settled, filtered out,
+ * in `pending` or `dead`, or blocked in a chain. Pure: it reads neither the clock nor the disk.
+ */
+export class Group {
+  readonly id: GroupName;
+  readonly secret: string;
+  settings: GroupSettings;
+  paused: boolean;
+  /** For each queue, the first offset that has not been looked at. */
+  cursors: number[];
+  expired: number;
+  /** Leases from before this log offset were ended by a seek. */
+  soughtAtOffset: number;
+  leasedCount = 0;
+  readonly pending = new Map<Place, Item>();
+  /** In the order they died. */
+  readonly dead = new Map<Place, Item>();
+  readonly chains = new Map<string, Chain>();
+  /** Items whose time has come. */
+  readonly ready = new Set<Item>();
+  /** Chains with no head and something blocked. */
+  readonly freed = new Set<Chain>();
+  /** For the last items that had a lease go to waste: the lease that acknowledged them, if one did. */
+  readonly endings = new Map<Place, string | undefined>();
+  /** Receivers choose their messages in turn. */
+  readonly turns = new Turns();
+  /** Rises with each change that can spoil a choice under way. */
+  version = 0;
+  readonly #commons: Commons;
+
+  constructor(saved: SavedGroup, commons: Commons) {
+    this.#commons = commons;
+    this.id = { topic: saved.topic, group: saved.group };
+    this.secret = saved.secret;
+    this.settings = saved.settings;
+    this.paused = saved.paused ?? false;
+    this.cursors = [...saved.cursors];
+    this.expired = saved.expired ?? 0;
+    this.soughtAtOffset = saved.soughtAtOffset ?? 0;
+    for (const item of saved.pending ?? []) this.#enter(this.#restored(item));
+    for (const item of saved.dead ?? []) this.dead.set(item[0], this.#restored(item));
+    for (const [name, ...blocked] of saved.chains ?? []) this.#block(name, ...blocked);
+  }
+
+  get saved(): SavedGroup {
+    const { id, secret, settings, paused, expired, soughtAtOffset } = this;
+    const save = ({ place, attempt, dueAt, lease, chain, error, copy }: Item): SavedItem => [
+      place,
+      attempt,
+      dueAt,
+      lease ?? null,
+      chain ?? null,
+      error ?? null,
+      copy ?? null,
+    ];
+    const blocking = [...this.chains.values()].filter((chain) => chain.blocked > 0);
+    return {
+      ...id,
+      secret,
+      settings,
+      paused,
+      expired,
+      soughtAtOffset,
+      cursors: [...this.cursors],
+      pending: Array.from(this.pending.values(), save),
+      dead: Array.from(this.dead.values(), save),
+      chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
+    };
+  }
+
+  /** Its lease or its wait is over. This follows from the time, so it needs no record. */
+  fallDue(item: Item): void {
+    this.#unschedule(item);
+    this.ready.add(item);
+  }
+
+  /** Whether its last lease has run out, so that it is to be dead-lettered and not delivered. */
+  isSpent(item: Item): boolean {
+    return item.lease !== undefined && item.attempt >= this.settings.maxAttempts;
+  }
+
+  applyLease({ lease, until, cursors, fresh, unblocked = [], again = [], blocked = [] }: LeaseEvent): void {
+    const deliver = (place: Place, chain?: string): void =>
+      this.#enter(this.#newItem(place, chain, 1, until, lease));
+    for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
+    for (const [place, name] of unblocked) {
+      const chain = this.#chain(name);
+      chain.blocked = place >= chain.last ? this.#loseBlocked(chain, 1) : Math.max(1, chain.blocked - 1);
+      chain.first = place + LIMITS.queues;
+      while ((chain.known.at(-1) ?? chain.first) < chain.first) chain.known.pop();
+      deliver(place, name);
+    }
+    this.#forPending(
+      again.map((place): [Place] => [place]),
+      (item) => {
+        if (item.lease !== undefined) item.error = LEASE_LAPSED;
+        item.attempt++;
+        item.redelivered = true;
+        this.#schedule(item, until, lease);
+      },
+    );
+    for (const each of blocked) this.#block(...each);
+    for (const place of cursors) this.cursors[queueIdOf(place)] = offsetOf(place);
+  }
+
+  applySettle({ ack = [], retry = [], extend = [], dead = [], release = [] }: SettleEvent): void {
+    for (const place of ack) {
+      const item = this.pending.get(place);
+      if (item) this.#drop(item, this.pending, true);
+    }
+    this.#forPending(extend, (item, [, until]) => this.#schedule(item, until, item.lease));
+    this.#forPending(retry, (item, [, dueAt, error]) => {
+      item.error = error;
+      this.#schedule(item, dueAt, undefined);
+    });
+    this.#forPending(
+      release.map((place): [Place] => [place]),
+      (item) => {
+        item.attempt--;
+        this.#schedule(item, 0, undefined);
+      },
+    );
+    this.#forPending(dead, (item, [, deadAt, error]) => {
+      this.#leave(item);
+      this.bury(Object.assign(item, { dueAt: deadAt, error, lease: undefined }));
+    });
+  }
+
+  applyExpire({ cursors, pending, dead, chains }: ExpireEvent): void {
+    for (const place of cursors) {
+      this.expired += offsetOf(place) - (this.cursors[queueIdOf(place)] ?? 0);
+      this.cursors[queueIdOf(place)] = offsetOf(place);
+    }
+    for (const name of chains) {
+      const chain = this.#chain(name);
+      chain.blocked = this.#loseBlocked(chain, 0);
+      this.#review(chain);
+    }
+    for (const [places, from] of [
+      [pending, this.pending],
+      [dead, this.dead],
+    ] as const) {
+      for (const item of places.flatMap((place) => from.get(place) ?? [])) {
+        this.#drop(item, from);
+        this.expired++;
+      }
+    }
+  }
+
+  applyDeadLetters(places: readonly Place[] | undefined, redrive: boolean): void {
+    for (const item of (places ?? [...this.dead.keys()]).flatMap((place) => this.dead.get(place) ?? [])) {
+      // After a seek, the same message may be on its way already.
+      if (!redrive || this.pending.has(item.place)) this.#drop(item, this.dead);
+      else {
+        this.dead.delete(item.place);
+        this.#enter(Object.assign(item, { attempt: 0, dueAt: 0, redelivered: true }));
+      }
+    }
+  }
+
+  applySeek(cursors: readonly number[], logOffset: number): void {
+    this.chains.clear();
+    this.freed.clear();
+    for (const item of [...this.pending.values()]) this.#drop(item, this.pending);
+    this.endings.clear();
+    this.cursors = [...cursors];
+    this.soughtAtOffset = logOffset;
+  }
+
+  applyCopy(place: Place, logOffset: number, weight: number): void {
+    for (const item of [this.pending.get(place), this.dead.get(place)]) {
+      if (!item) continue;
+      this.#commons.keptBytes += weight - (item.copy?.[1] ?? 0);
+      item.copy = [logOffset, weight];
+    }
+  }
+
+  /** Past the limit, the oldest dead letter goes, and counts as expired. */
+  bury(item: Item): void {
+    const earlier = this.dead.get(item.place);
+    if (earlier) this.#drop(earlier, this.dead);
+    this.dead.set(item.place, item);
+    if (this.dead.size <= LIMITS.deadLetters) return;
+    this.#drop(this.dead.values().next().value as Item, this.dead);
+    this.expired++;
+  }
+
+  #newItem(
+    place: Place,
+    chain: string | undefined,
+    attempt: number,
+    dueAt: number,
+    lease: string | undefined,
+  ): Item {
+    const redelivered = attempt > 1;
+    return {
+      group: this,
+      place,
+      chain,
+      attempt,
+      dueAt,
+      lease,
+      leased: false,
+      redelivered,
+      error: undefined,
+      copy: undefined,
+      timer: undefined,
+    };
+  }
+
+  #restored([place, attempt, dueAt, lease, chain, error, copy]: SavedItem): Item {
+    this.#commons.keptBytes += copy?.[1] ?? 0;
+    const item = this.#newItem(place, chain ?? undefined, attempt, dueAt, lease ?? undefined);
+    return Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined });
+  }
+
+  /** A record that a repair removed can leave a later one naming an item that is not there. */
+  #forPending<Change extends readonly [Place, ...unknown[]]>(
+    list: readonly Change[],
+    apply: (item: Item, change: Change) => void,
+  ): void {
+    for (const change of list) {
+      const item = this.pending.get(change[0]);
+      if (item) apply(item, change);
+    }
+  }
+
+  #enter(item: Item): void {
+    this.pending.set(item.place, item);
+    if (item.chain !== undefined) {
+      const chain = this.#chain(item.chain);
+      this.freed.delete(chain);
+      if (chain.items.push(item) > 1) return;
+    }
+    this.#schedule(item, item.dueAt, item.lease);
+  }
+
+  #leave(item: Item): void {
+    this.#unschedule(item);
+    this.pending.delete(item.place);
+    const chain = item.chain === undefined ? undefined : this.chains.get(item.chain);
+    if (!chain) return;
+    const index = chain.items.indexOf(item);
+    chain.items.splice(index, 1);
+    const [head] = chain.items;
+    if (head && index === 0) this.#schedule(head, head.dueAt, head.lease);
+    this.#review(chain);
+  }
+
+  #drop(item: Item, from: Map<Place, Item>, acknowledged = false): void {
+    if (from === this.pending) this.#leave(item);
+    else from.delete(item.place);
+    this.#commons.keptBytes -= item.copy?.[1] ?? 0;
+    if (acknowledged && !item.redelivered) return;
+    this.endings.set(item.place, acknowledged ? item.lease : undefined);
+    if (this.endings.size > ENDINGS_REMEMBERED)
+      this.endings.delete(this.endings.keys().next().value as Place);
+  }
+
+  #schedule(item: Item, dueAt: number, lease: string | undefined): void {
+    this.#unschedule(item);
+    item.dueAt = dueAt;
+    item.lease = lease;
+    item.leased = lease !== undefined;
+    if (item.leased) this.leasedCount++;
+    item.timer = this.#commons.due.add(item, dueAt);
+  }
+
+  #unschedule(item: Item): void {
+    if (item.timer) this.#commons.due.remove(item.timer);
+    else this.ready.delete(item);
+    if (item.leased) this.leasedCount--;
+    item.timer = undefined;
+    item.leased = false;
+  }
+
+  #chain(name: string): Chain {
+    const chain = this.chains.get(name) ?? new Chain(name);
+    this.chains.set(name, chain);
+    return chain;
+  }
+
+  #block(name: string, first: Place, last: Place, count: number): void {
+    const chain = this.#chain(name);
+    chain.block(first, last, count);
+    this.#review(chain);
+  }
+
+  /** The chain's range is used up. Whatever it still counts, beyond `found`, has expired. Gives the new count. */
+  #loseBlocked(chain: Chain, found: number): number {
+    this.expired += Math.max(0, chain.blocked - found);
+    chain.known = [];
+    return 0;
+  }
+
+  #review(chain: Chain): void {
+    if (chain.items.length > 0) return;
+    if (chain.blocked > 0) this.freed.add(chain);
+    else {
+      this.freed.delete(chain);
+      this.chains.delete(chain.name);
+    }
+  }
+}

@@ -1,0 +1,120 @@
+import { DelayQueue } from "../../runtime/delay-queue.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
+import { KeyedPool } from "../../runtime/keyed-pool.ts";
+import { PROPERTY, type Properties } from "../../store/format/properties.ts";
+import { destinationOf } from "../held/parked.ts";
+import { checkName } from "../names.ts";
+import type { Topic } from "../topics.ts";
+import { type GroupEvent, type GroupName, type Place, placeOf } from "./events.ts";
+import { type Commons, Group, type Item, type SavedGroup } from "./group.ts";
+
+/** Where the message in a kept copy was, and when it was stored there. */
+export function keptPlaceOf(properties: Properties): { place: Place; storedAt: number } {
+  const [offset = 0, storedAt = 0] = properties.get(PROPERTY.place)?.split(" ").map(Number) ?? [];
+  return { place: placeOf(destinationOf(properties).queueId, offset), storedAt };
+}
+
+/** Every group of every topic. */
+export class Groups implements Commons {
+  readonly due = new DelayQueue<Item>();
+  keptBytes = 0;
+  readonly #byTopic = new KeyedPool((_topic: string) => new Map<string, Group>());
+
+  constructor(saved: readonly SavedGroup[] = []) {
+    for (const group of saved) this.#add(group);
+  }
+
+  get saved(): SavedGroup[] {
+    return Array.from(this, (group) => group.saved);
+  }
+
+  *[Symbol.iterator](): Iterator<Group> {
+    for (const [, groups] of this.#byTopic) yield* groups.values();
+  }
+
+  ofTopic(topic: string): Group[] {
+    return [...(this.#byTopic.get(topic)?.values() ?? [])];
+  }
+
+  find({ topic, group }: GroupName): Group | undefined {
+    return this.#byTopic.get(topic)?.get(group);
+  }
+
+  get(name: GroupName): Group {
+    const found = this.find(name);
+    if (found) return found;
+    checkName("group", name.group);
+    throw new BrokerError("group_not_found", {
+      problem: `The topic ${quote(name.topic)} has no group ${quote(name.group)}`,
+      remedy: "check the name, or make the group by receiving with it",
+    });
+  }
+
+  /** A queue that is added to a topic is read from its first message. */
+  widen(topic: Topic): void {
+    for (const { cursors } of this.ofTopic(topic.name)) {
+      while (cursors.length < topic.queueCount) cursors.push(topic.queue(cursors.length).nextOffset);
+    }
+  }
+
+  deleteTopic(topic: string): void {
+    for (const group of this.ofTopic(topic)) this.#delete(group);
+    this.#byTopic.remove(topic);
+  }
+
+  applyCopy(properties: Properties, logOffset: number, weight: number): void {
+    const group = this.find({
+      topic: destinationOf(properties).topic,
+      group: properties.get(PROPERTY.keptFor) ?? "",
+    });
+    group?.applyCopy(keptPlaceOf(properties).place, logOffset, weight);
+  }
+
+  apply(event: GroupEvent, logOffset: number): void {
+    const group = this.find(event);
+    if (!group) {
+      if (event.type === "group" && event.secret)
+        this.#add({ ...event, secret: event.secret, cursors: event.cursors ?? [] });
+      return;
+    }
+    if (event.type !== "lease" && event.type !== "settle") group.version++;
+    switch (event.type) {
+      case "lease":
+        group.applyLease(event);
+        break;
+      case "settle":
+        group.applySettle(event);
+        break;
+      case "expire":
+        group.applyExpire(event);
+        break;
+      case "group":
+        group.settings = event.settings;
+        break;
+      case "redrive":
+      case "discard":
+        group.applyDeadLetters(event.places, event.type === "redrive");
+        break;
+      case "seek":
+        group.applySeek(event.cursors, logOffset);
+        break;
+      case "pause":
+      case "resume":
+        group.paused = event.type === "pause";
+        break;
+      case "group-deleted":
+        this.#delete(group);
+    }
+  }
+
+  #add(saved: SavedGroup): void {
+    this.#byTopic.getOrCreate(saved.topic).set(saved.group, new Group(saved, this));
+  }
+
+  #delete(group: Group): void {
+    group.version++;
+    group.applySeek([], 0);
+    group.applyDeadLetters(undefined, false);
+    this.#byTopic.get(group.id.topic)?.delete(group.id.group);
+  }
+}

@@ -1,0 +1,59 @@
+/** Messages with what a group knows of them. */
+import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson } from "../../client/types.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { StoredMessage } from "../stored-message.ts";
+import { offsetOf, queueIdOf } from "./events.ts";
+import type { Item } from "./group.ts";
+import { keptPlaceOf } from "./groups.ts";
+import { receiptOf } from "./receipts.ts";
+
+export function keptPosition(record: StoredRecord): { queue: number; offset: number; storedAt: number } {
+  const { place, storedAt } = keptPlaceOf(record.properties);
+  return { queue: queueIdOf(place), offset: offsetOf(place), storedAt };
+}
+
+class GroupMessage extends StoredMessage {
+  readonly lastError: string | undefined;
+
+  constructor(item: Item, record: StoredRecord) {
+    const { topic } = item.group.id;
+    super(topic, record, item.copy && record.topic !== topic ? keptPosition(record) : undefined);
+    this.lastError = item.error;
+  }
+
+  override toJSON(): ReturnType<StoredMessage["toJSON"]> & { lastError?: string } {
+    return { ...super.toJSON(), ...(this.lastError !== undefined && { lastError: this.lastError }) };
+  }
+}
+
+export class StoredDelivery extends GroupMessage implements Delivery {
+  readonly receipt: string;
+  readonly attempt: number;
+  readonly leaseUntil: number;
+
+  constructor(item: Item, record: StoredRecord) {
+    super(item, record);
+    this.receipt = receiptOf(item.group, item.lease as string, item.place);
+    this.attempt = item.attempt;
+    this.leaseUntil = item.dueAt;
+  }
+
+  override toJSON(): DeliveryJson {
+    return { ...super.toJSON(), receipt: this.receipt, attempt: this.attempt, leaseUntil: this.leaseUntil };
+  }
+}
+
+export class StoredDeadLetter extends GroupMessage implements DeadLetter {
+  readonly attempts: number;
+  readonly deadAt: number;
+
+  constructor(item: Item, record: StoredRecord) {
+    super(item, record);
+    this.attempts = item.attempt;
+    this.deadAt = item.dueAt;
+  }
+
+  override toJSON(): DeadLetterJson {
+    return { ...super.toJSON(), attempts: this.attempts, deadAt: this.deadAt };
+  }
+}

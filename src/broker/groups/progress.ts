@@ -1,0 +1,115 @@
+/** How far a group has come, worked out from its state and the queues. */
+import type { GroupInfo, Sought } from "../../client/types.ts";
+import { hasCode } from "../../runtime/errors.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import type { Store } from "../../store/store.ts";
+import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
+import type { Group, Item } from "./group.ts";
+import { keptPosition } from "./messages.ts";
+import { blockedPlaces, firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
+
+/** For each queue, the first place that the group has yet to deliver, or has delivered once and still waits on. */
+export function firstNeededPlaces(group: Group): Place[] {
+  const first = group.cursors.map((offset, queueId) => placeOf(queueId, offset));
+  const lower = (place: Place): void => {
+    first[queueIdOf(place)] = Math.min(place, first[queueIdOf(place)] ?? place);
+  };
+  for (const chain of group.chains.values()) if (chain.blocked > 0) lower(chain.first);
+  for (const item of group.pending.values()) if (!outlivesRetention(item)) lower(item.place);
+  return first;
+}
+
+/** A retry is copied forward. A message on its first delivery expires as one that was never delivered does. */
+export function outlivesRetention(item: Item): boolean {
+  return (
+    item.copy !== undefined ||
+    item.error !== undefined ||
+    item.attempt > (item.lease === undefined ? 0 : 1) ||
+    item.redelivered
+  );
+}
+
+/** Retention can take a message at any moment, and a damaged one is no reason to hide the counts. */
+function ifReadable(reading: Promise<StoredRecord | undefined>): Promise<StoredRecord | undefined> {
+  return reading.catch((error: unknown) => {
+    if (!hasCode(error, "offset_expired", "store_damaged")) throw error;
+    return undefined;
+  });
+}
+
+async function oldestTimes(store: Store, group: Group): Promise<{ pending: number; perishable: number }> {
+  let perishable = Number.POSITIVE_INFINITY;
+  for (const place of firstNeededPlaces(group)) {
+    const record = await ifReadable(firstRecordFrom(store, group, place, tagsOf(group)));
+    perishable = Math.min(perishable, record?.storedAt ?? perishable);
+  }
+  const firstRetries = new Map<number, Item>();
+  for (const item of group.pending.values()) {
+    const first = firstRetries.get(queueIdOf(item.place));
+    if (outlivesRetention(item) && item.place < (first?.place ?? Number.POSITIVE_INFINITY))
+      firstRetries.set(queueIdOf(item.place), item);
+  }
+  let pending = perishable;
+  for (const item of firstRetries.values()) {
+    const record = await ifReadable(recordOf(store, item));
+    if (record)
+      pending = Math.min(
+        pending,
+        record.topic === group.id.topic ? record.storedAt : keptPosition(record).storedAt,
+      );
+  }
+  return { pending, perishable };
+}
+
+export async function infoOf(store: Store, group: Group, keepUnconsumed: boolean): Promise<GroupInfo> {
+  const oldest = await oldestTimes(store, group);
+  let lag = group.pending.size;
+  for (const chain of group.chains.values()) lag += chain.blocked;
+  group.cursors.forEach((offset, queueId) => {
+    const queue = store.queues.find(group.id.topic, queueId);
+    if (queue) lag += Math.max(0, queue.maxOffset - Math.max(offset, queue.minOffset));
+  });
+  return {
+    topic: group.id.topic,
+    name: group.id.group,
+    ...structuredClone(group.settings),
+    paused: group.paused,
+    lag,
+    leased: group.leasedCount,
+    retrying: group.pending.size - group.leasedCount,
+    dead: group.dead.size,
+    expired: group.expired,
+    oldestPendingAt: Number.isFinite(oldest.pending) ? oldest.pending : null,
+    atRisk:
+      !keepUnconsumed && store.settings.clock.now() - oldest.perishable >= store.cleaner.retentionMs / 2,
+  };
+}
+
+/** What moving the cursors to `targets` would do. With tags, it counts the messages that the filter would drop too. */
+export async function effectOfSeek(store: Store, group: Group, targets: readonly number[]): Promise<Sought> {
+  let skipped = 0;
+  let replayed = 0;
+  const unsettled = (place: Place, count: number): void => {
+    const queueId = queueIdOf(place);
+    if (offsetOf(place) < (targets[queueId] ?? 0)) skipped += count;
+    else if (offsetOf(place) < (group.cursors[queueId] ?? 0)) replayed -= count;
+  };
+  targets.forEach((target, queueId) => {
+    const cursor = Math.max(
+      group.cursors[queueId] ?? 0,
+      store.queues.find(group.id.topic, queueId)?.minOffset ?? 0,
+    );
+    if (target > cursor) skipped += target - cursor;
+    else replayed += cursor - target;
+  });
+  for (const place of group.pending.keys()) unsettled(place, 1);
+  for (const chain of [...group.chains.values()].filter(({ blocked }) => blocked > 0)) {
+    const target = targets[queueIdOf(chain.first)] ?? 0;
+    if (offsetOf(chain.first) >= target || offsetOf(chain.last) < target)
+      unsettled(chain.first, chain.blocked);
+    else
+      for await (const places of blockedPlaces(store, group, chain))
+        for (const place of places) unsettled(place, 1);
+  }
+  return { skipped, replayed: Math.max(0, replayed) };
+}

@@ -1,0 +1,157 @@
+import { LIMITS } from "../../client/limits.ts";
+import type { Delivery, ReceiveOptions } from "../../client/types.ts";
+import { nextTurn } from "../../runtime/clock.ts";
+import { hasCode } from "../../runtime/errors.ts";
+import { cursorAt } from "../../store/log/epochs.ts";
+import { checkInteger, checkOptions } from "../arguments.ts";
+import type { Journal } from "../journal.ts";
+import { checkWait } from "../queue-reader.ts";
+import type { GroupAdmin } from "./admin.ts";
+import { Choice, hasWork } from "./choice.ts";
+import type { Deadlines } from "./deadlines.ts";
+import type { GroupName, LeaseEvent, Place } from "./events.ts";
+import type { GroupExpiry } from "./expiry.ts";
+import type { Group, Item } from "./group.ts";
+import { StoredDelivery } from "./messages.ts";
+import { checkLease } from "./options.ts";
+import type { Settler } from "./settler.ts";
+
+const RECEIVE_OPTIONS: ReadonlySet<string> = new Set(["max", "wait", "lease", "signal"]);
+/** Shared out among a group's chains. */
+const KNOWN_PLACES = 500_000;
+const KNOWN_PLACES_PER_CHAIN = 4096;
+
+export interface ReceiverParts {
+  readonly journal: Journal;
+  readonly admin: GroupAdmin;
+  readonly deadlines: Deadlines;
+  readonly expiry: GroupExpiry;
+  readonly settler: Settler;
+  readonly stopping: AbortSignal;
+}
+
+interface Request {
+  readonly max: number;
+  readonly leaseMs: number | undefined;
+  readonly signal: AbortSignal | undefined;
+}
+
+/** Leases messages. A lease is in the log before its message goes out, so an attempt is never forgotten. */
+export class Receiver {
+  readonly #parts: ReceiverParts;
+
+  constructor(parts: ReceiverParts) {
+    this.#parts = parts;
+  }
+
+  async receive(name: GroupName, options: ReceiveOptions = {}): Promise<{ messages: Delivery[] }> {
+    checkOptions(options, RECEIVE_OPTIONS);
+    const { journal, admin, deadlines, settler, stopping } = this.#parts;
+    const { store, state, polls } = journal;
+    const { signal } = options;
+    const deadlineMs = store.settings.clock.elapsed() + checkWait(options.wait);
+    const max = checkInteger("max", options.max ?? 1, 1, LIMITS.pageMessages);
+    const request = {
+      max,
+      leaseMs: options.lease === undefined ? undefined : checkLease(options.lease),
+      signal,
+    };
+    signal?.throwIfAborted();
+    if (!state.groups.find(name)) await admin.put(name, {});
+    for (let turn = 0; ; turn++) {
+      signal?.throwIfAborted();
+      const group = state.groups.get(name);
+      deadlines.catchUp();
+      if (hasWork(store, group)) {
+        if (turn > 0) stopping.throwIfAborted();
+        const messages = await this.#lease(group, request);
+        // The caller went away while the lease was being flushed.
+        if (signal?.aborted && messages.length > 0)
+          await settler.settle(name, { release: messages.map((each) => each.receipt) });
+        else if (messages.length > 0) return { messages };
+        await nextTurn();
+        continue;
+      }
+      if (store.settings.clock.elapsed() >= deadlineMs) return { messages: [] };
+      stopping.throwIfAborted();
+      await polls.wait(name.topic, deadlineMs, signal);
+    }
+  }
+
+  /** The turn ends with the append and not with its flush, so that many receivers share one flush. */
+  #lease(group: Group, request: Request): Promise<Delivery[]> {
+    const { journal, expiry } = this.#parts;
+    return new Promise((resolve, reject) => {
+      const takeTurn = async (): Promise<void> => {
+        const { version } = group;
+        if (!hasWork(journal.store, group)) return resolve([]);
+        const choice = await Choice.make(journal.store, group, request.max, journal.batchBytes).catch(
+          (error: unknown) => {
+            if (!hasCode(error, "offset_expired")) throw error;
+          },
+        );
+        if (!choice || choice.lost.pending.length + choice.lost.chains.length > 0) {
+          await expiry.follow(group, version === group.version ? choice?.lost : undefined);
+          return resolve([]);
+        }
+        await new Promise<void>((endTurn) => {
+          const operation = (): Delivery[] => {
+            const wanted = version === group.version && !request.signal?.aborted;
+            const deliveries = wanted
+              ? this.#record(group, choice, request.leaseMs ?? group.settings.lease)
+              : [];
+            endTurn();
+            return deliveries;
+          };
+          journal.write(operation).then(resolve, reject).finally(endTurn);
+        });
+      };
+      group.turns.take(takeTurn).catch(reject);
+    });
+  }
+
+  #record(group: Group, choice: Choice, leaseMs: number): Delivery[] {
+    const { journal, deadlines } = this.#parts;
+    const { epochs, log, settings } = journal.store;
+    const { cursors, fresh, unblocked } = choice;
+    // The holder of a lease that ran out may have settled it while the choice was made.
+    const again = choice.again.filter(({ item }) => group.ready.has(item));
+    if (cursors.length + unblocked.length + again.length === 0) return [];
+    const blocked = [...choice.blocked];
+    const event: LeaseEvent = {
+      type: "lease",
+      ...group.id,
+      lease: cursorAt(epochs, log.end),
+      until: settings.clock.now() + leaseMs,
+      cursors,
+      fresh: fresh.map(({ place, chain }) => (chain === undefined ? place : [place, chain])),
+      ...(unblocked.length > 0 && { unblocked: unblocked.map(({ place, chain }) => [place, chain.name]) }),
+      ...(again.length > 0 && { again: again.map(({ item }) => item.place) }),
+      ...(blocked.length > 0 && {
+        blocked: blocked.map(([chain, places]) => [
+          chain,
+          places[0] as Place,
+          places.at(-1) as Place,
+          places.length,
+        ]),
+      }),
+    };
+    journal.record(event);
+    for (const [chain, places] of blocked) remember(group, chain, places);
+    const deliveries = again.map(({ item, record }) => new StoredDelivery(item, record));
+    for (const { place, record } of [...unblocked, ...fresh]) {
+      deliveries.push(new StoredDelivery(group.pending.get(place) as Item, record));
+    }
+    deadlines.catchUp();
+    return deliveries;
+  }
+}
+
+/** Adds places that were just blocked to their chain's cache, if it held all that came before them. */
+function remember(group: Group, name: string, places: Place[]): void {
+  const chain = group.chains.get(name);
+  if (!chain || chain.known.length + places.length !== chain.blocked) return;
+  const room =
+    Math.min(KNOWN_PLACES_PER_CHAIN, Math.ceil(KNOWN_PLACES / group.chains.size)) - chain.known.length;
+  if (room > 0) chain.known = places.slice(0, room).reverse().concat(chain.known);
+}

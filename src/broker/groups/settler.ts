@@ -1,0 +1,161 @@
+import { LIMITS } from "../../client/limits.ts";
+import type { Settled, Settlement } from "../../client/types.ts";
+import { hasCode, quote } from "../../runtime/errors.ts";
+import { offsetOfCursor } from "../../store/log/epochs.ts";
+import { checkDelay, checkList, checkOptions, invalid } from "../arguments.ts";
+import type { Journal } from "../journal.ts";
+import type { Deadlines } from "./deadlines.ts";
+import type { GroupName, Place, SettleEvent } from "./events.ts";
+import type { Group, Item } from "./group.ts";
+import { backoffMs, checkLease } from "./options.ts";
+import { type Claim, claimOf } from "./receipts.ts";
+
+const MEMBERS = {
+  ack: undefined,
+  release: undefined,
+  retry: new Set(["receipt", "delay", "error"]),
+  extend: new Set(["receipt", "lease"]),
+  dead: new Set(["receipt", "error"]),
+} as const;
+type Verb = keyof typeof MEMBERS;
+const VERBS: ReadonlySet<string> = new Set(Object.keys(MEMBERS));
+const EVENT_BYTES_PER_ORDER = 40;
+
+interface Order extends Claim {
+  readonly verb: Verb;
+  /** The delay of a retry, or the length of an extension. */
+  readonly durationMs?: number | undefined;
+  readonly error?: string | undefined;
+}
+
+type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
+
+/** Acknowledges, retries, extends and gives up on leased messages. */
+export class Settler {
+  readonly #journal: Journal;
+  readonly #deadlines: Deadlines;
+
+  constructor(journal: Journal, deadlines: Deadlines) {
+    this.#journal = journal;
+    this.#deadlines = deadlines;
+  }
+
+  async settle(name: GroupName, settlement: Settlement): Promise<Settled> {
+    const journal = this.#journal;
+    journal.state.topics.get(name.topic);
+    const group = journal.state.groups.get(name);
+    const parts = inParts(ordersOf(group, settlement), journal.batchBytes);
+    const failed = await Promise.all(parts.map((orders) => journal.write(() => this.#record(group, orders))));
+    return { failed: failed.flat().map(({ receipt }) => ({ receipt, code: "lease_lost" })) };
+  }
+
+  /** Gives the orders that failed. */
+  #record(group: Group, orders: readonly Order[]): Order[] {
+    const nowMs = this.#journal.store.settings.clock.now();
+    const lists: Lists = {};
+    const ended = new Map<Place, Order>();
+    const failed = orders.filter((order) => {
+      const item = group.pending.get(order.place);
+      const earlier = ended.get(order.place);
+      if (earlier) return !(earlier.verb === "ack" && order.verb === "ack" && earlier.lease === order.lease);
+      if (!item) return order.verb !== "ack" || !this.#wasAcknowledged(group, order);
+      if (item.lease !== order.lease) return true;
+      if (order.verb !== "extend") ended.set(order.place, order);
+      addTo(lists, order, item, nowMs);
+      return false;
+    });
+    if (Object.keys(lists).length === 0) return failed;
+    const wasFull = group.pending.size + group.freed.size >= LIMITS.unsettled;
+    this.#journal.record({ type: "settle", ...group.id, ...lists });
+    this.#deadlines.catchUp();
+    if (wasFull || group.freed.size > 0) this.#journal.polls.wake(group.id.topic);
+    return failed;
+  }
+
+  /** For a message that is no longer pending: whether this is the lease that acknowledged it. */
+  #wasAcknowledged(group: Group, { place, lease }: Claim): boolean {
+    if (this.#journal.state.groups.find(group.id) !== group || group.dead.has(place)) return false;
+    if (group.endings.has(place)) return group.endings.get(place) === lease;
+    const givenAtOffset = Number(lease.slice(lease.lastIndexOf("-") + 1));
+    try {
+      // Under `async`, a crash can take back the lease itself.
+      const survived =
+        offsetOfCursor(this.#journal.store.epochs, lease.replace(/\d+$/, String(givenAtOffset + 1))) >
+        givenAtOffset;
+      return survived && givenAtOffset > group.soughtAtOffset;
+    } catch (error) {
+      if (hasCode(error, "invalid_request")) return false;
+      throw error;
+    }
+  }
+}
+
+function addTo(lists: Lists, { verb, place, durationMs, error }: Order, item: Item, nowMs: number): void {
+  const { maxAttempts, backoff } = item.group.settings;
+  const why: [] | [string] = error === undefined ? [] : [error];
+  if (verb === "ack" || verb === "release") {
+    lists[verb] ??= [];
+    lists[verb].push(place);
+  } else if (verb === "extend") {
+    lists.extend ??= [];
+    lists.extend.push([place, nowMs + (durationMs as number)]);
+  } else if (verb === "retry" && item.attempt < maxAttempts) {
+    lists.retry ??= [];
+    lists.retry.push([place, nowMs + (durationMs ?? backoffMs(backoff, item.attempt)), ...why]);
+  } else {
+    lists.dead ??= [];
+    lists.dead.push([place, nowMs, ...why]);
+  }
+}
+
+/** Checks everything before anything is written. */
+function ordersOf(group: Group, settlement: Settlement): Order[] {
+  checkOptions(settlement, VERBS);
+  return (Object.keys(MEMBERS) as Verb[]).flatMap((verb) =>
+    checkList<unknown>(verb, settlement[verb] ?? [], LIMITS.batchMessages).map((given): Order => {
+      const members = MEMBERS[verb];
+      if (!members) return { verb, ...claimOf(group, given as string) };
+      checkOptions(given as object, members);
+      const { receipt, delay, lease, error } = given as {
+        receipt: string;
+        delay?: string;
+        lease: string;
+        error?: string;
+      };
+      const durationMs =
+        verb === "extend" ? checkLease(lease) : delay === undefined ? undefined : checkDelay(delay, "delay");
+      return {
+        verb,
+        ...claimOf(group, receipt),
+        durationMs,
+        error: error === undefined ? undefined : shortened(error),
+      };
+    }),
+  );
+}
+
+function shortened(error: string): string {
+  if (typeof error !== "string")
+    throw invalid(`error is ${quote(error)}, which is not text`, "pass a string");
+  return (
+    error.length > LIMITS.errorLength ? `${error.slice(0, LIMITS.errorLength - 1)}…` : error
+  ).toWellFormed();
+}
+
+/** Each part's event fits in a segment. There is always one, so that even a repeat waits for the first's flush. */
+function inParts(orders: readonly Order[], partBytes: number): Order[][] {
+  const parts: Order[][] = [[]];
+  let bytes = 0;
+  for (const order of orders) {
+    const size =
+      EVENT_BYTES_PER_ORDER +
+      (order.error === undefined ? 0 : Buffer.byteLength(JSON.stringify(order.error)));
+    if (bytes > 0 && bytes + size > partBytes) {
+      parts.push([]);
+      bytes = 0;
+    }
+    parts.at(-1)?.push(order);
+    bytes += size;
+  }
+  return parts;
+}

@@ -1,0 +1,78 @@
+/** Reads the messages that a group knows by their place. */
+import { LIMITS } from "../../client/limits.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
+import type { Store } from "../../store/store.ts";
+import { type Chain, chainName } from "./chains.ts";
+import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
+import type { Group, Item } from "./group.ts";
+
+const ONE = { limit: 1, maxBytes: 0 };
+const FIRST_SEARCH_RECORDS = 16;
+
+export function queueOf(store: Store, group: Group, place: Place): ConsumeQueue {
+  return store.queues.of(group.id.topic, queueIdOf(place));
+}
+
+export function chainOf(record: StoredRecord): string | undefined {
+  const orderKey = record.mayHave(PROPERTY.orderKey) ? record.properties.get(PROPERTY.orderKey) : undefined;
+  return orderKey === undefined ? undefined : chainName(record.queueId, orderKey);
+}
+
+/** The first message at or after a place, among those that are kept. */
+export async function firstRecordFrom(
+  store: Store,
+  group: Group,
+  place: Place,
+  tags?: readonly string[],
+): Promise<StoredRecord | undefined> {
+  const queue = queueOf(store, group, place);
+  const offset = Math.max(offsetOf(place), queue.minOffset);
+  return offset < queue.maxOffset
+    ? (await store.reader.read(queue, offset, { ...ONE, tags })).records[0]
+    : undefined;
+}
+
+/** Undefined if it is gone. */
+export async function recordAt(store: Store, group: Group, place: Place): Promise<StoredRecord | undefined> {
+  const record = await firstRecordFrom(store, group, place);
+  return record?.queueOffset === offsetOf(place) ? record : undefined;
+}
+
+export function isGone(store: Store, { group, place, copy }: Item): boolean {
+  return copy ? copy[0] < store.log.start : offsetOf(place) < queueOf(store, group, place).minOffset;
+}
+
+/** The item's message, or its copy. Undefined if it is gone. */
+export async function recordOf(store: Store, item: Item): Promise<StoredRecord | undefined> {
+  if (isGone(store, item)) return undefined;
+  return item.copy ? store.finder.at(item.copy[0]) : recordAt(store, item.group, item.place);
+}
+
+export function tagsOf({ settings }: Group): readonly string[] | undefined {
+  return settings.tags.length > 0 ? settings.tags : undefined;
+}
+
+/** The places of a chain's blocked messages, found again in the queue, some at a time. */
+export async function* blockedPlaces(store: Store, group: Group, chain: Chain): AsyncGenerator<Place[]> {
+  const { first, last } = chain;
+  const queue = queueOf(store, group, first);
+  let limit = FIRST_SEARCH_RECORDS;
+  for (
+    let offset = Math.max(offsetOf(first), queue.minOffset);
+    offset <= offsetOf(last) && offset < queue.maxOffset;
+  ) {
+    const page = await store.reader.read(queue, offset, {
+      limit,
+      maxBytes: LIMITS.pageBytes,
+      tags: tagsOf(group),
+    });
+    const own = page.records.filter(
+      (record) => record.queueOffset <= offsetOf(last) && chainOf(record) === chain.name,
+    );
+    if (own.length > 0) yield own.map((record) => placeOf(record.queueId, record.queueOffset));
+    offset = page.nextOffset;
+    limit = Math.min(LIMITS.pageMessages, limit * 4);
+  }
+}

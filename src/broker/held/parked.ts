@@ -1,0 +1,59 @@
+/** A message that waits outside its queue lies on a control topic, with properties that say where it belongs. */
+import { Draft, type Origin } from "../../store/format/encoder.ts";
+import { PROPERTY, type Properties } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+
+/** The most that parking a message, and the record that goes with its release, add to its size. */
+export const PARKING_BYTES = 1024;
+
+/** True of one record alone, so no copy carries them. */
+const RECORD_PROPERTIES: readonly string[] = [
+  PROPERTY.checksum,
+  PROPERTY.batchBytes,
+  PROPERTY.idempotencyKey,
+  PROPERTY.request,
+  PROPERTY.topic,
+  PROPERTY.queue,
+  PROPERTY.replaces,
+  PROPERTY.keptFor,
+  PROPERTY.place,
+];
+
+export interface Destination {
+  readonly topic: string;
+  readonly queueId: number;
+}
+
+export function destinationOf(properties: Properties): Destination {
+  return { topic: properties.get(PROPERTY.topic) ?? "", queueId: Number(properties.get(PROPERTY.queue)) };
+}
+
+export function parkedFor({ topic, queueId }: Destination): Record<string, string> {
+  return { [PROPERTY.topic]: topic, [PROPERTY.queue]: String(queueId) };
+}
+
+export function withProperties(draft: Draft, added: Record<string, string>): Draft {
+  return new Draft(
+    draft.body,
+    new Map([...(draft.properties ?? []), ...Object.entries(added)]),
+    draft.origin,
+  );
+}
+
+/** The same message, with the same id. `added` must not be empty: a bare record is taken for an original. */
+export function copyOf(record: StoredRecord, added: Record<string, string>): Draft {
+  const properties = new Map(record.properties).set(PROPERTY.id, record.id);
+  for (const name of RECORD_PROPERTIES) properties.delete(name);
+  for (const [name, value] of Object.entries(added)) properties.set(name, value);
+  const { flag, sysFlag, bornAt, bornHost, storeHost, reconsumeTimes, preparedOffset } = record;
+  const origin: Origin = { flag, sysFlag, bornAt, bornHost, storeHost, reconsumeTimes, preparedOffset };
+  return new Draft(record.body, properties, origin);
+}
+
+/** What a held message counts against the quota. It is the same for every copy. */
+export function weightOf(bodyBytes: number, properties: Properties): number {
+  let bytes = bodyBytes + 256;
+  for (const [name, value] of properties)
+    if (!name.startsWith("__") && name !== PROPERTY.id) bytes += name.length + value.length;
+  return bytes;
+}

@@ -1,0 +1,43 @@
+import { BrokerError } from "../../runtime/errors.ts";
+import { formatSize, GIB } from "../../runtime/units.ts";
+import type { Journal } from "../journal.ts";
+
+const BUDGET_SHARE = 1 / 4;
+const MAX_OPEN_TRANSACTIONS = 100_000;
+
+/** Bounds what is copied forward past retention: delayed and prepared messages, retries and dead letters. */
+export class HeldQuota {
+  readonly #journal: Journal;
+  readonly #givenBytes: number | undefined;
+
+  constructor(journal: Journal, givenBytes: number | undefined) {
+    this.#journal = journal;
+    this.#givenBytes = givenBytes;
+  }
+
+  get limitBytes(): number {
+    return (
+      this.#givenBytes ?? Math.floor(Math.min(GIB, this.#journal.store.space.budgetBytes * BUDGET_SHARE))
+    );
+  }
+
+  get usedBytes(): number {
+    const { timers, transactions, groups } = this.#journal.state;
+    return timers.bytes + transactions.bytes + groups.keptBytes;
+  }
+
+  /** Throws unless this much more may be held. */
+  check(bytes: number, transactions: number): void {
+    if (this.#journal.state.transactions.open.size + transactions > MAX_OPEN_TRANSACTIONS) {
+      throw new BrokerError("quota_exceeded", {
+        problem: `${MAX_OPEN_TRANSACTIONS} transactions are open, which is the limit`,
+        remedy: "commit or roll back some",
+      });
+    }
+    if (this.usedBytes + bytes <= this.limitBytes) return;
+    throw new BrokerError("quota_exceeded", {
+      problem: `Delayed and prepared messages, retries and dead letters would pass their quota of ${formatSize(this.limitBytes)}`,
+      remedy: "cancel or discard some, or raise maxHeld",
+    });
+  }
+}

@@ -1,0 +1,134 @@
+import { MIB } from "../runtime/units.ts";
+import { encodeControl } from "../store/format/control.ts";
+import { Draft } from "../store/format/encoder.ts";
+import { PROPERTY, type Properties } from "../store/format/properties.ts";
+import type { StoredRecord } from "../store/format/record.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../store/format/topics.ts";
+import { endingTerm } from "../store/lookup/terms.ts";
+import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
+import type { Store } from "../store/store.ts";
+import { destinationOf } from "./held/parked.ts";
+import type { LongPolls } from "./long-polls.ts";
+import type { BrokerEvent, BrokerState } from "./state.ts";
+import type { Topic } from "./topics.ts";
+
+const WRITES_AT_ONCE = 256;
+/** A place in a group's event takes at most about this much, and a text beside it is counted on its own. */
+const BYTES_PER_PLACE = 20;
+
+/** One record to append: a message, a parked message, or an event. */
+export interface Entry {
+  readonly queue: ConsumeQueue;
+  readonly draft: Draft;
+  readonly event?: BrokerEvent;
+}
+
+/** How a delayed or prepared message ended, when not by falling due. */
+export type Outcome = "cancelled" | "committed" | "rolled back" | "timed out";
+
+/** The one way that the broker's state changes: a record is appended and applied in the same step. */
+export class Journal {
+  readonly store: Store;
+  readonly state: BrokerState;
+  readonly polls: LongPolls;
+
+  constructor(store: Store, state: BrokerState, polls: LongPolls) {
+    this.store = store;
+    this.state = state;
+    this.polls = polls;
+  }
+
+  /** How much the broker gathers into one append of its own. */
+  get batchBytes(): number {
+    return Math.min(MIB, Math.floor(this.store.log.largestAppendBytes / 4));
+  }
+
+  /** How many messages one event may name. */
+  get placesPerEvent(): number {
+    return Math.floor(this.batchBytes / BYTES_PER_PLACE);
+  }
+
+  /** A control write: see `Writer.write`. */
+  write<T>(operation: () => T): Promise<T> {
+    return this.store.writer.write("control", operation);
+  }
+
+  /** Prepares and writes an operation for each item. They share flushes, and only so many are in memory. */
+  async writeEach<T>(items: readonly T[], prepare: (item: T) => Promise<() => void>): Promise<void> {
+    for (let done = 0; done < items.length; ) {
+      const writes: Promise<void>[] = [];
+      const from = this.store.log.end;
+      try {
+        while (done < items.length && writes.length < WRITES_AT_ONCE && this.store.log.end - from < 8 * MIB) {
+          const write = this.write(await prepare(items[done++] as T));
+          // Its failure is reported below, and must not count as unhandled until then.
+          write.catch(() => {});
+          writes.push(write);
+        }
+      } finally {
+        await Promise.all(writes);
+      }
+    }
+  }
+
+  entryOf(event: BrokerEvent, properties?: Properties): Entry {
+    return {
+      queue: this.store.queues.of(CONTROL_TOPIC.broker, 0),
+      draft: new Draft(encodeControl(event), properties),
+      event,
+    };
+  }
+
+  /** An event that `outcomeOf` will find. */
+  ending(event: BrokerEvent, id: string, outcome: Outcome): Entry {
+    return this.entryOf(event, new Map(Object.entries({ [PROPERTY.ends]: id, [PROPERTY.outcome]: outcome })));
+  }
+
+  async outcomeOf(id: string): Promise<Outcome | undefined> {
+    for await (const { properties } of this.store.finder.byTerm(endingTerm(id))) {
+      if (properties.get(PROPERTY.ends) === id) return properties.get(PROPERTY.outcome) as Outcome;
+    }
+    return undefined;
+  }
+
+  /** The topic that a record's message belongs to, unless that has been deleted since. */
+  topicOf(record: StoredRecord): Topic | undefined {
+    const own = record.topic;
+    if (!isControlTopic(own)) return this.state.topics.find(own);
+    const topic = this.state.topics.find(destinationOf(record.properties).topic);
+    return topic && record.logOffset >= topic.madeAtOffset ? topic : undefined;
+  }
+
+  record(event: BrokerEvent): void {
+    this.append([this.entryOf(event)]);
+  }
+
+  /** Within a write: appends the entries, all or nothing. */
+  append(entries: readonly Entry[]): void {
+    if (entries.length === 0) return;
+    const { store, state } = this;
+    store.appendBatch(
+      entries.map((entry) => entry.queue),
+      entries.map((entry) => entry.draft),
+    );
+    let announced: string | undefined;
+    for (const { queue, draft, event } of entries) {
+      if (event) state.applyEvent(event, draft.logOffset);
+      else if (queue.topic === announced) continue;
+      else if (isControlTopic(queue.topic)) {
+        const { logOffset, bodyBytes, givenId = store.ids.idAt(logOffset) } = draft;
+        const properties = draft.properties as Properties;
+        state.applyParked(queue.topic, {
+          id: givenId,
+          properties,
+          logOffset,
+          bodyBytes,
+          storedAt: store.log.storedAt,
+        });
+      } else {
+        announced = queue.topic;
+        this.polls.noteWritten(state.topics.get(announced), store.log.end);
+      }
+    }
+  }
+}

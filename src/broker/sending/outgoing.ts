@@ -1,0 +1,125 @@
+/** Turns what a sender passes into a draft record, or refuses it. */
+import { impliedContentType, textOrBytes } from "../../client/body.ts";
+import { bodyTooLarge, LIMITS, tooLarge } from "../../client/limits.ts";
+import type { Body, SendOptions } from "../../client/types.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { quote } from "../../runtime/errors.ts";
+import { parseTime } from "../../runtime/units.ts";
+import { Draft } from "../../store/format/encoder.ts";
+import { isReservedProperty, PROPERTY } from "../../store/format/properties.ts";
+import { checkDelay, checkInteger, checkOptions, checkText, invalid } from "../arguments.ts";
+
+const NO_OPTIONS: SendOptions = {};
+const OPTIONS = [
+  "keys",
+  "tag",
+  "orderKey",
+  "queue",
+  "contentType",
+  "properties",
+  "delay",
+  "at",
+  "idempotencyKey",
+  "prepare",
+];
+export const SEND_OPTIONS: ReadonlySet<string> = new Set(OPTIONS);
+export const BATCH_MEMBERS: ReadonlySet<string> = new Set([...OPTIONS, "body"]);
+
+/** A message that has been checked, with all that is needed of its sender's options. */
+export interface Outgoing {
+  readonly draft: Draft;
+  readonly queueId: number | undefined;
+  readonly idempotencyKey: string | undefined;
+  readonly delayMs: number | undefined;
+  readonly atMs: number | undefined;
+  readonly prepare: boolean;
+}
+
+export function outgoingOf(
+  body: Body,
+  options: SendOptions | undefined,
+  known: ReadonlySet<string>,
+  clock: Clock,
+): Outgoing {
+  const draft = draftOf(body, options, known);
+  const { queue: queueId, idempotencyKey, delay, at, prepare = false } = options ?? NO_OPTIONS;
+  if (typeof prepare !== "boolean") throw invalid(`prepare is ${quote(prepare)}`, "pass true or false");
+  if (Number(delay !== undefined) + Number(at !== undefined) + Number(prepare) > 1) {
+    throw invalid("More than one of delay, at and prepare says when to deliver", "give one of them");
+  }
+  const delayMs = delay === undefined ? undefined : checkDelay(delay, "delay");
+  const atMs = at === undefined ? undefined : parseTime(at, "at");
+  if (atMs !== undefined) checkDelay(Math.max(0, atMs - clock.now()), "The time until at");
+  return { draft, queueId, idempotencyKey, delayMs, atMs, prepare };
+}
+
+function draftOf(body: Body, options: SendOptions | undefined, known: ReadonlySet<string>): Draft {
+  const content = textOrBytes(body);
+  if (content.length > LIMITS.bodyBytes) throw bodyTooLarge();
+  if (options !== undefined) checkOptions(options, known);
+  const draft = new Draft(content, propertiesOf(options, impliedContentType(body)));
+  if (draft.bodyBytes > LIMITS.bodyBytes) throw bodyTooLarge();
+  if (draft.propertiesBytes > LIMITS.propertiesBytes) {
+    throw tooLarge(
+      "The sum of the tag, keys and properties",
+      LIMITS.propertiesBytes,
+      "move some of it to the body",
+    );
+  }
+  return draft;
+}
+
+/** Undefined if there are none, which is the common case and costs nothing. */
+function propertiesOf(
+  options: SendOptions = NO_OPTIONS,
+  impliedType: string | undefined,
+): Map<string, string> | undefined {
+  const { keys, tag, orderKey, queue, contentType = impliedType, properties, idempotencyKey } = options;
+  if (queue !== undefined) checkInteger("queue", queue, 0);
+  if ((keys ?? tag ?? orderKey ?? contentType ?? properties ?? idempotencyKey) === undefined)
+    return undefined;
+  const stored = new Map<string, string>();
+  if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
+  if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
+  if (contentType !== undefined) stored.set(PROPERTY.contentType, checkText("contentType", contentType));
+  if (idempotencyKey !== undefined) {
+    stored.set(PROPERTY.idempotencyKey, checkText("The idempotency key", idempotencyKey));
+    if (idempotencyKey.length > LIMITS.idempotencyKeyLength) {
+      throw invalid(
+        "The idempotency key is too long",
+        `use at most ${LIMITS.idempotencyKeyLength} characters`,
+      );
+    }
+  }
+  if (keys !== undefined) addKeys(stored, keys);
+  if (properties !== undefined) addProperties(stored, properties);
+  return stored;
+}
+
+function addKeys(stored: Map<string, string>, keys: readonly string[]): void {
+  if (!Array.isArray(keys)) throw invalid(`keys is ${quote(keys)}`, "pass an array of strings");
+  for (const key of keys) {
+    if (checkText("A key", key).includes(" ")) {
+      throw invalid(
+        `The key ${quote(key)} holds a space, which divides keys in the store`,
+        "replace or encode it",
+      );
+    }
+  }
+  if (keys.length > 0) stored.set(PROPERTY.keys, keys.join(" "));
+}
+
+function addProperties(stored: Map<string, string>, properties: Readonly<Record<string, string>>): void {
+  if (Object.prototype.toString.call(properties) !== "[object Object]") {
+    throw invalid("properties is not a plain object", "pass names and values, as in { region: 'eu' }");
+  }
+  for (const [name, value] of Object.entries(properties)) {
+    if (isReservedProperty(checkText("A property's name", name))) {
+      throw invalid(
+        `The property ${quote(name)} is reserved`,
+        "choose a name that is not RocketMQ's and does not start with __k",
+      );
+    }
+    stored.set(name, checkText(`The property ${quote(name)}`, value));
+  }
+}

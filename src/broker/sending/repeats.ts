@@ -1,0 +1,92 @@
+/** Finds what an earlier send stored: by the sender's idempotency key, or by a client's key for a whole request. */
+import type { Sent } from "../../client/types.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
+import { idempotencyTerm, requestTerm } from "../../store/lookup/terms.ts";
+import { destinationOf } from "../held/parked.ts";
+import type { Journal } from "../journal.ts";
+import type { Outgoing } from "./outgoing.ts";
+
+/** What the send that stored this record answered. */
+export function sentOfRecord(record: StoredRecord): Sent {
+  const { id, topic, storedAt, properties } = record;
+  if (!isControlTopic(topic))
+    return { id, topic, queue: record.queueId, offset: record.queueOffset, storedAt };
+  const { topic: destination, queueId } = destinationOf(properties);
+  return { id, topic: destination, queue: queueId, storedAt, ...waitOf(topic, properties) };
+}
+
+export function waitOf(
+  controlTopic: string,
+  properties: ReadonlyMap<string, string>,
+): Pick<Sent, "dueAt" | "expiresAt"> {
+  return controlTopic === CONTROL_TOPIC.timer
+    ? { dueAt: Number(properties.get(PROPERTY.dueAt)) }
+    : { expiresAt: Number(properties.get(PROPERTY.expiresAt)) };
+}
+
+export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8Array | string): void {
+  if (Buffer.from(draft.body).equals(Buffer.from(first))) return;
+  throw new BrokerError("idempotency_conflict", {
+    problem: `The idempotency key ${quote(idempotencyKey)} was used for a message with another body`,
+    remedy: "give each message a key of its own",
+  });
+}
+
+/** The record of the first send to a topic with this key, within the window. */
+export async function firstWithKey(
+  journal: Journal,
+  topic: string,
+  key: string,
+  windowMs: number,
+): Promise<StoredRecord | undefined> {
+  const { finder, log, settings } = journal.store;
+  const sinceMs = settings.clock.now() - windowMs;
+  for await (const record of finder.byTerm(
+    idempotencyTerm(topic, key),
+    log.files.findByTime(sinceMs)?.baseOffset,
+  )) {
+    const same =
+      record.properties.get(PROPERTY.idempotencyKey) === key && journal.topicOf(record)?.name === topic;
+    if (same && record.storedAt > sinceMs) return record;
+  }
+  return undefined;
+}
+
+/** Marks the first of `count` records, which hold a request's messages from the one at `index` on. */
+export function requestMark(key: string, index: number, count: number): Record<string, string> {
+  return { [PROPERTY.request]: `${key} ${index} ${count}` };
+}
+
+/**
+ * What earlier tries of a request stored, by each message's index in it. Messages with an idempotency key
+ * are left out on both sides, since only the new ones among them have a record here.
+ */
+export async function storedForRequest(
+  journal: Journal,
+  topic: string,
+  key: string,
+  messages: readonly (Outgoing | BrokerError)[],
+): Promise<Map<number, Sent>> {
+  const { finder, reader } = journal.store;
+  const stored = new Map<number, Sent>();
+  for await (const first of finder.byTerm(requestTerm(key))) {
+    const [marked, from, count] = first.properties.get(PROPERTY.request)?.split(" ") ?? [];
+    if (marked !== key || journal.topicOf(first)?.name !== topic) continue;
+    let index = Number(from);
+    for (let left = Number(count), logOffset = first.logOffset; left > 0; left--) {
+      const record = await reader.recordAt(logOffset);
+      logOffset += record.size;
+      if (record.properties.has(PROPERTY.idempotencyKey)) continue;
+      while (index < messages.length && !isKeyless(messages[index] as Outgoing | BrokerError)) index++;
+      stored.set(index++, sentOfRecord(record));
+    }
+  }
+  return stored;
+}
+
+function isKeyless(message: Outgoing | BrokerError): boolean {
+  return !(message instanceof BrokerError) && message.idempotencyKey === undefined;
+}

@@ -1,0 +1,154 @@
+import { markRepeat } from "../../client/repeats.ts";
+import type { Sent } from "../../client/types.ts";
+import { BrokerError } from "../../runtime/errors.ts";
+import type { Journal } from "../journal.ts";
+import type { Outgoing } from "./outgoing.ts";
+import type { Placer } from "./placer.ts";
+import { checkSameBody, firstWithKey, requestMark, sentOfRecord, storedForRequest } from "./repeats.ts";
+
+export type Result = Sent | BrokerError;
+
+const RECORD_OVERHEAD_BYTES = 400;
+
+/** Some messages for one topic, on their way in: which were stored before, and what became of the rest. */
+export class Submission {
+  readonly topic: string;
+  readonly requestKey: string | undefined;
+  /** Those that were refused on sight are here as their errors. */
+  readonly messages: readonly (Outgoing | BrokerError)[];
+  /** Whether one refusal refuses all. */
+  readonly #atomic: boolean;
+  readonly #results: (Result | undefined)[];
+  /** For a message whose idempotency key an earlier one here has too: that one's index. */
+  readonly #twins = new Map<number, number>();
+
+  constructor(
+    topic: string,
+    messages: readonly (Outgoing | BrokerError)[],
+    atomic: boolean,
+    requestKey?: string,
+  ) {
+    this.topic = topic;
+    this.messages = messages;
+    this.requestKey = requestKey;
+    this.#atomic = atomic;
+    this.#results = messages.map((message) => (message instanceof BrokerError ? message : undefined));
+  }
+
+  /** One that may take several writes must keep later sends from coming between them. */
+  get isOneWrite(): boolean {
+    return this.#atomic || this.messages.length === 1;
+  }
+
+  get idempotencyKeys(): string[] {
+    return this.messages.flatMap((message) =>
+      message instanceof BrokerError ? [] : (message.idempotencyKey ?? []),
+    );
+  }
+
+  copyBodies(): void {
+    for (const message of this.messages) if (!(message instanceof BrokerError)) message.draft.copyBody();
+  }
+
+  async findEarlierTries(journal: Journal): Promise<void> {
+    for (const [index, sent] of await storedForRequest(
+      journal,
+      this.topic,
+      this.requestKey as string,
+      this.messages,
+    )) {
+      if (index < this.messages.length) this.#results[index] = sent;
+    }
+  }
+
+  async findRepeats(journal: Journal, windowMs: number): Promise<void> {
+    const firstIndexes = new Map<string, number>();
+    for (const [index, message] of this.messages.entries()) {
+      if (message instanceof BrokerError || message.idempotencyKey === undefined) continue;
+      const twin = firstIndexes.get(message.idempotencyKey);
+      const record =
+        twin === undefined
+          ? await firstWithKey(journal, this.topic, message.idempotencyKey, windowMs)
+          : undefined;
+      try {
+        if (twin !== undefined) {
+          checkSameBody(message, (this.messages[twin] as Outgoing).draft.body);
+          this.#twins.set(index, twin);
+        } else if (record) {
+          checkSameBody(message, record.body);
+          this.#results[index] = markRepeat(sentOfRecord(record));
+        } else firstIndexes.set(message.idempotencyKey, index);
+      } catch (error) {
+        if (this.#atomic || !(error instanceof BrokerError)) throw error;
+        this.#results[index] = error;
+      }
+    }
+  }
+
+  /** Writes what is new. `onPlaced` is called once no later write can come before the last of these. */
+  async write(journal: Journal, placer: Placer, onPlaced?: () => void): Promise<Result[]> {
+    const results = this.#results;
+    const indexes: number[] = [];
+    for (let index = 0; index < results.length; index++)
+      if (!results[index] && !this.#twins.has(index)) indexes.push(index);
+    for (let done = 0; done < indexes.length; ) {
+      const part = this.#atomic
+        ? indexes
+        : this.#partFrom(indexes, done, journal.store.log.largestAppendBytes / 4);
+      const messages = part.map((index) => this.messages[index] as Outgoing);
+      const { requestKey } = this;
+      const mark =
+        requestKey === undefined
+          ? undefined
+          : (count: number) => requestMark(requestKey, part[0] as number, count);
+      let reached = false;
+      const operation = (): Sent[] => {
+        reached = true;
+        const sent = placer.append(this.topic, messages, !this.#atomic, mark);
+        if (done + sent.length === indexes.length) onPlaced?.();
+        return sent;
+      };
+      try {
+        const writing = journal.store.writer.write(
+          "send",
+          operation,
+          messages.map(({ draft }) => draft),
+        );
+        // The writer keeps the order from here on.
+        if (this.isOneWrite) onPlaced?.();
+        for (const sent of await writing) results[indexes[done++] as number] = sent;
+      } catch (error) {
+        if (this.#atomic || !(error instanceof BrokerError)) throw error;
+        // A fault of the message is its own. One of the store meets all that are left.
+        const own = (reached && error.status < 500) || error.code === "quota_exceeded";
+        for (const index of indexes.slice(done, own ? done + 1 : undefined)) results[index] = error;
+        done = own ? done + 1 : indexes.length;
+      }
+    }
+    for (const [index, twin] of this.#twins) {
+      const first = results[twin] as Result;
+      results[index] = first instanceof BrokerError ? first : markRepeat({ ...first });
+    }
+    return results as Result[];
+  }
+
+  /** As many as surely fit a segment together, and at least one. */
+  #partFrom(indexes: readonly number[], from: number, roomBytes: number): number[] {
+    let to = from;
+    for (let bytes = 0; to < indexes.length; to++) {
+      const index = indexes[to] as number;
+      const { draft } = this.messages[index] as Outgoing;
+      bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
+      if (to > from && (bytes > roomBytes || this.#skipsKeyless(indexes[to - 1] as number, index))) break;
+    }
+    return indexes.slice(from, to);
+  }
+
+  /** A request's mark counts keyless messages from its first, so one that an earlier try stored ends a part. */
+  #skipsKeyless(after: number, before: number): boolean {
+    if (before === after + 1) return false;
+    return this.messages
+      .slice(after + 1, before)
+      .some((each) => !(each instanceof BrokerError) && each.idempotencyKey === undefined);
+  }
+}

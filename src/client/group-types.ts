@@ -1,0 +1,189 @@
+/** The public types of groups, workers and transactions. */
+import type { Duration, Time } from "../runtime/units.ts";
+import type { Message, MessageJson } from "./types.ts";
+
+/** The oldest message that is kept, the next to be sent, or the first stored at or after a time. */
+export type Position = "earliest" | "latest" | Time;
+
+/** What is left out keeps its value in a group that exists. */
+export interface GroupOptions {
+  /** Counts only when the group is made. The default is `"earliest"`. */
+  readonly from?: Position | undefined;
+  /** Only messages with one of these tags are delivered. An empty list lets all through. */
+  readonly tags?: readonly string[] | undefined;
+  /** How long a receiver has before the message goes to another. The default is 30 s, the most 12 hours. */
+  readonly lease?: Duration | undefined;
+  /** After this many deliveries a message becomes a dead letter. The default is 16. */
+  readonly maxAttempts?: number | undefined;
+  /** The wait before a retry doubles from `initial` (1 s) up to `max` (10 minutes), less up to a quarter. */
+  readonly backoff?:
+    | { readonly initial?: Duration | undefined; readonly max?: Duration | undefined }
+    | undefined;
+}
+
+/** Durations are in milliseconds. */
+export interface GroupSettings {
+  readonly tags: readonly string[];
+  readonly lease: number;
+  readonly maxAttempts: number;
+  readonly backoff: { readonly initial: number; readonly max: number };
+}
+
+export interface GroupInfo extends GroupSettings {
+  readonly topic: string;
+  readonly name: string;
+  readonly paused: boolean;
+  /** Messages not yet settled, the leased and the retrying among them. With `tags`, also those not yet looked at. */
+  readonly lag: number;
+  readonly leased: number;
+  readonly retrying: number;
+  readonly dead: number;
+  /** Messages that retention took before the group had settled them. */
+  readonly expired: number;
+  /** The store time of the oldest message not yet settled. */
+  readonly oldestPendingAt: number | null;
+  /** Set when that message has used half its retention, and nothing will keep it. */
+  readonly atRisk: boolean;
+}
+
+export interface ReceiveOptions {
+  /** The default is 1, the most 1,000. */
+  readonly max?: number | undefined;
+  /** How long to wait when there is nothing to deliver; at most 5 minutes. */
+  readonly wait?: Duration | undefined;
+  /** In place of the group's own. */
+  readonly lease?: Duration | undefined;
+  /** Ends the wait, which then rejects with the signal's reason. */
+  readonly signal?: AbortSignal | undefined;
+}
+
+interface LeaseFields {
+  /** Settles this delivery, and no later one. */
+  readonly receipt: string;
+  /** From 1. */
+  readonly attempt: number;
+  readonly leaseUntil: number;
+  /** Why the attempt before this one failed. */
+  readonly lastError?: string | undefined;
+}
+
+export interface DeliveryJson extends MessageJson, LeaseFields {}
+
+export interface Delivery extends Message, LeaseFields {
+  toJSON(): DeliveryJson;
+}
+
+export interface Settlement {
+  readonly ack?: readonly string[] | undefined;
+  /** After `delay`, or else the group's backoff. On the last attempt, the message becomes a dead letter. */
+  readonly retry?:
+    | readonly {
+        readonly receipt: string;
+        readonly delay?: Duration | undefined;
+        readonly error?: string | undefined;
+      }[]
+    | undefined;
+  /** `lease` runs from now. */
+  readonly extend?: readonly { readonly receipt: string; readonly lease: Duration }[] | undefined;
+  readonly dead?: readonly { readonly receipt: string; readonly error?: string | undefined }[] | undefined;
+  /** Hands messages back untried: they are delivered again at once, and the attempt does not count. */
+  readonly release?: readonly string[] | undefined;
+}
+
+export interface Settled {
+  readonly failed: { readonly receipt: string; readonly code: "lease_lost" }[];
+}
+
+interface DeadFields {
+  readonly attempts: number;
+  readonly lastError?: string | undefined;
+  readonly deadAt: number;
+}
+
+export interface DeadLetterJson extends MessageJson, DeadFields {}
+
+export interface DeadLetter extends Message, DeadFields {
+  toJSON(): DeadLetterJson;
+}
+
+export interface DeadOptions {
+  /** The default is 100, the most 1,000. */
+  readonly limit?: number | undefined;
+  readonly cursor?: string | undefined;
+}
+
+export interface DeadLetters {
+  /** In the order they died. */
+  readonly messages: DeadLetter[];
+  /** Set if there are more. */
+  readonly cursor?: string;
+}
+
+export interface DeadSelection {
+  /** Left out, it means every dead letter of the group. */
+  readonly ids?: readonly string[] | undefined;
+}
+
+export interface SeekOptions {
+  readonly to: Position;
+  /** Only say what would happen. */
+  readonly dryRun?: boolean | undefined;
+}
+
+export interface Sought {
+  /** Unsettled messages that will now never be delivered. */
+  readonly skipped: number;
+  /** Settled messages that will be delivered again. */
+  readonly replayed: number;
+}
+
+export interface Transaction {
+  readonly id: string;
+  readonly topic: string;
+  readonly preparedAt: number;
+  /** When it is rolled back, if it is still open. */
+  readonly expiresAt: number;
+}
+
+export interface JobContext {
+  /** Aborts when the lease is lost, or when `stop` runs out of time. */
+  readonly signal: AbortSignal;
+}
+
+/** Returning acknowledges the message, and throwing retries it. */
+export type Handler = (message: Delivery, context: JobContext) => unknown;
+
+export interface ConsumeOptions extends GroupOptions {
+  /** How many handlers may run at once. The default is 1. */
+  readonly concurrency?: number | undefined;
+  /** Told of each throw from the handler, with its message, and of each failure to reach the broker. */
+  readonly onError?: ((error: unknown, message?: Delivery) => void) | undefined;
+}
+
+export interface Worker extends AsyncDisposable {
+  /** Finishes what is running. After `timeout` (30 s) it aborts the rest, and hands their messages back. */
+  stop(options?: { readonly timeout?: Duration | undefined }): Promise<void>;
+}
+
+/** The part of a broker that hands out work. Delivery is at least once. */
+export interface WorkQueue {
+  /** Makes a group, and its topic if need be, or changes its settings. */
+  putGroup(topic: string, group: string, options?: GroupOptions): Promise<GroupInfo>;
+  group(topic: string, group: string): Promise<GroupInfo>;
+  /** The groups of one topic, or of all. */
+  groups(topic?: string): Promise<GroupInfo[]>;
+  deleteGroup(topic: string, group: string): Promise<void>;
+  /** Leases messages. A first receive makes the group, from the earliest message. */
+  receive(topic: string, group: string, options?: ReceiveOptions): Promise<{ messages: Delivery[] }>;
+  /** A repeated ack succeeds. A receipt that this group never gave fails the whole call, which changes nothing. */
+  settle(topic: string, group: string, settlement: Settlement): Promise<Settled>;
+  dead(topic: string, group: string, options?: DeadOptions): Promise<DeadLetters>;
+  /** Delivers dead letters again, to this group alone, from attempt 1. */
+  redrive(topic: string, group: string, selection?: DeadSelection): Promise<{ redriven: number }>;
+  discard(topic: string, group: string, selection?: DeadSelection): Promise<{ discarded: number }>;
+  /** Moves the group. It ends leases and retries, and keeps dead letters. */
+  seek(topic: string, group: string, options: SeekOptions): Promise<Sought>;
+  /** Stops deliveries. What is leased can still be settled. */
+  pause(topic: string, group: string): Promise<GroupInfo>;
+  resume(topic: string, group: string): Promise<GroupInfo>;
+}
