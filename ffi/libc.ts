@@ -129,7 +129,16 @@ export const blocking = {
     checked("mmap", path, () => symbols.mmap(address, length, PROT_READ | PROT_WRITE, flags, -1, 0));
   },
 
+  /**
+   * Write-back protects each mapped page in turn, and interrupts the appending thread's core for every one.
+   * Dropping the finished pages from the page table first costs one interrupt. Their data stays in the page
+   * cache, still dirty. Locked pages answer EINVAL, and stay.
+   */
   msync(path: string, address: number, length: number): void {
+    const finishedBytes = length - ((address + length) % pageBytes);
+    if (platform.MADV_DONTNEED !== undefined && finishedBytes > 2 * pageBytes) {
+      onPages("madvise", path, address, finishedBytes, [platform.MADV_DONTNEED], EINVAL);
+    }
     onPages("msync", path, address, length, [platform.MS_SYNC]);
   },
 

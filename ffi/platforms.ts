@@ -19,6 +19,8 @@ export interface Platform {
   readonly MS_SYNC: number;
   readonly MADV_RANDOM: number;
   readonly MADV_WILLNEED: number;
+  /** Only where it is known to keep a shared mapping's data. */
+  readonly MADV_DONTNEED?: number;
   readonly MADV_POPULATE_READ?: number;
   readonly MADV_POPULATE_WRITE?: number;
   readonly SEEK_DATA: number;
@@ -42,6 +44,7 @@ export const LINUX: Platform = {
   MS_SYNC: 4,
   MADV_RANDOM: 1,
   MADV_WILLNEED: 3,
+  MADV_DONTNEED: 4,
   MADV_POPULATE_READ: 22,
   MADV_POPULATE_WRITE: 23,
   SEEK_DATA: 3,

@@ -362,10 +362,12 @@ export class MappedFile {
   async #writeBuffers(): Promise<void> {
     const file = await this.#descriptor();
     const to = this.#wrote;
-    for (const { memory, position, used } of this.#uncommitted.splice(0)) {
+    // All at once: a busy appender lets the event loop turn only every few buffers.
+    const writes = this.#uncommitted.splice(0).map(async ({ memory, position, used }) => {
       await file.write(memory.bytes.subarray(0, used), position);
       this.#options.buffers?.giveBack(memory);
-    }
+    });
+    await together(writes);
     this.#committed = to;
   }
 

@@ -22,6 +22,8 @@ export function memoryOf(bytes: Bytes): Memory {
 // Four of these fit within the usual limit on locked memory, 8 MiB, with room for a second store.
 const BUFFER_BYTES = MIB;
 const BUFFER_COUNT = 4;
+/** Some of the ordinary ones that a burst needed are kept, since fresh memory costs a fault for each page. */
+const MOST_FREE_BUFFERS = 16;
 
 /** Locked buffers that take appends until a commit has written them to their file. */
 export class WriteBufferPool {
@@ -62,6 +64,7 @@ export class WriteBufferPool {
 
   giveBack(memory: Memory): void {
     if (this.#own.has(memory)) this.#free.push(memory);
+    else if (memory.bytes.length === this.#bufferBytes && this.#free.length < MOST_FREE_BUFFERS) this.#free.unshift(memory);
   }
 
   async close(): Promise<void> {
