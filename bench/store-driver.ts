@@ -72,7 +72,7 @@ async function rate(count: number, work: (from: number, count: number) => Promis
 
 async function obey(command: string | undefined, count: number): Promise<number> {
   if (command === "append") return rate(count, (_, each) => append(each));
-  if (command === "read") return rate(count, (from, each) => read(from, each, false));
+  if (command === "read" || command === "decode") return rate(count, (from, each) => read(from, each, false));
   if (command === "fill") await append(count);
   else {
     await read(verified, written - verified, true);

@@ -88,7 +88,8 @@ export function isResident(path: string, address: number, length: number): boole
   const lead = address % pageBytes;
   const pages = new Uint8Array(Math.ceil((length + lead) / pageBytes));
   checked("mincore", path, () => symbols.mincore(address - lead, length + lead, pages));
-  return pages.every((state) => state & 1);
+  for (const state of pages) if ((state & 1) === 0) return false;
+  return true;
 }
 
 /** Throws EFBIG for a length past `ulimit -f`, where making the file would raise SIGXFSZ. */

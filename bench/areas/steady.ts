@@ -12,12 +12,15 @@ import { KIB, MIB } from "../../src/runtime/units.ts";
 import type { Contender, Entrant, Row } from "../row.ts";
 
 const SEGMENT_BYTES = MIB;
-const TOPICS = 4;
+const TOPICS = 1;
 const TICK_MS = 10;
 const TICKS_PER_SAMPLE = 10;
 const BATCH_MESSAGES = 150;
 const BODY = "x".repeat(KIB);
 const CLEANING = [
+  // Never reached. It makes the queue's files 2 MiB, so that they too roll and go within the run.
+  "--max-size",
+  "128MiB",
   "--delete-when",
   "any",
   "--clean-delay",

@@ -11,7 +11,8 @@ type WriteMode = "mapped" | "buffered";
 
 interface Workload {
   readonly name: string;
-  readonly action: "append" | "read";
+  /** Under `decode`, RocketMQ checks each body's checksum and makes a message of it, as keelmq always does. */
+  readonly action: "append" | "read" | "decode";
   readonly flush: "sync" | "async";
   readonly batchSize: number;
   readonly writers: number;
@@ -52,7 +53,22 @@ const WORKLOADS: readonly Workload[] = [
     writers: 64,
     counts: [80e3, 40e3],
   },
-  { name: "read", action: "read", flush: "async", batchSize: 100, writers: 1, counts: [480e3, 200e3] },
+  {
+    name: "read/checked",
+    action: "decode",
+    flush: "async",
+    batchSize: 1,
+    writers: 1,
+    counts: [480e3, 200e3],
+  },
+  {
+    name: "read/unchecked",
+    action: "read",
+    flush: "async",
+    batchSize: 100,
+    writers: 1,
+    counts: [480e3, 200e3],
+  },
 ];
 
 const BODY_SIZES = [
@@ -81,7 +97,7 @@ async function enter(
     // Otherwise the next contender would pay for writing back this one's pages.
     run(["sync"]);
   };
-  if (action === "read") {
+  if (action !== "append") {
     await driver.ask("fill", count);
     await driver.ask("verify");
   }
@@ -101,7 +117,7 @@ async function enter(
 function contenders(workload: Workload, bodyBytes: number, count: number): Contender[] {
   const { action, flush, batchSize, writers } = workload;
   const contender = (name: string, peer: boolean, mode: WriteMode, program: () => Command): Contender => ({
-    name: action === "read" ? name : `${name}, ${mode}`,
+    name: action !== "append" ? name : `${name}, ${mode}`,
     peer,
     start(dir: string, quick: boolean): Promise<Entrant> {
       const args = [dir, flush, mode, SEGMENT_BYTES, bodyBytes, batchSize, writers].map(String);
@@ -114,7 +130,7 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
       );
     },
   });
-  const modes: WriteMode[] = action === "read" ? ["mapped"] : ["mapped", "buffered"];
+  const modes: WriteMode[] = action !== "append" ? ["mapped"] : ["mapped", "buffered"];
   // RocketMQ's write buffer pool is made for asynchronous flush alone.
   const peerModes: WriteMode[] = flush === "sync" ? ["mapped"] : modes;
   return [

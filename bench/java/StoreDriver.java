@@ -42,6 +42,7 @@ public final class StoreDriver {
   final int batchSize;
   final int writers;
   final byte[][] bodies = new byte[BODY_VARIANTS][];
+  final int[] checksums = new int[BODY_VARIANTS];
   final byte[][] batches = new byte[BODY_VARIANTS][];
   volatile Object failure;
   /** Keeps the compiler from dropping the copy of a body. */
@@ -76,6 +77,7 @@ public final class StoreDriver {
     for (int variant = 0; variant < BODY_VARIANTS; variant++) {
       bodies[variant] = new byte[bodyBytes];
       for (int at = 0; at < bodyBytes; at++) bodies[variant][at] = (byte) (variant + at * 7);
+      checksums[variant] = UtilAll.crc32(bodies[variant]);
     }
     // A producer would encode the batch, so that work is left out of the store's time.
     for (int first = 0; batchSize > 1 && first < BODY_VARIANTS; first++) {
@@ -127,7 +129,7 @@ public final class StoreDriver {
     for (int slice = 0; slice <= SLICES; slice++) {
       if (slice == 1) startNs = System.nanoTime();
       if (command.equals("append")) append(count / SLICES);
-      else read((long) (slice % SLICES) * (count / SLICES), count / SLICES, false);
+      else read((long) (slice % SLICES) * (count / SLICES), count / SLICES, false, command.equals("decode"));
     }
     return count * 1e9 / (System.nanoTime() - startNs);
   }
@@ -159,18 +161,17 @@ public final class StoreDriver {
       return store.asyncPutMessages((MessageExtBatch) message);
     }
     message.setBody(bodies[variant]);
+    message.setBodyCRC(checksums[variant]);
     message.setPropertiesString(PROPERTIES);
     return store.asyncPutMessage(message);
   }
 
-  void read(long offset, long count, boolean compare) {
+  void read(long offset, long count, boolean compare, boolean decode) {
     for (long end = offset + count; offset < end; ) {
       GetMessageResult page = store.getMessage("bench", TOPIC, 0, offset, (int) Math.min(PAGE, end - offset), null);
       if (page.getMessageCount() == 0) throw new IllegalStateException("Nothing at " + offset + ": " + page);
       for (ByteBuffer record : page.getMessageBufferList()) {
-        byte[] body = new byte[record.getInt(BODY_LENGTH_AT)];
-        record.position(BODY_LENGTH_AT + 4);
-        record.get(body);
+        byte[] body = decode ? MessageDecoder.decode(record, true, false, false, false, true).getBody() : bodyOf(record);
         lastBody = body;
         byte[] expected = bodies[(int) (offset++ % BODY_VARIANTS)];
         if (compare ? !Arrays.equals(body, expected) : body[0] != expected[0]) {
@@ -181,11 +182,18 @@ public final class StoreDriver {
     }
   }
 
+  static byte[] bodyOf(ByteBuffer record) {
+    byte[] body = new byte[record.getInt(BODY_LENGTH_AT)];
+    record.position(BODY_LENGTH_AT + 4);
+    record.get(body);
+    return body;
+  }
+
   long verify() throws Exception {
     for (int waitedMs = 0; store.getMaxOffsetInQueue(TOPIC, 0) < written && waitedMs < 60_000; waitedMs += 5) {
       UtilAll.sleep(5);
     }
-    read(verified, written - verified, true);
+    read(verified, written - verified, true, false);
     return verified = written;
   }
 }

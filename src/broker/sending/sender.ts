@@ -58,7 +58,8 @@ export class Sender {
     }
     checkBatchLength(messages);
     let bytes = 0;
-    const outgoing = Array.from(messages, (message, index) => {
+    // Spread first, since `map` would pass over the holes of a sparse array.
+    const outgoing = [...messages].map((message, index) => {
       const checked = this.#member(message, index, atomic);
       if (!(checked instanceof BrokerError)) bytes += checked.draft.bodyBytes + checked.draft.propertiesBytes;
       if (bytes > LIMITS.batchBytes) throw batchTooLarge();

@@ -41,9 +41,12 @@ export class Submission {
   }
 
   get idempotencyKeys(): string[] {
-    return this.messages.flatMap((message) =>
-      message instanceof BrokerError ? [] : (message.idempotencyKey ?? []),
-    );
+    const keys: string[] = [];
+    for (const message of this.messages) {
+      if (!(message instanceof BrokerError) && message.idempotencyKey !== undefined)
+        keys.push(message.idempotencyKey);
+    }
+    return keys;
   }
 
   copyBodies(): void {

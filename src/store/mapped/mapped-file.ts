@@ -13,6 +13,8 @@ const log = logger("store", "file");
 
 /** The unit of `leastPages`, whatever the machine's own page size. */
 export const PAGE_BYTES = 4096;
+const RESIDENCY_AHEAD_BYTES = 256 * KIB;
+const RESIDENCY_TRUST_MS = 50;
 const WINDOW_BYTES = 2 * MIB;
 /** The most that `append` reserves beyond what it needs. */
 export const LARGEST_GROWTH_BYTES: number = 256 * KIB;
@@ -75,6 +77,7 @@ export class MappedFile {
   #committing: Promise<void> = Promise.resolve();
   #appending: Promise<unknown> = Promise.resolve();
   #disposal: Promise<void> | undefined;
+  #resident = { from: 0, to: 0, untilMs: 0 };
   #flushFailure: unknown;
   #wrote = 0;
   #committed = 0;
@@ -284,8 +287,18 @@ export class MappedFile {
     this.#mapping.read(into, position);
   }
 
+  /** For a reader that goes forwards, the kernel is asked about some way ahead, and believed for a moment. */
   isResident(position: number, length: number): boolean {
-    return this.#mapping.isResident(position, length);
+    const end = position + length;
+    const nowMs = (this.#options.clock ?? systemClock).elapsed();
+    const known = this.#resident;
+    const follows = position >= known.from && position <= known.to && nowMs < known.untilMs;
+    if (follows && end <= known.to) return true;
+    const ahead = follows ? Math.min(this.committedPosition, end + RESIDENCY_AHEAD_BYTES) : end;
+    const to = ahead > end && this.#mapping.isResident(position, ahead - position) ? ahead : end;
+    if (to === end && !this.#mapping.isResident(position, length)) return false;
+    this.#resident = { from: position, to, untilMs: nowMs + RESIDENCY_TRUST_MS };
+    return true;
   }
 
   /** Brings a range into memory on another thread. */

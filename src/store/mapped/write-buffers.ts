@@ -64,7 +64,8 @@ export class WriteBufferPool {
 
   giveBack(memory: Memory): void {
     if (this.#own.has(memory)) this.#free.push(memory);
-    else if (memory.bytes.length === this.#bufferBytes && this.#free.length < MOST_FREE_BUFFERS) this.#free.unshift(memory);
+    else if (memory.bytes.length === this.#bufferBytes && this.#free.length < MOST_FREE_BUFFERS)
+      this.#free.unshift(memory);
   }
 
   async close(): Promise<void> {
