@@ -73,6 +73,8 @@ export class Services {
     store.cleaner.afterTrim = () => expiry.followAll();
     store.cleaner.beforeTrim = async (start) => {
       if (await expiry.holdsBack(start)) return false;
+      // Timers are found through their queue, which shows only what has been acknowledged.
+      await store.flusher.acknowledge(undefined);
       await timers.copyForward(start);
       await transactions.copyForward(start);
       // Asked again, as a group may have been made or moved meanwhile.

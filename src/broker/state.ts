@@ -100,6 +100,7 @@ export class BrokerState implements StateMachine {
 
   caughtUp(): void {
     this.topics.adoptQueues();
+    for (const topic of this.topics) this.groups.widen(topic);
   }
 
   snapshot(): Saved {

@@ -46,7 +46,7 @@ export class Choice {
     if (group.freed.size > 0) await choice.#takeFreed();
     const queueCount = group.cursors.length;
     // Each choice starts somewhere else, so that a busy queue starves no other.
-    const first = Math.floor(Math.random() * queueCount);
+    const first = group.choices++;
     for (let step = 0; step < queueCount && choice.#hasRoom; step++) {
       const queueId = (first + step) % queueCount;
       if (hasUnseen(store, group, queueId)) await choice.#takeNew(queueId);
@@ -65,9 +65,12 @@ export class Choice {
   }
 
   async #takeReady(): Promise<void> {
+    // An item that is settled late can leave the set and return to it during a read.
+    const taken = new Set<Item>();
     for (const item of this.#group.ready) {
       if (!this.#hasRoom) return;
-      if (this.#group.isSpent(item)) continue;
+      if (this.#group.isSpent(item) || taken.has(item)) continue;
+      taken.add(item);
       const record = await recordOf(this.#store, item);
       if (!record) return void this.lost.pending.push(item.place);
       this.again.push({ item, record });

@@ -1,3 +1,4 @@
+import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
@@ -32,19 +33,22 @@ export class GroupExpiry {
   readonly #keepUnconsumed: boolean;
   readonly #follow: Task;
   readonly #warned = new WeakSet<Group>();
+  /** How many of each group's expired messages have been warned of. */
+  readonly #reported = new WeakMap<Group, number>();
 
   constructor(journal: Journal, quota: HeldQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
     this.#journal = journal;
     this.#store = journal.store;
     this.#quota = quota;
     this.#keepUnconsumed = keepUnconsumed;
+    for (const group of journal.state.groups) this.#reported.set(group, group.expired);
     this.#follow = scheduler.schedule("count-expired", async () => {
       for (const group of [...journal.state.groups]) await this.follow(group);
     });
     this.#follow.wake();
     const { least, most } = WATCH_PERIOD_MS;
     const periodMs = Math.min(most, Math.max(least, this.#store.cleaner.retentionMs / WATCHES_PER_RETENTION));
-    if (!keepUnconsumed) scheduler.schedule("watch-lag", () => this.#warnOfRisk(), { periodMs });
+    scheduler.schedule("watch-lag", () => this.#watch(), { periodMs });
   }
 
   /** Whether `keepUnconsumed` holds back the log below an offset. */
@@ -78,13 +82,16 @@ export class GroupExpiry {
   }
 
   /** After the log's start has moved. */
-  followAll(): Promise<void> {
-    return this.#follow.run();
+  async followAll(): Promise<void> {
+    await this.#follow.run().catch((error: unknown) => {
+      // The deletion that waits for this is what makes room.
+      if (!hasCode(error, "store_full")) throw error;
+      this.#follow.wakeIn(WATCH_PERIOD_MS.least);
+    });
   }
 
   /** Counts as expired whatever the group still expects and the log no longer has. */
   async follow(group: Group, lost?: Lost): Promise<void> {
-    const before = group.expired;
     const store = this.#store;
     const isExpired = (place: Place): boolean => offsetOf(place) < queueOf(store, group, place).minOffset;
     const gone = (items: Map<Place, Item>): Place[] =>
@@ -118,7 +125,13 @@ export class GroupExpiry {
       });
       if (!recorded) return;
     }
+    this.#reportExpired(group);
+  }
+
+  #reportExpired(group: Group): void {
+    const before = this.#reported.get(group) ?? 0;
     if (group.expired === before) return;
+    this.#reported.set(group, group.expired);
     log.warn("{count} messages of {topic} expired before the group {group} had settled them", {
       count: group.expired - before,
       ...group.id,
@@ -145,8 +158,11 @@ export class GroupExpiry {
     };
   }
 
-  async #warnOfRisk(): Promise<void> {
+  async #watch(): Promise<void> {
     for (const group of [...this.#journal.state.groups]) {
+      // Some are counted between trims: those behind an order key, and dead letters past their limit.
+      this.#reportExpired(group);
+      if (this.#keepUnconsumed) continue;
       const { atRisk, lag } = await infoOf(this.#store, group, false);
       if (atRisk && !this.#warned.has(group)) {
         const remedy = "add workers, lengthen the retention, or set keepUnconsumed";

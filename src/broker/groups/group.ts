@@ -36,6 +36,11 @@ export interface Item {
   timer: Delayed<Item> | undefined;
 }
 
+/** A retry or a dead letter that comes from RocketMQ. */
+export interface Adoption extends Pick<Item, "attempt" | "dueAt" | "error"> {
+  readonly isDead: boolean;
+}
+
 type SavedItem = [
   Place,
   attempt: number,
@@ -44,6 +49,7 @@ type SavedItem = [
   chain: string | null,
   error: string | null,
   copy: Item["copy"] | null,
+  redelivered?: boolean,
 ];
 
 export interface SavedGroup extends GroupName {
@@ -56,6 +62,7 @@ export interface SavedGroup extends GroupName {
   readonly pending?: SavedItem[];
   readonly dead?: SavedItem[];
   readonly chains?: SavedChain[];
+  readonly endings?: [Place, lease: string | null][];
 }
 
 /** What all groups share. */
@@ -94,6 +101,8 @@ export class Group {
   readonly turns = new Turns();
   /** Rises with each change that can spoil a choice under way. */
   version = 0;
+  /** How many choices this process has made. */
+  choices = 0;
   readonly #commons: Commons;
 
   constructor(saved: SavedGroup, commons: Commons) {
@@ -108,11 +117,12 @@ export class Group {
     for (const item of saved.pending ?? []) this.#enter(this.#restored(item));
     for (const item of saved.dead ?? []) this.dead.set(item[0], this.#restored(item));
     for (const [name, ...blocked] of saved.chains ?? []) this.#block(name, ...blocked);
+    for (const [place, lease] of saved.endings ?? []) this.endings.set(place, lease ?? undefined);
   }
 
   get saved(): SavedGroup {
     const { id, secret, settings, paused, expired, soughtAtOffset } = this;
-    const save = ({ place, attempt, dueAt, lease, chain, error, copy }: Item): SavedItem => [
+    const save = ({ place, attempt, dueAt, lease, chain, error, copy, redelivered }: Item): SavedItem => [
       place,
       attempt,
       dueAt,
@@ -120,6 +130,7 @@ export class Group {
       chain ?? null,
       error ?? null,
       copy ?? null,
+      redelivered,
     ];
     const blocking = [...this.chains.values()].filter((chain) => chain.blocked > 0);
     return {
@@ -133,6 +144,7 @@ export class Group {
       pending: Array.from(this.pending.values(), save),
       dead: Array.from(this.dead.values(), save),
       chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
+      endings: Array.from(this.endings, ([place, lease]) => [place, lease ?? null]),
     };
   }
 
@@ -235,6 +247,12 @@ export class Group {
     this.soughtAtOffset = logOffset;
   }
 
+  applyAdoption(place: Place, chain: string | undefined, { isDead, attempt, dueAt, error }: Adoption): void {
+    const item = Object.assign(this.#newItem(place, chain, attempt, dueAt, undefined), { error });
+    if (isDead) this.bury(item);
+    else this.#enter(item);
+  }
+
   applyCopy(place: Place, logOffset: number, weight: number): void {
     for (const item of [this.pending.get(place), this.dead.get(place)]) {
       if (!item) continue;
@@ -276,10 +294,10 @@ export class Group {
     };
   }
 
-  #restored([place, attempt, dueAt, lease, chain, error, copy]: SavedItem): Item {
+  #restored([place, attempt, dueAt, lease, chain, error, copy, redelivered = attempt > 1]: SavedItem): Item {
     this.#commons.keptBytes += copy?.[1] ?? 0;
     const item = this.#newItem(place, chain ?? undefined, attempt, dueAt, lease ?? undefined);
-    return Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined });
+    return Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined, redelivered });
   }
 
   /** A record that a repair removed can leave a later one naming an item that is not there. */

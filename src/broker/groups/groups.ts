@@ -5,6 +5,7 @@ import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { destinationOf } from "../held/parked.ts";
 import { checkName } from "../names.ts";
 import type { Topic } from "../topics.ts";
+import { chainName } from "./chains.ts";
 import { type GroupEvent, type GroupName, type Place, placeOf } from "./events.ts";
 import { type Commons, Group, type Item, type SavedGroup } from "./group.ts";
 
@@ -53,7 +54,7 @@ export class Groups implements Commons {
   /** A queue that is added to a topic is read from its first message. */
   widen(topic: Topic): void {
     for (const { cursors } of this.ofTopic(topic.name)) {
-      while (cursors.length < topic.queueCount) cursors.push(topic.queue(cursors.length).nextOffset);
+      while (cursors.length < topic.queueCount) cursors.push(topic.queue(cursors.length).minOffset);
     }
   }
 
@@ -67,6 +68,12 @@ export class Groups implements Commons {
       topic: destinationOf(properties).topic,
       group: properties.get(PROPERTY.keptFor) ?? "",
     });
+    const adoption = properties.get(PROPERTY.adopts);
+    if (adoption !== undefined) {
+      const orderKey = properties.get(PROPERTY.orderKey);
+      const chain = orderKey && chainName(destinationOf(properties).queueId, orderKey);
+      group?.applyAdoption(keptPlaceOf(properties).place, chain, JSON.parse(adoption));
+    }
     group?.applyCopy(keptPlaceOf(properties).place, logOffset, weight);
   }
 

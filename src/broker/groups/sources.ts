@@ -1,5 +1,6 @@
 /** Reads the messages that a group knows by their place. */
 import { LIMITS } from "../../client/limits.ts";
+import { hasCode } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
@@ -46,8 +47,20 @@ export function isGone(store: Store, { group, place, copy }: Item): boolean {
 
 /** The item's message, or its copy. Undefined if it is gone. */
 export async function recordOf(store: Store, item: Item): Promise<StoredRecord | undefined> {
-  if (isGone(store, item)) return undefined;
-  return item.copy ? store.finder.at(item.copy[0]) : recordAt(store, item.group, item.place);
+  while (!isGone(store, item)) {
+    const { copy, group, place } = item;
+    // A copy is known from its append, and can be read only after its flush.
+    if (copy && copy[0] >= store.log.highWater) await store.flusher.acknowledge(undefined);
+    const record = await (copy ? store.finder.at(copy[0]) : recordAt(store, group, place)).catch(
+      (error: unknown) => {
+        if (!hasCode(error, "offset_expired")) throw error;
+      },
+    );
+    if (record) return record;
+    // Otherwise it was copied, and its segment went, while it was being read.
+    if (item.copy === copy) break;
+  }
+  return undefined;
 }
 
 export function tagsOf({ settings }: Group): readonly string[] | undefined {

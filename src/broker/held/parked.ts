@@ -17,7 +17,16 @@ const RECORD_PROPERTIES: readonly string[] = [
   PROPERTY.replaces,
   PROPERTY.keptFor,
   PROPERTY.place,
+  PROPERTY.adopts,
 ];
+
+/** What differs between a message's copies. */
+const WEIGHTLESS: ReadonlySet<string> = new Set([
+  ...RECORD_PROPERTIES,
+  PROPERTY.id,
+  PROPERTY.dueAt,
+  PROPERTY.expiresAt,
+]);
 
 export interface Destination {
   readonly topic: string;
@@ -53,7 +62,6 @@ export function copyOf(record: StoredRecord, added: Record<string, string>): Dra
 /** What a held message counts against the quota. It is the same for every copy. */
 export function weightOf(bodyBytes: number, properties: Properties): number {
   let bytes = bodyBytes + 256;
-  for (const [name, value] of properties)
-    if (!name.startsWith("__") && name !== PROPERTY.id) bytes += name.length + value.length;
+  for (const [name, value] of properties) if (!WEIGHTLESS.has(name)) bytes += name.length + value.length;
   return bytes;
 }

@@ -126,7 +126,9 @@ export class Timers {
   /** A deleted topic's timers stay in the count until they are met. */
   async #isCounted(record: StoredRecord): Promise<boolean> {
     if (!this.#state.isAhead(dueAtOf(record), record.logOffset)) return false;
-    return (await this.#journal.outcomeOf(record.id)) !== "cancelled";
+    const outcome = await this.#journal.outcomeOf(record.id);
+    // A trim during that search can hide a cancellation. A pending timer would have been copied first.
+    return outcome !== "cancelled" && record.logOffset >= this.#store.log.start;
   }
 
   async #run(): Promise<void> {
