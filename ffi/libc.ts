@@ -60,6 +60,17 @@ function onPages(
   checked(call, path, () => symbols[call](address - lead, length + lead, ...flags), ...tolerated);
 }
 
+/**
+ * Write-back protects each mapped page in turn, and interrupts the appending thread's core for every one.
+ * Dropping a range's whole pages from the page table first costs one interrupt. Their data stays in the page
+ * cache, still dirty. Locked pages answer EINVAL, and stay.
+ */
+function dropFromPageTable(path: string, address: number, length: number): void {
+  const wholeBytes = length - ((address + length) % pageBytes);
+  if (platform.MADV_DONTNEED === undefined || wholeBytes <= 2 * pageBytes) return;
+  onPages("madvise", path, address, wholeBytes, [platform.MADV_DONTNEED], EINVAL);
+}
+
 function fcntl(descriptor: number, command: number, argument: Uint8Array): number | bigint {
   return symbols.fcntl(descriptor, command, argument, 0, 0, 0, 0, 0, argument);
 }
@@ -130,16 +141,8 @@ export const blocking = {
     checked("mmap", path, () => symbols.mmap(address, length, PROT_READ | PROT_WRITE, flags, -1, 0));
   },
 
-  /**
-   * Write-back protects each mapped page in turn, and interrupts the appending thread's core for every one.
-   * Dropping the finished pages from the page table first costs one interrupt. Their data stays in the page
-   * cache, still dirty. Locked pages answer EINVAL, and stay.
-   */
   msync(path: string, address: number, length: number): void {
-    const finishedBytes = length - ((address + length) % pageBytes);
-    if (platform.MADV_DONTNEED !== undefined && finishedBytes > 2 * pageBytes) {
-      onPages("madvise", path, address, finishedBytes, [platform.MADV_DONTNEED], EINVAL);
-    }
+    dropFromPageTable(path, address, length);
     onPages("msync", path, address, length, [platform.MS_SYNC]);
   },
 
@@ -185,6 +188,14 @@ export const blocking = {
     do cause = Number(symbols.posix_fallocate(descriptor, position, length));
     while (cause === EINTR);
     if (cause !== 0) throw new SystemCallError("posix_fallocate", path, cause);
+  },
+
+  /** Writes a mapped range's dirty pages to their blocks, with no promise of durability. Nothing on macOS. */
+  writeBack(path: string, descriptor: number, address: number, position: number, length: number): void {
+    const flags = platform.SYNC_FILE_RANGE_ALL;
+    if (flags === undefined) return;
+    dropFromPageTable(path, address + position, length);
+    checked("sync_file_range", path, () => symbols.sync_file_range(descriptor, position, length, flags));
   },
 
   /** macOS only. There, fsync and msync stop at the drive's cache. */

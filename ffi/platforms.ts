@@ -23,6 +23,8 @@ export interface Platform {
   readonly MADV_DONTNEED?: number;
   readonly MADV_POPULATE_READ?: number;
   readonly MADV_POPULATE_WRITE?: number;
+  /** `SYNC_FILE_RANGE_WAIT_BEFORE`, `_WRITE` and `_WAIT_AFTER` together. */
+  readonly SYNC_FILE_RANGE_ALL?: number;
   readonly SEEK_DATA: number;
   readonly F_OFD_SETLK: number;
   readonly F_WRLCK: number;
@@ -47,6 +49,7 @@ export const LINUX: Platform = {
   MADV_DONTNEED: 4,
   MADV_POPULATE_READ: 22,
   MADV_POPULATE_WRITE: 23,
+  SYNC_FILE_RANGE_ALL: 7,
   SEEK_DATA: 3,
   F_OFD_SETLK: 37,
   F_WRLCK: 1,

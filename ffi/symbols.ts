@@ -28,6 +28,7 @@ export const SYMBOLS = {
   // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument
   // goes, and every other platform from the third register. So the argument is passed in both places.
   fcntl: { args: ["i32", "i32", "buffer", "i32", "i32", "i32", "i32", "i32", "buffer"], returns: "i32" },
+  sync_file_range: { args: ["i32", "word", "word", "i32"], returns: "i32", only: "linux" },
   posix_fallocate: { args: ["i32", "word", "word"], returns: "i32", only: "linux" },
   __errno_location: { args: [], returns: "i64", only: "linux" },
   __error: { args: [], returns: "i64", only: "darwin" },

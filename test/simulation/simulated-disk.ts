@@ -240,6 +240,7 @@ export class SimulatedDisk implements Disk {
           () => void (access === "write" && this.#allocate(inode, path, position, bytes, "EFAULT")),
           lane,
         ),
+      writeBack: (_position, _bytes, lane) => this.#call("read", path, () => {}, lane),
       // The index page that an id leads to depends on the epoch's tag, which no seed decides.
       isResident: () => path.includes("/index/") || this.random.chance(0.9),
       adviseRandom: () => {},

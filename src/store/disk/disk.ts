@@ -78,6 +78,8 @@ export interface Mapping {
   sync(position: number, length: number, lane: Lane): Promise<void>;
   /** Brings pages in, without changing them. */
   populate(position: number, length: number, access: "read" | "write", lane: Lane): Promise<void>;
+  /** Writes dirty pages to their blocks. It promises no durability, and takes no error away from a later `sync`. */
+  writeBack(position: number, length: number, lane: Lane): Promise<void>;
   isResident(position: number, length: number): boolean;
   /** Turns read-ahead off, which keeps the unit of write-back down to one page. */
   adviseRandom(): void;

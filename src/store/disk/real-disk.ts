@@ -123,6 +123,18 @@ class RealMapping implements Mapping {
     });
   }
 
+  writeBack(position: number, length: number, lane: Lane): Promise<void> {
+    return this.#calls.run(async () => {
+      // Linux reports a failed write once to each open file, so this needs one of its own.
+      const descriptor = await open(this.#path, O_RDONLY);
+      try {
+        await callOn(lane, "writeBack", this.#path, descriptor, this.#address, position, length);
+      } finally {
+        await close(descriptor);
+      }
+    });
+  }
+
   isResident(position: number, length: number): boolean {
     return !this.#calls.ended && libc.isResident(this.#path, this.#address + position, length);
   }

@@ -8,6 +8,8 @@ const SPARE_SEGMENTS = 2;
 // A quiet store takes little disk and memory; a busy one reserves in steps large enough to stay ahead.
 const SMALLEST_STEP_BYTES = 256 * KIB;
 const LARGEST_STEP_BYTES = 4 * MIB;
+/** A flush can queue behind one of these at the device. */
+const LARGEST_PREWRITE_BYTES = MIB;
 const STEPS_AHEAD = 3;
 
 /** Thrown by an append that must wait for blocks. Nothing has been written. Not an Error: it needs no stack. */
@@ -30,6 +32,8 @@ interface Demand extends PromiseWithResolvers<void> {
 export class Allocator {
   /** Lowered when space is short, so that what is left goes to those who need it. */
   aheadLimitBytes = 0;
+  /** Set while writers wait on flushes so small that their latency is what counts. */
+  prewrites = false;
   readonly #files: MappedFileQueue;
   readonly #task: Task;
   readonly #onSpare: () => void;
@@ -105,11 +109,8 @@ export class Allocator {
 
   get #stepBytes(): number {
     const writtenBytes = this.#files.maxOffset - this.#firstOffset;
-    return Math.min(
-      LARGEST_STEP_BYTES,
-      this.aheadLimitBytes,
-      Math.max(SMALLEST_STEP_BYTES, writtenBytes / 2),
-    );
+    const largest = this.prewrites ? LARGEST_PREWRITE_BYTES : LARGEST_STEP_BYTES;
+    return Math.min(largest, this.aheadLimitBytes, Math.max(SMALLEST_STEP_BYTES, writtenBytes / 2));
   }
 
   /** No more than the writer needs, since the disk may be nearly full. */
@@ -126,9 +127,9 @@ export class Allocator {
     const step = this.#stepBytes;
     const wanted = last.wrotePosition + STEPS_AHEAD * step;
     if (!last.isFull && last.reservedPosition < Math.min(last.size, wanted))
-      return last.reserve(last.reservedPosition + step);
+      return last.reserve(last.reservedPosition + step, "prepare", this.prewrites);
     if (next && next.reservedPosition < Math.min(next.size, wanted - last.size)) {
-      return next.reserve(next.reservedPosition + step);
+      return next.reserve(next.reservedPosition + step, "prepare", this.prewrites);
     }
     return this.#spares.length < SPARE_SEGMENTS ? this.#makeSpare(last) : undefined;
   }

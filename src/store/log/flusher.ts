@@ -2,7 +2,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import { MIB } from "../../runtime/units.ts";
+import { KIB, MIB } from "../../runtime/units.ts";
 import type { CommitLog } from "./commit-log.ts";
 
 const log = logger("store", "flush");
@@ -14,6 +14,10 @@ const ASYNC_THOROUGH_MS = 1000;
 const ASYNC_EAGER_BYTES = 64 * MIB;
 /** No writer waits on the disk under `async`, so more may be outstanding: only queue entries are held for it. */
 const ASYNC_WINDOW_FACTOR = 16;
+
+/** Above this, a flush is bound by bandwidth and not by latency. */
+const SMALL_FLUSH_BYTES = 256 * KIB;
+const NEWEST_FLUSH_WEIGHT = 1 / 8;
 
 export interface FlusherOptions {
   readonly flush: "sync" | "async";
@@ -36,6 +40,7 @@ export class Flusher {
   /** The writers that the next run of `#commit` will cover. They share one promise. */
   #group: PromiseWithResolvers<void> | undefined;
   #failure: BrokerError | undefined;
+  #usualFlushBytes = 0;
   #flushArmed = false;
   #thoroughAtMs = 0;
 
@@ -113,6 +118,7 @@ export class Flusher {
     const group = this.#group;
     this.#group = undefined;
     const { files } = this.#log;
+    if (this.#sync) this.#noteFlushSize(files.maxOffset - files.flushedOffset);
     await this.#unlessFailed(async () => {
       if (files.committedOffset < files.maxOffset) await files.commit();
       if (this.#sync) await files.flush();
@@ -121,6 +127,11 @@ export class Flusher {
     group?.resolve();
     this.#options.onHighWater();
     if (this.#sync) this.#options.onFlushed();
+  }
+
+  #noteFlushSize(bytes: number): void {
+    this.#usualFlushBytes += (bytes - this.#usualFlushBytes) * NEWEST_FLUSH_WEIGHT;
+    this.#log.allocator.prewrites = this.#usualFlushBytes < SMALL_FLUSH_BYTES;
   }
 
   async #flushBehind(): Promise<void> {

@@ -175,8 +175,12 @@ export class MappedFile {
     this.#wrote = this.#committed = this.#flushed = this.#reserved = position;
   }
 
-  /** Puts blocks behind the file up to `position`, and pages ready for writing behind the mapping. */
-  reserve(position: number, lane: Lane = this.#lane("prepare")): Promise<void> {
+  /**
+   * Puts blocks behind the file up to `position`, and pages ready for writing behind the mapping. To
+   * `prewrite` their zeros doubles what goes to the disk, and halves the time of a small flush, which then
+   * has no extent to convert.
+   */
+  reserve(position: number, lane: Lane = this.#lane("prepare"), prewrite = false): Promise<void> {
     return this.#whileHeld(async () => {
       const from = this.#reserved;
       const to = Math.min(this.size, Math.ceil(position / PAGE_BYTES) * PAGE_BYTES);
@@ -187,6 +191,10 @@ export class MappedFile {
         file.reserve(from, to - from, lane),
         this.#options.buffers ? undefined : this.#mapping.populate(from, to - from, "write", lane),
       ]);
+      if (prewrite && !this.#options.buffers) {
+        await this.#mapping.writeBack(from, to - from, lane);
+        await this.#mapping.populate(from, to - from, "write", lane);
+      }
       this.#reserved = Math.max(this.#reserved, to);
     });
   }
