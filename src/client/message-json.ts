@@ -18,7 +18,7 @@ export function messageJson(message: Message): MessageJson {
     id,
     topic,
     queue,
-    offset,
+    ...(offset >= 0 && { offset }),
     storedAt,
     ...(dueAt !== undefined && { dueAt }),
     keys,

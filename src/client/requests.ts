@@ -1,94 +1,149 @@
 /** Turns calls into HTTP requests. The server judges the values; this refuses only what cannot travel. */
 
-import { BrokerError, quote } from "../runtime/errors.ts";
-import { parseDuration, parseTime } from "../runtime/units.ts";
-import { toBase64 } from "./base64.ts";
-import { bodyBytes, impliedContentType } from "./body.ts";
-import { batchTooLarge, bodyTooLarge, LIMITS } from "./limits.ts";
+import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
+import { type Duration, parseDuration, parseTime } from "../runtime/units.ts";
+import { impliedContentType, textOrBytes } from "./body.ts";
+import { FrameWriter, NO_FIELDS } from "./frame.ts";
+import { batchTooLarge, bodyTooLarge, LIMITS, tooLarge } from "./limits.ts";
 import type { Exchange } from "./transport.ts";
 import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "./types.ts";
 
-/** Well under what servers and proxies accept in a request line. */
-const LONGEST_QUERY = 2000;
+/** Node's and Bun's `fetch` give up after five quiet minutes. */
+export const LONGEST_POLL_MS = 4 * 60_000;
 /** A topic that RocketMQ made can be read, though its name is longer than ours may be. */
 const LONGEST_IMPORTED_NAME = 255;
-const HEADER_VALUE = /^[!-~](?:[ -~]{0,254}[!-~])?$/;
+/** JSON's escapes make text at most six times as long, so fields past this are surely over their limit. */
+const LONGEST_FIELDS = 7 * LIMITS.propertiesBytes;
+const JSON_FIELDS = JSON.stringify({ contentType: impliedContentType({}) });
 
 export function topicPath(name: string): string {
+  return `/v1/topics/${nameSegment("topic", name)}`;
+}
+
+function nameSegment(kind: "topic" | "group", name: string): string {
   // Any of these would lead to another route, or to none.
   const travels = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
-  if (travels) return `/v1/topics/${encodeURIComponent(name)}`;
+  if (travels) return encodeURIComponent(name);
   throw new BrokerError("invalid_name", {
-    problem: `${quote(name)} is not a topic name`,
+    problem: `${quote(name)} is not a ${kind} name`,
     remedy: `use 1 to ${LIMITS.nameLength} of A-Z a-z 0-9 _ -`,
   });
 }
 
-/** A send with a raw body, or undefined if a query and a header cannot carry its options exactly. */
-export function plainSend(topic: string, body: Body, options: SendOptions): Exchange | undefined {
-  const { contentType = impliedContentType(body), ...others } = options;
-  if (contentType !== undefined && !(isText(contentType) && HEADER_VALUE.test(contentType))) return undefined;
-  const query = sendQuery(others);
-  if (query === undefined || query.length > LONGEST_QUERY) return undefined;
-  const path = `${topicPath(topic)}/messages${query && `?${query}`}`;
-  return { method: "POST", path, contentType, body: limitedBytes(body) };
+export function groupPath(topic: string, group: string): string {
+  return `${topicPath(topic)}/groups/${nameSegment("group", group)}`;
 }
 
-function sendQuery(options: Omit<SendOptions, "contentType">): string | undefined {
-  const { keys = [], tag, orderKey, queue, properties = {}, ...unknown } = options;
-  if (Object.keys(unknown).length > 0 || !Array.isArray(keys) || !isPlainObject(properties)) return undefined;
-  if (queue !== undefined && !(Number.isSafeInteger(queue) && queue >= 0)) return undefined;
-  const pairs = [
-    ...keys.map((key) => ["key", key]),
-    ...Object.entries({ tag, orderKey, queue: queue?.toString() }).filter(([, value]) => value !== undefined),
-    ...Object.entries(properties).map(([name, value]) => [`prop.${name}`, value]),
-  ];
-  return pairs.flat().every(isText) ? new URLSearchParams(pairs).toString() : undefined;
+/** Adds a message to a frame, and gives no less than it counts for towards a batch's limit. */
+export function addMessage(frame: FrameWriter, body: Body, options: SendOptions | undefined): number {
+  const fields = fieldsOf(options, impliedContentType(body));
+  const bodyBytes = frame.add(textOrBytes(body), fields, LIMITS.bodyBytes);
+  if (bodyBytes > LIMITS.bodyBytes) throw bodyTooLarge();
+  return bodyBytes + 3 * fields.length;
 }
 
-export function batchSend(topic: string, batch: readonly BatchMessage[]): Exchange {
-  const path = `${topicPath(topic)}/batch`;
-  if (!Array.isArray(batch) || !batch.every((message) => typeof message === "object" && message !== null)) {
+function fieldsOf(options: SendOptions | undefined, impliedType: string | undefined): string {
+  if (options === undefined) return impliedType === undefined ? NO_FIELDS : JSON_FIELDS;
+  const { contentType = impliedType, properties } = checkObject(options);
+  if (properties !== undefined && !isPlainObject(properties)) {
     throw new BrokerError("invalid_request", {
-      problem: "The batch is not an array of objects",
+      problem: "The properties are not a plain object",
+      remedy: 'pass { name: "value", ... }',
+    });
+  }
+  const json = jsonOf({ ...options, contentType, body: undefined });
+  if (json.length <= LONGEST_FIELDS) return json;
+  throw tooLarge(
+    "The sum of the tag, keys and properties",
+    LIMITS.propertiesBytes,
+    "move some of it to the body",
+  );
+}
+
+/** Unless `atomic`, a message that cannot travel is left out, and its error given by its index. */
+export function batchFrame(
+  batch: readonly BatchMessage[],
+  atomic: boolean,
+): { frame: FrameWriter; refused: Map<number, BrokerError> } {
+  if (!Array.isArray(batch)) {
+    throw new BrokerError("invalid_request", {
+      problem: "The batch is not an array",
       remedy: "pass [{ body }, ...]",
     });
   }
-  let totalBytes = 0;
-  const messages = batch.map(({ body, contentType = impliedContentType(body), ...options }: BatchMessage) => {
-    const bytes = limitedBytes(body);
-    totalBytes += bytes.length;
-    if (totalBytes > LIMITS.batchBytes) throw batchTooLarge();
-    if (options.properties !== undefined && !isPlainObject(options.properties)) {
-      throw new BrokerError("invalid_request", {
-        problem: "The properties are not a plain object",
-        remedy: 'pass { name: "value", ... }',
-      });
+  const frame = new FrameWriter();
+  const refused = new Map<number, BrokerError>();
+  for (let index = 0; index < batch.length; index++) {
+    try {
+      const message = checkObject(batch[index] as BatchMessage, "The message is");
+      addMessage(frame, message.body, hasOptions(message) ? message : undefined);
+    } catch (error) {
+      if (!(error instanceof BrokerError)) throw error;
+      if (atomic) throw inBatch(error, index);
+      refused.set(index, error);
     }
-    // Base64 for text too: JSON's escapes could make it six times as long.
-    return { ...options, contentType, bodyBase64: toBase64(bytes) };
+    if (frame.bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
+  }
+  return { frame, refused };
+}
+
+export function inBatch(error: BrokerError, index: number): BrokerError {
+  const problem = `Message ${index} of the batch: ${error.message}`;
+  return new BrokerError(error.code, { problem, details: { ...error.details, index } });
+}
+
+function hasOptions(message: BatchMessage): boolean {
+  for (const name in message) if (name !== "body") return true;
+  return false;
+}
+
+export function checkObject<T>(value: T, subject = "The options are"): T {
+  if (typeof value === "object" && value !== null) return value;
+  throw new BrokerError("invalid_request", {
+    problem: `${subject} ${quote(value)}`,
+    remedy: "pass an object",
   });
-  return jsonExchange("POST", path, { messages });
+}
+
+function jsonOf(value: unknown): string {
+  try {
+    return JSON.stringify(value);
+  } catch (error) {
+    throw new BrokerError("invalid_request", {
+      problem: `The options cannot be sent as JSON (${messageOf(error)})`,
+      remedy: "pass plain data",
+    });
+  }
 }
 
 export function jsonExchange(method: Exchange["method"], path: string, value: unknown): Exchange {
-  const body = JSON.stringify(value);
-  return { method, path, contentType: "application/json", body };
+  return { method, path, contentType: "application/json", body: jsonOf(value) };
 }
 
-export function queueRead(topic: string, options: ReadOptions): Exchange {
-  const { queue = 0, since, wait, signal, ...others } = options;
+/** Makes a call that may wait. `attempt` is given the wait, and is called twice for one too long for `fetch`. */
+export async function polled<T extends { messages: unknown[] }>(
+  wait: Duration | undefined,
+  attempt: (waitMs: number | undefined) => Promise<T>,
+): Promise<T> {
+  const waitMs = wait === undefined ? undefined : parseDuration(wait, "wait");
+  if (waitMs === undefined || waitMs <= LONGEST_POLL_MS || waitMs > LIMITS.waitMs) return attempt(waitMs);
+  const first = await attempt(LONGEST_POLL_MS);
+  return first.messages.length > 0 ? first : attempt(waitMs - LONGEST_POLL_MS);
+}
+
+export function queueRead(topic: string, options: ReadOptions, waitMs: number | undefined): Exchange {
+  const { queue = 0, since, signal, ...others } = options;
   if (!Number.isSafeInteger(queue)) {
     throw new BrokerError("invalid_request", {
       problem: `The queue is ${quote(queue)}`,
       remedy: "give a whole number of zero or more",
     });
   }
-  const waitMs = wait === undefined ? undefined : parseDuration(wait, "wait");
   const given = { ...others, since: timeOf(since, "since"), wait: waitMs };
   return {
     method: "GET",
     path: `${topicPath(topic)}/queues/${queue}/messages?${queryOf(given)}`,
+    framed: true,
     waitMs,
     signal,
   };
@@ -111,15 +166,9 @@ function timeOf(time: Time | undefined, name: string): number | undefined {
   return time === undefined ? undefined : parseTime(time, name);
 }
 
-function queryOf(given: object): URLSearchParams {
+export function queryOf(given: object): URLSearchParams {
   const pairs = Object.entries(given).filter(([, value]) => value !== undefined);
   return new URLSearchParams(pairs.map(([name, value]) => [name, String(value)]));
-}
-
-function limitedBytes(body: Body): Uint8Array {
-  const bytes = bodyBytes(body);
-  if (bytes.length > LIMITS.bodyBytes) throw bodyTooLarge();
-  return bytes;
 }
 
 function isText(value: unknown): value is string {

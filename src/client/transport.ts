@@ -1,10 +1,13 @@
 import { BrokerError, type ErrorCode, type ErrorDetails, messageOf, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
+import { FRAME_TYPE, Frame } from "./frame.ts";
 
 export interface ConnectOptions {
   /** How long to wait for an answer, on top of a read's `wait`. The default is 60 s. */
   readonly timeout?: Duration | undefined;
+  /** How long a send is tried again while its broker is away or overloaded. The default is 30 s; 0 means one try. */
+  readonly retryFor?: Duration | undefined;
   /** Used in place of the global `fetch`, for example to add headers. */
   readonly fetch?: ((url: string, init: RequestInit) => Promise<Response> | Response) | undefined;
 }
@@ -14,12 +17,14 @@ export interface Exchange {
   readonly path: string;
   readonly body?: string | Uint8Array;
   readonly contentType?: string | undefined;
+  /** Whether to ask for the answer as a frame. */
+  readonly framed?: boolean;
   /** How long the server may hold the request. An exchange that has this ends when the client closes. */
   readonly waitMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;
 }
 
-const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["timeout", "fetch"];
+const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["timeout", "retryFor", "fetch"];
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
 const NEVER_CONNECTED =
@@ -27,6 +32,8 @@ const NEVER_CONNECTED =
 
 /** Carries requests to one server, and turns every way of failing into a `BrokerError`. */
 export class Transport {
+  /** Whether a broker has ever answered. Until one has, the URL may simply be wrong. */
+  hasReached = false;
   readonly #base: string;
   readonly #timeoutMs: number;
   readonly #fetch: NonNullable<ConnectOptions["fetch"]>;
@@ -75,14 +82,21 @@ export class Transport {
   }
 
   async #exchange(exchange: Exchange, signal: AbortSignal): Promise<unknown> {
-    const { method, path, body, contentType } = exchange;
-    const headers = contentType === undefined ? {} : { "content-type": contentType };
+    const { method, path, body, contentType, framed } = exchange;
+    const headers: Record<string, string> = {};
+    if (contentType !== undefined) headers["content-type"] = contentType;
+    if (framed) headers.accept = FRAME_TYPE;
     // A followed redirect could turn a send into a GET that succeeds.
     const init = { method, body, headers, signal, redirect: "manual" } as RequestInit;
     let response: Response;
     let text: string;
     try {
       response = await this.#fetch(this.#base + path, init);
+      if (framed && response.ok && response.headers.get("content-type") === FRAME_TYPE) {
+        const frame = new Frame(new Uint8Array(await response.arrayBuffer()));
+        this.hasReached = true;
+        return frame;
+      }
       text = await response.text();
     } catch (cause) {
       if (signal.aborted) throw signal.reason;
@@ -90,8 +104,12 @@ export class Transport {
       throw this.#lost(exchange, `the connection failed (${messageOf(cause)})`, cause);
     }
     const document = objectIn(text);
-    if (response.ok && document) return document;
-    if (typeof document?.code === "string" && typeof document.detail === "string") throw errorOf(document);
+    const isProblem = typeof document?.code === "string" && typeof document.detail === "string";
+    if (document && (response.ok ? !framed : isProblem)) {
+      this.hasReached = true;
+      if (response.ok) return document;
+      throw errorOf(document);
+    }
     const reason = `the answer, HTTP ${response.status} ${quote(text)}, is not keelmq's`;
     // A proxy's 5xx may come after the broker has stored the message; a redirect or a 4xx does not.
     throw response.ok || response.status >= 500 ? this.#lost(exchange, reason) : this.#unreachable(reason);
@@ -127,7 +145,7 @@ function baseOf(given: string | URL): string {
   });
 }
 
-function closed(): BrokerError {
+export function closed(): BrokerError {
   return new BrokerError("stopping", { problem: "This client is closed", remedy: "call connect again" });
 }
 
@@ -147,7 +165,7 @@ function objectIn(text: string): Record<string, unknown> | undefined {
   }
 }
 
-function errorOf(problem: Record<string, unknown>): BrokerError {
+export function errorOf(problem: Record<string, unknown>): BrokerError {
   const {
     type: _type,
     title: _title,

@@ -1,7 +1,7 @@
 import type { BrokerError } from "../runtime/errors.ts";
 import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { Duration, Time } from "../runtime/units.ts";
-import type { ConsumeOptions, Handler, Transaction, Worker, WorkQueue } from "./group-types.ts";
+import type { ConsumeOptions, Handler, Position, Transaction, Worker, WorkQueue } from "./group-types.ts";
 
 export type { Duration, Size, Time } from "../runtime/units.ts";
 export type * from "./group-types.ts";
@@ -74,7 +74,9 @@ interface MessageFields {
 }
 
 /** A message as HTTP carries it: `body` if the bytes are valid UTF-8, else `bodyBase64`. */
-export interface MessageJson extends MessageFields {
+export interface MessageJson extends Omit<MessageFields, "offset"> {
+  /** Left out while it is delayed. */
+  readonly offset?: number;
   readonly body?: string;
   readonly bodyBase64?: string;
 }
@@ -132,6 +134,21 @@ export interface Found {
   readonly messages: Message[];
   /** Set if there are more. */
   readonly cursor?: string;
+}
+
+export interface EventOptions {
+  /** The default is `"latest"`. */
+  readonly from?: Position | undefined;
+  readonly tag?: string | undefined;
+  /** An event's own, to go on after it. It takes the place of `from`. */
+  readonly cursor?: string | undefined;
+  /** Ends the iteration, which then throws the signal's reason. */
+  readonly signal?: AbortSignal | undefined;
+}
+
+export interface TopicEvent {
+  readonly message: Message;
+  readonly cursor: string;
 }
 
 export interface Cleaned {
@@ -217,6 +234,8 @@ export interface Keelmq extends WorkQueue, AsyncDisposable {
   transactions(): Promise<Transaction[]>;
   /** Reads one queue from an offset or a time. Reading removes nothing. */
   read(topic: string, options?: ReadOptions): Promise<Page>;
+  /** Follows all of a topic's queues, each in its order, for as long as the caller iterates. */
+  events(topic: string, options?: EventOptions): AsyncIterable<TopicEvent>;
   /** A message by its id. Fails with `message_not_found` if there is none, or it has expired. */
   get(id: string): Promise<Message>;
   /** Searches all of a topic's queues, by key, by time or both. */

@@ -1,19 +1,15 @@
 import { type Context, Hono } from "hono";
 import type { Keelmq } from "../client/types.ts";
-import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
-import { logger } from "../runtime/logging.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { MIB, parseSize, type Size } from "../runtime/units.ts";
 import { HeldRequests } from "./held-requests.ts";
-import { parseJson } from "./json-body.ts";
-import { problemResponse } from "./problem.ts";
+import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";
 import { type BodyBudget, BodyReader } from "./request-body.ts";
 import type { Route } from "./route.ts";
 import { ROUTES } from "./routes/index.ts";
 import { validate } from "./validate.ts";
-
-const log = logger("http");
 
 export interface AppOptions {
   /** How many bytes of request bodies may be in memory at once, past which a request gets 429. 128 MiB. */
@@ -58,29 +54,19 @@ function handler(route: Route, { mq, budget, held }: Shared): Handler {
     try {
       const params = route.params && validate(route.params, context.req.param(), "path parameter");
       const query = decodeQuery(request.url);
-      let body: unknown = route.body && (await reader.read(request, route.body));
-      if (route.body?.mediaType === "application/json") {
-        body = validate(route.body.schema, parseJson(body as Uint8Array), "JSON member");
-      }
+      const body = route.body?.decode(await reader.read(request, route.body), request);
       const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
         held.hold(request, context.env, work);
       const result = await route.handle({ mq, params, query, body, request, hold });
       return result instanceof Response ? result : Response.json(result, init);
     } catch (error) {
-      return problemResponse(error instanceof BrokerError ? error : unexpected(route, error));
+      return problemResponse(
+        error instanceof BrokerError ? error : unexpected(route.method, route.path, error),
+      );
     } finally {
       reader.release();
     }
   };
-}
-
-function unexpected({ method, path }: Route, error: unknown): BrokerError {
-  log.error("{method} {path} failed: {reason}", { method, path, reason: messageOf(error), error });
-  // Every other code promises that nothing was written, which nobody knows here.
-  return new BrokerError(method === "GET" ? "internal" : "outcome_unknown", {
-    problem: "The broker failed in a way that it did not expect",
-    remedy: "see its log for the cause",
-  });
 }
 
 function wrongMethod(method: string, path: string, allowed: readonly string[]): Response {

@@ -3,6 +3,7 @@ import { tooLarge } from "../client/limits.ts";
 import { BrokerError, escapeControls, messageOf } from "../runtime/errors.ts";
 import { KIB } from "../runtime/units.ts";
 import type { RequestBody } from "./route.ts";
+import { validate } from "./validate.ts";
 
 const MAX_DEPTH = 16;
 /** Well above what the largest batch needs, and low enough that parsing cannot take gigabytes. */
@@ -11,6 +12,7 @@ const MAX_CONTAINERS = 100_000;
 /** It also drops a byte-order mark. */
 const decoder = new TextDecoder("utf-8", { fatal: true });
 
+/** With an optional schema, the body may be empty. */
 export function jsonBody<T>(
   schema: v.GenericSchema<unknown, T>,
   limitBytes: number = 64 * KIB,
@@ -21,6 +23,10 @@ export function jsonBody<T>(
     schema,
     limitBytes,
     tooLarge: () => tooLarge("The request's JSON", limitBytes, remedy),
+    decode(bytes) {
+      const isLeftOut = bytes.length === 0 && schema.type === "optional";
+      return validate(schema, isLeftOut ? undefined : parseJson(bytes), "JSON member");
+    },
   };
 }
 

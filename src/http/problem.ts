@@ -1,4 +1,7 @@
-import type { BrokerError } from "../runtime/errors.ts";
+import { BrokerError, messageOf } from "../runtime/errors.ts";
+import { logger } from "../runtime/logging.ts";
+
+const log = logger("http");
 
 /** RFC 9457 wants the status's own phrase as the title when the type is `about:blank`. */
 const TITLES: Readonly<Record<number, string>> = {
@@ -17,12 +20,27 @@ const TITLES: Readonly<Record<number, string>> = {
   507: "Insufficient Storage",
 };
 
-export function problemResponse(error: BrokerError, status: number = error.status): Response {
+export function problemOf(
+  error: BrokerError,
+  status: number = error.status,
+): { code: string; detail: string } & Record<string, unknown> {
   const { code, message: detail, retryable, details } = error;
-  const problem = { type: "about:blank", title: TITLES[status], status, code, detail, retryable, ...details };
+  return { type: "about:blank", title: TITLES[status], status, code, detail, retryable, ...details };
+}
+
+export function problemResponse(error: BrokerError, status: number = error.status): Response {
   const headers = {
     "content-type": "application/problem+json",
     ...(status === 429 && { "retry-after": "1" }),
   };
-  return new Response(JSON.stringify(problem), { status, headers });
+  return new Response(JSON.stringify(problemOf(error, status)), { status, headers });
+}
+
+export function unexpected(method: string, path: string, error: unknown): BrokerError {
+  log.error("{method} {path} failed: {reason}", { method, path, reason: messageOf(error), error });
+  // Every other code promises that nothing was written, which nobody knows here.
+  return new BrokerError(method === "GET" ? "internal" : "outcome_unknown", {
+    problem: "The broker failed in a way that it did not expect",
+    remedy: "see its log for the cause",
+  });
 }

@@ -11,6 +11,7 @@ export type Fields<Output> = v.GenericSchema<unknown, Output> & { readonly entri
 export interface RequestBody<Output> extends BodyLimit {
   readonly mediaType: "application/json" | "*/*";
   readonly schema: v.GenericSchema<unknown, Output>;
+  decode(bytes: Uint8Array, request: Request): Output;
 }
 
 export interface Call<Params, Query, Body> {

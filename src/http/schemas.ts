@@ -43,3 +43,14 @@ export const digits = v.pipe(
 );
 
 export const topicParams = v.strictObject({ topic: v.string() });
+export const groupParams = v.strictObject({ topic: v.string(), group: v.string() });
+
+/** A duration or a time. */
+export const textOrNumber = v.union([v.string(), v.number()]);
+
+/** A switch in a query. Its bare name means true. */
+export const flag = v.pipe(
+  v.string(),
+  v.regex(/^(true|false|1|0|)$/i, (issue) => `is ${quote(issue.input)}; give true or false`),
+  v.transform((value) => !/^(false|0)$/i.test(value)),
+);

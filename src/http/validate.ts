@@ -58,7 +58,7 @@ interface Nesting {
 }
 
 function membersAt(schema: object, keys: readonly (string | number)[]): string[] {
-  let inner: Nesting | undefined = schema;
+  let inner: Nesting | undefined = (schema as Nesting).wrapped ?? schema;
   for (const key of keys) {
     inner = typeof key === "number" ? inner?.item : inner?.entries?.[key];
     inner = inner?.wrapped ?? inner;

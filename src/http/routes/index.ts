@@ -1,15 +1,23 @@
 import type { Route } from "../route.ts";
 import { ADMIN_ROUTES } from "./admin.ts";
+import { EVENT_ROUTES } from "./events.ts";
+import { GROUP_ROUTES } from "./groups.ts";
+import { HELD_ROUTES } from "./held.ts";
 import { LOOKUP_ROUTES } from "./lookup.ts";
 import { READ_ROUTES } from "./read.ts";
 import { SEND_ROUTES } from "./send.ts";
 import { STATUS_ROUTES } from "./status.ts";
 import { TOPIC_ROUTES } from "./topics.ts";
+import { WORK_ROUTES } from "./work.ts";
 
 export const ROUTES: readonly Route[] = [
   ...SEND_ROUTES,
   ...READ_ROUTES,
   ...LOOKUP_ROUTES,
+  ...EVENT_ROUTES,
+  ...HELD_ROUTES,
+  ...GROUP_ROUTES,
+  ...WORK_ROUTES,
   ...TOPIC_ROUTES,
   ...ADMIN_ROUTES,
   ...STATUS_ROUTES,

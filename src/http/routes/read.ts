@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import type { Page } from "../../client/types.ts";
+import { pageFrame, wantsFrame } from "../frames.ts";
 import { type Route, route } from "../route.ts";
 import { digits, textMap } from "../schemas.ts";
 
@@ -7,8 +8,9 @@ export const message = v.object({
   id: v.string(),
   topic: v.string(),
   queue: v.number(),
-  offset: v.number(),
+  offset: v.optional(v.number()),
   storedAt: v.number(),
+  dueAt: v.optional(v.number()),
   keys: v.pipe(v.array(v.string()), v.readonly()),
   tag: v.optional(v.string()),
   orderKey: v.optional(v.string()),
@@ -39,7 +41,7 @@ export const READ_ROUTES: readonly Route[] = [
       minOffset: v.number(),
       maxOffset: v.number(),
     }),
-    async handle({ mq, params: { topic, queue }, query, hold }) {
+    async handle({ mq, params: { topic, queue }, query, request, hold }) {
       const readNow = (): Promise<Page> => mq.read(topic, { ...query, queue, wait: undefined });
       const poll = (signal: AbortSignal): Promise<Page> =>
         mq.read(topic, { ...query, queue, signal }).catch((error: unknown) => {
@@ -47,8 +49,9 @@ export const READ_ROUTES: readonly Route[] = [
           if (signal.aborted && error === signal.reason) return readNow();
           throw error;
         });
-      const page = await (query.wait === undefined ? readNow() : hold(poll));
-      return { ...page, messages: page.messages.map((read) => read.toJSON()) };
+      const { messages, ...offsets } = await (query.wait === undefined ? readNow() : hold(poll));
+      if (wantsFrame(request)) return pageFrame(topic, messages, offsets);
+      return { messages: messages.map((read) => read.toJSON()), ...offsets };
     },
   }),
 ];

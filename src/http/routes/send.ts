@@ -1,13 +1,16 @@
 import * as v from "valibot";
 import { bodyTooLarge, LIMITS } from "../../client/limits.ts";
-import { jsonBody } from "../json-body.ts";
+import { isRepeat } from "../../client/repeats.ts";
+import type { BatchMessage, Sent } from "../../client/types.ts";
+import { BrokerError } from "../../runtime/errors.ts";
+import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";
+import { resultsFrame, wantsFrame } from "../frames.ts";
+import { problemOf } from "../problem.ts";
 import { type Route, route } from "../route.ts";
-import { base64, digits, text, textMap, topicParams } from "../schemas.ts";
+import { digits, flag, textMap, topicParams } from "../schemas.ts";
+import { headerName, idempotencyKeyOf, keptHeaders } from "../webhook.ts";
 
-/** Base64 adds a third to a full batch; the rest is room for member names and escapes. */
-const BATCH_JSON_BYTES = 2 * LIMITS.batchBytes;
-
-const sent = v.object({
+export const sent = v.object({
   id: v.string(),
   topic: v.string(),
   queue: v.number(),
@@ -17,22 +20,13 @@ const sent = v.object({
   expiresAt: v.optional(v.number()),
 });
 
-const batchMessage = v.pipe(
-  v.strictObject({
-    body: v.optional(text),
-    bodyBase64: v.optional(base64),
-    keys: v.optional(v.array(text)),
-    tag: v.optional(text),
-    orderKey: v.optional(text),
-    queue: v.optional(v.number()),
-    contentType: v.optional(text),
-    properties: v.optional(textMap),
-  }),
-  v.check(
-    ({ body, bodyBase64 }) => (body === undefined) !== (bodyBase64 === undefined),
-    "has both or neither of body and bodyBase64; give exactly one",
-  ),
-);
+const stored = v.object({ ...sent.entries, repeat: v.optional(v.literal(true)) });
+const refused = v.object({ error: v.looseObject({ code: v.string(), detail: v.string() }) });
+const batchQuery = v.strictObject({ requestKey: v.optional(v.string()), retry: v.optional(flag) });
+
+function storedJson(result: Sent): v.InferOutput<typeof stored> {
+  return isRepeat(result) ? { ...result, repeat: true } : result;
+}
 
 export const SEND_ROUTES: readonly Route[] = [
   route({
@@ -46,25 +40,37 @@ export const SEND_ROUTES: readonly Route[] = [
       tag: v.optional(v.string()),
       orderKey: v.optional(v.string()),
       queue: v.optional(digits),
+      delay: v.optional(v.string()),
+      at: v.optional(v.string()),
+      prepare: v.optional(flag),
       prop: v.optional(textMap),
+      header: v.optional(v.array(headerName)),
+      idempotencyHeader: v.optional(headerName),
     }),
     body: {
       mediaType: "*/*",
       schema: v.instance(Uint8Array),
       limitBytes: LIMITS.bodyBytes,
       tooLarge: bodyTooLarge,
+      decode: (bytes) => bytes,
     },
     status: 201,
     response: sent,
-    handle: ({ mq, params, query, body, request }) =>
-      mq.send(params.topic, body, {
+    async handle({ mq, params, query, body, request }) {
+      const result = await mq.send(params.topic, body, {
         keys: query.key,
         tag: query.tag,
         orderKey: query.orderKey,
         queue: query.queue,
         contentType: request.headers.get("content-type") || undefined,
-        properties: query.prop,
-      }),
+        properties: query.header ? { ...keptHeaders(request, query.header), ...query.prop } : query.prop,
+        delay: query.delay,
+        at: query.at,
+        prepare: query.prepare,
+        idempotencyKey: idempotencyKeyOf(request, query.idempotencyHeader),
+      });
+      return isRepeat(result) ? Response.json(result) : result;
+    },
   }),
   route({
     method: "POST",
@@ -72,19 +78,39 @@ export const SEND_ROUTES: readonly Route[] = [
     summary: "Store several messages, all or none",
     right: "send",
     params: topicParams,
-    body: jsonBody(
-      v.strictObject({ messages: v.array(batchMessage) }),
-      BATCH_JSON_BYTES,
-      "send it as several batches",
-    ),
+    query: batchQuery,
+    body: atomicBatchBody,
     status: 201,
-    response: v.object({ results: v.array(sent) }),
-    async handle({ mq, params, body: batch }) {
-      const messages = batch.messages.map(({ body, bodyBase64, ...options }) => ({
-        ...options,
-        body: body ?? (bodyBase64 as Uint8Array),
-      }));
-      return { results: await mq.sendBatch(params.topic, messages) };
+    response: v.object({ results: v.array(stored) }),
+    async handle({ mq, params: { topic }, query, body, request }) {
+      const results = await mq.sendBatch(topic, body.messages, query);
+      return wantsFrame(request) ? resultsFrame(topic, results, 201) : { results: results.map(storedJson) };
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/v1/topics/{topic}/each",
+    summary: "Store several messages, each of which may be refused alone",
+    right: "send",
+    params: topicParams,
+    query: batchQuery,
+    body: separateBatchBody,
+    status: 200,
+    response: v.object({ results: v.array(v.union([stored, refused])) }),
+    async handle({ mq, params: { topic }, query, body: { messages }, request }) {
+      const shapely = messages.filter((member): member is BatchMessage => !(member instanceof BrokerError));
+      const answers =
+        shapely.length === 0 && messages.length > 0 ? [] : await mq.sendEach(topic, shapely, query);
+      let next = 0;
+      const results = messages.map((member) =>
+        member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
+      );
+      if (wantsFrame(request)) return resultsFrame(topic, results, 200);
+      return {
+        results: results.map((each) =>
+          each instanceof BrokerError ? { error: problemOf(each) } : storedJson(each),
+        ),
+      };
     },
   }),
 ];

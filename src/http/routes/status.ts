@@ -31,6 +31,7 @@ const status = v.object({
   disk: v.object({ freeBytes: v.number(), totalBytes: v.number(), usedBytes: v.number() }),
   retentionMs: v.number(),
   topics: v.number(),
+  held: v.object(v.entriesFromList(["delayed", "prepared", "bytes", "quotaBytes"], v.number())),
   tasks: v.array(task),
 });
 

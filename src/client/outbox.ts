@@ -1,0 +1,130 @@
+import { nextTurn, systemClock } from "../runtime/clock.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { MIB } from "../runtime/units.ts";
+import { FrameWriter } from "./frame.ts";
+import { LIMITS } from "./limits.ts";
+import { addMessage, batchFrame, checkObject, topicPath } from "./requests.ts";
+import { type Result, sendWithRetries } from "./retried-send.ts";
+import type { Transport } from "./transport.ts";
+import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "./types.ts";
+
+/** A request that has reached this takes no more. With the largest message on top, it is still a valid batch. */
+const MERGED_BYTES = 4 * MIB;
+
+interface Merged {
+  readonly frame: FrameWriter;
+  readonly callers: PromiseWithResolvers<Sent>[];
+  bytes: number;
+  lastAddedAtMs: number;
+}
+
+/** The requests for one topic. Its promises never reject. */
+interface Line {
+  /** The merged request that still takes messages. */
+  open: Merged | undefined;
+  lastMerged: Promise<unknown> | undefined;
+  all: Promise<unknown> | undefined;
+}
+
+/**
+ * Merges concurrent sends. Requests can overtake each other, so a merged one waits for all before it on its topic,
+ * and gathers messages meanwhile. Batches wait only for merged ones, so that they can share the broker's flushes.
+ */
+export class Outbox {
+  readonly #transport: Transport;
+  readonly #retryForMs: number;
+  readonly #lines = new Map<string, Line>();
+
+  constructor(transport: Transport, retryForMs: number) {
+    this.#transport = transport;
+    this.#retryForMs = retryForMs;
+  }
+
+  /** Throws if the message cannot travel. The body has been copied when this returns. */
+  send(topic: string, body: Body, options: SendOptions | undefined): Promise<Sent> {
+    const open = this.#lines.get(topic)?.open;
+    const hasRoom = open && open.bytes < MERGED_BYTES && open.callers.length < LIMITS.batchMessages;
+    const merged = hasRoom ? open : { frame: new FrameWriter(), callers: [], bytes: 0, lastAddedAtMs: 0 };
+    merged.bytes += addMessage(merged.frame, body, options);
+    merged.lastAddedAtMs = systemClock.elapsed();
+    if (!hasRoom) this.#enqueue(topic, merged);
+    const caller = deferred<Sent>();
+    (merged as Merged).callers.push(caller);
+    return caller.promise;
+  }
+
+  async sendMany(
+    topic: string,
+    messages: readonly BatchMessage[],
+    atomic: boolean,
+    options: BatchOptions = {},
+  ): Promise<Result[]> {
+    const path = `${topicPath(topic)}/${atomic ? "batch" : "each"}`;
+    const { frame, refused } = batchFrame(messages, atomic);
+    if (frame.count === 0 && refused.size > 0) return [...refused.values()];
+    const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
+    const request = { path, frame: frame.finish(), options: checkObject(options), giveUpAtMs };
+    const line = this.#lineOf(topic);
+    line.open = undefined;
+    const sending = Promise.resolve(line.lastMerged).then(() => sendWithRetries(this.#transport, request));
+    const earlier = line.all;
+    const ended = (): Promise<unknown> | undefined => earlier;
+    this.#extend(topic, line, sending.then(ended, ended));
+    const results = await sending;
+    if (refused.size === 0) return results;
+    let next = 0;
+    return Array.from(messages, (_, index) => refused.get(index) ?? (results[next++] as Result));
+  }
+
+  /** Resolves once every send made so far has its answer. */
+  async drain(): Promise<void> {
+    await Promise.all(Array.from(this.#lines.values(), (line) => line.all));
+  }
+
+  #enqueue(topic: string, merged: Merged): void {
+    const path = `${topicPath(topic)}/each`;
+    const line = this.#lineOf(topic);
+    line.open = merged;
+    line.lastMerged = this.#deliver(path, line, merged);
+    this.#extend(topic, line, line.lastMerged);
+  }
+
+  async #deliver(path: string, line: Line, merged: Merged): Promise<void> {
+    await line.all;
+    // Those whom the last request has just answered may send again in this turn.
+    await nextTurn();
+    if (line.open === merged) line.open = undefined;
+    const { frame, callers, lastAddedAtMs } = merged;
+    try {
+      const request = { path, frame: frame.finish(), giveUpAtMs: lastAddedAtMs + this.#retryForMs };
+      const results = await sendWithRetries(this.#transport, request);
+      callers.forEach((caller, index) => {
+        const result = results[index] as Result;
+        if (result instanceof BrokerError) caller.reject(result);
+        else caller.resolve(result);
+      });
+    } catch (error) {
+      for (const caller of callers) caller.reject(error);
+    }
+  }
+
+  #lineOf(topic: string): Line {
+    return this.#lines.get(topic) ?? { open: undefined, lastMerged: undefined, all: undefined };
+  }
+
+  #extend(topic: string, line: Line, all: Promise<unknown>): void {
+    line.all = all;
+    this.#lines.set(topic, line);
+    all.then(() => line.all === all && this.#lines.delete(topic));
+  }
+}
+
+/** Node 20 has no `Promise.withResolvers`. */
+export function deferred<T>(): PromiseWithResolvers<T> {
+  const parts = {} as PromiseWithResolvers<T>;
+  parts.promise = new Promise<T>((resolve, reject) => {
+    parts.resolve = resolve;
+    parts.reject = reject;
+  });
+  return parts;
+}

@@ -1,0 +1,82 @@
+/** Answers in the binary encoding, for a caller whose `Accept` asks for it. */
+import type { Columns, LeaseColumns, PageFields } from "../client/answer-frames.ts";
+import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../client/frame.ts";
+import { isRepeat } from "../client/repeats.ts";
+import type { Delivery, Message, Sent } from "../client/types.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { problemOf } from "./problem.ts";
+
+const NO_BODY = new Uint8Array();
+/** What a message usually adds to a frame beside its body. */
+const USUAL_OVERHEAD_BYTES = 256;
+const HEADERS = { "content-type": FRAME_TYPE, vary: "accept" };
+
+export function wantsFrame(request: Request): boolean {
+  return request.headers.get("accept")?.toLowerCase().includes(FRAME_TYPE) ?? false;
+}
+
+export function isFrame(request: Request): boolean {
+  return request.headers.get("content-type")?.toLowerCase().startsWith(FRAME_TYPE) ?? false;
+}
+
+export function pageFrame(topic: string, messages: readonly Message[], more: object): Response {
+  const frame = new FrameWriter(
+    messages.reduce((sum, { body }) => sum + body.length + USUAL_OVERHEAD_BYTES, 0),
+  );
+  for (const message of messages) frame.add(message.body, fieldsOf(message));
+  return new Response(frame.finish({ ...columnsOf(topic, messages), ...more }), { headers: HEADERS });
+}
+
+export function deliveriesFrame(topic: string, messages: readonly Delivery[]): Response {
+  const leases: LeaseColumns = {
+    receipt: messages.map((each) => each.receipt),
+    attempt: messages.map((each) => each.attempt),
+    leaseUntil: messages.map((each) => each.leaseUntil),
+  };
+  return pageFrame(topic, messages, leases);
+}
+
+export function resultsFrame(
+  topic: string,
+  results: readonly (Sent | BrokerError)[],
+  status: number,
+): Response {
+  const frame = new FrameWriter(results.length * USUAL_OVERHEAD_BYTES);
+  const rows = results.map((result) => {
+    frame.add(NO_BODY, outcomeOf(result));
+    return result instanceof BrokerError ? { id: "", topic, queue: -1, storedAt: 0 } : result;
+  });
+  return new Response(frame.finish(columnsOf(topic, rows)), { status, headers: HEADERS });
+}
+
+function outcomeOf(result: Sent | BrokerError): string {
+  if (result instanceof BrokerError) return JSON.stringify({ error: problemOf(result) });
+  const { dueAt, expiresAt } = result;
+  const repeat = isRepeat(result) || undefined;
+  return (dueAt ?? expiresAt ?? repeat) === undefined
+    ? NO_FIELDS
+    : JSON.stringify({ dueAt, expiresAt, repeat });
+}
+
+function columnsOf(topic: string, rows: readonly (Sent | Message)[]): Columns {
+  return {
+    topic,
+    id: rows.map((row) => row.id),
+    queue: rows.map((row) => row.queue),
+    offset: rows.map((row) => row.offset ?? -1),
+    storedAt: rows.map((row) => row.storedAt),
+  };
+}
+
+function fieldsOf(message: Message & PageFields): string {
+  const { dueAt, keys, tag, orderKey, contentType, properties, lastError } = message;
+  return JSON.stringify({
+    dueAt,
+    keys: keys.length > 0 ? keys : undefined,
+    tag,
+    orderKey,
+    contentType,
+    properties: Object.keys(properties).length > 0 ? properties : undefined,
+    lastError,
+  });
+}

@@ -1,0 +1,115 @@
+import * as v from "valibot";
+import { LIMITS } from "../../client/limits.ts";
+import { MIB } from "../../runtime/units.ts";
+import { deliveriesFrame, wantsFrame } from "../frames.ts";
+import { jsonBody } from "../json-body.ts";
+import { type Route, route } from "../route.ts";
+import { digits, groupParams, textOrNumber } from "../schemas.ts";
+import { GROUP_PATH } from "./groups.ts";
+import { message } from "./read.ts";
+
+const receipt = v.string();
+const optionalText = v.optional(v.string());
+const duration = v.optional(textOrNumber);
+
+const delivery = v.object({
+  ...message.entries,
+  receipt,
+  attempt: v.number(),
+  leaseUntil: v.number(),
+  lastError: optionalText,
+});
+const deadLetter = v.object({
+  ...message.entries,
+  attempts: v.number(),
+  deadAt: v.number(),
+  lastError: optionalText,
+});
+
+const settlement = v.strictObject({
+  ack: v.optional(v.array(receipt)),
+  retry: v.optional(v.array(v.strictObject({ receipt, delay: duration, error: optionalText }))),
+  extend: v.optional(v.array(v.strictObject({ receipt, lease: textOrNumber }))),
+  dead: v.optional(v.array(v.strictObject({ receipt, error: optionalText }))),
+  release: v.optional(v.array(receipt)),
+});
+
+const selection = jsonBody(
+  v.optional(v.strictObject({ ids: v.optional(v.array(v.string())) }), {}),
+  MIB,
+  "name fewer ids at a time",
+);
+
+export const WORK_ROUTES: readonly Route[] = [
+  route({
+    method: "POST",
+    path: `${GROUP_PATH}/receive`,
+    summary: "Lease messages, waiting for them if asked",
+    right: "consume",
+    params: groupParams,
+    body: jsonBody(
+      v.optional(v.strictObject({ max: v.optional(v.number()), wait: duration, lease: duration }), {}),
+    ),
+    status: 200,
+    response: v.object({ messages: v.array(delivery) }),
+    async handle({ mq, params: { topic, group }, body, request, hold }) {
+      // Held even with no wait, so that the broker takes back what it leased to a caller who has hung up.
+      const { messages } = await hold((signal) =>
+        mq.receive(topic, group, { ...body, signal }).catch((error: unknown) => {
+          if (signal.aborted && error === signal.reason) return { messages: [] };
+          throw error;
+        }),
+      );
+      return wantsFrame(request)
+        ? deliveriesFrame(topic, messages)
+        : { messages: messages.map((each) => each.toJSON()) };
+    },
+  }),
+  route({
+    method: "POST",
+    path: `${GROUP_PATH}/settle`,
+    summary: "Acknowledge, retry, extend, give up on or hand back leased messages",
+    right: "consume",
+    params: groupParams,
+    body: jsonBody(settlement, LIMITS.batchBytes, "settle fewer at a time"),
+    status: 200,
+    response: v.object({ failed: v.array(v.object({ receipt, code: v.literal("lease_lost") })) }),
+    handle: ({ mq, params, body }) => mq.settle(params.topic, params.group, body),
+  }),
+  route({
+    method: "GET",
+    path: `${GROUP_PATH}/dead`,
+    summary: "List a group's dead letters",
+    right: "consume",
+    params: groupParams,
+    query: v.strictObject({ limit: v.optional(digits), cursor: optionalText }),
+    status: 200,
+    response: v.object({ messages: v.array(deadLetter), cursor: optionalText }),
+    async handle({ mq, params, query }) {
+      const page = await mq.dead(params.topic, params.group, query);
+      return { ...page, messages: page.messages.map((each) => each.toJSON()) };
+    },
+  }),
+  route({
+    method: "POST",
+    path: `${GROUP_PATH}/redrive`,
+    summary: "Deliver dead letters again, to this group alone",
+    right: "admin",
+    params: groupParams,
+    body: selection,
+    status: 200,
+    response: v.object({ redriven: v.number() }),
+    handle: ({ mq, params, body }) => mq.redrive(params.topic, params.group, body),
+  }),
+  route({
+    method: "POST",
+    path: `${GROUP_PATH}/discard`,
+    summary: "Drop dead letters",
+    right: "admin",
+    params: groupParams,
+    body: selection,
+    status: 200,
+    response: v.object({ discarded: v.number() }),
+    handle: ({ mq, params, body }) => mq.discard(params.topic, params.group, body),
+  }),
+];
