@@ -5,14 +5,23 @@ import { join } from "node:path";
 import process from "node:process";
 import { CACHE, run, tool } from "../scripts/project.ts";
 import { formatSize } from "../src/runtime/units.ts";
+import { BACKLOG_ROWS } from "./areas/backlog.ts";
 import { EXECUTABLE_ROWS } from "./areas/executable.ts";
+import { JOBS_ROWS } from "./areas/jobs.ts";
 import { RECOVERY_ROWS } from "./areas/recovery.ts";
 import { STEADY_ROWS } from "./areas/steady.ts";
 import { STORE_ROWS } from "./areas/store.ts";
 import type { Entrant, Row } from "./row.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
 
-const ROWS: readonly Row[] = [...STORE_ROWS, ...EXECUTABLE_ROWS, ...STEADY_ROWS, ...RECOVERY_ROWS];
+const ROWS: readonly Row[] = [
+  ...STORE_ROWS,
+  ...EXECUTABLE_ROWS,
+  ...STEADY_ROWS,
+  ...RECOVERY_ROWS,
+  ...JOBS_ROWS,
+  ...BACKLOG_ROWS,
+];
 const ROUNDS = 3;
 
 /** Rounds are interleaved, and each starts with another contender, so that drift falls on all alike. */

@@ -1,3 +1,4 @@
+import { eventsOf } from "../client/events.ts";
 import type * as api from "../client/types.ts";
 import { Workers } from "../client/workers.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
@@ -55,7 +56,13 @@ export class Broker implements api.Keelmq {
     const store = parts.use(
       await Store.open(
         directory,
-        { ...storeOptionsOf(settings), queueFileBytes, disk, clock, importer: importerFor(state) },
+        {
+          ...storeOptionsOf(settings),
+          queueFileBytes,
+          disk,
+          clock,
+          importer: importerFor(state, settings.transactionTimeout),
+        },
         state,
       ),
     );
@@ -103,6 +110,10 @@ export class Broker implements api.Keelmq {
 
   read(topic: string, options?: api.ReadOptions): Promise<api.Page> {
     return this.#call(({ reader }) => reader.read(topic, options).then(limitPage));
+  }
+
+  events(topic: string, options?: api.EventOptions): AsyncIterable<api.TopicEvent> {
+    return eventsOf(this, topic, options);
   }
 
   get(id: string): Promise<api.Message> {
@@ -219,7 +230,7 @@ export class Broker implements api.Keelmq {
 
   /** Closes the broker, and leaves its directory ready for RocketMQ. For a broker that has no users. */
   handOver(): Promise<Handover> {
-    return this.#call(({ journal }) => handOver(journal));
+    return this.#call((services) => this.#scheduler.shutdown().then(() => handOver(services)));
   }
 
   close(): Promise<void> {

@@ -10,8 +10,12 @@ export function isSystemTopic(name: string): boolean {
   return SYSTEM_TOPIC.test(name);
 }
 
+export function isName(name: string): boolean {
+  return typeof name === "string" && NAME.test(name);
+}
+
 export function checkName(kind: "topic" | "group", name: string): void {
-  if (typeof name === "string" && NAME.test(name)) return;
+  if (isName(name)) return;
   throw new BrokerError("invalid_name", {
     problem: `${quote(name)} cannot name a ${kind}`,
     remedy: `use 1 to ${LIMITS.nameLength} of the characters A-Z a-z 0-9 _ -`,

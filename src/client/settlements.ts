@@ -21,7 +21,7 @@ export interface SettlementsParts {
   readonly clock: Clock;
   /** Ends the retrying. */
   readonly giveUp: AbortSignal;
-  readonly onSettled: (settlement: Settlement, settled: Settled) => void;
+  readonly onSettled: (settlement: Settlement, settled: Settled, askedAtMs: number) => void;
   readonly onError: (error: unknown) => void;
 }
 
@@ -57,7 +57,8 @@ export class Settlements {
     if (this.#open?.settlement === settlement) this.#open = undefined;
     for (let failures = 0; ; failures++) {
       try {
-        return onSettled(settlement, await settle(settlement));
+        const askedAtMs = clock.elapsed();
+        return onSettled(settlement, await settle(settlement), askedAtMs);
       } catch (error) {
         onError(error);
         if (!mayPass(error) || giveUp.aborted) return;

@@ -1,8 +1,9 @@
 import { type Cancel, type Clock, nextTurn, sleep } from "../runtime/clock.ts";
 import { BrokerError, hasCode, messageOf, quote, stopping } from "../runtime/errors.ts";
+import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import { LIMITS } from "./limits.ts";
-import { mayPass, pauseAfter, Settlements } from "./settlements.ts";
+import { pauseAfter, Settlements } from "./settlements.ts";
 import type {
   ConsumeOptions,
   Delivery,
@@ -20,6 +21,15 @@ const POLL_MS = 20_000;
 const RENEWALS_PER_LEASE = 3;
 /** After a stop's time is up, how long its last settlements may still take. */
 const LAST_CALL_MS = 2000;
+const OPTION_NAMES: readonly string[] = [
+  "concurrency",
+  "onError",
+  "from",
+  "tags",
+  "lease",
+  "maxAttempts",
+  "backoff",
+];
 
 /** One run of the handler. */
 class Job implements JobContext {
@@ -38,6 +48,10 @@ class Job implements JobContext {
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
     return this.#controller.signal;
+  }
+
+  get isAborted(): boolean {
+    return this.#controller?.signal.aborted ?? false;
   }
 
   abort(reason: unknown): void {
@@ -75,15 +89,8 @@ export class GroupWorker implements Worker {
     handler: Handler,
     options: ConsumeOptions,
   ) {
+    checkArguments(handler, options);
     const { concurrency = 1, onError, ...settings } = options;
-    if (typeof handler !== "function")
-      throw misuse(`The handler is ${quote(handler)}`, "pass a function, then the options");
-    if (!(Number.isInteger(concurrency) && concurrency >= 1 && concurrency <= LIMITS.unsettled)) {
-      throw misuse(
-        `concurrency is ${quote(concurrency)}`,
-        `give a whole number from 1 to ${LIMITS.unsettled}`,
-      );
-    }
     this.#queue = queue;
     this.#clock = clock;
     this.#topic = topic;
@@ -95,7 +102,7 @@ export class GroupWorker implements Worker {
       settle: (settlement) => queue.settle(topic, group, settlement),
       clock,
       giveUp: this.#timeIsUp.signal,
-      onSettled: (settlement, settled) => this.#noteSettled(settlement, settled),
+      onSettled: (settlement, settled, askedAtMs) => this.#noteSettled(settlement, settled, askedAtMs),
       onError: (error) => this.#report(error),
     });
     this.#receiving = this.#receive(settings);
@@ -119,85 +126,103 @@ export class GroupWorker implements Worker {
 
   async #receive(settings: GroupOptions): Promise<void> {
     const { signal } = this.#stopAsked;
+    let hasGroup = false;
+    let isIdle = false;
     for (let failures = 0; !signal.aborted; ) {
       try {
-        this.#leaseMs ||= (await this.#queue.putGroup(this.#topic, this.#group, settings)).lease;
+        if (!hasGroup) this.#leaseMs = (await this.#queue.putGroup(this.#topic, this.#group, settings)).lease;
+        hasGroup = true;
         if (this.#jobs.size >= this.#concurrency) await this.#nextJobEnd();
         // Handlers that end in the same turn are replaced by one call.
         await nextTurn();
         if (signal.aborted) return;
-        const max = Math.min(LIMITS.pageMessages, this.#concurrency - this.#jobs.size);
-        const options = { max, wait: POLL_MS, lease: this.#leaseMs, signal };
-        const { messages } = await this.#queue.receive(this.#topic, this.#group, options);
-        const heldUntilMs = this.#clock.elapsed() + this.#leaseMs;
-        for (const message of messages) {
-          if (signal.aborted) this.#settlements.add("release", message.receipt);
-          else this.#run(new Job(message, heldUntilMs));
-        }
+        isIdle = (await this.#take(isIdle)) === 0;
         failures = 0;
         this.#lastTrouble = undefined;
       } catch (error) {
         if (signal.aborted) return;
         this.#report(error);
-        // A refusal of the settings or of the token will not pass by waiting.
-        if (!mayPass(error) && error instanceof BrokerError && error.status < 404) return void this.stop();
-        // The group may have been deleted, and must then be made again with these settings.
-        if (hasCode(error, "group_not_found", "topic_not_found")) this.#leaseMs = 0;
+        if (isRefusal(error)) return void this.stop();
+        // The group may have gone, and a receive would make it again without these settings.
+        hasGroup = false;
         await sleep(this.#clock, pauseAfter(failures++), signal);
       }
     }
   }
 
+  /**
+   * Starts as many jobs as there is room for. A stop cuts short only an idle worker's wait: a busy one's
+   * answer is likely on its way, and its messages would stay leased to nobody.
+   */
+  async #take(isIdle: boolean): Promise<number> {
+    const { messages } = await this.#queue.receive(this.#topic, this.#group, {
+      max: Math.min(LIMITS.pageMessages, this.#concurrency - this.#jobs.size),
+      lease: this.#leaseMs,
+      wait: isIdle ? POLL_MS : 0,
+      signal: (isIdle ? this.#stopAsked : this.#timeIsUp).signal,
+    });
+    const heldUntilMs = this.#clock.elapsed() + this.#leaseMs;
+    for (const message of messages) {
+      if (this.#stopAsked.signal.aborted) this.#settlements.add("release", message.receipt);
+      else this.#run(new Job(message, heldUntilMs));
+    }
+    return messages.length;
+  }
+
+  /** An aborted handler settles nothing: it may have returned early, with its work undone. */
   async #run(job: Job): Promise<void> {
     const { message } = job;
-    const { receipt } = message;
-    this.#jobs.set(receipt, job);
-    this.#cancelRenewal ??= this.#clock.after(
-      this.#leaseMs / RENEWALS_PER_LEASE,
-      () => this.#renew(this.#leaseMs),
-      true,
-    );
+    this.#jobs.set(message.receipt, job);
+    this.#cancelRenewal ??= this.#clock.after(this.#leaseMs / RENEWALS_PER_LEASE, () => this.#renew());
     try {
       await this.#handler(message, job);
-      if (this.#jobs.delete(receipt)) this.#settlements.add("ack", receipt);
+      if (!job.isAborted) this.#settlements.add("ack", message.receipt);
     } catch (thrown) {
-      // One that a stop has handed back is no longer this worker's to judge.
-      if (!this.#jobs.delete(receipt)) return;
-      const error = messageOf(thrown).slice(0, LIMITS.errorLength).toWellFormed();
-      if (thrown instanceof Unrecoverable) this.#settlements.add("dead", { receipt, error });
-      else {
-        const delay = thrown instanceof RetryAfter ? Math.min(thrown.delayMs, LIMITS.delayMs) : undefined;
-        this.#settlements.add("retry", { receipt, error, delay });
-      }
-      this.#report(thrown, message);
+      if (!job.isAborted) this.#fail(message, thrown);
     }
+    this.#jobs.delete(message.receipt);
     this.#onJobEnd?.();
   }
 
-  #renew(lease: number): void {
-    const nowMs = this.#clock.elapsed();
-    for (const [receipt, job] of this.#jobs) {
-      if (nowMs >= job.heldUntilMs) job.abort(leaseLost());
-      else if (!job.renewing) {
-        job.renewing = true;
-        this.#settlements.add("extend", { receipt, lease });
-      }
+  #fail(message: Delivery, thrown: unknown): void {
+    const { receipt } = message;
+    const error = reasonOf(thrown);
+    if (thrown instanceof Unrecoverable) this.#settlements.add("dead", { receipt, error });
+    else {
+      const delay = thrown instanceof RetryAfter ? Math.min(thrown.delayMs, LIMITS.delayMs) : undefined;
+      this.#settlements.add("retry", { receipt, error, delay });
     }
-    const again = (): void => this.#renew(lease);
-    this.#cancelRenewal =
-      this.#jobs.size > 0 ? this.#clock.after(lease / RENEWALS_PER_LEASE, again, true) : undefined;
+    this.#report(thrown, message);
   }
 
-  #noteSettled({ extend = [] }: Settlement, { failed }: Settled): void {
+  #renew(): void {
+    const nowMs = this.#clock.elapsed();
+    let waitMs = this.#leaseMs / RENEWALS_PER_LEASE;
+    for (const [receipt, job] of this.#jobs) {
+      if (nowMs >= job.heldUntilMs) this.#lose(job);
+      if (job.isAborted) continue;
+      waitMs = Math.min(waitMs, job.heldUntilMs - nowMs);
+      if (!job.renewing) this.#settlements.add("extend", { receipt, lease: this.#leaseMs });
+      job.renewing = true;
+    }
+    this.#cancelRenewal = this.#jobs.size > 0 ? this.#clock.after(waitMs, () => this.#renew()) : undefined;
+  }
+
+  #noteSettled({ ack = [], extend = [] }: Settlement, { failed }: Settled, askedAtMs: number): void {
+    const lost = new Set(failed.map(({ receipt }) => receipt));
     for (const { receipt, lease } of extend) {
       const job = this.#jobs.get(receipt);
-      if (job) Object.assign(job, { renewing: false, heldUntilMs: this.#clock.elapsed() + Number(lease) });
+      // An extension fails too when its job was settled first, which is no loss.
+      if (lost.delete(receipt)) this.#lose(job);
+      else if (job) Object.assign(job, { renewing: false, heldUntilMs: askedAtMs + Number(lease) });
     }
-    for (const { receipt } of failed) {
-      const job = this.#jobs.get(receipt);
-      if (job) job.heldUntilMs = 0;
-      job?.abort(leaseLost());
-    }
+    if (lost.size > 0 && ack.some((receipt) => lost.has(receipt))) this.#report(acknowledgedLate());
+  }
+
+  #lose(job: Job | undefined): void {
+    if (!job || job.isAborted) return;
+    job.abort(leaseLost());
+    this.#report(job.signal.reason, job.message);
   }
 
   #nextJobEnd(): Promise<void> {
@@ -214,9 +239,8 @@ export class GroupWorker implements Worker {
     await Promise.race([this.#receiving, deadline]);
     while (this.#jobs.size > 0 && !timeIsUp.aborted) await Promise.race([this.#nextJobEnd(), deadline]);
     this.#cancelRenewal?.();
-    for (const [receipt, job] of [...this.#jobs]) {
-      this.#jobs.delete(receipt);
-      this.#settlements.add("release", receipt);
+    for (const [receipt, job] of this.#jobs) {
+      if (!job.isAborted) this.#settlements.add("release", receipt);
       job.abort(stopping());
     }
     const drained = new AbortController();
@@ -227,15 +251,52 @@ export class GroupWorker implements Worker {
 
   /** With no `onError`, a handler's failure is left to the message's `lastError`, and any other is printed once. */
   #report(error: unknown, message?: Delivery): void {
-    try {
-      this.#onError?.(error, message);
-      if (this.#onError || message || this.#lastTrouble === messageOf(error)) return;
+    const onError = this.#onError;
+    if (onError) {
+      new Promise((resolve) => resolve(onError(error, message))).catch((failure: unknown) =>
+        console.error("keelmq: onError threw", failure),
+      );
+    } else if (!message && this.#lastTrouble !== messageOf(error)) {
       this.#lastTrouble = messageOf(error);
       console.error("keelmq worker %s of %s: %s", quote(this.#group), quote(this.#topic), this.#lastTrouble);
-    } catch (failure) {
-      console.error("keelmq: onError threw", failure);
     }
   }
+}
+
+/** The values of the group's settings are the broker's to check. */
+function checkArguments(handler: Handler, options: ConsumeOptions): void {
+  if (typeof handler !== "function")
+    throw misuse(`The handler is ${quote(handler)}`, "pass a function, then the options");
+  if (typeof options !== "object" || options === null)
+    throw misuse(`The options are ${quote(options)}`, "pass an object, such as { concurrency: 8 }");
+  const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name));
+  if (unknown !== undefined)
+    throw misuse(`There is no option ${quote(unknown)}`, `the nearest is ${nearest(unknown, OPTION_NAMES)}`);
+  const { concurrency = 1, onError } = options;
+  if (!(Number.isInteger(concurrency) && concurrency >= 1 && concurrency <= LIMITS.unsettled))
+    throw misuse(`concurrency is ${quote(concurrency)}`, `give a whole number from 1 to ${LIMITS.unsettled}`);
+  if (onError !== undefined && typeof onError !== "function")
+    throw misuse(`onError is ${quote(onError)}`, "pass a function");
+}
+
+/** A refusal of the names, the settings or the token will not pass by waiting. */
+function isRefusal(error: unknown): boolean {
+  return hasCode(error, "topic_conflict") || (error instanceof BrokerError && error.status < 404);
+}
+
+function reasonOf(thrown: unknown): string {
+  try {
+    return messageOf(thrown).slice(0, LIMITS.errorLength).toWellFormed();
+  } catch {
+    return "The handler threw a value that has no text";
+  }
+}
+
+function acknowledgedLate(): BrokerError {
+  return new BrokerError("lease_lost", {
+    problem: "A handler finished after its lease had ended, so its message may be worked on twice",
+    remedy: "give the group a longer lease, or do not block the event loop for so long",
+  });
 }
 
 function misuse(problem: string, remedy: string): BrokerError {

@@ -25,7 +25,14 @@ export function jsonBody<T>(
     tooLarge: () => tooLarge("The request's JSON", limitBytes, remedy),
     decode(bytes) {
       const isLeftOut = bytes.length === 0 && schema.type === "optional";
-      return validate(schema, isLeftOut ? undefined : parseJson(bytes), "JSON member");
+      const json = isLeftOut ? undefined : parseJson(bytes);
+      const body = validate(schema, json, "JSON member");
+      // The schemas take an empty array for an empty object, which to `discard` means every dead letter.
+      if (!Array.isArray(json)) return body;
+      throw new BrokerError("invalid_request", {
+        problem: "The body is an array",
+        remedy: "give a JSON object",
+      });
     },
   };
 }

@@ -263,6 +263,14 @@ export class Store implements AsyncDisposable {
     return this.close();
   }
 
+  /** Stops the cleaner, and makes the next start import whatever happens from here on. */
+  async beginHandover(): Promise<void> {
+    await this.#housekeeping.shutdown();
+    await this.flusher.flushAll();
+    this.#foreignFrom = this.log.end;
+    await this.checkpointer.checkpoint();
+  }
+
   /**
    * Closes with a snapshot that leaves the rest of the log to RocketMQ, and keeps `abort`. No start trusts
    * the derived files after that, so `finish` may change them. It runs under the lock.

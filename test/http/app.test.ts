@@ -33,15 +33,45 @@ test("JSON is taken with any content type, a byte-order mark, and brackets in it
   assert.equal((await server.mq.read("t")).messages[1].text(), body);
 });
 
-test("every route answers as its descriptor says", async () => {
-  const bodies = { POST: '{"messages":[{"body":"x"}]}', PUT: '{"queues":1}' };
+test("a webhook's headers become properties and its idempotency key, and a repeat is 200", async () => {
+  await using broker = await startBroker();
+  const app = createApp(broker.mq);
+  const url = "/v1/topics/t/messages?header=X-Event&header=x-absent&idempotencyHeader=X-Delivery";
+  const first = await app.request(url, post("x", { "x-event": "push", "x-delivery": "d1" }));
+  const repeat = await app.request("/v1/topics/t/messages", post("x", { "idempotency-key": "d1" }));
+  assert.deepEqual([first.status, repeat.status], [201, 200]);
+  const sent = await first.json();
+  assert.deepEqual(await repeat.json(), sent);
+  assert.deepEqual((await broker.mq.get(sent.id)).properties, { "x-event": "push" });
+  const messages = [{ body: "x", idempotencyKey: "d1" }, { body: 1 }, { body: "y", delay: "1h" }];
+  const { results } = await (
+    await app.request("/v1/topics/t/each", post(JSON.stringify({ messages })))
+  ).json();
+  assert.deepEqual(results[0], { ...sent, repeat: true });
+  assert.deepEqual([results[1].error.code, "dueAt" in results[2]], ["invalid_request", true]);
+});
+
+test("every route answers as its descriptor says", PATIENT, async () => {
+  const batch = { messages: [{ body: "x" }] };
+  const bodies = { messages: "x", batch, each: batch, "{topic}": { queues: 1 }, seek: { to: 0 }, settle: {} };
   for (const { method, path, status, produces, response: schema } of ROUTES) {
     await using broker = await startBroker();
-    const { id } = await broker.mq.send("t", "x", { tag: "a" });
-    const url = path.replace("{topic}", "t").replace("{queue}", "0").replace("{id}", id);
-    const response = await createApp(broker.mq).request(url, { method, body: bodies[method] });
-    const answer = await (produces ? response.bytes() : response.json());
+    const { mq } = broker;
+    await mq.sendBatch("t", [{ body: "dead" }, { body: "x", tag: "a" }]);
+    const [{ receipt }] = (await mq.receive("t", "g")).messages;
+    await mq.settle("t", "g", { dead: [{ receipt, error: "no" }] });
+    const { id } = await mq.send(
+      "t",
+      "x",
+      path.includes("transactions") ? { prepare: true } : { delay: "1h" },
+    );
+    const url = path.replace(/\{(\w+)\}/g, (_, name) => ({ topic: "t", queue: 0, group: "g", id })[name]);
+    const body = method === "GET" ? undefined : JSON.stringify(bodies[path.split("/").at(-1)]);
+    const response = await createApp(mq).request(url, { method, body });
     assert.equal(response.status, status, path);
+    const reader = produces && response.body.getReader();
+    const answer = reader ? (await reader.read()).value : await response.json();
+    await reader?.cancel();
     assert.deepEqual(v.parse(schema, answer), answer, path);
   }
 });

@@ -5,6 +5,7 @@ import { PATIENT, startServer } from "../support/server.ts";
 const SEND = "POST /v1/topics/t/messages";
 const BATCH = "POST /v1/topics/t/batch";
 const READ = "GET /v1/topics/t/queues/0/messages";
+const GROUP = "POST /v1/topics/t/groups/g";
 const one = (message) => JSON.stringify({ messages: [{ body: "good" }, message] });
 
 const CASES = [
@@ -23,7 +24,23 @@ const CASES = [
   [`${SEND}?queue=`, "x", 400, "invalid_request", /queue is ""/],
   [`${SEND}?queue=1`, "x", 404, "queue_not_found", /queue/],
   [SEND, new Uint8Array(4 * 2 ** 20 + 1), 413, "too_large", /4 MiB/],
-  [`${BATCH}?tag=a`, one({ body: "x" }), 400, "invalid_request", /takes none/],
+  ["GET /v1/topics?tag=a", undefined, 400, "invalid_request", /takes none/],
+  [`${SEND}?delay=-1s`, "x", 400, "invalid_request", /delay is "-1s"/],
+  [`${SEND}?at=2030-02-30`, "x", 400, "invalid_request", /at is "2030-02-30"/],
+  [`${SEND}?prepare=maybe`, "x", 400, "invalid_request", /true or false/],
+  [`${SEND}?header=Authorization`, "x", 400, "invalid_request", /credential/],
+  [`${SEND}?idempotencyHeader=COOKIE`, "x", 400, "invalid_request", /credential/],
+  [`${SEND}?header=a+b`, "x", 400, "invalid_request", /name of a header/],
+  [`${SEND}?idempotencyHeader=X-Id`, "x", 400, "invalid_request", /no header x-id/],
+  [`${GROUP}/receive`, '{"lease":0}', 400, "invalid_request", /lease is 0/],
+  [`${GROUP}/receive`, '{"wiat":1}', 400, "invalid_request", /nearest is wait/],
+  [`${GROUP}/receive`, '{"wait":true}', 400, "invalid_request", /wait is true/],
+  [`${GROUP}/discard`, "[]", 400, "invalid_request", /JSON object/],
+  [`${GROUP}/discard`, "null", 400, "invalid_request", /JSON object/],
+  [`${GROUP}/settle`, '{"ack":["x"]}', 404, "group_not_found", /g/],
+  ["GET /v1/topics/t/events?from=soon", undefined, 400, "invalid_request", /from is "soon"/],
+  ["GET /v1/topics/t/events?tag=", undefined, 400, "invalid_request", /tag is empty/],
+  ["GET /v1/topics/u/events", undefined, 404, "topic_not_found", /u/],
   [BATCH, "", 400, "invalid_request", /not JSON/],
   [BATCH, '{"messages":[', 400, "invalid_request", /not JSON/],
   [BATCH, "null", 400, "invalid_request", /body is null; give a JSON object/],

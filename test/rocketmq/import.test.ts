@@ -26,8 +26,21 @@ const idOf = (record) => record.properties.UNIQ_KEY ?? record.offsetMsgId;
 const placeOf = (message) => `${message.topic}/${message.queue}/${message.offset}`;
 const recordPlace = (record) => `${record.topic}/${record.queueId}/${record.queueOffset}`;
 
-async function checkSample(mq, name, longestTopic = 255) {
-  const isUsers = ({ topic }) => !/^(RMQ_SYS_|SCHEDULE_TOPIC)/.test(topic) && topic.length <= longestTopic;
+/** With nothing left to deliver, so that the queues stay as RocketMQ left them. */
+function quietCopyOf(name) {
+  const dir = copyOfSample(name);
+  if (name === "v4-broker") {
+    writeFileSync(join(dir.path, "config/delayOffset.json"), '{"offsetTable":{1:2,18:1}}');
+    writeFileSync(
+      join(dir.path, "config/consumerOffset.json"),
+      '{"offsetTable":{"%RETRY%Shopbilling@Shopbilling":{0:1}}}',
+    );
+  }
+  return dir;
+}
+
+async function checkSample(mq, name) {
+  const isUsers = ({ topic }) => !/^(RMQ_SYS_|SCHEDULE_TOPIC)/.test(topic);
   const all = new Map(factsOf(name, "expected.jsonl").map((record) => [record.commitLogOffset, record]));
   const queued = [];
   for (const { topic, queueId, maxOffset, commitLogOffsets } of factsOf(name, "queues.json").filter(
@@ -72,17 +85,16 @@ async function appendEverywhere(mq) {
 
 for (const name of SAMPLES) {
   test(`serve reads ${name} by offset, id and key, and carries on appending`, PATIENT, async () => {
-    using dir = copyOfSample(name);
+    using dir = quietCopyOf(name);
     await using server = await serve(["--dir", dir.path, "--retention", KEEP.retention]);
     await using mq = connect(server.url);
-    // The client takes no longer name. The next test reads those too.
-    await checkSample(mq, name, 127);
+    await checkSample(mq, name);
     await appendEverywhere(mq);
     for (const file of ["index", "checkpoint"]) assert.ok(!existsSync(join(dir.path, file)), file);
   });
 
   test(`${name} is the same after a restart, and after its queues are deleted`, PATIENT, async () => {
-    using dir = copyOfSample(name);
+    using dir = quietCopyOf(name);
     await (await openBroker(dir.path, KEEP)).close();
     {
       await using mq = await openBroker(dir.path);
@@ -149,11 +161,11 @@ for (const name of ["v4-broker", "v4-trimmed"]) {
       await mq?.close().catch(() => {});
       return result;
     };
-    using whole = copyOfSample(name);
+    using whole = quietCopyOf(name);
     const { calls, topics } = await openFailingAt(whole.path, Number.POSITIVE_INFINITY);
     // Sparsely while queues are written, and at every call near the end.
     for (let failAt = 1; failAt <= calls; failAt += failAt < calls - 16 ? 15 : 1) {
-      using dir = copyOfSample(name);
+      using dir = quietCopyOf(name);
       await openFailingAt(dir.path, failAt);
       await using mq = await openBroker(dir.path, KEEP);
       assert.deepEqual(await mq.topics(), topics, `call ${failAt} of ${calls}`);
@@ -177,13 +189,15 @@ test("a new store imports nothing, and leaves a folder named index alone", async
 });
 
 test("handover merges topics.json, and can be repeated or taken back", PATIENT, async () => {
-  using dir = copyOfSample("v4-broker");
+  using dir = quietCopyOf("v4-broker");
   const file = join(dir.path, "config/topics.json");
   const extra = '"future":{0:9223372036854775807},"topicConfigTable"';
   writeFileSync(file, readFileSync(file, "utf8").replace('"topicConfigTable"', extra));
   const before = parseFastjson(readFileSync(file, "utf8")).topicConfigTable;
   const others = () =>
-    Object.entries(fingerprint(join(dir.path, "config"))).filter(([name]) => !/^topics/.test(name));
+    Object.entries(fingerprint(join(dir.path, "config"))).filter(
+      ([name]) => !/^(topics|consumerOffset)/.test(name),
+    );
   const untouched = others();
   {
     await using mq = await openBroker(dir.path, KEEP);

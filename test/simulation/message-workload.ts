@@ -7,6 +7,7 @@ import type { BrokerSettings } from "../../src/broker/settings.ts";
 import type { Message, Sent } from "../../src/client/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import { offsetInId } from "../../src/store/format/ids.ts";
+import { JOBS } from "./job-model.ts";
 import {
   applied,
   emptyModel,
@@ -169,7 +170,7 @@ export class MessageWorkload implements Workload {
     const counts = new Map((await broker.topics()).map(({ name, queues }) => [name, queues.length]));
     const survived = models.findLastIndex(
       (model) =>
-        [...counts.keys()].every((name) => name in model) &&
+        [...counts.keys()].every((name) => name in model || name === JOBS) &&
         Object.entries(model).every(
           ([name, { queueCount, queues }]) =>
             queueCount === (counts.get(name) ?? 0) &&

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { PATIENT } from "../support/server.ts";
+import { JobWorkload } from "./job-workload.ts";
 import { simulate, Tally } from "./simulation.ts";
 
 test("power cuts in every mode lose nothing that was promised, and invent nothing", PATIENT, async () => {
@@ -26,7 +27,7 @@ for (const [name, skipsFlush] of Object.entries(FLUSHES)) {
   test(`with the flush of ${name} taken out, the simulation finds the loss`, PATIENT, async () => {
     await assert.rejects(async () => {
       for (let seed = 0; seed < 20; seed++) await simulate(seed, { powerCuts: 25, skipsFlush });
-    }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|bytes long)/);
+    }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|wrong length)/);
   });
 }
 
@@ -42,3 +43,59 @@ test(
     assert.match(failures.join("\n"), /failed: Lost a write/);
   },
 );
+
+const nothing = async () => {};
+const SABOTAGES = {
+  "timers are not copied forward": [/Lost a timer/, ({ timers }) => (timers.copyForward = nothing)],
+  "transactions are not copied forward": [
+    /damaged/,
+    ({ transactions }) => (transactions.copyForward = nothing),
+  ],
+  "retries are not copied forward": [
+    /could not expire/,
+    ({ quota }) => Object.defineProperty(quota, "limitBytes", { value: 0 }),
+  ],
+  "timers fire early": [
+    /fired early/,
+    ({ timers }) => {
+      const admit = timers.admit.bind(timers);
+      timers.admit = (dueAt) => admit(dueAt - 200);
+    },
+  ],
+  "a start forgets which timers fired": [
+    /twice|long settled/,
+    ({ journal }) => (journal.state.timers.next = { term: 0, logOffset: 0 }),
+  ],
+  "settlements are not written": [
+    /settled message returned|long settled/,
+    ({ journal }) => {
+      const record = journal.record.bind(journal);
+      journal.record = (event) =>
+        event.type === "settle" ? journal.state.applyEvent(event, 0) : record(event);
+    },
+  ],
+  "a start forgets which order keys are busy": [
+    /Out of order/,
+    ({ journal }) => {
+      for (const { chains } of journal.state.groups)
+        for (const [name, chain] of chains) if (chain.blocked === 0) chains.delete(name);
+    },
+  ],
+};
+
+for (const [name, [finding, sabotage]] of Object.entries(SABOTAGES)) {
+  test(`when ${name}, the model of jobs finds it`, PATIENT, async () => {
+    class Sabotaged extends JobWorkload {
+      check(life) {
+        sabotage(life.broker.services);
+        return super.check(life);
+      }
+    }
+    let found = "";
+    for (let seed = 0; seed < 60 && !finding.test(found); seed++)
+      await simulate(seed, { powerCuts: 25, workloads: [Sabotaged] }).catch(
+        (error) => (found = error.message),
+      );
+    assert.match(found, finding);
+  });
+}

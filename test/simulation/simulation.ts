@@ -4,15 +4,19 @@ import { Broker } from "../../src/broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerSettings, parseSettings } from "../../src/broker/settings.ts";
 import { nextTurn } from "../../src/runtime/clock.ts";
 import { BrokerError, hasCode, messageOf } from "../../src/runtime/errors.ts";
+import type { TaskStatus } from "../../src/runtime/scheduler.ts";
 import { ManualClock } from "../support/manual-clock.ts";
+import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
 import { Random } from "./random.ts";
 import { type Call, type Errno, SimulatedDisk } from "./simulated-disk.ts";
 import type { Life, Workload } from "./workload.ts";
 
-const WORKLOADS: readonly (new (random: Random, settings: BrokerSettings) => Workload)[] = [MessageWorkload];
+type WorkloadKind = new (random: Random, settings: BrokerSettings) => Workload;
 
-const MOST_ACTS_IN_A_LIFE = 16;
+const WORKLOADS: readonly WorkloadKind[] = [MessageWorkload, JobWorkload];
+
+const MOST_ACTS_IN_A_LIFE = 28;
 const IDLE_TURNS = 30;
 const HANG_MS = 60_000;
 export const MODES = [
@@ -41,11 +45,20 @@ export class Tally {
   checks = 0;
   messagesChecked = 0;
   messagesExpired = 0;
+  audits = 0;
+  jobsAudited = 0;
+  deliveries = 0;
+  timersFired = 0;
+  commits = 0;
+  deadLetters = 0;
+  jobsExpired = 0;
+  deliveredFromCopies = 0;
 }
 
 export interface SimulationOptions {
   readonly powerCuts: number;
   readonly tally?: Tally;
+  readonly workloads?: readonly WorkloadKind[];
   readonly skipsFlush?: SimulatedDisk["skipsFlush"];
   readonly trace?: ((line: string) => void) | undefined;
 }
@@ -72,6 +85,8 @@ class Simulation {
   #disk: SimulatedDisk;
   #clock = new ManualClock();
   #broker: Broker | undefined;
+  /** Taken at the stop, since what is left of a stopped process reads zeros. */
+  #tasksAtStop: TaskStatus[] = [];
   #failureRate = 0;
   #hadFault = false;
 
@@ -85,6 +100,7 @@ class Simulation {
       segmentSize: random.pick(["4KiB", "8KiB", "16KiB"]),
       maxPending: random.pick(["4KiB", "1MiB"]),
       retention: random.pick(["3s", "10s"]),
+      transactionTimeout: "15s",
       deleteWhen: "any",
       cleanDelay: "500ms",
       cleanInterval: "1s",
@@ -92,7 +108,7 @@ class Simulation {
       warm: random.chance(0.1),
     });
     this.#queueFileBytes = random.pick([100, 400, 5000]);
-    this.#workloads = WORKLOADS.map((Kind) => new Kind(random, this.#settings));
+    this.#workloads = (options.workloads ?? WORKLOADS).map((Kind) => new Kind(random, this.#settings));
     this.#disk = new SimulatedDisk(random, 2 ** 20);
     if (options.skipsFlush) this.#disk.skipsFlush = options.skipsFlush;
   }
@@ -114,7 +130,7 @@ class Simulation {
     // Answers that were on their way still arrive.
     await nextTurn();
     assert.deepEqual(this.#disk.violations, []);
-    for (const { name, lastError } of this.#hadFault ? [] : (this.#broker?.store.tasks ?? []))
+    for (const { name, lastError } of this.#hadFault ? [] : this.#tasksAtStop)
       assert.equal(lastError, undefined, `The task ${name} failed on a sound disk: ${lastError}`);
     this.#disk = this.#disk.restart();
     this.#clock = new ManualClock(this.#clock.now() + this.#random.below(1000));
@@ -212,6 +228,7 @@ class Simulation {
     const cut = this.#random.chance(0.8);
     const flushedOffset = this.#broker?.store.log.files.flushedOffset ?? 0;
     this.#options.trace?.(`${cut ? "power cut" : "kill"}, flushed to ${flushedOffset}`);
+    this.#tasksAtStop = this.#broker?.store.tasks ?? [];
     if (cut) this.#disk.cutPower();
     else this.#disk.kill();
     this.#tally[cut ? "powerCuts" : "kills"]++;

@@ -1,12 +1,12 @@
 /** What a workload is. To add one, write a file like message-workload.ts and list it in simulation.ts. */
 import type { Broker } from "../../src/broker/broker.ts";
-import type { Clock } from "../../src/runtime/clock.ts";
+import type { ManualClock } from "../support/manual-clock.ts";
 import type { Tally } from "./simulation.ts";
 
 /** One process, from its start until it is stopped. */
 export interface Life {
   readonly broker: Broker;
-  readonly clock: Clock;
+  readonly clock: ManualClock;
   readonly tally: Tally;
   /** An acknowledgement that comes after the stop reached nobody. */
   isAlive(): boolean;

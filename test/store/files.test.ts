@@ -94,10 +94,11 @@ test("the bodies of control records and of a snapshot", async () => {
   assert.equal(last("snapshot").properties.__ks, `${at} 0 1`);
   assert.equal(
     body("snapshot"),
-    `{"v":1,"at":1094,"epochs":[[1,"${id.slice(4, 16)}",0]],"retentionMs":259200000,"start":0,` +
+    `{"v":1,"at":1145,"epochs":[[1,"${id.slice(4, 16)}",0]],"retentionMs":259200000,"start":0,` +
       '"lastIndexed":-1,"firstDataAt":1000,"lastStoredAt":1000,"queueFileBytes":6000000,"queues":[' +
       '["rmq_sys_keel_store",0,0,1,0,0],["rmq_sys_keel_snapshot",0,0,1,248,248],' +
-      '["t",0,0,1,935,935],["rmq_sys_keel_broker",0,0,1,703,703]],' +
-      '"segments":{"start":0,"lastStoredAt":[1000]},"foreign":[],"state":{"topics":[["t",1]]}}',
+      '["t",0,0,1,986,986],["rmq_sys_keel_broker",0,0,1,754,754]],' +
+      '"segments":{"start":0,"lastStoredAt":[1000]},"foreign":[],' +
+      '"state":{"topics":[["t",1,754]],"timers":[0,0,0,0,0],"transactions":[],"groups":[]}}',
   );
 });

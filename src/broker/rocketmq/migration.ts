@@ -1,17 +1,26 @@
 /** Takes a store over from RocketMQ, and hands one back. */
+import { logger } from "../../runtime/logging.ts";
+import { Scheduler } from "../../runtime/scheduler.ts";
 import { exportQueues } from "../../store/rocketmq/export-queues.ts";
 import { removeRocketmqFiles } from "../../store/rocketmq/takeover.ts";
 import type { Importer } from "../../store/store.ts";
+import { Journal } from "../journal.ts";
+import { LongPolls } from "../long-polls.ts";
+import type { Services } from "../services.ts";
 import type { BrokerState } from "../state.ts";
 import { ConfigFiles } from "./config-files.ts";
-import type { Parts, Step } from "./step.ts";
+import { delaysStep } from "./delays-step.ts";
+import { groupsStep } from "./groups-step.ts";
+import { LONGEST_V1_TOPIC } from "./moves.ts";
+import { retriesStep } from "./retries-step.ts";
+import type { Step } from "./step.ts";
 import { topicsStep } from "./topics-step.ts";
+import { transactionsStep } from "./transactions-step.ts";
 
 /** An import runs these in order. A handover runs them in reverse, so that it lists the topics last. */
-const STEPS: readonly Step[] = [topicsStep];
+const STEPS: readonly Step[] = [topicsStep, groupsStep, retriesStep, delaysStep, transactionsStep];
 
 const HOUR_MS = 3_600_000;
-const LONGEST_V1_TOPIC = 127;
 
 export interface Handover {
   readonly dir: string;
@@ -21,26 +30,39 @@ export interface Handover {
   readonly warnings: readonly string[];
 }
 
-export function importerFor(state: BrokerState): Importer {
+export function importerFor(state: BrokerState, transactionTimeoutMs: number): Importer {
   return async (disk, paths) => {
     const config = new ConfigFiles(disk, paths);
     const prepared: Awaited<ReturnType<Step["prepareImport"]>>[] = [];
     for (const step of STEPS) prepared.push(await step.prepareImport(config));
     return async (store) => {
-      for (const apply of prepared) await apply({ store, state });
+      const { clock } = store.settings;
+      const scheduler = new Scheduler(clock);
+      await using tasks = new AsyncDisposableStack();
+      scheduler.start();
+      tasks.defer(() => scheduler.shutdown());
+      const journal = new Journal(store, state, new LongPolls(scheduler, clock));
+      const warn = (text: string): void => logger("broker", "rocketmq").warn("{text}", { text });
+      for (const apply of prepared) {
+        await apply({ store, state, journal, warn, transactionTimeoutMs });
+        await store.flusher.flushAll();
+      }
     };
   };
 }
 
-/** Closes the store, ready for RocketMQ. */
-export async function handOver(parts: Parts): Promise<Handover> {
-  const { store, state } = parts;
+/** Closes the store, ready for RocketMQ. The broker's own tasks must have stopped. */
+export async function handOver({ journal, timers }: Services): Promise<Handover> {
+  const { store, state } = journal;
   const { paths, queues, log } = store;
   const { disk } = store.settings;
   const config = new ConfigFiles(disk, paths);
-  for (const step of STEPS.toReversed()) await step.handOver(config, parts);
-
   const warnings = new Set<string>();
+  const parts = { store, state, journal, timers, warn: (text: string): void => void warnings.add(text) };
+  for (const step of STEPS.toReversed()) await step.writeConfig(config, parts);
+  await store.beginHandover();
+  for (const step of STEPS) await step.giveBack?.(parts);
+
   await store.closeForRocketmq(async () => {
     for (const { topic } of await exportQueues(paths.queues, queues, log.files.minOffset)) {
       if (state.topics.find(topic))

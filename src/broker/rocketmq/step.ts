@@ -1,4 +1,6 @@
 import type { Store } from "../../store/store.ts";
+import type { Timers } from "../held/timers.ts";
+import type { Journal } from "../journal.ts";
 import type { BrokerState } from "../state.ts";
 import type { ConfigFiles } from "./config-files.ts";
 
@@ -6,6 +8,16 @@ import type { ConfigFiles } from "./config-files.ts";
 export interface Parts {
   readonly store: Store;
   readonly state: BrokerState;
+  readonly journal: Journal;
+  readonly warn: (text: string) => void;
+}
+
+export interface ImportParts extends Parts {
+  readonly transactionTimeoutMs: number;
+}
+
+export interface HandoverParts extends Parts {
+  readonly timers: Timers;
 }
 
 /** One kind of state, on its way from RocketMQ and back. */
@@ -15,7 +27,9 @@ export interface Step {
    * returns runs after recovery, and one snapshot then makes the changes of all steps durable. A crash
    * before that repeats the import, so a step must allow for records that it has appended already.
    */
-  prepareImport(config: ConfigFiles): Promise<(parts: Parts) => void | Promise<void>>;
-  /** Runs before the last snapshot, and may append. */
-  handOver(config: ConfigFiles, parts: Parts): Promise<void>;
+  prepareImport(config: ConfigFiles): Promise<(parts: ImportParts) => void | Promise<void>>;
+  /** The first half of a handover. It ends nothing, since a start after a crash here imports nothing. */
+  writeConfig(config: ConfigFiles, parts: Parts): Promise<void>;
+  /** The second half: turns keelmq's records into RocketMQ's. A start after a crash here imports them. */
+  giveBack?(parts: HandoverParts): Promise<void>;
 }

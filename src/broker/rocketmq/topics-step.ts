@@ -46,7 +46,7 @@ export const topicsStep: Step = {
     };
   },
 
-  async handOver(config, { store, state: { topics } }) {
+  async writeConfig(config, { store, state: { topics } }) {
     const file = await config.read(FILE, SCHEMA);
     const before = tableOf(file);
     // Any other that keelmq lacks has been deleted.

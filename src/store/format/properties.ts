@@ -23,6 +23,10 @@ export const PROPERTY = {
   replaces: "__kf",
   keptFor: "__kg",
   place: "__kp",
+  adopts: "__ka",
+  // On a copy of one of RocketMQ's records, and on one made for RocketMQ.
+  takenFrom: "__kz",
+  handedOver: "__kw",
   // On the event that ends a delayed or prepared message.
   ends: "__kx",
   outcome: "__ky",

@@ -18,6 +18,9 @@ export const FOOTER = layout([
 export const RUN_MAGIC = 0x4b494458; // "KIDX"
 const PAGE_PAIRS = 256;
 const CHUNK_PAIRS = 128 * PAGE_PAIRS;
+/** How long a finding that a whole run is in memory is relied on. */
+const RESIDENT_MS = 100;
+const CHECKS_BEFORE_WHOLE = 512;
 const NAME = /^(\d{20})-(\d{20})$/;
 
 /** The stretch of the log whose entries a run holds. */
@@ -51,6 +54,9 @@ export class Run implements Coverage {
   /** In memory, at a 256th of the file, so that a look-up touches one page. */
   readonly #fences: Float64Array;
   readonly #pairsChecksum: number;
+  readonly #clock: Clock;
+  #checks = 0;
+  #residentUntilMs = 0;
   #unmapped: Promise<void> | undefined;
 
   private constructor(
@@ -67,6 +73,7 @@ export class Run implements Coverage {
     this.count = footer.getInt32(FOOTER.at.count);
     this.sizeBytes = this.count * PAIR_BYTES + fences.byteLength + FOOTER.sizeBytes;
     this.#disk = disk;
+    this.#clock = clock;
     this.#fences = fences;
     this.#pairsChecksum = footer.getUint32(FOOTER.at.pairsChecksum);
     this.#mapping = file.map(this.sizeBytes);
@@ -135,7 +142,7 @@ export class Run implements Coverage {
     ) {
       const position = index * PAGE_PAIRS * PAIR_BYTES;
       const pairs = page.subarray(0, 2 * Math.min(PAGE_PAIRS, this.count - index * PAGE_PAIRS));
-      if (!this.#mapping.isResident(position, pairs.byteLength)) {
+      if (!this.#isResident(position, pairs.byteLength)) {
         await this.#mapping.populate(position, pairs.byteLength, "read", "background");
       }
       this.#mapping.read(bytesOf(pairs), position);
@@ -145,6 +152,15 @@ export class Run implements Coverage {
         if (term > span.lastTerm || hits.push({ term, logOffset: pairs[at + 1] as number }) === full) return;
       }
     }
+  }
+
+  /** Asking the kernel costs more than the look-up, so a busy run asks once for all its pages. */
+  #isResident(position: number, length: number): boolean {
+    const nowMs = this.#clock.elapsed();
+    if (nowMs < this.#residentUntilMs) return true;
+    if (++this.#checks % CHECKS_BEFORE_WHOLE === 0 && this.#mapping.isResident(0, this.count * PAIR_BYTES))
+      this.#residentUntilMs = nowMs + RESIDENT_MS;
+    return this.#mapping.isResident(position, length);
   }
 
   /** Every pair, a chunk at a time. It throws at the end if they do not match their checksum. */

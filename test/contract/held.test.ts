@@ -1,0 +1,83 @@
+import assert from "node:assert/strict";
+import { isRepeat } from "../../src/client/index.ts";
+import { contract, refused, texts } from "./suite.ts";
+
+contract(
+  "a delayed message joins its queue when due, with its id, and can then no longer be cancelled",
+  async (mq) => {
+    const sent = await mq.send("t", "x", { delay: "80ms" });
+    assert.deepEqual(Object.keys(sent).sort(), ["dueAt", "id", "queue", "storedAt", "topic"]);
+    const [message] = (await mq.read("t", { wait: "20s" })).messages;
+    assert.deepEqual([message.id, message.offset, message.dueAt], [sent.id, 0, sent.dueAt]);
+    assert.ok(message.storedAt >= sent.dueAt);
+    await refused(mq.cancel(sent.id), "already_delivered");
+  },
+);
+
+contract("a message due months ahead can be seen by its id, and cancelled", async (mq) => {
+  const at = new Date(Date.now() + 90 * 86_400_000);
+  const [sent] = await mq.sendBatch("t", [{ body: "later", at }, { body: "now" }]);
+  const waiting = await mq.get(sent.id);
+  assert.deepEqual([waiting.offset, waiting.dueAt, "offset" in waiting.toJSON()], [-1, at.getTime(), false]);
+  assert.deepEqual(texts(await mq.read("t")), ["now"]);
+  assert.equal((await mq.status()).held.delayed, 1);
+  await mq.cancel(sent.id);
+  assert.equal((await mq.status()).held.delayed, 0);
+  await refused(mq.cancel("0".repeat(32)), "message_not_found");
+});
+
+contract("nobody sees a prepared message until it is committed", async (mq) => {
+  const kept = await mq.send("t", "kept", { prepare: true });
+  const dropped = await mq.send("t", "dropped", { prepare: true });
+  const open = (await mq.transactions()).map(({ id, expiresAt }) => [id, expiresAt]);
+  assert.deepEqual(
+    open,
+    [kept, dropped].map(({ id, expiresAt }) => [id, expiresAt]),
+  );
+  assert.deepEqual(texts(await mq.read("t")), []);
+  const committed = await mq.commit(kept.id);
+  assert.deepEqual([committed.id, committed.offset], [kept.id, 0]);
+  assert.deepEqual(await mq.commit(kept.id), committed);
+  await mq.rollback(dropped.id);
+  await refused(mq.commit(dropped.id), "transaction_ended", /rolled back/);
+  await refused(mq.rollback("0".repeat(32)), "transaction_not_found");
+  assert.deepEqual(texts(await mq.read("t")), ["kept"]);
+  assert.deepEqual(await mq.transactions(), []);
+});
+
+contract(
+  "an idempotency key stores one message in its topic, and a repeat gets the first answer",
+  async (mq) => {
+    const options = { idempotencyKey: "ключ 1" };
+    const [first, twin] = await Promise.all([mq.send("t", "x", options), mq.send("t", "x", options)]);
+    const [batched, fresh] = await mq.sendBatch("t", [{ body: "x", ...options }, { body: "y" }]);
+    assert.deepEqual([twin, batched], [first, first]);
+    const elsewhere = await mq.send("u", "x", options);
+    assert.deepEqual([first, twin, batched, fresh, elsewhere].map(isRepeat), [
+      false,
+      true,
+      true,
+      false,
+      false,
+    ]);
+    await refused(mq.send("t", "other", options), "idempotency_conflict");
+    assert.deepEqual(texts(await mq.read("t")), ["x", "y"]);
+  },
+);
+
+contract("a batch that is tried again under its request key is stored once", async (mq) => {
+  const messages = [{ body: "a" }, { body: "b" }];
+  const first = await mq.sendBatch("t", messages, { requestKey: "request-1" });
+  assert.deepEqual(await mq.sendBatch("t", messages, { requestKey: "request-1", retry: true }), first);
+  assert.deepEqual(texts(await mq.read("t")), ["a", "b"]);
+});
+
+contract("sendEach stores or refuses each message alone", async (mq) => {
+  const bad = [{ body: "x", queue: 7 }, null, { body: "x", tag: 5 }, { body: new Map() }];
+  const results = await mq.sendEach("t", [{ body: "a" }, ...bad, { body: "b" }]);
+  const invalid = Array(3).fill("invalid_request");
+  assert.deepEqual(
+    results.map((result) => result.code ?? result.offset),
+    [0, "queue_not_found", ...invalid, 1],
+  );
+});
