@@ -141,7 +141,7 @@ test("each system binds only the symbols it has, and any other system is refused
   const [linux, darwin] = ["linux", "darwin"].map(
     (system) => new Set(Object.keys(signaturesFor(system, String))),
   );
-  assert.deepEqual([...linux.difference(darwin)], ["posix_fallocate", "__errno_location"]);
+  assert.deepEqual([...linux.difference(darwin)], ["sync_file_range", "posix_fallocate", "__errno_location"]);
   assert.deepEqual([...darwin.difference(linux)], ["__error"]);
   assert.throws(() => platformOf("win32", "x64"), /win32 x64; use Linux or macOS/);
   assert.throws(() => platformOf("linux", "ia32"), /linux ia32/);

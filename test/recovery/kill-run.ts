@@ -114,5 +114,5 @@ async function serve({ runtime, flush, writeMode }: KillRun, directory: string) 
     child.kill("SIGKILL");
     await exited;
   };
-  return { mq: connect(url), kill, [Symbol.asyncDispose]: kill };
+  return { mq: connect(url, { retryFor: 0 }), kill, [Symbol.asyncDispose]: kill };
 }
