@@ -45,6 +45,7 @@ export async function* eventPages(
     // One queue is long-polled. Of many, one call asks which have grown, so as not to hold a read for each.
     const wait = queues.length === 1 ? POLL_MS : undefined;
     const due = wait ? queues : queues.filter(({ queue, maxOffset }) => offsets[queue] !== maxOffset);
+    const [before, startedAtMs] = [offsets.join(), systemClock.elapsed()];
     for (const { queue } of due) {
       const page = await mq.read(topic, { queue, offset: offsets[queue], tag, wait, signal });
       const events = page.messages
@@ -53,7 +54,8 @@ export async function* eventPages(
       offsets[queue] = page.nextOffset;
       yield { events, cursor: offsets.join(".") };
     }
-    if (due.length > 0) continue;
+    // A broker that is stopping answers a long poll at once, which must not make this spin.
+    if (offsets.join() !== before || systemClock.elapsed() - startedAtMs >= PAUSE_MS) continue;
     await sleep(systemClock, PAUSE_MS, signal);
     yield { events: [], cursor: offsets.join(".") };
   }

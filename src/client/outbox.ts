@@ -1,6 +1,7 @@
 import { nextTurn, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { MIB } from "../runtime/units.ts";
+import { deferred } from "./deferred.ts";
 import { FrameWriter } from "./frame.ts";
 import { LIMITS } from "./limits.ts";
 import { addMessage, batchFrame, checkObject, topicPath } from "./requests.ts";
@@ -117,14 +118,4 @@ export class Outbox {
     this.#lines.set(topic, line);
     all.then(() => line.all === all && this.#lines.delete(topic));
   }
-}
-
-/** Node 20 has no `Promise.withResolvers`. */
-export function deferred<T>(): PromiseWithResolvers<T> {
-  const parts = {} as PromiseWithResolvers<T>;
-  parts.promise = new Promise<T>((resolve, reject) => {
-    parts.resolve = resolve;
-    parts.reject = reject;
-  });
-  return parts;
 }

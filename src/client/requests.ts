@@ -51,13 +51,27 @@ function fieldsOf(options: SendOptions | undefined, impliedType: string | undefi
       remedy: 'pass { name: "value", ... }',
     });
   }
-  const json = jsonOf({ ...options, contentType, body: undefined });
+  const fields = { ...options, contentType, body: undefined };
+  checkFlat(fields);
+  const json = jsonOf(fields);
   if (json.length <= LONGEST_FIELDS) return json;
   throw tooLarge(
     "The sum of the tag, keys and properties",
     LIMITS.propertiesBytes,
     "move some of it to the body",
   );
+}
+
+/** Deep JSON has a whole request refused, and with it the messages of other callers. */
+function checkFlat(fields: Record<string, unknown>): void {
+  for (const name in fields) {
+    const value = fields[name];
+    if (!isObject(value) || !Object.values(value).some(isObject)) continue;
+    throw new BrokerError("invalid_request", {
+      problem: `The option ${quote(name)} holds a nested object or array`,
+      remedy: "give each value as a string",
+    });
+  }
 }
 
 /** Unless `atomic`, a message that cannot travel is left out, and its error given by its index. */
@@ -98,7 +112,7 @@ function hasOptions(message: BatchMessage): boolean {
 }
 
 export function checkObject<T>(value: T, subject = "The options are"): T {
-  if (typeof value === "object" && value !== null) return value;
+  if (isObject(value)) return value;
   throw new BrokerError("invalid_request", {
     problem: `${subject} ${quote(value)}`,
     remedy: "pass an object",
@@ -173,6 +187,10 @@ export function queryOf(given: object): URLSearchParams {
 
 function isText(value: unknown): value is string {
   return typeof value === "string" && value.isWellFormed();
+}
+
+function isObject(value: unknown): value is object {
+  return typeof value === "object" && value !== null;
 }
 
 function isPlainObject(value: unknown): boolean {

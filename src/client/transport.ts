@@ -50,7 +50,9 @@ export class Transport {
     }
     this.#base = baseOf(url);
     this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");
-    this.#fetch = options.fetch ?? ((address, init) => fetch(address, init));
+    // Never called as a method, which a browser's own `fetch` refuses.
+    const given = options.fetch;
+    this.#fetch = (address, init) => (given ?? fetch)(address, init);
   }
 
   async call<T>(exchange: Exchange): Promise<T> {

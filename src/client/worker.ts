@@ -2,6 +2,7 @@ import { type Cancel, type Clock, nextTurn, sleep } from "../runtime/clock.ts";
 import { BrokerError, hasCode, messageOf, quote, stopping } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
+import { deferred } from "./deferred.ts";
 import { LIMITS } from "./limits.ts";
 import { pauseAfter, Settlements } from "./settlements.ts";
 import type {
@@ -18,6 +19,8 @@ import type {
 import { RetryAfter, Unrecoverable } from "./verdicts.ts";
 
 const POLL_MS = 20_000;
+/** A broker that is stopping answers each poll at once, so empty ones are kept this far apart. */
+const POLL_GAP_MS = 250;
 const RENEWALS_PER_LEASE = 3;
 /** After a stop's time is up, how long its last settlements may still take. */
 const LAST_CALL_MS = 2000;
@@ -74,7 +77,7 @@ export class GroupWorker implements Worker {
   readonly #jobs = new Map<string, Job>();
   readonly #stopAsked = new AbortController();
   readonly #timeIsUp = new AbortController();
-  readonly #ended = Promise.withResolvers<void>();
+  readonly #ended = deferred<void>();
   readonly #receiving: Promise<void>;
   #leaseMs = 0;
   #onJobEnd: (() => void) | undefined;
@@ -136,7 +139,9 @@ export class GroupWorker implements Worker {
         // Handlers that end in the same turn are replaced by one call.
         await nextTurn();
         if (signal.aborted) return;
+        const nextPollAtMs = isIdle ? this.#clock.elapsed() + POLL_GAP_MS : 0;
         isIdle = (await this.#take(isIdle)) === 0;
+        if (isIdle && this.#clock.elapsed() < nextPollAtMs) await sleep(this.#clock, POLL_GAP_MS, signal);
         failures = 0;
         this.#lastTrouble = undefined;
       } catch (error) {

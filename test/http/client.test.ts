@@ -61,3 +61,13 @@ test("a URL's path is kept, for a broker mounted under one", async () => {
   await connect("http://localhost/mq/", { fetch }).topics();
   assert.deepEqual(urls, ["http://localhost/mq/v1/topics"]);
 });
+
+test("a given fetch is not called as a method, which a browser's refuses", async () => {
+  const receivers = [];
+  function fetch() {
+    receivers.push(this);
+    return Response.json({ topics: [] });
+  }
+  await connect("http://localhost", { fetch }).topics();
+  assert.deepEqual(receivers, [undefined]);
+});

@@ -42,6 +42,21 @@ test("concurrent sends share a request, keep their order, and fail alone", PATIE
   assert.equal(requests.length, 1);
 });
 
+test("a send with deeply nested options fails alone", PATIENT, async () => {
+  await using server = await startServer();
+  const mq = connect(server.url);
+  const properties = JSON.parse(`${'{"a":'.repeat(20)}1${"}".repeat(20)}`);
+  await Promise.all([mq.send("t", "a"), refused(mq.send("t", "b", { properties }), "invalid_request")]);
+  assert.deepEqual(texts(await mq.read("t")), ["a"]);
+});
+
+test("a request that a browser or a proxy repeats by itself is stored once", PATIENT, async () => {
+  await using server = await startServer();
+  const { mq } = watched(server.url, (_count, go) => loseAnswer(go).catch(go));
+  await Promise.all([mq.send("t", "a"), mq.sendBatch("t", [{ body: "b" }])]);
+  assert.deepEqual(texts(await server.mq.read("t")), ["a", "b"]);
+});
+
 test("sends and batches keep their order when the first request is slow", PATIENT, async () => {
   await using server = await startServer();
   const { mq } = watched(server.url, (count, go) => pause(count === 1 ? 60 : 0).then(go));

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setTimeout as pause } from "node:timers/promises";
 import { freePort } from "../../scripts/serving.ts";
 import { connect } from "../../src/client/index.ts";
-import { PATIENT, scratchDir, serve, startServer, until } from "../support/server.ts";
+import { createApp } from "../../src/http/index.ts";
+import { PATIENT, scratchDir, serve, startBroker, startServer, until } from "../support/server.ts";
 import { aborted, numbered, untilGroup } from "./support.ts";
 
 test("a worker waits for the executable, and rides out its kill -9", PATIENT, async () => {
@@ -81,4 +83,20 @@ test("stop ends although the broker never answers", PATIENT, async () => {
   await worker.stop({ timeout: 10 });
   assert.equal((await server.mq.group("t", "g")).leased, 1);
   line.mend();
+});
+
+test("neither a worker nor an event reader spins on a broker that is draining", PATIENT, async () => {
+  await using broker = await startBroker();
+  await broker.mq.putGroup("t", "g");
+  const app = createApp(broker.mq, { draining: AbortSignal.abort() });
+  let requests = 0;
+  const fetch = (url, init) => pause(0, ++requests).then(() => app.request(url, init));
+  const mq = connect("http://localhost", { fetch });
+  const startedAtMs = performance.now();
+  mq.consume("t", "g", () => {});
+  const reading = assert.rejects(Array.fromAsync(mq.events("t")), { code: "stopping" });
+  await pause(500);
+  await Promise.all([mq.close(), reading]);
+  // A slow machine only lowers the rate.
+  assert.ok(requests < 10 + (performance.now() - startedAtMs) / 15, `${requests} requests`);
 });

@@ -6,6 +6,7 @@ import { BrokerError } from "../../runtime/errors.ts";
 import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";
 import { resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
+import { markIfResent } from "../resent.ts";
 import { type Route, route } from "../route.ts";
 import { digits, flag, textMap, topicParams } from "../schemas.ts";
 import { headerName, idempotencyKeyOf, keptHeaders } from "../webhook.ts";
@@ -83,7 +84,7 @@ export const SEND_ROUTES: readonly Route[] = [
     status: 201,
     response: v.object({ results: v.array(stored) }),
     async handle({ mq, params: { topic }, query, body, request }) {
-      const results = await mq.sendBatch(topic, body.messages, query);
+      const results = await mq.sendBatch(topic, body.messages, markIfResent(query));
       return wantsFrame(request) ? resultsFrame(topic, results, 201) : { results: results.map(storedJson) };
     },
   }),
@@ -100,7 +101,9 @@ export const SEND_ROUTES: readonly Route[] = [
     async handle({ mq, params: { topic }, query, body: { messages }, request }) {
       const shapely = messages.filter((member): member is BatchMessage => !(member instanceof BrokerError));
       const answers =
-        shapely.length === 0 && messages.length > 0 ? [] : await mq.sendEach(topic, shapely, query);
+        shapely.length === 0 && messages.length > 0
+          ? []
+          : await mq.sendEach(topic, shapely, markIfResent(query));
       let next = 0;
       const results = messages.map((member) =>
         member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
