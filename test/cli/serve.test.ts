@@ -2,10 +2,9 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { setTimeout as pause } from "node:timers/promises";
 import { logLine } from "../../src/cli/log-sink.ts";
 import { connect } from "../../src/client/index.ts";
-import { EXECUTABLE, ON_DENO, PATIENT, runCommand, scratchDir, serve } from "../support/server.ts";
+import { EXECUTABLE, ON_DENO, PATIENT, runCommand, scratchDir, serve, until } from "../support/server.ts";
 
 test("a bad setting exits 2, names itself and writes nothing", PATIENT, async () => {
   using dir = scratchDir();
@@ -47,9 +46,10 @@ for (const [runtime, command, signal] of [
     await using server = await serve(["--dir", dir.path], { command });
     const mq = connect(server.url);
     await mq.putTopic("t", { queues: 1 });
-    const poll = mq.read("t", { wait: "1m" });
-    await pause(200);
-    server.child.kill(signal);
+    const poll = mq.receive("t", "g", { wait: "1m" });
+    // The receive makes its group, which shows that it has arrived.
+    await until(async () => (await mq.groups()).length > 0);
+    server.signal(signal);
     assert.deepEqual((await poll).messages, []);
     const { code, stderr } = await server.ended;
     assert.equal(code, 0, stderr);

@@ -55,8 +55,8 @@ async function startApp(project, file, env = {}) {
   return { ...app, post };
 }
 
-async function terminate({ child, ended }) {
-  child.kill("SIGTERM");
+async function terminate({ signal, ended }) {
+  signal("SIGTERM");
   const { code, stdout, stderr } = await ended;
   assert.equal(code, 0, stderr);
   return stdout;

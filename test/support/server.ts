@@ -74,6 +74,8 @@ export function launch(args, { command = [EXECUTABLE], env = {}, cwd = undefined
   return {
     child,
     ended,
+    /** After `child.kill`, Deno reports death by that signal, whatever the exit code really was. */
+    signal: (name) => process.kill(child.pid, name),
     /** Resolves to the match, once standard output has one. */
     printed: (pattern) =>
       until(() => {
