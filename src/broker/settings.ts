@@ -93,6 +93,10 @@ export interface Setting<Input = unknown, Output = unknown> {
   /** Stands for the value in the help, as `SIZE` does. A switch has none. */
   readonly placeholder?: string;
   readonly default?: Input;
+  /** The schema takes an array: from a repeated flag, a variable with commas, or an array in the file. */
+  readonly repeatable?: boolean;
+  /** The value is left out of errors. */
+  readonly secret?: boolean;
   readonly help: string;
 }
 
@@ -294,13 +298,23 @@ export function parseSettings<Table extends SettingTable>(
   const parsed = Object.entries(table).map(([name, setting]) => {
     const value = values.get(name) ?? setting.default;
     if (value === undefined) return [name, undefined];
-    const result = v.safeParse(setting.schema, value, { abortPipeEarly: true });
+    const input = setting.repeatable ? [value].flat() : value;
+    const result = v.safeParse(setting.schema, input, { abortPipeEarly: true });
     if (result.success) return [name, result.output];
+    const [issue] = result.issues;
     throw new BrokerError("invalid_setting", {
-      problem: `The setting ${spell(name)} is not valid: ${result.issues[0].message}`,
+      problem: `The setting ${spell(name)} is not valid: ${setting.secret ? withoutValue(issue) : issue.message}`,
     });
   });
   return Object.fromEntries(parsed);
+}
+
+/** A message can hold its input in three ways: as it is, as Valibot shows it, or through `quote`. */
+function withoutValue({ message, input, received }: v.BaseIssue<unknown>): string {
+  const reveals = [quote(input), received, String(input)].some(
+    (shown) => shown.length > 2 && message.includes(shown),
+  );
+  return reveals ? "its value is secret, and is not shown; see --help for its form" : message;
 }
 
 export function unknownSetting(name: string, known: readonly string[]): BrokerError {

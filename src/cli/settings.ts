@@ -56,10 +56,10 @@ export function addSettings<Table extends SettingTable>(command: Command, table:
       ...(setting.default ? [`default: ${setting.default}`] : []),
       ...(VARIABLES.includes(variableOf(name)) ? [`env: ${variableOf(name)}`] : []),
     ];
-    command.option(
-      setting.placeholder ? `${flagOf(name)} <${setting.placeholder}>` : flagOf(name),
-      notes.length > 0 ? `${setting.help} (${notes.join(", ")})` : setting.help,
-    );
+    const flag = setting.placeholder ? `${flagOf(name)} <${setting.placeholder}>` : flagOf(name);
+    const help = notes.length > 0 ? `${setting.help} (${notes.join(", ")})` : setting.help;
+    if (setting.repeatable) command.option(flag, help, (value, all: string[] = []) => [...all, value]);
+    else command.option(flag, help);
   }
   return () => readSettings(table, command.opts());
 }
@@ -73,7 +73,10 @@ function readSettings<Table extends SettingTable>(
   );
   if (stray !== undefined) throw unknownSetting(stray, VARIABLES);
   // An empty variable counts as unset, since that is how compose files and unit files leave one out.
-  const variable = (name: string): string | undefined => process.env[variableOf(name)] || undefined;
+  const variable = (name: string): string | string[] | undefined => {
+    const text = process.env[variableOf(name)] || undefined;
+    return table[name]?.repeatable ? text?.split(",").map((part) => part.trim()) : text;
+  };
   const given = Object.keys(table).map((name) => [name, flags[name] ?? variable(name)]);
   const spell = (name: string): string => (name in flags ? flagOf(name) : variableOf(name));
   return parseSettings(table, Object.fromEntries(given), spell);
