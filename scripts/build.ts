@@ -1,6 +1,6 @@
 /** Compiles the executable. */
 import { mkdirSync, renameSync } from "node:fs";
-import { dirname } from "node:path";
+import { dirname, resolve } from "node:path";
 import process from "node:process";
 import { EXECUTABLE, run, tool } from "./project.ts";
 
@@ -20,9 +20,23 @@ const FLAGS = [
   "--no-compile-autoload-bunfig",
 ];
 
-// The rename replaces an executable that is running, and never leaves half of one.
-const staging = `${EXECUTABLE}-${process.pid}`;
-mkdirSync(dirname(EXECUTABLE), { recursive: true });
-run([tool("bun"), "build", ...FLAGS, `--outfile=${staging}`, ...ENTRY_POINTS]);
-renameSync(staging, EXECUTABLE);
-console.log("Built dist/keelmq");
+export interface BuildOptions {
+  /** One of Bun's, such as `bun-linux-arm64-musl`. The default is this machine's. */
+  readonly target?: string | undefined;
+  readonly outfile: string;
+}
+
+export function buildExecutable({ target, outfile }: BuildOptions): void {
+  const path = resolve(outfile);
+  // The rename replaces an executable that is running, and never leaves half of one.
+  const staging = `${path}-${process.pid}`;
+  mkdirSync(dirname(path), { recursive: true });
+  const targeted = target === undefined ? [] : [`--target=${target}`];
+  run([tool("bun"), "build", ...FLAGS, ...targeted, `--outfile=${staging}`, ...ENTRY_POINTS]);
+  renameSync(staging, path);
+}
+
+if (import.meta.main) {
+  buildExecutable({ outfile: EXECUTABLE });
+  console.log("Built dist/keelmq");
+}
