@@ -13,9 +13,10 @@ import process from "node:process";
 import { type Command, filesUnder, ROOT, RUNTIMES, type Runtime, tool } from "./project.ts";
 import { type Tally, tallyReport } from "./tally.ts";
 
-/** The folders that need more than npm. Those that start each runtime themselves run once. */
+/** What needs more than npm; the first match counts. Those that start Java, or each runtime, run once. */
 const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
   "test/rocketmq/jvm.test.ts": ["bun"],
+  "test/rocketmq/broker-jvm.test.ts": ["bun"],
   "test/rocketmq/": RUNTIMES,
   "test/privileged/": RUNTIMES,
   "test/package/": ["bun"],

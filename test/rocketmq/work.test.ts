@@ -6,9 +6,9 @@ import { test } from "node:test";
 import { parseFastjson } from "../../src/broker/rocketmq/config-files.ts";
 import { ManualClock } from "../support/manual-clock.ts";
 import { PATIENT, scratchDir } from "../support/server.ts";
-import { fingerprint, interceptedDisk, openBroker, readAll, systemError } from "../support/store.ts";
+import { fingerprint, openBroker, readAll } from "../support/store.ts";
 import { copyOfSample, factsOf, KEEP } from "./samples.ts";
-import { drain, handOver, leaveWork, waitFor } from "./work.ts";
+import { drain, failingDisk, handOver, leaveWork, waitFor } from "./work.ts";
 
 const HOUR_MS = 3_600_000;
 const SMALL = { segmentSize: 65_536 };
@@ -33,17 +33,6 @@ const factsOfRecord = ({ properties: { UNIQ_KEY, KEYS, TAGS }, bodyBase64 }) => 
 ];
 const configOf = (dir, name) => parseFastjson(readFileSync(join(dir, "config", name), "utf8"));
 const timerCount = (mq) => mq.services.journal.state.timers.count;
-
-/** A disk on which every call that makes something durable fails, from one on. */
-function failingDisk() {
-  const plan = { calls: 0, failAt: Number.POSITIVE_INFINITY };
-  const disk = interceptedDisk((call, _path, proceed) =>
-    /\.(sync|syncDirectory|remove|rename)$/.test(call) && ++plan.calls >= plan.failAt
-      ? Promise.reject(systemError("EIO"))
-      : proceed(),
-  );
-  return { plan, disk };
-}
 
 async function finishSample(dir, clock) {
   await using mq = await openBroker(dir, KEEP, { clock });

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { openBroker } from "../support/store.ts";
+import { interceptedDisk, openBroker, systemError } from "../support/store.ts";
 
 /** Leaves the group `workers` of `jobs` with a message in every state. Gives their ids, by body. */
 export async function leaveWork(mq, delay) {
@@ -34,6 +34,17 @@ export async function drain(mq, topic, group) {
     await mq.settle(topic, group, { ack: messages.map(({ receipt }) => receipt) });
     all.push(...messages);
   }
+}
+
+/** A disk on which every call that makes something durable fails, from one on. */
+export function failingDisk() {
+  const plan = { calls: 0, failAt: Number.POSITIVE_INFINITY };
+  const disk = interceptedDisk((call, _path, proceed) =>
+    /\.(sync|syncDirectory|remove|rename)$/.test(call) && ++plan.calls >= plan.failAt
+      ? Promise.reject(systemError("EIO"))
+      : proceed(),
+  );
+  return { plan, disk };
 }
 
 export async function handOver(dir, clock) {

@@ -32,7 +32,7 @@ export const delaysStep: Step = {
     const offsets = await DELAY_OFFSETS.read(config);
     const roster = await readRoster(config);
     return async (parts) => {
-      const take = (record: StoredRecord, namesakes: Namesake[]): Move => {
+      const take = (record: StoredRecord, namesakes: Namesake[]): Move | Promise<Move> => {
         const topic = record.properties.get("REAL_TOPIC") ?? "";
         const group = topic.slice(RETRY_PREFIX.length);
         if (hasMovedOn(record, namesakes)) return NO_MOVE;
@@ -90,8 +90,8 @@ export const delaysStep: Step = {
   },
 };
 
-function takeDelay(parts: Parts, record: StoredRecord): Move {
-  const destination = realDestination(parts, record);
+async function takeDelay(parts: Parts, record: StoredRecord): Promise<Move> {
+  const destination = await realDestination(parts, record);
   if (!destination) return NO_MOVE;
   const latest = parts.store.settings.clock.now() + LIMITS.delayMs;
   // A timer behind those that have fired would never be seen.

@@ -49,17 +49,18 @@ export async function takeEach(
   { store, journal }: Parts,
   topic: string,
   from: (queueId: number) => number | undefined,
-  take: (record: StoredRecord, namesakes: Namesake[]) => Move,
+  take: (record: StoredRecord, namesakes: Namesake[]) => Move | Promise<Move>,
 ): Promise<void> {
   for (const queue of store.queues.ofTopic(topic)) {
     for await (const records of pagesOf(store, queue, from(queue.queueId))) {
       await journal.writeEach(records, async (record) => {
         const namesakes: Namesake[] = [];
         for await (const other of store.finder.byId(record.id)) {
-          const { topic, queueId, queueOffset, logOffset, storedAt, properties } = other;
+          const { topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, properties } = other;
           if (isControlTopic(topic) && properties.get(PROPERTY.takenFrom) === String(record.logOffset))
             return NO_MOVE;
-          namesakes.push({ topic, queueId, queueOffset, logOffset, storedAt, errand: errandOf(other) });
+          const errand = errandOf(other);
+          namesakes.push({ topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, errand });
         }
         return take(record, namesakes);
       });
@@ -67,7 +68,10 @@ export async function takeEach(
   }
 }
 
-export type Namesake = Pick<StoredRecord, "topic" | "queueId" | "queueOffset" | "logOffset" | "storedAt"> & {
+export type Namesake = Pick<
+  StoredRecord,
+  "topic" | "queueId" | "queueOffset" | "logOffset" | "offsetId" | "bornAt" | "storedAt"
+> & {
   readonly errand: string;
 };
 
@@ -75,9 +79,9 @@ export type Namesake = Pick<StoredRecord, "topic" | "queueId" | "queueOffset" | 
  * The same for a diverted record and for its delivery. An id is not enough: each group's retries share
  * it, and so do two sends of one message object.
  */
-function errandOf({ topic, properties, bornAt, reconsumeTimes }: StoredRecord): string {
+function errandOf({ topic, properties, bornAt, bodyChecksum, reconsumeTimes }: StoredRecord): string {
   const bound = isSystemTopic(topic) ? properties.get("REAL_TOPIC") : topic;
-  return [bornAt, reconsumeTimes, bound, properties.get("RETRY_TOPIC")].join();
+  return [bornAt, bodyChecksum, reconsumeTimes, bound, properties.get("RETRY_TOPIC")].join();
 }
 
 /** Whether RocketMQ has since delivered this diverted message, or diverted it again. */
@@ -91,23 +95,29 @@ export function endsOf(store: Store, topic: string): Offsets {
 }
 
 /** Makes the topic or the queue if it is missing. Undefined if keelmq can have no such thing. */
-export function topicWith({ state }: Parts, { topic: name, queueId }: Destination): Topic | undefined {
+export async function topicWith(
+  { store, state }: Parts,
+  { topic: name, queueId }: Destination,
+): Promise<Topic | undefined> {
   const fits = Number.isInteger(queueId) && queueId >= 0 && queueId < LIMITS.queues;
   if (!fits || !STORABLE_TOPIC.test(name) || name.length > LONGEST_V1_TOPIC || isSystemTopic(name))
     return undefined;
-  if (queueId >= (state.topics.find(name)?.queueCount ?? 0))
+  if (queueId >= (state.topics.find(name)?.queueCount ?? 0)) {
     state.groups.widen(state.topics.apply({ type: "topic", name, queues: queueId + 1 }));
+    // An import that is repeated passes over what it has parked, and would not make the topic again.
+    await store.checkpointer.checkpoint();
+  }
   return state.topics.find(name);
 }
 
 /** Where a diverted message belongs. Undefined, with a warning, if keelmq cannot deliver it there. */
-export function realDestination(parts: Parts, record: StoredRecord): Destination | undefined {
+export async function realDestination(parts: Parts, record: StoredRecord): Promise<Destination | undefined> {
   const { properties } = record;
   const destination = {
     topic: properties.get("REAL_TOPIC") ?? "",
     queueId: Number(properties.get("REAL_QID")),
   };
-  if (topicWith(parts, destination)) return destination;
+  if (await topicWith(parts, destination)) return destination;
   parts.warn(`Did not take over ${quote(record.id)}: keelmq cannot deliver to ${quote(destination.topic)}`);
   return undefined;
 }

@@ -102,20 +102,21 @@ export const retriesStep: Step = {
   },
 };
 
-export function takeFailure(parts: Parts, roster: Roster, failure: Failure): Move {
-  const { record, namesakes, isDead } = failure;
+export async function takeFailure(parts: Parts, roster: Roster, failure: Failure): Promise<Move> {
+  const { record, isDead } = failure;
   const name = { topic: record.properties.get("RETRY_TOPIC") ?? "", group: failure.group };
-  const topic = topicWith(parts, { topic: name.topic, queueId: 0 });
+  const topic = await topicWith(parts, { topic: name.topic, queueId: 0 });
   if (!topic) {
     parts.warn(`Did not take over ${quote(record.id)}: it names no topic that it failed on`);
     return NO_MOVE;
   }
-  const first = namesakes.find((each) => each.topic === topic.name);
+  const first = firstOf(failure, topic.name);
   return () => {
     if (!parts.state.groups.find(name)) makeGroup(parts, roster, topic, name.group);
     const group = parts.state.groups.get(name);
     const place = first && placeOf(first.queueId, first.queueOffset);
-    if (place !== undefined && (isDead ? group.dead : group.pending).has(place)) return;
+    // A second dead letter replaces the first: one that was passed over would be taken by a later import.
+    if (place !== undefined && !isDead && group.pending.has(place)) return;
     const own = place !== undefined && (isDead || isBefore(place, group.cursors)) ? first : undefined;
     const adoption: Adoption = {
       isDead,
@@ -130,6 +131,15 @@ export function takeFailure(parts: Parts, roster: Roster, failure: Failure): Mov
       [PROPERTY.adopts]: JSON.stringify(adoption),
     });
   };
+}
+
+/** The record that failed. Every send of one message object has the same id, whatever its body. */
+function firstOf({ record, namesakes }: Failure, topic: string): Namesake | undefined {
+  const origin = record.properties.get("ORIGIN_MESSAGE_ID");
+  const sends = namesakes.filter((each) => each.topic === topic);
+  return (
+    sends.find((each) => each.offsetId === origin) ?? sends.find((each) => each.bornAt === record.bornAt)
+  );
 }
 
 function makeUpOffset(group: Group): number {

@@ -36,9 +36,9 @@ export const transactionsStep: Step = {
         parts,
         HALF_TOPIC,
         () => from,
-        (record, namesakes) => {
+        async (record, namesakes) => {
           if (ended.has(record.queueOffset) || hasMovedOn(record, namesakes)) return NO_MOVE;
-          const destination = realDestination(parts, record);
+          const destination = await realDestination(parts, record);
           if (!destination) return NO_MOVE;
           const added = { ...parkedFor(destination), [PROPERTY.expiresAt]: expiresAt };
           return () => moveIn(parts, record, CONTROL_TOPIC.prepared, added);
