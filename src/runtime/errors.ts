@@ -5,6 +5,8 @@ const ERROR_CODES = {
   invalid_offset: [400, false],
   invalid_setting: [400, false],
   invalid_receipt: [400, false],
+  unauthorized: [401, false],
+  forbidden: [403, false],
   not_found: [404, false],
   topic_not_found: [404, false],
   queue_not_found: [404, false],

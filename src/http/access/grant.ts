@@ -1,0 +1,29 @@
+/** What a token allows. Knows nothing of HTTP. */
+export const RIGHTS = ["send", "consume", "admin"] as const;
+
+export type GrantedRight = (typeof RIGHTS)[number];
+
+export class Grant {
+  /** Names, and prefixes ending in `*`. */
+  readonly topics: readonly string[];
+  readonly rights: ReadonlySet<GrantedRight>;
+  readonly coversAll: boolean;
+  readonly #names: ReadonlySet<string>;
+  readonly #prefixes: readonly string[];
+
+  constructor(rights: readonly GrantedRight[] = RIGHTS, topics: readonly string[] = ["*"]) {
+    this.topics = topics;
+    this.rights = new Set(rights.includes("admin") ? RIGHTS : rights);
+    this.coversAll = topics.includes("*");
+    this.#names = new Set(topics.filter((topic) => !topic.endsWith("*")));
+    this.#prefixes = topics.filter((topic) => topic.endsWith("*")).map((topic) => topic.slice(0, -1));
+  }
+
+  get isSendOnly(): boolean {
+    return this.rights.size === 1 && this.rights.has("send");
+  }
+
+  covers(topic: string): boolean {
+    return this.coversAll || this.#names.has(topic) || this.#prefixes.some((each) => topic.startsWith(each));
+  }
+}
