@@ -2,14 +2,15 @@
  * The long run behind docs/durability.md: simulated power cuts, then `kill -9` of the real process.
  *
  *   npm run soak                                       100,000 cuts and 200 kills
+ *   npm run soak -- --workload jobs --kills 0          groups, timers and transactions alone
  *   npm run soak -- --seed 7 --cuts 25 --kills 0 --trace     one store again, with each disk call
  */
 import process from "node:process";
 import { parseArgs } from "node:util";
-import { parseSettings, wholeNumber } from "../src/broker/settings.ts";
+import { choice, parseSettings, wholeNumber } from "../src/broker/settings.ts";
 import { messageOf } from "../src/runtime/errors.ts";
 import { killUnderLoad } from "../test/recovery/kill-run.ts";
-import { MODES, simulate, Tally } from "../test/simulation/simulation.ts";
+import { MODES, simulate, Tally, WORKLOADS } from "../test/simulation/simulation.ts";
 import { RUNTIMES } from "./project.ts";
 
 const CUTS_PER_SEED = 25;
@@ -17,13 +18,14 @@ const OPTIONS = {
   cuts: { schema: wholeNumber(0), default: 100_000, help: "simulated power cuts" },
   kills: { schema: wholeNumber(0), default: 200, help: "kills of the real process" },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
+  workload: { schema: choice("all", "messages", "jobs"), default: "all", help: "what is simulated" },
 };
 
 const text = { type: "string" } as const;
 const { trace, ...given } = parseArgs({
-  options: { cuts: text, kills: text, seed: text, trace: { type: "boolean" } },
+  options: { cuts: text, kills: text, seed: text, workload: text, trace: { type: "boolean" } },
 }).values;
-const { cuts, kills, seed: firstSeed } = parseSettings(OPTIONS, given, (name) => `--${name}`);
+const { cuts, kills, seed: firstSeed, workload } = parseSettings(OPTIONS, given, (name) => `--${name}`);
 
 let failures = 0;
 
@@ -34,13 +36,14 @@ function fail(problem: string): void {
 
 async function cutPower(): Promise<void> {
   const tally = new Tally();
-  const options = { tally, trace: trace ? console.log : undefined };
+  const options = { tally, workloads: WORKLOADS[workload], trace: trace ? console.log : undefined };
   const seeds = Math.ceil(cuts / CUTS_PER_SEED);
   let seed = firstSeed;
   process.on("unhandledRejection", (error) => fail(`Seed ${seed} left a rejection unhandled: ${error}`));
   for (; seed < firstSeed + seeds; seed++) {
     await simulate(seed, { ...options, powerCuts: CUTS_PER_SEED }).catch((error: unknown) => {
-      fail(`${messageOf(error)}\n  npm run soak -- --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --trace`);
+      const again = `--workload ${workload} --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --trace`;
+      fail(`${messageOf(error)}\n  npm run soak -- ${again}`);
     });
   }
   console.log(`Simulated, seeds ${firstSeed} to ${seed - 1}:`, { ...tally });

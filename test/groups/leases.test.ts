@@ -1,13 +1,11 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
 import { refused } from "../contract/suite.ts";
 import { rig } from "../retention/rig.ts";
 import { Random } from "../simulation/random.ts";
 import { SimulatedDisk } from "../simulation/simulated-disk.ts";
 import { ManualClock } from "../support/manual-clock.ts";
-import { PATIENT } from "../support/server.ts";
 import { openBroker } from "../support/store.ts";
-import { bodies, counts, crash, NONE, settle, take } from "./support.ts";
+import { bodies, counts, crash, NONE, settle, take, test } from "./support.ts";
 
 test("G1: an acknowledgement sticks, and a stale one leaves the new lease alone", async () => {
   await using r = await rig();
@@ -87,50 +85,50 @@ test("G5: after `async` loses the log's end, new messages are delivered and old 
   assert.deepEqual(await counts(mq), { ...NONE, lag: 5, leased: 5 });
 });
 
-test(
-  "G7: a failing order key with 100,000 behind it holds back no other, and costs no memory",
-  PATIENT,
-  async () => {
-    await using r = await rig({ segmentSize: "64MiB" });
-    for (let from = 0; from <= 100_000; from += 10_000) {
-      const length = Math.min(10_000, 100_001 - from);
-      await r.mq.sendBatch(
-        "t",
-        Array.from({ length }, (_, n) => ({ body: `${from + n}`, orderKey: "stuck" })),
-      );
-    }
-    await r.mq.sendBatch("t", [
-      { body: "a1", orderKey: "a" },
-      { body: "a2", orderKey: "a" },
-      { body: "free" },
-    ]);
-    const flowed = [];
-    for (let messages = await take(r.mq); messages.length > 0; messages = await take(r.mq)) {
-      const others = messages.filter((each) => each.orderKey !== "stuck");
-      flowed.push(...bodies(others));
-      await settle(r.mq, "ack", others);
-      await settle(
-        r.mq,
-        "retry",
-        messages.filter((each) => each.orderKey === "stuck"),
-        { delay: "1m" },
-      );
-    }
-    assert.deepEqual(flowed, ["a1", "free", "a2"]);
-    assert.deepEqual(await counts(r.mq), { ...NONE, lag: 100_001, retrying: 1 });
-    const [group] = r.mq.services.journal.state.groups;
-    assert.ok(JSON.stringify(group.saved).length < 1000);
-    assert.ok([...group.chains.values()].flatMap((chain) => chain.known).length <= 4096);
-
-    await r.restart();
+test("G7: a failing order key with 100,000 behind it holds back no other, and costs no memory", async () => {
+  await using r = await rig({ segmentSize: "64MiB" });
+  for (let from = 0; from <= 100_000; from += 10_000) {
+    const length = Math.min(10_000, 100_001 - from);
+    await r.mq.sendBatch(
+      "t",
+      Array.from({ length }, (_, n) => ({ body: `${from + n}`, orderKey: "stuck" })),
+    );
+  }
+  await r.mq.sendBatch("t", [{ body: "a1", orderKey: "a" }, { body: "a2", orderKey: "a" }, { body: "free" }]);
+  const flowed = [];
+  for (let messages = await take(r.mq); messages.length > 0; messages = await take(r.mq)) {
+    const others = messages.filter((each) => each.orderKey !== "stuck");
+    flowed.push(...bodies(others));
+    await settle(r.mq, "ack", others);
+    await settle(
+      r.mq,
+      "retry",
+      messages.filter((each) => each.orderKey === "stuck"),
+      { delay: "1m" },
+    );
+  }
+  assert.deepEqual(flowed, ["a1", "free", "a2"]);
+  for (let attempt = 2; attempt <= 10; attempt++) {
     r.skip(60_000);
-    for (let n = 0; n < 30; n++) {
-      const messages = await take(r.mq);
-      assert.deepEqual(bodies(messages), [`${n}`]);
-      await settle(r.mq, "ack", messages);
-    }
-  },
-);
+    await r.mq.send("t", "other", { orderKey: "a" });
+    const [head, ...others] = await take(r.mq);
+    assert.deepEqual([head.text(), head.attempt, bodies(others)], ["0", attempt, ["other"]]);
+    await settle(r.mq, "retry", [head], { delay: "1m" });
+    await settle(r.mq, "ack", others);
+  }
+  assert.deepEqual(await counts(r.mq), { ...NONE, lag: 100_001, retrying: 1 });
+  const [group] = r.mq.services.journal.state.groups;
+  assert.ok(JSON.stringify(group.saved).length < 1000);
+  assert.ok([...group.chains.values()].flatMap((chain) => chain.known).length <= 4096);
+
+  await r.restart();
+  r.skip(60_000);
+  for (let n = 0; n < 30; n++) {
+    const messages = await take(r.mq);
+    assert.deepEqual(bodies(messages), [`${n}`]);
+    await settle(r.mq, "ack", messages);
+  }
+});
 
 test("backoff doubles up to its maximum, less up to a quarter of jitter", async () => {
   await using r = await rig({ segmentSize: "1MiB" });
@@ -153,7 +151,7 @@ test("backoff doubles up to its maximum, less up to a quarter of jitter", async 
   }
 });
 
-test("fifty workers on one queue get each message once, and each key's in order", PATIENT, async () => {
+test("fifty workers on one queue get each message once, and each key's in order", async () => {
   await using r = await rig({ segmentSize: "64KiB" });
   await r.mq.putGroup("t", "g");
   const done = new AbortController();

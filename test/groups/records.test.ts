@@ -1,10 +1,9 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
 import { dumpRecords } from "../../src/store/offline/dump.ts";
 import { rig } from "../retention/rig.ts";
 import { Random } from "../simulation/random.ts";
-import { PATIENT, until } from "../support/server.ts";
-import { outliveRetention, rebuilt, settle, take } from "./support.ts";
+import { until } from "../support/server.ts";
+import { outliveRetention, rebuilt, settle, take, test } from "./support.ts";
 
 function stateOf(mq) {
   const state = JSON.parse(JSON.stringify(mq.services.journal.state.snapshot()));
@@ -43,28 +42,24 @@ async function step(r, random, inHand) {
   ])();
 }
 
-test(
-  "the state is the same in memory, after a snapshot, and replayed with no derived file",
-  PATIENT,
-  async () => {
-    for (let seed = 0; seed < 4; seed++) {
-      const random = new Random(seed);
-      await using r = await rig({ transactionTimeout: "30d" });
-      await r.mq.putTopic("t", { queues: 2 });
-      await r.mq.putGroup("t", "g", { maxAttempts: 3 });
-      const inHand = [];
-      for (let round = 0; round < 3; round++) {
-        for (let steps = 0; steps < 60; steps++) await step(r, random, inHand);
-        const info = await r.mq.group("t", "g");
-        const state = stateOf(r.mq);
-        await using replayed = await rebuilt(r);
-        await r.restart();
-        for (const mq of [replayed.mq, r.mq])
-          assert.deepEqual([await mq.group("t", "g"), stateOf(mq)], [info, state], `seed ${seed}`);
-      }
+test("the state is the same in memory, after a snapshot, and replayed with no derived file", async () => {
+  for (let seed = 0; seed < 4; seed++) {
+    const random = new Random(seed);
+    await using r = await rig({ transactionTimeout: "30d" });
+    await r.mq.putTopic("t", { queues: 2 });
+    await r.mq.putGroup("t", "g", { maxAttempts: 3 });
+    const inHand = [];
+    for (let round = 0; round < 3; round++) {
+      for (let steps = 0; steps < 60; steps++) await step(r, random, inHand);
+      const info = await r.mq.group("t", "g");
+      const state = stateOf(r.mq);
+      await using replayed = await rebuilt(r);
+      await r.restart();
+      for (const mq of [replayed.mq, r.mq])
+        assert.deepEqual([await mq.group("t", "g"), stateOf(mq)], [info, state], `seed ${seed}`);
     }
-  },
-);
+  }
+});
 
 /** Each record as its topic, its body and its properties; then the state as a snapshot holds it. */
 const PINNED = [

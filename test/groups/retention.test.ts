@@ -1,10 +1,20 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
 import { refused } from "../contract/suite.ts";
 import { BODY, HOUR, MIB, rig } from "../retention/rig.ts";
-import { PATIENT, until } from "../support/server.ts";
+import { until } from "../support/server.ts";
 import { captureWarnings } from "../support/warnings.ts";
-import { bodies, counts, crash, DAY, NONE, outliveRetention, settle, take } from "./support.ts";
+import {
+  advanceUntil,
+  bodies,
+  counts,
+  crash,
+  DAY,
+  NONE,
+  outliveRetention,
+  settle,
+  take,
+  test,
+} from "./support.ts";
 
 test("G3: of ten leased messages, the five that expire are counted, and the rest stay acknowledged", async () => {
   using warnings = captureWarnings();
@@ -25,72 +35,63 @@ test("G3: of ten leased messages, the five that expire are counted, and the rest
   assert.deepEqual(await counts(r.mq), { ...NONE, expired: 5 });
 });
 
-test(
-  "G4: a delay of 30 days outlives a retention of an hour, and fires once through a crash",
-  PATIENT,
-  async () => {
-    let onFlush: (() => void) | undefined;
-    const around = (call, path, proceed) => {
-      if (/sync|flush/i.test(call) && path.includes("commitlog/")) onFlush?.();
-      return proceed();
-    };
-    await using r = await rig({}, { around });
-    const { id, dueAt } = await r.mq.send("t", "later", { delay: "30d" });
-    for (let day = 1; day < 30; day++) {
-      r.skip(DAY);
-      assert.ok((await r.mq.clean()).deletedSegments > 0);
-      assert.ok(r.segments.length <= 2);
-      if (day % 10 === 0) await crash(r);
-    }
-    r.clock.set(dueAt - 1001);
-    await r.clock.advance(1000);
-    assert.deepEqual(await take(r.mq), []);
-    const crashed = Promise.withResolvers();
-    onFlush = () => {
-      onFlush = undefined;
-      crashed.resolve(crash(r));
-    };
-    r.skip(1);
-    await r.clock.advance(1000);
-    await crashed.promise;
-    await r.clock.advance(2000);
-    const messages = await take(r.mq, { wait: "1m" });
-    assert.deepEqual(
-      messages.map((each) => [each.id, each.storedAt >= dueAt]),
-      [[id, true]],
-    );
-    await r.restart();
-    await r.clock.advance(2000);
-    assert.deepEqual(await r.range(), [0, 1]);
-  },
-);
+test("G4: a delay of 30 days outlives a retention of an hour, and fires once through a crash", async () => {
+  let onFlush: (() => void) | undefined;
+  const around = (call, path, proceed) => {
+    if (/sync|flush/i.test(call) && path.includes("commitlog/")) onFlush?.();
+    return proceed();
+  };
+  await using r = await rig({}, { around });
+  const { id, dueAt } = await r.mq.send("t", "later", { delay: "30d" });
+  for (let day = 1; day < 30; day++) {
+    r.skip(DAY);
+    assert.ok((await r.mq.clean()).deletedSegments > 0);
+    assert.ok(r.segments.length <= 2);
+    if (day % 10 === 0) await crash(r);
+  }
+  r.clock.set(dueAt - 1001);
+  await r.clock.advance(1000);
+  assert.deepEqual(await take(r.mq), []);
+  let crashed: Promise<void> | undefined;
+  onFlush = () => {
+    onFlush = undefined;
+    crashed = crash(r);
+  };
+  await advanceUntil(r, () => crashed !== undefined);
+  await crashed;
+  await advanceUntil(r, async () => (await r.range())[1] > 0);
+  const messages = await take(r.mq);
+  assert.deepEqual(
+    messages.map((each) => [each.id, each.storedAt >= dueAt]),
+    [[id, true]],
+  );
+  await r.restart();
+  await r.clock.advance(2000);
+  assert.deepEqual(await r.range(), [0, 1]);
+});
 
 for (const whenFull of ["refuse", "drop-oldest"]) {
-  test(
-    `G8: a full store with keepUnconsumed is drained, freed and written again, under ${whenFull}`,
-    PATIENT,
-    async () => {
-      await using r = await rig({ segmentSize: "256KiB", maxSize: 4 * MIB, keepUnconsumed: true, whenFull });
-      await r.mq.putGroup("t", "g");
-      const flood = async () => {
-        for (let round = 0; round < 200; round++) await r.mq.sendBatch("t", Array(50).fill({ body: BODY }));
-      };
-      await refused(flood(), "store_full");
-      await outliveRetention(r);
-      await refused(r.mq.send("t", BODY), "store_full");
-      const [min, max] = await r.range();
-      assert.equal(min, 0);
-      let drained = 0;
-      for (let messages = await take(r.mq); messages.length > 0; messages = await take(r.mq)) {
-        assert.deepEqual(await settle(r.mq, "ack", messages), []);
-        drained += messages.length;
-      }
-      assert.equal(drained, max);
-      await r.mq.send("t", "again");
-      assert.ok((await r.range())[0] > 0);
-      assert.deepEqual(await counts(r.mq), { ...NONE, lag: 1 });
-    },
-  );
+  test(`G8: a full store with keepUnconsumed is drained, freed and written again, under ${whenFull}`, async () => {
+    await using r = await rig({ segmentSize: "256KiB", maxSize: 4 * MIB, keepUnconsumed: true, whenFull });
+    await r.mq.putGroup("t", "g");
+    const flood = async () => {
+      for (let round = 0; round < 200; round++) await r.mq.sendBatch("t", Array(50).fill({ body: BODY }));
+    };
+    await refused(flood(), "store_full");
+    await outliveRetention(r);
+    await refused(r.mq.send("t", BODY), "store_full");
+    const [min, max] = await r.range();
+    assert.equal(min, 0);
+    let drained = 0;
+    for (let messages = await take(r.mq); messages.length > 0; messages = await take(r.mq)) {
+      assert.deepEqual(await settle(r.mq, "ack", messages), []);
+      drained += messages.length;
+    }
+    assert.equal(drained, max);
+    await r.mq.send("t", "again");
+    assert.ok((await r.range())[0] > 0);
+    assert.deepEqual(await counts(r.mq), { ...NONE, lag: 1 });
+  });
 }
 
 test("timers, retries, open transactions and dead letters are copied forward, again and again", async () => {
@@ -113,8 +114,7 @@ test("timers, retries, open transactions and dead letters are copied forward, ag
   assert.deepEqual(await r.mq.redrive("t", "g", { ids: [dead.id] }), { redriven: 1 });
   await r.mq.commit(open.id);
   r.clock.set(timer.dueAt);
-  await r.clock.advance(1000);
-  await until(async () => (await r.range())[1] === 4);
+  await advanceUntil(r, async () => (await r.range())[1] === 4);
   const messages = await take(r.mq);
   assert.deepEqual(
     messages.map(({ id }) => id),
@@ -212,7 +212,7 @@ test("a group is warned of once at half its retention, and then of what expired"
   r.skip(1);
   assert.equal((await r.mq.group("t", "g")).atRisk, true);
   await r.clock.advance(180_000);
-  await until(() => warnings.lines.length > 0);
+  await advanceUntil(r, () => warnings.lines.length > 0);
   await outliveRetention(r);
   assert.equal(warnings.lines.length, 2);
   assert.match(warnings.lines[0], /group g of t is 3 behind.*half its retention; add workers/);
@@ -242,5 +242,7 @@ test("messages that expire behind an order key are counted and warned of, and th
   }
   assert.deepEqual(await counts(r.mq), { ...NONE, expired: 2 });
   await r.clock.advance(60_000);
-  await until(() => warnings.lines.includes("2 messages of t expired before the group g had settled them"));
+  await advanceUntil(r, () =>
+    warnings.lines.includes("2 messages of t expired before the group g had settled them"),
+  );
 });

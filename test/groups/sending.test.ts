@@ -1,10 +1,8 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
 import { refused } from "../contract/suite.ts";
 import { rig } from "../retention/rig.ts";
-import { until } from "../support/server.ts";
 import { captureWarnings } from "../support/warnings.ts";
-import { bodies, crash, outliveRetention, take } from "./support.ts";
+import { advanceUntil, bodies, crash, outliveRetention, take, test } from "./support.ts";
 
 test("a transaction left open is rolled back, across a restart too", async () => {
   using warnings = captureWarnings();
@@ -18,8 +16,7 @@ test("a transaction left open is rolled back, across a restart too", async () =>
     [id],
   );
   await refused(r.mq.get(id), "message_not_found");
-  await r.clock.advance(1000);
-  await until(async () => (await r.mq.transactions()).length === 0);
+  await advanceUntil(r, async () => (await r.mq.transactions()).length === 0);
   await refused(r.mq.commit(id), "transaction_ended", /timed out/);
   await r.mq.rollback(id);
   assert.deepEqual(await take(r.mq), []);
@@ -91,8 +88,7 @@ test("deleting a topic drops its timers, transactions and groups, even if it is 
   await refused(r.mq.commit(open.id), "transaction_not_found");
   await refused(r.mq.get(near.id), "message_not_found");
   r.skip(60_000);
-  await r.clock.advance(1000);
-  await until(() => r.mq.services.journal.state.timers.count === 1);
+  await advanceUntil(r, () => r.mq.services.journal.state.timers.count === 1);
   assert.deepEqual(bodies(await take(r.mq)), ["new"]);
   await outliveRetention(r);
   assert.equal(r.mq.services.quota.usedBytes, 0);

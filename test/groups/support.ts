@@ -1,9 +1,21 @@
 import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { scratchDir } from "../support/server.ts";
+import { test as unlimitedTest } from "node:test";
+import { PATIENT, scratchDir, until } from "../support/server.ts";
 import { openBroker } from "../support/store.ts";
 
 export const DAY = 86_400_000;
+
+/** A wait on a clock that nobody moves never ends, and Deno sets no limit of its own. */
+export const test = (name, body) => unlimitedTest(name, PATIENT, body);
+
+/** Keeps the clock moving: a task that was at the disk during one advance sets its next timer after it. */
+export function advanceUntil(r, condition) {
+  return until(async () => {
+    await r.clock.advance(250);
+    return condition();
+  });
+}
 
 export const bodies = (messages) => messages.map((message) => message.text());
 export const receipts = (messages) => messages.map((message) => message.receipt);

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { readFile, replaceFile } from "../../src/store/disk/files.ts";
+import { PATIENT } from "../support/server.ts";
 import { SimulatedDisk } from "./simulated-disk.ts";
 
 async function diskWithPage(seed, capacityBytes = undefined) {
@@ -9,21 +10,25 @@ async function diskWithPage(seed, capacityBytes = undefined) {
   return { disk, file: await disk.open("/f", "write") };
 }
 
-test("an unflushed page is kept, lost or torn by sector, and an unflushed name is kept or lost", async () => {
-  const seen = new Set();
-  for (let seed = 0; seed < 60; seed++) {
-    const { disk, file } = await diskWithPage(seed);
-    await file.write(Buffer.alloc(4096, "n"), 0);
-    await disk.makeDirectory("/d");
-    disk.cutPower();
-    const text = String(await readFile(disk.restart(), "/f"));
-    assert.match(text, /^(o{512}|n{512}){8}$/);
-    seen.add([...new Set(text)].sort().join("")).add(disk.find("/d") ? "named" : "nameless");
-  }
-  assert.deepEqual([...seen].sort(), ["n", "named", "nameless", "no", "o"]);
-});
+test(
+  "an unflushed page is kept, lost or torn by sector, and an unflushed name is kept or lost",
+  PATIENT,
+  async () => {
+    const seen = new Set();
+    for (let seed = 0; seed < 60; seed++) {
+      const { disk, file } = await diskWithPage(seed);
+      await file.write(Buffer.alloc(4096, "n"), 0);
+      await disk.makeDirectory("/d");
+      disk.cutPower();
+      const text = String(await readFile(disk.restart(), "/f"));
+      assert.match(text, /^(o{512}|n{512}){8}$/);
+      seen.add([...new Set(text)].sort().join("")).add(disk.find("/d") ? "named" : "nameless");
+    }
+    assert.deepEqual([...seen].sort(), ["n", "named", "nameless", "no", "o"]);
+  },
+);
 
-test("a kill keeps the page cache, and the dead process's views lead nowhere", async () => {
+test("a kill keeps the page cache, and the dead process's views lead nowhere", PATIENT, async () => {
   const { disk, file } = await diskWithPage(1);
   const view = file.map(4096).view(0, 4096);
   view.fill("n");
@@ -34,7 +39,7 @@ test("a kill keeps the page cache, and the dead process's views lead nowhere", a
   assert.equal(String(await readFile(next.restart(), "/f")), "o".repeat(4096));
 });
 
-test("a second flush does not write what a failed one dropped", async () => {
+test("a second flush does not write what a failed one dropped", PATIENT, async () => {
   const seen = new Set();
   for (let seed = 0; seed < 20; seed++) {
     const { disk, file } = await diskWithPage(seed);
@@ -49,7 +54,7 @@ test("a second flush does not write what a failed one dropped", async () => {
   assert.ok(seen.has("o"));
 });
 
-test("blocks run out, and a mapped write to a hole is a violation", async () => {
+test("blocks run out, and a mapped write to a hole is a violation", PATIENT, async () => {
   const { disk, file } = await diskWithPage(1, 8192);
   await file.resize(16_384);
   await assert.rejects(file.reserve(0, 16_384, "prepare"), { code: "ENOSPC" });

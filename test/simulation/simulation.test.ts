@@ -44,6 +44,27 @@ test(
   },
 );
 
+test(
+  "with the flush of appends taken out, the model of jobs finds what `sync` promised",
+  PATIENT,
+  async () => {
+    const skipsFlush = (call, path) => call === "msync" && path.includes("commitlog/");
+    const failures = [];
+    for (let seed = 0; seed < 400; seed += 4)
+      await simulate(seed, { powerCuts: 25, skipsFlush, workloads: [JobWorkload] }).catch((error) =>
+        failures.push(error.message),
+      );
+    assert.equal(failures.length, 100);
+    for (const finding of [
+      /Lost a job/,
+      /Lost a transaction/,
+      /settled message returned/,
+      /attempt was forgotten/,
+    ])
+      assert.match(failures.join("\n"), finding);
+  },
+);
+
 const nothing = async () => {};
 const SABOTAGES = {
   "timers are not copied forward": [/Lost a timer/, ({ timers }) => (timers.copyForward = nothing)],

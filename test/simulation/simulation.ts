@@ -14,7 +14,11 @@ import type { Life, Workload } from "./workload.ts";
 
 type WorkloadKind = new (random: Random, settings: BrokerSettings) => Workload;
 
-const WORKLOADS: readonly WorkloadKind[] = [MessageWorkload, JobWorkload];
+export const WORKLOADS = {
+  all: [MessageWorkload, JobWorkload],
+  messages: [MessageWorkload],
+  jobs: [JobWorkload],
+} satisfies Record<string, readonly WorkloadKind[]>;
 
 const MOST_ACTS_IN_A_LIFE = 28;
 const IDLE_TURNS = 30;
@@ -108,7 +112,7 @@ class Simulation {
       warm: random.chance(0.1),
     });
     this.#queueFileBytes = random.pick([100, 400, 5000]);
-    this.#workloads = (options.workloads ?? WORKLOADS).map((Kind) => new Kind(random, this.#settings));
+    this.#workloads = (options.workloads ?? WORKLOADS.all).map((Kind) => new Kind(random, this.#settings));
     this.#disk = new SimulatedDisk(random, 2 ** 20);
     if (options.skipsFlush) this.#disk.skipsFlush = options.skipsFlush;
   }
