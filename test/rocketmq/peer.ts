@@ -18,6 +18,9 @@ const BROKER_SETTINGS = {
   transactionCheckInterval: 1000,
   transactionTimeOut: 500,
   transactionCheckMax: 1000,
+  // 5.x otherwise notes an outcome up to 3 s late, and forgets it if it is stopped first.
+  transactionOpMsgMaxSize: 1,
+  transactionOpBatchInterval: 20,
 };
 
 /** Has RocketMQ's store open a directory, answer the requests of java/StorePeer.java, and stop. */

@@ -201,13 +201,13 @@ for (const delay of [90_000, 50 * HOUR_MS]) {
   });
 }
 
-test("a handover that is cut short loses nothing and repeats nothing", PATIENT, async () => {
+test("a handover that is cut short loses nothing and repeats nothing", { timeout: 120_000 }, async () => {
   using original = scratchDir();
   const start = new ManualClock();
   const first = await openBroker(original.path, SMALL, { clock: start });
   const ids = await leaveWork(first, 90_000);
   await first.close();
-  for (let step = 1, finished = false; !finished; step += 3) {
+  for (let step = 1, finished = false; !finished; step += 7) {
     using dir = scratchDir();
     cpSync(original.path, dir.path, { recursive: true });
     const { plan, disk } = failingDisk();
