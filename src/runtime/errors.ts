@@ -19,6 +19,7 @@ const ERROR_CODES = {
   lease_lost: [409, false],
   topic_conflict: [409, false],
   store_locked: [409, false],
+  epoch_changed: [409, false],
   offset_expired: [410, false],
   too_large: [413, false],
   overloaded: [429, true],

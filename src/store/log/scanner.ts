@@ -181,7 +181,7 @@ export class LogScanner {
   }
 }
 
-function isPadding(view: DataView, at: number, room: number): boolean {
+export function isPadding(view: DataView, at: number, room: number): boolean {
   if (room < PADDING.sizeBytes) return false;
   return (
     view.getInt32(at + PADDING.at.magic) === MAGIC.padding &&

@@ -1,0 +1,87 @@
+/** What an open store offers to a backup. It keeps nothing between calls, so a backup holds nothing back. */
+import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
+import type { Epoch } from "../log/epochs.ts";
+import { type RawRange, readRawRange } from "../log/raw-reader.ts";
+import type { Store } from "../store.ts";
+
+/**
+ * A stretch of the log that is a whole store. The start moves only once a later snapshot, and a copy of
+ * whatever outlives the deleted segments, have been flushed. So both lie below `end`.
+ */
+export interface LogExtent {
+  /** Differs after every start, and from one store to another. */
+  readonly epoch: string;
+  readonly segmentBytes: number;
+  readonly start: number;
+  readonly end: number;
+}
+
+export interface RangeRequest {
+  readonly epoch: string;
+  readonly offset: number;
+  readonly end: number;
+}
+
+export interface LogSource {
+  /** Covers every write that was acknowledged before the call. */
+  extent(): Promise<LogExtent>;
+  /** Fails with `offset_expired` once the cleaner has deleted the range. */
+  range(request: RangeRequest): Promise<RawRange>;
+}
+
+export class StoreLogSource implements LogSource {
+  readonly #store: Store;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  async extent(): Promise<LogExtent> {
+    const { flusher, log } = this.#store;
+    // What a store flushed before its disk failed is the most worth saving.
+    if (!flusher.failure) await flusher.flushAll();
+    return { epoch: this.#epoch, segmentBytes: log.files.fileSize, start: log.start, end: this.#end };
+  }
+
+  async range({ epoch, offset, end }: RangeRequest): Promise<RawRange> {
+    const { log, settings } = this.#store;
+    if (epoch !== this.#epoch) throw otherEpoch(epoch, this.#epoch);
+    if (!(offset < end && end <= this.#end)) {
+      throw new BrokerError("invalid_offset", {
+        problem: `The offsets ${offset} to ${end} are not a range of the log, which is flushed up to ${this.#end}`,
+        remedy: "give an offset below the end that GET /v1/admin/log answered",
+      });
+    }
+    const { directory, fileSize: segmentBytes } = log.files;
+    try {
+      return await readRawRange({ disk: settings.disk, directory, segmentBytes }, offset, end);
+    } catch (error) {
+      throw hasCode(error, "ENOENT") && offset < log.start ? deleted(offset, log.start) : error;
+    }
+  }
+
+  get #epoch(): string {
+    const [number, tag] = this.#store.epochs.at(-1) as Epoch;
+    return `${number}-${tag}`;
+  }
+
+  get #end(): number {
+    const { log } = this.#store;
+    return Math.min(log.highWater, log.files.flushedOffset);
+  }
+}
+
+function otherEpoch(asked: string, current: string): BrokerError {
+  return new BrokerError("epoch_changed", {
+    problem: `The broker has restarted or serves another store: its epoch is ${current}, not ${quote(asked)}`,
+    remedy: "start the backup again",
+  });
+}
+
+function deleted(offset: number, start: number): BrokerError {
+  return new BrokerError("offset_expired", {
+    problem: `The log at offset ${offset} has been deleted`,
+    remedy: `start again from ${start}`,
+    details: { minOffset: start },
+  });
+}
