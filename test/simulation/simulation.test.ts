@@ -17,6 +17,10 @@ test("a seed replays the same calls", PATIENT, async () => {
   assert.deepEqual(traces[0], traces[1]);
 });
 
+test("a lease that is lost while the padding before it survives cannot be acknowledged", PATIENT, () =>
+  simulate(651, { powerCuts: 25, workloads: [JobWorkload] }),
+);
+
 const FLUSHES = {
   "a segment": (call, path) => call !== "syncDirectory" && path.includes("commitlog/"),
   "the log's directory": (call, path) => call === "syncDirectory" && path.endsWith("commitlog"),

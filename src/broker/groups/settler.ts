@@ -2,6 +2,7 @@ import { LIMITS } from "../../client/limits.ts";
 import type { Settled, Settlement } from "../../client/types.ts";
 import { hasCode, quote } from "../../runtime/errors.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
+import type { MappedFile } from "../../store/mapped/mapped-file.ts";
 import { checkDelay, checkList, checkOptions, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
@@ -78,10 +79,13 @@ export class Settler {
     if (group.endings.has(place)) return group.endings.get(place) === lease;
     const givenAtOffset = Number(lease.slice(lease.lastIndexOf("-") + 1));
     try {
-      // Under `async`, a crash can take back the lease itself.
-      const survived =
-        offsetOfCursor(this.#journal.store.epochs, lease.replace(/\d+$/, String(givenAtOffset + 1))) >
-        givenAtOffset;
+      // Under `async`, a crash can take back the lease itself. If it did not fit in its segment, the
+      // padding can outlive it: so an epoch that ended with that segment proves nothing.
+      const { epochs, log } = this.#journal.store;
+      const segmentBytes = (log.files.files[0] as MappedFile).size;
+      const segmentEnd = givenAtOffset - (givenAtOffset % segmentBytes) + segmentBytes;
+      const reached = offsetOfCursor(epochs, lease.replace(/\d+$/, String(segmentEnd + 1)));
+      const survived = reached > givenAtOffset && reached !== segmentEnd;
       return survived && givenAtOffset > group.soughtAtOffset;
     } catch (error) {
       if (hasCode(error, "invalid_request")) return false;
