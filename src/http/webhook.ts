@@ -1,6 +1,7 @@
 /** A webhook's sender cannot be told what to put where, so its URL says which of its headers matter. */
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
+import { repeatsToken } from "./access/presented.ts";
 
 const CREDENTIALS: ReadonlySet<string> = new Set(["authorization", "proxy-authorization", "cookie"]);
 
@@ -15,15 +16,27 @@ export const headerName = v.pipe(
 );
 
 /** A header that is absent or empty is left out. */
-export function keptHeaders({ headers }: Request, names: readonly string[]): Record<string, string> {
-  return Object.fromEntries(names.map((name) => [name, headers.get(name)]).filter(([, value]) => value));
+export function keptHeaders(request: Request, names: readonly string[]): Record<string, string> {
+  return Object.fromEntries(
+    names.map((name) => [name, storable(request, name)]).filter(([, value]) => value),
+  );
 }
 
-export function idempotencyKeyOf({ headers }: Request, name: string | undefined): string | undefined {
-  const key = headers.get(name ?? "idempotency-key") ?? undefined;
-  if (key !== undefined || name === undefined) return key;
+export function idempotencyKeyOf(request: Request, name: string | undefined): string | undefined {
+  if (name === undefined) return request.headers.get("idempotency-key") ?? undefined;
+  const key = storable(request, name);
+  if (key !== null) return key;
   throw new BrokerError("invalid_request", {
     problem: `The request has no header ${name}, which idempotencyHeader names`,
     remedy: "send it, or correct the name",
+  });
+}
+
+function storable(request: Request, name: string): string | null {
+  const value = request.headers.get(name);
+  if (!value || !repeatsToken(request, value)) return value;
+  throw new BrokerError("invalid_request", {
+    problem: `The header ${name} holds this request's token, which must not be stored with a message`,
+    remedy: "leave it out of header and idempotencyHeader",
   });
 }
