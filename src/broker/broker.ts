@@ -120,6 +120,10 @@ export class Broker implements api.Keelmq {
     return this.#call(({ lookups }) => lookups.get(id));
   }
 
+  topicsOfId(id: string): Promise<string[]> {
+    return this.#call(({ lookups }) => lookups.topicsOfId(id));
+  }
+
   find(topic: string, options?: api.FindOptions): Promise<api.Found> {
     return this.#call(async ({ lookups }) =>
       limitFound(await lookups.find(topic, options), this.store.epochs),
@@ -231,6 +235,11 @@ export class Broker implements api.Keelmq {
   /** Closes the broker, and leaves its directory ready for RocketMQ. For a broker that has no users. */
   handOver(): Promise<Handover> {
     return this.#call((services) => this.#scheduler.shutdown().then(() => handOver(services)));
+  }
+
+  /** Gives the broker something to stop when it closes, such as a server. It is stopped before the store. */
+  own<Part extends AsyncDisposable>(part: Part): Part {
+    return this.#parts.use(part);
   }
 
   close(): Promise<void> {

@@ -2,7 +2,7 @@ import { LIMITS } from "../client/limits.ts";
 import type { FindOptions, Found, Message } from "../client/types.ts";
 import { parseTime } from "../runtime/units.ts";
 import type { StoredRecord } from "../store/format/record.ts";
-import { CONTROL_TOPIC } from "../store/format/topics.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../store/format/topics.ts";
 import { cursorAt, offsetOfCursor } from "../store/log/epochs.ts";
 import type { Store } from "../store/store.ts";
 import { checkOptions, checkText, invalid, messageNotFound } from "./arguments.ts";
@@ -38,6 +38,14 @@ export class Lookups {
       if (message) return message;
     }
     throw messageNotFound(id);
+  }
+
+  /** Whose an id is, even while its message is prepared, or after it was cancelled or rolled back. */
+  async topicsOfId(id: string): Promise<string[]> {
+    const topics = new Set<string>();
+    for await (const { topic, properties } of this.#store.finder.byId(checkText("The id", id)))
+      topics.add(isControlTopic(topic) ? destinationOf(properties).topic : topic);
+    return [...topics];
   }
 
   async #withId(id: string): Promise<Message | undefined> {

@@ -59,7 +59,7 @@ export class Transactions {
     await this.#confirm(id, "committed");
     for await (const record of this.#store.finder.byId(id))
       if (!isControlTopic(record.topic)) return sentOfRecord(record);
-    throw notFound(id);
+    throw transactionNotFound(id);
   }
 
   /** Rolling back twice succeeds, as does rolling back one whose time ran out. */
@@ -103,7 +103,7 @@ export class Transactions {
     await this.#journal.write(() => {});
     const outcome = await this.#journal.outcomeOf(id);
     if (outcome === wanted || (outcome === "timed out" && wanted === "rolled back")) return;
-    if (outcome === undefined || outcome === "cancelled") throw notFound(id);
+    if (outcome === undefined || outcome === "cancelled") throw transactionNotFound(id);
     throw new BrokerError("transaction_ended", {
       problem: `The transaction ${quote(id)} has already ${outcome === "timed out" ? "timed out and been rolled back" : `been ${outcome}`}`,
       remedy: wanted === "committed" ? "send the message again" : "its message can no longer be taken back",
@@ -126,7 +126,7 @@ export class Transactions {
   }
 }
 
-function notFound(id: string): BrokerError {
+export function transactionNotFound(id: string): BrokerError {
   return new BrokerError("transaction_not_found", {
     problem: `There is no transaction ${quote(id)}`,
     remedy: "pass the id of a message that was sent with prepare",
