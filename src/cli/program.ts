@@ -3,18 +3,32 @@ import { unknownSetting } from "../broker/settings.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
 import { addClean } from "./commands/clean.ts";
+import { addConsume } from "./commands/consume.ts";
+import { addDead, addDiscard, addRedrive } from "./commands/dead.ts";
 import { addDump } from "./commands/dump.ts";
+import { addGet } from "./commands/get.ts";
+import { addGroups, addPause, addResume, addSeek } from "./commands/groups.ts";
 import { addHandover } from "./commands/handover.ts";
 import { addInspect } from "./commands/inspect.ts";
 import { addRepair } from "./commands/repair.ts";
 import { addSend } from "./commands/send.ts";
 import { addServe } from "./commands/serve.ts";
+import { addStatus } from "./commands/status.ts";
 import { addTail } from "./commands/tail.ts";
+import { addTopics } from "./commands/topics.ts";
 import { addVerify } from "./commands/verify.ts";
+import { endProgress } from "./progress.ts";
 import { ClosedPipe, examples, warn } from "./terminal.ts";
 
-const EXIT = { done: 0, failed: 1, misused: 2 } as const;
+const EXIT = { done: 0, failed: 1, misused: 2, notFound: 3, denied: 4, tryLater: 5 } as const;
 const MISUSE_CODES = ["invalid_setting", "invalid_request", "invalid_name", "invalid_offset"];
+
+const COMMANDS = {
+  "The broker:": [addServe, addStatus, addClean],
+  "Messages:": [addSend, addTail, addConsume, addGet, addTopics],
+  "Groups:": [addGroups, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
+  "A stopped store:": [addInspect, addDump, addVerify, addRepair, addHandover],
+};
 
 /** Runs one command line and returns its exit code. */
 export async function run(args: readonly string[]): Promise<number> {
@@ -23,6 +37,8 @@ export async function run(args: readonly string[]): Promise<number> {
     return EXIT.done;
   } catch (error) {
     return report(error);
+  } finally {
+    endProgress();
   }
 }
 
@@ -31,19 +47,19 @@ function program(): Command {
     .description("A message broker on a memory-mapped commit log")
     .version(VERSION)
     .configureOutput({ outputError() {} })
-    .addHelpText("after", examples("keelmq serve", "keelmq send orders hello", "keelmq tail orders"));
-  for (const add of [
-    addServe,
-    addSend,
-    addTail,
-    addClean,
-    addDump,
-    addInspect,
-    addVerify,
-    addRepair,
-    addHandover,
-  ])
-    add(root);
+    .addHelpText(
+      "after",
+      examples(
+        "keelmq serve",
+        "keelmq send orders hello",
+        "keelmq consume orders billing",
+        "keelmq consume --help",
+      ),
+    );
+  for (const [heading, commands] of Object.entries(COMMANDS)) {
+    root.commandsGroup(heading);
+    for (const add of commands) add(root);
+  }
   for (const command of [root, ...root.commands]) {
     command.exitOverride((error) => {
       throw explained(command, error);
@@ -56,7 +72,10 @@ function explained(command: Command, error: CommanderError): Error {
   if (error.exitCode === 0 || error.code === "commander.help") return error;
   const unknownFlag = error.code === "commander.unknownOption" && /'([^'=]*)/.exec(error.message)?.[1];
   if (unknownFlag) {
-    return unknownSetting(unknownFlag, [...command.options.flatMap((option) => option.long ?? []), "--help"]);
+    return unknownSetting(unknownFlag, [
+      ...command.options.flatMap(({ long, hidden }) => (long && !hidden ? long : [])),
+      "--help",
+    ]);
   }
   return new BrokerError("invalid_request", {
     problem: error.message.replace(/^error: |\.$/g, "").replace("\n", " "),
@@ -70,5 +89,12 @@ function report(error: unknown): number {
   // An error that a system call gave names its file and cause. Any other is a bug, and needs its stack.
   if (!(error instanceof BrokerError || (error instanceof Error && "syscall" in error))) throw error;
   warn(error.message);
-  return hasCode(error, ...MISUSE_CODES) ? EXIT.misused : EXIT.failed;
+  return error instanceof BrokerError ? exitCodeOf(error) : EXIT.failed;
+}
+
+function exitCodeOf(error: BrokerError): number {
+  if (hasCode(error, ...MISUSE_CODES)) return EXIT.misused;
+  if (error.status === 404) return EXIT.notFound;
+  if (error.status === 401 || error.status === 403) return EXIT.denied;
+  return error.retryable ? EXIT.tryLater : EXIT.failed;
 }

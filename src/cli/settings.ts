@@ -1,15 +1,17 @@
 import process from "node:process";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import * as v from "valibot";
 import {
   BROKER_SETTINGS,
+  choice,
   type Parsed,
   parseSettings,
+  type Setting,
   type SettingTable,
-  toggle,
   unknownSetting,
-  wholeNumber,
 } from "../broker/settings.ts";
+import { HTTP_SETTINGS } from "../http/settings.ts";
+import { flagOf, type Given, variableOf } from "./spelling.ts";
 
 const filled = v.pipe(v.string(), v.nonEmpty("it is empty; give a value"));
 
@@ -17,67 +19,96 @@ export const STORE_SETTINGS = {
   dir: { schema: filled, placeholder: "DIR", default: "./keelmq-data", help: "the store's directory" },
 } as const satisfies SettingTable;
 
+export const LOG_SETTINGS = {
+  logLevel: {
+    schema: choice("debug", "info", "warning", "error"),
+    placeholder: "debug|info|warning|error",
+    default: "info",
+    help: "the least serious events that are logged",
+  },
+  logFormat: {
+    schema: choice("text", "json"),
+    placeholder: "text|json",
+    default: "text",
+    help: "log a line of text for each event, or a line of JSON",
+  },
+} as const satisfies SettingTable;
+
 export const SERVE_SETTINGS = {
   ...STORE_SETTINGS,
-  host: { schema: filled, placeholder: "HOST", default: "127.0.0.1", help: "the address to listen on" },
-  port: {
-    schema: wholeNumber(0, 65535),
-    placeholder: "PORT",
-    default: "7480",
-    help: "the port to listen on; 0 picks a free one",
-  },
-  insecure: {
-    schema: toggle(),
-    default: false,
-    help: "allow an address other than loopback, where anyone who reaches it can read and send",
-  },
+  ...HTTP_SETTINGS,
   ...BROKER_SETTINGS,
+  ...LOG_SETTINGS,
 } as const satisfies SettingTable;
 
 export const CLIENT_SETTINGS = {
   url: { schema: filled, placeholder: "URL", default: "http://127.0.0.1:7480", help: "the broker's address" },
+  token: { ...HTTP_SETTINGS.token, help: "the token to show the broker" },
 } as const satisfies SettingTable;
 
-/** One environment may serve several commands, so each accepts the variables of all. */
-const VARIABLES = Object.keys({ ...SERVE_SETTINGS, ...CLIENT_SETTINGS }).map(variableOf);
-
-function flagOf(name: string): string {
-  return `--${name.replace(/[A-Z]/g, "-$&").toLowerCase()}`;
-}
-
-function variableOf(name: string): string {
-  return `KEELMQ_${name.replace(/[A-Z]/g, "_$&").toUpperCase()}`;
-}
+/**
+ * The settings that a variable or the file can give. One environment and one file may serve several
+ * commands, so each accepts those of all.
+ */
+const SHARED: SettingTable = { ...CLIENT_SETTINGS, ...SERVE_SETTINGS };
+const VARIABLES = [...Object.keys(SHARED), "config"].map(variableOf);
 
 /** Gives a command a flag for each setting, and returns the function that reads them once it runs. */
 export function addSettings<Table extends SettingTable>(command: Command, table: Table): () => Parsed<Table> {
-  for (const [name, setting] of Object.entries(table)) {
-    const notes = [
-      ...(setting.default ? [`default: ${setting.default}`] : []),
-      ...(VARIABLES.includes(variableOf(name)) ? [`env: ${variableOf(name)}`] : []),
-    ];
-    const flag = setting.placeholder ? `${flagOf(name)} <${setting.placeholder}>` : flagOf(name);
-    const help = notes.length > 0 ? `${setting.help} (${notes.join(", ")})` : setting.help;
-    if (setting.repeatable) command.option(flag, help, (value, all: string[] = []) => [...all, value]);
-    else command.option(flag, help);
-  }
-  return () => readSettings(table, command.opts());
+  for (const [name, setting] of Object.entries(table)) addFlag(command, name, setting);
+  command.option(
+    "--config <FILE>",
+    "a TOML file of settings, below flags and variables (env: KEELMQ_CONFIG)",
+  );
+  let inFile = new Map<string, Given>();
+  command.hook("preAction", async () => {
+    checkVariables();
+    const file = command.opts().config ?? (process.env.KEELMQ_CONFIG || undefined);
+    if (file !== undefined) inFile = await (await import("./config-file.ts")).readConfig(file, SHARED);
+  });
+  return () => {
+    const given = new Map(
+      Object.entries(table).map(([name, setting]) => [
+        name,
+        inFlag(command, name) ?? inVariable(name, setting) ?? inFile.get(name),
+      ]),
+    );
+    const values = Object.fromEntries([...given].map(([name, found]) => [name, found?.value]));
+    return parseSettings(table, values, (name) => given.get(name)?.spelling ?? flagOf(name));
+  };
 }
 
-function readSettings<Table extends SettingTable>(
-  table: Table,
-  flags: Record<string, unknown>,
-): Parsed<Table> {
+function addFlag(command: Command, name: string, setting: Setting): void {
+  const notes = [
+    ...(setting.repeatable ? ["repeatable"] : []),
+    ...(String(setting.default || "") ? [`default: ${setting.default}`] : []),
+    ...(name in SHARED ? [`env: ${variableOf(name)}`] : []),
+  ];
+  const flag = setting.placeholder ? `${flagOf(name)} <${setting.placeholder}>` : flagOf(name);
+  const help = notes.length > 0 ? `${setting.help} (${notes.join(", ")})` : setting.help;
+  if (setting.repeatable) command.option(flag, help, (value, all: string[] = []) => [...all, value]);
+  else command.option(flag, help);
+  // A flag must be able to turn off what a variable or the file turned on.
+  if (!setting.placeholder && name in SHARED)
+    command.addOption(new Option(`--no${flag.slice(1)}`).hideHelp());
+}
+
+function checkVariables(): void {
   const stray = Object.keys(process.env).find(
     (name) => name.startsWith("KEELMQ_") && !VARIABLES.includes(name),
   );
   if (stray !== undefined) throw unknownSetting(stray, VARIABLES);
-  // An empty variable counts as unset, since that is how compose files and unit files leave one out.
-  const variable = (name: string): string | string[] | undefined => {
-    const text = process.env[variableOf(name)] || undefined;
-    return table[name]?.repeatable ? text?.split(",").map((part) => part.trim()) : text;
-  };
-  const given = Object.keys(table).map((name) => [name, flags[name] ?? variable(name)]);
-  const spell = (name: string): string => (name in flags ? flagOf(name) : variableOf(name));
-  return parseSettings(table, Object.fromEntries(given), spell);
+}
+
+function inFlag(command: Command, name: string): Given | undefined {
+  const value = command.opts()[name];
+  return value === undefined ? undefined : { value, spelling: flagOf(name) };
+}
+
+/** An empty variable counts as unset, since that is how compose files and unit files leave one out. */
+function inVariable(name: string, { repeatable }: Setting): Given | undefined {
+  const spelling = variableOf(name);
+  const text = process.env[spelling];
+  if (!text) return undefined;
+  return { value: repeatable ? (text.match(/[^,\s]+/g) ?? []) : text, spelling };
 }

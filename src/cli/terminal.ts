@@ -1,5 +1,6 @@
 import process from "node:process";
 import { escapeControls, hasCode } from "../runtime/errors.ts";
+import { endProgress } from "./progress.ts";
 
 /** Whoever read standard output has gone, as `head` does. That ends a command quietly. */
 export class ClosedPipe extends Error {}
@@ -8,11 +9,16 @@ const ignore = (): void => {};
 
 /** Resolves once the lines are written, so that a slow reader slows the command and memory stays flat. */
 export function print(lines: readonly string[]): Promise<void> {
-  if (lines.length === 0) return Promise.resolve();
+  return lines.length === 0 ? Promise.resolve() : write(`${lines.map(escapeControls).join("\n")}\n`);
+}
+
+/** Escapes nothing, so it is not for users' text on a terminal. */
+export function write(output: string | Uint8Array): Promise<void> {
+  if (process.stdout.isTTY) endProgress();
   // The callback gets the error too. Without a listener it would end the process with a stack trace.
   process.stdout.off("error", ignore).on("error", ignore);
   return new Promise((resolve, reject) => {
-    process.stdout.write(`${lines.map(escapeControls).join("\n")}\n`, (error) => {
+    process.stdout.write(output, (error) => {
       if (error) reject(hasCode(error, "EPIPE", "ERR_STREAM_DESTROYED") ? new ClosedPipe() : error);
       else resolve();
     });
@@ -20,9 +26,27 @@ export function print(lines: readonly string[]): Promise<void> {
 }
 
 export function warn(message: string): void {
+  endProgress();
   console.error("%s", `keelmq: ${escapeControls(message)}`);
 }
 
 export function examples(...commandLines: string[]): string {
   return `\nExamples:\n${commandLines.map((line) => `  ${line}`).join("\n")}`;
+}
+
+/** `counted(2, "topic")` is "2 topics". */
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function formatTime(timeMs: number): string {
+  return new Date(timeMs).toISOString();
+}
+
+const UNITS_MS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 });
+
+/** Exact, in the largest unit that divides it. */
+export function formatDuration(ms: number): string {
+  const [unit, unitMs] = UNITS_MS.find(([, each]) => ms % each === 0) ?? ["ms", 1];
+  return `${ms / unitMs}${unit}`;
 }

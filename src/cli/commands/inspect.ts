@@ -3,7 +3,8 @@ import { BROKER_SETTINGS } from "../../broker/settings.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { type Inspection, inspectStore } from "../../store/offline/inspect.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
-import { examples, print } from "../terminal.ts";
+import { columns } from "../table.ts";
+import { examples, formatDuration, print } from "../terminal.ts";
 
 const SETTINGS = {
   ...STORE_SETTINGS,
@@ -12,7 +13,6 @@ const SETTINGS = {
     help: "show what this retention would delete (the store's own)",
   },
 } as const;
-const UNITS_MS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 });
 
 export function addInspect(program: Command): void {
   const command = program
@@ -30,7 +30,6 @@ export function addInspect(program: Command): void {
 function facts(found: Inspection): string[][] {
   const { retention, oldestStoredAt, newestStoredAt, damagedStretches } = found;
   const times = [oldestStoredAt, newestStoredAt].map((timeMs) => new Date(timeMs ?? 0).toJSON());
-  const [unit, unitMs] = UNITS_MS.find(([, ms]) => retention.ms % ms === 0) ?? ["ms", 1];
   return [
     ["Last written by", found.lastWriter],
     ["keelmq format", String(found.format ?? "none")],
@@ -39,7 +38,7 @@ function facts(found: Inspection): string[][] {
     ["Log offsets", `${found.start} to ${found.end}`],
     ["Messages", oldestStoredAt === null ? "none" : `${found.messages}, stored ${times.join(" to ")}`],
     ...(damagedStretches > 0 ? [["Damaged stretches", `${damagedStretches}; run keelmq verify`]] : []),
-    ["Retention", `${retention.ms / unitMs}${unit} (${retention.source})`],
+    ["Retention", `${formatDuration(retention.ms)} (${retention.source})`],
     [
       "It would delete",
       `${retention.expiredMessages} of ${found.messages} messages, ${retention.expiredSegments} of ${found.segments} segments`,
@@ -53,16 +52,4 @@ function topicTable({ topics }: Inspection): string[] {
     [name, queues, messages, expired].map(String),
   );
   return ["", ...columns([["TOPIC", "QUEUES", "MESSAGES", "EXPIRED"], ...rows])];
-}
-
-function columns(rows: readonly string[][]): string[] {
-  const widths = (rows[0] ?? []).map((_, column) =>
-    rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
-  );
-  return rows.map((row) =>
-    row
-      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-      .join("  ")
-      .trimEnd(),
-  );
 }

@@ -3,15 +3,17 @@ import { createReadStream } from "node:fs";
 import process from "node:process";
 import type { Command } from "commander";
 import * as v from "valibot";
-import { type SettingTable, toggle, wholeNumber } from "../../broker/settings.ts";
-import { connect } from "../../client/connect.ts";
+import { duration, type SettingTable, toggle, wholeNumber } from "../../broker/settings.ts";
 import { bodyTooLarge, LIMITS } from "../../client/limits.ts";
 import type { Keelmq, SendOptions, Sent } from "../../client/types.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../../runtime/errors.ts";
-import { MIB } from "../../runtime/units.ts";
+import { MIB, parseTime } from "../../runtime/units.ts";
+import { connectTo } from "../connection.ts";
 import { type Line, linesOf } from "../lines.ts";
+import { misuse } from "../misuse.ts";
+import { showProgress } from "../progress.ts";
 import { addSettings, CLIENT_SETTINGS } from "../settings.ts";
-import { ClosedPipe, examples, print, warn } from "../terminal.ts";
+import { ClosedPipe, counted, examples, formatTime, print, warn } from "../terminal.ts";
 
 const BATCH_LINES = 2000;
 
@@ -21,53 +23,66 @@ const SETTINGS = {
     placeholder: "FILE",
     help: "send each line of FILE, or of standard input with -",
   },
+  key: {
+    schema: v.array(v.string()),
+    placeholder: "KEY",
+    repeatable: true,
+    help: "a word to find the message by",
+  },
+  prop: { schema: v.array(v.string()), placeholder: "NAME=VALUE", repeatable: true, help: "a property" },
   tag: { schema: v.string(), placeholder: "TAG", help: "a label that readers can filter on" },
   orderKey: { schema: v.string(), placeholder: "KEY", help: "messages with one order key share a queue" },
   queue: { schema: wholeNumber(0), placeholder: "N", help: "the queue to send to" },
   contentType: { schema: v.string(), placeholder: "TYPE", help: "the body's media type" },
+  delay: { schema: duration(), placeholder: "DURATION", help: "deliver this much later" },
+  at: { schema: v.string(), placeholder: "TIME", help: "deliver at this time" },
+  idempotencyKey: {
+    schema: v.pipe(v.string(), v.nonEmpty("it is empty; give a value")),
+    placeholder: "KEY",
+    help: "a repeat with this key stores nothing; with --lines, each line's key is KEY:NUMBER",
+  },
   json: { schema: toggle(), default: false, help: "print a JSON line for each message stored" },
   ...CLIENT_SETTINGS,
 } as const satisfies SettingTable;
 
 export function addSend(program: Command): void {
-  const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
   const command = program
     .command("send")
     .description("send one message, or one for each line of a file")
     .argument("<TOPIC>", "made by its first send")
     .argument("[BODY]", "the default is all of standard input")
-    .option("--key <KEY>", "a word to find the message by; repeatable", repeated)
-    .option("--prop <NAME=VALUE>", "a property; repeatable", repeated)
     .addHelpText(
       "after",
       examples(
         "keelmq send orders '{\"total\":42}' --key o-7 --tag paid",
         "keelmq send images --content-type image/png < logo.png",
+        "keelmq send reminders hello --delay 5m --idempotency-key user-7",
         "keelmq send logs --lines access.log",
       ),
     );
   const settings = addSettings(command, SETTINGS);
-  command.action(
-    async (topic: string, body: string | undefined, flags: { key?: string[]; prop?: string[] }) => {
-      const { url, json, lines, ...fields } = settings();
-      const options = { ...fields, keys: flags.key, properties: flags.prop && propertiesOf(flags.prop) };
-      const mq = connect(url);
-      if (lines === undefined) {
-        const sent = await mq.send(topic, body ?? (await wholeInput()), options);
-        return print([json ? JSON.stringify(sent) : describe(sent)]);
-      }
-      if (body !== undefined) throw misuse("Both a BODY and --lines are given", "give one of them");
-      return new LineSender(mq, topic, options, json).sendAll(lines);
-    },
-  );
+  command.action(async (topic: string, body: string | undefined) => {
+    const { url, token, json, lines, key, prop, at, ...fields } = settings();
+    const options = {
+      ...fields,
+      keys: key,
+      properties: prop && propertiesOf(prop),
+      at: at === undefined ? undefined : parseTime(at, "--at"),
+    };
+    const mq = connectTo({ url, token });
+    if (lines === undefined) {
+      const sent = await mq.send(topic, body ?? (await wholeInput()), options);
+      return print([json ? JSON.stringify(sent) : describe(sent)]);
+    }
+    if (body !== undefined) throw misuse("Both a BODY and --lines are given", "give one of them");
+    return new LineSender(mq, topic, options, json).sendAll(lines);
+  });
 }
 
-function misuse(problem: string, remedy: string): BrokerError {
-  return new BrokerError("invalid_request", { problem, remedy });
-}
-
-function describe({ id, topic, queue, offset }: Sent): string {
-  return `Sent ${id} to ${topic}, queue ${queue}, offset ${offset}`;
+function describe({ id, topic, queue, offset, dueAt }: Sent): string {
+  const place =
+    offset === undefined && dueAt !== undefined ? `due at ${formatTime(dueAt)}` : `offset ${offset}`;
+  return `Sent ${id} to ${topic}, queue ${queue}, ${place}`;
 }
 
 function propertiesOf(pairs: readonly string[]): Record<string, string> {
@@ -129,8 +144,7 @@ class LineSender {
       if (this.#sentCount > 0) warn(`Lines 1 to ${this.#lastSentLine} were sent before this failure`);
       throw error;
     }
-    const noun = this.#sentCount === 1 ? "message" : "messages";
-    if (!this.#json) await print([`Sent ${this.#sentCount} ${noun} to ${this.#topic}`]);
+    if (!this.#json) await print([`Sent ${counted(this.#sentCount, "message")} to ${this.#topic}`]);
   }
 
   async #send(lines: readonly Line[]): Promise<void> {
@@ -141,6 +155,7 @@ class LineSender {
       start += batch.length;
       this.#sentCount += batch.length;
       this.#lastSentLine = (batch.at(-1) as Line).number;
+      showProgress(`Sent ${counted(this.#sentCount, "message")}`);
       if (this.#json) await print(results.map((sent) => JSON.stringify(sent))).catch(unlessClosedPipe);
     }
   }
@@ -148,7 +163,12 @@ class LineSender {
   /** A batch must also fit the broker's segments, whose size only a refusal tells. */
   async #tryBatch(batch: readonly Line[]): Promise<Sent[] | undefined> {
     try {
-      const messages = batch.map((line) => ({ ...this.#options, body: line.bytes }));
+      const key = this.#options.idempotencyKey;
+      const messages = batch.map(({ number, bytes }) => ({
+        ...this.#options,
+        idempotencyKey: key && `${key}:${number}`,
+        body: bytes,
+      }));
       return await this.#mq.sendBatch(this.#topic, messages);
     } catch (error) {
       if (!hasCode(error, "too_large")) throw error;

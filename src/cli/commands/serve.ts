@@ -45,7 +45,7 @@ async function serve({
       remedy: "listen on 127.0.0.1, or add --insecure if the network is trusted",
     });
   }
-  logToStandardError();
+  logToStandardError(settings);
   const stopSignal = nextStopSignal();
   const broker = await Broker.open(dir, settings);
   try {

@@ -1,12 +1,13 @@
 import type { Command } from "commander";
 import * as v from "valibot";
 import { type Parsed, type SettingTable, toggle, wholeNumber } from "../../broker/settings.ts";
-import { connect } from "../../client/connect.ts";
 import { LIMITS } from "../../client/limits.ts";
-import type { Keelmq, Message, QueueInfo, ReadOptions } from "../../client/types.ts";
+import type { Keelmq, QueueInfo, ReadOptions } from "../../client/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import { formatSize, parseTime } from "../../runtime/units.ts";
+import { parseTime } from "../../runtime/units.ts";
+import { connectTo } from "../connection.ts";
+import { messageLine } from "../messages.ts";
 import { addSettings, CLIENT_SETTINGS } from "../settings.ts";
 import { examples, print, warn } from "../terminal.ts";
 
@@ -49,7 +50,7 @@ export function addTail(program: Command): void {
   const settings = addSettings(command, SETTINGS);
   command.action((topic: string, { follow }: { follow: boolean }) => {
     const given = { ...settings(), follow };
-    return new Tail(connect(given.url), topic, given).run();
+    return new Tail(connectTo(given), topic, given).run();
   });
 }
 
@@ -68,12 +69,6 @@ function startOf({ from, offset }: Settings): (queue: QueueInfo) => Position {
   if (from.toLowerCase() === "latest") return ({ maxOffset }) => ({ offset: maxOffset });
   const since = parseTime(from, "--from");
   return () => ({ since });
-}
-
-function describe(message: Message): string {
-  const { storedAt, queue, offset, tag, body } = message.toJSON();
-  const content = body ?? `(${formatSize(message.body.length)} of binary data)`;
-  return `${new Date(storedAt).toISOString()}  ${queue}:${offset}  ${tag ? `[${tag}] ` : ""}${content}`;
 }
 
 class Tail {
@@ -146,7 +141,7 @@ class Tail {
     const { messages, nextOffset } = await this.#mq.read(this.#topic, options);
     this.#positions.set(queue, { offset: nextOffset });
     this.#remaining -= messages.length;
-    await print(messages.map((message) => (json ? JSON.stringify(message) : describe(message))));
+    await print(messages.map((message) => (json ? JSON.stringify(message) : messageLine(message))));
     return nextOffset;
   }
 }

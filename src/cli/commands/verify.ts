@@ -1,9 +1,9 @@
-import process from "node:process";
 import type { Command } from "commander";
 import { BrokerError } from "../../runtime/errors.ts";
 import { formatSize } from "../../runtime/units.ts";
 import type { LostOffsets, StoreFault } from "../../store/offline/findings.ts";
 import { type OfflineOptions, verifyStore } from "../../store/offline/verify.ts";
+import { showShare } from "../progress.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
 import { ClosedPipe, examples, print } from "../terminal.ts";
 
@@ -43,16 +43,6 @@ export function noteLine(note: string): string {
   return `note: ${note}`;
 }
 
-/** A percentage that overwrites itself, and is wiped at the end. */
 export function progressOnTerminal(): OfflineOptions {
-  if (!process.stderr.isTTY) return {};
-  let shown = "";
-  return {
-    onProgress(doneBytes: number, totalBytes: number): void {
-      const text =
-        doneBytes < totalBytes ? `Reading the log: ${Math.floor((100 * doneBytes) / totalBytes)} %` : "";
-      if (text !== shown) process.stderr.write(`\r\x1b[K${text}`);
-      shown = text;
-    },
-  };
+  return { onProgress: (doneBytes, totalBytes) => showShare("Reading the log", doneBytes, totalBytes) };
 }

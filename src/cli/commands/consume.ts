@@ -1,0 +1,173 @@
+import { once } from "node:events";
+import process from "node:process";
+import type { Command } from "commander";
+import * as v from "valibot";
+import { duration, type SettingTable, wholeNumber } from "../../broker/settings.ts";
+import { deferred } from "../../client/deferred.ts";
+import type { Delivery, GroupOptions, Keelmq, Worker } from "../../client/types.ts";
+import { sleep, systemClock } from "../../runtime/clock.ts";
+import { BrokerError, messageOf } from "../../runtime/errors.ts";
+import type { Duration } from "../../runtime/units.ts";
+import { addClientCommand, type ClientCall } from "../connection.ts";
+import { messageLine } from "../messages.ts";
+import { misuse } from "../misuse.ts";
+import { positionOf } from "../position.ts";
+import { print, warn } from "../terminal.ts";
+
+const PRINTED_AT_ONCE = 500;
+const LAG_POLL_MS = 100;
+const AFTER_A_SIGNAL = "10s";
+const AS_LONG_AS_IT_TAKES = "20d";
+
+const SETTINGS = {
+  exec: {
+    schema: v.pipe(v.string(), v.trim(), v.nonEmpty("it is empty; give a shell command")),
+    placeholder: "COMMAND",
+    help: "run a shell command with each body as its input: exit 0 acknowledges, any other retries",
+  },
+  concurrency: {
+    schema: wholeNumber(1, 1000),
+    placeholder: "N",
+    help: "how many commands may run at once (1)",
+  },
+  limit: { schema: wholeNumber(1), placeholder: "N", help: "end after this many deliveries" },
+  from: {
+    schema: v.string(),
+    placeholder: "earliest|latest|TIME",
+    help: "where a new group starts (earliest)",
+  },
+  tag: {
+    schema: v.array(v.string()),
+    placeholder: "TAG",
+    repeatable: true,
+    help: "set the group to take only these tags",
+  },
+  lease: { schema: duration(1), placeholder: "DURATION", help: "set the group's lease (30s)" },
+  maxAttempts: {
+    schema: wholeNumber(1),
+    placeholder: "N",
+    help: "set how many deliveries make a message a dead letter (16)",
+  },
+} as const satisfies SettingTable;
+
+type Settings = ClientCall<typeof SETTINGS>["settings"];
+
+export function addConsume(program: Command): void {
+  const command: Command = addClientCommand(program, {
+    usage: "consume <TOPIC> <GROUP>",
+    description: "print a group's messages, or run a command on each, and acknowledge them",
+    examples: [
+      "keelmq consume orders billing",
+      "keelmq consume orders export --no-follow --json > orders.jsonl",
+      "keelmq consume orders billing --exec ./charge.sh --concurrency 4 --max-attempts 5",
+    ],
+    settings: SETTINGS,
+    async run({ mq, settings }, topic: string, group: string) {
+      const { exec, concurrency, json, from, tag, lease, maxAttempts } = settings;
+      if (exec === undefined && concurrency) throw misuse("--concurrency counts commands", "add --exec");
+      if (exec !== undefined && json)
+        throw misuse("With --exec, the output is the command's", "leave out --json");
+      const options = { from: from && positionOf(from, "--from"), tags: tag, lease, maxAttempts };
+      // A worker would wait for a broker that is not there, and the URL may simply be wrong.
+      await mq.putGroup(topic, group, options);
+      const work = exec === undefined ? printer(json) : await shellRunner(exec);
+      await new Consumer(mq, topic, group, settings).run(work, options, command.opts().follow);
+    },
+  }).option("--no-follow", "end once the group has nothing left to settle");
+}
+
+type Work = (message: Delivery, signal: AbortSignal) => Promise<void>;
+
+function printer(json: boolean): Work {
+  return (message) => print([json ? JSON.stringify(message) : messageLine(message)]);
+}
+
+async function shellRunner(command: string): Promise<Work> {
+  const { runShellJob } = await import("../shell-job.ts");
+  return (message, signal) => runShellJob(command, message, signal);
+}
+
+/** A worker, and the reasons to stop it: a limit, an empty group, a signal, a refusal or a failed output. */
+class Consumer {
+  readonly #mq: Keelmq;
+  readonly #topic: string;
+  readonly #group: string;
+  readonly #settings: Settings;
+  readonly #stopped = deferred<void>();
+  #worker: Worker | undefined;
+  #isStopping = false;
+  #delivered = 0;
+  #failure: unknown;
+  #lastTrouble = "";
+
+  constructor(mq: Keelmq, topic: string, group: string, settings: Settings) {
+    this.#mq = mq;
+    this.#topic = topic;
+    this.#group = group;
+    this.#settings = settings;
+  }
+
+  async run(work: Work, options: GroupOptions, follow: boolean): Promise<void> {
+    const { exec, concurrency = exec ? 1 : PRINTED_AT_ONCE, limit = concurrency } = this.#settings;
+    this.#worker = this.#mq.consume(
+      this.#topic,
+      this.#group,
+      (message, { signal }) => this.#handle(work, message, signal),
+      {
+        ...options,
+        concurrency: Math.min(concurrency, limit),
+        onError: (error, message) => this.#report(error, message),
+      },
+    );
+    for (const name of ["SIGTERM", "SIGINT"] as const) {
+      process.on(name, () => this.#stop(this.#isStopping ? 0 : AFTER_A_SIGNAL));
+    }
+    if (!follow) this.#stopWhenSettled().catch((error: unknown) => this.#fail(error));
+    await this.#stopped.promise;
+    if (this.#failure) throw this.#failure;
+  }
+
+  async #handle(work: Work, message: Delivery, signal: AbortSignal): Promise<void> {
+    if (++this.#delivered === this.#settings.limit)
+      this.#worker?.stop({ timeout: AS_LONG_AS_IT_TAKES }).then(this.#stopped.resolve);
+    try {
+      await work(message, signal);
+    } catch (error) {
+      if (this.#settings.exec) throw error;
+      // The output failed, not the message. An aborted job is handed back with no attempt counted.
+      this.#fail(error);
+      if (!signal.aborted) await once(signal, "abort");
+    }
+  }
+
+  async #stopWhenSettled(): Promise<void> {
+    while (!this.#isStopping) {
+      const { lag, paused } = await this.#mq.group(this.#topic, this.#group);
+      if (lag === 0) return this.#stop(AFTER_A_SIGNAL);
+      if (paused) this.#warnOnce(`${this.#group} is paused. Waiting for keelmq resume`);
+      await sleep(systemClock, LAG_POLL_MS);
+    }
+  }
+
+  #report(error: unknown, message: Delivery | undefined): void {
+    if (message) warn(`${message.id} failed on attempt ${message.attempt}: ${messageOf(error)}`);
+    else if (error instanceof BrokerError && error.status < 404) this.#fail(error);
+    else this.#warnOnce(messageOf(error));
+  }
+
+  #warnOnce(trouble: string): void {
+    if (trouble !== this.#lastTrouble) warn(trouble);
+    this.#lastTrouble = trouble;
+  }
+
+  #fail(error: unknown): void {
+    if (this.#failure) return;
+    this.#failure = error;
+    this.#stop(0);
+  }
+
+  #stop(timeout: Duration): void {
+    this.#isStopping = true;
+    this.#worker?.stop({ timeout }).then(this.#stopped.resolve);
+  }
+}

@@ -1,0 +1,25 @@
+import * as v from "valibot";
+import { type SettingTable, wholeNumber } from "../broker/settings.ts";
+
+const PAGE_ITEMS = 1000;
+
+export const LIST_SETTINGS = {
+  prefix: { schema: v.string(), placeholder: "TEXT", help: "list only the names that start with this" },
+  limit: { schema: wholeNumber(1), placeholder: "N", help: "list at most this many" },
+} as const satisfies SettingTable;
+
+/** Walks a list that is sorted by name, asking for what comes after the last name seen. */
+export async function* pagesByName<Item>(
+  list: (page: { after: string | undefined; limit: number }) => Promise<Item[]>,
+  nameOf: (item: Item) => string,
+  most = Number.POSITIVE_INFINITY,
+): AsyncGenerator<Item[]> {
+  let after: string | undefined;
+  for (let remaining = most; remaining > 0; remaining -= PAGE_ITEMS) {
+    const limit = Math.min(remaining, PAGE_ITEMS);
+    const page = await list({ after, limit });
+    yield page;
+    if (page.length < limit) return;
+    after = nameOf(page.at(-1) as Item);
+  }
+}
