@@ -162,7 +162,7 @@ export class Store implements AsyncDisposable {
     const writer = new Writer(log, flusher, {
       ...given,
       room: space,
-      makeRoom: () => this.cleaner.makeRoom(),
+      makeRoom: (starved) => this.cleaner.makeRoom(starved),
     });
     const parts = { ...given, log, flusher, space, writer };
     const capture = (): Snapshot => this.#capture();

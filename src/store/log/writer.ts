@@ -29,7 +29,7 @@ export interface WriterOptions {
   readonly clock: Clock;
   readonly room: Room;
   /** Brings `room` up to date, after deleting what may go. */
-  readonly makeRoom: () => Promise<void>;
+  readonly makeRoom: (starved?: boolean) => Promise<void>;
 }
 
 interface Held {
@@ -55,7 +55,7 @@ export class Writer {
   readonly #log: CommitLog;
   readonly #flusher: Flusher;
   readonly #room: Room;
-  readonly #makeRoom: () => Promise<void>;
+  readonly #makeRoom: WriterOptions["makeRoom"];
   readonly #sends: Line;
   readonly #controls: Line;
   #padding: Promise<unknown> | undefined;
@@ -177,7 +177,7 @@ export class Writer {
           if (!isOutOfSpace(failure) || !firstTry) throw failure;
           if (line === this.#controls && (await this.#room.releaseReserve())) return;
           firstTry = false;
-          if (line === this.#sends) await this.#makeRoom();
+          if (line === this.#sends) await this.#makeRoom(true);
           if (line === this.#sends && this.#room.refusal) throw this.#room.refusal;
         });
       }

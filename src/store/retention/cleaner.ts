@@ -92,13 +92,17 @@ export class Cleaner {
     };
   }
 
-  /** For a send that is waiting: looks at the disk, and deletes what may go if the store is full. */
-  async makeRoom(): Promise<void> {
+  /**
+   * For a send that is waiting: looks at the disk, and deletes what may go if the store is full.
+   * `starved` says that the send found too few blocks, which a large one can while the store is not yet full.
+   */
+  async makeRoom(starved = false): Promise<void> {
     const { space, log: commitLog } = this.#parts;
     const { files, end } = commitLog;
     await space.check();
     // Not through the task: a send that needs only a new segment must not wait for a run of deletions.
     if (space.segmentIsOverBudget) await this.#padIfDue();
+    if (starved && !space.refusal && this.#verdict()) await this.#task.run();
     for (let start = -1; space.refusal && start < files.minOffset && files.minOffset < end; ) {
       start = files.minOffset;
       this.#pause?.abort();
