@@ -21,6 +21,7 @@ const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
   "test/privileged/": RUNTIMES,
   "test/package/": ["bun"],
   "test/browser/": ["bun"],
+  "test/tools/": ["bun"],
 };
 
 const TEST_TIMEOUT_MS = 120_000;

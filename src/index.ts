@@ -2,16 +2,27 @@
 import { Broker } from "./broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerOptions, parseSettings, toggle } from "./broker/settings.ts";
 import type { Keelmq } from "./client/types.ts";
+import { HTTP_SETTINGS, type HttpOptions } from "./http/settings.ts";
+import { BrokerError } from "./runtime/errors.ts";
 import { pathsOf } from "./store/directory.ts";
 
 export * from "./client/index.ts";
 
-export interface OpenOptions extends BrokerOptions {
+export interface OpenOptions extends BrokerOptions, HttpOptions {
   /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
   readonly reuse?: boolean | undefined;
 }
 
-const OPEN_SETTINGS = { ...BROKER_SETTINGS, reuse: { schema: toggle(), help: "give the open broker" } };
+export interface OpenBroker extends Keelmq {
+  /** Where it serves HTTP, if it was opened with `port`. */
+  readonly url?: string;
+}
+
+const OPEN_SETTINGS = {
+  ...BROKER_SETTINGS,
+  ...HTTP_SETTINGS,
+  reuse: { schema: toggle(), help: "give the open broker" },
+};
 
 /** On the global object, because a hot reload evaluates this module again. */
 const REGISTRY = Symbol.for("keelmq.brokers");
@@ -25,8 +36,9 @@ const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Broker>> };
  * await mq.send("orders", { total: 42 });
  * ```
  */
-export async function open(directory: string, options: OpenOptions = {}): Promise<Keelmq> {
+export async function open(directory: string, options: OpenOptions = {}): Promise<OpenBroker> {
   const { reuse, ...settings } = parseSettings(OPEN_SETTINGS, options);
+  const serves = wantsHttp(options);
   const { root } = pathsOf(directory);
   shared[REGISTRY] ??= new Map();
   const brokers = shared[REGISTRY];
@@ -36,11 +48,30 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
     if (reuse && broker?.isOpen) return broker;
     // One that is closing still has the lock.
     if (broker && !broker.isOpen) await broker.closed;
-    return Broker.open(root, settings);
+    if (!serves) return Broker.open(root, settings);
+    // Only now, so that a program that serves nothing does not load the routes.
+    const startServer = (await import("./http/server.ts")).prepareServer(settings);
+    const opened = await Broker.open(root, settings);
+    try {
+      return Object.assign(opened, { url: opened.own(startServer(opened)).url });
+    } catch (error) {
+      await opened.close();
+      throw error;
+    }
   })();
   const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
   brokers.set(root, current);
   const forget = (): void => void (brokers.get(root) === current && brokers.delete(root));
   current.then((broker) => broker.closed.then(forget), forget);
   return opening;
+}
+
+function wantsHttp(options: HttpOptions): boolean {
+  if (options.port !== undefined) return true;
+  const idle = Object.keys(HTTP_SETTINGS).find((name) => options[name as keyof HttpOptions] !== undefined);
+  if (idle === undefined) return false;
+  throw new BrokerError("invalid_setting", {
+    problem: `The setting ${idle} is for serving HTTP, which this broker was not asked to do`,
+    remedy: "add port, or leave it out",
+  });
 }

@@ -4,6 +4,7 @@ import { Workers } from "../client/workers.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { type BrokerError, stopping } from "../runtime/errors.ts";
 import { Scheduler } from "../runtime/scheduler.ts";
+import { type LogSource, StoreLogSource } from "../store/backup/source.ts";
 import type { Disk } from "../store/disk/disk.ts";
 import { explainFailure } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
@@ -146,8 +147,8 @@ export class Broker implements api.Keelmq {
     return this.#call(({ transactions }) => transactions.list());
   }
 
-  topics(): Promise<api.TopicInfo[]> {
-    return this.#call(({ topics }) => topics.list());
+  topics(options: api.ListOptions = {}): Promise<api.TopicInfo[]> {
+    return this.#call(({ topics }) => topics.list(options));
   }
 
   topic(name: string): Promise<api.TopicInfo> {
@@ -172,8 +173,8 @@ export class Broker implements api.Keelmq {
     return this.#call(({ groups }) => groups.info({ topic, group }));
   }
 
-  groups(topic?: string): Promise<api.GroupInfo[]> {
-    return this.#call(({ groups }) => groups.list(topic));
+  groups(topic?: string, options: api.ListOptions = {}): Promise<api.GroupInfo[]> {
+    return this.#call(({ groups }) => groups.list(topic, options));
   }
 
   deleteGroup(topic: string, group: string): Promise<void> {
@@ -230,6 +231,11 @@ export class Broker implements api.Keelmq {
 
   health(): Promise<api.Health> {
     return this.#call(() => healthOf(this.store));
+  }
+
+  /** The log as raw bytes, for a backup. The store stays open until `use` has ended. */
+  withLog<T>(use: (log: LogSource) => Promise<T>): Promise<T> {
+    return this.#call(() => use(new StoreLogSource(this.store)));
   }
 
   /** Closes the broker, and leaves its directory ready for RocketMQ. For a broker that has no users. */

@@ -31,6 +31,8 @@ export class Journal {
   readonly store: Store;
   readonly state: BrokerState;
   readonly polls: LongPolls;
+  /** Raised by the write that does the work, and not by a replay. */
+  readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
 
   constructor(store: Store, state: BrokerState, polls: LongPolls) {
     this.store = store;

@@ -30,6 +30,7 @@ export class Services {
   readonly transactions: Transactions;
   readonly groups: GroupAdmin;
   readonly deadlines: Deadlines;
+  readonly expiry: GroupExpiry;
   readonly receiver: Receiver;
   readonly settler: Settler;
   readonly deadLetters: DeadLetters;
@@ -53,6 +54,7 @@ export class Services {
     this.timers = timers;
     this.transactions = transactions;
     this.deadlines = deadlines;
+    this.expiry = expiry;
     this.topics = new TopicAdmin(journal);
     this.sender = new Sender({ journal, timers, transactions, quota }, settings.dedupWindow);
     this.reader = new QueueReader(store, state.topics, polls, stopping);

@@ -1,8 +1,9 @@
 import { LIMITS } from "../client/limits.ts";
-import type { TopicInfo, TopicOptions } from "../client/types.ts";
+import type { ListOptions, TopicInfo, TopicOptions } from "../client/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { checkInteger, checkOptions } from "./arguments.ts";
 import type { Journal } from "./journal.ts";
+import { pageOf } from "./listing.ts";
 import type { Topics } from "./topics.ts";
 
 const TOPIC_OPTIONS: ReadonlySet<string> = new Set(["queues"]);
@@ -17,8 +18,8 @@ export class TopicAdmin {
     this.#topics = journal.state.topics;
   }
 
-  list(): TopicInfo[] {
-    return Array.from(this.#topics, (topic) => topic.info()).sort((a, b) => (a.name < b.name ? -1 : 1));
+  list(options: ListOptions): TopicInfo[] {
+    return pageOf(this.#topics, (topic) => topic.name, options).map((topic) => topic.info());
   }
 
   async put(name: string, options: TopicOptions): Promise<TopicInfo> {

@@ -114,8 +114,8 @@ class RemoteBroker implements api.Keelmq {
     return (await this.#get<{ transactions: api.Transaction[] }>("/v1/transactions")).transactions;
   }
 
-  async topics(): Promise<api.TopicInfo[]> {
-    return (await this.#get<{ topics: api.TopicInfo[] }>("/v1/topics")).topics;
+  async topics(options: api.ListOptions = {}): Promise<api.TopicInfo[]> {
+    return (await this.#get<{ topics: api.TopicInfo[] }>(`/v1/topics?${queryOf(options)}`)).topics;
   }
 
   async topic(name: string): Promise<api.TopicInfo> {
@@ -138,8 +138,8 @@ class RemoteBroker implements api.Keelmq {
     return this.#get(groupPath(topic, group));
   }
 
-  async groups(topic?: string): Promise<api.GroupInfo[]> {
-    const path = `${topic === undefined ? "/v1" : topicPath(topic)}/groups`;
+  async groups(topic?: string, options: api.ListOptions = {}): Promise<api.GroupInfo[]> {
+    const path = `${topic === undefined ? "/v1" : topicPath(topic)}/groups?${queryOf(options)}`;
     return (await this.#get<{ groups: api.GroupInfo[] }>(path)).groups;
   }
 

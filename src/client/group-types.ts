@@ -1,6 +1,6 @@
 /** The public types of groups, workers and transactions. */
 import type { Duration, Time } from "../runtime/units.ts";
-import type { Message, MessageJson } from "./types.ts";
+import type { ListOptions, Message, MessageJson } from "./types.ts";
 
 /** The oldest message that is kept, the next to be sent, or the first stored at or after a time. */
 export type Position = "earliest" | "latest" | Time;
@@ -170,8 +170,8 @@ export interface WorkQueue {
   /** Makes a group, and its topic if need be, or changes its settings. */
   putGroup(topic: string, group: string, options?: GroupOptions): Promise<GroupInfo>;
   group(topic: string, group: string): Promise<GroupInfo>;
-  /** The groups of one topic, or of all. */
-  groups(topic?: string): Promise<GroupInfo[]>;
+  /** The groups of one topic, or of all, sorted by topic and then by name. */
+  groups(topic?: string, options?: ListOptions): Promise<GroupInfo[]>;
   deleteGroup(topic: string, group: string): Promise<void>;
   /** Leases messages. A first receive makes the group, from the earliest message. */
   receive(topic: string, group: string, options?: ReceiveOptions): Promise<{ messages: Delivery[] }>;

@@ -181,7 +181,7 @@ function timeOf(time: Time | undefined, name: string): number | undefined {
 }
 
 export function queryOf(given: object): URLSearchParams {
-  const pairs = Object.entries(given).filter(([, value]) => value !== undefined);
+  const pairs = Object.entries(checkObject(given)).filter(([, value]) => value !== undefined);
   return new URLSearchParams(pairs.map(([name, value]) => [name, String(value)]));
 }
 

@@ -4,6 +4,8 @@ import { type Duration, parseDuration } from "../runtime/units.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
 
 export interface ConnectOptions {
+  /** Sent as `Authorization: Bearer`. */
+  readonly token?: string | undefined;
   /** How long to wait for an answer, on top of a read's `wait`. The default is 60 s. */
   readonly timeout?: Duration | undefined;
   /** How long a send is tried again while its broker is away or overloaded. The default is 30 s; 0 means one try. */
@@ -24,7 +26,7 @@ export interface Exchange {
   readonly signal?: AbortSignal | undefined;
 }
 
-const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["timeout", "retryFor", "fetch"];
+const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["token", "timeout", "retryFor", "fetch"];
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
 const NEVER_CONNECTED =
@@ -35,6 +37,7 @@ export class Transport {
   /** Whether a broker has ever answered. Until one has, the URL may simply be wrong. */
   hasReached = false;
   readonly #base: string;
+  readonly #headers: Readonly<Record<string, string>>;
   readonly #timeoutMs: number;
   readonly #fetch: NonNullable<ConnectOptions["fetch"]>;
   readonly #underWay = new Map<Promise<unknown>, (() => void) | undefined>();
@@ -49,6 +52,7 @@ export class Transport {
       });
     }
     this.#base = baseOf(url);
+    this.#headers = options.token === undefined ? {} : { authorization: `Bearer ${options.token}` };
     this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");
     // Never called as a method, which a browser's own `fetch` refuses.
     const given = options.fetch;
@@ -85,7 +89,7 @@ export class Transport {
 
   async #exchange(exchange: Exchange, signal: AbortSignal): Promise<unknown> {
     const { method, path, body, contentType, framed } = exchange;
-    const headers: Record<string, string> = {};
+    const headers = { ...this.#headers };
     if (contentType !== undefined) headers["content-type"] = contentType;
     if (framed) headers.accept = FRAME_TYPE;
     // A followed redirect could turn a send into a GET that succeeds.

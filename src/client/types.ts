@@ -167,6 +167,16 @@ export interface TopicInfo {
   readonly queues: QueueInfo[];
 }
 
+/** One page of topics or of groups. For the next, pass the last one's name as `after`. */
+export interface ListOptions {
+  /** Only names that start with this. Among the groups of all topics, a name is `topic/group`. */
+  readonly prefix?: string | undefined;
+  /** Only what sorts after this topic, or this `topic/group`. It need not exist. */
+  readonly after?: string | undefined;
+  /** The default is all. */
+  readonly limit?: number | undefined;
+}
+
 export interface TopicOptions {
   /** From 1 to 1,024. The count can grow, which moves order keys to other queues, and never shrinks. */
   readonly queues: number;
@@ -177,6 +187,26 @@ export interface Health {
   readonly writable: boolean;
   /** Why they are not: the error that a send would get. */
   readonly refusal?: { readonly code: string; readonly detail: string };
+}
+
+export interface SegmentInfo {
+  /** Where it starts in the commit log. */
+  readonly offset: number;
+  /** The store time of its newest record, if it has one. */
+  readonly newestAt: number | null;
+  /** From when the cleaner may delete it. The last segment has no such time, since it still takes appends. */
+  readonly expiresAt: number | null;
+}
+
+/** Counted since the broker started. */
+export interface Totals {
+  /** Delayed and prepared messages count when they are sent, and a repeat does not count. */
+  readonly sent: number;
+  /** Of bodies alone. */
+  readonly sentBytes: number;
+  /** Each attempt counts. */
+  readonly delivered: number;
+  readonly acknowledged: number;
 }
 
 export interface Status extends Health {
@@ -194,13 +224,23 @@ export interface Status extends Health {
     readonly highWater: number;
     readonly dispatched: number;
   };
-  readonly segments: { readonly count: number; readonly size: number };
+  /** `list` has the oldest first. Of more than 200, it holds the oldest 100 and the newest 100. */
+  readonly segments: { readonly count: number; readonly size: number; readonly list: SegmentInfo[] };
   /** Counted over the whole process. */
   readonly mapped: { readonly files: number; readonly bytes: number };
   /** `usedBytes` is the store's own share of the volume, in allocated blocks. */
   readonly disk: { readonly freeBytes: number; readonly totalBytes: number; readonly usedBytes: number };
   readonly retentionMs: number;
   readonly topics: number;
+  /** Sums over all groups. `atRisk` counts groups, and may be a minute behind. */
+  readonly groups: {
+    readonly count: number;
+    readonly lag: number;
+    readonly dead: number;
+    readonly expired: number;
+    readonly atRisk: number;
+  };
+  readonly totals: Totals;
   /** Delayed messages, open transactions, and what they and copied retries and dead letters use of their quota. */
   readonly held: {
     readonly delayed: number;
@@ -240,8 +280,8 @@ export interface Keelmq extends WorkQueue, AsyncDisposable {
   get(id: string): Promise<Message>;
   /** Searches all of a topic's queues, by key, by time or both. */
   find(topic: string, options?: FindOptions): Promise<Found>;
-  /** Every topic, by name. */
-  topics(): Promise<TopicInfo[]>;
+  /** Sorted by name. */
+  topics(options?: ListOptions): Promise<TopicInfo[]>;
   topic(name: string): Promise<TopicInfo>;
   /** Creates a topic or adds queues to it. A first send also creates one, with one queue. */
   putTopic(name: string, options: TopicOptions): Promise<TopicInfo>;

@@ -2,11 +2,13 @@
 import type { Hono } from "hono";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
+import type { Tls } from "./access/tls.ts";
 
 export interface Address {
   readonly host: string;
   /** With 0, the system picks a free one. */
   readonly port: number;
+  readonly tls?: Tls | undefined;
 }
 
 export interface Listener {
@@ -23,7 +25,7 @@ interface Server {
 
 declare const Deno: {
   serve(
-    options: { hostname: string; port: number; onListen(): void },
+    options: { hostname: string; port: number; onListen(): void } & Partial<Tls>,
     fetch: Hono["fetch"],
   ): { addr: { port: number }; shutdown(): Promise<void>; unref(): void };
 };
@@ -32,7 +34,7 @@ export function listen(app: Hono, address: Address): Listener {
   const server = bind(app, address);
   const host = address.host.includes(":") ? `[${address.host}]` : address.host;
   return {
-    url: `http://${host}:${server.port}`,
+    url: `${address.tls ? "https" : "http"}://${host}:${server.port}`,
     stop: (graceMs) =>
       new Promise((resolve, reject) => {
         const cancel = systemClock.after(graceMs, () => {
@@ -59,10 +61,11 @@ function bind(app: Hono, address: Address): Server {
   }
 }
 
-function serveOnBun(app: Hono, { host, port }: Address): Server {
+function serveOnBun(app: Hono, { host, port, tls }: Address): Server {
   const server = Bun.serve({
     hostname: host,
     port,
+    ...(tls && { tls }),
     fetch: app.fetch,
     development: false,
     reusePort: false,
@@ -74,8 +77,8 @@ function serveOnBun(app: Hono, { host, port }: Address): Server {
   return { port: server.port as number, drain: () => server.stop(), cut: () => void server.stop(true) };
 }
 
-function serveOnDeno(app: Hono, { host, port }: Address): Server {
-  const server = Deno.serve({ hostname: host, port, onListen() {} }, app.fetch);
+function serveOnDeno(app: Hono, { host, port, tls }: Address): Server {
+  const server = Deno.serve({ hostname: host, port, ...tls, onListen() {} }, app.fetch);
   // Deno cannot close connections once a shutdown has begun, so the last ones end with the process.
   return { port: server.addr.port, drain: () => server.shutdown(), cut: () => server.unref() };
 }

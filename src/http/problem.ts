@@ -31,6 +31,7 @@ export function problemOf(
 export function problemResponse(error: BrokerError, status: number = error.status): Response {
   const headers = {
     "content-type": "application/problem+json",
+    ...(status === 401 && { "www-authenticate": "Bearer" }),
     ...(status === 429 && { "retry-after": "1" }),
   };
   return new Response(JSON.stringify(problemOf(error, status)), { status, headers });

@@ -20,8 +20,12 @@ export function queryDecoder(schema: Fields<unknown> | undefined): (url: string)
   };
 }
 
-function kindOf(entry: v.ObjectEntries[string]): Kind {
-  const inner = "wrapped" in entry ? (entry.wrapped as v.GenericSchema) : entry;
+export function unwrapped(entry: v.ObjectEntries[string]): v.GenericSchema {
+  return "wrapped" in entry ? (entry.wrapped as v.GenericSchema) : entry;
+}
+
+export function kindOf(entry: v.ObjectEntries[string]): Kind {
+  const inner = unwrapped(entry);
   return inner === textMap ? "map" : inner.type === "array" ? "list" : "single";
 }
 

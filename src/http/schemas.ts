@@ -42,6 +42,15 @@ export const digits = v.pipe(
   v.transform(Number),
 );
 
+/** A whole number in JSON. The broker refuses a fraction, and names the range when it does. */
+export const whole = v.pipe(v.number(), v.metadata({ type: "integer", format: "int64" }));
+
+export const listQuery = v.strictObject({
+  prefix: v.optional(v.string()),
+  after: v.optional(v.string()),
+  limit: v.optional(digits),
+});
+
 export const topicParams = v.strictObject({ topic: v.string() });
 export const groupParams = v.strictObject({ topic: v.string(), group: v.string() });
 
@@ -54,3 +63,13 @@ export const flag = v.pipe(
   v.regex(/^(true|false|1|0|)$/i, (issue) => `is ${quote(issue.input)}; give true or false`),
   v.transform((value) => !/^(false|0)$/i.test(value)),
 );
+
+/** An error. Some codes add members, such as `limitBytes`. */
+export const problem = v.looseObject({
+  code: v.string(),
+  detail: v.string(),
+  type: v.string(),
+  title: v.string(),
+  status: whole,
+  retryable: v.boolean(),
+});

@@ -5,15 +5,6 @@ import { tokenText } from "./access/token-file.ts";
 
 const filled = v.pipe(v.string("it must be a string"), v.nonEmpty("it is empty; give a value"));
 
-/** A list, or text with commas between its members, since a variable can only be text. */
-function listOf(member: v.GenericSchema<string>): v.GenericSchema<string | readonly string[], string[]> {
-  return v.pipe(
-    v.union([v.string(), v.array(v.string())], "it must be a string or a list of strings"),
-    v.transform((value) => [value].flat().flatMap((text) => text.split(/[\s,]+/).filter(Boolean))),
-    v.array(member),
-  );
-}
-
 export const ACCESS_SETTINGS = {
   token: {
     schema: tokenText,
@@ -27,13 +18,13 @@ export const ACCESS_SETTINGS = {
     help: "a file of tokens, each line being TOKEN [rights] [topics]",
   },
   allowOrigin: {
-    schema: listOf(origin),
+    schema: v.array(origin),
     placeholder: "ORIGIN",
     repeatable: true,
     help: "a site whose pages may call the broker, such as https://app.example.com",
   },
   allowHost: {
-    schema: listOf(hostName),
+    schema: v.array(hostName),
     placeholder: "NAME",
     repeatable: true,
     help: "a name under which a broker without tokens answers, besides localhost and IP addresses",
@@ -82,14 +73,4 @@ export interface HttpOptions extends AccessOptions {
   readonly tlsCert?: string | undefined;
   /** The file of the certificate's PEM private key. */
   readonly tlsKey?: string | undefined;
-}
-
-/** Parts the settings of the HTTP server from all others. */
-export function splitHttpSettings<Given extends object>(
-  given: Given,
-): [http: Pick<Given, keyof Given & keyof HttpSettings>, others: Omit<Given, keyof HttpSettings>] {
-  const { http = [], others = [] } = Object.groupBy(Object.entries(given), ([name]) =>
-    Object.hasOwn(HTTP_SETTINGS, name) ? "http" : "others",
-  );
-  return [Object.fromEntries(http), Object.fromEntries(others)] as never;
 }

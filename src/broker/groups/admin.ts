@@ -1,8 +1,9 @@
-import type { GroupInfo, GroupOptions, SeekOptions, Sought } from "../../client/types.ts";
+import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../client/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { randomEpochTag } from "../../store/format/ids.ts";
 import { checkOptions, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
+import { pageOf } from "../listing.ts";
 import { checkName } from "../names.ts";
 import type { Topic } from "../topics.ts";
 import type { Deadlines } from "./deadlines.ts";
@@ -39,14 +40,15 @@ export class GroupAdmin {
     return infoOf(this.#journal.store, this.get(name), this.#keepUnconsumed);
   }
 
-  async list(topic?: string): Promise<GroupInfo[]> {
+  async list(topic: string | undefined, options: ListOptions): Promise<GroupInfo[]> {
     const { topics, groups } = this.#journal.state;
     await this.#deadlines.settled();
+    const listed = topic === undefined ? groups : groups.ofTopic(topics.get(topic).name);
     const infos: GroupInfo[] = [];
-    for (const group of topic === undefined ? [...groups] : groups.ofTopic(topics.get(topic).name)) {
+    for (const group of pageOf(listed, ({ id }) => `${id.topic}/${id.group}`, options, topic)) {
       infos.push(await infoOf(this.#journal.store, group, this.#keepUnconsumed));
     }
-    return infos.sort((a, b) => ((a.topic === b.topic ? a.name < b.name : a.topic < b.topic) ? -1 : 1));
+    return infos;
   }
 
   /** A worker may start before the first send, so a missing topic is made too. */

@@ -51,6 +51,11 @@ export class GroupExpiry {
     scheduler.schedule("watch-lag", () => this.#watch(), { periodMs });
   }
 
+  /** As of the last watch. Finding out anew takes a read of the log. */
+  isAtRisk(group: Group): boolean {
+    return this.#warned.has(group);
+  }
+
   /** Whether `keepUnconsumed` holds back the log below an offset. */
   async holdsBack(start: number): Promise<boolean> {
     for (const group of this.#keepUnconsumed ? [...this.#journal.state.groups] : []) {

@@ -61,20 +61,24 @@ async function oldestTimes(store: Store, group: Group): Promise<{ pending: numbe
   return { pending, perishable };
 }
 
-export async function infoOf(store: Store, group: Group, keepUnconsumed: boolean): Promise<GroupInfo> {
-  const oldest = await oldestTimes(store, group);
+export function lagOf(store: Store, group: Group): number {
   let lag = group.pending.size;
   for (const chain of group.chains.values()) lag += chain.blocked;
   group.cursors.forEach((offset, queueId) => {
     const queue = store.queues.find(group.id.topic, queueId);
     if (queue) lag += Math.max(0, queue.maxOffset - Math.max(offset, queue.minOffset));
   });
+  return lag;
+}
+
+export async function infoOf(store: Store, group: Group, keepUnconsumed: boolean): Promise<GroupInfo> {
+  const oldest = await oldestTimes(store, group);
   return {
     topic: group.id.topic,
     name: group.id.group,
     ...structuredClone(group.settings),
     paused: group.paused,
-    lag,
+    lag: lagOf(store, group),
     leased: group.leasedCount,
     retrying: group.pending.size - group.leasedCount,
     dead: group.dead.size,

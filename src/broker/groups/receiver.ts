@@ -142,6 +142,7 @@ export class Receiver {
     for (const { place, record } of [...unblocked, ...fresh]) {
       deliveries.push(new StoredDelivery(group.pending.get(place) as Item, record));
     }
+    journal.totals.delivered += deliveries.length;
     deadlines.catchUp();
     return deliveries;
   }

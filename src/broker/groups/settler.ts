@@ -68,6 +68,7 @@ export class Settler {
     if (Object.keys(lists).length === 0) return failed;
     const wasFull = group.pending.size + group.freed.size >= LIMITS.unsettled;
     this.#journal.record({ type: "settle", ...group.id, ...lists });
+    this.#journal.totals.acknowledged += lists.ack?.length ?? 0;
     this.#deadlines.catchUp();
     if (wasFull || group.freed.size > 0) this.#journal.polls.wake(group.id.topic);
     return failed;

@@ -102,8 +102,12 @@ export class Placer {
     };
   }
 
+  /** Counts a message that has been appended, and gives its answer. */
   #sent(queue: ConsumeQueue, draft: Draft): Sent {
-    const { ids, log } = this.#journal.store;
+    const { store, totals } = this.#journal;
+    const { ids, log } = store;
+    totals.sent++;
+    totals.sentBytes += draft.bodyBytes;
     return {
       id: ids.idAt(draft.logOffset),
       topic: queue.topic,

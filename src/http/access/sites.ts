@@ -28,18 +28,18 @@ function nameOf(host: string): string {
   return host.toLowerCase().replace(/\.?(:\d+)?$/, "");
 }
 
-export function checkHost(host: string, allowed: readonly string[]): void {
-  if (UNREBINDABLE.test(host) || allowed.includes("*") || allowed.includes(nameOf(host))) return;
-  throw new BrokerError("forbidden", {
+export function hostRefusal(host: string, allowed: readonly string[]): BrokerError | undefined {
+  if (UNREBINDABLE.test(host) || allowed.includes("*") || allowed.includes(nameOf(host))) return undefined;
+  return new BrokerError("forbidden", {
     problem: `This broker has no tokens, and does not answer under the name ${quote(host)}`,
     remedy: "use its IP address, or start it with --allow-host and that name, or with --token",
   });
 }
 
 /** The scheme is not compared, because a proxy in front may have ended TLS. */
-export function checkOwnOrigin(from: string, host: string): void {
-  if (URL.parse(from)?.host === host.toLowerCase()) return;
-  throw new BrokerError("forbidden", {
+export function originRefusal(from: string, host: string): BrokerError | undefined {
+  if (URL.parse(from)?.host === host.toLowerCase()) return undefined;
+  return new BrokerError("forbidden", {
     problem: `Pages of ${quote(from)} may not call this broker`,
     remedy: "start it with --allow-origin and that origin",
   });

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { type Route, route } from "../route.ts";
+import { whole } from "../schemas.ts";
 
 export const ADMIN_ROUTES: readonly Route[] = [
   route({
@@ -8,7 +9,7 @@ export const ADMIN_ROUTES: readonly Route[] = [
     summary: "Run the cleaner until nothing more is due",
     right: "admin",
     status: 200,
-    response: v.object({ deletedSegments: v.number(), freedBytes: v.number() }),
+    response: v.object({ deletedSegments: whole, freedBytes: whole }),
     handle: ({ mq, hold }) => hold(() => mq.clean()),
   }),
 ];

@@ -1,18 +1,18 @@
 import * as v from "valibot";
 import { jsonBody } from "../json-body.ts";
 import { type Route, route } from "../route.ts";
-import { groupParams, textOrNumber, topicParams } from "../schemas.ts";
+import { groupParams, listQuery, textOrNumber, topicParams, whole } from "../schemas.ts";
 
 export const GROUP_PATH = "/v1/topics/{topic}/groups/{group}";
 
-const group = v.object({
+export const group = v.object({
   topic: v.string(),
   name: v.string(),
   tags: v.pipe(v.array(v.string()), v.readonly()),
-  backoff: v.object({ initial: v.number(), max: v.number() }),
-  ...v.entriesFromList(["lease", "maxAttempts", "lag", "leased", "retrying", "dead", "expired"], v.number()),
+  backoff: v.object({ initial: whole, max: whole }),
+  ...v.entriesFromList(["lease", "maxAttempts", "lag", "leased", "retrying", "dead", "expired"], whole),
   paused: v.boolean(),
-  oldestPendingAt: v.nullable(v.number()),
+  oldestPendingAt: v.nullable(whole),
   atRisk: v.boolean(),
 });
 const groups = v.object({ groups: v.array(group) });
@@ -21,7 +21,7 @@ const groupOptions = v.strictObject({
   from: v.optional(textOrNumber),
   tags: v.optional(v.array(v.string())),
   lease: v.optional(textOrNumber),
-  maxAttempts: v.optional(v.number()),
+  maxAttempts: v.optional(whole),
   backoff: v.optional(v.strictObject({ initial: v.optional(textOrNumber), max: v.optional(textOrNumber) })),
 });
 
@@ -31,9 +31,10 @@ export const GROUP_ROUTES: readonly Route[] = [
     path: "/v1/groups",
     summary: "List the groups of every topic",
     right: "consume",
+    query: listQuery,
     status: 200,
     response: groups,
-    handle: async ({ mq }) => ({ groups: await mq.groups() }),
+    handle: async ({ mq, query }) => ({ groups: await mq.groups(undefined, query) }),
   }),
   route({
     method: "GET",
@@ -41,9 +42,10 @@ export const GROUP_ROUTES: readonly Route[] = [
     summary: "List a topic's groups",
     right: "consume",
     params: topicParams,
+    query: listQuery,
     status: 200,
     response: groups,
-    handle: async ({ mq, params }) => ({ groups: await mq.groups(params.topic) }),
+    handle: async ({ mq, params, query }) => ({ groups: await mq.groups(params.topic, query) }),
   }),
   route({
     method: "GET",
@@ -84,7 +86,7 @@ export const GROUP_ROUTES: readonly Route[] = [
     params: groupParams,
     body: jsonBody(v.strictObject({ to: textOrNumber, dryRun: v.optional(v.boolean()) })),
     status: 200,
-    response: v.object({ skipped: v.number(), replayed: v.number() }),
+    response: v.object({ skipped: whole, replayed: whole }),
     handle: ({ mq, params, body }) => mq.seek(params.topic, params.group, body),
   }),
   ...(["pause", "resume"] as const).map((verb) =>

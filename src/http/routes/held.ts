@@ -1,13 +1,14 @@
 import * as v from "valibot";
 import { type Route, route } from "../route.ts";
+import { whole } from "../schemas.ts";
 import { idParams } from "./lookup.ts";
 import { sent } from "./send.ts";
 
 const transaction = v.object({
   id: v.string(),
   topic: v.string(),
-  preparedAt: v.number(),
-  expiresAt: v.number(),
+  preparedAt: whole,
+  expiresAt: whole,
 });
 
 /** Delayed and prepared messages. */

@@ -1,9 +1,12 @@
 import type { Route } from "../route.ts";
 import { ADMIN_ROUTES } from "./admin.ts";
+import { BACKUP_ROUTES } from "./backup.ts";
 import { EVENT_ROUTES } from "./events.ts";
 import { GROUP_ROUTES } from "./groups.ts";
 import { HELD_ROUTES } from "./held.ts";
 import { LOOKUP_ROUTES } from "./lookup.ts";
+import { METRICS_ROUTES } from "./metrics.ts";
+import { OPENAPI_ROUTES } from "./openapi.ts";
 import { READ_ROUTES } from "./read.ts";
 import { SEND_ROUTES } from "./send.ts";
 import { STATUS_ROUTES } from "./status.ts";
@@ -20,5 +23,8 @@ export const ROUTES: readonly Route[] = [
   ...WORK_ROUTES,
   ...TOPIC_ROUTES,
   ...ADMIN_ROUTES,
+  ...BACKUP_ROUTES,
   ...STATUS_ROUTES,
+  ...METRICS_ROUTES,
+  ...OPENAPI_ROUTES,
 ];

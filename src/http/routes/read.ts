@@ -2,15 +2,15 @@ import * as v from "valibot";
 import type { Page } from "../../client/types.ts";
 import { pageFrame, wantsFrame } from "../frames.ts";
 import { type Route, route } from "../route.ts";
-import { digits, textMap } from "../schemas.ts";
+import { digits, textMap, whole } from "../schemas.ts";
 
 export const message = v.object({
   id: v.string(),
   topic: v.string(),
-  queue: v.number(),
-  offset: v.optional(v.number()),
-  storedAt: v.number(),
-  dueAt: v.optional(v.number()),
+  queue: whole,
+  offset: v.optional(whole),
+  storedAt: whole,
+  dueAt: v.optional(whole),
   keys: v.pipe(v.array(v.string()), v.readonly()),
   tag: v.optional(v.string()),
   orderKey: v.optional(v.string()),
@@ -37,9 +37,9 @@ export const READ_ROUTES: readonly Route[] = [
     status: 200,
     response: v.object({
       messages: v.array(message),
-      nextOffset: v.number(),
-      minOffset: v.number(),
-      maxOffset: v.number(),
+      nextOffset: whole,
+      minOffset: whole,
+      maxOffset: whole,
     }),
     async handle({ mq, params: { topic, queue }, query, request, hold }) {
       const readNow = (): Promise<Page> => mq.read(topic, { ...query, queue, wait: undefined });

@@ -8,17 +8,17 @@ import { resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
 import { markIfResent } from "../resent.ts";
 import { type Route, route } from "../route.ts";
-import { digits, flag, textMap, topicParams } from "../schemas.ts";
+import { digits, flag, textMap, topicParams, whole } from "../schemas.ts";
 import { headerName, idempotencyKeyOf, keptHeaders } from "../webhook.ts";
 
 export const sent = v.object({
   id: v.string(),
   topic: v.string(),
-  queue: v.number(),
-  offset: v.optional(v.number()),
-  storedAt: v.number(),
-  dueAt: v.optional(v.number()),
-  expiresAt: v.optional(v.number()),
+  queue: whole,
+  offset: v.optional(whole),
+  storedAt: whole,
+  dueAt: v.optional(whole),
+  expiresAt: v.optional(whole),
 });
 
 const stored = v.object({ ...sent.entries, repeat: v.optional(v.literal(true)) });

@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { BrokerError, type ErrorCode } from "../../runtime/errors.ts";
 import { type Route, route } from "../route.ts";
+import { whole } from "../schemas.ts";
 
 const health = v.object({
   writable: v.boolean(),
@@ -9,29 +10,33 @@ const health = v.object({
 
 const task = v.object({
   name: v.string(),
-  periodMs: v.optional(v.number()),
+  periodMs: v.optional(whole),
   running: v.boolean(),
-  runs: v.number(),
-  failures: v.number(),
+  runs: whole,
+  failures: whole,
   lastError: v.optional(v.string()),
 });
 
-const status = v.object({
+const segment = v.object({ offset: whole, newestAt: v.nullable(whole), expiresAt: v.nullable(whole) });
+
+export const status = v.object({
   ...health.entries,
   version: v.string(),
-  startedAt: v.number(),
-  epoch: v.number(),
+  startedAt: whole,
+  epoch: whole,
   flush: v.picklist(["sync", "async"]),
   writeMode: v.picklist(["mapped", "buffered"]),
   positions: v.object(
-    v.entriesFromList(["start", "written", "committed", "flushed", "highWater", "dispatched"], v.number()),
+    v.entriesFromList(["start", "written", "committed", "flushed", "highWater", "dispatched"], whole),
   ),
-  segments: v.object({ count: v.number(), size: v.number() }),
-  mapped: v.object({ files: v.number(), bytes: v.number() }),
-  disk: v.object({ freeBytes: v.number(), totalBytes: v.number(), usedBytes: v.number() }),
-  retentionMs: v.number(),
-  topics: v.number(),
-  held: v.object(v.entriesFromList(["delayed", "prepared", "bytes", "quotaBytes"], v.number())),
+  segments: v.object({ count: whole, size: whole, list: v.array(segment) }),
+  mapped: v.object({ files: whole, bytes: whole }),
+  disk: v.object({ freeBytes: whole, totalBytes: whole, usedBytes: whole }),
+  retentionMs: whole,
+  topics: whole,
+  groups: v.object(v.entriesFromList(["count", "lag", "dead", "expired", "atRisk"], whole)),
+  totals: v.object(v.entriesFromList(["sent", "sentBytes", "delivered", "acknowledged"], whole)),
+  held: v.object(v.entriesFromList(["delayed", "prepared", "bytes", "quotaBytes"], whole)),
   tasks: v.array(task),
 });
 

@@ -1,22 +1,23 @@
 import * as v from "valibot";
 import { jsonBody } from "../json-body.ts";
 import { type Route, route } from "../route.ts";
-import { topicParams } from "../schemas.ts";
+import { listQuery, topicParams, whole } from "../schemas.ts";
 
-const topic = v.object({
+export const topic = v.object({
   name: v.string(),
-  queues: v.array(v.object({ queue: v.number(), minOffset: v.number(), maxOffset: v.number() })),
+  queues: v.array(v.object({ queue: whole, minOffset: whole, maxOffset: whole })),
 });
 
 export const TOPIC_ROUTES: readonly Route[] = [
   route({
     method: "GET",
     path: "/v1/topics",
-    summary: "List the topics",
+    summary: "List the topics, by name",
     right: "consume",
+    query: listQuery,
     status: 200,
     response: v.object({ topics: v.array(topic) }),
-    handle: async ({ mq }) => ({ topics: await mq.topics() }),
+    handle: async ({ mq, query }) => ({ topics: await mq.topics(query) }),
   }),
   route({
     method: "GET",
@@ -34,7 +35,7 @@ export const TOPIC_ROUTES: readonly Route[] = [
     summary: "Create a topic, or add queues to it",
     right: "admin",
     params: topicParams,
-    body: jsonBody(v.strictObject({ queues: v.number() })),
+    body: jsonBody(v.strictObject({ queues: whole })),
     status: 200,
     response: topic,
     handle: ({ mq, params, body }) => mq.putTopic(params.topic, body),

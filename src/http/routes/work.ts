@@ -4,7 +4,7 @@ import { MIB } from "../../runtime/units.ts";
 import { deliveriesFrame, wantsFrame } from "../frames.ts";
 import { jsonBody } from "../json-body.ts";
 import { type Route, route } from "../route.ts";
-import { digits, groupParams, textOrNumber } from "../schemas.ts";
+import { digits, groupParams, textOrNumber, whole } from "../schemas.ts";
 import { GROUP_PATH } from "./groups.ts";
 import { message } from "./read.ts";
 
@@ -12,17 +12,17 @@ const receipt = v.string();
 const optionalText = v.optional(v.string());
 const duration = v.optional(textOrNumber);
 
-const delivery = v.object({
+export const delivery = v.object({
   ...message.entries,
   receipt,
-  attempt: v.number(),
-  leaseUntil: v.number(),
+  attempt: whole,
+  leaseUntil: whole,
   lastError: optionalText,
 });
-const deadLetter = v.object({
+export const deadLetter = v.object({
   ...message.entries,
-  attempts: v.number(),
-  deadAt: v.number(),
+  attempts: whole,
+  deadAt: whole,
   lastError: optionalText,
 });
 
@@ -48,7 +48,7 @@ export const WORK_ROUTES: readonly Route[] = [
     right: "consume",
     params: groupParams,
     body: jsonBody(
-      v.optional(v.strictObject({ max: v.optional(v.number()), wait: duration, lease: duration }), {}),
+      v.optional(v.strictObject({ max: v.optional(whole), wait: duration, lease: duration }), {}),
     ),
     status: 200,
     response: v.object({ messages: v.array(delivery) }),
@@ -98,7 +98,7 @@ export const WORK_ROUTES: readonly Route[] = [
     params: groupParams,
     body: selection,
     status: 200,
-    response: v.object({ redriven: v.number() }),
+    response: v.object({ redriven: whole }),
     handle: ({ mq, params, body }) => mq.redrive(params.topic, params.group, body),
   }),
   route({
@@ -109,7 +109,7 @@ export const WORK_ROUTES: readonly Route[] = [
     params: groupParams,
     body: selection,
     status: 200,
-    response: v.object({ discarded: v.number() }),
+    response: v.object({ discarded: whole }),
     handle: ({ mq, params, body }) => mq.discard(params.topic, params.group, body),
   }),
 ];

@@ -1,0 +1,71 @@
+# Example alerts for Prometheus. They assume that keelmq is scraped as the job "keelmq".
+groups:
+  - name: keelmq
+    rules:
+      - alert: KeelmqDown
+        expr: up{job="keelmq"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Check that it runs, and that the scrape's token is right."
+
+      - alert: KeelmqRefusesSends
+        expr: keelmq_writable == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses sends. GET /healthz gives the cause and the remedy."
+
+      - alert: KeelmqDiskFillsUp
+        expr: predict_linear(keelmq_disk_free_bytes[1h], 6 * 3600) < 0 and keelmq_disk_free_bytes < 0.25 * keelmq_disk_size_bytes
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The volume of {{ $labels.instance }} will be full within 6 hours. Add space or shorten the retention."
+
+      - alert: KeelmqMessagesExpired
+        expr: increase(keelmq_group_expired_messages_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Messages of {{ $labels.topic }} expired before the group {{ $labels.group }} had settled them."
+
+      - alert: KeelmqGroupAtRisk
+        expr: keelmq_group_at_risk == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The group {{ $labels.group }} of {{ $labels.topic }} has used half its retention. Add workers or lengthen the retention."
+
+      - alert: KeelmqUnlistedGroupAtRisk
+        expr: keelmq_groups_at_risk > sum without (topic, group) (keelmq_group_at_risk) and ignoring (kind) keelmq_unlisted{kind="group"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A group of {{ $labels.instance }} with no series of its own has used half its retention. GET /v1/groups shows which."
+
+      - alert: KeelmqGroupBehind
+        expr: time() - keelmq_group_oldest_pending_time_seconds > 900 and keelmq_group_paused == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The group {{ $labels.group }} of {{ $labels.topic }} has a message that has waited over 15 minutes."
+
+      - alert: KeelmqDeadLetters
+        expr: keelmq_group_dead_messages > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The group {{ $labels.group }} of {{ $labels.topic }} has dead letters. Redrive or discard them."
+
+      - alert: KeelmqHeldQuotaNearlyUsed
+        expr: keelmq_held_bytes > 0.8 * keelmq_held_quota_bytes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse delayed and prepared messages. Raise --max-held."
+
+      - alert: KeelmqTaskFails
+        expr: increase(keelmq_task_failures_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The task {{ $labels.task }} of {{ $labels.instance }} failed. GET /v1/status has its last error."

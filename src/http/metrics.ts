@@ -1,0 +1,140 @@
+/** A broker's state in Prometheus's text format. Nothing is kept between scrapes, so a caller sees only its own `mq`. */
+import { Counter, Gauge, Registry } from "prom-client";
+import type { GroupInfo, Keelmq, QueueInfo, Status, TopicInfo } from "../client/types.ts";
+
+/** How many topics, and how many groups, get series of their own: the first by name. */
+export const LISTED = 1000;
+
+type Labels = Readonly<Record<string, string>>;
+/** A name that ends in `_total` is a counter, and any other a gauge. */
+type Family<Subject> = readonly [name: string, help: string, value: (subject: Subject) => number];
+
+const seconds = (milliseconds: number): number => milliseconds / 1000;
+
+const BROKER: readonly Family<Status>[] = [
+  ["start_time_seconds", "When the broker started.", (status) => seconds(status.startedAt)],
+  ["writable", "1 if sends are taken, else 0.", (status) => Number(status.writable)],
+  ["sent_messages_total", "Messages stored by sends.", ({ totals }) => totals.sent],
+  ["sent_bytes_total", "Bytes in the bodies of those messages.", ({ totals }) => totals.sentBytes],
+  ["delivered_messages_total", "Deliveries to groups, with retries.", ({ totals }) => totals.delivered],
+  ["acknowledged_messages_total", "Deliveries acknowledged.", ({ totals }) => totals.acknowledged],
+  ["disk_free_bytes", "Free space on the store's volume.", ({ disk }) => disk.freeBytes],
+  ["disk_size_bytes", "Size of the store's volume.", ({ disk }) => disk.totalBytes],
+  ["disk_used_bytes", "Blocks that the store has on its volume.", ({ disk }) => disk.usedBytes],
+  ["log_segments", "Segments in the commit log.", ({ segments }) => segments.count],
+  ["retention_seconds", "How long messages are kept.", (status) => seconds(status.retentionMs)],
+  ["mapped_files", "Files that the process has mapped.", ({ mapped }) => mapped.files],
+  ["mapped_bytes", "Size of those files.", ({ mapped }) => mapped.bytes],
+  ["delayed_messages", "Messages that are not yet due.", ({ held }) => held.delayed],
+  ["open_transactions", "Prepared messages that are still open.", ({ held }) => held.prepared],
+  ["held_bytes", "What is used of the quota for held messages.", ({ held }) => held.bytes],
+  ["held_quota_bytes", "The quota for held messages.", ({ held }) => held.quotaBytes],
+  ["topics", "Topics that exist.", (status) => status.topics],
+  ["groups", "Groups that exist.", ({ groups }) => groups.count],
+  ["groups_lag_messages", "Messages not yet settled, over all groups.", ({ groups }) => groups.lag],
+  ["groups_dead_messages", "Dead letters, over all groups.", ({ groups }) => groups.dead],
+  [
+    "groups_expired_messages",
+    "Messages that expired unsettled, over all groups.",
+    ({ groups }) => groups.expired,
+  ],
+  [
+    "groups_at_risk",
+    "Groups whose oldest message has used half its retention.",
+    ({ groups }) => groups.atRisk,
+  ],
+];
+
+function overQueues(value: (queue: QueueInfo) => number): (topic: TopicInfo) => number {
+  return ({ queues }) => queues.reduce((sum, queue) => sum + value(queue), 0);
+}
+
+const TOPIC: readonly Family<TopicInfo>[] = [
+  ["topic_messages_total", "Messages that ever joined the topic.", overQueues((queue) => queue.maxOffset)],
+  [
+    "topic_retained_messages",
+    "Messages that the topic holds.",
+    overQueues((queue) => queue.maxOffset - queue.minOffset),
+  ],
+];
+
+const GROUP: readonly Family<GroupInfo>[] = [
+  ["group_lag_messages", "Messages not yet settled.", (group) => group.lag],
+  ["group_leased_messages", "Messages that a receiver holds.", (group) => group.leased],
+  ["group_retrying_messages", "Messages that wait for another attempt.", (group) => group.retrying],
+  ["group_dead_messages", "Dead letters.", (group) => group.dead],
+  ["group_expired_messages_total", "Messages that expired unsettled.", (group) => group.expired],
+  [
+    "group_at_risk",
+    "1 if the oldest unsettled message has used half its retention.",
+    (group) => Number(group.atRisk),
+  ],
+  ["group_paused", "1 if deliveries are stopped.", (group) => Number(group.paused)],
+];
+
+export async function metricsOf(mq: Keelmq): Promise<string> {
+  const [status, topics, groups] = await Promise.all([
+    mq.status(),
+    mq.topics({ limit: LISTED }),
+    mq.groups(undefined, { limit: LISTED }),
+  ]);
+  const registry = new Registry();
+  const add = <Subject>(
+    families: readonly Family<Subject>[],
+    subjects: readonly Subject[],
+    labelsOf: (subject: Subject) => Labels,
+  ): void => {
+    const rows = subjects.map((subject) => ({ subject, labels: labelsOf(subject) }));
+    const labelNames = Object.keys(rows[0]?.labels ?? {});
+    for (const [name, help, value] of families) {
+      const Kind = name.endsWith("_total") ? Counter : Gauge;
+      const metric = new Kind({ name: `keelmq_${name}`, help, labelNames, registers: [registry] });
+      for (const { subject, labels } of rows) metric.inc(labels, value(subject));
+    }
+  };
+  const groupLabels = ({ topic, name }: GroupInfo): Labels => ({ topic, group: name });
+
+  add([["info", "Always 1; the labels describe the broker.", () => 1]], [status], (each) => ({
+    version: each.version,
+    flush: each.flush,
+    write_mode: each.writeMode,
+  }));
+  add(BROKER, [status], () => ({}));
+  add(
+    [["log_position_bytes", "Offsets in the commit log.", ([, offset]) => offset]],
+    Object.entries(status.positions),
+    ([name]) => ({ position: name.replace("highWater", "high_water") }),
+  );
+  add(
+    [
+      ["task_runs_total", "Runs of a background task.", (task) => task.runs],
+      ["task_failures_total", "Runs of a background task that failed.", (task) => task.failures],
+    ],
+    status.tasks,
+    (task) => ({ task: task.name }),
+  );
+  add(TOPIC, topics, (topic) => ({ topic: topic.name }));
+  add(GROUP, groups, groupLabels);
+  add(
+    [
+      [
+        "group_oldest_pending_time_seconds",
+        "When the oldest unsettled message was stored.",
+        (group) => seconds(group.oldestPendingAt as number),
+      ],
+    ],
+    groups.filter((group) => group.oldestPendingAt !== null),
+    groupLabels,
+  );
+  add(
+    [["unlisted", "Topics or groups that have no series of their own.", ([, count]) => count]],
+    Object.entries({ topic: unlisted(status.topics, topics), group: unlisted(status.groups.count, groups) }),
+    ([kind]) => ({ kind }),
+  );
+  return registry.metrics();
+}
+
+/** The count and the list are taken at different moments, so only a full list leaves any out. */
+function unlisted(count: number, listed: readonly unknown[]): number {
+  return listed.length < LISTED ? 0 : Math.max(0, count - LISTED);
+}

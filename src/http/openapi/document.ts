@@ -1,0 +1,149 @@
+/** The OpenAPI document, made from the table that the server routes and validates by. */
+import { FRAME_TYPE } from "../../client/frame.ts";
+import { VERSION } from "../../runtime/version.ts";
+import type { Route } from "../route.ts";
+import { ROUTES } from "../routes/index.ts";
+import { problem } from "../schemas.ts";
+import { jsonSchemaOf, namedSchemas } from "./json-schema.ts";
+import { headerParameter, parametersOf } from "./parameters.ts";
+
+const JSON_TYPE = "application/json";
+
+/** What a handler does beyond its schemas. */
+interface Extras {
+  readonly headers?: readonly object[];
+  /** It answers a repeat with 200. */
+  readonly repeats?: true;
+  readonly takesFrame?: true;
+  readonly givesFrame?: true;
+  readonly problems?: readonly number[];
+}
+
+const EXTRAS: Readonly<Record<string, Extras>> = {
+  postTopicMessages: {
+    headers: [headerParameter("Idempotency-Key", "A later send to the topic with this key stores nothing.")],
+    repeats: true,
+  },
+  postTopicBatch: { takesFrame: true, givesFrame: true },
+  postTopicEach: { takesFrame: true, givesFrame: true },
+  postTopicGroupReceive: { givesFrame: true },
+  getTopicQueueMessages: { givesFrame: true, problems: [410] },
+  getTopicEvents: {
+    headers: [
+      headerParameter("Last-Event-ID", "An event's id, to go on after it. It takes the place of from."),
+    ],
+    problems: [410],
+  },
+  getHealthz: { problems: [507] },
+};
+
+const PROBLEMS: readonly [
+  status: number,
+  name: string,
+  description: string,
+  applies: (route: Route) => unknown,
+][] = [
+  [400, "BadRequest", "The request is malformed, or a value is not allowed.", () => true],
+  [401, "Unauthorized", "The token is missing or unknown.", (route) => route.right !== "none"],
+  [403, "Forbidden", "The token lacks the right or the topic, or the Origin or Host is foreign.", () => true],
+  [404, "NotFound", "What the path names does not exist.", (route) => route.params],
+  [
+    409,
+    "Conflict",
+    "The request contradicts an earlier one.",
+    (route) => route.params && route.method !== "GET",
+  ],
+  [410, "Gone", "The offset has expired. minOffset is the oldest that is left.", () => false],
+  [413, "TooLarge", "The request is over a limit.", (route) => route.body],
+  [429, "Overloaded", "Too much is under way.", (route) => route.method !== "GET"],
+  [500, "Failed", "The broker or its disk failed.", () => true],
+  [
+    503,
+    "Unavailable",
+    "The broker is stopping or read-only. After outcome_unknown, a write may be stored.",
+    () => true,
+  ],
+  [507, "Full", "The store or a quota is full.", (route) => route.method !== "GET"],
+];
+
+const RETRY_AFTER = {
+  "Retry-After": { description: "Seconds to wait.", required: true, schema: { type: "integer" } },
+};
+
+export function openApiDocument(): object {
+  const paths = Array.from(
+    Map.groupBy(ROUTES, (route) => route.path),
+    ([path, routes]) => [
+      path,
+      Object.fromEntries(routes.map((each) => [each.method.toLowerCase(), operationOf(each)])),
+    ],
+  );
+  const content = { "application/problem+json": { schema: jsonSchemaOf(problem) } };
+  const problems = PROBLEMS.map(([status, name, description]) => [
+    name,
+    { description, headers: status === 429 ? RETRY_AFTER : undefined, content },
+  ]);
+  return {
+    openapi: "3.1.0",
+    info: {
+      title: "keelmq",
+      version: VERSION,
+      description:
+        "A duration is 250ms, 30s, 5m, 72h, 7d or milliseconds. A time is ISO 8601 with a zone, or epoch " +
+        "milliseconds. Answers give both as milliseconds.",
+    },
+    // Relative to this document, so that it holds behind a proxy and in an app that mounts the routes.
+    servers: [{ url: "./" }],
+    paths: Object.fromEntries(paths),
+    components: {
+      schemas: namedSchemas(),
+      responses: Object.fromEntries(problems),
+      securitySchemes: {
+        token: { type: "http", scheme: "bearer", description: "Needed if the broker was given any tokens." },
+      },
+    },
+  };
+}
+
+function operationOf(route: Route): object {
+  const operationId = operationIdOf(route);
+  const { headers = [], repeats, takesFrame, givesFrame, problems = [] } = EXTRAS[operationId] ?? {};
+  const content = contentOf(route.produces ?? JSON_TYPE, route.response, givesFrame);
+  const refusals = PROBLEMS.filter(([status, , , applies]) => applies(route) || problems.includes(status));
+  return {
+    operationId,
+    summary: route.summary,
+    security: route.right === "none" ? [] : [{ token: [route.right] }],
+    parameters: [...parametersOf("path", route.params), ...parametersOf("query", route.query), ...headers],
+    requestBody: route.body && {
+      description: `At most ${route.body.limitBytes} bytes.`,
+      required: route.body.mediaType === JSON_TYPE && route.body.schema.type !== "optional",
+      content: contentOf(route.body.mediaType, route.body.schema, takesFrame),
+    },
+    responses: {
+      [route.status]: { description: route.status === 201 ? "Stored." : "Done.", content },
+      ...(repeats && { 200: { description: "Stored before; this is the first answer.", content } }),
+      ...Object.fromEntries(
+        refusals.map(([status, name]) => [status, { $ref: `#/components/responses/${name}` }]),
+      ),
+    },
+  };
+}
+
+/** In OpenAPI 3.1, a media type with no schema is raw bytes. */
+function contentOf(mediaType: string, schema: Route["response"], orFrame = false): object {
+  return {
+    [mediaType]: schema.type === "instance" ? {} : { schema: jsonSchemaOf(schema) },
+    ...(orFrame && { [FRAME_TYPE]: {} }),
+  };
+}
+
+/** `GET /v1/topics/{topic}/groups` is `getTopicGroups`. */
+function operationIdOf({ method, path }: Route): string {
+  const words =
+    path
+      .replace("/v1", "")
+      .replace(/s?\/\{\w+\}/g, "")
+      .match(/[a-z\d]+/gi) ?? [];
+  return method.toLowerCase() + words.map((word) => word.charAt(0).toUpperCase() + word.slice(1)).join("");
+}

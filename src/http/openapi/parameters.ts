@@ -1,0 +1,63 @@
+import type * as v from "valibot";
+import { kindOf, unwrapped } from "../query.ts";
+import type { Fields } from "../route.ts";
+import { jsonSchemaOf } from "./json-schema.ts";
+
+const DURATION = "A duration, such as 250ms, 30s, 5m, 72h or 7d, or milliseconds.";
+const TIME = "A time: ISO 8601 with a zone, or epoch milliseconds.";
+
+/** A name means the same on every route that takes it. */
+const MEANINGS: Readonly<Record<string, string>> = {
+  topic: "A topic's name: 1 to 127 of A-Z a-z 0-9 _ -.",
+  group: "A group's name: 1 to 127 of A-Z a-z 0-9 _ -.",
+  id: "The id that a send answered with.",
+  queue: "One of the topic's queues, from 0.",
+  key: "A word to find a message by. It holds no space.",
+  tag: "A label that readers can filter on.",
+  orderKey: "Messages with one order key share a queue, and are worked on one at a time.",
+  delay: `The message joins its queue this much later. ${DURATION}`,
+  at: `When the message joins its queue. ${TIME}`,
+  prepare: "Nobody sees the message until it is committed.",
+  prop: "The message's properties, each as prop.NAME=VALUE.",
+  header: "A header of this request to keep as a property.",
+  idempotencyHeader: "The header that holds the idempotency key, in place of Idempotency-Key.",
+  requestKey: "Makes the request safe to repeat: 8 to 64 of A-Z a-z 0-9 _ -, chosen at random.",
+  retry: "Set on every try under a requestKey but the first.",
+  offset: "Where to start. The default is the oldest message.",
+  since: `Only messages stored then or later. ${TIME}`,
+  until: `Only messages stored then or earlier. ${TIME}`,
+  limit: "The most that the answer may hold.",
+  wait: `How long to wait when there is nothing to return, up to 5 minutes. ${DURATION}`,
+  cursor: "From the page before.",
+  from: `Where to start: latest, which is the default, earliest or a time. ${TIME}`,
+  prefix: "Only names that start with this. Among all groups, a name is topic/group.",
+  after: "Only names that sort after this topic, or this topic/group.",
+  write: "If present, fail as a send would.",
+};
+
+const EXAMPLES: Readonly<Record<string, string>> = { topic: "orders", group: "billing" };
+
+export function parametersOf(place: "path" | "query", fields: Fields<unknown> | undefined): object[] {
+  return Object.entries(fields?.entries ?? {}).map(([name, entry]) => ({
+    name,
+    in: place,
+    description: MEANINGS[name],
+    required: entry.type !== "optional",
+    example: EXAMPLES[name],
+    schema: schemaOf(name, entry),
+  }));
+}
+
+function schemaOf(name: string, entry: v.ObjectEntries[string]): object {
+  if (kindOf(entry) !== "map") return jsonSchemaOf(unwrapped(entry));
+  // By OpenAPI's default style, each member of an object is a query parameter of its own.
+  return {
+    type: "object",
+    propertyNames: { pattern: `^${name}\\.` },
+    additionalProperties: { type: "string" },
+  };
+}
+
+export function headerParameter(name: string, description: string): object {
+  return { name, in: "header", description, required: false, schema: { type: "string" } };
+}

@@ -1,0 +1,21 @@
+import * as v from "valibot";
+import { type Route, route } from "../route.ts";
+
+const HEADERS = { "content-type": "text/plain; version=0.0.4; charset=utf-8" };
+
+export const METRICS_ROUTES: readonly Route[] = [
+  route({
+    method: "GET",
+    path: "/metrics",
+    summary: "Show metrics in Prometheus's text format",
+    right: "admin",
+    status: 200,
+    produces: "text/plain",
+    response: v.string(),
+    async handle({ mq }) {
+      // Loaded by the first scrape, so that a start does not pay for it.
+      const { metricsOf } = await import("../metrics.ts");
+      return new Response(await metricsOf(mq), { headers: HEADERS });
+    },
+  }),
+];

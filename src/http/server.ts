@@ -1,0 +1,49 @@
+import type { Keelmq } from "../client/types.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
+import { logger } from "../runtime/logging.ts";
+import { Guard } from "./access/guard.ts";
+import { loadTls } from "./access/tls.ts";
+import { guardedApp } from "./app.ts";
+import { listen } from "./listen.ts";
+import type { HttpSettings } from "./settings.ts";
+
+const log = logger("http");
+
+/** What requests get of the 10 s that a stop may take. The rest is for the last flush. */
+const DRAIN_MS = 7000;
+const LOOPBACK = /^(localhost|127(\.\d{1,3}){3}|::1)$/i;
+
+/** Disposing ends long polls at once and lets other requests finish. It leaves the broker open. */
+export interface HttpServer extends AsyncDisposable {
+  readonly url: string;
+}
+
+/**
+ * Reads and checks all that the settings name, and returns the function that starts serving. It takes two steps so
+ * that a mistake is reported before a store is made or recovered.
+ */
+export function prepareServer(settings: HttpSettings): (mq: Keelmq) => HttpServer {
+  const { host, port, insecure, allowHost = [] } = settings;
+  const guard = new Guard({ ...settings, allowHost: [host.toLowerCase(), ...allowHost] });
+  const tls = loadTls(settings.tlsCert, settings.tlsKey);
+  const isExposed = !LOOPBACK.test(host);
+  if (isExposed && !guard.hasTokens && !insecure) {
+    throw new BrokerError("invalid_setting", {
+      problem: `--host ${quote(host)} is not loopback, so anyone who reaches it could read and send`,
+      remedy: "add --token or --token-file, or --insecure if the network is trusted",
+    });
+  }
+  return (mq) => {
+    const draining = new AbortController();
+    const listener = listen(guardedApp(mq, guard, { draining: draining.signal }), { host, port, tls });
+    if (isExposed && guard.hasTokens && !tls)
+      log.warn("Tokens cross the network unencrypted; add --tls-cert and --tls-key, unless a proxy ends TLS");
+    return {
+      url: listener.url,
+      [Symbol.asyncDispose]() {
+        draining.abort();
+        return listener.stop(DRAIN_MS);
+      },
+    };
+  };
+}

@@ -1,0 +1,43 @@
+# For `promtool test rules`: every alert fires for the broker "bad", and none for the broker "good".
+rule_files: [../../deploy/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{instance="good",job="keelmq"}', values: 1+0x30 }
+      - { series: 'up{instance="bad",job="keelmq"}', values: 0+0x30 }
+      - { series: 'keelmq_writable{instance="good"}', values: 1+0x30 }
+      - { series: 'keelmq_writable{instance="bad"}', values: 0+0x30 }
+      - { series: 'keelmq_disk_size_bytes{instance="good"}', values: 1000+0x30 }
+      - { series: 'keelmq_disk_size_bytes{instance="bad"}', values: 1000+0x30 }
+      - { series: 'keelmq_disk_free_bytes{instance="good"}', values: 200+0x30 }
+      - { series: 'keelmq_disk_free_bytes{instance="bad"}', values: 200-2x30 }
+      - { series: 'keelmq_group_expired_messages_total{instance="good",topic="t",group="g"}', values: 5+0x30 }
+      - { series: 'keelmq_group_expired_messages_total{instance="bad",topic="t",group="g"}', values: 0+1x30 }
+      - { series: 'keelmq_group_at_risk{instance="good",topic="t",group="g"}', values: 0+0x30 }
+      - { series: 'keelmq_group_at_risk{instance="bad",topic="t",group="g"}', values: 1+0x30 }
+      - { series: 'keelmq_groups_at_risk{instance="good"}', values: 0+0x30 }
+      - { series: 'keelmq_groups_at_risk{instance="bad"}', values: 2+0x30 }
+      - { series: 'keelmq_unlisted{instance="good",kind="group"}', values: 9+0x30 }
+      - { series: 'keelmq_unlisted{instance="bad",kind="group"}', values: 9+0x30 }
+      - {
+          series: 'keelmq_group_oldest_pending_time_seconds{instance="good",topic="t",group="g"}',
+          values: 0+60x30,
+        }
+      - {
+          series: 'keelmq_group_oldest_pending_time_seconds{instance="bad",topic="t",group="g"}',
+          values: 0+0x30,
+        }
+      - { series: 'keelmq_group_paused{instance="good",topic="t",group="g"}', values: 0+0x30 }
+      - { series: 'keelmq_group_paused{instance="bad",topic="t",group="g"}', values: 0+0x30 }
+      - { series: 'keelmq_group_dead_messages{instance="good",topic="t",group="g"}', values: 0+0x30 }
+      - { series: 'keelmq_group_dead_messages{instance="bad",topic="t",group="g"}', values: 3+0x30 }
+      - { series: 'keelmq_held_quota_bytes{instance="good"}', values: 100+0x30 }
+      - { series: 'keelmq_held_quota_bytes{instance="bad"}', values: 100+0x30 }
+      - { series: 'keelmq_held_bytes{instance="good"}', values: 50+0x30 }
+      - { series: 'keelmq_held_bytes{instance="bad"}', values: 90+0x30 }
+      - { series: 'keelmq_task_failures_total{instance="good",task="clean"}', values: 1+0x30 }
+      - { series: 'keelmq_task_failures_total{instance="bad",task="clean"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{instance="bad"}', value: 10 }]
