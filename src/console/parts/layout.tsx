@@ -1,0 +1,143 @@
+/** The pieces that every view is laid out with. */
+import type { ComponentChildren, JSX } from "preact";
+import { hasCode, messageOf } from "../../runtime/errors.ts";
+import { legible } from "../format.ts";
+import type { Paging } from "../loading.ts";
+
+interface Titled {
+  readonly title: string;
+  readonly children?: ComponentChildren;
+}
+
+export function Heading({ title, note, children }: Titled & { note?: ComponentChildren }): JSX.Element {
+  return (
+    <div class="heading">
+      <div>
+        <h1>{title}</h1>
+        <p class="muted">{note}</p>
+      </div>
+      <div class="actions">{children}</div>
+    </div>
+  );
+}
+
+export function Card({ title, actions, children }: Titled & { actions?: ComponentChildren }): JSX.Element {
+  return (
+    <section class="card" aria-label={title}>
+      <div class="card-head">
+        <h2>{title}</h2>
+        <div class="actions">{actions}</div>
+      </div>
+      {children}
+    </section>
+  );
+}
+
+export function Empty({ title, children }: Titled): JSX.Element {
+  return (
+    <div class="empty">
+      <strong>{title}</strong>
+      {children}
+    </div>
+  );
+}
+
+/** Lacking a right is no fault, so it is said quietly. */
+export function Problem({ error }: { error: unknown }): JSX.Element | null {
+  if (!error) return null;
+  return (
+    <p class={hasCode(error, "forbidden") ? "problem quiet" : "problem"} role="alert">
+      {legible(messageOf(error))}
+    </p>
+  );
+}
+
+export type Fact = readonly [name: string, value: ComponentChildren];
+
+/** Names and values, as rows or as large figures. A fact with no value is left out. */
+export function Facts({
+  of,
+  kind = "facts",
+}: {
+  of: readonly Fact[];
+  kind?: "facts" | "figures";
+}): JSX.Element {
+  return (
+    <dl class={kind}>
+      {of
+        .filter(([, value]) => value !== undefined)
+        .map(([name, value]) => (
+          <div key={name}>
+            <dt>{legible(name)}</dt>
+            <dd>{typeof value === "string" ? legible(value) : value}</dd>
+          </div>
+        ))}
+    </dl>
+  );
+}
+
+export interface Column<Row> {
+  readonly title: string;
+  /** `number` aligns right, `fill` takes the spare width, and `wide` is hidden on a phone. */
+  readonly kind?: string;
+  cell(row: Row): ComponentChildren;
+}
+
+interface TableProps<Row> {
+  readonly columns: readonly Column<Row>[];
+  readonly rows: readonly Row[];
+  keyOf(row: Row): string | number;
+}
+
+export function Table<Row>({ columns, rows, keyOf }: TableProps<Row>): JSX.Element {
+  return (
+    <div class="table">
+      <table>
+        <thead>
+          <tr>
+            {columns.map(({ title, kind }) => (
+              <th key={title} class={kind} scope="col">
+                {title}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {rows.map((row) => (
+            <tr key={keyOf(row)}>
+              {columns.map(({ title, kind, cell }) => (
+                <td key={title} class={kind}>
+                  {cell(row)}
+                </td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+interface PagerProps<Cursor> {
+  readonly paging: Paging<Cursor>;
+  readonly next: Cursor | undefined;
+  readonly labels?: readonly [back: string, forward: string];
+}
+
+export function Pager<Cursor>({
+  paging,
+  next,
+  labels = ["Previous", "Next"],
+}: PagerProps<Cursor>): JSX.Element | null {
+  if (paging.isFirst && next === undefined) return null;
+  return (
+    <div class="pager">
+      <button type="button" disabled={paging.isFirst} onClick={paging.back}>
+        {labels[0]}
+      </button>
+      <button type="button" disabled={next === undefined} onClick={() => paging.forward(next as Cursor)}>
+        {labels[1]}
+      </button>
+    </div>
+  );
+}

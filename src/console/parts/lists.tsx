@@ -1,0 +1,85 @@
+/** The tables of topics and of groups. */
+import type { JSX } from "preact";
+import type { GroupInfo, TopicInfo } from "../../client/index.ts";
+import { fromNow, whole } from "../format.ts";
+import { linkTo } from "../place.ts";
+import { FirstReceive, FirstSend } from "./first-steps.tsx";
+import type { Column } from "./layout.tsx";
+import { NameList } from "./name-list.tsx";
+
+export function messagesKept({ queues }: TopicInfo): number {
+  return queues.reduce((sum, { minOffset, maxOffset }) => sum + maxOffset - minOffset, 0);
+}
+
+const TOPIC_COLUMNS: readonly Column<TopicInfo>[] = [
+  {
+    title: "Topic",
+    kind: "fill",
+    cell: ({ name }) => <a href={linkTo("topics", { topic: name })}>{name}</a>,
+  },
+  { title: "Queues", kind: "number", cell: ({ queues }) => whole(queues.length) },
+  { title: "Messages", kind: "number", cell: (topic) => whole(messagesKept(topic)) },
+];
+
+export function TopicList(): JSX.Element {
+  return (
+    <NameList<TopicInfo>
+      title="All topics"
+      filter="Name starts with"
+      columns={TOPIC_COLUMNS}
+      empty={<FirstSend />}
+      list={(mq, page) => mq.topics(page)}
+      nameOf={({ name }) => name}
+    />
+  );
+}
+
+export function GroupState({ group }: { group: GroupInfo }): JSX.Element {
+  if (group.atRisk) return <span class="badge bad">{group.paused ? "Paused, at risk" : "At risk"}</span>;
+  if (group.paused) return <span class="badge warn">Paused</span>;
+  if (group.lag === 0) return <span class="badge good">Caught up</span>;
+  return <span class="badge">{group.leased > 0 ? "Working" : "Waiting"}</span>;
+}
+
+function count(value: number, tone?: string): JSX.Element {
+  return <span class={value === 0 ? "muted" : tone}>{whole(value)}</span>;
+}
+
+export function groupName({ topic, name }: GroupInfo): string {
+  return `${topic}/${name}`;
+}
+
+export const GROUP_COLUMNS: readonly Column<GroupInfo>[] = [
+  {
+    title: "Group",
+    kind: "fill",
+    cell: ({ topic, name }) => (
+      <a href={linkTo("groups", { topic, group: name })}>
+        <span class="muted">{topic} /</span> {name}
+      </a>
+    ),
+  },
+  { title: "State", kind: "state", cell: (group) => <GroupState group={group} /> },
+  { title: "Lag", kind: "number", cell: ({ lag }) => count(lag) },
+  { title: "Leased", kind: "wide number", cell: ({ leased }) => count(leased) },
+  { title: "Retrying", kind: "wide number", cell: ({ retrying }) => count(retrying) },
+  { title: "Dead", kind: "number", cell: ({ dead }) => count(dead, "alarming") },
+  {
+    title: "Oldest pending",
+    kind: "wide number muted",
+    cell: ({ oldestPendingAt }) => (oldestPendingAt === null ? "–" : fromNow(oldestPendingAt)),
+  },
+];
+
+export function GroupList({ topic }: { topic?: string }): JSX.Element {
+  return (
+    <NameList<GroupInfo>
+      title={topic === undefined ? "All groups" : "Groups"}
+      filter={topic === undefined ? "topic/group starts with" : undefined}
+      columns={GROUP_COLUMNS}
+      empty={<FirstReceive topic={topic} />}
+      list={(mq, page) => mq.groups(topic, page)}
+      nameOf={groupName}
+    />
+  );
+}

@@ -1,0 +1,73 @@
+import type { JSX } from "preact";
+import type { Status } from "../../client/index.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { counted, fromNow, span, whole } from "../format.ts";
+
+export type Segment = Status["segments"]["list"][number];
+
+/** How many segments are drawn at each end of a long log. */
+const DRAWN_AT_EACH_END = 10;
+
+/** The segment being written never expires, however old it is. */
+export function expiryOf({ offset, expiresAt }: Segment, { positions, segments }: Status): string {
+  if (offset + segments.size > positions.written || expiresAt == null) return "being written";
+  return expiresAt > Date.now() ? `expires ${fromNow(expiresAt)}` : "expired, awaiting the cleaner";
+}
+
+/** The segments from oldest to newest, with the one being written drawn wide enough to show its positions. */
+export function LogPicture({ status }: { status: Status }): JSX.Element {
+  const { positions, segments, retentionMs } = status;
+  const { size, list } = segments;
+  const sealed = list.filter(({ offset }) => offset + size <= positions.written);
+  const activeOffset = positions.written - ((positions.written - positions.start) % size);
+  const oldest = sealed.slice(0, DRAWN_AT_EACH_END);
+  const newest = sealed.slice(DRAWN_AT_EACH_END).slice(-DRAWN_AT_EACH_END);
+  const undrawn = (activeOffset - positions.start) / size - oldest.length - newest.length;
+  const share = (position: number): string => `${(100 * Math.max(0, position - activeOffset)) / size}%`;
+  const unflushedBytes = positions.written - positions.flushed;
+  const [next] = sealed;
+
+  const draw = (segment: Segment): JSX.Element => (
+    <div
+      key={segment.offset}
+      class={segment === next ? "segment next" : "segment"}
+      title={`Segment at ${whole(segment.offset)}: ${expiryOf(segment, status)}`}
+    />
+  );
+  return (
+    <div class="log">
+      <div
+        class="segments"
+        role="img"
+        aria-label={`${counted(segments.count, "segment")} of ${formatSize(size)}`}
+      >
+        {oldest.map(draw)}
+        {undrawn > 0 && <div class="undrawn">+{whole(undrawn)}</div>}
+        {newest.map(draw)}
+        <div class="segment active" title={`Segment at ${whole(activeOffset)}: being written`}>
+          <div class="written" style={{ width: share(positions.written) }} />
+          <div class="flushed" style={{ width: share(positions.flushed) }} />
+        </div>
+      </div>
+      <dl class="key">
+        <div class="next">
+          <dt>Next to expire</dt>
+          <dd>{next ? `Oldest segment ${expiryOf(next, status)}` : "Nothing yet"}</dd>
+          <dd class="muted">
+            {counted(segments.count, "segment")} of {formatSize(size)}, kept for {span(retentionMs)}
+          </dd>
+        </div>
+        <div class="flushed">
+          <dt>Flushed to</dt>
+          <dd>{whole(positions.flushed)}</dd>
+          <dd class="muted">{formatSize(positions.flushed - positions.start)} safe on disk</dd>
+        </div>
+        <div class="written">
+          <dt>Written to</dt>
+          <dd>{whole(positions.written)}</dd>
+          <dd class="muted">{unflushedBytes > 0 ? formatSize(unflushedBytes) : "Nothing"} awaits a flush</dd>
+        </div>
+      </dl>
+    </div>
+  );
+}

@@ -1,0 +1,54 @@
+/** The broker's status, and the history of it that the charts draw. The broker keeps none, so the page does. */
+import { useRef } from "preact/hooks";
+import type { Status } from "../client/index.ts";
+import { type Loaded, useLoaded } from "./loading.ts";
+
+const SAMPLE_MS = 1000;
+const HISTORY_MS = 5 * 60_000;
+
+export interface Sample {
+  readonly atMs: number;
+  /** Unknown in the first sample, and in the first after a restart. */
+  readonly sentPerSecond: number | null;
+  readonly acknowledgedPerSecond: number | null;
+  readonly lag: number;
+  readonly usedBytes: number;
+}
+
+export interface Pulse {
+  readonly status: Status;
+  readonly samples: readonly Sample[];
+}
+
+export function usePulse(): Loaded<Pulse> {
+  const last = useRef<Pulse | undefined>(undefined);
+  return useLoaded(
+    async (mq) => {
+      const status = await mq.status();
+      last.current = withSample(last.current, status, Date.now());
+      return last.current;
+    },
+    [],
+    SAMPLE_MS,
+  );
+}
+
+function withSample(before: Pulse | undefined, status: Status, atMs: number): Pulse {
+  const samples = before?.samples ?? [];
+  const elapsedMs = atMs - (samples.at(-1)?.atMs ?? 0);
+  // A rate over a moment is noise.
+  if (before && elapsedMs >= 0 && elapsedMs < SAMPLE_MS / 2) return before;
+  const rate = (counter: keyof Status["totals"]): number | null =>
+    before?.status.startedAt === status.startedAt && elapsedMs > 0
+      ? ((status.totals[counter] - before.status.totals[counter]) * 1000) / elapsedMs
+      : null;
+  const sample = {
+    atMs,
+    sentPerSecond: rate("sent"),
+    acknowledgedPerSecond: rate("acknowledged"),
+    lag: status.groups.lag,
+    usedBytes: status.disk.usedBytes,
+  };
+  const kept = samples.filter((old) => old.atMs > atMs - HISTORY_MS && old.atMs < atMs);
+  return { status, samples: [...kept, sample] };
+}

@@ -1,0 +1,87 @@
+import type { JSX } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { hasCode } from "../runtime/errors.ts";
+import type { Loaded } from "./loading.ts";
+import { Brand, Icon } from "./parts/icons.tsx";
+import { Empty } from "./parts/layout.tsx";
+import { SendDialog } from "./parts/send-dialog.tsx";
+import { linkTo, usePlace } from "./place.ts";
+import { type Pulse, usePulse } from "./pulse.ts";
+import { useSession } from "./session.ts";
+import { VIEWS } from "./views/index.ts";
+
+/** The navigation, and the view that the URL names. */
+export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
+  const { hasToken } = useSession();
+  const { view: path, params } = usePlace();
+  const pulse = usePulse();
+  const [isSending, setSending] = useState(false);
+  const main = useRef<HTMLElement>(null);
+  const view = VIEWS.find((each) => each.path === path);
+  const address = JSON.stringify([path, params]);
+  const shown = useRef(address);
+  const refusal = pulse.value?.status.refusal;
+
+  useEffect(() => {
+    document.title = `${params.group ?? params.topic ?? view?.title ?? "Not found"} · keelmq`;
+    if (shown.current === address) return;
+    shown.current = address;
+    // As after loading a page, the keyboard starts at the top of what is new.
+    main.current?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [address]);
+
+  return (
+    <div class="shell">
+      <header class="side">
+        <Brand />
+        <nav aria-label="Views">
+          {VIEWS.map((each) => (
+            <a key={each.path} href={linkTo(each.path)} aria-current={each === view ? "page" : undefined}>
+              <Icon path={each.icon} />
+              {each.title}
+            </a>
+          ))}
+        </nav>
+        <button type="button" class="primary" onClick={() => setSending(true)}>
+          Send a message
+        </button>
+        <div class="side-foot">
+          <Health pulse={pulse} />
+          {hasToken && (
+            <button type="button" class="link" onClick={onSignOut}>
+              Sign out
+            </button>
+          )}
+        </div>
+      </header>
+      <main ref={main} tabIndex={-1}>
+        {refusal && (
+          <p class="problem" role="alert">
+            Sends are refused. {refusal.detail}
+          </p>
+        )}
+        {view ? (
+          <view.View key={address} params={params} pulse={pulse} />
+        ) : (
+          <Empty title="There is no such page">
+            <a href={linkTo("")}>Go to the overview</a>
+          </Empty>
+        )}
+      </main>
+      {isSending && <SendDialog topic={params.topic} onClose={() => setSending(false)} />}
+    </div>
+  );
+}
+
+function Health({ pulse: { value, error } }: { pulse: Loaded<Pulse> }): JSX.Element {
+  if (hasCode(error, "forbidden")) return <span class="health">Limited access</span>;
+  if (error) return <span class="health bad">Not answering</span>;
+  if (!value) return <span class="health">Connecting</span>;
+  const { writable, version } = value.status;
+  return (
+    <span
+      class={`health ${writable ? "good" : "bad"}`}
+    >{`${writable ? "Serving" : "Refusing sends"} · ${version}`}</span>
+  );
+}

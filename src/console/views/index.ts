@@ -1,0 +1,15 @@
+import { Groups } from "./groups.tsx";
+import { Log } from "./log.tsx";
+import { Lookup } from "./lookup.tsx";
+import { Overview } from "./overview.tsx";
+import { Topics } from "./topics.tsx";
+import type { View } from "./view.ts";
+
+/** In the order of the navigation. */
+export const VIEWS: readonly View[] = [
+  { path: "", title: "Overview", icon: "M2 11h4l2.5-7 3 12 2.5-5h4", View: Overview },
+  { path: "topics", title: "Topics", icon: "M3 5h14M3 10h14M3 15h9", View: Topics },
+  { path: "groups", title: "Groups", icon: "M2 10h6l4-5h5M8 10h9M8 10l4 5h5", View: Groups },
+  { path: "find", title: "Find", icon: "M14 9A5 5 0 1 1 4 9a5 5 0 0 1 10 0zM13 13l4 4", View: Lookup },
+  { path: "log", title: "Log", icon: "M2.5 6h15v8h-15zM7.5 6v8M12.5 6v8", View: Log },
+];

@@ -1,0 +1,18 @@
+import type { JSX } from "preact";
+import type { Loaded } from "../loading.ts";
+import type { Params } from "../place.ts";
+import type { Pulse } from "../pulse.ts";
+
+export interface ViewProps {
+  readonly params: Params;
+  readonly pulse: Loaded<Pulse>;
+}
+
+export interface View {
+  /** What follows `#/` in the URL. */
+  readonly path: string;
+  readonly title: string;
+  /** An SVG path on a grid of 20 by 20. */
+  readonly icon: string;
+  View(props: ViewProps): JSX.Element;
+}
