@@ -2,6 +2,7 @@ import { Command, CommanderError } from "commander";
 import { unknownSetting } from "../broker/settings.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
+import { addBackup } from "./commands/backup.ts";
 import { addClean } from "./commands/clean.ts";
 import { addConsume } from "./commands/consume.ts";
 import { addDead, addDiscard, addRedrive } from "./commands/dead.ts";
@@ -24,7 +25,7 @@ const EXIT = { done: 0, failed: 1, misused: 2, notFound: 3, denied: 4, tryLater:
 const MISUSE_CODES = ["invalid_setting", "invalid_request", "invalid_name", "invalid_offset"];
 
 const COMMANDS = {
-  "The broker:": [addServe, addStatus, addClean],
+  "The broker:": [addServe, addStatus, addClean, addBackup],
   "Messages:": [addSend, addTail, addConsume, addGet, addTopics],
   "Groups:": [addGroups, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
   "A stopped store:": [addInspect, addDump, addVerify, addRepair, addHandover],

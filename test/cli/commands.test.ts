@@ -14,16 +14,12 @@ import {
   scratchDir,
   startServer,
 } from "../support/server.ts";
-
-const jsonLines = (text) =>
-  text
-    .trimEnd()
-    .split("\n")
-    .map((line) => JSON.parse(line));
-const numbered = (count) => Array.from({ length: count }, (_, n) => `line ${n}`);
+import { jsonLines, numbered } from "./support.ts";
 
 test("help has examples, and an unknown command exits 2", PATIENT, async () => {
-  for (const command of [[], ["serve"], ["send"], ["tail"], ["dump"]]) {
+  const names = (await runCommand(["--help"])).stdout.match(/(?<=^ {2})[a-z]+(?= \[options)/gm);
+  assert.ok(names.length >= 20);
+  for (const command of [[], ...names.map((name) => [name])]) {
     const { code, stdout } = await runCommand([...command, "--help"]);
     assert.match(stdout, /Examples:\n/);
     assert.equal(code, 0);

@@ -17,6 +17,8 @@ import { print, warn } from "../terminal.ts";
 const PRINTED_AT_ONCE = 500;
 const LAG_POLL_MS = 100;
 const AFTER_A_SIGNAL = "10s";
+/** Lets a receive that is under way arrive, so that its messages are handed back too. */
+const AFTER_A_FAILURE = "250ms";
 const AS_LONG_AS_IT_TAKES = "20d";
 
 const SETTINGS = {
@@ -119,8 +121,9 @@ class Consumer {
         onError: (error, message) => this.#report(error, message),
       },
     );
+    let signals = 0;
     for (const name of ["SIGTERM", "SIGINT"] as const) {
-      process.on(name, () => this.#stop(this.#isStopping ? 0 : AFTER_A_SIGNAL));
+      process.on(name, () => this.#stop(signals++ > 0 ? 0 : AFTER_A_SIGNAL));
     }
     if (!follow) this.#stopWhenSettled().catch((error: unknown) => this.#fail(error));
     await this.#stopped.promise;
@@ -128,8 +131,7 @@ class Consumer {
   }
 
   async #handle(work: Work, message: Delivery, signal: AbortSignal): Promise<void> {
-    if (++this.#delivered === this.#settings.limit)
-      this.#worker?.stop({ timeout: AS_LONG_AS_IT_TAKES }).then(this.#stopped.resolve);
+    if (++this.#delivered === this.#settings.limit) this.#stop(AS_LONG_AS_IT_TAKES);
     try {
       await work(message, signal);
     } catch (error) {
@@ -163,7 +165,7 @@ class Consumer {
   #fail(error: unknown): void {
     if (this.#failure) return;
     this.#failure = error;
-    this.#stop(0);
+    this.#stop(AFTER_A_FAILURE);
   }
 
   #stop(timeout: Duration): void {
