@@ -1,12 +1,14 @@
 /**
- * Runs tests on both runtimes and ends with their count.
+ * Runs tests on both runtimes and ends with their count. Each file is a process, and several run at once,
+ * so a test must take its own folders, mounts and ports.
  *
  *   npm test                   every test that needs only npm
  *   npm test -- test/store     those under these paths
  *   npm test -- --extended     the suites that need more, as .ci/run does
  */
-import { spawnSync } from "node:child_process";
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, existsSync, mkdtempSync, openSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, relative, resolve } from "node:path";
 import process from "node:process";
@@ -22,10 +24,33 @@ const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
   "test/package/": ["bun"],
   "test/browser/": ["bun"],
   "test/tools/": ["bun"],
+  "test/manual/": ["bun"],
 };
 
+/** These start first, in this order, so that no long file is left to run alone at the end. */
+const SLOWEST: readonly string[] = [
+  "test/rocketmq/broker-jvm",
+  "test/rocketmq/jvm",
+  "test/package/",
+  "test/browser/",
+  "test/tools/schemathesis",
+  "test/privileged/",
+  "test/simulation/simulation",
+  "test/recovery/",
+  "test/backup/",
+  "test/examples/",
+  "test/cli/",
+];
+
+/** More than two cores can run, since a test mostly waits for a disk, a process or a timer. */
+const FILES_AT_ONCE = 4;
 const TEST_TIMEOUT_MS = 120_000;
-const RUN_TIMEOUT_MS = 600_000;
+const FILE_TIMEOUT_MS = 420_000;
+
+interface Job {
+  readonly file: string;
+  readonly runtime: Runtime;
+}
 
 function extendedRuntimes(file: string): readonly Runtime[] | undefined {
   return Object.entries(EXTENDED).find(([folder]) => file.startsWith(folder))?.[1];
@@ -57,32 +82,48 @@ function testCommand(runtime: Runtime, report: string): Command {
     : [tool("deno"), "test", "-A", "--no-check", `--junit-path=${report}`];
 }
 
-function runTests(runtime: Runtime, files: readonly string[]): Tally {
+/** Output goes to a file: it stays in order, and a process that a test leaves behind holds no pipe open. */
+async function runFile({ file, runtime }: Job): Promise<Tally> {
   const folder = mkdtempSync(join(tmpdir(), "keelmq-report-"));
-  const report = join(folder, "junit.xml");
+  const [report, output] = [join(folder, "junit.xml"), join(folder, "output")];
+  const descriptor = openSync(output, "a");
   const [program, ...args] = testCommand(runtime, report);
-  const { status, signal, error } = spawnSync(program, [...args, ...files.map((file) => `./${file}`)], {
+  const startMs = performance.now();
+  const child = spawn(program, [...args, `./${file}`], {
     cwd: ROOT,
     env: { ...process.env, DENO_NO_UPDATE_CHECK: "1" },
-    stdio: ["ignore", "inherit", "inherit"],
-    timeout: RUN_TIMEOUT_MS,
+    stdio: ["ignore", descriptor, descriptor],
+    timeout: FILE_TIMEOUT_MS,
     killSignal: "SIGKILL",
   });
-  if (status === null) console.error(`The tests on ${runtime} did not finish: ${error?.message ?? signal}`);
+  const [status, signal] = await once(child, "exit");
+  closeSync(descriptor);
   const tally = tallyReport(existsSync(report) ? readFileSync(report, "utf8") : "", status);
+  const seconds = ((performance.now() - startMs) / 1000).toFixed(1);
+  const outcome = signal ? `FAILED, ended by ${signal}` : tally.failed > 0 ? "FAILED" : "ok";
+  console.log(`-- ${file} on ${runtime}: ${outcome}, ${seconds} s\n${readFileSync(output, "utf8").trim()}\n`);
   rmSync(folder, { recursive: true });
   return tally;
 }
 
-const selected = [...new Set(select(process.argv.slice(2)))];
-let passed = 0;
-let failed = 0;
-for (const runtime of RUNTIMES) {
-  const files = selected.filter((file) => (extendedRuntimes(file) ?? RUNTIMES).includes(runtime));
-  if (files.length === 0) continue;
-  const tally = runTests(runtime, files);
-  passed += tally.passed;
-  failed += tally.failed;
+function slowness(file: string): number {
+  const place = SLOWEST.findIndex((prefix) => file.startsWith(prefix));
+  return place === -1 ? 0 : SLOWEST.length - place;
 }
+
+const waiting = [...new Set(select(process.argv.slice(2)))]
+  .sort((a, b) => slowness(b) - slowness(a))
+  .flatMap((file) => (extendedRuntimes(file) ?? RUNTIMES).map((runtime): Job => ({ file, runtime })));
+const results: (Job & Tally)[] = [];
+await Promise.all(
+  Array.from({ length: FILES_AT_ONCE }, async () => {
+    for (let job = waiting.shift(); job; job = waiting.shift())
+      results.push({ ...job, ...(await runFile(job)) });
+  }),
+);
+
+for (const { file, runtime, failed } of results) if (failed > 0) console.log(`FAILED: ${file} on ${runtime}`);
+const passed = results.reduce((sum, result) => sum + result.passed, 0);
+const failed = results.reduce((sum, result) => sum + result.failed, 0);
 console.log(`${passed} passed, ${failed} failed`);
 process.exitCode = failed > 0 || passed === 0 ? 1 : 0;

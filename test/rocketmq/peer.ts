@@ -11,6 +11,11 @@ export const RELEASES = [
 /** Maven has no broker of 4.9.8. */
 export const BROKER_RELEASES = ["4.9.7", "5.3.3"];
 
+const ARTIFACTS = {
+  StorePeer: ["rocketmq-store"],
+  BrokerPeer: ["rocketmq-broker", "rocketmq-namesrv", "rocketmq-client"],
+};
+
 const BROKER_SETTINGS = {
   brokerName: "peer",
   maxHashSlotNum: 1000,
@@ -25,18 +30,20 @@ const BROKER_SETTINGS = {
 
 /** Has RocketMQ's store open a directory, answer the requests of java/StorePeer.java, and stop. */
 export function askRocketmq(version, dir, settings, requests) {
-  return ask("StorePeer", { version, artifacts: ["rocketmq-store"] }, dir, settings, requests);
+  return ask(peerCommand("StorePeer", version), dir, settings, requests);
 }
 
 /** The same with a whole broker, and the requests of java/BrokerPeer.java. */
 export function askBroker(version, dir, settings, requests) {
-  const artifacts = ["rocketmq-broker", "rocketmq-namesrv", "rocketmq-client"];
-  return ask("BrokerPeer", { version, artifacts }, dir, { ...BROKER_SETTINGS, ...settings }, requests);
+  return ask(peerCommand("BrokerPeer", version), dir, { ...BROKER_SETTINGS, ...settings }, requests);
 }
 
-async function ask(program, release, dir, settings, requests) {
+export function peerCommand(program, version) {
   const sources = [join(import.meta.dirname, "java", `${program}.java`)];
-  const command = javaCommand({ ...release, sources }, ["-XX:TieredStopAtLevel=1"]);
+  return javaCommand({ version, artifacts: ARTIFACTS[program], sources }, ["-XX:TieredStopAtLevel=1"]);
+}
+
+async function ask(command, dir, settings, requests) {
   const input = requests.map((request) => `${JSON.stringify(request)}\n`).join("");
   const { code, stdout, stderr } = await runCommand([dir, JSON.stringify(settings)], {
     command: ["timeout", "--signal=KILL", "90", ...command],
