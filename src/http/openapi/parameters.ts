@@ -32,6 +32,8 @@ const MEANINGS: Readonly<Record<string, string>> = {
   from: `Where to start: latest, which is the default, earliest or a time. ${TIME}`,
   prefix: "Only names that start with this. Among all groups, a name is topic/group.",
   after: "Only names that sort after this topic, or this topic/group.",
+  epoch: "From GET /v1/admin/log. It names the broker's start, so that a copy never spans a restart.",
+  end: "The log offset to stop at, from GET /v1/admin/log.",
   write: "If present, fail as a send would.",
 };
 
