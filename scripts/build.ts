@@ -2,7 +2,8 @@
 import { mkdirSync, renameSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import process from "node:process";
-import { EXECUTABLE, run, tool } from "./project.ts";
+import { buildConsole } from "./build-console.ts";
+import { EXECUTABLE, ROOT, run, tool } from "./project.ts";
 
 const ENTRY_POINTS = ["./src/cli/main.ts", "./src/store/disk/worker.ts"];
 
@@ -31,6 +32,7 @@ export function buildExecutable({ target, outfile }: BuildOptions): void {
   // The rename replaces an executable that is running, and never leaves half of one.
   const staging = `${path}-${process.pid}`;
   mkdirSync(dirname(path), { recursive: true });
+  buildConsole(ROOT);
   const targeted = target === undefined ? [] : [`--target=${target}`];
   run([tool("bun"), "build", ...FLAGS, ...targeted, `--outfile=${staging}`, ...ENTRY_POINTS]);
   renameSync(staging, path);

@@ -1,6 +1,7 @@
 /** How views read from the broker and act on it. */
 import { useEffect, useState } from "preact/hooks";
 import type { Keelmq } from "../client/index.ts";
+import { hasCode } from "../runtime/errors.ts";
 import { useSession } from "./session.ts";
 
 export const REFRESH_MS = 2000;
@@ -13,7 +14,7 @@ export interface Loaded<T> {
 
 /**
  * Loads when `inputs` or the session change, and then `everyMs` after each answer, so that requests to a slow
- * broker never pile up. A hidden tab does not refresh.
+ * broker never pile up. A hidden tab does not refresh, nor does what the token may not see.
  */
 export function useLoaded<T>(
   load: (mq: Keelmq, previous: T | undefined) => Promise<T>,
@@ -35,7 +36,7 @@ export function useLoaded<T>(
       }
       if (!isCurrent) return;
       setLoaded({ value, error });
-      if (everyMs !== undefined) later();
+      if (everyMs !== undefined && !hasCode(error, "forbidden")) later();
     };
     const later = (): void => {
       timer = setTimeout(() => (document.hidden ? later() : refresh()), everyMs);

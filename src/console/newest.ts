@@ -20,18 +20,23 @@ export async function newestPage(
 ): Promise<NewestPage> {
   const endOf = ({ queue, maxOffset }: QueueInfo): number => before[queue] ?? maxOffset;
   const tails = await Promise.all(queues.map((queue) => tailOf(mq, topic, queue, endOf(queue))));
-  const messages = tails
-    .flatMap((tail) => tail.messages)
-    .sort((a, b) => b.storedAt - a.storedAt || b.offset - a.offset)
-    .slice(0, PAGE_MESSAGES);
-  const older: Record<number, number> = {};
-  for (const { queue, start, messages: read } of tails) {
-    // The next page starts at the newest message that this one had no room for.
-    const left = read.findLast((message) => !messages.includes(message));
-    older[queue] = left ? left.offset + 1 : start;
+  const messages: Message[] = [];
+  // A merge and not a sort: each queue keeps its order whatever the times are, so pages never overlap.
+  while (messages.length < PAGE_MESSAGES) {
+    const [newest] = tails.flatMap((tail) => tail.messages.slice(-1)).sort(newestFirst);
+    if (!newest) break;
+    messages.push(newest);
+    tails.find(({ queue }) => queue === newest.queue)?.messages.pop();
   }
+  const older: Record<number, number> = {};
+  for (const { queue, start, messages: left } of tails) older[queue] = (left.at(-1)?.offset ?? start - 1) + 1;
   const hasOlder = queues.some(({ queue, minOffset }) => (older[queue] as number) > minOffset);
   return { messages, older: hasOlder ? older : undefined };
+}
+
+/** A batch shares one time, and goes to the queues in turn. */
+function newestFirst(a: Message, b: Message): number {
+  return b.storedAt - a.storedAt || b.offset - a.offset || b.queue - a.queue;
 }
 
 async function tailOf(

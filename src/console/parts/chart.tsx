@@ -6,7 +6,6 @@ import type { Sample } from "../pulse.ts";
 
 const HEIGHT_PX = 150;
 const LEAST_WINDOW_MS = 30_000;
-const FONT = "11px system-ui, sans-serif";
 
 export interface Measure {
   readonly title: string;
@@ -30,11 +29,18 @@ function colour(name: string, opacity = ""): () => string {
   return () => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim() + opacity;
 }
 
+/** Ends at the newest sample. uPlot's own range reaches into the future while there is only one. */
+function windowOf(times: ArrayLike<number> = []): [number, number] {
+  const last = times[times.length - 1] ?? Date.now();
+  return [Math.min(times[0] ?? last, last - LEAST_WINDOW_MS), last];
+}
+
 function optionsOf(
   { lines, steps, tick }: Measure,
   onPoint: ChartProps["onPoint"],
 ): Omit<uPlot.Options, "width"> {
-  const axis = { stroke: colour("muted"), font: FONT, ticks: { show: false } };
+  const font = `11px ${getComputedStyle(document.body).fontFamily}`;
+  const axis = { stroke: colour("muted"), font, ticks: { show: false } };
   return {
     height: HEIGHT_PX,
     ms: 1,
@@ -43,20 +49,21 @@ function optionsOf(
     cursor: { y: false, points: { show: false }, drag: { x: false } },
     hooks: { setCursor: [({ cursor: { idx }, data }) => onPoint(idx == null ? undefined : data[0][idx])] },
     scales: {
-      x: { range: (_, first, last) => [Math.min(first, last - LEAST_WINDOW_MS), last] },
+      x: { range: ({ data }) => windowOf(data[0]) },
       y: { range: (_, _least, most) => [0, Math.max(4, most * 1.15)] },
     },
     axes: [
       {
         ...axis,
-        size: 24,
-        space: 80,
+        size: 28,
+        gap: 10,
+        space: 70,
         grid: { show: false },
         values: (_, times) => times.map((time) => localTime(time).slice(11, 19)),
       },
       {
         ...axis,
-        size: 54,
+        size: 58,
         incrs: steps,
         grid: { stroke: colour("line"), width: 1 },
         values: (_, values) => values.map(tick),

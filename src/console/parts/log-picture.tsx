@@ -45,8 +45,8 @@ export function LogPicture({ status }: { status: Status }): JSX.Element {
         {undrawn > 0 && <div class="undrawn">+{whole(undrawn)}</div>}
         {newest.map(draw)}
         <div class="segment active" title={`Segment at ${whole(activeOffset)}: being written`}>
-          <div class="written" style={{ width: share(positions.written) }} />
-          <div class="flushed" style={{ width: share(positions.flushed) }} />
+          <div class="reach written" style={{ width: share(positions.written) }} />
+          <div class="reach flushed" style={{ width: share(positions.flushed) }} />
         </div>
       </div>
       <dl class="key">

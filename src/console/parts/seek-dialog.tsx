@@ -33,7 +33,7 @@ export function SeekDialog({ group, onClose }: Closable & { group: GroupInfo }):
     <Dialog title={`Seek ${group.name}`} onClose={onClose}>
       <form onSubmit={submit}>
         <p class="muted">Moving a group ends its leases and retries. Its dead letters stay.</p>
-        <div class="fields">
+        <div class="fields roomy">
           <label class="field">
             <span>Move to</span>
             <select value={choice} onChange={(event) => setChoice(event.currentTarget.value)}>
@@ -54,7 +54,12 @@ export function SeekDialog({ group, onClose }: Closable & { group: GroupInfo }):
           )}
         </div>
         <div class="dry-run" role="status">
-          {preview && `Dry run: ${effectOf(preview)}. Nothing has changed yet.`}
+          {preview && (
+            <>
+              <strong>{effectOf(preview)}</strong>
+              <div>This was a dry run. Nothing has changed yet.</div>
+            </>
+          )}
         </div>
         <Problem error={action.error} />
         <DialogButtons onClose={onClose}>

@@ -24,7 +24,7 @@ export function SendDialog({ topic, onClose }: Closable & { topic: string | unde
           <textarea name="body" rows={5} spellcheck={false} placeholder='{"total": 42}' />
         </label>
         <div class="fields">
-          <Field label="Keys" name="keys" placeholder="Separated by spaces" />
+          <Field label="Keys" name="keys" placeholder="a-17 b-42" />
           <Field label="Tag" name="tag" />
           <Field label="Order key" name="orderKey" />
           <Field label="Delay" name="delay" placeholder="30s, 5m, 2h" />

@@ -96,17 +96,17 @@ function LogDetails({ status }: { status: Status }): JSX.Element {
             ]}
           />
         </Card>
-        <Card title="Oldest segments">
-          <Table
-            columns={columns}
-            rows={segments.list.slice(0, LISTED_SEGMENTS)}
-            keyOf={({ offset }) => offset}
-          />
-        </Card>
-        <Card title="Background tasks">
-          <Table columns={TASK_COLUMNS} rows={status.tasks} keyOf={({ name }) => name} />
-        </Card>
       </div>
+      <Card title="Oldest segments">
+        <Table
+          columns={columns}
+          rows={segments.list.slice(0, LISTED_SEGMENTS)}
+          keyOf={({ offset }) => offset}
+        />
+      </Card>
+      <Card title="Background tasks">
+        <Table columns={TASK_COLUMNS} rows={status.tasks} keyOf={({ name }) => name} />
+      </Card>
     </>
   );
 }

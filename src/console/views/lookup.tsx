@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useLoaded } from "../loading.ts";
 import { Field, submitted } from "../parts/forms.tsx";
-import { Card, Heading, Problem } from "../parts/layout.tsx";
+import { Card, Empty, Heading, Problem } from "../parts/layout.tsx";
 import { MessageDetails } from "../parts/message.tsx";
 import { linkTo } from "../place.ts";
 import type { ViewProps } from "./view.ts";
@@ -28,7 +28,11 @@ export function Lookup({ params }: ViewProps): JSX.Element {
         />
         <button type="submit">Find</button>
       </form>
-      {params.id !== undefined && <Found id={params.id} />}
+      {params.id === undefined ? (
+        <Empty title="An id is all it takes">It finds a message in any topic, a delayed one too.</Empty>
+      ) : (
+        <Found id={params.id} />
+      )}
     </>
   );
 }

@@ -144,6 +144,6 @@ function operationIdOf({ method, path }: Route): string {
     path
       .replace("/v1", "")
       .replace(/s?\/\{\w+\}/g, "")
-      .match(/[a-z\d]+/gi) ?? [];
+      .match(/[a-z\d]+/gi) ?? ["console"];
   return method.toLowerCase() + words.map((word) => word.charAt(0).toUpperCase() + word.slice(1)).join("");
 }

@@ -1,6 +1,7 @@
 import type { Route } from "../route.ts";
 import { ADMIN_ROUTES } from "./admin.ts";
 import { BACKUP_ROUTES } from "./backup.ts";
+import { CONSOLE_ROUTES } from "./console.ts";
 import { EVENT_ROUTES } from "./events.ts";
 import { GROUP_ROUTES } from "./groups.ts";
 import { HELD_ROUTES } from "./held.ts";
@@ -27,4 +28,5 @@ export const ROUTES: readonly Route[] = [
   ...STATUS_ROUTES,
   ...METRICS_ROUTES,
   ...OPENAPI_ROUTES,
+  ...CONSOLE_ROUTES,
 ];
