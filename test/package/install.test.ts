@@ -130,6 +130,7 @@ for (const source of Object.keys(SOURCES)) {
       );
       const printed = await whileRunning(serve, project, async (child) => {
         await untilHealthy(url, child);
+        assert.match(await (await fetch(url)).text(), /<title>keelmq<\/title>/);
         return run(["node", "client.js", url], project, 30_000);
       });
       assert.deepEqual(JSON.parse(printed), [{ total: 42 }, [0, 255], "invalid_name"]);
