@@ -1,13 +1,17 @@
-/** Builds the Java programs that drive real RocketMQ in tests and benchmarks. Needs a JDK and Maven. */
+/** Builds the Java programs that drive real RocketMQ and Kafka in tests and benchmarks. Needs a JDK and Maven. */
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, delimiter, join } from "node:path";
 import { CACHE, type Command, run } from "./project.ts";
 
+type Project = "rocketmq" | "kafka";
+
 export interface JavaProgram {
-  /** The RocketMQ release, such as `5.3.3`. */
+  /** The last part of the Maven group `org.apache.*`. The default is `rocketmq`. */
+  readonly project?: Project;
+  /** Its release, such as `5.3.3`. */
   readonly version: string;
-  /** Artifacts of the group `org.apache.rocketmq`, such as `rocketmq-store`. */
+  /** Its artifacts, such as `rocketmq-store`. */
   readonly artifacts: readonly string[];
   /** Paths of `.java` files in the default package. The first holds `main`. */
   readonly sources: readonly [string, ...string[]];
@@ -20,7 +24,7 @@ const OPENED_PACKAGES = ["java.nio", "java.lang", "sun.nio.ch", "jdk.internal.re
 
 /** Builds the program unless it is cached, and returns the command line that starts it. */
 export function javaCommand(program: JavaProgram, jvmFlags: readonly string[] = []): Command {
-  const jars = rocketmqClasspath(program.version, program.artifacts);
+  const jars = classpath(program);
   const texts = program.sources.map((source) => readFileSync(source, "utf8"));
   const classes = cached(`classes-${program.version}`, [jars, ...texts], (folder) => {
     run(["javac", "-proc:none", "-encoding", "UTF-8", "-cp", jars, "-d", folder, ...program.sources]);
@@ -40,19 +44,19 @@ export function javaCommand(program: JavaProgram, jvmFlags: readonly string[] = 
 }
 
 /** Fetches the artifacts, and all that they need, from Maven. */
-export function rocketmqClasspath(version: string, artifacts: readonly string[]): string {
-  const project = pom(version, artifacts);
-  const folder = cached(`rocketmq-${version}`, [project], (staging) => {
-    writeFileSync(join(staging, "pom.xml"), project);
+function classpath({ project = "rocketmq", version, artifacts }: JavaProgram): string {
+  const text = pom(project, version, artifacts);
+  const folder = cached(`${project}-${version}`, [text], (staging) => {
+    writeFileSync(join(staging, "pom.xml"), text);
     run(["mvn", "--batch-mode", "--quiet", COPY_DEPENDENCIES, "-DoutputDirectory=jars"], staging);
   });
   return join(folder, "jars", "*");
 }
 
-function pom(version: string, artifacts: readonly string[]): string {
+function pom(project: Project, version: string, artifacts: readonly string[]): string {
   const dependencies = artifacts.map(
     (artifact) => `<dependency>
-      <groupId>org.apache.rocketmq</groupId><artifactId>${artifact}</artifactId><version>${version}</version>
+      <groupId>org.apache.${project}</groupId><artifactId>${artifact}</artifactId><version>${version}</version>
     </dependency>`,
   );
   return `<project>
