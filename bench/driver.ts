@@ -1,5 +1,6 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
+import process from "node:process";
 import { createInterface } from "node:readline";
 import { type Command, ROOT } from "../scripts/project.ts";
 
@@ -12,7 +13,10 @@ export class Driver implements AsyncDisposable {
 
   private constructor([program, ...args]: Command) {
     this.#child = spawn(program, args, { cwd: ROOT });
-    this.#closed = once(this.#child, "close");
+    // A paused process would not notice that its input has closed.
+    const kill = (): void => void this.#child.kill("SIGKILL");
+    process.on("exit", kill);
+    this.#closed = once(this.#child, "close").then(() => process.off("exit", kill));
     this.#lines = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
     this.#child.stderr.on("data", (chunk) => {
       this.#errors += chunk;

@@ -1,21 +1,30 @@
-/** `npm run bench -- [--quick] [FILTER...]`. See docs/benchmarks.md. */
+/** `npm run bench -- [--quick] [--save FILE] [FILTER...]`. See docs/benchmarks.md. */
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { cpus, release, totalmem, type } from "node:os";
 import { join } from "node:path";
 import process from "node:process";
+import { parseArgs } from "node:util";
 import { CACHE, run, tool } from "../scripts/project.ts";
 import { formatSize } from "../src/runtime/units.ts";
 import { BACKLOG_ROWS } from "./areas/backlog.ts";
 import { EXECUTABLE_ROWS } from "./areas/executable.ts";
 import { JOBS_ROWS } from "./areas/jobs.ts";
+import { NETWORK_ROWS } from "./areas/network.ts";
+import { POST_ROWS } from "./areas/post.ts";
 import { RECOVERY_ROWS } from "./areas/recovery.ts";
 import { STEADY_ROWS } from "./areas/steady.ts";
 import { STORE_ROWS } from "./areas/store.ts";
+import { STRAIN_ROWS } from "./areas/strain.ts";
+import { type Measured, saveResult } from "./results.ts";
 import type { Entrant, Row } from "./row.ts";
+import { releaseShared } from "./shared.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
 
 const ROWS: readonly Row[] = [
+  ...NETWORK_ROWS,
+  ...POST_ROWS,
   ...STORE_ROWS,
+  ...STRAIN_ROWS,
   ...EXECUTABLE_ROWS,
   ...STEADY_ROWS,
   ...RECOVERY_ROWS,
@@ -25,7 +34,7 @@ const ROWS: readonly Row[] = [
 const ROUNDS = 3;
 
 /** Rounds are interleaved, and each starts with another contender, so that drift falls on all alike. */
-async function measureRow(row: Row, data: string, quick: boolean): Promise<number[][]> {
+async function measureRow(row: Row, data: string, quick: boolean): Promise<Measured[]> {
   await using stack = new AsyncDisposableStack();
   const entrants: { entrant: Entrant; figures: number[] }[] = [];
   for (const contender of row.contenders) {
@@ -39,7 +48,11 @@ async function measureRow(row: Row, data: string, quick: boolean): Promise<numbe
       figures.push(await entrant.round());
     }
   }
-  return entrants.map(({ figures }) => figures);
+  return row.contenders.map(({ name, peer }, index) => ({
+    name,
+    peer,
+    figures: entrants[index]?.figures ?? [],
+  }));
 }
 
 function describeMachine(): string {
@@ -48,9 +61,15 @@ function describeMachine(): string {
   return `${hardware}. Bun ${version(tool("bun"))}, Deno ${version(tool("deno"))}, Java ${version("java")}.`;
 }
 
-const args = process.argv.slice(2);
-const quick = args.includes("--quick");
-const filters = args.filter((arg) => arg !== "--quick");
+const { values, positionals: filters } = parseArgs({
+  options: { quick: { type: "boolean" }, save: { type: "string" } },
+  allowPositionals: true,
+});
+const { quick = false, save } = values;
+if (quick && save !== undefined) {
+  console.error("The figures of --quick mean nothing, so they are not saved; leave out --quick or --save");
+  process.exit(2);
+}
 const matches = (row: Row, filter: string): boolean => row.name.toLowerCase().includes(filter.toLowerCase());
 const unmatched = filters.find((filter) => !ROWS.some((row) => matches(row, filter)));
 if (unmatched !== undefined) {
@@ -62,13 +81,33 @@ if (unmatched !== undefined) {
 // Not the system's temporary folder: that is often in memory, where a flush costs nothing.
 mkdirSync(CACHE, { recursive: true });
 const data = mkdtempSync(join(CACHE, "bench-"));
+process.setMaxListeners(0);
 process.on("exit", () => rmSync(data, { recursive: true, force: true, maxRetries: 3 }));
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
-console.log(describeMachine());
+const machine = describeMachine();
+console.log(machine);
 if (quick) console.log("Quick mode: one small, cold round. It shows that the benchmark works, not how fast.");
 console.log(`\n${TABLE_HEAD}`);
-for (const row of ROWS) {
-  if (filters.length > 0 && !filters.some((filter) => matches(row, filter))) continue;
-  console.log(tableLines(row, await measureRow(row, data, quick)).join("\n"));
+const chosen = ROWS.filter((row) => filters.length === 0 || filters.some((filter) => matches(row, filter)));
+for (const group of Map.groupBy(chosen, ({ name }) => name.split("/")[0]).values()) {
+  for (const row of group) {
+    try {
+      const result = { ...row, machine, contenders: await measureRow(row, data, quick) };
+      console.log(tableLines(result).join("\n"));
+      if (save !== undefined)
+        saveResult(
+          save,
+          result,
+          ROWS.map(({ name }) => name),
+        );
+    } catch (error) {
+      // The other rows are still worth their time, on fresh brokers.
+      console.error(`${row.name} failed:`, error);
+      process.exitCode = 1;
+      await releaseShared();
+    }
+  }
+  await releaseShared();
 }
+process.exit();

@@ -11,6 +11,9 @@ export interface Server extends AsyncDisposable {
   readonly readyMs: number;
 }
 
+const START_TIMEOUT_MS = 60_000;
+const KEPT_OUTPUT = 100_000;
+
 let built = false;
 
 async function start(
@@ -19,12 +22,13 @@ async function start(
   untilReady: (child: ChildProcess) => Promise<void>,
 ): Promise<Server> {
   const startMs = performance.now();
-  const child = spawn(program, args, { stdio: ["ignore", "pipe", "ignore"] });
+  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"] });
   const kill = (): void => void child.kill("SIGKILL");
   await once(child, "spawn");
   const closed = once(child, "close").then(() => process.off("exit", kill));
   process.on("exit", kill);
   child.stdout.resume();
+  child.stderr.resume();
   await untilReady(child);
   return {
     url,
@@ -37,41 +41,46 @@ async function start(
   };
 }
 
-export async function serveKeelmq(dir: string): Promise<Server> {
+export async function serveKeelmq(dir: string, ...flags: string[]): Promise<Server> {
   if (!built) run(scriptCommand("bun", "scripts/build.ts"));
   built = true;
   const port = String(await freePort());
   const url = `http://127.0.0.1:${port}`;
-  return start([EXECUTABLE, "serve", "--dir", dir, "--port", port], url, (child) => untilHealthy(url, child));
+  return start([EXECUTABLE, "serve", "--dir", dir, "--port", port, ...flags], url, (child) =>
+    untilHealthy(url, child),
+  );
 }
 
-/** It flushes before each answer, and neither snapshots nor rewrites its log meanwhile. */
-export async function serveRedis(dir: string): Promise<Server> {
-  const port = String(await freePort());
-  const settings = {
-    bind: "127.0.0.1",
-    port,
-    dir,
-    save: "",
-    appendonly: "yes",
-    appendfsync: "always",
-    "auto-aof-rewrite-percentage": "0",
-  };
-  const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
+export function need(program: string, aptPackage: string): void {
+  if (Bun.which(program) !== null) return;
+  throw new Error(`This row needs ${program} on the PATH; try \`apt-get install ${aptPackage}\``);
+}
+
+/** Starts a program that is ready once it has printed `readyText`. */
+export function serve(command: Command, url: string, readyText: string): Promise<Server> {
   const untilReady = (child: ChildProcess): Promise<void> =>
     new Promise((resolve, reject) => {
       let output = "";
-      child.stdout?.on("data", (chunk) => {
-        output += chunk;
-        if (output.includes("Ready to accept connections")) resolve();
-      });
-      child.on("close", () => reject(new Error(`It ended with:\n${output}`)));
+      const deadline = setTimeout(() => child.kill("SIGKILL"), START_TIMEOUT_MS);
+      const watch = (chunk: unknown): void => {
+        output = (output + chunk).slice(-KEPT_OUTPUT);
+        if (!output.includes(readyText)) return;
+        clearTimeout(deadline);
+        resolve();
+      };
+      child.stdout?.on("data", watch);
+      child.stderr?.on("data", watch);
+      child.on("close", () => reject(new Error(`${command[0]} did not become ready:\n${output}`)));
     });
-  return start(["redis-server", ...flags], `redis://127.0.0.1:${port}`, untilReady).catch(
-    (cause: unknown) => {
-      throw new Error("The jobs row needs redis-server on the PATH; try `apt-get install redis-server`", {
-        cause,
-      });
-    },
-  );
+  return start(command, url, untilReady);
+}
+
+/** If `flushed`, it flushes before each answer, and neither snapshots nor rewrites its log meanwhile. */
+export async function serveRedis(dir: string, flushed: boolean = true): Promise<Server> {
+  need("redis-server", "redis-server");
+  const port = String(await freePort());
+  const durable = { save: "", appendonly: "yes", appendfsync: "always", "auto-aof-rewrite-percentage": "0" };
+  const settings = { bind: "127.0.0.1", port, dir, ...(flushed && durable) };
+  const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
+  return serve(["redis-server", ...flags], `redis://127.0.0.1:${port}`, "Ready to accept connections");
 }

@@ -4,24 +4,20 @@
  */
 import { Buffer } from "node:buffer";
 import process from "node:process";
-import { createInterface } from "node:readline";
 import { measure } from "mitata";
 import { open } from "../src/index.ts";
+import { answerLines } from "./answer.ts";
+import { BODY_VARIANTS, bodiesOf } from "./bodies.ts";
 
 const TOPIC = "bench";
-/** A prime, so that a lost or repeated batch or page shows as a wrong body. */
-const BODY_VARIANTS = 251;
 const SLICES = 8;
 const PAGE = 100;
 
 const [dir = "", flush, writeMode, ...numbers] = process.argv.slice(2);
 const [segmentSize, bodyBytes, batchSize, writers] = numbers.map(Number) as [number, number, number, number];
 
-const bodies = Array.from({ length: BODY_VARIANTS }, (_, variant) =>
-  Uint8Array.from({ length: bodyBytes }, (_, at) => variant + at * 7),
-);
-const bodyAt = (offset: number): Uint8Array => bodies[offset % BODY_VARIANTS] as Uint8Array;
-const batches = bodies.map((_, first) =>
+const bodyAt = bodiesOf(bodyBytes);
+const batches = Array.from({ length: BODY_VARIANTS }, (_, first) =>
   Array.from({ length: batchSize }, (_, index) => ({ body: bodyAt(first + index) })),
 );
 
@@ -70,20 +66,17 @@ async function rate(count: number, work: (from: number, count: number) => Promis
   return (each * 1e9) / nanoseconds;
 }
 
-async function obey(command: string | undefined, count: number): Promise<number> {
-  if (command === "append") return rate(count, (_, each) => append(each));
-  if (command === "read" || command === "decode") return rate(count, (from, each) => read(from, each, false));
-  if (command === "fill") await append(count);
-  else {
+const readRate = (count: number): Promise<number> => rate(count, (from, each) => read(from, each, false));
+
+await answerLines({
+  append: (count) => rate(count, (_, each) => append(each)),
+  read: readRate,
+  decode: readRate,
+  fill: (count) => append(count).then(() => written),
+  async verify(): Promise<number> {
     await read(verified, written - verified, true);
     verified = written;
-  }
-  return written;
-}
-
-console.log("0");
-for await (const line of createInterface({ input: process.stdin })) {
-  const [command, count] = line.split(" ");
-  console.log(String(await obey(command, Number(count))));
-}
+    return written;
+  },
+});
 await mq.close();

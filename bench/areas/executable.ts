@@ -85,7 +85,7 @@ const diskUsed: Figure = async (started, dir) => {
   return filesUnder(dir, ".").reduce((sum, file) => sum + statSync(join(dir, file)).blocks * 512, 0) / MIB;
 };
 
-function row(name: string, unit: string, figure: Figure): Row {
+function row(name: string, unit: string, figure: Figure, most?: number): Row {
   const contender = (name: string, peer: boolean, start: (dir: string) => Promise<Started>): Contender => ({
     name,
     peer,
@@ -102,11 +102,12 @@ function row(name: string, unit: string, figure: Figure): Row {
     contender(`RocketMQ ${ROCKETMQ_VERSION}, store alone`, true, startRocketmq),
     contender("dist/keelmq serve", false, startKeelmq),
   ];
-  return { name: `executable/${name}`, unit, better: "lower", contenders };
+  const targets = most === undefined ? [] : [{ contender: "dist/keelmq", anyOf: [{ figure: most }] }];
+  return { name: `executable/${name}`, unit, better: "lower", contenders, targets };
 }
 
 export const EXECUTABLE_ROWS: readonly Row[] = [
-  row("time-to-ready", "ms", timeToReady),
-  row("idle-memory", "MiB", idleMemory),
+  row("time-to-ready", "ms", timeToReady, 100),
+  row("idle-memory", "MiB", idleMemory, 60),
   row("disk-for-ten-messages", "MiB", diskUsed),
 ];

@@ -6,8 +6,8 @@ import { type Server, serveKeelmq, serveRedis } from "../servers.ts";
 
 const CONCURRENCIES = [16, 64, 256, 1024, 4096];
 const FIRST_JOBS = 4000;
-const SWEEP_SECONDS = 1;
-const ROUND_SECONDS = 3;
+const SWEEP_SECONDS = 0.5;
+const ROUND_SECONDS = 1.5;
 const QUICK = { concurrency: 16, count: 200 };
 
 /** Finds the best concurrency, which also warms the contender, and how many jobs then fill a round. */
@@ -51,6 +51,10 @@ export const JOBS_ROWS: readonly Row[] = [
       contender("BullMQ on Redis", serveRedis),
       contender("keelmq embedded"),
       contender("keelmq over HTTP", serveKeelmq),
+    ],
+    targets: [
+      { contender: "keelmq embedded", anyOf: [{ times: 20, of: "BullMQ" }] },
+      { contender: "keelmq over HTTP", anyOf: [{ times: 10, of: "BullMQ" }] },
     ],
   },
 ];

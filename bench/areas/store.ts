@@ -1,11 +1,13 @@
 /** Append and read in one process: `open()` beside RocketMQ's `DefaultMessageStore`. */
 import { join } from "node:path";
-import { type Command, RUNTIMES, run, scriptCommand } from "../../scripts/project.ts";
+import process from "node:process";
+import { type Command, run, scriptCommand } from "../../scripts/project.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
+import { BODY_SIZES } from "../bodies.ts";
 import { Driver } from "../driver.ts";
 import { recyclePages } from "../recycle-pages.ts";
 import { ROCKETMQ_VERSION, rocketmqStore } from "../rocketmq.ts";
-import type { Contender, Entrant, Row } from "../row.ts";
+import type { Bar, Contender, Entrant, Row, Target } from "../row.ts";
 
 type WriteMode = "mapped" | "buffered";
 
@@ -16,9 +18,13 @@ interface Workload {
   readonly flush: "sync" | "async";
   readonly batchSize: number;
   readonly writers: number;
-  /** Messages a round, at 128 B and at 1 KiB. An eighth of each must be whole batches, under --quick too. */
-  readonly counts: readonly [small: number, large: number];
+  /** Messages a round, for each body size. An eighth of each must be whole batches, under --quick too. */
+  readonly counts: readonly [small: number, medium: number, large: number];
+  /** At 1 KiB on Bun, one of these is to be met. */
+  readonly bars?: readonly Bar[];
 }
+
+const BARE_LOOP = "bare loop";
 
 const WORKLOADS: readonly Workload[] = [
   {
@@ -27,7 +33,8 @@ const WORKLOADS: readonly Workload[] = [
     flush: "async",
     batchSize: 1,
     writers: 1,
-    counts: [160e3, 64e3],
+    counts: [160e3, 64e3, 1600],
+    bars: [{ times: 2, of: "RocketMQ" }],
   },
   {
     name: "append/async/batch",
@@ -35,7 +42,11 @@ const WORKLOADS: readonly Workload[] = [
     flush: "async",
     batchSize: 100,
     writers: 1,
-    counts: [240e3, 64e3],
+    counts: [240e3, 64e3, 1600],
+    bars: [
+      { times: 3, of: "RocketMQ" },
+      { times: 0.6, of: BARE_LOOP },
+    ],
   },
   {
     name: "append/sync/single",
@@ -43,7 +54,8 @@ const WORKLOADS: readonly Workload[] = [
     flush: "sync",
     batchSize: 1,
     writers: 64,
-    counts: [16e3, 16e3],
+    counts: [16e3, 16e3, 1600],
+    bars: [{ times: 3, of: "RocketMQ" }],
   },
   {
     name: "append/sync/batch",
@@ -51,7 +63,7 @@ const WORKLOADS: readonly Workload[] = [
     flush: "sync",
     batchSize: 10,
     writers: 64,
-    counts: [80e3, 40e3],
+    counts: [80e3, 40e3, 3200],
   },
   {
     name: "read/checked",
@@ -59,7 +71,8 @@ const WORKLOADS: readonly Workload[] = [
     flush: "async",
     batchSize: 1,
     writers: 1,
-    counts: [480e3, 200e3],
+    counts: [480e3, 200e3, 3200],
+    bars: [{ times: 2, of: "RocketMQ" }],
   },
   {
     name: "read/unchecked",
@@ -67,22 +80,21 @@ const WORKLOADS: readonly Workload[] = [
     flush: "async",
     batchSize: 100,
     writers: 1,
-    counts: [480e3, 200e3],
+    counts: [480e3, 200e3, 3200],
+    bars: [{ times: 2, of: "RocketMQ" }],
   },
 ];
-
-const BODY_SIZES = [
-  ["128B", 128],
-  ["1KiB", KIB],
-] as const;
 
 // RocketMQ's write buffer pool locks several whole segments in memory, which rules out the default 1 GiB.
 const SEGMENT_BYTES = 256 * MIB;
 const JVM_FLAGS = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-XX:MaxDirectMemorySize=2g"];
 // The JVM needs this many to reach its steady rate.
-const WARM_UP_ROUNDS = 4;
+const JVM_WARM_UP_ROUNDS = 4;
+const WARM_UP_ROUNDS = 2;
+const DEFAULT_MODE: WriteMode = "mapped";
 const QUICK_DIVISOR = 10;
 const KEELMQ_DRIVER = join(import.meta.dirname, "..", "store-driver.ts");
+const BARE_DRIVER = join(import.meta.dirname, "..", "bare-driver.ts");
 
 async function enter(
   command: Command,
@@ -96,6 +108,8 @@ async function enter(
     await driver.ask("verify");
     // Otherwise the next contender would pay for writing back this one's pages.
     run(["sync"]);
+    // An idle RocketMQ polls every millisecond, which would take processor time from the others.
+    process.kill(driver.pid, "SIGSTOP");
   };
   if (action !== "append") {
     await driver.ask("fill", count);
@@ -106,6 +120,7 @@ async function enter(
   return {
     async round(): Promise<number> {
       if (action === "append") recyclePages(dir);
+      process.kill(driver.pid, "SIGCONT");
       const rate = await driver.ask(action, count);
       await settle();
       return rate;
@@ -115,9 +130,11 @@ async function enter(
 }
 
 function contenders(workload: Workload, bodyBytes: number, count: number): Contender[] {
-  const { action, flush, batchSize, writers } = workload;
+  const { action, flush, writers } = workload;
+  // RocketMQ takes at most 4 MiB a batch, and 64 writers must not outnumber a slice's batches.
+  const batchSize = bodyBytes > KIB ? Math.ceil(workload.batchSize / 5) : workload.batchSize;
   const contender = (name: string, peer: boolean, mode: WriteMode, program: () => Command): Contender => ({
-    name: action !== "append" ? name : `${name}, ${mode}`,
+    name: action !== "append" || name === BARE_LOOP ? name : `${name}, ${mode}`,
     peer,
     start(dir: string, quick: boolean): Promise<Entrant> {
       const args = [dir, flush, mode, SEGMENT_BYTES, bodyBytes, batchSize, writers].map(String);
@@ -126,7 +143,7 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
         dir,
         workload,
         quick ? count / QUICK_DIVISOR : count,
-        quick ? 0 : WARM_UP_ROUNDS,
+        quick ? 0 : peer ? JVM_WARM_UP_ROUNDS : WARM_UP_ROUNDS,
       );
     },
   });
@@ -137,11 +154,22 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
     ...peerModes.map((mode) =>
       contender(`RocketMQ ${ROCKETMQ_VERSION}`, true, mode, () => rocketmqStore(JVM_FLAGS)),
     ),
-    ...RUNTIMES.flatMap((runtime) =>
-      modes.map((mode) =>
-        contender(`keelmq on ${runtime}`, false, mode, () => scriptCommand(runtime, KEELMQ_DRIVER)),
-      ),
+    ...modes.map((mode) =>
+      contender("keelmq on bun", false, mode, () => scriptCommand("bun", KEELMQ_DRIVER)),
     ),
+    contender("keelmq on deno", false, DEFAULT_MODE, () => scriptCommand("deno", KEELMQ_DRIVER)),
+    ...(workload.bars?.some((bar) => "of" in bar && bar.of === BARE_LOOP)
+      ? [contender(BARE_LOOP, false, "buffered", () => scriptCommand("bun", BARE_DRIVER))]
+      : []),
+  ];
+}
+
+/** They are for the default write mode. */
+function targets({ action, bars }: Workload): Target[] {
+  const onBun = action === "append" ? `keelmq on bun, ${DEFAULT_MODE}` : "keelmq on bun";
+  return [
+    ...(bars ? [{ contender: onBun, anyOf: bars }] : []),
+    { contender: "keelmq on deno", anyOf: [{ times: 0.7, of: onBun }] },
   ];
 }
 
@@ -151,5 +179,6 @@ export const STORE_ROWS: readonly Row[] = WORKLOADS.flatMap((workload) =>
     unit: "msg/s",
     better: "higher",
     contenders: contenders(workload, bodyBytes, workload.counts[index] as number),
+    targets: bodyBytes === KIB ? targets(workload) : [],
   })),
 );
