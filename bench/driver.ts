@@ -3,6 +3,7 @@ import { once } from "node:events";
 import process from "node:process";
 import { createInterface } from "node:readline";
 import { type Command, ROOT } from "../scripts/project.ts";
+import { contenderEnvironment, end } from "./profile.ts";
 
 /** A contender's process. It prints a line when ready, then answers each line with a number. */
 export class Driver implements AsyncDisposable {
@@ -12,7 +13,7 @@ export class Driver implements AsyncDisposable {
   #errors = "";
 
   private constructor([program, ...args]: Command) {
-    this.#child = spawn(program, args, { cwd: ROOT });
+    this.#child = spawn(program, args, { cwd: ROOT, env: contenderEnvironment() });
     // A paused process would not notice that its input has closed.
     const kill = (): void => void this.#child.kill("SIGKILL");
     process.on("exit", kill);
@@ -39,7 +40,7 @@ export class Driver implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    this.#child.kill("SIGKILL");
+    end(this.#child, () => this.#child.stdin.end());
     await this.#closed;
   }
 

@@ -1,36 +1,19 @@
-/** `npm run bench -- [--quick] [--save FILE] [FILTER...]`. See docs/benchmarks.md. */
+/** `npm run bench -- [--quick] [--save] [--profile DIR] [FILTER...]`. See docs/benchmarks.md. */
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { cpus, release, totalmem, type } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import process from "node:process";
 import { parseArgs } from "node:util";
 import { CACHE, run, tool } from "../scripts/project.ts";
 import { formatSize } from "../src/runtime/units.ts";
-import { BACKLOG_ROWS } from "./areas/backlog.ts";
-import { EXECUTABLE_ROWS } from "./areas/executable.ts";
-import { JOBS_ROWS } from "./areas/jobs.ts";
-import { NETWORK_ROWS } from "./areas/network.ts";
-import { POST_ROWS } from "./areas/post.ts";
-import { RECOVERY_ROWS } from "./areas/recovery.ts";
-import { STEADY_ROWS } from "./areas/steady.ts";
-import { STORE_ROWS } from "./areas/store.ts";
-import { STRAIN_ROWS } from "./areas/strain.ts";
-import { type Measured, saveResult } from "./results.ts";
+import { ROWS } from "./areas/index.ts";
+import { profileInto } from "./profile.ts";
+import { publish } from "./report.ts";
+import type { Measured } from "./results.ts";
 import type { Entrant, Row } from "./row.ts";
 import { releaseShared } from "./shared.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
 
-const ROWS: readonly Row[] = [
-  ...NETWORK_ROWS,
-  ...POST_ROWS,
-  ...STORE_ROWS,
-  ...STRAIN_ROWS,
-  ...EXECUTABLE_ROWS,
-  ...STEADY_ROWS,
-  ...RECOVERY_ROWS,
-  ...JOBS_ROWS,
-  ...BACKLOG_ROWS,
-];
 const ROUNDS = 3;
 
 /** Rounds are interleaved, and each starts with another contender, so that drift falls on all alike. */
@@ -61,21 +44,30 @@ function describeMachine(): string {
   return `${hardware}. Bun ${version(tool("bun"))}, Deno ${version(tool("deno"))}, Java ${version("java")}.`;
 }
 
-const { values, positionals: filters } = parseArgs({
-  options: { quick: { type: "boolean" }, save: { type: "string" } },
-  allowPositionals: true,
-});
-const { quick = false, save } = values;
-if (quick && save !== undefined) {
-  console.error("The figures of --quick mean nothing, so they are not saved; leave out --quick or --save");
+function refuse(message: string): never {
+  console.error(message);
   process.exit(2);
 }
+
+/** A profile needs neither the peers nor the targets against them. */
+function withoutPeers(row: Row): Row {
+  return { ...row, contenders: row.contenders.filter(({ peer }) => !peer), targets: [] };
+}
+
+const { values, positionals: filters } = parseArgs({
+  options: { quick: { type: "boolean" }, save: { type: "boolean" }, profile: { type: "string" } },
+  allowPositionals: true,
+});
+const { quick = false, save = false, profile } = values;
+if (save && (quick || profile !== undefined)) {
+  refuse("The figures of --quick and --profile mean nothing, so they are not saved; leave out --save");
+}
+if (profile !== undefined) profileInto(resolve(profile));
 const matches = (row: Row, filter: string): boolean => row.name.toLowerCase().includes(filter.toLowerCase());
 const unmatched = filters.find((filter) => !ROWS.some((row) => matches(row, filter)));
 if (unmatched !== undefined) {
-  console.error(`No row matches ${unmatched}; give --quick, or a part of one of these names:`);
-  for (const row of ROWS) console.error(`  ${row.name}`);
-  process.exit(2);
+  const names = ROWS.map(({ name }) => `\n  ${name}`).join("");
+  refuse(`No row matches ${unmatched}; give a part of one of these names:${names}`);
 }
 
 // Not the system's temporary folder: that is often in memory, where a flush costs nothing.
@@ -90,17 +82,15 @@ console.log(machine);
 if (quick) console.log("Quick mode: one small, cold round. It shows that the benchmark works, not how fast.");
 console.log(`\n${TABLE_HEAD}`);
 const chosen = ROWS.filter((row) => filters.length === 0 || filters.some((filter) => matches(row, filter)));
-for (const group of Map.groupBy(chosen, ({ name }) => name.split("/")[0]).values()) {
-  for (const row of group) {
+const order = ROWS.map(({ name }) => name);
+const times: string[] = [];
+for (const [area, rows] of Map.groupBy(chosen, ({ name }) => name.split("/")[0])) {
+  const startMs = performance.now();
+  for (const row of profile === undefined ? rows : rows.map(withoutPeers)) {
     try {
       const result = { ...row, machine, contenders: await measureRow(row, data, quick) };
       console.log(tableLines(result).join("\n"));
-      if (save !== undefined)
-        saveResult(
-          save,
-          result,
-          ROWS.map(({ name }) => name),
-        );
+      if (save) publish(result, order);
     } catch (error) {
       // The other rows are still worth their time, on fresh brokers.
       console.error(`${row.name} failed:`, error);
@@ -109,5 +99,7 @@ for (const group of Map.groupBy(chosen, ({ name }) => name.split("/")[0]).values
     }
   }
   await releaseShared();
+  times.push(`${area} ${Math.round((performance.now() - startMs) / 1000)} s`);
 }
+console.log(`\nTook: ${times.join(", ")}.`);
 process.exit();

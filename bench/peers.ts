@@ -30,8 +30,8 @@ const source = (name: string): string => join(import.meta.dirname, "java", `${na
 const assignments = (settings: object): string[] => Object.entries(settings).map((pair) => pair.join("="));
 
 function javaPeer(name: string, release: Omit<Parameters<typeof javaCommand>[0], "sources">) {
-  need("javac", "default-jdk-headless");
-  need("mvn", "maven");
+  need("javac", "a JDK, 17 or later");
+  need("mvn", "Maven");
   return {
     server: javaCommand({ ...release, sources: [source(`${name}Server`)] }, SERVER_JVM),
     client: javaCommand(
@@ -43,7 +43,7 @@ function javaPeer(name: string, release: Omit<Parameters<typeof javaCommand>[0],
 
 /** Go fetches what go.mod pins, and skips a build that is up to date. */
 function goProgram(name: string, path: string): string {
-  need("go", "golang-go");
+  need("go", "Go 1.26 or later");
   const program = join(CACHE, "go", name);
   run(["go", "build", "-o", program, path], GO_MODULE);
   return program;

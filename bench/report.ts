@@ -1,15 +1,15 @@
-/** `bun bench/report.ts FILE` turns saved results into the table and the chart of docs/benchmarks.md. */
-import { readFileSync, writeFileSync } from "node:fs";
+/** Keeps measured rows, and turns them into the table and the chart of docs/benchmarks.md. */
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import process from "node:process";
 import { ROOT } from "../scripts/project.ts";
 import { chart } from "./chart.ts";
-import { loadResults, type Result } from "./results.ts";
+import { mergeResult, type Result } from "./results.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
 
-const BEGIN = "<!-- results: written by bench/report.ts -->";
+const BEGIN = "<!-- results: written by `npm run bench -- --save` -->";
 const END = "<!-- end of results -->";
 const CHART = "benchmarks.svg";
+const DOCS = join(ROOT, "docs");
 
 const HEADLINES = {
   "network/send/1KiB": "Single sends of 1 KiB, flushed",
@@ -21,7 +21,7 @@ const HEADLINES = {
 };
 
 /** The page, with what lies between its markers replaced. */
-export function withResults(page: string, results: readonly Result[]): string {
+function withResults(page: string, results: readonly Result[]): string {
   const [from, to] = [page.indexOf(BEGIN), page.indexOf(END)];
   if (from < 0 || to < from) throw new Error(`The page needs the lines ${BEGIN} and ${END}, in that order`);
   const tables = [...Map.groupBy(results, ({ machine }) => machine)].map(
@@ -31,7 +31,7 @@ export function withResults(page: string, results: readonly Result[]): string {
   return [page.slice(0, from) + BEGIN, picture, ...tables, page.slice(to)].join("\n\n");
 }
 
-export function headlineChart(results: readonly Result[]): string {
+function headlineChart(results: readonly Result[]): string {
   return chart(
     Object.entries(HEADLINES).flatMap(([name, title]) =>
       results.filter((result) => result.name === name).map((result) => ({ title, result })),
@@ -39,14 +39,12 @@ export function headlineChart(results: readonly Result[]): string {
   );
 }
 
-if (import.meta.main) {
-  const [file] = process.argv.slice(2);
-  if (file === undefined) {
-    console.error("Give the file that `npm run bench -- --save FILE` wrote");
-    process.exit(2);
-  }
-  const results = loadResults(file);
-  const page = join(ROOT, "docs", "benchmarks.md");
+/** `order` names every row that there is. */
+export function publish(result: Result, order: readonly string[], docs: string = DOCS): void {
+  const [file, page] = [join(docs, "benchmarks.json"), join(docs, "benchmarks.md")];
+  const results = mergeResult(existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : [], result, order);
+  // A line for each row, so that a diff shows which were measured again.
+  writeFileSync(file, `[\n${results.map((row) => JSON.stringify(row)).join(",\n")}\n]\n`);
   writeFileSync(page, withResults(readFileSync(page, "utf8"), results));
-  writeFileSync(join(ROOT, "docs", CHART), headlineChart(results));
+  writeFileSync(join(docs, CHART), headlineChart(results));
 }

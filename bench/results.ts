@@ -1,5 +1,3 @@
-/** Measured rows, and the file that keeps them. */
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import type { Row } from "./row.ts";
 
 export interface Measured {
@@ -22,13 +20,7 @@ export function formatFigure(figure: number): string {
   return figure.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 }
 
-export function loadResults(path: string): Result[] {
-  return JSON.parse(readFileSync(path, "utf8"));
-}
-
-/** Replaces one row and keeps the others. The file follows `order`, and drops rows that are not in it. */
-export function saveResult(path: string, result: Result, order: readonly string[]): void {
-  const known = [result, ...(existsSync(path) ? loadResults(path) : [])];
-  const merged = order.flatMap((name) => known.find((row) => row.name === name) ?? []);
-  writeFileSync(path, `${JSON.stringify(merged, null, 2)}\n`);
+/** Replaces one row and keeps the others. They follow `order`, and any that is not in it is dropped. */
+export function mergeResult(saved: readonly Result[], result: Result, order: readonly string[]): Result[] {
+  return order.flatMap((name) => [result, ...saved].find((row) => row.name === name) ?? []);
 }

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import process from "node:process";
 import { type Command, EXECUTABLE, run, scriptCommand } from "../scripts/project.ts";
 import { freePort, untilHealthy } from "../scripts/serving.ts";
+import { contenderEnvironment, end } from "./profile.ts";
 
 /** Disposing of it is a kill -9. */
 export interface Server extends AsyncDisposable {
@@ -22,7 +23,7 @@ async function start(
   untilReady: (child: ChildProcess) => Promise<void>,
 ): Promise<Server> {
   const startMs = performance.now();
-  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"] });
+  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"], env: contenderEnvironment() });
   const kill = (): void => void child.kill("SIGKILL");
   await once(child, "spawn");
   const closed = once(child, "close").then(() => process.off("exit", kill));
@@ -35,7 +36,7 @@ async function start(
     pid: child.pid as number,
     readyMs: performance.now() - startMs,
     async [Symbol.asyncDispose](): Promise<void> {
-      kill();
+      end(child, () => child.kill("SIGTERM"));
       await closed;
     },
   };
@@ -51,9 +52,9 @@ export async function serveKeelmq(dir: string, ...flags: string[]): Promise<Serv
   );
 }
 
-export function need(program: string, aptPackage: string): void {
+export function need(program: string, source: string): void {
   if (Bun.which(program) !== null) return;
-  throw new Error(`This row needs ${program} on the PATH; try \`apt-get install ${aptPackage}\``);
+  throw new Error(`This row needs ${program} on the PATH; install ${source}`);
 }
 
 /** Starts a program that is ready once it has printed `readyText`. */
@@ -77,7 +78,7 @@ export function serve(command: Command, url: string, readyText: string): Promise
 
 /** If `flushed`, it flushes before each answer, and neither snapshots nor rewrites its log meanwhile. */
 export async function serveRedis(dir: string, flushed: boolean = true): Promise<Server> {
-  need("redis-server", "redis-server");
+  need("redis-server", "Redis 7 or later");
   const port = String(await freePort());
   const durable = { save: "", appendonly: "yes", appendfsync: "always", "auto-aof-rewrite-percentage": "0" };
   const settings = { bind: "127.0.0.1", port, dir, ...(flushed && durable) };

@@ -20,11 +20,11 @@ const PAGE = 1000;
 const MESSAGES_TOUCHED = 20_000;
 /** Just short of the 400,000 records that bring on a checkpoint: the most that a restart has to read. */
 const MESSAGES_BEFORE_KILL = 390_000;
-const NEAR_TIMERS = 4000;
+const NEAR_TIMERS = 2000;
 const NEAR_TIMERS_LEAD_MS = 500;
 const POLLS = 1000;
 const SETTLE_MS = 2000;
-const IDLE_MS = 5000;
+const IDLE_MS = 2000;
 
 /** `scaled` shrinks a count or a time for a quick run. */
 type Figure = (dir: string, scaled: (count: number) => number) => Promise<number>;

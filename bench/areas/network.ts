@@ -10,7 +10,9 @@ import type { Contender, Row, Target } from "../row.ts";
 import { shared } from "../shared.ts";
 import { batchSends, latency, reads, roundMs, singleSends, type Workload } from "../workloads.ts";
 
-const TRIAL_MS = 300;
+const TRIAL_MS = 200;
+/** A round of a row that has no target. */
+const BRIEF_MS = 400;
 const JVM_WARM_UP_MS = 10_000;
 const WARM_UP_MS = 1500;
 const WARM_UP_MESSAGES = 200_000;
@@ -22,6 +24,7 @@ type Session = <T>(work: (driver: Driver) => Promise<T>) => Promise<T>;
 interface Plan {
   readonly better: Row["better"];
   readonly measure: Workload;
+  readonly brief?: boolean;
   /** What picks the way of sending, if not `measure`. */
   readonly trial?: Workload;
   prepare?(driver: Driver, quick: boolean): Promise<unknown>;
@@ -62,7 +65,7 @@ function side(broker: Broker, flushed: boolean, name: string = broker.name): (pl
       return result;
     };
   });
-  return ({ better, measure, trial = measure, prepare }) => ({
+  return ({ better, measure, brief, trial = measure, prepare }) => ({
     name,
     peer: broker !== KEELMQ,
     async start(dir, quick) {
@@ -74,7 +77,7 @@ function side(broker: Broker, flushed: boolean, name: string = broker.name): (pl
       return {
         round(): Promise<number> {
           if (!quick && measure !== reads) recyclePages(dir);
-          return session((driver) => measure(driver, roundMs(quick)));
+          return session((driver) => measure(driver, brief && !quick ? BRIEF_MS : roundMs(quick)));
         },
         async [Symbol.asyncDispose](): Promise<void> {},
       };
@@ -91,12 +94,13 @@ const AT_DEFAULTS = [
 ];
 
 function row(name: string, plan: Plan, bars: Target["anyOf"], sides: typeof FLUSHED = FLUSHED): Row {
+  const targets = name.endsWith("/1KiB") ? bars.map((bar) => ({ contender: "keelmq", anyOf: [bar] })) : [];
   return {
     name: `network/${name}`,
     unit: plan.measure === latency ? "ms" : "msg/s",
     better: plan.better,
-    contenders: sides.map((enter) => enter(plan)),
-    targets: name.endsWith("/1KiB") ? bars.map((bar) => ({ contender: "keelmq", anyOf: [bar] })) : [],
+    contenders: sides.map((enter) => enter({ ...plan, brief: targets.length === 0 })),
+    targets,
   };
 }
 
@@ -125,5 +129,6 @@ export const NETWORK_ROWS: readonly Row[] = [
   ),
   ...BODY_SIZES.map(([label, bytes]) => row(`read/${label}`, reading(bytes), [{ times: 1 }])),
   row("latency-p99/1KiB", { better: "lower", measure: latency }, [{ times: 1 }]),
-  row("default-durability/1KiB", { better: "higher", measure: singleSends(KIB) }, [], AT_DEFAULTS),
+  row("default-durability/send/1KiB", { better: "higher", measure: singleSends(KIB) }, [], AT_DEFAULTS),
+  row("default-durability/batch/1KiB", { better: "higher", measure: batchSends(KIB) }, [], AT_DEFAULTS),
 ];

@@ -43,7 +43,7 @@ function contender(name: string, peer: boolean, bytes: number): Contender {
     name,
     peer,
     async start(dir, quick) {
-      need("wrk", "wrk");
+      need("wrk", "your system's wrk package");
       const server = await (peer ? serveEmptyRoute() : serveKeelmq(dir));
       let rounds = 0;
       const round = async (): Promise<number> => {

@@ -18,8 +18,8 @@ interface Workload {
   readonly flush: "sync" | "async";
   readonly batchSize: number;
   readonly writers: number;
-  /** Messages a round, for each body size. An eighth of each must be whole batches, under --quick too. */
-  readonly counts: readonly [small: number, medium: number, large: number];
+  /** Messages a round, for each body size that is run. An eighth of each must be whole batches, under --quick too. */
+  readonly counts: readonly [small: number, medium: number, large?: number];
   /** At 1 KiB on Bun, one of these is to be met. */
   readonly bars?: readonly Bar[];
 }
@@ -63,7 +63,7 @@ const WORKLOADS: readonly Workload[] = [
     flush: "sync",
     batchSize: 10,
     writers: 64,
-    counts: [80e3, 40e3, 3200],
+    counts: [80e3, 40e3],
   },
   {
     name: "read/checked",
@@ -80,7 +80,7 @@ const WORKLOADS: readonly Workload[] = [
     flush: "async",
     batchSize: 100,
     writers: 1,
-    counts: [480e3, 200e3, 3200],
+    counts: [480e3, 200e3],
     bars: [{ times: 2, of: "RocketMQ" }],
   },
 ];
@@ -150,11 +150,12 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
   const modes: WriteMode[] = action !== "append" ? ["mapped"] : ["mapped", "buffered"];
   // RocketMQ's write buffer pool is made for asynchronous flush alone.
   const peerModes: WriteMode[] = flush === "sync" ? ["mapped"] : modes;
+  const ourModes = bodyBytes === KIB ? modes : [DEFAULT_MODE];
   return [
     ...peerModes.map((mode) =>
       contender(`RocketMQ ${ROCKETMQ_VERSION}`, true, mode, () => rocketmqStore(JVM_FLAGS)),
     ),
-    ...modes.map((mode) =>
+    ...ourModes.map((mode) =>
       contender("keelmq on bun", false, mode, () => scriptCommand("bun", KEELMQ_DRIVER)),
     ),
     contender("keelmq on deno", false, DEFAULT_MODE, () => scriptCommand("deno", KEELMQ_DRIVER)),
@@ -174,7 +175,7 @@ function targets({ action, bars }: Workload): Target[] {
 }
 
 export const STORE_ROWS: readonly Row[] = WORKLOADS.flatMap((workload) =>
-  BODY_SIZES.map(([label, bodyBytes], index) => ({
+  BODY_SIZES.slice(0, workload.counts.length).map(([label, bodyBytes], index) => ({
     name: `${workload.name}/${label}`,
     unit: "msg/s",
     better: "higher",
