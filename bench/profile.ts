@@ -8,6 +8,8 @@ export function profileInto(path: string): void {
   folder = path;
 }
 
+export const isProfiling = (): boolean => folder !== undefined;
+
 export function contenderEnvironment(): NodeJS.ProcessEnv {
   if (folder === undefined) return process.env;
   return { ...process.env, BUN_OPTIONS: `--cpu-prof --cpu-prof-md --cpu-prof-dir=${folder}` };

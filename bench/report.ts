@@ -1,7 +1,7 @@
 /** Keeps measured rows, and turns them into the table and the chart of docs/benchmarks.md. */
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { ROOT } from "../scripts/project.ts";
+import { ROOT, run, tool } from "../scripts/project.ts";
 import { chart } from "./chart.ts";
 import { mergeResult, type Result } from "./results.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
@@ -43,8 +43,8 @@ function headlineChart(results: readonly Result[]): string {
 export function publish(result: Result, order: readonly string[], docs: string = DOCS): void {
   const [file, page] = [join(docs, "benchmarks.json"), join(docs, "benchmarks.md")];
   const results = mergeResult(existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : [], result, order);
-  // A line for each row, so that a diff shows which were measured again.
-  writeFileSync(file, `[\n${results.map((row) => JSON.stringify(row)).join(",\n")}\n]\n`);
+  writeFileSync(file, JSON.stringify(results));
   writeFileSync(page, withResults(readFileSync(page, "utf8"), results));
   writeFileSync(join(docs, CHART), headlineChart(results));
+  run([tool("biome"), "format", "--write", file, page]);
 }

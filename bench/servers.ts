@@ -1,9 +1,9 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import process from "node:process";
-import { type Command, EXECUTABLE, run, scriptCommand } from "../scripts/project.ts";
+import { type Command, EXECUTABLE, ROOT, run, scriptCommand } from "../scripts/project.ts";
 import { freePort, untilHealthy } from "../scripts/serving.ts";
-import { contenderEnvironment, end } from "./profile.ts";
+import { contenderEnvironment, end, isProfiling } from "./profile.ts";
 
 /** Disposing of it is a kill -9. */
 export interface Server extends AsyncDisposable {
@@ -23,7 +23,11 @@ async function start(
   untilReady: (child: ChildProcess) => Promise<void>,
 ): Promise<Server> {
   const startMs = performance.now();
-  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"], env: contenderEnvironment() });
+  const child = spawn(program, args, {
+    cwd: ROOT,
+    stdio: ["ignore", "pipe", "pipe"],
+    env: contenderEnvironment(),
+  });
   const kill = (): void => void child.kill("SIGKILL");
   await once(child, "spawn");
   const closed = once(child, "close").then(() => process.off("exit", kill));
@@ -47,7 +51,9 @@ export async function serveKeelmq(dir: string, ...flags: string[]): Promise<Serv
   built = true;
   const port = String(await freePort());
   const url = `http://127.0.0.1:${port}`;
-  return start([EXECUTABLE, "serve", "--dir", dir, "--port", port, ...flags], url, (child) =>
+  // A profile of the source names files and lines.
+  const program: Command = isProfiling() ? scriptCommand("bun", "src/cli/main.ts") : [EXECUTABLE];
+  return start([...program, "serve", "--dir", dir, "--port", port, ...flags], url, (child) =>
     untilHealthy(url, child),
   );
 }
