@@ -5,6 +5,8 @@ import { createInterface } from "node:readline";
 import { type Command, ROOT } from "../scripts/project.ts";
 import { contenderEnvironment, end } from "./profile.ts";
 
+const KEPT_ERRORS = 4000;
+
 /** A contender's process. It prints a line when ready, then answers each line with a number. */
 export class Driver implements AsyncDisposable {
   readonly #child: ChildProcessWithoutNullStreams;
@@ -20,7 +22,7 @@ export class Driver implements AsyncDisposable {
     this.#closed = once(this.#child, "close").then(() => process.off("exit", kill));
     this.#lines = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
     this.#child.stderr.on("data", (chunk) => {
-      this.#errors += chunk;
+      this.#errors = (this.#errors + chunk).slice(-KEPT_ERRORS);
     });
   }
 

@@ -49,6 +49,25 @@ function goProgram(name: string, path: string): string {
   return program;
 }
 
+function install() {
+  const rocketmq = ["rocketmq-broker", "rocketmq-namesrv", "rocketmq-client"];
+  const kafka = ["kafka_2.13", "kafka-clients"];
+  return {
+    rocketmq: javaPeer("Rocketmq", { version: ROCKETMQ_VERSION, artifacts: rocketmq }),
+    kafka: javaPeer("Kafka", { project: "kafka", version: KAFKA_VERSION, artifacts: kafka }),
+    natsServer: goProgram("nats-server", "github.com/nats-io/nats-server/v2"),
+    goDriver: goProgram("driver", "."),
+  };
+}
+
+let installed: ReturnType<typeof install> | undefined;
+
+/** All are built before the first starts: a RocketMQ that is paused for two minutes drops its clients. */
+function programs(): ReturnType<typeof install> {
+  installed ??= install();
+  return installed;
+}
+
 export const KEELMQ: Broker = {
   name: "keelmq",
   byDefault: "flushed",
@@ -64,8 +83,7 @@ const ROCKETMQ: Broker = {
   jvm: true,
   restless: true,
   async start(dir, flushed) {
-    const artifacts = ["rocketmq-broker", "rocketmq-namesrv", "rocketmq-client"];
-    const java = javaPeer("Rocketmq", { version: ROCKETMQ_VERSION, artifacts });
+    const java = programs().rocketmq;
     const ports = [String(await freePort()), String(await freePort())];
     const address = `${LOOPBACK}:${ports[0]}`;
     const settings = assignments({
@@ -95,8 +113,7 @@ const KAFKA: Broker = {
   byDefault: "not flushed",
   jvm: true,
   async start(dir, flushed) {
-    const artifacts = ["kafka_2.13", "kafka-clients"];
-    const java = javaPeer("Kafka", { project: "kafka", version: KAFKA_VERSION, artifacts });
+    const java = programs().kafka;
     const address = `${LOOPBACK}:${await freePort()}`;
     const controller = `${LOOPBACK}:${await freePort()}`;
     const settings = assignments({
@@ -119,14 +136,13 @@ const NATS: Broker = {
   name: "NATS JetStream 2.15",
   byDefault: "not flushed",
   async start(dir, flushed) {
-    const program = goProgram("nats-server", "github.com/nats-io/nats-server/v2");
-    const driver = goProgram("driver", ".");
+    const { natsServer, goDriver } = programs();
     const listen = `${LOOPBACK}:${await freePort()}`;
     const file = join(dir, "nats.conf");
     const jetstream = { store_dir: dir, ...(flushed && { sync_interval: "always" }) };
     writeFileSync(file, JSON.stringify({ listen, jetstream }));
-    const server = await serve([program, "--config", file], `nats://${listen}`, "Server is ready");
-    return { server, client: [driver, server.url] };
+    const server = await serve([natsServer, "--config", file], `nats://${listen}`, "Server is ready");
+    return { server, client: [goDriver, server.url] };
   },
 };
 
@@ -134,9 +150,9 @@ const REDIS: Broker = {
   name: "Redis Streams",
   byDefault: "in memory",
   async start(dir, flushed) {
-    const driver = goProgram("driver", ".");
+    const { goDriver } = programs();
     const server = await serveRedis(dir, flushed);
-    return { server, client: [driver, server.url] };
+    return { server, client: [goDriver, server.url] };
   },
 };
 
