@@ -5,6 +5,7 @@ import { localTime } from "../format.ts";
 import type { Sample } from "../pulse.ts";
 
 const HEIGHT_PX = 150;
+const HALF_LABEL_PX = 24;
 const LEAST_WINDOW_MS = 30_000;
 
 export interface Measure {
@@ -35,6 +36,10 @@ function windowOf(times: ArrayLike<number> = []): [number, number] {
   return [Math.min(times[0] ?? last, last - LEAST_WINDOW_MS), last];
 }
 
+function fits(chart: uPlot, timeMs: number): boolean {
+  return chart.valToPos(timeMs, "x") + HALF_LABEL_PX <= chart.bbox.width / devicePixelRatio;
+}
+
 function optionsOf(
   { lines, steps, tick }: Measure,
   onPoint: ChartProps["onPoint"],
@@ -59,11 +64,13 @@ function optionsOf(
         gap: 10,
         space: 70,
         grid: { show: false },
-        values: (_, times) => times.map((time) => localTime(time).slice(11, 19)),
+        values: (chart, times) =>
+          times.map((time) => (fits(chart, time) ? localTime(time).slice(11, 19) : "")),
       },
       {
         ...axis,
         size: 58,
+        space: 24,
         incrs: steps,
         grid: { stroke: colour("line"), width: 1 },
         values: (_, values) => values.map(tick),

@@ -45,7 +45,7 @@ export function Overview({ pulse: { value, error } }: ViewProps): JSX.Element {
   if (hasCode(error, "forbidden")) {
     return (
       <>
-        <Heading title="Overview" note="This token may not see the whole broker. Here is what it may." />
+        <Heading title="Overview" note="This token reaches only part of the broker" />
         <TopicList />
         <GroupList />
       </>
