@@ -119,6 +119,24 @@ test("the reserve is drawn on for control records, never for sends, and is made 
   assert.equal(statSync(reserve).size, size);
 });
 
+test("a send that finds too few blocks has what expired deleted at once", PATIENT, async () => {
+  let full = false;
+  const around = (call, path, proceed) => {
+    // Only the cleaner frees blocks: first those of the reserve, for its own record.
+    if (call === "file.resize" && path.endsWith("reserve")) full = false;
+    return full && call === "file.reserve" ? Promise.reject(systemError("ENOSPC")) : proceed();
+  };
+  await using r = await rig({ minFree: 0 }, { around });
+  await r.fill(50);
+  // Above minFree, so the store is not full; and the clock fires no timer, so the cleaner has no run of its own.
+  r.volume.freeBytes = GIB;
+  r.skip(HOUR);
+  full = true;
+  await r.fill(100);
+  const [min, max] = await r.range();
+  assert.ok(min > 0 && max === 150, `${min} to ${max}`);
+});
+
 test("S10: a topic deleted and made again under load never shows an old message", PATIENT, async () => {
   await using r = await rig({}, { queueFileBytes: 400 });
   let generation = 0;
