@@ -12,11 +12,7 @@ const COMMON_SETTINGS = {
 } as const satisfies SettingTable;
 
 export function connectTo({ url, token }: Parsed<typeof CLIENT_SETTINGS>): Keelmq {
-  if (token === undefined) return connect(url);
-  const authorization = `Bearer ${token}`;
-  return connect(url, {
-    fetch: (address, init) => fetch(address, { ...init, headers: { ...init.headers, authorization } }),
-  });
+  return connect(url, { token });
 }
 
 export interface ClientCall<Table extends SettingTable> {

@@ -31,6 +31,11 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
 const NEVER_CONNECTED =
   /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|FailedToOpenSocket|client error \(Connect\)|bad port|are blocked/;
+/** How they say that TLS could not be set up, which also comes before anything is sent. */
+const NO_TLS =
+  /^(\w*CERT|UNABLE_TO_VERIFY|ERR_SSL_WRONG_VERSION_NUMBER)|invalid peer certificate|TLS handshake failed/;
+const URL_REMEDY = "check the URL, and that `keelmq serve` is running";
+const TLS_REMEDY = "check the URL, and name a private authority's certificate in NODE_EXTRA_CA_CERTS";
 
 /** Carries requests to one server, and turns every way of failing into a `BrokerError`. */
 export class Transport {
@@ -52,7 +57,7 @@ export class Transport {
       });
     }
     this.#base = baseOf(url);
-    this.#headers = options.token === undefined ? {} : { authorization: `Bearer ${options.token}` };
+    this.#headers = options.token === undefined ? {} : { authorization: bearer(options.token) };
     this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");
     // Never called as a method, which a browser's own `fetch` refuses.
     const given = options.fetch;
@@ -106,7 +111,9 @@ export class Transport {
       text = await response.text();
     } catch (cause) {
       if (signal.aborted) throw signal.reason;
-      if (neverConnected(cause)) throw this.#unreachable("no connection could be made", cause);
+      const refusal = causeLike(NO_TLS, cause);
+      if (refusal) throw this.#unreachable(`TLS failed (${refusal.message})`, cause, TLS_REMEDY);
+      if (causeLike(NEVER_CONNECTED, cause)) throw this.#unreachable("no connection could be made", cause);
       throw this.#lost(exchange, `the connection failed (${messageOf(cause)})`, cause);
     }
     const document = objectIn(text);
@@ -121,10 +128,10 @@ export class Transport {
     throw response.ok || response.status >= 500 ? this.#lost(exchange, reason) : this.#unreachable(reason);
   }
 
-  #unreachable(reason: string, cause?: unknown): BrokerError {
+  #unreachable(reason: string, cause?: unknown, remedy = URL_REMEDY): BrokerError {
     return new BrokerError("unreachable", {
       problem: `Cannot reach a broker at ${this.#base}: ${reason}`,
-      remedy: "check the URL, and that `keelmq serve` is running",
+      remedy,
       cause,
     });
   }
@@ -151,15 +158,25 @@ function baseOf(given: string | URL): string {
   });
 }
 
+/** Checked here, because `fetch` would quote the token in its error, and a send's outcome would seem unknown. */
+function bearer(token: unknown): string {
+  const text = typeof token === "string" ? token.trim() : "";
+  if (/^[!-~]+$/.test(text)) return `Bearer ${text}`;
+  throw new BrokerError("invalid_setting", {
+    problem: "The token is empty, is not a string, or has a space, a control or a character outside ASCII",
+    remedy: 'give the token alone, without "Bearer" or the rest of its line in the token file',
+  });
+}
+
 export function closed(): BrokerError {
   return new BrokerError("stopping", { problem: "This client is closed", remedy: "call connect again" });
 }
 
-function neverConnected(error: unknown): boolean {
-  if (!(error instanceof Error)) return false;
-  return (
-    NEVER_CONNECTED.test(`${"code" in error && error.code} ${error.message}`) || neverConnected(error.cause)
-  );
+function causeLike(pattern: RegExp, error: unknown): Error | undefined {
+  if (!(error instanceof Error)) return undefined;
+  return pattern.test(`${"code" in error && error.code} ${error.message}`)
+    ? error
+    : causeLike(pattern, error.cause);
 }
 
 function objectIn(text: string): Record<string, unknown> | undefined {

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Hono } from "hono";
+import { connect } from "../../src/client/index.ts";
 import { createApp } from "../../src/http/index.ts";
 import { ROUTES } from "../../src/http/routes/index.ts";
 import { PATIENT, startBroker } from "../support/server.ts";
@@ -84,6 +85,21 @@ test("a send-only token works in the URL, and no refusal repeats a token", PATIE
     const answer = await post(query);
     assert.equal(answer.status, status, query);
     assert.doesNotMatch(answer.text, /t-(both|wrong|send)/);
+  }
+});
+
+test("a client shows its token on sends, events and work, and never in an error", PATIENT, async () => {
+  await using server = await startGuarded();
+  await using mq = connect(server.mq.url, { token: "\ufefft-mine\r\n" });
+  const { id } = await mq.send("mine", "x");
+  const events = mq.events("mine", { from: "earliest" })[Symbol.asyncIterator]();
+  assert.equal((await events.next()).value.message.id, id);
+  assert.equal((await mq.receive("mine", "g")).messages[0].id, id);
+  await assert.rejects(mq.send("other", "x"), { code: "forbidden" });
+  await assert.rejects(connect(server.mq.url).send("mine", "x"), { code: "unauthorized" });
+  for (const token of ["s3cret\nb", "s3cret\0", "s3cret\u20ac", "Bearer s3cret", "", null, ["s3cret"]]) {
+    const refusal = { code: "invalid_setting", message: /^The token (?!.*s3cret)/s };
+    assert.throws(() => connect(server.mq.url, { token }), refusal);
   }
 });
 

@@ -69,7 +69,7 @@ test("each route needs its right, and admin has them all", PATIENT, async () => 
 test("a token for one topic learns nothing of another, and changes nothing", PATIENT, async () => {
   await using server = await startGuarded();
   const { mq } = server;
-  const ids = await populate(mq, "zz-secret", "zz-secret body");
+  const ids = await populate(mq, "zz-secret", "zz-secret-body");
   await populate(mq, "mine", "mine");
   const state = async () => [
     await mq.topic("zz-secret"),
@@ -198,10 +198,7 @@ test("a method without a rule is closed", () => {
 
 test("routes over a connected broker filter ids too", PATIENT, async () => {
   await using server = await startGuarded();
-  const headers = { authorization: "Bearer t-root" };
-  await using remote = connect(server.mq.url, {
-    fetch: (url, init) => fetch(url, { ...init, headers: { ...init.headers, ...headers } }),
-  });
+  await using remote = connect(server.mq.url, { token: "t-root" });
   const app = createApp(remote, { tokenFile: server.tokenFile });
   for (const [topic, status] of [
     ["other", 404],

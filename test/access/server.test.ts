@@ -8,7 +8,7 @@ import { parseSettings } from "../../src/broker/settings.ts";
 import { prepareServer } from "../../src/http/server.ts";
 import { HTTP_SETTINGS } from "../../src/http/settings.ts";
 import { open } from "../../src/index.ts";
-import { EXECUTABLE, launch, ON_DENO, PATIENT, scratchDir } from "../support/server.ts";
+import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir } from "../support/server.ts";
 import { call, TOKENS } from "./support.ts";
 
 function makeCertificate(dir, name) {
@@ -88,6 +88,14 @@ for (const [runtime, command] of [
     assert.equal(await statusOverTls(`${url}/v1/status`, ca, { authorization: "Bearer t-root" }), 200);
     assert.equal(await statusOverTls(`${url}/v1/status`, ca), 401);
     await assert.rejects(call(`${url.replace("https", "http")}/healthz`, "GET"));
+
+    const send = (env) => runCommand(["send", "t", "x", "--url", url, "--token", "t-root"], { command, env });
+    const untrusting = await send({});
+    assert.match(untrusting.stderr, /Cannot reach.*TLS failed.*NODE_EXTRA_CA_CERTS/);
+    assert.equal(untrusting.code, 5);
+    const authority = join(dir.path, "authority.pem");
+    writeFileSync(authority, ca);
+    assert.match((await send({ NODE_EXTRA_CA_CERTS: authority })).stdout, /offset 0/);
   });
 
   test(`${runtime} logs no token and no terminal escape`, PATIENT, async () => {
