@@ -19,7 +19,8 @@ const texts = (messages) => messages.map((message) => message.text());
 
 function overwrite(path, position, text) {
   const file = openSync(path, "r+");
-  writeSync(file, text, position);
+  // Given a string, Deno ignores the position.
+  writeSync(file, Buffer.from(text), 0, text.length, position);
   closeSync(file);
 }
 
@@ -164,8 +165,11 @@ test(
     overwrite(join(to.path, FIRST_SEGMENT), end - 500, "?");
     assert.equal((await verifyStore(to.path)).sound, false);
 
-    overwrite(join(server.mq.store.paths.root, FIRST_SEGMENT), end - 500, "?");
-    await assert.rejects(backUp(logOf(server.url), join(to.parent, "second")), { code: "store_damaged" });
+    // In a body, which the copy's check finds, and then in a header, which stops the copy.
+    for (const position of [end - 500, 0]) {
+      overwrite(join(server.mq.store.paths.root, FIRST_SEGMENT), position, "?");
+      await assert.rejects(backUp(logOf(server.url), join(to.parent, "second")), { code: "store_damaged" });
+    }
     assert.deepEqual(readdirSync(to.parent), ["backup"]);
   },
 );

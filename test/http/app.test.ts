@@ -67,10 +67,13 @@ test("every route answers as its descriptor says", PATIENT, async () => {
     );
     const url = path.replace(/\{(\w+)\}/g, (_, name) => ({ topic: "t", queue: 0, group: "g", id })[name]);
     const body = method === "GET" ? undefined : JSON.stringify(bodies[path.split("/").at(-1)]);
-    const response = await createApp(mq).request(url, { method, body });
+    const { epoch, end } = await mq.withLog((log) => log.extent());
+    const query = path.endsWith("/log/range") ? `?epoch=${epoch}&offset=0&end=${end}` : "";
+    const response = await createApp(mq).request(url + query, { method, body });
     assert.equal(response.status, status, path);
     const reader = produces && response.body.getReader();
-    const answer = reader ? (await reader.read()).value : await response.json();
+    const first = reader ? (await reader.read()).value : await response.json();
+    const answer = reader && schema.type === "string" ? new TextDecoder().decode(first) : first;
     await reader?.cancel();
     assert.deepEqual(v.parse(schema, answer), answer, path);
   }

@@ -1,7 +1,7 @@
 /** Makes a store directory out of a copy of another store's log. All else is derived at its first start. */
 import { randomUUID } from "node:crypto";
 import { basename, dirname, join } from "node:path";
-import { BrokerError, hasCode } from "../../runtime/errors.ts";
+import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
 import { pathsOf, type StorePaths, writeFormat } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { explainFailure, makeDirectories, removeDurably } from "../disk/files.ts";
@@ -86,6 +86,9 @@ async function copyLog(
       await copyExtent(source, extent, draft, options);
       return extent;
     } catch (error) {
+      // A copy asks only for offsets at which a record must start.
+      if (hasCode(error, "invalid_offset"))
+        throw new BrokerError("store_damaged", { problem: messageOf(error), cause: error });
       if (!hasCode(error, "offset_expired")) throw error;
     }
     // Segments go oldest first, so all that was copied lies below the new start.
