@@ -1,9 +1,11 @@
 /** Writes docs/settings.md from the tables that parse the settings. */
+import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { BROKER_SETTINGS, type Setting, type SettingTable } from "../src/broker/settings.ts";
 import { CLIENT_SETTINGS, LOG_SETTINGS, SERVE_SETTINGS, STORE_SETTINGS } from "../src/cli/settings.ts";
 import { flagOf, variableOf } from "../src/cli/spelling.ts";
 import { HTTP_SETTINGS } from "../src/http/settings.ts";
+import { ROOT, tool } from "./project.ts";
 
 export const SETTINGS_PAGE = new URL("../docs/settings.md", import.meta.url);
 
@@ -81,7 +83,10 @@ export function settingsPage(): string {
     "Other settings of serve": Object.fromEntries(others),
     "Commands that call a broker": CLIENT_SETTINGS,
   };
-  return `${[INTRODUCTION, ...Object.entries(sections).flatMap(section)].join("\n\n")}\n`;
+  const input = [INTRODUCTION, ...Object.entries(sections).flatMap(section)].join("\n\n");
+  // As the formatter leaves it, or the page could not pass both the lint and its test.
+  const args = ["format", "--stdin-file-path=docs/settings.md"];
+  return execFileSync(tool("biome"), args, { cwd: ROOT, input, encoding: "utf8" });
 }
 
 if (import.meta.main) writeFileSync(SETTINGS_PAGE, settingsPage());

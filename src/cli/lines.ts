@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { LIMITS, tooLarge } from "../client/limits.ts";
-import { BrokerError } from "../runtime/errors.ts";
+import { misuse } from "./misuse.ts";
 
 const LINE_FEED = 0x0a;
 const CARRIAGE_RETURN = 0x0d;
@@ -42,16 +42,20 @@ export async function* linesOf(chunks: AsyncIterable<Uint8Array>): AsyncGenerato
   }
   const last: Line[] = [];
   finishLine(last);
+  // Where line feeds end the lines, a carriage return inside one is data.
+  if (last[0]?.number === 1 && last[0].bytes.includes(CARRIAGE_RETURN)) {
+    throw misuse("The input's lines end in carriage returns alone", "save it with LF or CRLF line ends");
+  }
   yield last;
 }
 
 function withoutMark(firstLine: Buffer<ArrayBuffer>): Buffer<ArrayBuffer> {
   const head = firstLine.toString("hex", 0, 3);
   if (/^(fffe|feff)/.test(head)) {
-    throw new BrokerError("invalid_request", {
-      problem: "The input starts with a UTF-16 byte-order mark, and its lines cannot be split as bytes",
-      remedy: "save it as UTF-8",
-    });
+    throw misuse(
+      "The input starts with a UTF-16 byte-order mark, and its lines cannot be split as bytes",
+      "save it as UTF-8",
+    );
   }
   return head === BYTE_ORDER_MARK ? firstLine.subarray(3) : firstLine;
 }

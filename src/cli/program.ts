@@ -1,6 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { unknownSetting } from "../broker/settings.ts";
-import { BrokerError, hasCode } from "../runtime/errors.ts";
+import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addClean } from "./commands/clean.ts";
@@ -18,11 +18,13 @@ import { addStatus } from "./commands/status.ts";
 import { addTail } from "./commands/tail.ts";
 import { addTopics } from "./commands/topics.ts";
 import { addVerify } from "./commands/verify.ts";
+import { misuse } from "./misuse.ts";
 import { endProgress } from "./progress.ts";
 import { ClosedPipe, examples, warn } from "./terminal.ts";
 
 const EXIT = { done: 0, failed: 1, misused: 2, notFound: 3, denied: 4, tryLater: 5 } as const;
 const MISUSE_CODES = ["invalid_setting", "invalid_request", "invalid_name", "invalid_offset"];
+const NO_TOKEN = "The broker needs a token that it knows; give one in KEELMQ_TOKEN, or with --token";
 
 const COMMANDS = {
   "The broker:": [addServe, addStatus, addClean, addBackup],
@@ -72,6 +74,12 @@ function program(): Command {
 function explained(command: Command, error: CommanderError): Error {
   if (error.exitCode === 0 || error.code === "commander.help") return error;
   const unknownFlag = error.code === "commander.unknownOption" && /'([^'=]*)/.exec(error.message)?.[1];
+  if (unknownFlag && !command.parent) {
+    return misuse(
+      `There is no flag ${quote(unknownFlag)} before a command`,
+      "put the command first, then its flags",
+    );
+  }
   if (unknownFlag) {
     return unknownSetting(unknownFlag, [
       ...command.options.flatMap(({ long, hidden }) => (long && !hidden ? long : [])),
@@ -89,7 +97,8 @@ function report(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.misused;
   // An error that a system call gave names its file and cause. Any other is a bug, and needs its stack.
   if (!(error instanceof BrokerError || (error instanceof Error && "syscall" in error))) throw error;
-  warn(error.message);
+  // The broker's remedy is a header, which is not what the user of a command writes.
+  warn(hasCode(error, "unauthorized") ? NO_TOKEN : error.message);
   return error instanceof BrokerError ? exitCodeOf(error) : EXIT.failed;
 }
 

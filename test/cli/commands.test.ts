@@ -26,6 +26,7 @@ test("help has examples, and an unknown command exits 2", PATIENT, async () => {
   }
   const { code, stderr } = await runCommand(["srve"]);
   assert.match(stderr, /srve.*serve/);
+  assert.match((await runCommand(["--json", "topics"])).stderr, /"--json".*put the command first/);
   assert.equal(code, 2);
 });
 
@@ -57,6 +58,12 @@ test("lines are the same wherever the chunks are cut", async () => {
       ["1:é1", "4:a\rb", "5: last"],
     );
   }
+});
+
+test("lines that end in CR alone are refused, and not sent as one message", async () => {
+  const split = async (text) => (await Array.fromAsync(linesOf([Buffer.from(text)]))).flat();
+  await assert.rejects(split("a\rb\r"), /carriage returns alone/);
+  assert.deepEqual([(await split("a\rb\nc\rd")).length, (await split("a\r")).length], [2, 1]);
 });
 
 test("send --lines keeps the order, in batches that fit the segments", PATIENT, async () => {

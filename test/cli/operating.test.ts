@@ -136,13 +136,19 @@ test("the exit code tells what went wrong, and the token is sent", PATIENT, asyn
     [0, ["send", "t", "x"]],
     [0, ["tail", "t", "--no-follow", "--token", token], {}],
     [0, ["consume", "t", "g", "--no-follow"]],
+    ...[["status"], ["clean"], ["topics"], ["groups"]].map((args) => [0, args]),
+    ...["dead", "redrive", "pause", "resume"].map((name) => [0, [name, "t", "g"]]),
+    [0, ["discard", "t", "g", "--all"]],
+    [0, ["seek", "t", "g", "latest"]],
     [2, ["seek", "t", "g", "soon"]],
+    [3, ["get", "0".repeat(32)]],
     [3, ["dead", "t", "nobody"]],
     [4, ["topics"], {}],
     [4, ["consume", "t", "g", "--token", `${token}x`]],
   ]) {
     const result = await run(args, env);
     assert.equal(result.code, code, `${args}: ${result.stderr}`);
+    if (code === 4) assert.match(result.stderr, /KEELMQ_TOKEN/);
   }
   server.signal("SIGTERM");
   await server.ended;
