@@ -76,7 +76,7 @@ function LogDetails({ status }: { status: Status }): JSX.Element {
           <Facts
             of={[
               ["Start", whole(positions.start)],
-              ["In queue files", whole(positions.dispatched)],
+              ["Checkpointed", whole(positions.dispatched)],
               ["Readable", whole(positions.highWater)],
               ["Flushed", whole(positions.flushed)],
               ["Committed", whole(positions.committed)],

@@ -34,6 +34,7 @@ const EXTRAS: Readonly<Record<string, Extras>> = {
     ],
     problems: [410],
   },
+  getAdminLogRange: { problems: [409, 410] },
   getHealthz: { problems: [507] },
 };
 
