@@ -16,6 +16,7 @@ async function fill(mq) {
   const delayed = await mq.send("orders", "later", { delay: "1h" });
   const toCommit = await mq.send("orders", "yes", { prepare: true });
   const toRollBack = await mq.send("orders", "no", { prepare: true });
+  await mq.putGroup("spare", "billing");
   const [dead, retried, leased] = (await mq.receive("orders", "billing", { max: 3 })).messages;
   await mq.settle("orders", "billing", {
     dead: [{ receipt: dead.receipt, error: "declined" }],
@@ -31,7 +32,7 @@ async function fill(mq) {
 }
 
 test("Schemathesis finds no 5xx, and no answer that departs from the document", {
-  timeout: 300_000,
+  timeout: 120_000,
 }, async () => {
   using dir = scratchDir();
   await using server = await serve(["--dir", join(dir.path, "store")], { env: { KEELMQ_TOKEN: TOKEN } });

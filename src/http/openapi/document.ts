@@ -141,10 +141,9 @@ function contentOf(mediaType: string, schema: Route["response"], orFrame = false
 
 /** `GET /v1/topics/{topic}/groups` is `getTopicGroups`. */
 function operationIdOf({ method, path }: Route): string {
-  const words =
-    path
-      .replace("/v1", "")
-      .replace(/s?\/\{\w+\}/g, "")
-      .match(/[a-z\d]+/gi) ?? ["console"];
+  const words = path
+    .replace("/v1", "")
+    .replace(/s?\/\{\w+\}/g, "")
+    .match(/[a-z\d]+/gi) ?? ["console"];
   return method.toLowerCase() + words.map((word) => word.charAt(0).toUpperCase() + word.slice(1)).join("");
 }
