@@ -16,7 +16,7 @@ const BRIEF_MS = 400;
 const JVM_WARM_UP_MS = 10_000;
 const WARM_UP_MS = 1500;
 const WARM_UP_MESSAGES = 200_000;
-const READ = { messages: 200_000, bytes: 128 * MIB, fillMs: 20_000 };
+const READ = { messages: 200_000, bytes: 128 * MIB, fillMs: 4000 };
 
 /** Runs some work on a started and warm broker. */
 type Session = <T>(work: (driver: Driver) => Promise<T>) => Promise<T>;
