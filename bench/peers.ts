@@ -14,8 +14,6 @@ export interface Broker {
   /** What an acknowledgement means when nothing is set. */
   readonly byDefault: string;
   readonly jvm?: boolean;
-  /** It polls while it has no work, which would take processor time from the others. */
-  readonly restless?: boolean;
   start(dir: string, flushed: boolean): Promise<{ server: Server; client: Command }>;
 }
 
@@ -62,7 +60,7 @@ function install() {
 
 let installed: ReturnType<typeof install> | undefined;
 
-/** All are built before the first starts: a RocketMQ that is paused for two minutes drops its clients. */
+/** All are built before the first starts, so that none goes cold while another compiles. */
 function programs(): ReturnType<typeof install> {
   installed ??= install();
   return installed;
@@ -81,7 +79,6 @@ const ROCKETMQ: Broker = {
   name: `RocketMQ ${ROCKETMQ_VERSION}`,
   byDefault: "not flushed",
   jvm: true,
-  restless: true,
   async start(dir, flushed) {
     const java = programs().rocketmq;
     const ports = [String(await freePort()), String(await freePort())];

@@ -1,5 +1,4 @@
 /** Brokers on loopback, each driven by its own client. */
-import process from "node:process";
 import { run } from "../../scripts/project.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
 import { BODY_SIZES } from "../bodies.ts";
@@ -53,13 +52,8 @@ function side(broker: Broker, flushed: boolean, name: string = broker.name): (pl
     stack.use(server);
     const driver = stack.use(await Driver.start(client));
     if (!quick) await warmUp(driver, broker.jvm ? JVM_WARM_UP_MS : WARM_UP_MS);
-    const signal = (name: string): void => {
-      for (const { pid } of broker.restless ? [server, driver] : []) process.kill(pid, name);
-    };
     return async (work) => {
-      signal("SIGCONT");
       const result = await work(driver);
-      signal("SIGSTOP");
       // Otherwise the next contender would pay for writing back this one's pages.
       run(["sync"]);
       return result;
