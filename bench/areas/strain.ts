@@ -98,7 +98,8 @@ const ROLLING: Disturbance = {
 const CLEANING: Disturbance = {
   flags: (quick) => [
     ...["--segment-size", String(scaled(64, quick) * MIB), "--retention", String(RETENTION_MS)],
-    ...["--delete-when", "any", "--clean-delay", "1h"],
+    // Otherwise it would delete before the measure begins.
+    ...["--clean-delay", "1h", "--clean-interval", "1h"],
   ],
   async around({ mq, quick }, measure) {
     await fill(mq, scaled(256, quick));
