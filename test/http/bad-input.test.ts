@@ -24,7 +24,7 @@ const CASES = [
   [`${SEND}?queue=`, "x", 400, "invalid_request", /queue is ""/],
   [`${SEND}?queue=1`, "x", 404, "queue_not_found", /queue/],
   [SEND, new Uint8Array(4 * 2 ** 20 + 1), 413, "too_large", /4 MiB/],
-  ["GET /v1/topics?tag=a", undefined, 400, "invalid_request", /takes none/],
+  ["GET /v1/transactions?tag=a", undefined, 400, "invalid_request", /takes none/],
   [`${SEND}?delay=-1s`, "x", 400, "invalid_request", /delay is "-1s"/],
   [`${SEND}?at=2030-02-30`, "x", 400, "invalid_request", /at is "2030-02-30"/],
   [`${SEND}?prepare=maybe`, "x", 400, "invalid_request", /true or false/],

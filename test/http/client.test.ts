@@ -58,8 +58,8 @@ test("a bad URL or option is refused at once, and a password is not shown", () =
 test("a URL's path is kept, for a broker mounted under one", async () => {
   const urls = [];
   const fetch = (url) => urls.push(url) && Response.json({ topics: [] });
-  await connect("http://localhost/mq/", { fetch }).topics();
-  assert.deepEqual(urls, ["http://localhost/mq/v1/topics"]);
+  await connect("http://localhost/mq/", { fetch }).topics({ limit: 1 });
+  assert.deepEqual(urls, ["http://localhost/mq/v1/topics?limit=1"]);
 });
 
 test("a given fetch is not called as a method, which a browser's refuses", async () => {
