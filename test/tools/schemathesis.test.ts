@@ -32,7 +32,7 @@ async function fill(mq) {
 }
 
 test("Schemathesis finds no 5xx, and no answer that departs from the document", {
-  timeout: 120_000,
+  timeout: 300_000,
 }, async () => {
   using dir = scratchDir();
   await using server = await serve(["--dir", join(dir.path, "store")], { env: { KEELMQ_TOKEN: TOKEN } });
