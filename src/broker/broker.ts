@@ -5,6 +5,7 @@ import { type Clock, systemClock } from "../runtime/clock.ts";
 import { type BrokerError, stopping } from "../runtime/errors.ts";
 import { Scheduler } from "../runtime/scheduler.ts";
 import { type LogSource, StoreLogSource } from "../store/backup/source.ts";
+import type { Copies } from "../store/copies/copies.ts";
 import type { Disk } from "../store/disk/disk.ts";
 import { explainFailure } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
@@ -16,8 +17,9 @@ import { type BrokerSettings, storeOptionsOf } from "./settings.ts";
 import { BrokerState } from "./state.ts";
 import { healthOf, statusOf } from "./status.ts";
 
-/** What a test replaces. */
+/** What a cluster adds, and what a test replaces. */
 export interface Surroundings {
+  readonly copies?: Copies;
   readonly disk?: Disk;
   readonly clock?: Clock;
   readonly queueFileBytes?: number;
@@ -51,7 +53,7 @@ export class Broker implements api.Keelmq {
     settings: BrokerSettings,
     surroundings: Surroundings = {},
   ): Promise<Broker> {
-    const { disk = realDisk, clock = systemClock, queueFileBytes } = surroundings;
+    const { disk = realDisk, clock = systemClock, queueFileBytes, copies } = surroundings;
     await using parts = new AsyncDisposableStack();
     const state = new BrokerState();
     const store = parts.use(
@@ -60,6 +62,7 @@ export class Broker implements api.Keelmq {
         {
           ...storeOptionsOf(settings),
           queueFileBytes,
+          copies,
           disk,
           clock,
           importer: importerFor(state, settings.transactionTimeout),

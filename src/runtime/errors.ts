@@ -19,6 +19,7 @@ const ERROR_CODES = {
   lease_lost: [409, false],
   topic_conflict: [409, false],
   store_locked: [409, false],
+  wrong_cluster: [409, false],
   epoch_changed: [409, false],
   offset_expired: [410, false],
   too_large: [413, false],
@@ -29,6 +30,9 @@ const ERROR_CODES = {
   unsupported_format: [500, false],
   unreachable: [502, true],
   read_only: [503, true],
+  no_leader: [503, true],
+  too_few_copies: [503, true],
+  no_zookeeper: [503, true],
   stopping: [503, true],
   /** The only code after which a write may have been stored. Every other one means "not written". */
   outcome_unknown: [503, false],

@@ -18,6 +18,7 @@ export interface StorePaths {
   readonly own: string;
   readonly format: string;
   readonly checkpoint: string;
+  readonly lineage: string;
   readonly index: string;
   readonly reserve: string;
   readonly salvage: string;
@@ -42,6 +43,7 @@ export function pathsOf(directory: string): StorePaths {
     own,
     format: join(own, "format"),
     checkpoint: join(own, "checkpoint"),
+    lineage: join(own, "lineage"),
     index: join(own, "index"),
     reserve: join(own, "reserve"),
     salvage: join(own, "salvage"),

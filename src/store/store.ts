@@ -3,6 +3,8 @@ import { BrokerError, messageOf, stopping } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { MIB } from "../runtime/units.ts";
+import type { Copies } from "./copies/copies.ts";
+import { type Lineage, refuseCopy, writeLineage } from "./copies/lineage.ts";
 import {
   lockStore,
   markClosed,
@@ -67,6 +69,8 @@ export interface StoreOptions extends Partial<RetentionOptions> {
   readonly clock?: Clock;
   /** Called if RocketMQ had the store last. */
   readonly importer?: Importer;
+  /** For a shard's leader. It needs the `sync` flush. */
+  readonly copies?: Copies | undefined;
 }
 
 type Settings = Required<
@@ -140,7 +144,7 @@ export class Store implements AsyncDisposable {
     this.queues = queues;
     this.index = index;
     this.epochs = withEpoch(replay.epochs, [(replay.epochs.at(-1)?.[0] ?? 0) + 1, tag, replay.end]);
-    this.ids = new IdSource(0, tag);
+    this.ids = new IdSource(settings.copies?.shard ?? 0, tag);
     this.#machine = machine;
     this.#foreign = replay.foreign;
     this.#scheduler = new Scheduler(clock);
@@ -211,6 +215,7 @@ export class Store implements AsyncDisposable {
       await refuseOtherUse(disk, paths);
       const lock = await lockStore(disk, paths);
       opened.defer(() => lock.close());
+      if (!settings.copies) await refuseCopy(disk, paths);
       const survey = await surveyStore(disk, paths);
       if (settings.retentionMs === undefined && (await isNewlyForeign(disk, survey)))
         throw retentionNeeded(paths);
@@ -237,6 +242,10 @@ export class Store implements AsyncDisposable {
 
   get epoch(): number {
     return (this.epochs.at(-1) as Epoch)[0];
+  }
+
+  get lineage(): Lineage {
+    return { epochs: [...this.epochs], foreign: this.#foreign };
   }
 
   get tasks(): TaskStatus[] {
@@ -296,6 +305,8 @@ export class Store implements AsyncDisposable {
     const [epoch, tag] = this.epochs.at(-1) as Epoch;
     const event: StoreEvent = { type: "epoch", epoch, tag, retentionMs: this.cleaner.retentionMs };
     await this.space.check();
+    if (this.settings.copies) await writeLineage(disk, this.paths, this.lineage);
+    this.settings.copies?.attach(this);
     const queue = this.queues.of(CONTROL_TOPIC.store, 0);
     await this.writer.write("control", () => this.append(queue, controlDraft(event)));
     await this.flusher.flushAll();

@@ -2,6 +2,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { Scheduler } from "../../runtime/scheduler.ts";
 import { formatSize } from "../../runtime/units.ts";
+import type { Copies } from "../copies/copies.ts";
 import { type Draft, encodePadding, RecordEncoder } from "../format/encoder.ts";
 import type { IdSource } from "../format/ids.ts";
 import { BATCH_TRAILER, PADDING } from "../format/record.ts";
@@ -23,6 +24,7 @@ export interface CommitLogOptions {
   readonly firstDataAt: number | undefined;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
+  readonly copies?: Pick<Copies, "copiedTo"> | undefined;
 }
 
 /** Every topic's records, in the order of arrival. Appends are synchronous, and go straight into the segment. */
@@ -36,6 +38,7 @@ export class CommitLog {
   readonly #clock: Clock;
   readonly #warmer: Warmer | undefined;
   readonly #sync: boolean;
+  readonly #copies: CommitLogOptions["copies"];
   #storedAt: number;
   #firstDataAt: number | undefined;
   #records = 0;
@@ -51,6 +54,7 @@ export class CommitLog {
     this.#firstDataAt = options.firstDataAt;
     this.files = files;
     this.#sync = flush === "sync";
+    this.#copies = options.copies;
     this.#clock = clock;
     this.#storedAt = lastStoredAt;
     this.#encoder = new RecordEncoder(ids.prefix);
@@ -65,7 +69,8 @@ export class CommitLog {
 
   /** What lies below this is acknowledged, and visible to readers. */
   get highWater(): number {
-    return this.#sync ? this.files.flushedOffset : this.files.maxOffset;
+    if (!this.#sync) return this.files.maxOffset;
+    return this.#copies ? Math.min(this.files.flushedOffset, this.#copies.copiedTo) : this.files.flushedOffset;
   }
 
   /** The newest record's store time. It never decreases, whatever the clock does. */

@@ -3,6 +3,7 @@ import { BrokerError, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
+import type { Copies } from "../copies/copies.ts";
 import type { CommitLog } from "./commit-log.ts";
 
 const log = logger("store", "flush");
@@ -24,6 +25,7 @@ export interface FlusherOptions {
   readonly maxPendingBytes: number;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
+  readonly copies?: Copies | undefined;
   readonly onHighWater: () => void;
   readonly onFlushed: () => void;
 }
@@ -39,6 +41,8 @@ export class Flusher {
   readonly #flush: Task;
   /** The writers that the next run of `#commit` will cover. They share one promise. */
   #group: PromiseWithResolvers<void> | undefined;
+  /** Groups that are flushed here and wait for the other copies, oldest first. */
+  readonly #uncopied: { readonly end: number; readonly group: PromiseWithResolvers<void> }[] = [];
   #failure: BrokerError | undefined;
   #usualFlushBytes = 0;
   #flushArmed = false;
@@ -59,13 +63,33 @@ export class Flusher {
     return this.#failure;
   }
 
+  /** Why nothing may be written now. */
+  get refusal(): BrokerError | undefined {
+    return this.#failure ?? this.#options.copies?.refusal;
+  }
+
   /** Whether little enough waits for the disk that more may be written. */
   get hasWindow(): boolean {
     const { end, files } = this.#log;
     return (
       end - files.committedOffset < this.#options.maxPendingBytes &&
-      end - files.flushedOffset < this.#maxUnflushedBytes
+      end - Math.min(files.flushedOffset, this.#log.highWater) < this.#maxUnflushedBytes
     );
+  }
+
+  async makeWindow(): Promise<void> {
+    await this.flushAll();
+    // A failure is the refusal that the next write meets.
+    if (this.#options.copies) await this.acknowledge(undefined).catch(() => {});
+  }
+
+  /** Answers the writers that the other copies have caught up with, or all of them if they never may. */
+  noteCopies(): void {
+    const uncopied = this.#uncopied;
+    while (uncopied[0] && uncopied[0].end <= this.#log.highWater) uncopied.shift()?.group.resolve();
+    const { refusal } = this;
+    if (refusal) for (const { group } of uncopied.splice(0)) group.reject(outcomeUnknown(refusal));
+    this.#options.onHighWater();
   }
 
   /** Resolves to `result` once the high-water mark has passed everything appended so far. */
@@ -118,14 +142,18 @@ export class Flusher {
     const group = this.#group;
     this.#group = undefined;
     const { files } = this.#log;
+    const { copies } = this.#options;
+    const end = files.maxOffset;
     if (this.#sync) this.#noteFlushSize(files.maxOffset - files.flushedOffset);
     await this.#unlessFailed(async () => {
       if (files.committedOffset < files.maxOffset) await files.commit();
+      copies?.noteCommitted();
       if (this.#sync) await files.flush();
     });
     if (this.#failure) return group?.reject(outcomeUnknown(this.#failure));
-    group?.resolve();
-    this.#options.onHighWater();
+    if (group && copies) this.#uncopied.push({ end, group });
+    else group?.resolve();
+    this.noteCopies();
     if (this.#sync) this.#options.onFlushed();
   }
 

@@ -83,6 +83,11 @@ export class LogScanner {
     if (this.fault) throw damage(this.#chain, this.fault);
   }
 
+  /** Like one run of `records` with `wholeBatches`, over bytes from `position` on that are not in a file yet. */
+  parseWhole(memory: Memory): StoredRecord[] {
+    return this.#parse(memory, this.position + memory.bytes.length, true);
+  }
+
   /** Moves to the first sound record after the fault. False, with no move, if there is none. */
   async skipFault(): Promise<boolean> {
     const after = (this.fault?.offset ?? this.position) + 1;
@@ -138,7 +143,11 @@ export class LogScanner {
     return memoryOf(bytes);
   }
 
-  #parse(memory: Memory, limit: number, wholeBatches: boolean): StoredRecord[] {
+  #parse(
+    memory: Memory,
+    limit: number,
+    wholeBatches: boolean,
+  ): StoredRecord[] {
     const start = this.position;
     const segmentEnd = start - (start % this.#segmentBytes) + this.#segmentBytes;
     const records: StoredRecord[] = [];
@@ -147,11 +156,12 @@ export class LogScanner {
     for (let offset = start; offset < limit || offset < batchEnd; ) {
       const at = offset - start;
       const room = segmentEnd - offset;
-      if (!this.#holds(memory, start, offset + Math.min(room, LONGEST_HEADER_BYTES))) break;
+      if (!this.#holds(memory, start, offset + Math.min(room, PADDING.sizeBytes))) break;
       if (offset >= batchEnd && isPadding(memory.view, at, room)) {
         this.position = segmentEnd;
         break;
       }
+      if (!this.#holds(memory, start, offset + Math.min(room, LONGEST_HEADER_BYTES))) break;
       const record = new StoredRecord(memory, at);
       const foreign = this.#isForeign(offset);
       let reason = record.headerFault(offset, room - PADDING.sizeBytes);

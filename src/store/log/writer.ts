@@ -81,7 +81,7 @@ export class Writer {
 
   /** The error that a send would get now, if any. */
   get refusal(): BrokerError | undefined {
-    return this.#flusher.failure ?? this.#sends.closed ?? this.#room.refusal;
+    return this.#flusher.refusal ?? this.#sends.closed ?? this.#room.refusal;
   }
 
   /**
@@ -91,7 +91,7 @@ export class Writer {
    */
   write<T>(kind: WriteKind, operation: () => T, payload?: Draft | readonly Draft[]): Promise<T> {
     const line = kind === "send" ? this.#sends : this.#controls;
-    const refusal = this.#flusher.failure ?? line.closed;
+    const refusal = this.#flusher.refusal ?? line.closed;
     if (refusal) return Promise.reject(refusal);
     if (line.count === 0 && !this.#padding && this.#flusher.hasWindow && this.#isClear(line)) {
       try {
@@ -164,9 +164,9 @@ export class Writer {
 
   async #serve(line: Line, { operation, resolve }: Held): Promise<void> {
     for (let firstTry = true; ; ) {
-      if (this.#flusher.failure) throw this.#flusher.failure;
+      if (this.#flusher.refusal) throw this.#flusher.refusal;
       if (this.#padding || !this.#flusher.hasWindow) {
-        await (this.#padding ?? this.#flusher.flushAll());
+        await (this.#padding ?? this.#flusher.makeWindow());
         continue;
       }
       try {

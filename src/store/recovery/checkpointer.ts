@@ -44,6 +44,8 @@ export class Checkpointer {
   readonly #checkpoint: Task;
   readonly #compact: Task;
   readonly #giveUp = new AbortController();
+  /** Recovery may have derived files from all of this, copied or not. */
+  readonly #openedAtOffset: number;
   #dispatched: number;
   #snapshot: { at: number; records: number; bytes: number };
   #markArmed = false;
@@ -55,6 +57,7 @@ export class Checkpointer {
   /** `recordsBehind` is how many records recovery found after the snapshot at `dispatched`. */
   constructor(parts: CheckpointerParts, dispatched: number, recordsBehind: number) {
     this.#parts = parts;
+    this.#openedAtOffset = parts.log.end;
     this.#dispatched = dispatched;
     this.#snapshot = { at: dispatched, records: -recordsBehind, bytes: 0 };
     const { scheduler, queues, index, log } = parts;
@@ -116,8 +119,9 @@ export class Checkpointer {
 
   #record(durable: boolean): Promise<void> {
     const { log, file } = this.#parts;
+    const highWater = Math.max(this.#openedAtOffset, this.#settled);
     return file.write(
-      { flushed: log.files.flushedOffset, highWater: this.#settled, dispatched: this.#dispatched },
+      { flushed: log.files.flushedOffset, highWater, dispatched: this.#dispatched },
       durable,
     );
   }

@@ -64,33 +64,9 @@ export async function recover(
   const checkpointFile = await CheckpointFile.open(disk, paths.checkpoint);
   opened.defer(() => checkpointFile.close());
 
-  const index = new KeyIndex(disk, clock, paths.index);
-  opened.defer(() => index.close());
-  const indexIsWhole = await index.load(
-    Math.max(chain.start, snapshot?.start ?? 0),
-    snapshot?.lastIndexed ?? -1,
-  );
-  const rebuild =
-    !survey.derivedFilesTrusted || !indexIsWhole || (await queuesAreMissing(disk, paths, survey));
-  // A crash half-way through a rebuild must not leave a checkpoint that vouches for the files.
-  if (rebuild && checkpoint)
-    await checkpointFile.write({ ...checkpoint, dispatched: NOTHING_DISPATCHED }, true);
-  await index.tidy(rebuild);
-  const fileBytes =
-    snapshot?.queueFileBytes ??
-    (await queueFileBytesIn(disk, paths)) ??
-    options.queueFileBytes ??
-    DEFAULT_QUEUE_FILE_BYTES;
-  const queues = new Queues(
-    paths.queues,
-    { disk, clock, buffers, fileBytes },
-    {
-      highWater: Number.POSITIVE_INFINITY,
-      records: () => new LogScanner(disk, chain, chain.start, foreignTest(survey.foreign)).records(),
-    },
-  );
-  opened.defer(() => queues.close());
-
+  const distrust = async (): Promise<void> =>
+    checkpoint && checkpointFile.write({ ...checkpoint, dispatched: NOTHING_DISPATCHED }, true);
+  const { queues, index, rebuild } = await openDerived(paths, survey, { ...options, buffers }, opened, distrust);
   const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
   if (survey.foreign.at(-1)?.[1] === null)
@@ -110,6 +86,44 @@ export async function recover(
   const dispatched = rebuild ? NOTHING_DISPATCHED : (snapshot?.at as number);
   await checkpointFile.write({ flushed: replay.end, highWater: replay.end, dispatched }, true);
   return { files, queues, index, checkpointFile, replay, dispatched };
+}
+
+/** Opens the queues and the index, and says whether they have to be made again from the log's start. */
+export async function openDerived(
+  paths: StorePaths,
+  survey: Survey,
+  options: Pick<RecoveryOptions, "disk" | "clock" | "queueFileBytes"> & { buffers?: WriteBufferPool | undefined },
+  opened: AsyncDisposableStack,
+  distrust: () => Promise<void>,
+): Promise<{ queues: Queues; index: KeyIndex; rebuild: boolean }> {
+  const { disk, clock, buffers } = options;
+  const { chain, snapshot } = survey;
+  const index = new KeyIndex(disk, clock, paths.index);
+  opened.defer(() => index.close());
+  const indexIsWhole = await index.load(
+    Math.max(chain.start, snapshot?.start ?? 0),
+    snapshot?.lastIndexed ?? -1,
+  );
+  const rebuild =
+    !survey.derivedFilesTrusted || !indexIsWhole || (await queuesAreMissing(disk, paths, survey));
+  // A crash half-way through a rebuild must not leave a checkpoint that vouches for the files.
+  if (rebuild) await distrust();
+  await index.tidy(rebuild);
+  const fileBytes =
+    snapshot?.queueFileBytes ??
+    (await queueFileBytesIn(disk, paths)) ??
+    options.queueFileBytes ??
+    DEFAULT_QUEUE_FILE_BYTES;
+  const queues = new Queues(
+    paths.queues,
+    { disk, clock, buffers, fileBytes },
+    {
+      highWater: Number.POSITIVE_INFINITY,
+      records: () => new LogScanner(disk, chain, chain.start, foreignTest(survey.foreign)).records(),
+    },
+  );
+  opened.defer(() => queues.close());
+  return { queues, index, rebuild };
 }
 
 /** One listing shows whether topics' directories were deleted. A smaller loss is mended when it is met. */

@@ -98,6 +98,27 @@ export class Replay {
   /** Reads from the snapshot or, to `rebuild` the derived files, from the log's start. Throws if it meets damage. */
   async run(rebuild: boolean): Promise<void> {
     const { chain, snapshot, foreign } = this.#survey;
+    // A killed process leaves its last writes in the page cache. They must be durable before anything is derived.
+    await syncFrom(this.#disk, chain, Math.max(chain.start, this.#survey.checkpoint?.flushed ?? 0));
+    const scanner = await this.#readToSnapshot(rebuild);
+    await this.#read(scanner, chain.end);
+    this.end = scanner.position;
+
+    const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
+    if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(chain, fault);
+    if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
+    this.#machine.caughtUp?.();
+  }
+
+  /** Like `run`, up to an offset below which the log is known to be whole and flushed. */
+  async runTo(limit: number, rebuild: boolean, signal: AbortSignal): Promise<void> {
+    const scanner = await this.#readToSnapshot(rebuild, signal);
+    await this.#read(scanner, limit, signal);
+    if (scanner.fault) throw damage(this.#survey.chain, scanner.fault);
+  }
+
+  async #readToSnapshot(rebuild: boolean, signal?: AbortSignal): Promise<LogScanner> {
+    const { chain, snapshot } = this.#survey;
     for (const state of snapshot?.queues ?? []) this.#queues.of(state[0], state[1]).restore(state);
     if (rebuild) for (const queue of this.#queues) queue.beginRebuild();
     this.#machine.restore(snapshot?.state, this.#queues);
@@ -108,24 +129,17 @@ export class Replay {
       rebuild ? chain.start : this.#snapshotAt,
       this.#isForeign,
     );
-    // A killed process leaves its last writes in the page cache. They must be durable before anything is derived.
-    await syncFrom(this.#disk, chain, Math.max(chain.start, this.#survey.checkpoint?.flushed ?? 0));
-    await this.#read(scanner, this.#snapshotAt);
+    await this.#read(scanner, this.#snapshotAt, signal);
     if (rebuild) for (const queue of this.#queues) queue.endRebuild();
     if (scanner.fault) throw damage(chain, scanner.fault);
-    await this.#read(scanner, chain.end);
-    this.end = scanner.position;
-
-    const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
-    if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(chain, fault);
-    if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
-    this.#machine.caughtUp?.();
+    return scanner;
   }
 
-  async #read(scanner: LogScanner, limit: number): Promise<void> {
+  async #read(scanner: LogScanner, limit: number, signal?: AbortSignal): Promise<void> {
     const size = this.#survey.chain.segmentBytes ?? 1;
     let unwritten = 0;
     for await (const records of scanner.records(limit, true)) {
+      signal?.throwIfAborted();
       const first = records[0] as StoredRecord;
       const base = first.logOffset - (first.logOffset % size);
       let newest = this.segmentTimes.get(base) || first.storedAt;

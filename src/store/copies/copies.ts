@@ -1,0 +1,16 @@
+import type { BrokerError } from "../../runtime/errors.ts";
+import type { Store } from "../store.ts";
+
+/** The other copies of a store, as its leader sees them. Call `flusher.noteCopies` whenever a figure changes. */
+export interface Copies {
+  /** It goes into every id. */
+  readonly shard: number;
+  /** Every copy that could take over has flushed the log up to here. The high-water mark stops at it. */
+  readonly copiedTo: number;
+  /** Set while a write could not be acknowledged. Those that wait then get `outcome_unknown`. */
+  readonly refusal: BrokerError | undefined;
+  /** Called before the first append, since opening waits for that to be copied. */
+  attach(store: Store): void;
+  /** There is more of the log to send. It is sent while this copy flushes. */
+  noteCommitted(): void;
+}

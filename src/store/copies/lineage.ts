@@ -1,0 +1,55 @@
+/** `keelmq/lineage`: which leaders wrote a copy's log. It is durable before the bytes that it describes. */
+import * as v from "valibot";
+import { BrokerError } from "../../runtime/errors.ts";
+import type { StorePaths } from "../directory.ts";
+import type { Disk } from "../disk/disk.ts";
+import { readFile, replaceFile } from "../disk/files.ts";
+import type { Epoch } from "../log/epochs.ts";
+import type { ForeignRange } from "../recovery/snapshot.ts";
+
+export interface Lineage {
+  /** A follower holds its leader's list, so the last ones may start beyond its own end. */
+  readonly epochs: Epoch[];
+  readonly foreign: ForeignRange[];
+}
+
+export const LINEAGE = v.object({
+  epochs: v.array(v.strictTuple([v.number(), v.string(), v.number()])),
+  foreign: v.array(v.strictTuple([v.number(), v.nullable(v.number())])),
+});
+const LINEAGE_FILE = v.pipe(v.string(), v.parseJson(), LINEAGE);
+
+/** Undefined if the file is missing or spoilt. The copy then counts as lost, and is made again. */
+export async function readLineage(disk: Disk, paths: StorePaths): Promise<Lineage | undefined> {
+  const result = v.safeParse(LINEAGE_FILE, (await readFile(disk, paths.lineage))?.toString());
+  return result.success ? result.output : undefined;
+}
+
+export function writeLineage(disk: Disk, paths: StorePaths, { epochs, foreign }: Lineage): Promise<void> {
+  return replaceFile(disk, paths.lineage, JSON.stringify({ epochs, foreign }));
+}
+
+/** A lone broker would add an epoch that the other copies never hear of. */
+export async function refuseCopy(disk: Disk, paths: StorePaths): Promise<void> {
+  if (!(await disk.stat(paths.lineage))) return;
+  throw new BrokerError("invalid_setting", {
+    problem: `The store in ${paths.root} is one copy of a cluster's shard`,
+    remedy: `start it with --zookeeper or, to take it out of its cluster for good, delete ${paths.lineage}`,
+  });
+}
+
+export interface History {
+  readonly epochs: readonly Epoch[];
+  readonly end: number;
+}
+
+/** The offset up to which two logs are the same. Undefined if they share no epoch. */
+export function partingOffset(own: History, other: History): number | undefined {
+  const placeIn = ({ epochs }: History, [number, tag]: Epoch): number =>
+    epochs.findIndex((epoch) => epoch[0] === number && epoch[1] === tag);
+  const shared = own.epochs.findLast((epoch) => placeIn(other, epoch) !== -1);
+  if (!shared) return undefined;
+  const endIn = (history: History): number =>
+    Math.min(history.end, history.epochs[placeIn(history, shared) + 1]?.[2] ?? history.end);
+  return Math.min(endIn(own), endIn(other));
+}
