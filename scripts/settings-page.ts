@@ -4,6 +4,7 @@ import { writeFileSync } from "node:fs";
 import { BROKER_SETTINGS, type Setting, type SettingTable } from "../src/broker/settings.ts";
 import { CLIENT_SETTINGS, LOG_SETTINGS, SERVE_SETTINGS, STORE_SETTINGS } from "../src/cli/settings.ts";
 import { flagOf, variableOf } from "../src/cli/spelling.ts";
+import { CLUSTER_SETTINGS } from "../src/cluster/settings.ts";
 import { HTTP_SETTINGS } from "../src/http/settings.ts";
 import { ROOT, tool } from "./project.ts";
 
@@ -73,6 +74,7 @@ export function settingsPage(): string {
   const grouped = {
     "The store": { ...STORE_SETTINGS, ...BROKER_SETTINGS },
     HTTP: HTTP_SETTINGS,
+    "The cluster": CLUSTER_SETTINGS,
     Logs: LOG_SETTINGS,
   };
   const others = Object.entries(SERVE_SETTINGS).filter(

@@ -2,13 +2,14 @@
 import { Broker } from "./broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerOptions, parseSettings, toggle } from "./broker/settings.ts";
 import type { Keelmq } from "./client/types.ts";
+import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "./cluster/settings.ts";
 import { HTTP_SETTINGS, type HttpOptions } from "./http/settings.ts";
 import { BrokerError } from "./runtime/errors.ts";
 import { pathsOf } from "./store/directory.ts";
 
 export * from "./client/index.ts";
 
-export interface OpenOptions extends BrokerOptions, HttpOptions {
+export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions {
   /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
   readonly reuse?: boolean | undefined;
 }
@@ -21,12 +22,15 @@ export interface OpenBroker extends Keelmq {
 const OPEN_SETTINGS = {
   ...BROKER_SETTINGS,
   ...HTTP_SETTINGS,
+  ...CLUSTER_SETTINGS,
   reuse: { schema: toggle(), help: "give the open broker" },
 };
 
+type Held = OpenBroker & Pick<Broker, "isOpen" | "closed">;
+
 /** On the global object, because a hot reload evaluates this module again. */
 const REGISTRY = Symbol.for("keelmq.brokers");
-const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Broker>> };
+const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Held>> };
 
 /**
  * Opens the store in a directory, making it if need be, and recovers it if it was not closed.
@@ -38,16 +42,18 @@ const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Broker>> };
  */
 export async function open(directory: string, options: OpenOptions = {}): Promise<OpenBroker> {
   const { reuse, ...settings } = parseSettings(OPEN_SETTINGS, options);
-  const serves = wantsHttp(options);
+  const joins = wantsCluster(settings);
+  const serves = joins || wantsHttp(options);
   const { root } = pathsOf(directory);
   shared[REGISTRY] ??= new Map();
   const brokers = shared[REGISTRY];
   const earlier = brokers.get(root);
-  const opening = (async (): Promise<Broker> => {
+  const opening = (async (): Promise<Held> => {
     const broker = await earlier?.catch(() => undefined);
     if (reuse && broker?.isOpen) return broker;
     // One that is closing still has the lock.
     if (broker && !broker.isOpen) await broker.closed;
+    if (joins) return (await import("./http/cluster/serve.ts")).serveCluster(root, settings);
     if (!serves) return Broker.open(root, settings);
     // Only now, so that a program that serves nothing does not load the routes.
     const startServer = (await import("./http/server.ts")).prepareServer(settings);

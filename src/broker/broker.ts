@@ -10,6 +10,7 @@ import type { Disk } from "../store/disk/disk.ts";
 import { explainFailure } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
 import { Store } from "../store/store.ts";
+import { clusterOfOne, refuseAlone } from "./alone.ts";
 import { type Handover, handOver, importerFor } from "./rocketmq/migration.ts";
 import { limitFound, limitPage } from "./rocketmq/page-limit.ts";
 import { Services } from "./services.ts";
@@ -235,6 +236,19 @@ export class Broker implements api.Keelmq {
   health(): Promise<api.Health> {
     return this.#call(() => healthOf(this.store));
   }
+
+  cluster(): Promise<api.ClusterInfo> {
+    return this.#call(() => clusterOfOne(this.store.epoch));
+  }
+
+  async clusterGroups(): Promise<api.ClusterGroup[]> {
+    return (await this.groups()).map(({ topic, name }) => ({ topic, name, shard: 0 }));
+  }
+
+  readonly reassign = refuseAlone;
+  readonly electPreferred = refuseAlone;
+  readonly configure = refuseAlone;
+  readonly forceLeader = refuseAlone;
 
   /** The log as raw bytes, for a backup. The store stays open until `use` has ended. */
   withLog<T>(use: (log: LogSource) => Promise<T>): Promise<T> {

@@ -12,7 +12,7 @@ const COMMON_SETTINGS = {
 } as const satisfies SettingTable;
 
 export function connectTo({ url, token }: Parsed<typeof CLIENT_SETTINGS>): Keelmq {
-  return connect(url, { token });
+  return connect(url.split(","), { token });
 }
 
 export interface ClientCall<Table extends SettingTable> {
@@ -25,6 +25,8 @@ export interface ClientCall<Table extends SettingTable> {
 export interface ClientCommand<Table extends SettingTable, Arguments extends unknown[]> {
   /** The name and the arguments, such as `get <ID>`. */
   readonly usage: string;
+  /** Whether it runs when its parent is given no command. */
+  readonly isDefault?: boolean;
   readonly description: string;
   readonly examples: readonly string[];
   /** Beside `--json`, `--url`, `--token` and `--config`. */
@@ -37,7 +39,7 @@ export function addClientCommand<Table extends SettingTable, Arguments extends u
   definition: ClientCommand<Table, Arguments>,
 ): Command {
   const command = program
-    .command(definition.usage)
+    .command(definition.usage, { isDefault: definition.isDefault ?? false })
     .description(definition.description)
     .addHelpText("after", examples(...definition.examples));
   const read = addSettings(command, { ...definition.settings, ...COMMON_SETTINGS });

@@ -4,6 +4,7 @@ import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addClean } from "./commands/clean.ts";
+import { addCluster } from "./commands/cluster.ts";
 import { addConsume } from "./commands/consume.ts";
 import { addDead, addDiscard, addRedrive } from "./commands/dead.ts";
 import { addDump } from "./commands/dump.ts";
@@ -27,7 +28,7 @@ const MISUSE_CODES = ["invalid_setting", "invalid_request", "invalid_name", "inv
 const NO_TOKEN = "The broker needs a token that it knows; give one in KEELMQ_TOKEN, or with --token";
 
 const COMMANDS = {
-  "The broker:": [addServe, addStatus, addClean, addBackup],
+  "The broker:": [addServe, addStatus, addClean, addBackup, addCluster],
   "Messages:": [addSend, addTail, addConsume, addGet, addTopics],
   "Groups:": [addGroups, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
   "A stopped store:": [addInspect, addDump, addVerify, addRepair, addHandover],
@@ -63,7 +64,7 @@ function program(): Command {
     root.commandsGroup(heading);
     for (const add of commands) add(root);
   }
-  for (const command of [root, ...root.commands]) {
+  for (const command of [root, ...root.commands.flatMap((each) => [each, ...each.commands])]) {
     command.exitOverride((error) => {
       throw explained(command, error);
     });
@@ -88,8 +89,12 @@ function explained(command: Command, error: CommanderError): Error {
   }
   return new BrokerError("invalid_request", {
     problem: error.message.replace(/^error: |\.$/g, "").replace("\n", " "),
-    remedy: `see keelmq ${command.parent ? `${command.name()} ` : ""}--help`,
+    remedy: `see ${pathOf(command)} --help`,
   });
+}
+
+function pathOf(command: Command): string {
+  return command.parent ? `${pathOf(command.parent)} ${command.name()}` : command.name();
 }
 
 function report(error: unknown): number {

@@ -10,6 +10,7 @@ import {
   type SettingTable,
   unknownSetting,
 } from "../broker/settings.ts";
+import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
 import { HTTP_SETTINGS } from "../http/settings.ts";
 import { flagOf, type Given, variableOf } from "./spelling.ts";
 
@@ -38,11 +39,17 @@ export const SERVE_SETTINGS = {
   ...STORE_SETTINGS,
   ...HTTP_SETTINGS,
   ...BROKER_SETTINGS,
+  ...CLUSTER_SETTINGS,
   ...LOG_SETTINGS,
 } as const satisfies SettingTable;
 
 export const CLIENT_SETTINGS = {
-  url: { schema: filled, placeholder: "URL", default: "http://127.0.0.1:7480", help: "the broker's address" },
+  url: {
+    schema: filled,
+    placeholder: "URL",
+    default: "http://127.0.0.1:7480",
+    help: "the broker's address, or several of a cluster's between commas",
+  },
   token: { ...HTTP_SETTINGS.token, help: "the token to show the broker" },
 } as const satisfies SettingTable;
 

@@ -17,12 +17,16 @@ import {
   search,
   topicPath,
 } from "./requests.ts";
+import type { Urls } from "./servers.ts";
 import { type ConnectOptions, closed, type Exchange, Transport } from "./transport.ts";
 import type * as api from "./types.ts";
 import { Workers } from "./workers.ts";
 
-/** A broker over HTTP, with the interface that `open` has. Nothing is sent until the first call. */
-export function connect(url: string | URL, options: ConnectOptions = {}): api.Keelmq {
+/**
+ * A broker over HTTP, with the interface that `open` has. Nothing is sent until the first call. Given several of a
+ * cluster's brokers, it goes to each topic's leader, and on to another when one fails.
+ */
+export function connect(url: Urls, options: ConnectOptions = {}): api.Keelmq {
   return new RemoteBroker(new Transport(url, options), parseDuration(options.retryFor ?? "30s", "retryFor"));
 }
 
@@ -203,6 +207,30 @@ class RemoteBroker implements api.Keelmq {
 
   health(): Promise<api.Health> {
     return this.#get("/healthz");
+  }
+
+  cluster(): Promise<api.ClusterInfo> {
+    return this.#get("/v1/cluster");
+  }
+
+  async clusterGroups(): Promise<api.ClusterGroup[]> {
+    return (await this.#get<{ groups: api.ClusterGroup[] }>("/v1/cluster/groups")).groups;
+  }
+
+  async reassign(shard: number, replicas: readonly number[]): Promise<void> {
+    await this.#post(`/v1/cluster/shards/${Number(shard)}/reassign`, { replicas });
+  }
+
+  async electPreferred(): Promise<void> {
+    await this.#call({ method: "POST", path: "/v1/cluster/elect" });
+  }
+
+  async configure(settings: Parameters<api.ClusterAdmin["configure"]>[0]): Promise<void> {
+    await this.#post("/v1/cluster/settings", settings);
+  }
+
+  async forceLeader(shard: number, broker: number): Promise<void> {
+    await this.#post(`/v1/cluster/shards/${Number(shard)}/force`, { broker });
   }
 
   close(): Promise<void> {

@@ -2,6 +2,7 @@ import { BrokerError, type ErrorCode, type ErrorDetails, messageOf, quote } from
 import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
+import { Servers, type Urls } from "./servers.ts";
 
 export interface ConnectOptions {
   /** Sent as `Authorization: Bearer`. */
@@ -37,18 +38,18 @@ const NO_TLS =
 const URL_REMEDY = "check the URL, and that `keelmq serve` is running";
 const TLS_REMEDY = "check the URL, and name a private authority's certificate in NODE_EXTRA_CA_CERTS";
 
-/** Carries requests to one server, and turns every way of failing into a `BrokerError`. */
+/** Carries requests to a server, and turns every way of failing into a `BrokerError`. */
 export class Transport {
   /** Whether a broker has ever answered. Until one has, the URL may simply be wrong. */
   hasReached = false;
-  readonly #base: string;
+  readonly #servers: Servers;
   readonly #headers: Readonly<Record<string, string>>;
   readonly #timeoutMs: number;
   readonly #fetch: NonNullable<ConnectOptions["fetch"]>;
   readonly #underWay = new Map<Promise<unknown>, (() => void) | undefined>();
   #closed = false;
 
-  constructor(url: string | URL, options: ConnectOptions) {
+  constructor(url: Urls, options: ConnectOptions) {
     const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name as keyof ConnectOptions));
     if (unknown !== undefined) {
       throw new BrokerError("invalid_setting", {
@@ -56,7 +57,7 @@ export class Transport {
         remedy: `the nearest is ${nearest(unknown, OPTION_NAMES)}`,
       });
     }
-    this.#base = baseOf(url);
+    this.#servers = new Servers(url);
     this.#headers = options.token === undefined ? {} : { authorization: bearer(options.token) };
     this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");
     // Never called as a method, which a browser's own `fetch` refuses.
@@ -64,7 +65,21 @@ export class Transport {
     this.#fetch = (address, init) => (given ?? fetch)(address, init);
   }
 
+  /** A broker that was not reached has stored nothing, so the next is asked at once. */
   async call<T>(exchange: Exchange): Promise<T> {
+    for (let tries = this.#servers.bases.length; ; ) {
+      const base = this.#servers.choose(exchange.path);
+      try {
+        return await this.#callAt<T>(base, exchange);
+      } catch (error) {
+        if (!(error instanceof BrokerError)) throw error;
+        if (error.status === 502 || error.status === 503) this.#servers.noteFailure(base);
+        if (error.code !== "unreachable" || --tries === 0) throw error;
+      }
+    }
+  }
+
+  async #callAt<T>(base: string, exchange: Exchange): Promise<T> {
     if (this.#closed) throw closed();
     const { signal, waitMs } = exchange;
     signal?.throwIfAborted();
@@ -72,10 +87,10 @@ export class Transport {
     const forward = (): void => controller.abort(signal?.reason);
     signal?.addEventListener("abort", forward);
     const timer = setTimeout(
-      () => controller.abort(this.#lost(exchange, `it did not answer within ${this.#timeoutMs} ms`)),
+      () => controller.abort(lost(base, exchange, `it did not answer within ${this.#timeoutMs} ms`)),
       Math.min(this.#timeoutMs + (waitMs ?? 0), LONGEST_TIMER_MS),
     );
-    const answer = this.#exchange(exchange, controller.signal);
+    const answer = this.#exchange(base, exchange, controller.signal);
     this.#underWay.set(answer, waitMs ? () => controller.abort(closed()) : undefined);
     try {
       return (await answer) as T;
@@ -92,7 +107,7 @@ export class Transport {
     await Promise.allSettled(this.#underWay.keys());
   }
 
-  async #exchange(exchange: Exchange, signal: AbortSignal): Promise<unknown> {
+  async #exchange(base: string, exchange: Exchange, signal: AbortSignal): Promise<unknown> {
     const { method, path, body, contentType, framed } = exchange;
     const headers = { ...this.#headers };
     if (contentType !== undefined) headers["content-type"] = contentType;
@@ -102,7 +117,8 @@ export class Transport {
     let response: Response;
     let text: string;
     try {
-      response = await this.#fetch(this.#base + path, init);
+      response = await this.#fetch(base + path, init);
+      this.#servers.noteAnswer(path, response);
       if (framed && response.ok && response.headers.get("content-type") === FRAME_TYPE) {
         const frame = new Frame(new Uint8Array(await response.arrayBuffer()));
         this.hasReached = true;
@@ -112,9 +128,9 @@ export class Transport {
     } catch (cause) {
       if (signal.aborted) throw signal.reason;
       const refusal = causeLike(NO_TLS, cause);
-      if (refusal) throw this.#unreachable(`TLS failed (${refusal.message})`, cause, TLS_REMEDY);
-      if (causeLike(NEVER_CONNECTED, cause)) throw this.#unreachable("no connection could be made", cause);
-      throw this.#lost(exchange, `the connection failed (${messageOf(cause)})`, cause);
+      if (refusal) throw unreachable(base, `TLS failed (${refusal.message})`, cause, TLS_REMEDY);
+      if (causeLike(NEVER_CONNECTED, cause)) throw unreachable(base, "no connection could be made", cause);
+      throw lost(base, exchange, `the connection failed (${messageOf(cause)})`, cause);
     }
     const document = objectIn(text);
     const isProblem = typeof document?.code === "string" && typeof document.detail === "string";
@@ -125,36 +141,25 @@ export class Transport {
     }
     const reason = `the answer, HTTP ${response.status} ${quote(text)}, is not keelmq's`;
     // A proxy's 5xx may come after the broker has stored the message; a redirect or a 4xx does not.
-    throw response.ok || response.status >= 500 ? this.#lost(exchange, reason) : this.#unreachable(reason);
-  }
-
-  #unreachable(reason: string, cause?: unknown, remedy = URL_REMEDY): BrokerError {
-    return new BrokerError("unreachable", {
-      problem: `Cannot reach a broker at ${this.#base}: ${reason}`,
-      remedy,
-      cause,
-    });
-  }
-
-  /** The request may have arrived, but no answer did. */
-  #lost({ method }: Exchange, reason: string, cause?: unknown): BrokerError {
-    if (method === "GET") return this.#unreachable(reason, cause);
-    return new BrokerError("outcome_unknown", {
-      problem: `The broker at ${this.#base} may or may not have stored this: ${reason}`,
-      remedy: "read the topic to find out, or send again if a duplicate does no harm",
-      cause,
-    });
+    throw response.ok || response.status >= 500 ? lost(base, exchange, reason) : unreachable(base, reason);
   }
 }
 
-function baseOf(given: string | URL): string {
-  const url = URL.canParse(given) ? new URL(given) : undefined;
-  if (url && /^https?:$/.test(url.protocol) && !(url.username || url.password || url.search)) {
-    return url.origin + url.pathname.replace(/\/$/, "");
-  }
-  throw new BrokerError("invalid_setting", {
-    problem: `${quote(String(given).replace(/\/\/.*@/, "//...@"))} is not a broker's URL`,
-    remedy: "write it like http://127.0.0.1:7480, with no user name and no query",
+function unreachable(base: string, reason: string, cause?: unknown, remedy = URL_REMEDY): BrokerError {
+  return new BrokerError("unreachable", {
+    problem: `Cannot reach a broker at ${base}: ${reason}`,
+    remedy,
+    cause,
+  });
+}
+
+/** The request may have arrived, but no answer did. */
+function lost(base: string, { method }: Exchange, reason: string, cause?: unknown): BrokerError {
+  if (method === "GET") return unreachable(base, reason, cause);
+  return new BrokerError("outcome_unknown", {
+    problem: `The broker at ${base} may or may not have stored this: ${reason}`,
+    remedy: "read the topic to find out, or send again if a duplicate does no harm",
+    cause,
   });
 }
 

@@ -1,9 +1,11 @@
 import type { BrokerError } from "../runtime/errors.ts";
 import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { Duration, Time } from "../runtime/units.ts";
+import type { ClusterAdmin } from "./cluster-types.ts";
 import type { ConsumeOptions, Handler, Position, Transaction, Worker, WorkQueue } from "./group-types.ts";
 
 export type { Duration, Size, Time } from "../runtime/units.ts";
+export type * from "./cluster-types.ts";
 export type * from "./group-types.ts";
 export type { TaskStatus };
 
@@ -252,7 +254,7 @@ export interface Status extends Health {
 }
 
 /** A broker, in this process (`open`) or another (`connect`). Every failure is a `BrokerError`. */
-export interface Keelmq extends WorkQueue, AsyncDisposable {
+export interface Keelmq extends WorkQueue, ClusterAdmin, AsyncDisposable {
   /** Resolves once the message is as durable as the flush mode promises. */
   send(topic: string, body: Body, options?: SendOptions): Promise<Sent>;
   /** Stores all of the messages or none, across a crash too. Results are in the order given. */

@@ -1,8 +1,14 @@
 /** The one place that knows how Bun and Deno serve HTTP. */
-import type { Hono } from "hono";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
 import type { Tls } from "./access/tls.ts";
+
+/** `server` is what the runtime passes after the request. */
+export type Fetch = (request: Request, server: object) => Response | Promise<Response>;
+
+interface App {
+  readonly fetch: Fetch;
+}
 
 export interface Address {
   readonly host: string;
@@ -26,11 +32,11 @@ interface Server {
 declare const Deno: {
   serve(
     options: { hostname: string; port: number; onListen(): void } & Partial<Tls>,
-    fetch: Hono["fetch"],
+    fetch: Fetch,
   ): { addr: { port: number }; shutdown(): Promise<void>; unref(): void };
 };
 
-export function listen(app: Hono, address: Address): Listener {
+export function listen(app: App, address: Address): Listener {
   const server = bind(app, address);
   const host = address.host.includes(":") ? `[${address.host}]` : address.host;
   return {
@@ -46,7 +52,7 @@ export function listen(app: Hono, address: Address): Listener {
   };
 }
 
-function bind(app: Hono, address: Address): Server {
+function bind(app: App, address: Address): Server {
   try {
     return typeof Bun === "undefined" ? serveOnDeno(app, address) : serveOnBun(app, address);
   } catch (cause) {
@@ -61,7 +67,7 @@ function bind(app: Hono, address: Address): Server {
   }
 }
 
-function serveOnBun(app: Hono, { host, port, tls }: Address): Server {
+function serveOnBun(app: App, { host, port, tls }: Address): Server {
   const server = Bun.serve({
     hostname: host,
     port,
@@ -77,7 +83,7 @@ function serveOnBun(app: Hono, { host, port, tls }: Address): Server {
   return { port: server.port as number, drain: () => server.stop(), cut: () => void server.stop(true) };
 }
 
-function serveOnDeno(app: Hono, { host, port, tls }: Address): Server {
+function serveOnDeno(app: App, { host, port, tls }: Address): Server {
   const server = Deno.serve({ hostname: host, port, ...tls, onListen() {} }, app.fetch);
   // Deno cannot close connections once a shutdown has begun, so the last ones end with the process.
   return { port: server.addr.port, drain: () => server.shutdown(), cut: () => server.unref() };

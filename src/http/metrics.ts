@@ -1,6 +1,15 @@
 /** A broker's state in Prometheus's text format. Nothing is kept between scrapes, so a caller sees only its own `mq`. */
 import { Counter, Gauge, Registry } from "prom-client";
-import type { GroupInfo, Keelmq, QueueInfo, Status, TopicInfo } from "../client/types.ts";
+import type {
+  ClusterInfo,
+  GroupInfo,
+  Keelmq,
+  QueueInfo,
+  ShardInfo,
+  Status,
+  TopicInfo,
+} from "../client/types.ts";
+import type { OwnShare } from "../cluster/cluster-broker.ts";
 
 /** How many topics, and how many groups, get series of their own: the first by name. */
 export const LISTED = 1000;
@@ -72,8 +81,32 @@ const GROUP: readonly Family<GroupInfo>[] = [
   ["group_paused", "1 if deliveries are stopped.", (group) => Number(group.paused)],
 ];
 
-export async function metricsOf(mq: Keelmq): Promise<string> {
-  const [status, topics, groups] = await Promise.all([
+const SHARD: readonly Family<ShardInfo>[] = [
+  ["shard_has_leader", "1 if a broker leads the shard.", (shard) => Number(shard.leader !== null)],
+  ["shard_leader_epoch", "Goes up with each change of leader.", (shard) => shard.epoch],
+  ["shard_replicas", "Brokers that keep a copy.", (shard) => shard.replicas.length],
+  ["shard_in_sync_replicas", "Copies that have every acknowledged write.", (shard) => shard.inSync.length],
+];
+
+const CLUSTER: readonly Family<ClusterInfo>[] = [
+  ["cluster_brokers", "Brokers that are registered.", ({ brokers }) => brokers.length],
+  [
+    "cluster_min_in_sync",
+    "The fewest copies that a write needs.",
+    ({ settings }) => Number(settings.minInSync),
+  ],
+  [
+    "zookeeper_connected",
+    "1 if this broker reaches ZooKeeper.",
+    ({ zookeeper }) => Number(zookeeper === "connected"),
+  ],
+];
+
+/** A broker of a cluster counts only the shards that it leads. */
+export async function metricsOf(whole: Keelmq & { readonly ownShare?: OwnShare }): Promise<string> {
+  const mq = whole.ownShare ?? whole;
+  const [cluster, status, topics, groups] = await Promise.all([
+    mq.cluster(),
     mq.status(),
     mq.topics({ limit: LISTED }),
     mq.groups(undefined, { limit: LISTED }),
@@ -131,6 +164,15 @@ export async function metricsOf(mq: Keelmq): Promise<string> {
     Object.entries({ topic: unlisted(status.topics, topics), group: unlisted(status.groups.count, groups) }),
     ([kind]) => ({ kind }),
   );
+  if (cluster.zookeeper !== "none") {
+    add(CLUSTER, [cluster], () => ({}));
+    add(SHARD, cluster.shards, ({ id }) => ({ shard: String(id) }));
+    add(
+      [["shard_follower_lag_bytes", "How far a follower is behind this leader.", ({ bytes }) => bytes]],
+      cluster.shards.flatMap(({ id, lag = [] }) => lag.map((each) => ({ id, ...each }))),
+      ({ id, broker }) => ({ shard: String(id), follower: String(broker) }),
+    );
+  }
   return registry.metrics();
 }
 

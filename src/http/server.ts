@@ -1,10 +1,11 @@
+import type { Hono } from "hono";
 import type { Keelmq } from "../client/types.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Guard } from "./access/guard.ts";
 import { loadTls } from "./access/tls.ts";
 import { guardedApp } from "./app.ts";
-import { listen } from "./listen.ts";
+import { type Fetch, listen } from "./listen.ts";
 import type { HttpSettings } from "./settings.ts";
 
 const log = logger("http");
@@ -23,6 +24,15 @@ export interface HttpServer extends AsyncDisposable {
  * that a mistake is reported before a store is made or recovered.
  */
 export function prepareServer(settings: HttpSettings): (mq: Keelmq) => HttpServer {
+  const { appOf, listen } = prepareListener(settings);
+  return (mq) => listen(appOf(mq).fetch, DRAIN_MS);
+}
+
+/** The two halves of one server, for a caller that must listen before it has a broker. */
+export function prepareListener(settings: HttpSettings): {
+  appOf(mq: Keelmq): Hono;
+  listen(fetch: Fetch, drainMs: number): HttpServer;
+} {
   const { host, port, insecure, allowHost = [] } = settings;
   const guard = new Guard({ ...settings, allowHost: [host.toLowerCase(), ...allowHost] });
   const tls = loadTls(settings.tlsCert, settings.tlsKey);
@@ -33,17 +43,22 @@ export function prepareServer(settings: HttpSettings): (mq: Keelmq) => HttpServe
       remedy: "add --token or --token-file, or --insecure if the network is trusted",
     });
   }
-  return (mq) => {
-    const draining = new AbortController();
-    const listener = listen(guardedApp(mq, guard, { draining: draining.signal }), { host, port, tls });
-    if (isExposed && guard.hasTokens && !tls)
-      log.warn("Tokens cross the network unencrypted; add --tls-cert and --tls-key, unless a proxy ends TLS");
-    return {
-      url: listener.url,
-      [Symbol.asyncDispose]() {
-        draining.abort();
-        return listener.stop(DRAIN_MS);
-      },
-    };
+  const draining = new AbortController();
+  return {
+    appOf: (mq) => guardedApp(mq, guard, { draining: draining.signal }),
+    listen(fetch, drainMs) {
+      const listener = listen({ fetch }, { host, port, tls });
+      if (isExposed && guard.hasTokens && !tls)
+        log.warn(
+          "Tokens cross the network unencrypted; add --tls-cert and --tls-key, unless a proxy ends TLS",
+        );
+      return {
+        url: listener.url,
+        [Symbol.asyncDispose]() {
+          draining.abort();
+          return listener.stop(drainMs);
+        },
+      };
+    },
   };
 }

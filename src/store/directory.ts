@@ -19,6 +19,8 @@ export interface StorePaths {
   readonly format: string;
   readonly checkpoint: string;
   readonly lineage: string;
+  /** Names the cluster and the broker that the directory belongs to. */
+  readonly member: string;
   readonly index: string;
   readonly reserve: string;
   readonly salvage: string;
@@ -44,6 +46,7 @@ export function pathsOf(directory: string): StorePaths {
     format: join(own, "format"),
     checkpoint: join(own, "checkpoint"),
     lineage: join(own, "lineage"),
+    member: join(own, "member"),
     index: join(own, "index"),
     reserve: join(own, "reserve"),
     salvage: join(own, "salvage"),

@@ -11,6 +11,7 @@ const MEANINGS: Readonly<Record<string, string>> = {
   topic: "A topic's name: 1 to 127 of A-Z a-z 0-9 _ -.",
   group: "A group's name: 1 to 127 of A-Z a-z 0-9 _ -.",
   id: "The id that a send answered with.",
+  shard: "A shard's id, from 0.",
   queue: "One of the topic's queues, from 0.",
   key: "A word to find a message by. It holds no space.",
   tag: "A label that readers can filter on.",

@@ -1,6 +1,7 @@
 import type { Route } from "../route.ts";
 import { ADMIN_ROUTES } from "./admin.ts";
 import { BACKUP_ROUTES } from "./backup.ts";
+import { CLUSTER_ROUTES } from "./cluster.ts";
 import { CONSOLE_ROUTES } from "./console.ts";
 import { EVENT_ROUTES } from "./events.ts";
 import { GROUP_ROUTES } from "./groups.ts";
@@ -25,6 +26,7 @@ export const ROUTES: readonly Route[] = [
   ...TOPIC_ROUTES,
   ...ADMIN_ROUTES,
   ...BACKUP_ROUTES,
+  ...CLUSTER_ROUTES,
   ...STATUS_ROUTES,
   ...METRICS_ROUTES,
   ...OPENAPI_ROUTES,

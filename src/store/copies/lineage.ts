@@ -31,10 +31,13 @@ export function writeLineage(disk: Disk, paths: StorePaths, { epochs, foreign }:
 
 /** A lone broker would add an epoch that the other copies never hear of. */
 export async function refuseCopy(disk: Disk, paths: StorePaths): Promise<void> {
-  if (!(await disk.stat(paths.lineage))) return;
+  const marks = [paths.lineage, paths.member];
+  const facts = await Promise.all(marks.map((path) => disk.stat(path)));
+  const found = marks.filter((_, index) => facts[index]);
+  if (found.length === 0) return;
   throw new BrokerError("invalid_setting", {
-    problem: `The store in ${paths.root} is one copy of a cluster's shard`,
-    remedy: `start it with --zookeeper or, to take it out of its cluster for good, delete ${paths.lineage}`,
+    problem: `${paths.root} belongs to a cluster`,
+    remedy: `start it with --zookeeper or, to take it out of its cluster for good, delete ${found.join(" and ")}`,
   });
 }
 

@@ -1,8 +1,8 @@
+import type { Clock } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Turns } from "../../runtime/turns.ts";
 import { MIB } from "../../runtime/units.ts";
-import type { Clock } from "../../runtime/clock.ts";
 import { lockStore, pathsOf, readFormat, type StorePaths, writeFormat } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { makeDirectories, removeDurably, together } from "../disk/files.ts";
@@ -135,7 +135,9 @@ export class Replica implements AsyncDisposable {
   async append(bytes: Uint8Array): Promise<Fault | undefined> {
     const from = this.end;
     const scanner = new LogScanner(this.#disk, this.#chain, from, foreignTest(this.#lineage.foreign));
-    const last = scanner.parseWhole(memoryOf(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length))).at(-1);
+    const last = scanner
+      .parseWhole(memoryOf(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)))
+      .at(-1);
     const recordsEnd = last ? last.logOffset + last.size : from;
     if (scanner.position === from) return scanner.fault;
     const length = recordsEnd - from + (scanner.position > recordsEnd ? PADDING.sizeBytes : 0);
@@ -156,13 +158,13 @@ export class Replica implements AsyncDisposable {
    * Brings the queues and the index up to a snapshot, so that taking over has little to read, and deletes
    * what the leader has trimmed. The snapshot and the trim must lie below the high-water mark.
    */
-  keepUp(snapshotAt: number, start: number): Promise<void> {
+  keepUp(snapshotAt: number, start: number, signal?: AbortSignal): Promise<void> {
     return this.#turns.take(async () => {
       const disk = this.#disk;
       const paths = this.#paths;
       await this.#mark({ highWater: Math.max(this.#checkpoint.highWater, snapshotAt) }, true);
       if (snapshotAt >= this.start) {
-        const { clock, signal } = this.#options;
+        const { clock } = this.#options;
         const record = (dispatched: number): Promise<void> => this.#mark({ dispatched }, true);
         await deriveUpTo(snapshotAt, { disk, clock, paths, start, signal, record, lineage: this.#lineage });
         // The format file promises a snapshot.
@@ -173,7 +175,10 @@ export class Replica implements AsyncDisposable {
         const from = this.start;
         this.#chain = { ...this.#chain, start: from + size };
         await removeDurably(disk, segmentPath(paths.log, from));
-        log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", { from, to: from + size });
+        log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", {
+          from,
+          to: from + size,
+        });
       }
     });
   }
@@ -213,7 +218,8 @@ export class Replica implements AsyncDisposable {
     if (this.end < flushed) {
       const reason = scanner.fault?.reason ?? "the segment is missing";
       this.loss = `its log was flushed up to ${flushed}, but at ${scanner.fault?.offset ?? this.end} ${reason}`;
-    } else if (this.end > flushed) await rewriteUnflushed(disk, chain, Math.max(chain.start, flushed), this.end);
+    } else if (this.end > flushed)
+      await rewriteUnflushed(disk, chain, Math.max(chain.start, flushed), this.end);
   }
 
   async #cutAt(offset: number): Promise<void> {

@@ -70,7 +70,9 @@ export class CommitLog {
   /** What lies below this is acknowledged, and visible to readers. */
   get highWater(): number {
     if (!this.#sync) return this.files.maxOffset;
-    return this.#copies ? Math.min(this.files.flushedOffset, this.#copies.copiedTo) : this.files.flushedOffset;
+    return this.#copies
+      ? Math.min(this.files.flushedOffset, this.#copies.copiedTo)
+      : this.files.flushedOffset;
   }
 
   /** The newest record's store time. It never decreases, whatever the clock does. */

@@ -143,11 +143,7 @@ export class LogScanner {
     return memoryOf(bytes);
   }
 
-  #parse(
-    memory: Memory,
-    limit: number,
-    wholeBatches: boolean,
-  ): StoredRecord[] {
+  #parse(memory: Memory, limit: number, wholeBatches: boolean): StoredRecord[] {
     const start = this.position;
     const segmentEnd = start - (start % this.#segmentBytes) + this.#segmentBytes;
     const records: StoredRecord[] = [];

@@ -120,10 +120,7 @@ export class Checkpointer {
   #record(durable: boolean): Promise<void> {
     const { log, file } = this.#parts;
     const highWater = Math.max(this.#openedAtOffset, this.#settled);
-    return file.write(
-      { flushed: log.files.flushedOffset, highWater, dispatched: this.#dispatched },
-      durable,
-    );
+    return file.write({ flushed: log.files.flushedOffset, highWater, dispatched: this.#dispatched }, durable);
   }
 
   /** Nothing below this can be taken back. */

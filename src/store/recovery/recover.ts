@@ -66,7 +66,13 @@ export async function recover(
 
   const distrust = async (): Promise<void> =>
     checkpoint && checkpointFile.write({ ...checkpoint, dispatched: NOTHING_DISPATCHED }, true);
-  const { queues, index, rebuild } = await openDerived(paths, survey, { ...options, buffers }, opened, distrust);
+  const { queues, index, rebuild } = await openDerived(
+    paths,
+    survey,
+    { ...options, buffers },
+    opened,
+    distrust,
+  );
   const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
   if (survey.foreign.at(-1)?.[1] === null)
@@ -92,7 +98,9 @@ export async function recover(
 export async function openDerived(
   paths: StorePaths,
   survey: Survey,
-  options: Pick<RecoveryOptions, "disk" | "clock" | "queueFileBytes"> & { buffers?: WriteBufferPool | undefined },
+  options: Pick<RecoveryOptions, "disk" | "clock" | "queueFileBytes"> & {
+    buffers?: WriteBufferPool | undefined;
+  },
   opened: AsyncDisposableStack,
   distrust: () => Promise<void>,
 ): Promise<{ queues: Queues; index: KeyIndex; rebuild: boolean }> {

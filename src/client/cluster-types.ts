@@ -1,0 +1,55 @@
+export interface ClusterBrokerInfo {
+  readonly id: number;
+  /** Empty for a lone broker in this process. */
+  readonly url: string;
+}
+
+export interface ShardInfo {
+  readonly id: number;
+  readonly leader: number | null;
+  /** Goes up with each change of leader. */
+  readonly epoch: number;
+  /** The brokers that keep a copy. The first is the preferred leader. */
+  readonly replicas: number[];
+  /** Those that have every acknowledged write, and so may lead. */
+  readonly inSync: number[];
+  /** Set while the shard is being reassigned. */
+  readonly movingTo?: number[];
+  /** How far each follower is behind. Left out when the leader does not answer. */
+  readonly lag?: { readonly broker: number; readonly bytes: number }[];
+}
+
+export type ClusterSettings = Readonly<Record<string, string | number | boolean>>;
+
+/** A lone broker is broker 0, with one shard and no controller. */
+export interface ClusterInfo {
+  readonly controller: number | null;
+  /** Those that are running. */
+  readonly brokers: ClusterBrokerInfo[];
+  readonly shards: ShardInfo[];
+  /** `shards`, `replicas`, `minInSync`, and whatever `configure` has set. */
+  readonly settings: ClusterSettings;
+  /** If this is `"unreachable"`, the rest is what the answering broker last knew. */
+  readonly zookeeper: "connected" | "unreachable" | "none";
+}
+
+export interface ClusterGroup {
+  readonly topic: string;
+  readonly name: string;
+  readonly shard: number;
+}
+
+/** Changes resolve once ZooKeeper has the request; `cluster` shows their progress. A lone broker refuses them. */
+export interface ClusterAdmin {
+  cluster(): Promise<ClusterInfo>;
+  /** Every group's name and shard, from ZooKeeper, so also while a shard has no leader. A few seconds behind. */
+  clusterGroups(): Promise<ClusterGroup[]>;
+  /** Copies a shard to these brokers, and then deletes it from the others. */
+  reassign(shard: number, replicas: readonly number[]): Promise<void>;
+  /** Gives each shard back to its first replica, if that is in sync. */
+  electPreferred(): Promise<void>;
+  /** Changes settings on every broker. `null` takes one back. */
+  configure(settings: Readonly<Record<string, ClusterSettings[string] | null>>): Promise<void>;
+  /** For a shard whose in-sync copies are gone for good. **Writes that this broker lacks are lost.** */
+  forceLeader(shard: number, broker: number): Promise<void>;
+}

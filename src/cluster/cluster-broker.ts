@@ -1,0 +1,162 @@
+import { pageOf } from "../broker/listing.ts";
+import { eventsOf } from "../client/events.ts";
+import type * as api from "../client/types.ts";
+import { Workers } from "../client/workers.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { readGroups } from "./leader-duties.ts";
+import type { Member } from "./member.ts";
+import * as operations from "./operations.ts";
+import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } from "./overview.ts";
+import { Router } from "./router.ts";
+
+type Method = keyof api.Keelmq;
+
+/** The methods whose first argument is a topic, by whether they make one that is missing. */
+const MAKING = [
+  "send",
+  "sendBatch",
+  "sendEach",
+  "putTopic",
+  "putGroup",
+  "receive",
+] as const satisfies Method[];
+const USING = [
+  "read",
+  "find",
+  "topic",
+  "group",
+  "deleteGroup",
+  "settle",
+  "dead",
+  "redrive",
+  "discard",
+  "seek",
+  "pause",
+  "resume",
+] as const satisfies Method[];
+const BY_ID = ["get", "cancel", "commit", "rollback"] as const satisfies Method[];
+
+type Routed = (typeof MAKING | typeof USING | typeof BY_ID)[number];
+
+/** What this broker reports of itself, so that sums over the brokers count nothing twice. */
+export type OwnShare = Pick<api.Keelmq, "status" | "topics" | "groups" | "cluster">;
+
+export interface ClusterBroker extends api.Keelmq {
+  readonly isOpen: boolean;
+  readonly closed: Promise<void>;
+  readonly member: Member;
+  readonly router: Router;
+  readonly ownShare: OwnShare;
+}
+
+/** A whole cluster behind a lone broker's interface. `stop` is called by `close`, once the workers have ended. */
+export function clusterBroker(member: Member, stop: () => Promise<void>): ClusterBroker {
+  const { membership, options } = member;
+  const router = new Router(member);
+  const startedAt = options.clock.now();
+  const noteView = membership.onView;
+  membership.onView = (view) => {
+    noteView(view);
+    router.noteView();
+  };
+  const statusOf = (shards: readonly number[]): Promise<api.Status> =>
+    Promise.all(shards.map((shard) => router.now(shard, (mq) => mq.status()).catch(asAnswer))).then(
+      (answers) => mergedStatus(member, startedAt, answers),
+    );
+  const led = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
+  const closed = Promise.withResolvers<void>();
+  let closing: Promise<void> | undefined;
+
+  const mq: ClusterBroker = {
+    ...routedMethods(router),
+    ...listsOver((call) => router.onAll(call)),
+    get isOpen(): boolean {
+      return !closing;
+    },
+    closed: closed.promise,
+    member,
+    router,
+    ownShare: {
+      ...listsOver((call) => Promise.all(led().map((shard) => router.now(shard, call).catch(() => [])))),
+      status: async () => ({ ...(await statusOf(led())), ...clusterHealth(member, router) }),
+      cluster: async () => clusterInfo(member, lagsHere(member)),
+    },
+    groups: (topic, list) =>
+      topic === undefined
+        ? listsOver((call) => router.onAll(call)).groups(topic, list)
+        : router.onTopic(topic, false, (shard) => shard.groups(topic, list)),
+    consume: (topic, group, handler, settings) => workers.start(topic, group, handler, settings),
+    events: (topic, settings) => eventsOf(mq, topic, settings),
+    transactions: async () =>
+      (await router.onAll((shard) => shard.transactions()))
+        .flat()
+        .sort((a, b) => a.preparedAt - b.preparedAt),
+    async deleteTopic(topic) {
+      const { positions } = await router.onTopic(topic, false, (shard) =>
+        shard.topic(topic).then(() => shard.status()),
+      );
+      const shard = (await router.shardOf(topic, false)) as number;
+      await operations.deleteTopic(membership, { topic, shard, before: positions.highWater });
+    },
+    clean: async () =>
+      (await router.onAll((shard) => shard.clean())).reduce(
+        (a, b) => ({
+          deletedSegments: a.deletedSegments + b.deletedSegments,
+          freedBytes: a.freedBytes + b.freedBytes,
+        }),
+        { deletedSegments: 0, freedBytes: 0 },
+      ),
+    status: () => statusOf(Array.from({ length: membership.view.config.shards }, (_, shard) => shard)),
+    health: async () => clusterHealth(member, router),
+    cluster: async () => clusterInfo(member, await lagsEverywhere(member)),
+    clusterGroups: async () => pageOf(await readGroups(membership.session), pathOf, {}),
+    reassign: (shard, replicas) => operations.reassign(membership, shard, replicas),
+    electPreferred: () => operations.electPreferred(membership),
+    configure: (settings) => operations.configure(membership, settings),
+    forceLeader: (shard, broker) => operations.forceLeader(membership, shard, broker),
+    close() {
+      closing ??= workers.stopAll().then(stop).finally(closed.resolve);
+      return closing;
+    },
+    [Symbol.asyncDispose]: () => mq.close(),
+  };
+  const workers: Workers = new Workers(mq, options.clock);
+  return mq;
+}
+
+function routedMethods(router: Router): Pick<api.Keelmq, Routed> {
+  const entries = (
+    names: readonly Routed[],
+    route: (key: string, call: Call) => Promise<unknown>,
+  ): [string, unknown][] =>
+    names.map((name) => [
+      name,
+      (...args: [string, ...unknown[]]) => route(args[0], (mq) => Reflect.apply(mq[name], mq, args)),
+    ]);
+  return Object.fromEntries([
+    ...entries(MAKING, (topic, call) => router.onTopic(topic, true, call)),
+    ...entries(USING, (topic, call) => router.onTopic(topic, false, call)),
+    ...entries(BY_ID, (id, call) => router.onId(id, call)),
+  ]) as Pick<api.Keelmq, Routed>;
+}
+
+type Call<T = unknown> = (mq: api.Keelmq) => Promise<T>;
+
+/** Each shard gives a page of its own, and the page of those is the cluster's. */
+function listsOver(gather: <T>(call: Call<T[]>) => Promise<T[][]>): Pick<api.Keelmq, "topics" | "groups"> {
+  return {
+    topics: async (list = {}) =>
+      pageOf((await gather((mq) => mq.topics(list))).flat(), ({ name }) => name, list),
+    groups: async (_, list = {}) =>
+      pageOf((await gather((mq) => mq.groups(undefined, list))).flat(), pathOf, list),
+  };
+}
+
+function pathOf({ topic, name }: { topic: string; name: string }): string {
+  return `${topic}/${name}`;
+}
+
+function asAnswer(error: unknown): BrokerError {
+  if (error instanceof BrokerError) return error;
+  throw error;
+}

@@ -1,0 +1,179 @@
+import { join } from "node:path";
+import type { BrokerSettings } from "../broker/settings.ts";
+import { type Clock, sleep } from "../runtime/clock.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { logger } from "../runtime/logging.ts";
+import { Scheduler, type Task } from "../runtime/scheduler.ts";
+import { lockStore, pathsOf } from "../store/directory.ts";
+import { makeDirectories } from "../store/disk/files.ts";
+import { realDisk } from "../store/disk/real-disk.ts";
+import { decide } from "./decisions.ts";
+import { enrol, shardDirectory } from "./enrolment.ts";
+import { deleteAskedTopics, publishGroups } from "./leader-duties.ts";
+import { isConnectionLoss, Membership, whileConnected } from "./membership.ts";
+import { type MemberSettings, SHAPE_SETTINGS, type ZooKeeperAddress } from "./settings.ts";
+import { Shard } from "./shard.ts";
+import { Session } from "./zookeeper/session.ts";
+import type { View } from "./zookeeper/view.ts";
+
+const log = logger("cluster");
+
+const JOIN_TIMEOUT_MS = 15_000;
+const JOIN_PAUSE_MS = 20;
+const DUTIES_PERIOD_MS = 2000;
+const SUCCESSION_TIMEOUT_MS = 1500;
+
+export interface MemberOptions {
+  readonly directory: string;
+  readonly url: string;
+  /** Where RocketMQ's clients reach this broker, if they can. */
+  readonly rocketmq?: string | undefined;
+  readonly settings: BrokerSettings & MemberSettings;
+  readonly clock: Clock;
+  readonly signal?: AbortSignal | undefined;
+}
+
+/** One broker of a cluster: its session, its registration and its copies. Starts them in order, stops them in reverse. */
+export class Member implements AsyncDisposable {
+  readonly options: MemberOptions;
+  readonly membership: Membership;
+  readonly scheduler: Scheduler;
+  readonly shards = new Map<number, Shard>();
+  readonly #deletions: Task;
+  /** Shards that have a directory here, though they may have moved away while this broker was down. */
+  readonly #onDisk: ReadonlySet<number>;
+  #parts = new AsyncDisposableStack();
+  #isStopping = false;
+
+  private constructor(
+    options: MemberOptions,
+    membership: Membership,
+    scheduler: Scheduler,
+    onDisk: Set<number>,
+  ) {
+    this.options = options;
+    this.membership = membership;
+    this.scheduler = scheduler;
+    this.#onDisk = onDisk;
+    this.#deletions = whileConnected(
+      scheduler,
+      "delete-topics",
+      () => deleteAskedTopics(this),
+      DUTIES_PERIOD_MS,
+    );
+    whileConnected(scheduler, "publish-groups", () => publishGroups(this), DUTIES_PERIOD_MS);
+    membership.onView = (view) => this.#noteView(view);
+  }
+
+  static async join(options: MemberOptions): Promise<Member> {
+    const { directory, url, rocketmq, settings, clock } = options;
+    refuseAsync(settings);
+    await using parts = new AsyncDisposableStack();
+    const others = join(directory, "shards");
+    await makeDirectories(realDisk, others);
+    const lock = await lockStore(realDisk, { ...pathsOf(others), root: directory });
+    parts.defer(() => lock.close());
+
+    let membership: Membership | undefined;
+    const session = new Session({
+      ...(settings.zookeeper as ZooKeeperAddress),
+      auth: settings.zookeeperAuth,
+      timeoutMs: settings.sessionTimeout,
+      clock,
+      onChange: () => membership?.wake(),
+    });
+    const connecting = session.run();
+    parts.defer(() => session.close().then(() => connecting));
+    const identity = await patiently(options, () => enrol({ session, directory, url, settings }));
+
+    const scheduler = new Scheduler(clock);
+    scheduler.start();
+    parts.defer(() => scheduler.shutdown());
+    membership = new Membership(
+      session,
+      identity,
+      { url, rocketmq, sound: [], stopping: false },
+      scheduler,
+      clock,
+    );
+    const onDisk = new Set((await realDisk.list(others)).map(Number));
+    if (await realDisk.stat(pathsOf(directory).lineage)) onDisk.add(0);
+    const member = new Member(options, membership, scheduler, onDisk);
+    parts.defer(() => member.#closeShards());
+    await patiently(options, () => member.membership.register());
+    member.#warnOfIdleSettings();
+    log.info("This is broker {broker} of the cluster {cluster}, at {url}", {
+      broker: identity.broker,
+      cluster: identity.cluster,
+      url,
+    });
+    member.#parts = parts.move();
+    return member;
+  }
+
+  /** Gives up every leadership, and waits until the others have gone on without this broker. */
+  async handOver(): Promise<void> {
+    const { membership } = this;
+    this.#isStopping = true;
+    await Promise.all(Array.from(this.shards.values(), (shard) => shard.resign()));
+    membership.noteStopping();
+    const isReplaced = (): boolean =>
+      !membership.session.isConnected ||
+      (membership.view.brokers.get(membership.self)?.stopping !== false &&
+        decide(membership.view).size === 0);
+    await membership.changed.until(isReplaced, SUCCESSION_TIMEOUT_MS);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.#parts.disposeAsync();
+  }
+
+  #noteView(view: View): void {
+    const { membership } = this;
+    const { directory, settings, clock } = this.options;
+    for (const [id, { replicas }] of view.shards) {
+      const shard = this.shards.get(id);
+      if (shard) shard.noteView();
+      else if (!this.#isStopping && (replicas.includes(membership.self) || this.#onDisk.has(id)))
+        this.shards.set(
+          id,
+          new Shard({ id, directory: shardDirectory(directory, id), membership, settings, clock }),
+        );
+    }
+    if (view.deletions.size > 0) this.#deletions.wake();
+  }
+
+  async #closeShards(): Promise<void> {
+    this.#isStopping = true;
+    await Promise.all(Array.from(this.shards.values(), (shard) => shard.close()));
+  }
+
+  #warnOfIdleSettings(): void {
+    for (const name of Object.keys(SHAPE_SETTINGS) as (keyof typeof SHAPE_SETTINGS)[]) {
+      const [given, held] = [this.options.settings[name], this.membership.view.config[name]];
+      if (given !== undefined && given !== held)
+        log.warn("The cluster keeps its {name}, {held}; `keelmq cluster set` changes it", { name, held });
+    }
+  }
+}
+
+/** ZooKeeper may be starting too. */
+async function patiently<T>({ clock, signal }: MemberOptions, step: () => Promise<T>): Promise<T> {
+  const deadlineMs = clock.elapsed() + JOIN_TIMEOUT_MS;
+  for (;;) {
+    try {
+      return await step();
+    } catch (error) {
+      if (!isConnectionLoss(error) || clock.elapsed() > deadlineMs || signal?.aborted) throw error;
+      await sleep(clock, JOIN_PAUSE_MS);
+    }
+  }
+}
+
+function refuseAsync({ flush }: BrokerSettings): void {
+  if (flush === "sync") return;
+  throw new BrokerError("invalid_setting", {
+    problem: "A cluster acknowledges only what its copies have flushed, so it cannot run with --flush async",
+    remedy: "leave that setting out",
+  });
+}

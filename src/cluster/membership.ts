@@ -1,0 +1,151 @@
+import type { Clock } from "../runtime/clock.ts";
+import { BrokerError, hasCode } from "../runtime/errors.ts";
+import type { Scheduler, Task } from "../runtime/scheduler.ts";
+import { Signal } from "../runtime/signal.ts";
+import { Turns } from "../runtime/turns.ts";
+import { control } from "./controller.ts";
+import type { Identity } from "./enrolment.ts";
+import { NODES, type Registration } from "./zookeeper/nodes.ts";
+import type { Session } from "./zookeeper/session.ts";
+import { readView, type View, wrongCluster } from "./zookeeper/view.ts";
+
+const RETRY_MS = 2000;
+
+/** Keeps this broker registered, and its view of the cluster fresh. Without ZooKeeper the last view stands. */
+export class Membership {
+  readonly session: Session;
+  readonly identity: Identity;
+  /** Raised by each new view, and when a shard here begins or ends serving. */
+  readonly changed: Signal;
+  onView: (view: View) => void = () => {};
+  readonly #refresh: Task;
+  readonly #control: Task;
+  readonly #turns = new Turns();
+  #view: View | undefined;
+  #registration: Registration;
+  #registered: { readonly connection: number; readonly registration: Registration } | undefined;
+
+  constructor(
+    session: Session,
+    identity: Identity,
+    registration: Registration,
+    scheduler: Scheduler,
+    clock: Clock,
+  ) {
+    this.session = session;
+    this.identity = identity;
+    this.changed = new Signal(clock);
+    this.#registration = registration;
+    this.#refresh = whileConnected(scheduler, "watch-cluster", () =>
+      this.#turns.take(() => this.#view && this.#readAgain()),
+    );
+    this.#control = whileConnected(scheduler, "control-cluster", () =>
+      control(session, this.view, identity.broker),
+    );
+  }
+
+  get view(): View {
+    return this.#view as View;
+  }
+
+  get self(): number {
+    return this.identity.broker;
+  }
+
+  /** The first registration and view. A failure is the caller's to report. */
+  register(): Promise<void> {
+    return this.#turns.take(() => this.#readAgain());
+  }
+
+  refresh(): Promise<void> {
+    return this.#refresh.run();
+  }
+
+  wake(): void {
+    this.#refresh.wake();
+  }
+
+  noteSound(shard: number, isSound: boolean): void {
+    const { sound } = this.#registration;
+    if (sound.includes(shard) === isSound) return;
+    this.#announce({ sound: isSound ? [...sound, shard] : sound.filter((each) => each !== shard) });
+  }
+
+  noteStopping(): void {
+    this.#announce({ stopping: true });
+  }
+
+  #announce(change: Partial<Registration>): void {
+    this.#registration = { ...this.#registration, ...change };
+    this.wake();
+  }
+
+  async #readAgain(): Promise<void> {
+    const wanted = { connection: this.session.connections, registration: this.#registration };
+    const last = this.#registered;
+    // It is a write, so the reads after it are no older than anything that an earlier connection showed.
+    if (last?.connection !== wanted.connection || last.registration !== wanted.registration) {
+      await this.#register(wanted.registration);
+      this.#registered = wanted;
+    }
+    this.#view = await readView(this.session, this.identity.cluster);
+    this.onView(this.#view);
+    this.changed.raise();
+    this.#control.wake();
+  }
+
+  async #register(registration: Registration): Promise<void> {
+    const { session, self, identity } = this;
+    const [path, data] = [NODES.brokers.at(self), NODES.brokers.encode(registration)];
+    for (;;) {
+      const cluster = NODES.cluster.decode(await session.read(NODES.cluster.path))?.id;
+      if (cluster !== identity.cluster) throw wrongCluster(session, identity.cluster, cluster);
+      const found = NODES.brokers.decode(await session.read(path));
+      if (found?.isOurs && (await session.commit({ set: path, data, revision: found.revision }))) return;
+      if (found && found.url !== registration.url) throw idInUse(self, found.url);
+      // This process has the directory and the URL, so whatever else names this broker is an earlier session's.
+      const controller = NODES.controller.decode(await session.read(NODES.controller.path));
+      const heldControl = controller?.broker === self && !controller.isOurs;
+      const isDone = await session.commit(
+        ...(found ? [{ remove: path, revision: found.revision }] : []),
+        ...(heldControl
+          ? [
+              { check: NODES.controllerEpoch.path, revision: controller.epoch },
+              { remove: NODES.controller.path },
+            ]
+          : []),
+        { create: path, data, mode: "ephemeral" },
+      );
+      if (isDone) return;
+    }
+  }
+}
+
+/** A lost connection is no failure: the next connection brings the next view, which wakes the task again. */
+export function whileConnected(
+  scheduler: Scheduler,
+  name: string,
+  work: () => Promise<void>,
+  periodMs?: number,
+): Task {
+  const attempt = (): Promise<void> =>
+    work().catch((error: unknown) => {
+      if (isConnectionLoss(error)) return;
+      task.wakeIn(RETRY_MS);
+      throw error;
+    });
+  const task: Task = scheduler.schedule(name, attempt, periodMs === undefined ? {} : { periodMs });
+  return task;
+}
+
+export function isConnectionLoss(error: unknown): boolean {
+  return hasCode(error, "no_zookeeper", "outcome_unknown");
+}
+
+function idInUse(broker: number, url: string): BrokerError {
+  return new BrokerError("store_locked", {
+    problem: `Broker ${broker}, whose directory this is, is registered at ${url}`,
+    remedy:
+      "if it has just moved here, wait for its session to expire; a new broker needs an empty directory",
+  });
+}

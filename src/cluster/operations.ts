@@ -1,0 +1,111 @@
+/** An operator's requests. Each is checked here and left in ZooKeeper, for the controller or a leader to carry out. */
+import { checkInteger, invalid } from "../broker/arguments.ts";
+import type { ClusterAdmin } from "../client/cluster-types.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import type { Membership } from "./membership.ts";
+import { noSuchShard } from "./refusals.ts";
+import { MOST_REPLICAS } from "./settings.ts";
+import { changedConfig } from "./shared-settings.ts";
+import { type Deletion, NODES, type Read, type ShardState } from "./zookeeper/nodes.ts";
+import { changeInSync } from "./zookeeper/shard-changes.ts";
+
+const DELETION_TIMEOUT_MS = 10_000;
+
+export async function reassign(
+  membership: Membership,
+  shard: number,
+  replicas: readonly number[],
+): Promise<void> {
+  const path = NODES.reassignments.at(checkInteger("shard", shard, 0));
+  await onFreshView(membership, () => {
+    const { view, session } = membership;
+    const held = stateOf(membership, shard).replicas;
+    const { minInSync } = view.config;
+    if (!Array.isArray(replicas) || new Set(replicas).size !== replicas.length)
+      throw invalid("The replicas are not a list of different broker ids", "name each broker once");
+    if (replicas.length < minInSync || replicas.length > MOST_REPLICAS)
+      throw invalid(
+        `A shard cannot have ${replicas.length} replicas`,
+        `name from ${minInSync} to ${MOST_REPLICAS} brokers`,
+      );
+    const absent = replicas.find((broker) => !view.brokers.has(broker) && !held.includes(broker));
+    if (absent !== undefined)
+      throw invalid(`Broker ${absent} is not running`, `choose among [${[...view.brokers.keys()]}]`);
+    const data = NODES.reassignments.encode({ replicas: [...replicas] });
+    return session.commit(view.reassignments.has(shard) ? { set: path, data } : { create: path, data });
+  });
+}
+
+export async function electPreferred({ session }: Membership): Promise<void> {
+  // If the node is there, the same has been asked already.
+  await session.commit({ create: NODES.preferredElection.path, data: NODES.preferredElection.encode({}) });
+}
+
+export function configure(
+  membership: Membership,
+  changes: Parameters<ClusterAdmin["configure"]>[0],
+): Promise<void> {
+  const { config, configChanges } = NODES;
+  return onFreshView(membership, () => {
+    const { view, session, self } = membership;
+    const next = changedConfig(view.config, changes, view.shards.values());
+    const text = `The settings were changed through broker ${self}: ${JSON.stringify(changes)}`;
+    return session.commit(
+      { set: config.path, data: config.encode(next), revision: view.config.revision },
+      {
+        create: configChanges.at("config_change_"),
+        data: configChanges.encode({ text }),
+        mode: "sequential",
+      },
+    );
+  });
+}
+
+export function forceLeader(membership: Membership, shard: number, broker: number): Promise<void> {
+  return onFreshView(membership, () => {
+    const state = stateOf(membership, shard);
+    if (state.leader !== null)
+      throw invalid(`Shard ${shard} is led by broker ${state.leader}`, "use reassign to move it");
+    const sound = state.replicas.filter((each) => membership.view.brokers.get(each)?.sound.includes(shard));
+    if (!sound.includes(broker))
+      throw invalid(
+        `Broker ${broker} is not running with a sound copy of shard ${shard}`,
+        `choose among [${sound}]`,
+      );
+    const reason = `an operator chose broker ${broker}, and gave up the writes that it lacks`;
+    return changeInSync(membership.session, shard, state, { inSync: [broker] }, reason);
+  });
+}
+
+/** Resolves once the shard's leader has deleted the topic. */
+export async function deleteTopic(membership: Membership, deletion: Deletion): Promise<void> {
+  const { session, changed } = membership;
+  await session.commit({
+    create: NODES.deletions.at("delete_"),
+    data: NODES.deletions.encode(deletion),
+    mode: "sequential",
+  });
+  const asked = membership.view;
+  await membership.refresh();
+  const isDone = (): boolean =>
+    membership.view !== asked &&
+    ![...membership.view.deletions.values()].some(({ topic }) => topic === deletion.topic);
+  if (await changed.until(isDone, DELETION_TIMEOUT_MS)) return;
+  throw new BrokerError("outcome_unknown", {
+    problem: `The deletion of ${deletion.topic} is recorded, but shard ${deletion.shard} has yet to carry it out`,
+    remedy: "it will once it takes writes again",
+  });
+}
+
+/** `write` gives false if the view that it used was out of date. */
+async function onFreshView(membership: Membership, write: () => Promise<boolean>): Promise<void> {
+  do await membership.refresh();
+  while (!(await write()));
+  await membership.refresh();
+}
+
+function stateOf({ view }: Membership, shard: number): Read<ShardState> {
+  const state = view.shards.get(shard);
+  if (state) return state;
+  throw noSuchShard(shard, view.shards.size);
+}

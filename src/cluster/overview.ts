@@ -1,0 +1,135 @@
+/** What a broker says of its cluster, and of its health within it. */
+import { healthOf } from "../broker/status.ts";
+import type { ClusterInfo, ShardInfo } from "../client/cluster-types.ts";
+import { Transport } from "../client/transport.ts";
+import type { Health, Status } from "../client/types.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { VERSION } from "../runtime/version.ts";
+import { realDisk } from "../store/disk/real-disk.ts";
+import { MappedFile } from "../store/mapped/mapped-file.ts";
+import { isPresent } from "./decisions.ts";
+import type { Member } from "./member.ts";
+import { tooFewCopies } from "./refusals.ts";
+import { PEER_PATH } from "./replication/protocol.ts";
+import type { Router } from "./router.ts";
+
+const LAG_TIMEOUT_MS = 1000;
+
+/** By shard id. */
+export type Lags = Record<number, NonNullable<ShardInfo["lag"]>>;
+
+export function lagsHere({ shards }: Member): Lags {
+  const led = [...shards.values()].flatMap(({ id, leadership }) =>
+    leadership ? [[id, leadership.lag]] : [],
+  );
+  return Object.fromEntries(led);
+}
+
+export async function lagsEverywhere(member: Member): Promise<Lags> {
+  const { view, self, identity } = member.membership;
+  const leaders = new Set(Array.from(view.shards.values(), ({ leader }) => leader));
+  const answers = [...view.brokers]
+    .filter(([id]) => id !== self && leaders.has(id))
+    .map(([, { url }]) =>
+      new Transport(url + PEER_PATH, { token: identity.secret, timeout: LAG_TIMEOUT_MS })
+        .call<Lags>({ method: "GET", path: "/lag" })
+        .catch(() => ({})),
+    );
+  return Object.assign({}, ...(await Promise.all(answers)), lagsHere(member));
+}
+
+export function clusterInfo({ membership: { view, session } }: Member, lags: Lags): ClusterInfo {
+  const { shards, replicas, minInSync, settings } = view.config;
+  return {
+    controller: view.controller?.broker ?? null,
+    brokers: Array.from(view.brokers, ([id, { url }]) => ({ id, url })),
+    shards: Array.from(view.shards, ([id, { leader, epoch, replicas, inSync }]) => {
+      const [movingTo, lag] = [view.reassignments.get(id)?.replicas, lags[id]];
+      return { id, leader, epoch, replicas, inSync, ...(movingTo && { movingTo }), ...(lag && { lag }) };
+    }),
+    settings: { shards, replicas, minInSync, ...settings },
+    zookeeper: session.isConnected ? "connected" : "unreachable",
+  };
+}
+
+/** Writable if every shard is. It asks no other broker, so that one which hangs cannot fail this one's probes. */
+export function clusterHealth({ membership: { view }, shards }: Member, router: Router): Health {
+  const { minInSync } = view.config;
+  for (let shard = 0; shard < view.config.shards; shard++) {
+    const broker = shards.get(shard)?.broker;
+    const working = view.shards.get(shard)?.inSync.filter((each) => isPresent(view, shard, each)).length ?? 0;
+    const shortage =
+      working < minInSync && `Shard ${shard} has ${working} of the ${minInSync} copies that a write needs`;
+    const refusal = router.refusalOf(shard) ?? (shortage && tooFewCopies(shortage));
+    const health = refusal ? unwritable(refusal) : broker && healthOf(broker.store);
+    if (health?.refusal) return health;
+  }
+  return { writable: true };
+}
+
+/**
+ * Counts are summed over the shards that answered. The log's picture is the first one's, and the process
+ * and the volume are this broker's.
+ */
+export async function mergedStatus(
+  member: Member,
+  startedAt: number,
+  answers: readonly (Status | BrokerError)[],
+): Promise<Status> {
+  const { directory, settings } = member.options;
+  const statuses = answers.filter((answer): answer is Status => !(answer instanceof BrokerError));
+  const healths = answers.map((answer) => (answer instanceof BrokerError ? unwritable(answer) : answer));
+  const refusal = healths.find((health) => health.refusal)?.refusal;
+  const sum = (figure: (status: Status) => number): number =>
+    statuses.reduce((total, each) => total + figure(each), 0);
+  const sums = <Part extends "groups" | "totals" | "held">(
+    part: Part,
+    ...names: (keyof Status[Part])[]
+  ): Status[Part] =>
+    Object.fromEntries(names.map((name) => [name, sum((status) => status[part][name] as number)])) as never;
+  const { freeBytes, totalBytes } = await realDisk.space(directory);
+  const [first] = statuses;
+  return {
+    version: VERSION,
+    startedAt,
+    epoch: first?.epoch ?? 0,
+    flush: settings.flush,
+    writeMode: settings.writeMode,
+    writable: !refusal,
+    ...(refusal && { refusal }),
+    positions: first?.positions ?? {
+      start: 0,
+      written: 0,
+      committed: 0,
+      flushed: 0,
+      highWater: 0,
+      dispatched: 0,
+    },
+    segments: first?.segments ?? { count: 0, size: 0, list: [] },
+    mapped: MappedFile.mapped,
+    disk: { freeBytes, totalBytes, usedBytes: sum(({ disk }) => disk.usedBytes) },
+    retentionMs: first?.retentionMs ?? 0,
+    topics: sum(({ topics }) => topics),
+    groups: sums("groups", "count", "lag", "dead", "expired", "atRisk"),
+    totals: sums("totals", "sent", "sentBytes", "delivered", "acknowledged"),
+    held: sums("held", "delayed", "prepared", "bytes", "quotaBytes"),
+    tasks: [...member.scheduler.status(), ...mergedTasks(statuses)],
+  };
+}
+
+function mergedTasks(statuses: readonly Status[]): Status["tasks"] {
+  const byName = Map.groupBy(
+    statuses.flatMap(({ tasks }) => tasks),
+    ({ name }) => name,
+  );
+  return Array.from(byName.values(), (tasks) => ({
+    ...Object.assign({}, ...tasks),
+    running: tasks.some(({ running }) => running),
+    runs: tasks.reduce((sum, { runs }) => sum + runs, 0),
+    failures: tasks.reduce((sum, { failures }) => sum + failures, 0),
+  }));
+}
+
+function unwritable({ code, message: detail }: BrokerError): Health {
+  return { writable: false, refusal: { code, detail } };
+}

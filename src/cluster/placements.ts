@@ -1,0 +1,76 @@
+import { isSystemTopic } from "../broker/names.ts";
+import { BrokerError, hasCode } from "../runtime/errors.ts";
+import { STORABLE_TOPIC } from "../store/format/topics.ts";
+import { NODES } from "./zookeeper/nodes.ts";
+import type { Session } from "./zookeeper/session.ts";
+
+/** Names that differ only by letter case meet on one shard, which refuses the second. */
+export function placementPath(topic: string): string {
+  return NODES.topics.at(topic.toLowerCase());
+}
+
+/** Which shard each topic lives on. That never changes, so what is found once is kept. */
+export class Placements {
+  readonly #session: Session;
+  readonly #known = new Map<string, number>();
+  /** Callers share a look-up, and so go on in the order in which they came. */
+  readonly #placing = new Map<string, Promise<number | undefined>>();
+  #turn = 0;
+
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  known(topic: string): number | undefined {
+    return this.#known.get(topic);
+  }
+
+  remember(topic: string, shard: number): void {
+    this.#known.set(topic, shard);
+  }
+
+  /** Undefined if no such topic was ever made. */
+  async find(topic: string): Promise<number | undefined> {
+    if (!canBeTopic(topic)) return undefined;
+    // One of several servers may be behind. A transaction goes through their leader, and brings it level.
+    const exists = (): Promise<boolean> => this.#commit({ check: placementPath(topic) });
+    return (await this.#read(topic)) ?? ((await exists()) ? this.#read(topic) : undefined);
+  }
+
+  /** New topics take the shards in turn. Undefined if no topic can have that name. */
+  place(topic: string, shards: number): Promise<number | undefined> {
+    if (!canBeTopic(topic)) return Promise.resolve(undefined);
+    const placing =
+      this.#placing.get(topic) ?? this.#place(topic, shards).finally(() => this.#placing.delete(topic));
+    this.#placing.set(topic, placing);
+    return placing;
+  }
+
+  async #place(topic: string, shards: number): Promise<number | undefined> {
+    const [found, all] = await Promise.all([this.#read(topic), this.#session.read(NODES.topics.path)]);
+    if (found !== undefined) return found;
+    const turn = Math.max(this.#turn, all?.children ?? 0);
+    this.#turn = turn + 1;
+    await this.#commit({ create: placementPath(topic), data: NODES.topics.encode({ shard: turn % shards }) });
+    return this.#read(topic);
+  }
+
+  async #read(topic: string): Promise<number | undefined> {
+    const shard = NODES.topics.decode(await this.#session.read(placementPath(topic)))?.shard;
+    if (shard !== undefined) this.remember(topic, shard);
+    return shard;
+  }
+
+  /** Whatever became of the placement, the caller's message was not written. */
+  #commit(...operations: Parameters<Session["commit"]>): Promise<boolean> {
+    return this.#session.commit(...operations).catch((cause: unknown) => {
+      if (!hasCode(cause, "outcome_unknown")) throw cause;
+      const problem = "The connection to ZooKeeper ended while a topic's shard was being looked up";
+      throw new BrokerError("no_zookeeper", { problem, remedy: "try again", cause });
+    });
+  }
+}
+
+function canBeTopic(name: string): boolean {
+  return typeof name === "string" && STORABLE_TOPIC.test(name) && !isSystemTopic(name);
+}

@@ -1,0 +1,33 @@
+/** The ways in which a cluster refuses a request. After each of them, nothing was written. */
+import { BrokerError } from "../runtime/errors.ts";
+
+export function noLeader(shard: number, reason: string): BrokerError {
+  return new BrokerError("no_leader", {
+    problem: `Shard ${shard} has no leader: ${reason}`,
+    remedy: "try again shortly; `keelmq cluster` shows which brokers can lead it",
+    details: { shard },
+  });
+}
+
+export function tooFewCopies(problem: string): BrokerError {
+  return new BrokerError("too_few_copies", {
+    problem,
+    remedy: "start the brokers that are missing; `keelmq cluster` shows which run",
+  });
+}
+
+export function cannotDrop(shard: number, followers: readonly number[]): BrokerError {
+  return new BrokerError("no_zookeeper", {
+    problem: `Shard ${shard} waits for the brokers [${followers}], and without ZooKeeper this one cannot tell whether it still leads`,
+    remedy: "check that a majority of ZooKeeper's servers runs, or try another broker",
+    details: { shard },
+  });
+}
+
+export function noSuchShard(shard: number, count: number): BrokerError {
+  return new BrokerError("not_found", {
+    problem: `There is no shard ${shard}`,
+    remedy:
+      count > 0 ? `use one from 0 to ${count - 1}` : "start more brokers, so that the shards can be placed",
+  });
+}

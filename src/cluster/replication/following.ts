@@ -1,0 +1,91 @@
+/** One broker's time as a follower of one leader. */
+import type { Frame } from "../../client/frame.ts";
+import { queryOf } from "../../client/requests.ts";
+import type { Transport } from "../../client/transport.ts";
+import { BrokerError, messageOf } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import type { Replica } from "../../store/copies/replica.ts";
+import {
+  FETCH_BYTES,
+  type Fetch,
+  type Greeting,
+  type Marks,
+  MOST_FETCH_BYTES,
+  type Offer,
+} from "./protocol.ts";
+
+const log = logger("cluster", "follower");
+
+export interface Following {
+  readonly replica: Replica;
+  /** To the shard's path on the leader. */
+  readonly leader: Transport;
+  readonly greeting: Greeting;
+  readonly signal: AbortSignal;
+  revision(): number;
+  /** Resolves once this copy is out of the in-sync set, and may be emptied. */
+  leaveInSync(reason: string): Promise<void>;
+  onLevelled(): void;
+}
+
+/** Cuts the copy back to what the leader has too, and copies from there. It ends only by throwing. */
+export async function follow(following: Following): Promise<never> {
+  const { replica, leader, greeting, signal } = following;
+  const offer = await leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, signal });
+  if (!replica.loss && replica.sharedWith(offer) === undefined)
+    await following.leaveInSync("its copy is older than all that the leader has");
+  signal.throwIfAborted();
+  await replica.follow(offer);
+  following.onLevelled();
+
+  const keepUp = upkeep(replica, signal);
+  let mostBytes = FETCH_BYTES;
+  for (let damage: BrokerError | undefined; ; ) {
+    const request: Fetch = {
+      ...greeting,
+      term: offer.term,
+      revision: following.revision(),
+      offset: replica.end,
+      mostBytes,
+      dispatched: replica.dispatched,
+      damaged: Number(damage !== undefined),
+    };
+    const frame = await leader.call<Frame<Marks>>({
+      method: "GET",
+      path: `/log?${queryOf(request)}`,
+      framed: true,
+      signal,
+    });
+    if (damage) throw damage;
+    const bytes = frame.body(0);
+    const fault = bytes.length > 0 ? await replica.append(bytes) : undefined;
+    if (fault) {
+      const problem = `The leader sent a damaged record at log offset ${fault.offset}: ${fault.reason}`;
+      damage = new BrokerError("store_damaged", { problem, remedy: "it has been asked to check its copy" });
+    }
+    // A batch is taken whole or not at all.
+    const wasTooShort = replica.end === request.offset && bytes.length === mostBytes;
+    mostBytes = wasTooShort ? Math.min(mostBytes * 4, MOST_FETCH_BYTES) : FETCH_BYTES;
+    keepUp(frame.head);
+  }
+}
+
+/** Follows the leader's checkpoints and trims beside the copying, which writers are waiting for. */
+function upkeep(replica: Replica, signal: AbortSignal): (marks: Marks) => void {
+  let last = { dispatched: replica.dispatched, start: replica.start };
+  let isBusy = false;
+  return ({ highWater, dispatched, start }) => {
+    if (isBusy || replica.end < highWater || (dispatched <= last.dispatched && start <= last.start)) return;
+    last = { dispatched, start };
+    isBusy = true;
+    replica
+      .keepUp(dispatched, start, signal)
+      .catch((error: unknown) => {
+        if (!signal.aborted)
+          log.warn("Could not follow the leader's checkpoint: {reason}", { reason: messageOf(error) });
+      })
+      .finally(() => {
+        isBusy = false;
+      });
+  };
+}

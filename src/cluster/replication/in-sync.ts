@@ -1,0 +1,107 @@
+import { shrink } from "../decisions.ts";
+import type { ShardState } from "../zookeeper/nodes.ts";
+
+/** A follower is dropped after this many ticks without catching up, and writes are refused a little later. */
+export const TICKS_TO_LAG = 16;
+const TICKS_TO_STALL = 20;
+
+interface Progress {
+  flushed: number;
+  dispatched: number;
+  /** Where the log ended when it last caught up. It catches up again by getting there. */
+  goal: number;
+  /** Ticks and not times, so that a pause of the leader is not held against it. */
+  ticksBehind: number;
+}
+
+/**
+ * A leader's account of its followers. It reads no clock and calls nobody.
+ * Invariant: `awaited` covers every broker that ZooKeeper has in sync, or may have by a write still under way.
+ */
+export class InSync {
+  readonly #self: number;
+  /** An earlier leader may have acknowledged anything below this. */
+  readonly #termStart: number;
+  readonly #progress = new Map<number, Progress>();
+  /** Writes wait for these too, so that they can get level and stay so until ZooKeeper has them. */
+  readonly #joining = new Set<number>();
+  #members: readonly number[] = [];
+  #revision = -1;
+  #minInSync = Number.POSITIVE_INFINITY;
+
+  constructor(self: number, termStart: number) {
+    this.#self = self;
+    this.#termStart = termStart;
+  }
+
+  get isTooSmall(): boolean {
+    return this.#members.length < this.#minInSync;
+  }
+
+  /** What every awaited follower has flushed. */
+  get copiedTo(): number {
+    return this.isTooSmall ? 0 : Math.min(...this.#awaited.map((broker) => this.of(broker).flushed));
+  }
+
+  /** The awaited followers that have held writes up for too long. */
+  get stalled(): number[] {
+    return this.#awaited.filter((broker) => this.of(broker).ticksBehind > TICKS_TO_STALL);
+  }
+
+  /** The set without those that lag, if writing it down would let writes go on without one of them. */
+  get shrunk(): number[] | undefined {
+    const lags = (broker: number): boolean =>
+      broker !== this.#self && this.of(broker).ticksBehind > TICKS_TO_LAG;
+    const next = shrink(this.#members, lags, this.#minInSync);
+    return next.length < this.#members.length || [...this.#joining].some(lags) ? next : undefined;
+  }
+
+  of(broker: number): Readonly<Progress> {
+    return this.#progressOf(broker);
+  }
+
+  /** A newer revision settles every write that was based on an older one: it has been made, or never will be. */
+  noteState(
+    { inSync, revision }: Pick<ShardState, "inSync"> & { revision: number },
+    minInSync: number,
+  ): void {
+    this.#minInSync = minInSync;
+    if (revision <= this.#revision) return;
+    this.#revision = revision;
+    this.#members = inSync;
+    this.#joining.clear();
+  }
+
+  /** True if the follower has caught up. */
+  noteFetch(broker: number, flushed: number, dispatched: number, logEnd: number): boolean {
+    const progress = Object.assign(this.#progressOf(broker), { flushed, dispatched });
+    const wasInTime = progress.ticksBehind <= TICKS_TO_LAG;
+    if (flushed < progress.goal) return false;
+    const isLevel = flushed >= logEnd || (wasInTime && progress.goal > 0);
+    Object.assign(progress, { goal: logEnd, ticksBehind: 0 });
+    return isLevel;
+  }
+
+  /** For a follower that has caught up. Gives the set with it, once it has all that was acknowledged. */
+  admit(broker: number, highWater: number): number[] | undefined {
+    const { flushed } = this.of(broker);
+    if (this.#members.includes(broker) || flushed <= this.#termStart) return undefined;
+    this.#joining.add(broker);
+    return flushed >= highWater ? [...new Set([...this.#members, this.#self, broker])] : undefined;
+  }
+
+  tick(): void {
+    for (const broker of this.#awaited) this.#progressOf(broker);
+    for (const progress of this.#progress.values()) progress.ticksBehind++;
+  }
+
+  get #awaited(): number[] {
+    return [...this.#members, ...this.#joining].filter((broker) => broker !== this.#self);
+  }
+
+  #progressOf(broker: number): Progress {
+    const progress = this.#progress.get(broker) ?? { flushed: 0, dispatched: -1, goal: 0, ticksBehind: 0 };
+    this.#progress.set(broker, progress);
+    return progress;
+  }
+}

@@ -1,0 +1,280 @@
+import type { ShardInfo } from "../../client/cluster-types.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { BrokerError, hasCode } from "../../runtime/errors.ts";
+import { Scheduler } from "../../runtime/scheduler.ts";
+import { Signal } from "../../runtime/signal.ts";
+import type { Copies } from "../../store/copies/copies.ts";
+import { withFile } from "../../store/disk/files.ts";
+import type { Epoch } from "../../store/log/epochs.ts";
+import { segmentPath } from "../../store/mapped/segment-names.ts";
+import type { Store } from "../../store/store.ts";
+import { isPresent } from "../decisions.ts";
+import { isConnectionLoss, type Membership } from "../membership.ts";
+import { cannotDrop, noLeader, tooFewCopies } from "../refusals.ts";
+import type { Read, ShardState } from "../zookeeper/nodes.ts";
+import { changeInSync } from "../zookeeper/shard-changes.ts";
+import { InSync, TICKS_TO_LAG } from "./in-sync.ts";
+import type { Fetch, Fetched, Greeting, Offer } from "./protocol.ts";
+
+const JOINER_HOLD_MS = 20;
+const LONGEST_HOLD_MS = 1000;
+const NO_BYTES = new Uint8Array(0);
+
+export interface LeadershipOptions {
+  readonly shard: number;
+  readonly state: Read<ShardState>;
+  readonly membership: Membership;
+  readonly lagTimeoutMs: number;
+  readonly clock: Clock;
+  /** Called when this copy should be looked at before it leads on. */
+  readonly onTrouble: (trouble: BrokerError) => void;
+}
+
+interface Attached {
+  readonly store: Store;
+  readonly term: string;
+  readonly followers: InSync;
+}
+
+/** One broker's time as a shard's leader: it feeds the followers, and tells its store how far they have got. */
+export class Leadership implements Copies {
+  readonly shard: number;
+  copiedTo = 0;
+  refusal: BrokerError | undefined;
+  /** Why writes are not being acknowledged. It refuses none until the store is open, since opening must wait. */
+  shortage: BrokerError | undefined;
+  readonly #options: LeadershipOptions;
+  readonly #scheduler: Scheduler;
+  /** Raised when there is news for the followers, and when there is news of them. */
+  readonly #toFollowers: Signal;
+  readonly #fromFollowers: Signal;
+  #state: Read<ShardState>;
+  #attached: Attached | undefined;
+  #isServing = false;
+  #hasEnded = false;
+  #isProposing = false;
+  #ticks = 0;
+
+  constructor(options: LeadershipOptions) {
+    this.shard = options.shard;
+    this.#options = options;
+    this.#state = options.state;
+    this.#scheduler = new Scheduler(options.clock);
+    this.#toFollowers = new Signal(options.clock);
+    this.#fromFollowers = new Signal(options.clock);
+    this.#scheduler.start();
+    this.#scheduler.schedule("check-followers", () => this.#tick(), {
+      periodMs: options.lagTimeoutMs / TICKS_TO_LAG,
+    });
+  }
+
+  get lag(): NonNullable<ShardInfo["lag"]> {
+    const attached = this.#attached;
+    if (!attached) return [];
+    const { log } = attached.store;
+    return this.#state.replicas
+      .filter((broker) => broker !== this.#options.membership.self)
+      .map((broker) => ({
+        broker,
+        bytes: log.end - Math.max(log.start, attached.followers.of(broker).flushed),
+      }));
+  }
+
+  attach(store: Store): void {
+    const [number, tag, start] = store.epochs.at(-1) as Epoch;
+    this.#attached = {
+      store,
+      term: `${number}-${tag}`,
+      followers: new InSync(this.#options.membership.self, start),
+    };
+    this.noteView();
+    this.#toFollowers.raise();
+  }
+
+  noteCommitted(): void {
+    this.#beginAlone();
+    this.#toFollowers.raise();
+  }
+
+  noteServing(): void {
+    this.#isServing = true;
+    this.#account();
+  }
+
+  noteView(): void {
+    const { shards, config } = this.#options.membership.view;
+    const state = shards.get(this.shard);
+    if (state?.epoch !== this.#state.epoch) {
+      this.end();
+      return;
+    }
+    this.#state = state;
+    this.#attached?.followers.noteState(state, config.minInSync);
+    this.#account();
+  }
+
+  /** From here on nothing is acknowledged, and nothing is sent. */
+  end(): void {
+    this.#hasEnded = true;
+    this.refusal = noLeader(this.shard, "this broker has stopped leading it");
+    this.#attached?.store.flusher.noteCopies();
+    this.#toFollowers.raise();
+    this.#fromFollowers.raise();
+    this.#scheduler.shutdown();
+  }
+
+  /** Takes a snapshot and waits for the followers to build on it, so that a successor has little to read. */
+  async prepareSuccessors(timeoutMs: number): Promise<void> {
+    const { store, followers } = this.#attached as Attached;
+    let at = Number.POSITIVE_INFINITY;
+    const noteSnapshot = (): void => {
+      at = store.checkpointer.dispatched;
+      this.#toFollowers.raise();
+      this.#fromFollowers.raise();
+    };
+    store.checkpointer.checkpoint().then(noteSnapshot, noteSnapshot);
+    const isReady = (broker: number): boolean =>
+      broker === this.#options.membership.self || followers.of(broker).dispatched >= at;
+    await this.#fromFollowers.until(() => this.refusal || this.#state.inSync.every(isReady), timeoutMs);
+  }
+
+  async offer(greeting: Greeting): Promise<Offer> {
+    await this.#toFollowers.until(() => this.#attached || this.#hasEnded, this.#holdMs);
+    const { store, term } = this.#checked(greeting);
+    const { log, lineage } = store;
+    return { ...lineage, term, segmentBytes: log.files.fileSize, start: log.start, end: log.end };
+  }
+
+  async fetch(request: Fetch): Promise<Fetched> {
+    const { store, term } = this.#checked(request);
+    const { log, checkpointer } = store;
+    const { offset } = request;
+    if (request.term !== term || offset < log.start || offset > log.files.committedOffset)
+      throw startAgain(this.shard);
+    if (request.damaged) this.#options.onTrouble(damagedAt(this.shard, request));
+    this.#noteFetch(request);
+    // One that is yet to join must ask again soon, since only a request can show that it is ready.
+    const holdMs = this.#state.inSync.includes(request.broker) ? this.#holdMs : JOINER_HOLD_MS;
+    if (log.files.committedOffset === offset) await this.#toFollowers.next(holdMs);
+    const bytes = await this.#read(store, offset, request.mostBytes);
+    // A leader that has been replaced may have cut its log, and filled it with another's.
+    this.#checked(request);
+    return { bytes, highWater: log.highWater, dispatched: checkpointer.dispatched, start: log.start };
+  }
+
+  /** Short enough that a follower with nothing to copy is never thought to lag. */
+  get #holdMs(): number {
+    return Math.min(LONGEST_HOLD_MS, this.#options.lagTimeoutMs / 4);
+  }
+
+  #checked({ broker, epoch }: Greeting): Attached {
+    if (this.#hasEnded || !this.#attached) throw noLeader(this.shard, "its store is not open on this broker");
+    if (epoch === this.#state.epoch && this.#state.replicas.includes(broker)) return this.#attached;
+    throw new BrokerError("epoch_changed", {
+      problem: `Shard ${this.shard} is in epoch ${this.#state.epoch} with replicas [${this.#state.replicas}], and broker ${broker} asked in epoch ${epoch}`,
+      remedy: "read its state from ZooKeeper again",
+    });
+  }
+
+  async #read({ log, settings }: Store, offset: number, mostBytes: number): Promise<Uint8Array> {
+    const { directory, fileSize, committedOffset } = log.files;
+    const base = offset - (offset % fileSize);
+    const length = Math.min(committedOffset, base + fileSize, offset + mostBytes) - offset;
+    if (length === 0 || this.#hasEnded) return NO_BYTES;
+    const bytes = Buffer.allocUnsafeSlow(length);
+    try {
+      const path = segmentPath(directory, base);
+      return bytes.subarray(
+        0,
+        await withFile(settings.disk, path, "read", (file) => file.read(bytes, offset - base)),
+      );
+    } catch (error) {
+      throw hasCode(error, "ENOENT") && offset < log.start ? startAgain(this.shard) : error;
+    }
+  }
+
+  #noteFetch({ broker, offset, dispatched, revision }: Fetch): void {
+    const { store, followers } = this.#attached as Attached;
+    const hasCaughtUp = followers.noteFetch(broker, offset, dispatched, store.log.files.committedOffset);
+    // A copy that finds itself short changes the revision, so what it said before cannot bring it in sync.
+    if (
+      hasCaughtUp &&
+      revision === this.#state.revision &&
+      isPresent(this.#options.membership.view, this.shard, broker)
+    ) {
+      const grown = followers.admit(broker, store.log.highWater);
+      if (grown) this.#propose(grown, `broker ${broker} has caught up`);
+    }
+    this.#account();
+    this.#fromFollowers.raise();
+  }
+
+  #tick(): void {
+    if (!this.#attached) return;
+    const { store, followers } = this.#attached;
+    const { onTrouble, lagTimeoutMs } = this.#options;
+    this.#ticks++;
+    followers.tick();
+    const { shrunk } = followers;
+    if (store.flusher.failure && this.#state.inSync.length > 1) onTrouble(store.flusher.failure);
+    else if (shrunk) this.#propose(shrunk, `a follower did not catch up within ${lagTimeoutMs} ms`);
+    else if (store.log.files.flushedOffset > 0) this.#beginAlone();
+    this.#account();
+  }
+
+  /** Otherwise the first follower to catch up begins the set. The store must exist by now. */
+  #beginAlone(): void {
+    const { self, view } = this.#options.membership;
+    if (this.#state.inSync.length === 0 && view.config.minInSync === 1)
+      this.#propose([self], "its leader has made its store");
+  }
+
+  /** The outcome counts only once it comes back in a view. */
+  #propose(inSync: number[], reason: string): void {
+    if (this.#isProposing) return;
+    this.#isProposing = true;
+    changeInSync(this.#options.membership.session, this.shard, this.#state, { inSync }, reason)
+      .catch((error: unknown) => isConnectionLoss(error) || this.#options.membership.wake())
+      .finally(() => {
+        this.#isProposing = false;
+      });
+  }
+
+  #account(): void {
+    if (this.#hasEnded || !this.#attached) return;
+    const { store, followers } = this.#attached;
+    // The mark never goes back, whoever joins.
+    this.copiedTo = Math.max(store.log.highWater, followers.copiedTo);
+    // A retry must be able to find the write that was in doubt, so the refusal lasts until readers can.
+    const isOwing = this.refusal !== undefined && store.log.highWater < store.log.end;
+    this.shortage = this.#shortageOf(followers) ?? (isOwing ? this.shortage : undefined);
+    this.refusal = this.#isServing ? this.shortage : undefined;
+    store.flusher.noteCopies();
+  }
+
+  #shortageOf(followers: InSync): BrokerError | undefined {
+    const { session, view } = this.#options.membership;
+    const { stalled, shrunk } = followers;
+    const isTooSmall = followers.isTooSmall && (this.#isServing || this.#ticks > TICKS_TO_LAG);
+    if (!isTooSmall && stalled.length === 0) return undefined;
+    if (!session.isConnected && !isTooSmall) return cannotDrop(this.shard, stalled);
+    const working = this.#state.inSync.filter((broker) => !stalled.includes(broker)).length;
+    if (shrunk && working >= view.config.minInSync) return this.shortage;
+    return tooFewCopies(
+      `Shard ${this.shard} has ${working} of the ${view.config.minInSync} copies that a write needs`,
+    );
+  }
+}
+
+function startAgain(shard: number): BrokerError {
+  return new BrokerError("epoch_changed", {
+    problem: `The log of shard ${shard} has been opened again or trimmed since this follower compared its own`,
+    remedy: "compare them again",
+  });
+}
+
+function damagedAt(shard: number, { broker, offset }: Fetch): BrokerError {
+  return new BrokerError("store_damaged", {
+    problem: `Broker ${broker} found a damaged record of shard ${shard} after log offset ${offset}`,
+  });
+}

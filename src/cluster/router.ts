@@ -1,0 +1,195 @@
+import { connect } from "../client/connect.ts";
+import type { Keelmq } from "../client/types.ts";
+import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
+import type { Member } from "./member.ts";
+import { Placements } from "./placements.ts";
+import { noLeader, tooFewCopies } from "./refusals.ts";
+import { shardPath } from "./replication/protocol.ts";
+import { noZooKeeper } from "./zookeeper/connection.ts";
+
+/** How long a request waits for a leader. It covers a hand-over, and most of a fail-over. */
+const HOLD_MS = 5000;
+const RETRY_MS = 25;
+/** A leader that has been replaced gets this long to answer what it was asked before. */
+const LAST_ANSWERS_MS = 1000;
+const ID_SHARD = /^([0-9A-F]{4})[0-9A-F]{28}$/i;
+
+type Call<T> = (mq: Keelmq) => Promise<T>;
+
+interface Line {
+  readonly url: string;
+  readonly mq: Keelmq;
+  readonly cut: AbortController;
+}
+
+/** Takes each call to the leader of its shard, in this process or another. */
+export class Router {
+  readonly placements: Placements;
+  readonly #member: Member;
+  readonly #lines = new Map<number, Line>();
+  #isClosed = false;
+
+  constructor(member: Member) {
+    this.#member = member;
+    this.placements = new Placements(member.membership.session);
+  }
+
+  get shardIds(): number[] {
+    return [...this.#member.membership.view.shards.keys()];
+  }
+
+  leaderUrl(shard: number | undefined): string | undefined {
+    const { shards, brokers } = this.#member.membership.view;
+    return brokers.get(shards.get(shard as number)?.leader as number)?.url;
+  }
+
+  /** With `makes`, a topic that is new gets a shard. */
+  async shardOf(topic: string, makes: boolean): Promise<number | undefined> {
+    const { placements } = this;
+    try {
+      const { shards } = this.#member.membership.view.config;
+      return (
+        placements.known(topic) ?? (await (makes ? placements.place(topic, shards) : placements.find(topic)))
+      );
+    } catch (error) {
+      if (!hasCode(error, "no_zookeeper")) throw error;
+      // Topics that exist keep working without ZooKeeper.
+      const asked = this.shardIds.map((shard) => this.now(shard, (mq) => mq.topic(topic)).then(() => shard));
+      const shard = await Promise.any(asked).catch(() => Promise.reject(error));
+      placements.remember(topic, shard);
+      return shard;
+    }
+  }
+
+  /** A topic that has no shard is asked of any, which then says what is wrong. */
+  onTopic<T>(topic: string, makes: boolean, call: Call<T>): Promise<T> {
+    const known = this.placements.known(topic);
+    if (known !== undefined) return this.onShard(known, call);
+    return this.shardOf(topic, makes).then((shard) => this.onShard(shard ?? this.#anyShard, call));
+  }
+
+  /** Our ids name their shard. Those that RocketMQ's clients chose do not, and are looked for everywhere. */
+  async onId<T>(id: string, call: Call<T>): Promise<T> {
+    const named = Number.parseInt(ID_SHARD.exec(id)?.[1] ?? "", 16);
+    const { shardIds } = this;
+    const first = shardIds.includes(named) ? named : this.#anyShard;
+    try {
+      return await this.onShard(first, call);
+    } catch (missing) {
+      if (!isMissing(missing)) throw missing;
+      let failure: unknown = missing;
+      for (const shard of shardIds.filter((each) => each !== first)) {
+        try {
+          return await this.now(shard, call);
+        } catch (error) {
+          if (!isMissing(error) && !isAway(error)) throw error;
+          if (isAway(error) && first !== named) failure = error;
+        }
+      }
+      throw failure;
+    }
+  }
+
+  /** Fails if any shard does, since a list with a shard left out would mislead. */
+  onAll<T>(call: Call<T>): Promise<T[]> {
+    return Promise.all(this.shardIds.map((shard) => this.onShard(shard, call)));
+  }
+
+  async onShard<T>(shard: number, call: Call<T>): Promise<T> {
+    const { options, membership } = this.#member;
+    for (let deadlineMs: number | undefined; ; ) {
+      try {
+        return await this.now(shard, call);
+      } catch (error) {
+        deadlineMs ??= options.clock.elapsed() + HOLD_MS;
+        if (!isAway(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
+        await membership.changed.next(RETRY_MS);
+      }
+    }
+  }
+
+  /** One try, with no waiting for a leader. */
+  async now<T>(shard: number, call: Call<T>): Promise<T> {
+    const local = this.#member.shards.get(shard);
+    const broker = local?.broker;
+    try {
+      return await call(broker ?? this.#remote(shard));
+    } catch (error) {
+      if (broker && hasCode(error, "store_damaged")) local.noteTrouble(error as BrokerError);
+      if (this.#isClosed || !hasCode(error, "stopping", "unreachable")) throw error;
+      throw noLeader(shard, messageOf(error).replace(/;[^;]*$/, ""));
+    }
+  }
+
+  /** Why a shard takes no request, as far as this broker can tell without asking another. */
+  refusalOf(shard: number): BrokerError | undefined {
+    const { membership, shards } = this.#member;
+    const { view, session, self } = membership;
+    const state = view.shards.get(shard);
+    const local = shards.get(shard);
+    if (state?.leader === self)
+      return local?.broker ? undefined : (local?.refusal ?? noLeader(shard, "it is starting"));
+    if (this.leaderUrl(shard) !== undefined) return undefined;
+    if (!session.isConnected) return noZooKeeper(session.address);
+    if (!state?.epoch && view.brokers.size < view.config.replicas)
+      return tooFewCopies(
+        `Shard ${shard} needs ${view.config.replicas} brokers to begin, and ${view.brokers.size} run`,
+      );
+    return noLeader(
+      shard,
+      `it waits for one of the brokers [${state?.inSync ?? ""}], which have all its writes`,
+    );
+  }
+
+  /** Gives up on the leaders that have been replaced. One that hangs would otherwise keep its callers. */
+  noteView(): void {
+    for (const [shard, line] of this.#lines) {
+      if (line.url === this.leaderUrl(shard)) continue;
+      this.#lines.delete(shard);
+      this.#member.options.clock.after(LAST_ANSWERS_MS, () => line.cut.abort(), true);
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    const lines = [...this.#lines.values()];
+    const cancel = this.#member.options.clock.after(LAST_ANSWERS_MS, () => {
+      for (const { cut } of lines) cut.abort();
+    });
+    await Promise.all(lines.map(({ mq }) => mq.close()));
+    cancel();
+  }
+
+  get #anyShard(): number {
+    return this.shardIds.find((shard) => !this.refusalOf(shard)) ?? 0;
+  }
+
+  #remote(shard: number): Keelmq {
+    const refusal = this.#isClosed ? stopping() : this.refusalOf(shard);
+    if (refusal) throw refusal;
+    const line = this.#lines.get(shard) ?? this.#lineTo(shard);
+    this.#lines.set(shard, line);
+    return line.mq;
+  }
+
+  #lineTo(shard: number): Line {
+    const url = this.leaderUrl(shard) as string;
+    const cut = new AbortController();
+    const mq = connect(url + shardPath(shard), {
+      token: this.#member.membership.identity.secret,
+      // The caller decides about trying again, under its own request key.
+      retryFor: 0,
+      fetch: (address, init) =>
+        fetch(address, { ...init, signal: AbortSignal.any([init.signal as AbortSignal, cut.signal]) }),
+    });
+    return { url, mq, cut };
+  }
+}
+
+function isAway(error: unknown): boolean {
+  return hasCode(error, "no_leader");
+}
+
+function isMissing(error: unknown): boolean {
+  return error instanceof BrokerError && error.status === 404;
+}

@@ -1,0 +1,106 @@
+/** Every node that a cluster has in ZooKeeper: its path, and the versioned JSON that it holds. */
+import * as v from "valibot";
+import { BrokerError } from "../../runtime/errors.ts";
+import type { Stored } from "./connection.ts";
+
+const NODE_VERSION = 1;
+
+const whole = v.pipe(v.number(), v.integer(), v.minValue(0));
+const wholes = v.array(whole);
+
+export type Read<Value> = Value & Pick<Stored, "revision" | "isOurs">;
+
+/** One node or, where `at` is used, the children of one. */
+export class NodeKind<Entries extends v.ObjectEntries> {
+  readonly path: string;
+  readonly #schema: v.ObjectSchema<Entries, undefined>;
+
+  constructor(path: string, entries: Entries) {
+    this.path = path;
+    this.#schema = v.object(entries);
+  }
+
+  at(name: string | number): string {
+    return `${this.path}/${name}`;
+  }
+
+  encode(value: ValueOf<NodeKind<Entries>>): Buffer {
+    return Buffer.from(JSON.stringify({ version: NODE_VERSION, ...v.parse(this.#schema, value) }));
+  }
+
+  /** Members that this release does not know are ignored, so that a newer one can add some. */
+  decode(stored: Stored | undefined): Read<ValueOf<NodeKind<Entries>>> | undefined {
+    if (!stored) return undefined;
+    const json = v.safeParse(v.pipe(v.string(), v.parseJson()), stored.data?.toString()).output;
+    const version = (json as { version?: unknown } | null)?.version;
+    const result = v.safeParse(this.#schema, json);
+    if (version === NODE_VERSION && result.success)
+      return { ...result.output, revision: stored.revision, isOurs: stored.isOurs };
+    const isNewer = typeof version === "number" && version > NODE_VERSION;
+    throw new BrokerError("unsupported_format", {
+      problem: `A ZooKeeper node at ${this.path} ${isNewer ? `has version ${version}` : "is not keelmq's"}`,
+      remedy: isNewer ? "upgrade this broker" : "give the cluster a root of its own in --zookeeper",
+    });
+  }
+}
+
+export type ValueOf<Kind> =
+  Kind extends NodeKind<infer Entries> ? v.InferOutput<v.ObjectSchema<Entries, undefined>> : never;
+
+export const NODES = {
+  /** Brokers show each other the secret. */
+  cluster: new NodeKind("/cluster", { id: v.string(), secret: v.string() }),
+  config: new NodeKind("/config", {
+    shards: whole,
+    replicas: whole,
+    minInSync: whole,
+    settings: v.record(v.string(), v.union([v.string(), v.number(), v.boolean()])),
+  }),
+  /** Sequential. The controller logs each and removes it. */
+  configChanges: new NodeKind("/config/changes", { text: v.string() }),
+  inSyncChanges: new NodeKind("/isr_change_notification", { text: v.string() }),
+  /** The last id that was given out. */
+  lastBrokerId: new NodeKind("/brokers/seqid", { id: whole }),
+  /** By broker id, for good: a broker that comes back with an empty disk finds its id by its URL. */
+  known: new NodeKind("/brokers/known", { url: v.string() }),
+  /** Ephemeral, by broker id. `sound` lists the shards of which the broker has a checked copy. */
+  brokers: new NodeKind("/brokers/ids", {
+    url: v.string(),
+    rocketmq: v.optional(v.string()),
+    sound: wholes,
+    stopping: v.boolean(),
+  }),
+  /** By name in lower case, for good: a topic that is made again continues its offsets, on the same shard. */
+  topics: new NodeKind("/brokers/topics", { shard: whole }),
+  /** By shard id. `inSync` is empty until the first write is acknowledged. */
+  shards: new NodeKind("/shards", {
+    replicas: wholes,
+    leader: v.nullable(whole),
+    epoch: whole,
+    inSync: wholes,
+  }),
+  /** Ephemeral. Its writes hold only while `/controller_epoch` is at the revision `epoch`. */
+  controller: new NodeKind("/controller", { broker: whole, epoch: whole }),
+  controllerEpoch: new NodeKind("/controller_epoch", { epoch: whole }),
+  /** By shard id, until the shard has moved. */
+  reassignments: new NodeKind("/admin/reassign_partitions", { replicas: wholes }),
+  preferredElection: new NodeKind("/admin/preferred_replica_election", {}),
+  /** Sequential. A topic of that name that was made at or after the log offset `before` is spared. */
+  deletions: new NodeKind("/admin/delete_topics", { topic: v.string(), shard: whole, before: whole }),
+  /** `SHARD/TOPIC:GROUP`, kept by the shard's leader. The names are all that they hold. */
+  groups: new NodeKind("/consumers", {}),
+} as const;
+
+/** In the order in which they can be made. */
+export const FOLDERS: readonly string[] = [
+  "/brokers",
+  "/admin",
+  ...(
+    ["known", "brokers", "topics", "shards", "inSyncChanges", "reassignments", "deletions", "groups"] as const
+  ).map((name) => NODES[name].path),
+];
+
+export type Config = ValueOf<typeof NODES.config>;
+export type Registration = ValueOf<typeof NODES.brokers>;
+export type ShardState = ValueOf<typeof NODES.shards>;
+export type Deletion = ValueOf<typeof NODES.deletions>;

@@ -1,0 +1,28 @@
+import { NODES, type Read, type ShardState } from "./nodes.ts";
+import type { Session } from "./session.ts";
+
+/**
+ * How a leader or a follower changes an in-sync set. It holds only if nobody has changed the shard since `from`
+ * was read, and leaves the controller a notice with the reason.
+ */
+export function changeInSync(
+  session: Session,
+  shard: number,
+  from: Read<ShardState>,
+  change: Pick<ShardState, "inSync"> & Partial<ShardState>,
+  reason: string,
+): Promise<boolean> {
+  const set = {
+    set: NODES.shards.at(shard),
+    data: NODES.shards.encode({ ...from, ...change }),
+    revision: from.revision,
+  };
+  if (change.inSync.join() === from.inSync.join()) return session.commit(set);
+  const text = `Shard ${shard} has in sync [${change.inSync}]: ${reason}`;
+  const { inSyncChanges } = NODES;
+  return session.commit(set, {
+    create: inSyncChanges.at("isr_change_"),
+    data: inSyncChanges.encode({ text }),
+    mode: "sequential",
+  });
+}

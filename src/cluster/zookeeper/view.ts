@@ -1,0 +1,69 @@
+/** The cluster as ZooKeeper last showed it. Reading it again costs a call only for what has changed. */
+import type * as v from "valibot";
+import { BrokerError } from "../../runtime/errors.ts";
+import {
+  type Config,
+  type Deletion,
+  NODES,
+  type NodeKind,
+  type Read,
+  type Registration,
+  type ShardState,
+  type ValueOf,
+} from "./nodes.ts";
+import type { Session } from "./session.ts";
+
+export interface View {
+  readonly config: Read<Config>;
+  readonly brokers: ReadonlyMap<number, Registration>;
+  readonly shards: ReadonlyMap<number, Read<ShardState>>;
+  readonly controller: Read<ValueOf<typeof NODES.controller>> | undefined;
+  readonly reassignments: ReadonlyMap<number, Read<{ replicas: number[] }>>;
+  readonly wantsPreferred: boolean;
+  /** By node name. */
+  readonly deletions: ReadonlyMap<string, Deletion>;
+}
+
+export async function readView(session: Session, clusterId: string): Promise<View> {
+  const [cluster, config, brokers, shards, controller, reassignments, election, deletions] =
+    await Promise.all([
+      session.watch(NODES.cluster.path),
+      session.watch(NODES.config.path),
+      watchChildren(session, NODES.brokers, Number),
+      watchChildren(session, NODES.shards, Number),
+      session.watch(NODES.controller.path),
+      watchChildren(session, NODES.reassignments, Number),
+      session.watch(NODES.preferredElection.path),
+      watchChildren(session, NODES.deletions, String),
+    ]);
+  const found = NODES.cluster.decode(cluster)?.id;
+  if (found !== clusterId || !config) throw wrongCluster(session, clusterId, found);
+  return {
+    config: NODES.config.decode(config) as Read<Config>,
+    brokers,
+    shards,
+    controller: NODES.controller.decode(controller),
+    reassignments,
+    wantsPreferred: election !== undefined,
+    deletions,
+  };
+}
+
+export async function watchChildren<Entries extends v.ObjectEntries, Key>(
+  session: Session,
+  kind: NodeKind<Entries>,
+  keyOf: (name: string) => Key,
+): Promise<Map<Key, Read<ValueOf<NodeKind<Entries>>>>> {
+  const names = (await session.watchList(kind.path)).toSorted((a, b) => a.length - b.length);
+  const values = await Promise.all(
+    names.map(async (name) => kind.decode(await session.watch(kind.at(name)))),
+  );
+  return new Map(values.flatMap((value, index) => (value ? [[keyOf(names[index] as string), value]] : [])));
+}
+
+export function wrongCluster(session: Session, own: string, found: string | undefined): BrokerError {
+  return new BrokerError("wrong_cluster", {
+    problem: `This broker belongs to the cluster ${own}, but ZooKeeper at ${session.address} holds ${found === undefined ? "no cluster" : `the cluster ${found}`}`,
+    remedy: "check --zookeeper and its root, or restore ZooKeeper's data; nothing here was changed",
+  });
+}

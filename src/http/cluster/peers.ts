@@ -1,0 +1,81 @@
+/** What a broker serves to the other brokers of its cluster: its logs, and the shards that it leads. */
+import { Hono } from "hono";
+import * as v from "valibot";
+import type { Broker } from "../../broker/broker.ts";
+import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
+import type { Member } from "../../cluster/member.ts";
+import { lagsHere } from "../../cluster/overview.ts";
+import { noLeader } from "../../cluster/refusals.ts";
+import type { Leadership } from "../../cluster/replication/leadership.ts";
+import { MOST_FETCH_BYTES, PEER_PATH, shardPath } from "../../cluster/replication/protocol.ts";
+import { BrokerError } from "../../runtime/errors.ts";
+import { Keyring } from "../access/keyring.ts";
+import { bearerToken } from "../access/presented.ts";
+import { createApp } from "../app.ts";
+import { problemResponse, unexpected } from "../problem.ts";
+import { digits } from "../schemas.ts";
+import { validate } from "../validate.ts";
+
+const GREETING = v.object({ broker: digits, epoch: digits });
+const FETCH = v.object({
+  ...GREETING.entries,
+  term: v.string(),
+  revision: digits,
+  offset: digits,
+  mostBytes: v.pipe(digits, v.maxValue(MOST_FETCH_BYTES)),
+  dispatched: v.pipe(v.string(), v.transform(Number), v.integer()),
+  damaged: digits,
+});
+
+export function peerApp(member: Member): Hono {
+  const keyring = new Keyring(member.membership.identity.secret, undefined);
+  const apps = new WeakMap<Broker, Hono>();
+  const leadershipOf = (id: string): Leadership => {
+    const leadership = member.shards.get(Number(id))?.leadership;
+    if (leadership) return leadership;
+    throw notLed(Number(id));
+  };
+  const app = new Hono().basePath(PEER_PATH);
+  app.onError((error, { req }) =>
+    problemResponse(error instanceof BrokerError ? error : unexpected(req.method, PEER_PATH, error)),
+  );
+  app.use((context, next) => {
+    if (keyring.find(bearerToken(context.req.raw) ?? "")) return next();
+    throw new BrokerError("unauthorized", {
+      problem: `${PEER_PATH} is for the brokers of this cluster, and the request lacks their secret`,
+      remedy: "use the routes under /v1",
+    });
+  });
+  app.get("/lag", () => Response.json(lagsHere(member)));
+  app.get("/shards/:id/offer", async ({ req }) =>
+    Response.json(
+      await leadershipOf(req.param("id")).offer(validate(GREETING, req.query(), "query parameter")),
+    ),
+  );
+  app.get("/shards/:id/log", async ({ req }) => {
+    const request = validate(FETCH, req.query(), "query parameter");
+    const { bytes, ...marks } = await leadershipOf(req.param("id")).fetch(request);
+    const frame = new FrameWriter(bytes.length);
+    frame.add(bytes, NO_FIELDS);
+    return new Response(frame.finish(marks), { headers: { "content-type": FRAME_TYPE } });
+  });
+  // The broker that passed the request on has checked its caller. It is never passed on again.
+  app.all("/shards/:id/*", async ({ req, env }) => {
+    const id = Number(req.param("id"));
+    const shard = member.shards.get(id);
+    const broker = shard?.broker;
+    if (!broker) throw shard?.leadership ? shard.refusal : notLed(id);
+    if (!apps.has(broker)) apps.set(broker, new Hono().route(shardPath(id), createApp(broker)));
+    const response = await (apps.get(broker) as Hono).fetch(req.raw, env);
+    if (response.status === 500) {
+      const { code, detail } = (await response.clone().json()) as { code: string; detail: string };
+      if (code === "store_damaged") shard.noteTrouble(new BrokerError(code, { problem: detail }));
+    }
+    return response;
+  });
+  return app;
+}
+
+function notLed(shard: number): BrokerError {
+  return noLeader(shard, "the broker that was asked does not lead it");
+}
