@@ -1,31 +1,40 @@
 /**
- * The long run behind docs/durability.md: simulated power cuts, then `kill -9` of the real process.
+ * The long run behind docs/durability.md: simulated power cuts, `kill -9` of the real process, and faults
+ * of a real cluster, which need ZooKeeper.
  *
- *   npm run soak                                       100,000 cuts and 200 kills
- *   npm run soak -- --workload jobs --kills 0          groups, timers and transactions alone
- *   npm run soak -- --seed 7 --cuts 25 --kills 0 --trace     one store again, with each disk call
+ *   npm run soak                                       100,000 cuts, 200 kills and 200 faults
+ *   npm run soak -- --cuts 0 --kills 0                 the cluster alone
+ *   npm run soak -- --seed 7 --cuts 25 --kills 0 --faults 0 --trace     one store again, with each disk call
  */
+import { spawnSync } from "node:child_process";
 import process from "node:process";
 import { parseArgs } from "node:util";
 import { choice, parseSettings, wholeNumber } from "../src/broker/settings.ts";
 import { messageOf } from "../src/runtime/errors.ts";
 import { killUnderLoad } from "../test/recovery/kill-run.ts";
 import { MODES, simulate, Tally, WORKLOADS } from "../test/simulation/simulation.ts";
-import { RUNTIMES } from "./project.ts";
+import { ROOT, RUNTIMES, scriptCommand } from "./project.ts";
 
 const CUTS_PER_SEED = 25;
 const OPTIONS = {
   cuts: { schema: wholeNumber(0), default: 100_000, help: "simulated power cuts" },
   kills: { schema: wholeNumber(0), default: 200, help: "kills of the real process" },
+  faults: { schema: wholeNumber(0), default: 200, help: "faults of a cluster" },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
   workload: { schema: choice("all", "messages", "jobs"), default: "all", help: "what is simulated" },
 };
 
 const text = { type: "string" } as const;
 const { trace, ...given } = parseArgs({
-  options: { cuts: text, kills: text, seed: text, workload: text, trace: { type: "boolean" } },
+  options: { cuts: text, kills: text, faults: text, seed: text, workload: text, trace: { type: "boolean" } },
 }).values;
-const { cuts, kills, seed: firstSeed, workload } = parseSettings(OPTIONS, given, (name) => `--${name}`);
+const {
+  cuts,
+  kills,
+  faults,
+  seed: firstSeed,
+  workload,
+} = parseSettings(OPTIONS, given, (name) => `--${name}`);
 
 let failures = 0;
 
@@ -42,7 +51,7 @@ async function cutPower(): Promise<void> {
   process.on("unhandledRejection", (error) => fail(`Seed ${seed} left a rejection unhandled: ${error}`));
   for (; seed < firstSeed + seeds; seed++) {
     await simulate(seed, { ...options, powerCuts: CUTS_PER_SEED }).catch((error: unknown) => {
-      const again = `--workload ${workload} --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --trace`;
+      const again = `--workload ${workload} --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --faults 0 --trace`;
       fail(`${messageOf(error)}\n  npm run soak -- ${again}`);
     });
   }
@@ -63,7 +72,20 @@ async function killProcesses(): Promise<void> {
   }
 }
 
+function strikeCluster(): void {
+  const [program, ...args] = scriptCommand(
+    "bun",
+    "test/cluster/soak.ts",
+    `${firstSeed}`,
+    `${faults}`,
+    trace ? "trace" : "",
+  );
+  if (spawnSync(program, args, { cwd: ROOT, stdio: "inherit" }).status !== 0)
+    fail("The cluster's run failed");
+}
+
 if (cuts > 0) await cutPower();
 await killProcesses();
+if (faults > 0) strikeCluster();
 console.log(`${failures} failed, in ${Math.round(performance.now() / 1000)} s`);
 process.exitCode = failures > 0 ? 1 : 0;

@@ -25,12 +25,15 @@ const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
   "test/browser/": ["bun"],
   "test/tools/": ["bun"],
   "test/manual/": ["bun"],
+  "test/cluster/zookeeper.test.ts": RUNTIMES,
+  "test/cluster/": ["bun"],
 };
 
 /** These start first, in this order, so that no long file is left to run alone at the end. */
 const SLOWEST: readonly string[] = [
   "test/rocketmq/broker-jvm",
   "test/rocketmq/jvm",
+  "test/cluster/",
   "test/package/",
   "test/browser/",
   "test/tools/schemathesis",

@@ -7,16 +7,25 @@ import { test } from "node:test";
 import { BrokerError, connect } from "../../src/client/index.ts";
 import { PATIENT, startBroker, startServer } from "../support/server.ts";
 
+/** Each opens a new broker with these options, and leaves on `parts` what must be closed. */
+let subjects = {
+  open: async (options, parts) => parts.use(await startBroker(options)).mq,
+  connect: async (options, parts) =>
+    parts.use(connect(parts.use(await startServer({ broker: options })).url)),
+};
+
+/** For the files that are imported after this call. */
+export function useSubjects(others) {
+  subjects = others;
+}
+
 export function contract(name, check, brokerOptions = {}) {
-  test(`open: ${name}`, PATIENT, async () => {
-    await using broker = await startBroker(brokerOptions);
-    await check(broker.mq);
-  });
-  test(`connect: ${name}`, PATIENT, async () => {
-    await using server = await startServer({ broker: brokerOptions });
-    await using mq = await connect(server.url);
-    await check(mq);
-  });
+  for (const [subject, start] of Object.entries(subjects)) {
+    test(`${subject}: ${name}`, PATIENT, async () => {
+      await using parts = new AsyncDisposableStack();
+      await check(await start(brokerOptions, parts));
+    });
+  }
 }
 
 export async function refused(promise, code, pattern = /./) {

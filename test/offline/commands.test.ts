@@ -59,7 +59,7 @@ test("each command refuses a store that is open, and a directory that is none", 
     const [locked, none] = await Promise.all(
       [live, empty].map(({ path }) => runCommand([command, "--dir", path])),
     );
-    assert.deepEqual([locked.code, none.code], [1, 1]);
+    assert.deepEqual([locked.code, none.code], [1, 3]);
     assert.match(locked.stderr, /is open in process \d+/);
     assert.match(none.stderr, /There is no store/);
   }

@@ -74,6 +74,7 @@ export function launch(args, { command = [EXECUTABLE], env = {}, cwd = undefined
   return {
     child,
     ended,
+    output,
     /** After `child.kill`, Deno reports death by that signal, whatever the exit code really was. */
     signal: (name) => process.kill(child.pid, name),
     /** Resolves to the match, once standard output has one. */
