@@ -4,6 +4,7 @@ import { BROKER_SETTINGS, type Setting, type SettingTable } from "../src/broker/
 import { CLIENT_SETTINGS, LOG_SETTINGS, SERVE_SETTINGS, STORE_SETTINGS } from "../src/cli/settings.ts";
 import { flagOf, variableOf } from "../src/cli/spelling.ts";
 import { HTTP_SETTINGS } from "../src/http/settings.ts";
+import { REMOTING_SETTINGS } from "../src/remoting/settings.ts";
 
 export const SETTINGS_PAGE = new URL("../docs/settings.md", import.meta.url);
 
@@ -71,6 +72,7 @@ export function settingsPage(): string {
   const grouped = {
     "The store": { ...STORE_SETTINGS, ...BROKER_SETTINGS },
     HTTP: HTTP_SETTINGS,
+    "RocketMQ's clients": REMOTING_SETTINGS,
     Logs: LOG_SETTINGS,
   };
   const others = Object.entries(SERVE_SETTINGS).filter(

@@ -11,6 +11,7 @@ import {
   unknownSetting,
 } from "../broker/settings.ts";
 import { HTTP_SETTINGS } from "../http/settings.ts";
+import { REMOTING_SETTINGS } from "../remoting/settings.ts";
 import { flagOf, type Given, variableOf } from "./spelling.ts";
 
 const filled = v.pipe(v.string(), v.nonEmpty("it is empty; give a value"));
@@ -38,6 +39,7 @@ export const SERVE_SETTINGS = {
   ...STORE_SETTINGS,
   ...HTTP_SETTINGS,
   ...BROKER_SETTINGS,
+  ...REMOTING_SETTINGS,
   ...LOG_SETTINGS,
 } as const satisfies SettingTable;
 

@@ -11,7 +11,7 @@ const log = logger("http");
 
 /** What requests get of the 10 s that a stop may take. The rest is for the last flush. */
 const DRAIN_MS = 7000;
-const LOOPBACK = /^(localhost|127(\.\d{1,3}){3}|::1)$/i;
+export const LOOPBACK: RegExp = /^(localhost|127(\.\d{1,3}){3}|::1)$/i;
 
 /** Disposing ends long polls at once and lets other requests finish. It leaves the broker open. */
 export interface HttpServer extends AsyncDisposable {

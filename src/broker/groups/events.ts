@@ -29,6 +29,7 @@ export interface PutEvent extends GroupName {
   /** For a new group: what marks its receipts, and where it starts in each queue. */
   readonly secret?: string;
   readonly cursors?: number[];
+  readonly unplaced?: number[];
 }
 
 export interface LeaseEvent extends GroupName {
@@ -80,5 +81,27 @@ export interface SwitchEvent extends GroupName {
   readonly type: "pause" | "resume" | "group-deleted";
 }
 
+/** A RocketMQ consumer has come this far. Unlike a seek, it leaves retries alone. */
+export interface OffsetsEvent extends GroupName {
+  readonly type: "offsets";
+  readonly cursors: Place[];
+}
+
+/** A RocketMQ consumer, which holds no lease, has failed on a message. */
+export interface SentBackEvent extends GroupName {
+  readonly type: "sent-back";
+  readonly place: Place;
+  readonly attempt: number;
+  readonly dueAt: number;
+}
+
 export type GroupEvent =
-  PutEvent | LeaseEvent | SettleEvent | ExpireEvent | DeadLettersEvent | SeekEvent | SwitchEvent;
+  | PutEvent
+  | LeaseEvent
+  | SettleEvent
+  | ExpireEvent
+  | DeadLettersEvent
+  | SeekEvent
+  | SwitchEvent
+  | OffsetsEvent
+  | SentBackEvent;

@@ -56,6 +56,7 @@ export interface SavedGroup extends GroupName {
   readonly settings: GroupSettings;
   readonly secret: string;
   readonly cursors: number[];
+  readonly unplaced?: number[];
   readonly paused?: boolean;
   readonly expired?: number;
   readonly soughtAtOffset?: number;
@@ -83,6 +84,8 @@ export class Group {
   paused: boolean;
   /** For each queue, the first offset that has not been looked at. */
   cursors: number[];
+  /** The queues in which RocketMQ's consumers have stored no offset yet, and so choose their own start. */
+  unplaced: number[];
   expired: number;
   /** Leases from before this log offset were ended by a seek. */
   soughtAtOffset: number;
@@ -112,6 +115,7 @@ export class Group {
     this.settings = saved.settings;
     this.paused = saved.paused ?? false;
     this.cursors = [...saved.cursors];
+    this.unplaced = saved.unplaced ?? [];
     this.expired = saved.expired ?? 0;
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
     for (const item of saved.pending ?? []) this.#enter(this.#restored(item));
@@ -141,6 +145,7 @@ export class Group {
       expired,
       soughtAtOffset,
       cursors: [...this.cursors],
+      ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
       pending: Array.from(this.pending.values(), save),
       dead: Array.from(this.dead.values(), save),
       chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
@@ -180,7 +185,13 @@ export class Group {
       },
     );
     for (const each of blocked) this.#block(...each);
+    this.applyOffsets(cursors);
+  }
+
+  applyOffsets(cursors: readonly Place[]): void {
     for (const place of cursors) this.cursors[queueIdOf(place)] = offsetOf(place);
+    if (this.unplaced.length > 0)
+      this.unplaced = this.unplaced.filter((queueId) => !cursors.some((each) => queueIdOf(each) === queueId));
   }
 
   applySettle({ ack = [], retry = [], extend = [], dead = [], release = [] }: SettleEvent): void {
@@ -244,6 +255,7 @@ export class Group {
     for (const item of [...this.pending.values()]) this.#drop(item, this.pending);
     this.endings.clear();
     this.cursors = [...cursors];
+    this.unplaced = [];
     this.soughtAtOffset = logOffset;
   }
 

@@ -105,6 +105,12 @@ export class Groups implements Commons {
       case "seek":
         group.applySeek(event.cursors, logOffset);
         break;
+      case "offsets":
+        group.applyOffsets(event.cursors);
+        break;
+      case "sent-back":
+        group.applyAdoption(event.place, undefined, { ...event, isDead: false, error: undefined });
+        break;
       case "pause":
       case "resume":
         group.paused = event.type === "pause";

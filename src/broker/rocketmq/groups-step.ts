@@ -10,7 +10,7 @@ import type { ConfigFiles } from "./config-files.ts";
 import { CONSUMER_OFFSETS, type Offsets, SUBSCRIPTIONS, type Subscription } from "./offset-files.ts";
 import type { Parts, Step } from "./step.ts";
 
-const DEFAULT_RETRIES = 16;
+export const DEFAULT_RETRIES = 16;
 const LARGEST_JAVA_INT = 2 ** 31 - 1;
 
 export interface Roster {
@@ -59,7 +59,8 @@ export const groupsStep: Step = {
       }
     });
     await SUBSCRIPTIONS.update(config, (table) => {
-      for (const [groupName, namesakes] of Map.groupBy(groups, ({ id }) => id.group)) {
+      const ordinary = [...groups].filter(({ id }) => !isOwnRetries(id));
+      for (const [groupName, namesakes] of Map.groupBy(ordinary, ({ id }) => id.group)) {
         const attempts = Math.max(...namesakes.map(({ settings }) => settings.maxAttempts));
         const subscription = {
           ...table.get(groupName),
@@ -135,6 +136,6 @@ function nameOf(key: string): GroupName {
   return { topic, group };
 }
 
-function isOwnRetries({ topic, group }: GroupName): boolean {
+export function isOwnRetries({ topic, group }: GroupName): boolean {
   return topic === `%RETRY%${group}`;
 }

@@ -26,7 +26,7 @@ import { CONSUMER_OFFSETS } from "./offset-files.ts";
 import type { Parts, Step } from "./step.ts";
 
 export const RETRY_PREFIX = "%RETRY%";
-const DEAD_PREFIX = "%DLQ%";
+export const DEAD_PREFIX = "%DLQ%";
 
 interface Failure {
   readonly record: StoredRecord;
@@ -44,14 +44,17 @@ export const retriesStep: Step = {
     return async (parts) => {
       for (const group of roster.subscriptions.keys()) {
         const offsets = roster.offsets.get(`${RETRY_PREFIX}${group}@${group}`);
+        // There is one if RocketMQ's clients have read their retries from keelmq.
+        const reader = parts.state.groups.find({ topic: topicFor(group, false), group });
         for (const isDead of [false, true]) {
           await takeEach(
             parts,
             topicFor(group, isDead),
-            (queueId) => (isDead ? 0 : offsets?.[queueId]),
+            (queueId) => (isDead ? 0 : Math.max(offsets?.[queueId] ?? 0, reader?.cursors[queueId] ?? 0)),
             (record, namesakes) => takeFailure(parts, roster, { record, namesakes, group, isDead }),
           );
         }
+        if (reader) await parts.journal.write(() => passTaken(parts, reader));
       }
       for (const { name, queues } of parts.state.topics) {
         const isStray =
@@ -77,7 +80,7 @@ export const retriesStep: Step = {
           await journal.write(() => journal.record({ type: "topic", name, queues: 1 }));
       }
     }
-    // Every retry that is on these topics now has been taken over.
+    // Every retry on these topics has been taken over, unless a group reads it: that step gives its offset.
     const { subscriptions } = await readRoster(config);
     await CONSUMER_OFFSETS.update(config, (table) => {
       for (const group of new Set([...subscriptions.keys(), ...groups.map(({ id }) => id.group)])) {
@@ -133,6 +136,12 @@ export async function takeFailure(parts: Parts, roster: Roster, failure: Failure
   };
 }
 
+function passTaken({ state, journal }: Parts, { id, cursors }: Group): void {
+  const topic = state.topics.get(id.topic);
+  const ends = cursors.map((_, queueId) => topic.queue(queueId).nextOffset);
+  journal.record({ type: "seek", ...id, cursors: ends });
+}
+
 /** The record that failed. Every send of one message object has the same id, whatever its body. */
 function firstOf({ record, namesakes }: Failure, topic: string): Namesake | undefined {
   const origin = record.properties.get("ORIGIN_MESSAGE_ID");
@@ -142,7 +151,7 @@ function firstOf({ record, namesakes }: Failure, topic: string): Namesake | unde
   );
 }
 
-function makeUpOffset(group: Group): number {
+export function makeUpOffset(group: Group): number {
   let place = lastMadeUp.get(group) ?? 0;
   do place = placeOf(0, offsetOf(place) - 1);
   while (group.pending.has(place) || group.dead.has(place));

@@ -19,7 +19,7 @@ import {
 import { CONSUMER_OFFSETS } from "./offset-files.ts";
 import type { Step } from "./step.ts";
 
-const HALF_TOPIC = "RMQ_SYS_TRANS_HALF_TOPIC";
+export const HALF_TOPIC = "RMQ_SYS_TRANS_HALF_TOPIC";
 const OP_TOPIC = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 /** The group under which RocketMQ notes how far it has checked both. */
 const CHECKER = "CID_RMQ_SYS_TRANS";

@@ -172,6 +172,11 @@ export class StoredRecord {
     return new Uint8Array(this.#memory.buffer, this.#memory.byteOffset + this.#bodyAt, this.#bodyBytes);
   }
 
+  /** The whole record. A view of its memory. */
+  get bytes(): Uint8Array {
+    return new Uint8Array(this.#memory.buffer, this.#memory.byteOffset + this.#at, this.size);
+  }
+
   get topic(): string {
     return this.#bytes.toString("latin1", this.#topicAt, this.#topicEnd);
   }

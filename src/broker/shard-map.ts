@@ -1,0 +1,30 @@
+import type { Keelmq } from "../client/types.ts";
+import type { Broker } from "./broker.ts";
+
+export interface ShardInfo {
+  readonly id: number;
+  /** Of its leader, if it has one. A shard that is led here needs none: it is wherever this process is reached. */
+  readonly rocketmqAddress: string | undefined;
+}
+
+/** Where topics live, for a server that speaks for each shard that this process leads. */
+export interface ShardMap {
+  /** All shards, by id. */
+  readonly shards: readonly ShardInfo[];
+  /** The open broker of a shard that this process leads. */
+  led(shard: number): Broker | undefined;
+  /** Where a topic lives; with `place`, chooses a shard for a new one. */
+  shardOf(topic: string, place: boolean): Promise<number | undefined>;
+  /** The topic's own interface wherever it is led, for routes and administration. */
+  readonly mq: Keelmq;
+}
+
+export function loneShard(broker: Broker): ShardMap {
+  return {
+    shards: [{ id: 0, rocketmqAddress: undefined }],
+    led: (shard) => (shard === 0 && broker.isOpen ? broker : undefined),
+    shardOf: async (topic, place) =>
+      place || broker.services.journal.state.topics.find(topic) ? 0 : undefined,
+    mq: broker,
+  };
+}

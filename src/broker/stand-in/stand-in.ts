@@ -1,0 +1,80 @@
+import { stopping } from "../../runtime/errors.ts";
+import { Scheduler } from "../../runtime/scheduler.ts";
+import { explainFailure } from "../../store/disk/files.ts";
+import type { Broker } from "../broker.ts";
+import type { Topics } from "../topics.ts";
+import { CheckBack, type Producers } from "./check-back.ts";
+import { Intake } from "./intake.ts";
+import { QueueLocks } from "./locks.ts";
+import { Offsets } from "./offsets.ts";
+import { Puller } from "./puller.ts";
+import { Records } from "./records.ts";
+import { Retries } from "./retries.ts";
+
+export interface StandInOptions {
+  readonly delayLevelsMs: readonly number[];
+  readonly producers: Producers;
+}
+
+/** What RocketMQ's clients need of one broker. It is closed with that broker, before the store. */
+export class StandIn implements AsyncDisposable {
+  readonly broker: Broker;
+  readonly topics: Topics;
+  readonly intake: Intake;
+  readonly offsets: Offsets;
+  readonly retries: Retries;
+  readonly puller: Puller;
+  readonly records: Records;
+  readonly checkBack: CheckBack;
+  readonly locks: QueueLocks;
+  readonly #scheduler: Scheduler;
+  readonly #stopping = new AbortController();
+  readonly #calls = new Set<unknown>();
+  #closing: Promise<void> | undefined;
+
+  constructor(broker: Broker, { delayLevelsMs, producers }: StandInOptions) {
+    const { services, store } = broker;
+    const { journal } = services;
+    const scheduler = new Scheduler(store.settings.clock);
+    scheduler.start();
+    this.#scheduler = scheduler;
+    this.broker = broker;
+    this.topics = journal.state.topics;
+    this.records = new Records(journal);
+    this.intake = new Intake(services, delayLevelsMs);
+    this.offsets = new Offsets(journal, scheduler);
+    this.retries = new Retries(services, this.intake, this.records, scheduler);
+    this.puller = new Puller(journal, this.offsets, this.#stopping.signal);
+    this.checkBack = new CheckBack(services, this.records, producers, scheduler);
+    this.locks = new QueueLocks(store.settings.clock, scheduler);
+    broker.own(this);
+  }
+
+  /** The store stays open until every call that started before the close has ended. */
+  async call<T>(work: (standIn: StandIn) => T | Promise<T>): Promise<T> {
+    this.#stopping.signal.throwIfAborted();
+    const call = work(this);
+    this.#calls.add(call);
+    try {
+      return await call;
+    } catch (error) {
+      throw explainFailure(error);
+    } finally {
+      this.#calls.delete(call);
+    }
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #close(): Promise<void> {
+    this.#stopping.abort(stopping());
+    this.broker.services.journal.polls.wakeAll();
+    await Promise.allSettled(this.#calls);
+    // The task has logged a failure. Offsets that are lost only make messages repeat.
+    await this.offsets.save().catch(() => {});
+    await this.#scheduler.shutdown();
+  }
+}
