@@ -92,7 +92,13 @@ export function readAclFile(file: string): Accounts {
   const [fault] = document.errors;
   if (fault)
     throw refuse(`is not valid YAML at line ${fault.linePos?.[0].line} (${fault.code})`, "correct it");
-  const result = v.safeParse(FILE, document.toJS() ?? {}, { abortEarly: true });
+  let content: unknown;
+  try {
+    content = document.toJS();
+  } catch {
+    throw refuse("is not valid YAML, as a value starts with a * and is no alias", "put that value in quotes");
+  }
+  const result = v.safeParse(FILE, content ?? {}, { abortEarly: true });
   if (!result.success) {
     const [issue] = result.issues;
     // A line that lost the space after its colon is one long key, with the secret in it.

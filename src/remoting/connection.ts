@@ -17,7 +17,7 @@ const MOST_UNSENT_BYTES = 2 * MIB;
 const MOST_UNANSWERED_BYTES = 32 * MIB;
 /** What a request costs beyond its frame. */
 const REQUEST_BYTES = KIB;
-const READS_AT_ONCE = 4;
+const READS_AT_ONCE = 8;
 
 /** Undefined leaves the request unanswered. It never rejects. */
 export type Answerer = (request: Frame, connection: Connection) => Promise<Reply | undefined>;
@@ -85,7 +85,7 @@ export class Connection {
     if (!this.isCongested) this.#write(request, 0, FLAG.oneWay, false);
   }
 
-  /** Runs work that makes a large reply: a few at a time, and none while earlier ones wait to be sent. */
+  /** Runs work that reads records: a few at a time, and none while earlier ones wait to be sent. */
   readonly pace = async <T>(read: () => Promise<T>): Promise<T> => {
     if (this.#waitingReads.length > 0 || !this.#hasRoomToRead)
       await new Promise<void>((start) => this.#waitingReads.push(start));

@@ -6,6 +6,7 @@ import type { Answerer } from "./connection.ts";
 import { FLAG, type Frame, type Reply } from "./frame.ts";
 import { ADMINISTRATION } from "./handlers/administration.ts";
 import { CONSUMING } from "./handlers/consuming.ts";
+import { GROUPS } from "./handlers/groups.ts";
 import { LOOKUPS } from "./handlers/lookups.ts";
 import { MEMBERSHIP } from "./handlers/membership.ts";
 import { ROUTES } from "./handlers/routes.ts";
@@ -21,6 +22,7 @@ const HANDLERS: Handlers = {
   ...CONSUMING,
   ...LOOKUPS,
   ...ADMINISTRATION,
+  ...GROUPS,
 };
 
 /** Checks each request's signature, runs its handler, and turns a failure into RocketMQ's code for it. */

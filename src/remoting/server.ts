@@ -12,6 +12,7 @@ import { readAclFile } from "./acl-file.ts";
 import { bracketed, brokerPortOf, ownAddressOf, VIP_DISTANCE } from "./addresses.ts";
 import { Connection } from "./connection.ts";
 import { dispatcher } from "./dispatch.ts";
+import { resetConsumers } from "./handlers/groups.ts";
 import { Members, SILENCE_MS } from "./members.ts";
 import type { RemotingSettings } from "./settings.ts";
 import { Shards } from "./shards.ts";
@@ -58,7 +59,13 @@ async function start(
   const { host, rocketmqPort = [], rocketmqAdvertise, delayLevels } = settings;
   await using parts = new AsyncDisposableStack();
   const members = new Members(clock);
-  const shards = parts.use(new Shards(map, settings, { delayLevelsMs: delayLevels, producers: members }));
+  const shards: Shards = parts.use(
+    new Shards(map, settings, {
+      delayLevelsMs: delayLevels,
+      producers: members,
+      onSeek: (name) => resetConsumers({ shards, members }, name),
+    }),
+  );
   const answer = dispatcher({ shards, members, clock }, accounts);
   const connections = new Set<Connection>();
   parts.defer(() => drain(connections, clock));

@@ -93,7 +93,10 @@ export const retriesStep: Step = {
   async giveBack(parts) {
     for (const group of parts.state.groups) {
       const offsets = resumeOffsets(parts, group);
-      const retries = [...group.pending.values()].filter(({ place }) => isBefore(place, offsets));
+      // One past a cursor was sent back by a RocketMQ consumer, which will not pull it again.
+      const retries = [...group.pending.values()].filter(
+        ({ place }) => isBefore(place, offsets) || !isBefore(place, group.cursors),
+      );
       if (hasTopics(group)) {
         await parts.journal.writeEach(retries, (item) => giveFailure(parts, item, false));
         await parts.journal.writeEach([...group.dead.values()], (item) => giveFailure(parts, item, true));

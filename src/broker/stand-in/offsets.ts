@@ -8,6 +8,7 @@ import { newGroup } from "./group-topics.ts";
 
 /** Nearly every pull brings an offset. They are gathered for this long, so that consuming costs few flushes. */
 const GATHER_MS = 200;
+const WATCH_PERIOD_MS = 1000;
 /** RocketMQ's measure of a queue so young that a new group reads it from the start. */
 const YOUNG_BYTES = totalmem() * 0.4;
 
@@ -23,9 +24,18 @@ export class Offsets {
   readonly #journal: Journal;
   readonly #task: Task;
   readonly #unsaved = new Map<string, Unsaved>();
+  /** For each group that has been given an offset: the last seek that its consumers know of. */
+  readonly #knownSeeks = new WeakMap<Group, number>();
+  readonly #onSeek: (name: GroupName) => void;
 
-  constructor(journal: Journal, scheduler: Scheduler) {
+  /** `onSeek` must tell the group's consumers, which would otherwise carry on from where they were. */
+  constructor(journal: Journal, scheduler: Scheduler, onSeek: (name: GroupName) => void) {
     this.#journal = journal;
+    this.#onSeek = onSeek;
+    const watch = (): void => {
+      for (const group of journal.state.groups) this.#noticeSeek(group);
+    };
+    scheduler.schedule("watch-seeks", watch, { periodMs: WATCH_PERIOD_MS });
     this.#task = scheduler.schedule("save-offsets", () => this.#write());
   }
 
@@ -39,16 +49,25 @@ export class Offsets {
     return isOwnRetries(name) ? (store.queues.find(name.topic, queueId)?.nextOffset ?? 0) : undefined;
   }
 
-  async isYoung(topic: string, queueId: number): Promise<boolean> {
-    const { queues, log } = this.#journal.store;
-    const queue = queues.find(topic, queueId);
-    if (!queue || queue.maxOffset === 0) return true;
-    return queue.minOffset === 0 && log.end - (await queue.entries(0, 1)).logOffset(0) <= YOUNG_BYTES;
+  /** The start of a queue that is young and has lost nothing. A topic that is made again does not start at 0. */
+  async startIfYoung(topic: string, queueId: number): Promise<number | undefined> {
+    const { store, state } = this.#journal;
+    const { log } = store;
+    const queue = store.queues.find(topic, queueId);
+    if (!queue) return 0;
+    const { minOffset, maxOffset } = queue;
+    if (minOffset > 0 && (state.topics.find(topic)?.madeAtOffset ?? 0) <= log.start) return undefined;
+    const firstAt = minOffset < maxOffset ? (await queue.entries(minOffset, 1)).logOffset(0) : log.end;
+    return log.end - firstAt <= YOUNG_BYTES ? minOffset : undefined;
   }
 
   /** Takes effect at once, and is saved shortly. */
   note(name: GroupName, queueId: number, offset: number): void {
-    const queue = this.#journal.state.topics.find(name.topic)?.queue(queueId);
+    const { topics, groups } = this.#journal.state;
+    const group = groups.find(name);
+    if (group && this.#noticeSeek(group)) return;
+    if (group) this.#knownSeeks.set(group, group.soughtAtOffset);
+    const queue = topics.find(name.topic)?.queue(queueId);
     // What lies before a group's place in its own retries may have been taken over, and must stay passed.
     const least = isOwnRetries(name) ? (this.of(name, queueId) ?? 0) : 0;
     if (queue && offset >= least) this.move(name, queueId, Math.min(offset, queue.maxOffset));
@@ -79,6 +98,13 @@ export class Offsets {
     return Array.from(this.#journal.state.groups, ({ id }) => id);
   }
 
+  #noticeSeek(group: Group): boolean {
+    if ((this.#knownSeeks.get(group) ?? group.soughtAtOffset) === group.soughtAtOffset) return false;
+    this.#knownSeeks.set(group, group.soughtAtOffset);
+    this.#onSeek(group.id);
+    return true;
+  }
+
   #unsavedOf(name: GroupName, group: Group | undefined): Unsaved | undefined {
     const unsaved = this.#unsaved.get(keyOf(name));
     const isCurrent = (unsaved?.soughtAtOffset ?? 0) === (group?.soughtAtOffset ?? 0);
@@ -87,6 +113,8 @@ export class Offsets {
 
   async #write(): Promise<void> {
     const journal = this.#journal;
+    // In case the writes fail.
+    if (this.#unsaved.size > 0 && !journal.store.flusher.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
     await Promise.all(
       [...this.#unsaved].map(([key, { name }]) =>
         journal.write(() => {
@@ -112,6 +140,7 @@ export class Offsets {
     const moved = journal.entryOf({ type: "offsets", ...name, cursors });
     journal.append(group ? [moved] : [newGroup(journal, name), moved]);
     journal.totals.acknowledged += passed;
+    if (!group) this.#knownSeeks.set(journal.state.groups.get(name), 0);
   }
 }
 

@@ -10,7 +10,8 @@ import type { Deadlines } from "../groups/deadlines.ts";
 import { type GroupName, placeOf } from "../groups/events.ts";
 import type { Adoption, Item } from "../groups/group.ts";
 import { recordOf } from "../groups/sources.ts";
-import { parkedFor, withProperties } from "../held/parked.ts";
+import { parkedFor, weightOf, withProperties } from "../held/parked.ts";
+import type { HeldQuota } from "../held/quota.ts";
 import type { Journal } from "../journal.ts";
 import { DEFAULT_RETRIES, isOwnRetries } from "../rocketmq/groups-step.ts";
 import { NO_MOVE, redraft } from "../rocketmq/moves.ts";
@@ -46,14 +47,21 @@ export interface RetryReader {
 export class Retries {
   readonly #journal: Journal;
   readonly #deadlines: Deadlines;
+  readonly #quota: HeldQuota;
   readonly #intake: Intake;
   readonly #records: Records;
   readonly #task: Task;
   readonly #readers = new Set<RetryReader>();
 
-  constructor({ journal, deadlines }: Services, intake: Intake, records: Records, scheduler: Scheduler) {
+  constructor(
+    { journal, deadlines, quota }: Services,
+    intake: Intake,
+    records: Records,
+    scheduler: Scheduler,
+  ) {
     this.#journal = journal;
     this.#deadlines = deadlines;
+    this.#quota = quota;
     this.#intake = intake;
     this.#records = records;
     this.#task = scheduler.schedule("release-retries", (signal) => this.#releaseDue(signal));
@@ -71,7 +79,7 @@ export class Retries {
     }
   }
 
-  /** A control write, as a retry over HTTP is, so that it works on a full store. */
+  /** A retry is a control write, as it is over HTTP, so that it works on a full store. */
   async sendBack({ record, group, delayLevel, maxRetries }: SendBack): Promise<void> {
     const journal = this.#journal;
     const name = { topic: failedOn(record), group };
@@ -121,7 +129,7 @@ export class Retries {
     const home = DEAD_PREFIX + group;
     const name = { topic: draft.properties?.get("RETRY_TOPIC") ?? "", group };
     const first = await this.#firstOf(draft, name.topic);
-    const sent = await journal.write((): Sent => {
+    const sent = await store.writer.write("send", (): Sent => {
       const made = state.topics.find(name.topic) && !state.groups.find(name) ? [newGroup(journal, name)] : [];
       journal.append([...made, ...topicFor(journal, home), { queue: store.queues.of(home, 0), draft }]);
       const { logOffset, queueOffset: offset } = draft;
@@ -129,7 +137,9 @@ export class Retries {
     });
     await journal.write(() => {
       const known = state.groups.find(name);
-      if (!known) return;
+      const weight = weightOf(draft.bodyBytes, draft.properties ?? new Map());
+      // Past the quota it is on the topic alone, and expires with that.
+      if (!known || this.#quota.usedBytes + weight > this.#quota.limitBytes) return;
       const attempt = draft.origin?.reconsumeTimes ?? 0;
       const adoption: Adoption = { isDead: true, attempt, dueAt: sent.storedAt, error: undefined };
       const kept = withProperties(draft, {

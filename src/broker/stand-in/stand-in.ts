@@ -2,6 +2,7 @@ import { stopping } from "../../runtime/errors.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
 import { explainFailure } from "../../store/disk/files.ts";
 import type { Broker } from "../broker.ts";
+import type { GroupName } from "../groups/events.ts";
 import type { Topics } from "../topics.ts";
 import { CheckBack, type Producers } from "./check-back.ts";
 import { Intake } from "./intake.ts";
@@ -14,6 +15,8 @@ import { Retries } from "./retries.ts";
 export interface StandInOptions {
   readonly delayLevelsMs: readonly number[];
   readonly producers: Producers;
+  /** A group has been moved by other means than its consumers' own. */
+  readonly onSeek: (name: GroupName) => void;
 }
 
 /** What RocketMQ's clients need of one broker. It is closed with that broker, before the store. */
@@ -32,7 +35,7 @@ export class StandIn implements AsyncDisposable {
   readonly #calls = new Set<unknown>();
   #closing: Promise<void> | undefined;
 
-  constructor(broker: Broker, { delayLevelsMs, producers }: StandInOptions) {
+  constructor(broker: Broker, { delayLevelsMs, producers, onSeek }: StandInOptions) {
     const { services, store } = broker;
     const { journal } = services;
     const scheduler = new Scheduler(store.settings.clock);
@@ -42,7 +45,7 @@ export class StandIn implements AsyncDisposable {
     this.topics = journal.state.topics;
     this.records = new Records(journal);
     this.intake = new Intake(services, delayLevelsMs);
-    this.offsets = new Offsets(journal, scheduler);
+    this.offsets = new Offsets(journal, scheduler, onSeek);
     this.retries = new Retries(services, this.intake, this.records, scheduler);
     this.puller = new Puller(journal, this.offsets, this.#stopping.signal);
     this.checkBack = new CheckBack(services, this.records, producers, scheduler);

@@ -35,7 +35,7 @@ export const CONSUMING: Handlers = {
       : await at.standIn.call(async ({ offsets }) => {
           const known = offsets.of(name, at.queueId);
           if (known !== undefined || request.fields.setZeroIfNotFound === "false") return known;
-          return (await offsets.isYoung(name.topic, at.queueId)) ? 0 : undefined;
+          return offsets.startIfYoung(name.topic, at.queueId);
         });
     if (offset !== undefined) return withFields({ offset: String(offset) });
     return { code: RESPONSE.notFound, remark: `The group ${name.group} has no offset in this queue` };
@@ -62,14 +62,16 @@ export const CONSUMING: Handlers = {
     const { originTopic = "", originMsgId } = request.fields;
     const home = originTopic.startsWith("%") ? undefined : shards.having(originTopic);
     for (const standIn of home ? [home] : shards.allLed().map((led) => led.standIn)) {
-      const isDone = await standIn.call(async ({ records, retries, topics }) => {
-        const record = await connection.pace(() => records.at(logOffset));
-        if (!record || !topics.find(record.topic)) return false;
-        if (!home && shards.count > 1 && record.id !== originMsgId) return false;
-        rights.checkTopic("SUB", record.topic);
-        await retries.sendBack({ record, group, delayLevel, maxRetries });
-        return true;
-      });
+      const isDone = await connection.pace(() =>
+        standIn.call(async ({ records, retries, topics }) => {
+          const record = await records.at(logOffset);
+          if (!record || !topics.find(record.topic)) return false;
+          if (!home && shards.count > 1 && record.id !== originMsgId) return false;
+          rights.checkTopic("SUB", record.topic);
+          await retries.sendBack({ record, group, delayLevel, maxRetries });
+          return true;
+        }),
+      );
       if (isDone) return DONE;
     }
     throw noRecordAt(logOffset);

@@ -19,7 +19,7 @@ const list = <T>(item: v.GenericSchema<unknown, T>): v.GenericSchema<unknown, T[
 const word = (...words: string[]): v.GenericSchema<unknown, string> =>
   v.pipe(
     v.nullish(v.union([name, v.number()]), 0),
-    v.transform((value) => (typeof value === "string" ? value : (words[value] ?? ""))),
+    v.transform((value) => (typeof value === "string" ? value.toUpperCase() : (words[value] ?? ""))),
   );
 
 const SUBSCRIPTION = v.object({
