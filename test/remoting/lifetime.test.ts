@@ -12,7 +12,7 @@ import { Client, logOffsetOf, prepare, recordsOf, startRig } from "./support.ts"
 
 const HALF = { TRAN_MSG: "true", PGROUP: "makers" };
 
-/** Moves the clock on, a second at a time, until the promise has settled. */
+/** Moves the clock on until the promise has settled. */
 async function passing(clock, promise) {
   let isSettled = false;
   const watched = promise.finally(() => {

@@ -64,8 +64,7 @@ test("a pull across segments holds whole V1 records and no padding, with bodies 
   const client = await rig.client({ version: 409 });
   const bodies = Array.from({ length: 7 }, () => deflateSync(crypto.getRandomValues(new Uint8Array(50_000))));
   for (const body of bodies) assert.equal((await client.send("wide", body, {}, { f: 0x301 })).code, 0);
-  const first = await client.pull("wide", "g", 0);
-  const records = [...first.records, ...(await client.pull("wide", "g", first.next)).records];
+  const { records } = await client.pull("wide", "g", 0);
   assert.deepEqual(
     records.map(({ body }) => body),
     bodies,

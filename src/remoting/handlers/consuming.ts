@@ -6,14 +6,14 @@ import { bodyOf, noRecordAt } from "../../broker/stand-in/records.ts";
 import { LIMITS } from "../../client/limits.ts";
 import { sleep } from "../../runtime/clock.ts";
 import { quote } from "../../runtime/errors.ts";
-import { KIB } from "../../runtime/units.ts";
+import { MIB } from "../../runtime/units.ts";
 import { FIRST_VERSION_5, REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import { FLAG, type Frame, type Reply } from "../frame.ts";
 import { type Context, DONE, type Handlers, integer, optionalInteger, text, withFields } from "../request.ts";
 import { type Filter, tagsOf } from "../subscription.ts";
 
 const PULL_FLAG = { commit: 1, hold: 2, subscription: 4, classFilter: 8 };
-const REPLY_BYTES = 256 * KIB;
+const REPLY_BYTES = MIB;
 const LONGEST_HOLD_MS = 60_000;
 
 const CODE_OF_STATUS: Record<Pulled["status"], number> = {
