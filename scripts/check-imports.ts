@@ -8,6 +8,7 @@ import { filesUnder, ROOT } from "./project.ts";
 const LAYERS: readonly (readonly string[])[] = [
   ["src/cli/"],
   ["src/index.ts"],
+  ["src/serving.ts"],
   ["src/http/", "src/console/", "src/remoting/"],
   ["src/cluster/"],
   ["src/broker/"],

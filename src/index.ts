@@ -4,12 +4,13 @@ import { BROKER_SETTINGS, type BrokerOptions, parseSettings, toggle } from "./br
 import type { Keelmq } from "./client/types.ts";
 import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "./cluster/settings.ts";
 import { HTTP_SETTINGS, type HttpOptions } from "./http/settings.ts";
+import { REMOTING_SETTINGS, type RemotingOptions } from "./remoting/settings.ts";
 import { BrokerError } from "./runtime/errors.ts";
 import { pathsOf } from "./store/directory.ts";
 
 export * from "./client/index.ts";
 
-export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions {
+export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, RemotingOptions {
   /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
   readonly reuse?: boolean | undefined;
 }
@@ -17,12 +18,15 @@ export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions 
 export interface OpenBroker extends Keelmq {
   /** Where it serves HTTP, if it was opened with `port`. */
   readonly url?: string;
+  /** Where it answers RocketMQ's clients, as `host:port`. */
+  readonly rocketmq?: readonly string[];
 }
 
 const OPEN_SETTINGS = {
   ...BROKER_SETTINGS,
   ...HTTP_SETTINGS,
   ...CLUSTER_SETTINGS,
+  ...REMOTING_SETTINGS,
   reuse: { schema: toggle(), help: "give the open broker" },
 };
 
@@ -42,8 +46,7 @@ const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Held>> };
  */
 export async function open(directory: string, options: OpenOptions = {}): Promise<OpenBroker> {
   const { reuse, ...settings } = parseSettings(OPEN_SETTINGS, options);
-  const joins = wantsCluster(settings);
-  const serves = joins || wantsHttp(options);
+  const serves = wantsCluster(settings) || wantsHttp(options);
   const { root } = pathsOf(directory);
   shared[REGISTRY] ??= new Map();
   const brokers = shared[REGISTRY];
@@ -53,17 +56,10 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
     if (reuse && broker?.isOpen) return broker;
     // One that is closing still has the lock.
     if (broker && !broker.isOpen) await broker.closed;
-    if (joins) return (await import("./http/cluster/serve.ts")).serveCluster(root, settings);
     if (!serves) return Broker.open(root, settings);
     // Only now, so that a program that serves nothing does not load the routes.
-    const startServer = (await import("./http/server.ts")).prepareServer(settings);
-    const opened = await Broker.open(root, settings);
-    try {
-      return Object.assign(opened, { url: opened.own(startServer(opened)).url });
-    } catch (error) {
-      await opened.close();
-      throw error;
-    }
+    const { mq, url, rocketmq } = await (await import("./serving.ts")).startServing(root, settings);
+    return Object.assign(mq, { url, rocketmq });
   })();
   const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
   brokers.set(root, current);
@@ -74,10 +70,12 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
 
 function wantsHttp(options: HttpOptions): boolean {
   if (options.port !== undefined) return true;
-  const idle = Object.keys(HTTP_SETTINGS).find((name) => options[name as keyof HttpOptions] !== undefined);
+  const idle = Object.keys({ ...HTTP_SETTINGS, ...REMOTING_SETTINGS }).find(
+    (name) => options[name as keyof HttpOptions] !== undefined,
+  );
   if (idle === undefined) return false;
   throw new BrokerError("invalid_setting", {
-    problem: `The setting ${idle} is for serving HTTP, which this broker was not asked to do`,
+    problem: `The setting ${idle} is for serving, which this broker was not asked to do`,
     remedy: "add port, or leave it out",
   });
 }

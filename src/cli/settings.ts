@@ -12,6 +12,7 @@ import {
 } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
 import { HTTP_SETTINGS } from "../http/settings.ts";
+import { REMOTING_SETTINGS } from "../remoting/settings.ts";
 import { flagOf, type Given, variableOf } from "./spelling.ts";
 
 const filled = v.pipe(v.string(), v.nonEmpty("it is empty; give a value"));
@@ -40,6 +41,7 @@ export const SERVE_SETTINGS = {
   ...HTTP_SETTINGS,
   ...BROKER_SETTINGS,
   ...CLUSTER_SETTINGS,
+  ...REMOTING_SETTINGS,
   ...LOG_SETTINGS,
 } as const satisfies SettingTable;
 

@@ -1,4 +1,5 @@
 import { pageOf } from "../broker/listing.ts";
+import type { ShardMap } from "../broker/shard-map.ts";
 import { eventsOf } from "../client/events.ts";
 import type * as api from "../client/types.ts";
 import { Workers } from "../client/workers.ts";
@@ -47,6 +48,9 @@ export interface ClusterBroker extends api.Keelmq {
   readonly member: Member;
   readonly router: Router;
   readonly ownShare: OwnShare;
+  readonly shardMap: ShardMap;
+  /** Gives the broker something to stop when it closes, before it hands its shards over. */
+  own<Part extends AsyncDisposable>(part: Part): Part;
 }
 
 /** A whole cluster behind a lone broker's interface. `stop` is called by `close`, once the workers have ended. */
@@ -65,6 +69,8 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     );
   const led = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
   const closed = Promise.withResolvers<void>();
+  const owned = new AsyncDisposableStack();
+  owned.defer(stop);
   let closing: Promise<void> | undefined;
 
   const mq: ClusterBroker = {
@@ -76,6 +82,21 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     closed: closed.promise,
     member,
     router,
+    own: (part) => owned.use(part),
+    shardMap: {
+      get shards(): ShardMap["shards"] {
+        const { shards, brokers } = membership.view;
+        return Array.from(shards, ([id, { leader }]) => ({
+          id,
+          rocketmqAddress: leader === null ? undefined : brokers.get(leader)?.rocketmq,
+        }));
+      },
+      led: (shard) => member.shards.get(shard)?.broker,
+      shardOf: (topic, place) => router.shardOf(topic, place),
+      get mq(): api.Keelmq {
+        return mq;
+      },
+    },
     ownShare: {
       ...listsOver((call) => Promise.all(led().map((shard) => router.now(shard, call).catch(() => [])))),
       status: async () => ({ ...(await statusOf(led())), ...clusterHealth(member, router) }),
@@ -115,7 +136,10 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     configure: (settings) => operations.configure(membership, settings),
     forceLeader: (shard, broker) => operations.forceLeader(membership, shard, broker),
     close() {
-      closing ??= workers.stopAll().then(stop).finally(closed.resolve);
+      closing ??= workers
+        .stopAll()
+        .then(() => owned.disposeAsync())
+        .finally(closed.resolve);
       return closing;
     },
     [Symbol.asyncDispose]: () => mq.close(),

@@ -26,8 +26,6 @@ const SUCCESSION_TIMEOUT_MS = 1500;
 export interface MemberOptions {
   readonly directory: string;
   readonly url: string;
-  /** Where RocketMQ's clients reach this broker, if they can. */
-  readonly rocketmq?: string | undefined;
   readonly settings: BrokerSettings & MemberSettings;
   readonly clock: Clock;
   readonly signal?: AbortSignal | undefined;
@@ -66,7 +64,7 @@ export class Member implements AsyncDisposable {
   }
 
   static async join(options: MemberOptions): Promise<Member> {
-    const { directory, url, rocketmq, settings, clock } = options;
+    const { directory, url, settings, clock } = options;
     refuseAsync(settings);
     await using parts = new AsyncDisposableStack();
     const others = join(directory, "shards");
@@ -89,13 +87,7 @@ export class Member implements AsyncDisposable {
     const scheduler = new Scheduler(clock);
     scheduler.start();
     parts.defer(() => scheduler.shutdown());
-    membership = new Membership(
-      session,
-      identity,
-      { url, rocketmq, sound: [], stopping: false },
-      scheduler,
-      clock,
-    );
+    membership = new Membership(session, identity, { url, sound: [], stopping: false }, scheduler, clock);
     const onDisk = new Set((await realDisk.list(others)).map(Number));
     if (await realDisk.stat(pathsOf(directory).lineage)) onDisk.add(0);
     const member = new Member(options, membership, scheduler, onDisk);

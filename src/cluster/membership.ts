@@ -71,6 +71,10 @@ export class Membership {
     this.#announce({ sound: isSound ? [...sound, shard] : sound.filter((each) => each !== shard) });
   }
 
+  noteRocketmq(address: string): void {
+    this.#announce({ rocketmq: address });
+  }
+
   noteStopping(): void {
     this.#announce({ stopping: true });
   }

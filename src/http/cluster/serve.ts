@@ -21,16 +21,10 @@ export interface ServedCluster extends ClusterBroker {
   readonly url: string;
 }
 
-export interface Joining {
-  readonly rocketmq?: string | undefined;
-  /** Ends the wait for ZooKeeper. */
-  readonly signal?: AbortSignal | undefined;
-}
-
 export async function serveCluster(
   directory: string,
   settings: BrokerSettings & HttpSettings & MemberSettings,
-  joining: Joining = {},
+  signal?: AbortSignal,
 ): Promise<ServedCluster> {
   const { root } = pathsOf(directory);
   if (settings.advertise === undefined && /^(0\.0\.0\.0|::)$/.test(settings.host)) {
@@ -44,9 +38,7 @@ export async function serveCluster(
   let answer: Fetch = () => problemResponse(notJoined());
   const server = parts.use(listen((request, env) => answer(request, env), DRAIN_MS));
   const url = settings.advertise ?? new URL(server.url).origin;
-  const member = parts.use(
-    await Member.join({ ...joining, directory: root, url, settings, clock: systemClock }),
-  );
+  const member = parts.use(await Member.join({ signal, directory: root, url, settings, clock: systemClock }));
   const mq: ClusterBroker = clusterBroker(member, async () => {
     await using _ = member;
     await member.handOver();
