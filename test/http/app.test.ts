@@ -55,6 +55,8 @@ test("every route answers as its descriptor says", PATIENT, async () => {
   const batch = { messages: [{ body: "x" }] };
   const bodies = { messages: "x", batch, each: batch, "{topic}": { queues: 1 }, seek: { to: 0 }, settle: {} };
   for (const { method, path, status, produces, response: schema } of ROUTES) {
+    // Only a cluster takes these, so its own tests call them.
+    if (method === "POST" && path.startsWith("/v1/cluster/")) continue;
     await using broker = await startBroker();
     const { mq } = broker;
     await mq.sendBatch("t", [{ body: "dead" }, { body: "x", tag: "a" }]);
