@@ -173,6 +173,32 @@ test("filtering never ends a page early", PATIENT, async () => {
   }
 });
 
+test("a page of a token's groups costs no more than the page, whatever its topics", PATIENT, async () => {
+  await using server = await startGuarded();
+  const { mq } = server;
+  for (const topic of ["a", "a-1", "a-2", "ab", "b", "b-1", "c", "c1", "d"])
+    for (const group of ["g", "h"]) await mq.putGroup(topic, group);
+  let built = 0;
+  const counting = {
+    async groups(...args) {
+      const groups = await mq.groups(...args);
+      built += groups.length;
+      return groups;
+    },
+  };
+  const grant = new Grant(["consume"], ["c*", "c", "c1*", "a-*", "a-1", "a", "absent", "B", "b-1"]);
+  const view = restrict(counting, grant);
+  for (const prefix of [undefined, "a", "a/", "a-1/h", "b", "c1", "d/"])
+    for (const after of [undefined, "a", "a/g", "a-1/h", "b", "c/h", "z"])
+      for (const limit of [undefined, 1, 3]) {
+        const all = await mq.groups(undefined, { prefix, after });
+        const expected = all.filter(({ topic }) => grant.covers(topic)).slice(0, limit);
+        built = 0;
+        const page = await view.groups(undefined, { prefix, after, limit });
+        assert.deepEqual([page, built], [expected, expected.length], `${prefix} ${after} ${limit}`);
+      }
+});
+
 test("a receipt or a request key of another topic is of no use", PATIENT, async () => {
   await using server = await startGuarded();
   const { mq } = server;

@@ -8,6 +8,8 @@ export class Grant {
   readonly topics: readonly string[];
   readonly rights: ReadonlySet<GrantedRight>;
   readonly coversAll: boolean;
+  /** What it covers, in the order of a list of topics. No two overlap. */
+  readonly ranges: readonly { readonly name: string; readonly isPrefix: boolean }[];
   readonly #names: ReadonlySet<string>;
   readonly #prefixes: readonly string[];
 
@@ -17,6 +19,10 @@ export class Grant {
     this.coversAll = topics.includes("*");
     this.#names = new Set(topics.filter((topic) => !topic.endsWith("*")));
     this.#prefixes = topics.filter((topic) => topic.endsWith("*")).map((topic) => topic.slice(0, -1));
+    this.ranges = [...new Set([...this.#names, ...this.#prefixes])]
+      .filter((name) => !this.#prefixes.some((each) => each !== name && name.startsWith(each)))
+      .sort()
+      .map((name) => ({ name, isPrefix: this.#prefixes.includes(name) }));
   }
 
   get isSendOnly(): boolean {

@@ -2,7 +2,7 @@
 import { checkInteger, messageNotFound } from "../../broker/arguments.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { transactionNotFound } from "../../broker/held/transactions.ts";
-import type { Keelmq, ListOptions } from "../../client/types.ts";
+import type { GroupInfo, Keelmq, ListOptions } from "../../client/types.ts";
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
 import type { Grant } from "./grant.ts";
 
@@ -40,16 +40,6 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       return act(id);
     };
 
-  /** The limit counts what is left after filtering, or a short page would be taken for the last. */
-  const page = async <T>(
-    list: (options: ListOptions) => Promise<T[]>,
-    topicOf: (item: T) => string,
-    { limit, ...options }: ListOptions = {},
-  ): Promise<T[]> => {
-    if (limit !== undefined) checkInteger("limit", limit, 1);
-    return (await list(options)).filter((item) => grant.covers(topicOf(item))).slice(0, limit);
-  };
-
   const rules: Partial<Keelmq> = {
     async get(id) {
       const message = await mq.get(id);
@@ -60,19 +50,15 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
     commit: ifOwn((id) => mq.commit(id), transactionNotFound),
     rollback: ifOwn((id) => mq.rollback(id), transactionNotFound),
     transactions: async () => (await mq.transactions()).filter(({ topic }) => grant.covers(topic)),
-    topics: (options) =>
-      page(
-        (unlimited) => mq.topics(unlimited),
-        ({ name }) => name,
-        options,
-      ),
-    async groups(topic, options) {
-      if (topic !== undefined) checkTopic(grant, topic);
-      return page(
-        (unlimited) => mq.groups(topic, unlimited),
-        (group) => group.topic,
-        options,
-      );
+    // The limit counts what is left after filtering, or a short page would be taken for the last.
+    async topics({ limit, ...options } = {}) {
+      if (limit !== undefined) checkInteger("limit", limit, 1);
+      return (await mq.topics(options)).filter(({ name }) => grant.covers(name)).slice(0, limit);
+    },
+    async groups(topic, options = {}) {
+      if (topic === undefined) return ownGroups(mq, grant, options);
+      checkTopic(grant, topic);
+      return mq.groups(topic, options);
     },
   };
   for (const name of ON_ONE_TOPIC) {
@@ -91,6 +77,30 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
     },
   );
   return Object.setPrototypeOf(rules, closed);
+}
+
+/** A group's info takes reads of the store, so the broker is asked only for those that will be on the page. */
+async function ownGroups(mq: Keelmq, grant: Grant, options: ListOptions): Promise<GroupInfo[]> {
+  const { prefix = "", after = "", limit } = options;
+  if (limit !== undefined) checkInteger("limit", limit, 1);
+  const page: GroupInfo[] = [];
+  for (const { name, isPrefix } of grant.ranges) {
+    if (page.length === limit) break;
+    const own = isPrefix ? name : `${name}/`;
+    if (!own.startsWith(prefix) && !prefix.startsWith(own)) continue;
+    try {
+      const groups = await mq.groups(isPrefix ? undefined : name, {
+        prefix: own.length > prefix.length ? own : prefix,
+        // Within a topic, a bare name would be taken for a group's.
+        after: after.includes("/") ? after : `${after}/`,
+        limit: limit && limit - page.length,
+      });
+      for (const group of groups) page.push(group);
+    } catch (error) {
+      if (!hasCode(error, "topic_not_found")) throw error;
+    }
+  }
+  return page;
 }
 
 /** A broker in another process does not say whose a cancelled or rolled-back id was, so that is nobody's. */
