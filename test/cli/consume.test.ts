@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -35,6 +36,21 @@ test("consume makes its group as told, and follows until a signal", PATIENT, asy
   const { code, stdout } = await consumer.ended;
   assert.match(stdout, /^\S+ {2}0:2 {2}\[b\] new\n$/);
   assert.deepEqual([code, (await broker.mq.group("t", "g")).lag], [0, 0]);
+});
+
+test("consume says when its topic is new, and what --no-follow is waiting for", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  assert.match((await broker.run("consume", "t", "g", "--no-follow")).stderr, /There was no topic t/);
+  await broker.fill("t", ["taken"]);
+  const [{ receipt }] = (await broker.mq.receive("t", "g", { lease: "10m" })).messages;
+  await using consumer = broker.launch("consume", "t", "g", "--no-follow");
+  await once(consumer.child.stderr, "data");
+  await broker.mq.settle("t", "g", { ack: [receipt] });
+  const { code, stderr } = await consumer.ended;
+  assert.deepEqual(
+    [code, stderr],
+    [0, "keelmq: Waiting for 1 leased to other receivers and 0 to be retried\n"],
+  );
 });
 
 for (const [runtime, command] of [

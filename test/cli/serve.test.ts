@@ -82,3 +82,10 @@ test("a log line stays one line of text", () => {
   };
   assert.equal(logLine(record), "1970-01-01T00:00:00.000Z info keelmq.x: Got a\\u000a\\u001b[2J");
 });
+
+test("a retention that lacks its unit is pointed out", PATIENT, async () => {
+  using dir = scratchDir();
+  await using server = await serve(["--dir", dir.path, "--retention", "72"]);
+  server.signal("SIGTERM");
+  assert.match((await server.ended).stderr, /expire after 72 ms; if you meant hours/);
+});

@@ -6,7 +6,7 @@ import { duration, type SettingTable, wholeNumber } from "../../broker/settings.
 import { deferred } from "../../client/deferred.ts";
 import type { Delivery, GroupOptions, Keelmq, Worker } from "../../client/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
-import { BrokerError, messageOf } from "../../runtime/errors.ts";
+import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
 import type { Duration } from "../../runtime/units.ts";
 import { addClientCommand, type ClientCall } from "../connection.ts";
 import { messageLine } from "../messages.ts";
@@ -16,6 +16,7 @@ import { print, warn } from "../terminal.ts";
 
 const PRINTED_AT_ONCE = 500;
 const LAG_POLL_MS = 100;
+const IDLE_POLLS_BEFORE_A_NOTE = 15;
 const AFTER_A_SIGNAL = "10s";
 /** Lets a receive that is under way arrive, so that its messages are handed back too. */
 const AFTER_A_FAILURE = "250ms";
@@ -71,11 +72,23 @@ export function addConsume(program: Command): void {
         throw misuse("With --exec, the output is the command's", "leave out --json");
       const options = { from: from && positionOf(from, "--from"), tags: tag, lease, maxAttempts };
       // A worker would wait for a broker that is not there, and the URL may simply be wrong.
+      const isNew = await isMissing(mq, topic);
       await mq.putGroup(topic, group, options);
+      if (isNew) warn(`There was no topic ${topic}, so it has been made, empty`);
       const work = exec === undefined ? printer(json) : await shellRunner(exec);
       await new Consumer(mq, topic, group, settings).run(work, options, command.opts().follow);
     },
   }).option("--no-follow", "end once the group has nothing left to settle");
+}
+
+async function isMissing(mq: Keelmq, topic: string): Promise<boolean> {
+  try {
+    await mq.topic(topic);
+    return false;
+  } catch (error) {
+    if (hasCode(error, "topic_not_found")) return true;
+    throw error;
+  }
 }
 
 type Work = (message: Delivery, signal: AbortSignal) => Promise<void>;
@@ -99,6 +112,8 @@ class Consumer {
   #worker: Worker | undefined;
   #isStopping = false;
   #delivered = 0;
+  #running = 0;
+  #idlePolls = 0;
   #failure: unknown;
   #lastTrouble = "";
 
@@ -132,6 +147,8 @@ class Consumer {
 
   async #handle(work: Work, message: Delivery, signal: AbortSignal): Promise<void> {
     if (++this.#delivered === this.#settings.limit) this.#stop(AS_LONG_AS_IT_TAKES);
+    this.#running++;
+    this.#idlePolls = 0;
     try {
       await work(message, signal);
     } catch (error) {
@@ -139,14 +156,18 @@ class Consumer {
       // The output failed, not the message. An aborted job is handed back with no attempt counted.
       this.#fail(error);
       if (!signal.aborted) await once(signal, "abort");
+    } finally {
+      this.#running--;
     }
   }
 
   async #stopWhenSettled(): Promise<void> {
     while (!this.#isStopping) {
-      const { lag, paused } = await this.#mq.group(this.#topic, this.#group);
+      const { lag, leased, retrying, paused } = await this.#mq.group(this.#topic, this.#group);
       if (lag === 0) return this.#stop(AFTER_A_SIGNAL);
       if (paused) this.#warnOnce(`${this.#group} is paused. Waiting for keelmq resume`);
+      else if (this.#running === 0 && ++this.#idlePolls === IDLE_POLLS_BEFORE_A_NOTE)
+        this.#warnOnce(`Waiting for ${leased} leased to other receivers and ${retrying} to be retried`);
       await sleep(systemClock, LAG_POLL_MS);
     }
   }

@@ -30,6 +30,12 @@ export function addServe(program: Command): void {
 
 async function serve(settings: Parsed<typeof SERVE_SETTINGS>): Promise<void> {
   logToStandardError(settings);
+  const { retention } = settings;
+  if (retention !== undefined && retention < 1000) {
+    log.warn("Messages expire after {retention} ms; if you meant hours or days, write it like 72h or 7d", {
+      retention,
+    });
+  }
   const stopping = new AbortController();
   const stopSignal = nextStopSignal().finally(() => stopping.abort());
   const { mq, servers, url, rocketmq } = await startServing(settings.dir, settings, stopping.signal);
