@@ -134,6 +134,30 @@ test("dead letters are redriven and discarded, and a group is paused and moved",
   assert.equal((await state()).lag, 0);
 });
 
+test("all dead letters are discarded, and a group is moved to a local time", PATIENT, async () => {
+  const { url, mq } = await shared;
+  const [first] = await deadLetters(mq, "timed", "g", bodies("a", "b"), "no");
+  await using tab = await openTab(url, { at: "groups?topic=timed&group=g" });
+  const { page, dialog, see, click } = tab;
+  await click("Discard all");
+  await click("Discard", dialog);
+  await see("Discarded 2 messages");
+  await click("Seek");
+  await page.getByLabel("Move to").selectOption("time");
+  for (const [shiftMs, effect] of [
+    [60_000, "0 messages replayed"],
+    [0, "2 messages replayed"],
+  ]) {
+    await dialog.locator("input").fill(inKolkata(first.storedAt + shiftMs));
+    await click("Dry run");
+    await see(effect, dialog);
+  }
+  await click("Seek", dialog);
+  await see("Moved g");
+  const { lag, dead } = await mq.group("timed", "g");
+  assert.deepEqual([lag, dead], [2, 0]);
+});
+
 test("markup and escapes stay text, and nothing overflows a phone", PATIENT, async () => {
   const { url, mq } = await shared;
   const markup = (field) => `"'></td><img/src=x><b>${field}</b>&amp;\x1b[31m\u202e${"w".repeat(40)}`;
