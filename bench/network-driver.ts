@@ -17,7 +17,7 @@ const INTERVAL_MS = 0.2;
 const LEAD_MS = 50;
 
 const [target = "", topicCount = "1"] = process.argv.slice(2);
-const mq = target.startsWith("http:") ? connect(target) : await open(target, { flush: "sync" });
+const mq = target.startsWith("http:") ? connect(target.split(",")) : await open(target, { flush: "sync" });
 const topics = Array.from({ length: Number(topicCount) }, (_, index) => `bench-${index}`);
 await Promise.all(topics.map((topic) => mq.putTopic(topic, { queues: 1 })));
 

@@ -10,6 +10,7 @@ export interface Server extends AsyncDisposable {
   readonly url: string;
   readonly pid: number;
   readonly readyMs: number;
+  readonly closed: Promise<unknown>;
 }
 
 const START_TIMEOUT_MS = 60_000;
@@ -39,6 +40,7 @@ async function start(
     url,
     pid: child.pid as number,
     readyMs: performance.now() - startMs,
+    closed,
     async [Symbol.asyncDispose](): Promise<void> {
       end(child, () => child.kill("SIGTERM"));
       await closed;
@@ -47,9 +49,12 @@ async function start(
 }
 
 export async function serveKeelmq(dir: string, ...flags: string[]): Promise<Server> {
+  return serveKeelmqAt(String(await freePort()), dir, ...flags);
+}
+
+export function serveKeelmqAt(port: string, dir: string, ...flags: string[]): Promise<Server> {
   if (!built) run(scriptCommand("bun", "scripts/build.ts"));
   built = true;
-  const port = String(await freePort());
   const url = `http://127.0.0.1:${port}`;
   // A profile of the source names files and lines.
   const program: Command = isProfiling() ? scriptCommand("bun", "src/cli/main.ts") : [EXECUTABLE];
