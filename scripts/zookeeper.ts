@@ -12,32 +12,49 @@ import { freePort } from "./serving.ts";
 const CLASSPATH = process.env.ZOOKEEPER_CLASSPATH ?? "/usr/share/java/zookeeper.jar";
 const START_TIMEOUT_MS = 60_000;
 
+interface Placement {
+  /** By default, any that is free. */
+  readonly port?: number;
+  /** Keeps the terminal's signals from it. */
+  readonly detached?: boolean;
+}
+
 export class ZooKeeper implements AsyncDisposable {
   readonly port: number;
   readonly #directory: string;
   readonly #tickMs: number;
+  readonly #detached: boolean;
   #child: ChildProcess | undefined;
 
-  private constructor(directory: string, port: number, tickMs: number) {
+  private constructor(directory: string, port: number, tickMs: number, detached: boolean) {
     this.#directory = directory;
     this.port = port;
     this.#tickMs = tickMs;
+    this.#detached = detached;
   }
 
   /** A session lasts at least two ticks, and is found expired up to one tick late. 2 s is ZooKeeper's own example. */
-  static async start(directory: string, tickMs = 2000): Promise<ZooKeeper> {
+  static async start(
+    directory: string,
+    tickMs = 2000,
+    { port, detached = false }: Placement = {},
+  ): Promise<ZooKeeper> {
     if (!process.env.ZOOKEEPER_CLASSPATH && !existsSync(CLASSPATH)) {
       throw new Error(
         `${CLASSPATH} is missing; run apt-get install zookeeper, or set ZOOKEEPER_CLASSPATH to its jars`,
       );
     }
-    const server = new ZooKeeper(directory, await freePort(), tickMs);
+    const server = new ZooKeeper(directory, await freePort(port), tickMs, detached);
     await server.resume();
     return server;
   }
 
   get address(): string {
     return `127.0.0.1:${this.port}`;
+  }
+
+  get process(): ChildProcess | undefined {
+    return this.#child;
   }
 
   /** Starts the process, on the data that it had. */
@@ -63,6 +80,7 @@ export class ZooKeeper implements AsyncDisposable {
     const flags = ["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", CLASSPATH];
     const child = spawn("java", [...flags, "org.apache.zookeeper.server.ZooKeeperServerMain", config], {
       stdio: "ignore",
+      detached: this.#detached,
     });
     this.#child = child;
     await once(child, "spawn");

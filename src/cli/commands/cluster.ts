@@ -1,10 +1,11 @@
 import type { Command } from "commander";
 import { toggle } from "../../broker/settings.ts";
-import type { ClusterInfo } from "../../client/types.ts";
+import type { ClusterInfo, ClusterSettings, ShardInfo } from "../../client/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { misuse } from "../misuse.ts";
+import { flagOf } from "../spelling.ts";
 import { columns } from "../table.ts";
 import { examples, print } from "../terminal.ts";
 
@@ -70,10 +71,7 @@ export function addCluster(program: Command): void {
     async run({ mq, report }, pairs: string[]) {
       await mq.configure(Object.fromEntries(pairs.map(settingOf)));
       const { settings } = await mq.cluster();
-      await report(
-        settings,
-        ...columns(Object.entries(settings).map(([name, value]) => [name, String(value)])),
-      );
+      await report(settings, ...columns(spelled(settings)));
     },
   });
   addClientCommand(cluster, {
@@ -118,22 +116,39 @@ function settingOf(pair: string): [string, string | null] {
   return [name.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase()), value || null];
 }
 
-function picture({ controller, brokers, shards, settings, zookeeper }: ClusterInfo): string[] {
-  const brokerRows = brokers.map(({ id, url }) => [
+/** As `set` takes them. */
+function spelled(settings: ClusterSettings): [string, string][] {
+  return Object.entries(settings).map(([name, value]) => [flagOf(name).slice("--".length), String(value)]);
+}
+
+function troubleOf({ leader, inSync, lag, movingTo }: ShardInfo, { brokers, settings }: ClusterInfo): string {
+  if (leader === null)
+    return inSync.length > 0 ? "waits for a broker that is in sync" : "waits for its brokers";
+  if (!lag) return "its leader does not answer";
+  const working = brokers.filter(({ id }) => inSync.includes(id)).length;
+  if (working < Number(settings.minInSync)) return "too few copies to take writes";
+  return movingTo ? `moving to ${movingTo}` : "";
+}
+
+function picture(info: ClusterInfo): string[] {
+  const { controller, brokers, shards, settings, zookeeper } = info;
+  const holders = new Set(shards.flatMap(({ replicas }) => replicas));
+  const absent = [...holders.difference(new Set(brokers.map(({ id }) => id)))].sort((a, b) => a - b);
+  const brokerRows = [...brokers, ...absent.map((id) => ({ id, url: "not running" }))].map(({ id, url }) => [
     id,
     url,
     shards.filter(({ leader }) => leader === id).length,
     shards.filter(({ replicas }) => replicas.includes(id)).length,
     id === controller ? "controller" : "",
   ]);
-  const shardRows = shards.map(({ id, leader, epoch, replicas, inSync, lag, movingTo }) => [
-    id,
-    leader ?? "none",
-    epoch,
-    replicas.join(),
-    inSync.toSorted((a, b) => a - b).join() || "none",
-    lag ? formatSize(Math.max(0, ...lag.map(({ bytes }) => bytes))) : "unknown",
-    movingTo ? `moving to ${movingTo}` : "",
+  const shardRows = shards.map((shard) => [
+    shard.id,
+    shard.leader ?? "none",
+    shard.epoch,
+    shard.replicas.join(),
+    shard.inSync.toSorted((a, b) => a - b).join() || "none",
+    shard.lag ? formatSize(Math.max(0, ...shard.lag.map(({ bytes }) => bytes))) : "unknown",
+    troubleOf(shard, info),
   ]);
   const remarks = {
     none: ["This broker runs alone."],
@@ -147,8 +162,8 @@ function picture({ controller, brokers, shards, settings, zookeeper }: ClusterIn
     "",
     ...columns([
       [
-        Object.entries(settings)
-          .map(([name, value]) => `${name}=${value}`)
+        spelled(settings)
+          .map((pair) => pair.join("="))
           .join(" "),
       ],
     ]),
