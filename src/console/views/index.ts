@@ -1,3 +1,4 @@
+import { Cluster } from "./cluster.tsx";
 import { Groups } from "./groups.tsx";
 import { Log } from "./log.tsx";
 import { Lookup } from "./lookup.tsx";
@@ -12,4 +13,10 @@ export const VIEWS: readonly View[] = [
   { path: "groups", title: "Groups", icon: "M2 10h6l4-5h5M8 10h9M8 10l4 5h5", View: Groups },
   { path: "find", title: "Find", icon: "M14 9A5 5 0 1 1 4 9a5 5 0 0 1 10 0zM13 13l4 4", View: Lookup },
   { path: "log", title: "Log", icon: "M2.5 6h15v8h-15zM7.5 6v8M12.5 6v8", View: Log },
+  {
+    path: "cluster",
+    title: "Cluster",
+    icon: "M7.5 2.5h5v5h-5zM2 12.5h5v5H2zM13 12.5h5v5h-5zM8.5 7.5l-3 5M11.5 7.5l3 5M7 15h6",
+    View: Cluster,
+  },
 ];

@@ -6,6 +6,7 @@ import { counted, fromNow, legible, span, whole } from "../format.ts";
 import { Confirm, type Proposal } from "../parts/forms.tsx";
 import { Card, type Column, Facts, Heading, Problem, Table } from "../parts/layout.tsx";
 import { expiryOf, LogPicture, type Segment } from "../parts/log-picture.tsx";
+import { useLogTitle } from "../parts/log-title.ts";
 import type { ViewProps } from "./view.ts";
 
 const LISTED_SEGMENTS = 10;
@@ -57,6 +58,7 @@ export function Log({ pulse: { value, error } }: ViewProps): JSX.Element {
 
 function LogDetails({ status }: { status: Status }): JSX.Element {
   const { positions, segments, disk, mapped, held } = status;
+  const title = useLogTitle();
   const columns: Column<Segment>[] = [
     { title: "Offset", cell: ({ offset }) => whole(offset) },
     { title: "State", kind: "fill", cell: (segment) => expiryOf(segment, status) },
@@ -68,7 +70,7 @@ function LogDetails({ status }: { status: Status }): JSX.Element {
   ];
   return (
     <>
-      <Card title="Commit log">
+      <Card title={title}>
         <LogPicture status={status} />
       </Card>
       <div class="pair">

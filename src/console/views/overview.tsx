@@ -10,6 +10,7 @@ import { FirstReceive, FirstSend } from "../parts/first-steps.tsx";
 import { Card, Heading, Problem, Table } from "../parts/layout.tsx";
 import { GROUP_COLUMNS, GroupList, groupName, TopicList } from "../parts/lists.tsx";
 import { LogPicture } from "../parts/log-picture.tsx";
+import { useLogTitle } from "../parts/log-title.ts";
 import { linkTo } from "../place.ts";
 import type { Sample } from "../pulse.ts";
 import type { ViewProps } from "./view.ts";
@@ -63,9 +64,7 @@ export function Overview({ pulse: { value, error } }: ViewProps): JSX.Element {
             </div>
           )}
           <Charts samples={value.samples} />
-          <Card title="Commit log" actions={<a href={linkTo("log")}>Details</a>}>
-            <LogPicture status={value.status} />
-          </Card>
+          <LogCard status={value.status} />
           {value.status.topics > 0 && <WorstGroups totals={value.status.groups} />}
         </>
       )}
@@ -132,6 +131,14 @@ function WorstGroups({ totals }: { totals: Status["groups"] }): JSX.Element {
           Chosen from the first {RANKED_GROUPS} of {counted(totals.count, "group")} by name.
         </p>
       )}
+    </Card>
+  );
+}
+
+function LogCard({ status }: { status: Status }): JSX.Element {
+  return (
+    <Card title={useLogTitle()} actions={<a href={linkTo("log")}>Details</a>}>
+      <LogPicture status={status} />
     </Card>
   );
 }
