@@ -69,3 +69,40 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The task {{ $labels.task }} of {{ $labels.instance }} failed. GET /v1/status has its last error."
+
+  # Every broker reports every shard, so each that runs raises a shard's alert. A lone broker has none of these series.
+  - name: keelmq-cluster
+    rules:
+      - alert: KeelmqShardHasNoLeader
+        expr: keelmq_shard_has_leader == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Shard {{ $labels.shard }} has no leader. Start a broker of its in-sync set, which keelmq cluster shows."
+
+      - alert: KeelmqShardLacksCopies
+        expr: keelmq_shard_in_sync_replicas < keelmq_shard_replicas
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Shard {{ $labels.shard }} has a copy that is not in sync. Start or replace its broker."
+
+      - alert: KeelmqFollowerBehind
+        expr: keelmq_shard_follower_lag_bytes > 256 * 1024 * 1024
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Broker {{ $labels.follower }} is over 256 MiB behind on shard {{ $labels.shard }}. Check its disk and its network."
+
+      - alert: KeelmqLeaderKeepsChanging
+        expr: delta(keelmq_shard_leader_epoch[15m]) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "Shard {{ $labels.shard }} keeps changing its leader. Look for pauses, or raise --session-timeout."
+
+      - alert: KeelmqNoZooKeeper
+        expr: keelmq_zookeeper_connected == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach ZooKeeper. Without it, no topic can be made and no leader replaced."

@@ -37,7 +37,19 @@ tests:
       - { series: 'keelmq_held_bytes{instance="bad"}', values: 90+0x30 }
       - { series: 'keelmq_task_failures_total{instance="good",task="clean"}', values: 1+0x30 }
       - { series: 'keelmq_task_failures_total{instance="bad",task="clean"}', values: 0+1x30 }
+      - { series: 'keelmq_shard_has_leader{instance="good",shard="0"}', values: 1+0x30 }
+      - { series: 'keelmq_shard_has_leader{instance="bad",shard="0"}', values: 0+0x30 }
+      - { series: 'keelmq_shard_replicas{instance="good",shard="0"}', values: 3+0x30 }
+      - { series: 'keelmq_shard_replicas{instance="bad",shard="0"}', values: 3+0x30 }
+      - { series: 'keelmq_shard_in_sync_replicas{instance="good",shard="0"}', values: 3+0x24 2+0x5 }
+      - { series: 'keelmq_shard_in_sync_replicas{instance="bad",shard="0"}', values: 2+0x30 }
+      - { series: 'keelmq_shard_follower_lag_bytes{instance="good",shard="0",follower="2"}', values: 4096+0x30 }
+      - { series: 'keelmq_shard_follower_lag_bytes{instance="bad",shard="0",follower="2"}', values: 1e9+0x30 }
+      - { series: 'keelmq_shard_leader_epoch{instance="good",shard="0"}', values: 40+0x24 42+0x5 }
+      - { series: 'keelmq_shard_leader_epoch{instance="bad",shard="0"}', values: 1+1x30 }
+      - { series: 'keelmq_zookeeper_connected{instance="good"}', values: 1+0x30 }
+      - { series: 'keelmq_zookeeper_connected{instance="bad"}', values: 0+0x30 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{ labels: '{instance="bad"}', value: 10 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 15 }]
