@@ -288,7 +288,7 @@ test("with 10,000 topics, every view takes few rows and few requests", PATIENT, 
     const title = await link.textContent();
     await link.click();
     await see(title, page.locator("h1"));
-    if (title !== "Find") await page.locator("tbody tr").first().waitFor();
+    if (!["Find", "Cluster"].includes(title)) await page.locator("tbody tr").first().waitFor();
     assert.ok((await page.locator("tbody tr").count()) <= 50, title);
   }
   await tab.go("topics");
@@ -303,7 +303,10 @@ test("with 10,000 topics, every view takes few rows and few requests", PATIENT, 
   const calls = [...new Set(tab.requests)].filter((url) => url.includes("/v1/")).map((url) => new URL(url));
   assert.ok(calls.length <= 8, calls.join("\n"));
   for (const { pathname, searchParams, href } of calls)
-    assert.ok(pathname === "/v1/status" || Number(searchParams.get("limit") ?? Infinity) <= 500, href);
+    assert.ok(
+      /^\/v1\/(status|cluster)$/.test(pathname) || Number(searchParams.get("limit") ?? Infinity) <= 500,
+      href,
+    );
 });
 
 test("mounted under a prefix it works, and even its host cannot frame it", PATIENT, async () => {

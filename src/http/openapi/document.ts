@@ -34,7 +34,8 @@ const EXTRAS: Readonly<Record<string, Extras>> = {
     ],
     problems: [410],
   },
-  getAdminLogRange: { problems: [409, 410] },
+  getAdminLog: { problems: [404] },
+  getAdminLogRange: { problems: [404, 409, 410] },
   getHealthz: { problems: [507] },
 };
 
@@ -47,7 +48,7 @@ const PROBLEMS: readonly [
   [400, "BadRequest", "The request is malformed, or a value is not allowed.", () => true],
   [401, "Unauthorized", "The token is missing or unknown.", (route) => route.right !== "none"],
   [403, "Forbidden", "The token lacks the right or the topic, or the Origin or Host is foreign.", () => true],
-  [404, "NotFound", "What the path names does not exist.", (route) => route.params],
+  [404, "NotFound", "What the request names does not exist.", (route) => route.params],
   [
     409,
     "Conflict",
@@ -61,7 +62,7 @@ const PROBLEMS: readonly [
   [
     503,
     "Unavailable",
-    "The broker is stopping or read-only. After outcome_unknown, a write may be stored.",
+    "The broker is stopping or read-only, or a shard lacks its leader, its copies or ZooKeeper. After outcome_unknown, a write may be stored.",
     () => true,
   ],
   [507, "Full", "The store or a quota is full.", (route) => route.method !== "GET"],
