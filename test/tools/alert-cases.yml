@@ -43,7 +43,10 @@ tests:
       - { series: 'keelmq_shard_replicas{instance="bad",shard="0"}', values: 3+0x30 }
       - { series: 'keelmq_shard_in_sync_replicas{instance="good",shard="0"}', values: 3+0x24 2+0x5 }
       - { series: 'keelmq_shard_in_sync_replicas{instance="bad",shard="0"}', values: 2+0x30 }
-      - { series: 'keelmq_shard_follower_lag_bytes{instance="good",shard="0",follower="2"}', values: 4096+0x30 }
+      - {
+          series: 'keelmq_shard_follower_lag_bytes{instance="good",shard="0",follower="2"}',
+          values: 4096+0x30,
+        }
       - { series: 'keelmq_shard_follower_lag_bytes{instance="bad",shard="0",follower="2"}', values: 1e9+0x30 }
       - { series: 'keelmq_shard_leader_epoch{instance="good",shard="0"}', values: 40+0x24 42+0x5 }
       - { series: 'keelmq_shard_leader_epoch{instance="bad",shard="0"}', values: 1+1x30 }
