@@ -151,17 +151,23 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
 function routedMethods(router: Router): Pick<api.Keelmq, Routed> {
   const entries = (
     names: readonly Routed[],
-    route: (key: string, call: Call) => Promise<unknown>,
+    route: (key: string, call: Call, signal: AbortSignal | undefined) => Promise<unknown>,
   ): [string, unknown][] =>
     names.map((name) => [
       name,
-      (...args: [string, ...unknown[]]) => route(args[0], (mq) => Reflect.apply(mq[name], mq, args)),
+      (...args: [string, ...unknown[]]) =>
+        route(args[0], (mq) => Reflect.apply(mq[name], mq, args), signalIn(args.at(-1))),
     ]);
   return Object.fromEntries([
-    ...entries(MAKING, (topic, call) => router.onTopic(topic, true, call)),
-    ...entries(USING, (topic, call) => router.onTopic(topic, false, call)),
+    ...entries(MAKING, (topic, call, signal) => router.onTopic(topic, true, call, signal)),
+    ...entries(USING, (topic, call, signal) => router.onTopic(topic, false, call, signal)),
     ...entries(BY_ID, (id, call) => router.onId(id, call)),
   ]) as Pick<api.Keelmq, Routed>;
+}
+
+function signalIn(options: unknown): AbortSignal | undefined {
+  const signal = (options as { signal?: unknown } | undefined)?.signal;
+  return signal instanceof AbortSignal ? signal : undefined;
 }
 
 type Call<T = unknown> = (mq: api.Keelmq) => Promise<T>;

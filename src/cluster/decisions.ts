@@ -125,7 +125,14 @@ function settle(situation: Situation, id: number, state: ShardState, led: Tally<
   const stays = state.leader !== null && eligible.includes(state.leader);
   const leader =
     (prefers ? eligible[0] : stays ? state.leader : least(eligible, (broker) => [led.of(broker), 0])) ?? null;
-  return { replicas, inSync, leader, epoch: state.epoch + Number(leader !== state.leader) };
+  const { epoch, overruled } = state;
+  return {
+    replicas,
+    inSync,
+    leader,
+    epoch: epoch + Number(leader !== state.leader),
+    ...(overruled && { overruled }),
+  };
 }
 
 /** The first with the lowest cost. The second figure breaks ties. */

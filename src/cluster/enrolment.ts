@@ -21,6 +21,7 @@ import { wrongCluster } from "./zookeeper/view.ts";
 const log = logger("cluster");
 
 const CALLS_AT_ONCE = 256;
+const FOUNDER = 1;
 
 /** Without `broker`, the founding of that cluster was begun here and may not have happened. */
 const MEMBER_FILE = v.pipe(
@@ -56,7 +57,6 @@ export async function enrol(applicant: Applicant): Promise<Identity> {
   const cluster = NODES.cluster.decode(await session.read(NODES.cluster.path));
   if (member?.broker !== undefined) {
     if (cluster?.id !== member.cluster) throw wrongCluster(session, member.cluster, cluster?.id);
-    await session.commit({ set: NODES.known.at(member.broker), data: NODES.known.encode({ url }) });
     return { cluster: cluster.id, secret: cluster.secret, broker: member.broker };
   }
   const isFounder = member !== undefined && member.cluster === cluster?.id;
@@ -69,7 +69,8 @@ export async function enrol(applicant: Applicant): Promise<Identity> {
     return enrol(applicant);
   }
   if (hasStore && !isFounder) throw clusterExists(paths, session);
-  const broker = await brokerIdOf(session, url);
+  // The first shard names its founder by id, and the founder may have come back at another URL.
+  const broker = isFounder ? FOUNDER : await brokerIdOf(session, url);
   await writeMember(paths, { cluster: cluster.id, broker });
   return { cluster: cluster.id, secret: cluster.secret, broker };
 }
@@ -101,8 +102,8 @@ async function found(
     { create: NODES.config.path, data: NODES.config.encode(config) },
     { create: NODES.configChanges.path },
     { create: NODES.controllerEpoch.path, data: NODES.controllerEpoch.encode({ epoch: 1 }) },
-    { create: NODES.lastBrokerId.path, data: NODES.lastBrokerId.encode({ id: 1 }) },
-    { create: NODES.known.at(1), data: NODES.known.encode({ url }) },
+    { create: NODES.lastBrokerId.path, data: NODES.lastBrokerId.encode({ id: FOUNDER }) },
+    { create: NODES.known.at(FOUNDER), data: NODES.known.encode({ url }) },
   ];
   if (store) {
     const data = NODES.topics.encode({ shard: 0 });
@@ -110,7 +111,7 @@ async function found(
       const names = store.topics.slice(from, from + CALLS_AT_ONCE);
       await Promise.all(names.map((name) => session.commit({ create: placementPath(name), data })));
     }
-    const state = { replicas: [1], leader: null, epoch: 0, inSync: [1] };
+    const state = { replicas: [FOUNDER], leader: null, epoch: 0, inSync: [FOUNDER] };
     operations.push({ create: NODES.shards.at(0), data: NODES.shards.encode(state) });
     await writeMember(paths, { cluster: id });
     await writeLineage(disk, paths, store.lineage);
@@ -148,7 +149,7 @@ async function brokerIdOf(session: Session, url: string): Promise<number> {
     const entries = await Promise.all(ids.map(async (id) => known.decode(await session.read(known.at(id)))));
     const own = ids[entries.findIndex((entry) => entry?.url === url)];
     if (own !== undefined) return Number(own);
-    const id = (last?.id ?? 0) + 1;
+    const id = Math.max(last?.id ?? 0, ...ids.map(Number)) + 1;
     await session.commit(
       { set: lastBrokerId.path, data: lastBrokerId.encode({ id }), revision: last?.revision as number },
       { create: known.at(id), data: known.encode({ url }) },

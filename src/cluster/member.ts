@@ -14,7 +14,7 @@ import { isConnectionLoss, Membership, whileConnected } from "./membership.ts";
 import { type MemberSettings, SHAPE_SETTINGS, type ZooKeeperAddress } from "./settings.ts";
 import { Shard } from "./shard.ts";
 import { Session } from "./zookeeper/session.ts";
-import type { View } from "./zookeeper/view.ts";
+import { checkCluster, type View } from "./zookeeper/view.ts";
 
 const log = logger("cluster");
 
@@ -60,6 +60,11 @@ export class Member implements AsyncDisposable {
       DUTIES_PERIOD_MS,
     );
     whileConnected(scheduler, "publish-groups", () => publishGroups(this), DUTIES_PERIOD_MS);
+    scheduler.schedule(
+      "save-acknowledged",
+      () => Promise.all(Array.from(this.shards.values(), (shard) => shard.saveAcknowledged())),
+      { periodMs: DUTIES_PERIOD_MS },
+    );
     membership.onView = (view) => this.#noteView(view);
   }
 
@@ -83,6 +88,7 @@ export class Member implements AsyncDisposable {
     const connecting = session.run();
     parts.defer(() => session.close().then(() => connecting));
     const identity = await patiently(options, () => enrol({ session, directory, url, settings }));
+    session.admit = (read) => checkCluster(session, read, identity.cluster);
 
     const scheduler = new Scheduler(clock);
     scheduler.start();

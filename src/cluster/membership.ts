@@ -7,7 +7,7 @@ import { control } from "./controller.ts";
 import type { Identity } from "./enrolment.ts";
 import { NODES, type Registration } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
-import { readView, type View, wrongCluster } from "./zookeeper/view.ts";
+import { checkCluster, readView, refuseOlder, type View } from "./zookeeper/view.ts";
 
 const RETRY_MS = 2000;
 
@@ -92,7 +92,9 @@ export class Membership {
       await this.#register(wanted.registration);
       this.#registered = wanted;
     }
-    this.#view = await readView(this.session, this.identity.cluster);
+    const view = await readView(this.session, this.identity.cluster);
+    if (this.#view) refuseOlder(this.session, view, this.#view);
+    this.#view = view;
     this.onView(this.#view);
     this.changed.raise();
     this.#control.wake();
@@ -102,14 +104,14 @@ export class Membership {
     const { session, self, identity } = this;
     const [path, data] = [NODES.brokers.at(self), NODES.brokers.encode(registration)];
     for (;;) {
-      const cluster = NODES.cluster.decode(await session.read(NODES.cluster.path))?.id;
-      if (cluster !== identity.cluster) throw wrongCluster(session, identity.cluster, cluster);
+      await checkCluster(session, (at) => session.read(at), identity.cluster);
       const found = NODES.brokers.decode(await session.read(path));
       if (found?.isOurs && (await session.commit({ set: path, data, revision: found.revision }))) return;
       if (found && found.url !== registration.url) throw idInUse(self, found.url);
       // This process has the directory and the URL, so whatever else names this broker is an earlier session's.
       const controller = NODES.controller.decode(await session.read(NODES.controller.path));
       const heldControl = controller?.broker === self && !controller.isOurs;
+      const [known, url] = [NODES.known.at(self), NODES.known.encode({ url: registration.url })];
       const isDone = await session.commit(
         ...(found ? [{ remove: path, revision: found.revision }] : []),
         ...(heldControl
@@ -119,6 +121,7 @@ export class Membership {
             ]
           : []),
         { create: path, data, mode: "ephemeral" },
+        (await session.read(known)) ? { set: known, data: url } : { create: known, data: url },
       );
       if (isDone) return;
     }

@@ -64,16 +64,19 @@ export function configure(
 export function forceLeader(membership: Membership, shard: number, broker: number): Promise<void> {
   return onFreshView(membership, () => {
     const state = stateOf(membership, shard);
-    if (state.leader !== null)
+    if (state.leader !== null && state.leader !== broker)
       throw invalid(`Shard ${shard} is led by broker ${state.leader}`, "use reassign to move it");
-    const sound = state.replicas.filter((each) => membership.view.brokers.get(each)?.sound.includes(shard));
+    const { brokers } = membership.view;
+    const sound = [...brokers.keys()].filter((each) => brokers.get(each)?.sound.includes(shard));
     if (!sound.includes(broker))
       throw invalid(
         `Broker ${broker} is not running with a sound copy of shard ${shard}`,
         `choose among [${sound}]`,
       );
     const reason = `an operator chose broker ${broker}, and gave up the writes that it lacks`;
-    return changeInSync(membership.session, shard, state, { inSync: [broker] }, reason);
+    const replicas = [...new Set([...state.replicas, broker])];
+    const overruled = [...new Set([...replicas, ...brokers.keys()])].filter((each) => each !== broker);
+    return changeInSync(membership.session, shard, state, { replicas, inSync: [broker], overruled }, reason);
   });
 }
 

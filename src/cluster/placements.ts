@@ -1,6 +1,7 @@
 import { isSystemTopic } from "../broker/names.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { STORABLE_TOPIC } from "../store/format/topics.ts";
+import { noZooKeeper } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
 
@@ -52,7 +53,10 @@ export class Placements {
     const turn = Math.max(this.#turn, all?.children ?? 0);
     this.#turn = turn + 1;
     await this.#commit({ create: placementPath(topic), data: NODES.topics.encode({ shard: turn % shards }) });
-    return this.#read(topic);
+    const placed = await this.#read(topic);
+    // Going on without a place would make the topic on whichever shard was asked.
+    if (placed === undefined) throw noZooKeeper(this.#session.address);
+    return placed;
   }
 
   async #read(topic: string): Promise<number | undefined> {

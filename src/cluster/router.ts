@@ -62,10 +62,10 @@ export class Router {
   }
 
   /** A topic that has no shard is asked of any, which then says what is wrong. */
-  onTopic<T>(topic: string, makes: boolean, call: Call<T>): Promise<T> {
+  onTopic<T>(topic: string, makes: boolean, call: Call<T>, signal?: AbortSignal): Promise<T> {
     const known = this.placements.known(topic);
-    if (known !== undefined) return this.onShard(known, call);
-    return this.shardOf(topic, makes).then((shard) => this.onShard(shard ?? this.#anyShard, call));
+    if (known !== undefined) return this.onShard(known, call, signal);
+    return this.shardOf(topic, makes).then((shard) => this.onShard(shard ?? this.#anyShard, call, signal));
   }
 
   /** Our ids name their shard. Those that RocketMQ's clients chose do not, and are looked for everywhere. */
@@ -95,12 +95,14 @@ export class Router {
     return Promise.all(this.shardIds.map((shard) => this.onShard(shard, call)));
   }
 
-  async onShard<T>(shard: number, call: Call<T>): Promise<T> {
+  async onShard<T>(shard: number, call: Call<T>, signal?: AbortSignal): Promise<T> {
     const { options, membership } = this.#member;
     for (let deadlineMs: number | undefined; ; ) {
       try {
         return await this.now(shard, call);
       } catch (error) {
+        // The caller's reason may be `stopping`, which from a leader would be worth another try.
+        if (isAway(error)) signal?.throwIfAborted();
         deadlineMs ??= options.clock.elapsed() + HOLD_MS;
         if (!isAway(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
         await membership.changed.next(RETRY_MS);

@@ -6,11 +6,12 @@ import { type BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Replica } from "../store/copies/replica.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
+import { Acknowledged } from "./acknowledged.ts";
 import type { Membership } from "./membership.ts";
 import { noLeader } from "./refusals.ts";
-import { follow } from "./replication/following.ts";
+import { follow, offerOf } from "./replication/following.ts";
 import { Leadership } from "./replication/leadership.ts";
-import { shardPath } from "./replication/protocol.ts";
+import { type Offer, shardPath } from "./replication/protocol.ts";
 import { settingsFor } from "./shared-settings.ts";
 import type { Read, ShardState } from "./zookeeper/nodes.ts";
 import { changeInSync } from "./zookeeper/shard-changes.ts";
@@ -46,6 +47,7 @@ export class Shard {
   broker: Broker | undefined;
   leadership: Leadership | undefined;
   readonly #options: ShardOptions;
+  readonly #acknowledged: Acknowledged;
   readonly #closing = new AbortController();
   readonly #life: Promise<void>;
   #role: { readonly name: string; readonly end: AbortController; played?: Promise<void> } | undefined;
@@ -60,6 +62,7 @@ export class Shard {
   constructor(options: ShardOptions) {
     this.id = options.id;
     this.#options = options;
+    this.#acknowledged = new Acknowledged(options.id, options.directory);
     this.#life = this.#live();
   }
 
@@ -82,6 +85,12 @@ export class Shard {
     if (trouble.code === "store_damaged") this.#wantsCheck = true;
     else this.#failure = trouble.message;
     this.#role?.end.abort();
+  }
+
+  /** A failure only leaves the mark trailing, and the log's own writes report a disk that is full or broken. */
+  saveAcknowledged(): Promise<void> {
+    this.#acknowledged.note(this.broker?.store.log.highWater ?? 0);
+    return this.#acknowledged.save().catch(() => {});
   }
 
   /** Answers the writes under way, and leads no more. */
@@ -119,6 +128,7 @@ export class Shard {
     while (!this.#closing.signal.aborted) {
       const end = new AbortController();
       const name = this.#roleName;
+      const beganAtMs = clock.elapsed();
       const played = this.#play(name, end.signal).catch(async (error: unknown) => {
         if (end.signal.aborted) return;
         const reason = messageOf(error);
@@ -126,6 +136,7 @@ export class Shard {
         if (reason !== lastReason)
           log[level]("Shard {shard} tries again: {reason}", { shard: this.id, reason, error });
         lastReason = reason;
+        if (clock.elapsed() - beganAtMs > LONGEST_PAUSE_MS) this.#failures = 0;
         await sleep(clock, Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 1.5 ** this.#failures++), end.signal);
       });
       this.#role = { name, end, played };
@@ -133,13 +144,17 @@ export class Shard {
       if (end.signal.aborted) this.#failures = 0;
       end.abort();
     }
-    await this.#closeReplica();
+    await this.saveAcknowledged();
+    await this.#closeReplica().catch((error: unknown) =>
+      log.warn("Could not close shard {shard}: {reason}", { shard: this.id, reason: messageOf(error) }),
+    );
   }
 
   async #play(role: string, signal: AbortSignal): Promise<void> {
     const { membership } = this.#options;
     const state = this.#state;
     const replica = await this.#openReplica(role !== "none");
+    await this.#acknowledged.load();
     if (signal.aborted) return;
     if (role === "none") return this.#giveUp(replica, signal);
     const trouble = replica.loss ?? this.#failure;
@@ -152,7 +167,10 @@ export class Shard {
       );
     } else if (signal.aborted) return;
     else if (role.startsWith("follow")) return this.#follow(replica, state, signal);
-    else if (role.startsWith("lead") && (!replica.loss || this.#state.inSync.length === 0))
+    else if (
+      role.startsWith("lead") &&
+      (!replica.loss || this.#state.inSync.length + this.#acknowledged.offset === 0)
+    )
       return this.#lead(replica, signal);
     await aborted(signal);
   }
@@ -210,8 +228,17 @@ export class Shard {
   }
 
   async #giveUp(replica: Replica, signal: AbortSignal): Promise<void> {
-    this.#options.membership.noteSound(this.id, false);
+    const { membership } = this.#options;
+    // Until a leader has shown that it has all, an operator may need this copy.
+    membership.noteSound(this.id, replica.loss === undefined);
+    if (replica.end > 0) {
+      const state = this.#state;
+      const greeting = { broker: membership.self, epoch: state.epoch };
+      this.#checkLeader(replica, state, await offerOf(this.#lineTo(state), greeting, signal));
+    }
+    membership.noteSound(this.id, false);
     if (replica.end > 0 && (await this.#leaveInSync("the shard has moved")) && !signal.aborted) {
+      await this.#acknowledged.lowerTo(0);
       await replica.erase();
       log.info("Deleted this broker's copy of shard {shard}, which has moved", { shard: this.id });
     }
@@ -219,26 +246,38 @@ export class Shard {
     await aborted(signal);
   }
 
-  async #follow(replica: Replica, state: ShardState, signal: AbortSignal): Promise<never> {
+  #lineTo({ leader }: ShardState): Transport {
     const { membership, settings } = this.#options;
-    const url = membership.view.brokers.get(state.leader as number)?.url;
-    const leader = new Transport(url + shardPath(this.id), {
+    const url = membership.view.brokers.get(leader as number)?.url;
+    if (url === undefined) throw noLeader(this.id, "none is registered");
+    return new Transport(url + shardPath(this.id), {
       token: membership.identity.secret,
       timeout: Math.max(settings.sessionTimeout, 4000),
     });
+  }
+
+  #checkLeader(replica: Replica, { leader }: ShardState, offer: Offer): void {
+    if (!this.#state.overruled?.includes(this.#options.membership.self))
+      this.#acknowledged.check(replica, leader as number, offer);
+  }
+
+  async #follow(replica: Replica, state: ShardState, signal: AbortSignal): Promise<never> {
+    const { membership } = this.#options;
     return follow({
       replica,
-      leader,
+      leader: this.#lineTo(state),
       signal,
       greeting: { broker: membership.self, epoch: state.epoch },
       revision: () => this.#state.revision,
       leaveInSync: async (reason) => {
         if (!(await this.#leaveInSync(reason))) throw noLeader(this.id, "this is its only copy in sync");
       },
-      onLevelled: () => {
-        this.#failures = 0;
-        membership.noteSound(this.id, true);
+      beforeCut: (offer) => {
+        this.#checkLeader(replica, state, offer);
+        return this.#acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
       },
+      onLevelled: () => membership.noteSound(this.id, true),
+      onAcknowledged: (offset) => this.#acknowledged.note(offset),
     });
   }
 
@@ -246,6 +285,7 @@ export class Shard {
     const { id: shard, directory, membership, settings, clock } = this.#options;
     // Nothing was ever acknowledged, or this copy would not be leading.
     if (replica.loss) await replica.erase();
+    await this.#acknowledged.lowerTo(replica.end);
     await this.#closeReplica();
     if (signal.aborted) return;
     const state = this.#state;
@@ -279,6 +319,7 @@ export class Shard {
       this.broker = broker;
       membership.changed.raise();
       await aborted(signal);
+      this.#acknowledged.note(broker.store.log.highWater);
       this.broker = undefined;
     } catch (error) {
       if (signal.aborted) return;

@@ -4,7 +4,7 @@ import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { MIB } from "../runtime/units.ts";
 import type { Copies } from "./copies/copies.ts";
-import { type Lineage, refuseCopy, writeLineage } from "./copies/lineage.ts";
+import { continued, type Lineage, readLineage, refuseCopy, writeLineage } from "./copies/lineage.ts";
 import {
   lockStore,
   markClosed,
@@ -132,6 +132,8 @@ export class Store implements AsyncDisposable {
   readonly #foreign: ForeignRange[];
   /** While this is set, a snapshot says that the log from here on may be RocketMQ's, and is yet to be imported. */
   #foreignFrom: number | undefined;
+  /** A copy's, which go back to the log's start. */
+  #allEpochs: Epoch[] | undefined;
   #opened = new AsyncDisposableStack();
   #closed: Promise<void> | undefined;
 
@@ -245,7 +247,7 @@ export class Store implements AsyncDisposable {
   }
 
   get lineage(): Lineage {
-    return { epochs: [...this.epochs], foreign: this.#foreign };
+    return { epochs: this.#allEpochs ?? [...this.epochs], foreign: this.#foreign };
   }
 
   get tasks(): TaskStatus[] {
@@ -305,8 +307,12 @@ export class Store implements AsyncDisposable {
     const [epoch, tag] = this.epochs.at(-1) as Epoch;
     const event: StoreEvent = { type: "epoch", epoch, tag, retentionMs: this.cleaner.retentionMs };
     await this.space.check();
-    if (this.settings.copies) await writeLineage(disk, this.paths, this.lineage);
-    this.settings.copies?.attach(this);
+    if (this.settings.copies) {
+      const known = (await readLineage(disk, this.paths))?.epochs ?? this.epochs;
+      this.#allEpochs = continued(known, this.epochs.at(-1) as Epoch, this.log.start);
+      await writeLineage(disk, this.paths, this.lineage);
+      this.settings.copies.attach(this);
+    }
     const queue = this.queues.of(CONTROL_TOPIC.store, 0);
     await this.writer.write("control", () => this.append(queue, controlDraft(event)));
     await this.flusher.flushAll();

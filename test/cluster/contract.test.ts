@@ -1,18 +1,26 @@
-/** The suite that `open` and `connect` pass, through a broker that leads nothing and so passes every call on. */
+/**
+ * The suite that `open` and `connect` pass, on a new cluster for each case. Its two brokers are in this process.
+ * The client's leads the second shard, so it passes on every call about a case's first topic.
+ */
+import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
-import { connect } from "../../src/client/index.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import { connect, open } from "../../src/index.ts";
 import { useSubjects } from "../contract/suite.ts";
-import { sharedZooKeeper, startCluster } from "./support.ts";
+import { scratchDir, until } from "../support/server.ts";
+import { sharedZooKeeper } from "./support.ts";
 
 const zookeeper = sharedZooKeeper();
 
 useSubjects({
   async cluster(options, parts) {
-    const settings = { shards: 2, replicas: 2, brokers: 3, sessionTimeout: "20s", segmentSize: undefined };
-    const cluster = parts.use(
-      await startCluster(zookeeper.server, { ...settings, ...options, flush: "sync" }),
-    );
-    return parts.use(connect(cluster.broker(3).url));
+    const shape = { shards: 2, replicas: 2, sessionTimeout: "20s", port: 0, flush: "sync" };
+    const settings = { ...options, ...shape, zookeeper: `${zookeeper.server.address}/test/${randomUUID()}` };
+    const start = async () => parts.use(await open(parts.use(scratchDir()).path, settings));
+    await start();
+    const second = await start();
+    await until(async () => (await second.status()).writable || sleep(20));
+    return parts.use(connect(second.url));
   },
 });
 

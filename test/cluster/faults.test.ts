@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { cpSync, readFileSync } from "node:fs";
+import { closeSync, cpSync, openSync, readFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { isRepeat } from "../../src/client/index.ts";
@@ -191,6 +191,25 @@ for (const [finder, provoke] of Object.entries({
     assert.deepEqual(await bodiesOf(a.mq, "t"), bodies);
   });
 }
+
+test("C5: a leader whose last record claims to be longer than the log is found out", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, {
+    brokers: 2,
+    replicas: 2,
+    minInSync: 1,
+    sessionTimeout: "20s",
+  });
+  const [a, b] = cluster.brokers;
+  await b.stop();
+  await a.mq.send("t", "first");
+  const { written } = (await a.mq.status()).positions;
+  await a.mq.send("t", "last");
+  const file = openSync(a.segments()[0].path, "r+");
+  writeSync(file, Buffer.from([0x10]), 0, 1, written + 2);
+  closeSync(file);
+  await b.start();
+  await until(() => /Broker 2 found a damaged record/.test(a.log));
+});
 
 test("S12: a follower's locked memory stays within a few segments while 50 roll", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, {

@@ -1,9 +1,11 @@
 import assert from "node:assert/strict";
-import { existsSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { connect, open } from "../../src/index.ts";
+import { stopping } from "../../src/runtime/errors.ts";
 import { refused } from "../contract/suite.ts";
+import { copyOfSample, KEEP } from "../rocketmq/samples.ts";
 import { runCommand, scratchDir, startServer, until } from "../support/server.ts";
 import { bodiesOf, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
 
@@ -67,7 +69,8 @@ test(
     const c = await cluster.add();
     await c.start();
     const keelmq = commandLine(cluster);
-    assert.match(await keelmq("cluster"), /^0 +1 +1 +1,2 +1,2 +0 ?B$/m);
+    // A leader that is slow to tell its lag is left out of the answer.
+    await until(async () => /^0 +1 +1 +1,2 +1,2 +0 ?B$/m.test(await keelmq("cluster")));
 
     assert.match(await keelmq("cluster", "reassign", "0", "3,9"), /^exit 2.*Broker 9 is not running/);
     assert.match(await keelmq("cluster", "reassign", "7", "2,3"), /^exit 3.*no shard 7/);
@@ -133,6 +136,11 @@ test("a lone broker's store becomes the first shard, but only of a new cluster",
     for (const topic of ["Orders", "mail"]) firstId = (await lone.send(topic, "from before")).id;
     await lone.settle("mail", "g", { ack: [(await lone.receive("mail", "g")).messages[0].receipt] });
   }
+  await a.start({ port: 0 });
+  await a.stop();
+  // As if it had crashed just after the founding, to come back at another URL.
+  const member = join(a.dir, "keelmq/member");
+  writeFileSync(member, JSON.stringify({ cluster: JSON.parse(readFileSync(member, "utf8")).cluster }));
   await a.start();
   await refused(a.mq.send("mail", "x"), "too_few_copies", /needs 3 brokers/);
   assert.match(
@@ -149,6 +157,36 @@ test("a lone broker's store becomes the first shard, but only of a new cluster",
   assert.equal((await b.mq.get(firstId)).text(), "from before");
   for (const topic of ["Orders", "mail"]) assert.equal((await b.mq.send(topic, "since")).offset, 1);
   assert.equal((await b.mq.group("mail", "g")).lag, 1);
+});
+
+test("a store that RocketMQ wrote becomes the first shard, and is served from a copy", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, {
+    brokers: 0,
+    replicas: 2,
+    minInSync: 1,
+    ...KEEP,
+    ...STEADY,
+  });
+  const [a, b] = [await cluster.add(), await cluster.add()];
+  using sample = copyOfSample("v4-broker");
+  cpSync(sample.path, a.dir, { recursive: true });
+  for (const broker of [a, b]) await broker.start({ segmentSize: undefined });
+  await cluster.settled();
+  assert.equal(differenceIn([a, b]), undefined);
+  const contents = async ({ mq }) => {
+    const topics = await mq.topics();
+    const reads = topics.flatMap(({ name, queues }) =>
+      queues.map(({ queue }) => mq.read(name, { queue, limit: 1000 })),
+    );
+    const messages = (await Promise.all(reads)).flatMap((page) =>
+      page.messages.map(({ id, body }) => [id, Buffer.from(body)]),
+    );
+    return { topics, messages, groups: (await mq.groups()).map(({ name, lag }) => [name, lag]) };
+  };
+  const before = await contents(a);
+  assert.ok(before.messages.length > 100);
+  await a.stop();
+  assert.deepEqual(await contents(b), before);
 });
 
 test("only the cluster's brokers reach each other's routes, or its nodes in ZooKeeper", SLOW, async () => {
@@ -199,6 +237,10 @@ test("a program can be one of a cluster's brokers", SLOW, async () => {
     await until(() => handled.includes(`${topic}3`));
   }
   assert.deepEqual(handled, ["there1", "there2", "there3", "here1", "here2", "here3"]);
+  const leaving = new AbortController();
+  const waiting = mq.read("there", { offset: 3, wait: "1m", signal: leaving.signal });
+  leaving.abort(stopping());
+  assert.equal(await waiting.catch((error) => error), leaving.signal.reason, "it is not tried again");
   await mq.close();
   await refused(mq.send("here", "x"), "stopping");
 });

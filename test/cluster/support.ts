@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { closeSync, openSync, readdirSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { after, before } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { freePort } from "../../scripts/serving.ts";
 import { ZooKeeper } from "../../scripts/zookeeper.ts";
 import { flagOf } from "../../src/cli/spelling.ts";
@@ -10,13 +11,15 @@ import { connect } from "../../src/client/index.ts";
 import { launch, scratchDir, until } from "../support/server.ts";
 import { startLink } from "./link.ts";
 
+/** Each look costs a request to every leader. */
+const POLL_MS = 50;
 export const TICK_MS = 100;
 export const SLOW = { timeout: 110_000 };
 
 /** One ZooKeeper for a file's tests, in which each cluster takes a root of its own. */
 export function sharedZooKeeper() {
-  const shared = { server: undefined };
   const dir = scratchDir();
+  const shared = { server: undefined, path: dir.path };
   before(async () => {
     shared.server = await ZooKeeper.start(dir.path, TICK_MS);
   }, SLOW);
@@ -152,23 +155,16 @@ export async function startCluster(
       until(async () => {
         const broker = asked ?? all.find(({ process }) => process);
         const info = await broker.mq.cluster().catch(() => undefined);
-        return info?.zookeeper === "connected" && info.shards.length > 0 && condition(info) && info;
+        const holds = info?.zookeeper === "connected" && info.shards.length > 0;
+        return holds && (await condition(info, broker)) ? info : sleep(POLL_MS);
       }).catch((error) => {
         throw new Error(`Gave up waiting for ${condition}\n${cluster.logs}`, { cause: error });
       }),
     /** Waits until every copy is in sync and has all of its leader's log. */
     settled: (asked = undefined) =>
+      // A leader that is still opening has more to write, though its followers may be level.
       cluster.until(
-        ({ shards, settings }) =>
-          shards.length === settings.shards &&
-          shards.every(
-            ({ leader, replicas, inSync, lag, movingTo }) =>
-              leader !== null &&
-              !movingTo &&
-              inSync.length === replicas.length &&
-              lag?.length === replicas.length - 1 &&
-              lag.every(({ bytes }) => bytes === 0),
-          ),
+        async (info, { mq }) => isLevel(info) && (await mq.status()).writable && isLevel(await mq.cluster()),
         asked,
       ),
     get logs() {
@@ -192,6 +188,20 @@ export async function startCluster(
     throw error;
   }
   return cluster;
+}
+
+function isLevel({ shards, settings }) {
+  return (
+    shards.length === settings.shards &&
+    shards.every(
+      ({ leader, replicas, inSync, lag, movingTo }) =>
+        leader !== null &&
+        !movingTo &&
+        inSync.length === replicas.length &&
+        lag?.length === replicas.length - 1 &&
+        lag.every(({ bytes }) => bytes === 0),
+    )
+  );
 }
 
 /** Below the range from which the system hands ports out, so that nothing takes it while its broker is down. */

@@ -51,6 +51,7 @@ export class Deadlines {
     if (this.#spent.size === 0 || this.#journal.store.flusher.failure) return;
     // In case the writes fail.
     this.#task.wakeIn(LONGEST_SLEEP_MS);
+    if (this.#journal.store.flusher.refusal) return;
     await this.#journal.writeEach([...this.#spent], async (item) => () => this.#bury(item));
   }
 

@@ -114,6 +114,7 @@ export class Transactions {
   async #endOverdue(): Promise<void> {
     if (this.#state.open.size === 0 || this.#store.flusher.failure) return;
     this.#task.wakeIn(CHECK_PERIOD_MS);
+    if (this.#store.flusher.refusal) return;
     const nowMs = this.#store.settings.clock.now();
     await this.#journal.writeEach(
       this.#state.saved.filter((open) => open.expiresAt <= nowMs),

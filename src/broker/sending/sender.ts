@@ -101,6 +101,9 @@ export class Sender {
       const takeTurn = async (): Promise<void> => {
         const earlier = keys.flatMap((key) => this.#underWay.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
+        // A write in doubt cannot be found while this lasts, and it could end between the search and the write.
+        const refusal = this.#journal.store.settings.copies?.refusal;
+        if (refusal) throw refusal;
         if (requestKey !== undefined && this.#retried.has(requestKey))
           await submission.findEarlierTries(this.#journal);
         if (idempotencyKeys.length > 0) await submission.findRepeats(this.#journal, this.#windowMs);

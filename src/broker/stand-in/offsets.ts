@@ -115,6 +115,7 @@ export class Offsets {
     const journal = this.#journal;
     // In case the writes fail.
     if (this.#unsaved.size > 0 && !journal.store.flusher.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
+    if (journal.store.settings.copies?.refusal) return;
     await Promise.all(
       [...this.#unsaved].map(([key, { name }]) =>
         journal.write(() => {

@@ -16,6 +16,8 @@ import {
 
 const log = logger("cluster", "follower");
 
+const SLOWEST_BYTES_PER_MS = 1000;
+
 export interface Following {
   readonly replica: Replica;
   /** To the shard's path on the leader. */
@@ -25,13 +27,21 @@ export interface Following {
   revision(): number;
   /** Resolves once this copy is out of the in-sync set, and may be emptied. */
   leaveInSync(reason: string): Promise<void>;
+  /** Throws unless the copy may be cut back to what it shares with this leader. */
+  beforeCut(offer: Offer): Promise<void>;
   onLevelled(): void;
+  onAcknowledged(offset: number): void;
+}
+
+export function offerOf(leader: Transport, greeting: Greeting, signal: AbortSignal): Promise<Offer> {
+  return leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, signal });
 }
 
 /** Cuts the copy back to what the leader has too, and copies from there. It ends only by throwing. */
 export async function follow(following: Following): Promise<never> {
   const { replica, leader, greeting, signal } = following;
-  const offer = await leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, signal });
+  const offer = await offerOf(leader, greeting, signal);
+  await following.beforeCut(offer);
   if (!replica.loss && replica.sharedWith(offer) === undefined)
     await following.leaveInSync("its copy is older than all that the leader has");
   signal.throwIfAborted();
@@ -54,18 +64,23 @@ export async function follow(following: Following): Promise<never> {
       method: "GET",
       path: `/log?${queryOf(request)}`,
       framed: true,
+      // A large batch that never came within the usual time would hold this copy back for good.
+      waitMs: (mostBytes - FETCH_BYTES) / SLOWEST_BYTES_PER_MS,
       signal,
     });
     if (damage) throw damage;
     const bytes = frame.body(0);
-    const fault = bytes.length > 0 ? await replica.append(bytes) : undefined;
+    let fault = bytes.length > 0 ? await replica.append(bytes) : undefined;
+    // A batch is taken whole or not at all.
+    const wasTooShort = bytes.length > 0 && replica.end === request.offset;
+    if (wasTooShort && (bytes.length < mostBytes || mostBytes === MOST_FETCH_BYTES))
+      fault ??= { offset: replica.end, reason: "it runs past the end of the log" };
     if (fault) {
       const problem = `The leader sent a damaged record at log offset ${fault.offset}: ${fault.reason}`;
       damage = new BrokerError("store_damaged", { problem, remedy: "it has been asked to check its copy" });
     }
-    // A batch is taken whole or not at all.
-    const wasTooShort = replica.end === request.offset && bytes.length === mostBytes;
     mostBytes = wasTooShort ? Math.min(mostBytes * 4, MOST_FETCH_BYTES) : FETCH_BYTES;
+    following.onAcknowledged(Math.min(frame.head.highWater, replica.end));
     keepUp(frame.head);
   }
 }

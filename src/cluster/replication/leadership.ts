@@ -16,7 +16,7 @@ import { changeInSync } from "../zookeeper/shard-changes.ts";
 import { InSync, TICKS_TO_LAG } from "./in-sync.ts";
 import type { Fetch, Fetched, Greeting, Offer } from "./protocol.ts";
 
-const JOINER_HOLD_MS = 20;
+const SHORT_HOLD_MS = 20;
 const LONGEST_HOLD_MS = 1000;
 const NO_BYTES = new Uint8Array(0);
 
@@ -51,6 +51,7 @@ export class Leadership implements Copies {
   #state: Read<ShardState>;
   #attached: Attached | undefined;
   #isServing = false;
+  #isLeaving = false;
   #hasEnded = false;
   #isProposing = false;
   #ticks = 0;
@@ -102,9 +103,11 @@ export class Leadership implements Copies {
   }
 
   noteView(): void {
-    const { shards, config } = this.#options.membership.view;
+    const { shards, config, brokers } = this.#options.membership.view;
     const state = shards.get(this.shard);
-    if (state?.epoch !== this.#state.epoch) {
+    const running = state?.inSync.filter((broker) => brokers.has(broker)).length ?? 0;
+    // One that is leaving has nothing to wait for if no write can be acknowledged.
+    if (state?.epoch !== this.#state.epoch || (this.#isLeaving && running < config.minInSync)) {
       this.end();
       return;
     }
@@ -127,14 +130,18 @@ export class Leadership implements Copies {
   async prepareSuccessors(timeoutMs: number): Promise<void> {
     const { store, followers } = this.#attached as Attached;
     let at = Number.POSITIVE_INFINITY;
+    this.#isLeaving = true;
+    this.noteView();
+    if (this.#hasEnded) return;
     const noteSnapshot = (): void => {
       at = store.checkpointer.dispatched;
       this.#toFollowers.raise();
       this.#fromFollowers.raise();
     };
     store.checkpointer.checkpoint().then(noteSnapshot, noteSnapshot);
+    const { self, view } = this.#options.membership;
     const isReady = (broker: number): boolean =>
-      broker === this.#options.membership.self || followers.of(broker).dispatched >= at;
+      broker === self || !isPresent(view, this.shard, broker) || followers.of(broker).dispatched >= at;
     await this.#fromFollowers.until(() => this.refusal || this.#state.inSync.every(isReady), timeoutMs);
   }
 
@@ -149,12 +156,14 @@ export class Leadership implements Copies {
     const { store, term } = this.#checked(request);
     const { log, checkpointer } = store;
     const { offset } = request;
-    if (request.term !== term || offset < log.start || offset > log.files.committedOffset)
+    const isReplica = this.#state.replicas.includes(request.broker);
+    if (!isReplica || request.term !== term || offset < log.start || offset > log.files.committedOffset)
       throw startAgain(this.shard);
     if (request.damaged) this.#options.onTrouble(damagedAt(this.shard, request));
     this.#noteFetch(request);
-    // One that is yet to join must ask again soon, since only a request can show that it is ready.
-    const holdMs = this.#state.inSync.includes(request.broker) ? this.#holdMs : JOINER_HOLD_MS;
+    // Only a request can show that a follower is ready to join, or to take over.
+    const isSettled = this.#state.inSync.includes(request.broker) && !this.#isLeaving;
+    const holdMs = isSettled ? this.#holdMs : SHORT_HOLD_MS;
     if (log.files.committedOffset === offset) await this.#toFollowers.next(holdMs);
     const bytes = await this.#read(store, offset, request.mostBytes);
     // A leader that has been replaced may have cut its log, and filled it with another's.
@@ -169,9 +178,9 @@ export class Leadership implements Copies {
 
   #checked({ broker, epoch }: Greeting): Attached {
     if (this.#hasEnded || !this.#attached) throw noLeader(this.shard, "its store is not open on this broker");
-    if (epoch === this.#state.epoch && this.#state.replicas.includes(broker)) return this.#attached;
+    if (epoch === this.#state.epoch) return this.#attached;
     throw new BrokerError("epoch_changed", {
-      problem: `Shard ${this.shard} is in epoch ${this.#state.epoch} with replicas [${this.#state.replicas}], and broker ${broker} asked in epoch ${epoch}`,
+      problem: `Shard ${this.shard} is in epoch ${this.#state.epoch}, and broker ${broker} asked in epoch ${epoch}`,
       remedy: "read its state from ZooKeeper again",
     });
   }

@@ -78,6 +78,8 @@ export const NODES = {
     leader: v.nullable(whole),
     epoch: whole,
     inSync: wholes,
+    /** After `force`: the brokers that must give up what they have beyond the leader, acknowledged or not. */
+    overruled: v.optional(wholes),
   }),
   /** Ephemeral. Its writes hold only while `/controller_epoch` is at the revision `epoch`. */
   controller: new NodeKind("/controller", { broker: whole, epoch: whole }),

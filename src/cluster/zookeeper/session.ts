@@ -1,4 +1,5 @@
 import { type Clock, sleep } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { ZooKeeperAddress } from "../settings.ts";
 import { Connection, noZooKeeper, type Operation, type Stored, type Ticket } from "./connection.ts";
@@ -6,6 +7,7 @@ import { Connection, noZooKeeper, type Operation, type Stored, type Ticket } fro
 const log = logger("cluster", "zookeeper");
 
 const RECONNECT_PAUSE_MS = 100;
+const REFUSAL_PAUSE_MS = 1000;
 const HEARTBEATS_PER_TIMEOUT = 6;
 
 export interface SessionOptions extends ZooKeeperAddress {
@@ -20,18 +22,22 @@ export interface SessionOptions extends ZooKeeperAddress {
 export class Session {
   /** Goes up with each connection. Watches and ephemeral nodes must then be seen to again. */
   connections = 0;
+  /** Asked of each new connection before anything else may use it. It throws to refuse. */
+  admit: (read: Session["read"]) => Promise<void> = async () => {};
   readonly #options: SessionOptions;
   /** Watches fire once, so an entry lasts until its watch has, and the next read sets another. */
   readonly #watched = new Map<string, Promise<unknown>>();
   readonly #closing = new AbortController();
   #connection: Connection | undefined;
+  #admitted: Connection | undefined;
+  #lastRefusal: string | undefined;
 
   constructor(options: SessionOptions) {
     this.#options = options;
   }
 
   get isConnected(): boolean {
-    return this.#connection?.isOpen ?? false;
+    return this.#admitted?.isOpen ?? false;
   }
 
   get address(): string {
@@ -48,8 +54,9 @@ export class Session {
       const connection = new Connection({ ...this.#options, server, ticket });
       this.#connection = connection;
       this.#watched.clear();
-      if (await connection.opened) {
-        ticket = connection.ticket;
+      if (await connection.opened) ticket = connection.ticket;
+      if (connection.isOpen && (await this.#isAdmitted(connection))) {
+        this.#admitted = connection;
         this.connections++;
         log.info("Connected to ZooKeeper at {server}", { server });
         onChange();
@@ -104,8 +111,24 @@ export class Session {
   }
 
   get #open(): Connection {
-    if (this.#connection?.isOpen) return this.#connection;
+    if (this.#admitted?.isOpen) return this.#admitted;
     throw noZooKeeper(this.#options.servers.join());
+  }
+
+  async #isAdmitted(connection: Connection): Promise<boolean> {
+    try {
+      await this.admit((path) => connection.read(this.#under(path)));
+      this.#lastRefusal = undefined;
+      return true;
+    } catch (error) {
+      if (!connection.isOpen) return false;
+      const reason = messageOf(error);
+      if (reason !== this.#lastRefusal) log.error("{reason}", { reason });
+      this.#lastRefusal = reason;
+      connection.cut();
+      await sleep(this.#options.clock, REFUSAL_PAUSE_MS, this.#closing.signal);
+      return false;
+    }
   }
 
   #under(path: string): string {

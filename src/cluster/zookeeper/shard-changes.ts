@@ -12,9 +12,10 @@ export function changeInSync(
   change: Pick<ShardState, "inSync"> & Partial<ShardState>,
   reason: string,
 ): Promise<boolean> {
+  const overruled = from.overruled?.filter((broker) => !change.inSync.includes(broker));
   const set = {
     set: NODES.shards.at(shard),
-    data: NODES.shards.encode({ ...from, ...change }),
+    data: NODES.shards.encode({ ...from, overruled, ...change }),
     revision: from.revision,
   };
   if (change.inSync.join() === from.inSync.join()) return session.commit(set);

@@ -61,6 +61,23 @@ export async function watchChildren<Entries extends v.ObjectEntries, Key>(
   return new Map(values.flatMap((value, index) => (value ? [[keyOf(names[index] as string), value]] : [])));
 }
 
+/** Throws unless what `read` reaches is this cluster's ZooKeeper. */
+export async function checkCluster(session: Session, read: Session["read"], own: string): Promise<void> {
+  const found = NODES.cluster.decode(await read(NODES.cluster.path))?.id;
+  if (found !== own) throw wrongCluster(session, own, found);
+}
+
+/** A running broker acts on no state that is older than one it has acted on. */
+export function refuseOlder(session: Session, view: View, last: View): void {
+  for (const [id, { revision }] of last.shards) {
+    if ((view.shards.get(id)?.revision ?? -1) >= revision) continue;
+    throw new BrokerError("wrong_cluster", {
+      problem: `ZooKeeper at ${session.address} holds an older state of shard ${id} than it did before`,
+      remedy: "give it its newest data or, if that is lost, restart every broker",
+    });
+  }
+}
+
 export function wrongCluster(session: Session, own: string, found: string | undefined): BrokerError {
   return new BrokerError("wrong_cluster", {
     problem: `This broker belongs to the cluster ${own}, but ZooKeeper at ${session.address} holds ${found === undefined ? "no cluster" : `the cluster ${found}`}`,

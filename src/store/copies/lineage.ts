@@ -29,6 +29,15 @@ export function writeLineage(disk: Disk, paths: StorePaths, { epochs, foreign }:
   return replaceFile(disk, paths.lineage, JSON.stringify({ epochs, foreign }));
 }
 
+/**
+ * The epochs of a copy that begins to lead. A store's own list will not do: it keeps only the last few, and it
+ * gives the padding before an epoch's first record to the epoch before, which on another copy may hold records there.
+ */
+export function continued(known: readonly Epoch[], next: Epoch, logStart: number): Epoch[] {
+  const all = [...known.filter(([, , start]) => start < next[2]), next];
+  return all.filter((_, index) => (all[index + 1]?.[2] ?? logStart) >= logStart);
+}
+
 /** A lone broker would add an epoch that the other copies never hear of. */
 export async function refuseCopy(disk: Disk, paths: StorePaths): Promise<void> {
   const marks = [paths.lineage, paths.member];

@@ -108,9 +108,13 @@ export class Replica implements AsyncDisposable {
     return this.#checkpoint.dispatched;
   }
 
+  partingFrom(source: Source): number | undefined {
+    return partingOffset({ epochs: this.#lineage.epochs, end: this.end }, source);
+  }
+
   /** How much of this log a leader's log continues. Undefined if the copy has to start afresh. */
   sharedWith(source: Source): number | undefined {
-    const shared = partingOffset({ epochs: this.#lineage.epochs, end: this.end }, source);
+    const shared = this.partingFrom(source);
     const fits = this.#chain.segmentBytes === source.segmentBytes;
     return shared !== undefined && fits && shared >= Math.max(source.start, this.start) ? shared : undefined;
   }
@@ -163,22 +167,16 @@ export class Replica implements AsyncDisposable {
       const disk = this.#disk;
       const paths = this.#paths;
       await this.#mark({ highWater: Math.max(this.#checkpoint.highWater, snapshotAt) }, true);
-      if (snapshotAt >= this.start) {
+      try {
+        if (snapshotAt < this.start) return;
         const { clock } = this.#options;
         const record = (dispatched: number): Promise<void> => this.#mark({ dispatched }, true);
         await deriveUpTo(snapshotAt, { disk, clock, paths, start, signal, record, lineage: this.#lineage });
         // The format file promises a snapshot.
         if ((await readFormat(disk, paths)) !== "current") await writeFormat(disk, paths);
-      }
-      const size = this.#chain.segmentBytes as number;
-      while (this.start < start && this.start + size < this.#chain.end) {
-        const from = this.start;
-        this.#chain = { ...this.#chain, start: from + size };
-        await removeDurably(disk, segmentPath(paths.log, from));
-        log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", {
-          from,
-          to: from + size,
-        });
+      } finally {
+        // On a full disk, only this can make room for the derived files.
+        if (!signal?.aborted) await this.#removeSegmentsBelow(start);
       }
     });
   }
@@ -251,6 +249,16 @@ export class Replica implements AsyncDisposable {
     await this.#mark({ ...BLANK, flushed: start }, true);
     this.#chain = { directory, segmentBytes, start, end: start };
     this.end = start;
+  }
+
+  async #removeSegmentsBelow(start: number): Promise<void> {
+    const size = this.#chain.segmentBytes as number;
+    while (this.start < start && this.start + size < this.#chain.end) {
+      const [from, to] = [this.start, this.start + size];
+      await removeDurably(this.#disk, segmentPath(this.#paths.log, from));
+      this.#chain = { ...this.#chain, start: to };
+      log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", { from, to });
+    }
   }
 
   /** Newest first, so that a crash leaves no hole. */

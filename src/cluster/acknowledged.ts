@@ -1,0 +1,57 @@
+import { join } from "node:path";
+import { BrokerError } from "../runtime/errors.ts";
+import { Turns } from "../runtime/turns.ts";
+import type { Replica, Source } from "../store/copies/replica.ts";
+import { pathsOf } from "../store/directory.ts";
+import { readFile, replaceFile } from "../store/disk/files.ts";
+import { realDisk } from "../store/disk/real-disk.ts";
+
+/**
+ * `keelmq/acknowledged`: a log offset below which this copy knows that all was acknowledged. It may trail.
+ * Every rightful leader has that much, so it exposes one that ZooKeeper, or its own disk, has from an old backup.
+ */
+export class Acknowledged {
+  offset = 0;
+  readonly #shard: number;
+  readonly #path: string;
+  readonly #turns = new Turns();
+  #saved: number | undefined;
+
+  constructor(shard: number, directory: string) {
+    this.#shard = shard;
+    this.#path = join(pathsOf(directory).own, "acknowledged");
+  }
+
+  async load(): Promise<void> {
+    this.#saved ??= this.offset = Number((await readFile(realDisk, this.#path))?.toString()) || 0;
+  }
+
+  note(offset: number): void {
+    this.offset = Math.max(this.offset, offset);
+  }
+
+  save(): Promise<void> {
+    return this.#turns.take(async () => {
+      const { offset } = this;
+      if (offset === (this.#saved ?? offset)) return;
+      await replaceFile(realDisk, this.#path, `${offset}\n`);
+      this.#saved = offset;
+    });
+  }
+
+  /** Before the copy is cut back to an offset. */
+  lowerTo(offset: number): Promise<void> {
+    this.offset = Math.min(this.offset, offset);
+    return this.save();
+  }
+
+  /** Throws if a leader lacks something that was acknowledged. */
+  check(replica: Replica, leader: number, source: Source): void {
+    const parting = replica.partingFrom(source) ?? Number.POSITIVE_INFINITY;
+    if (source.end >= this.offset && parting >= Math.min(this.offset, replica.end)) return;
+    throw new BrokerError("wrong_cluster", {
+      problem: `Broker ${leader} leads shard ${this.#shard} but lacks acknowledged writes, so this copy is kept as it is. Was ZooKeeper, or that broker's disk, restored from a backup?`,
+      remedy: `stop broker ${leader}, and name the fullest copy to \`keelmq cluster force\`; naming ${leader} gives the writes up`,
+    });
+  }
+}
