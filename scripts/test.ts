@@ -18,6 +18,7 @@ const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
   "test/rocketmq/jvm.test.ts": ["bun"],
   "test/rocketmq/broker-jvm.test.ts": ["bun"],
   "test/rocketmq/": RUNTIMES,
+  "test/clients/": ["bun"],
   "test/privileged/": RUNTIMES,
   "test/package/": ["bun"],
   "test/browser/": ["bun"],
