@@ -66,6 +66,10 @@ const ROCKETMQ_SETTINGS = {
   // On a busy machine RocketMQ would otherwise turn away sends that waited 200 ms.
   brokerFastFailureEnable: false,
   osPageCacheBusyTimeOutMills: 60_000,
+  // Topics are made one at a time, and each request that waits for one holds a thread that others need.
+  adminBrokerThreadPoolNums: 128,
+  heartbeatThreadPoolNums: 64,
+  sendMessageThreadPoolNums: 16,
   transactionCheckInterval: 1000,
   transactionTimeOut: 500,
   transactionCheckMax: 1000,

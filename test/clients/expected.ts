@@ -15,7 +15,7 @@ const EVERY_CLIENT = {
   transactions: {
     delivered: ["commit", "asked-commit"],
     committed: labelled("commit"),
-    asked: labelled("asked-commit"),
+    askedNote: labelled("asked-commit").note,
     sameId: true,
   },
   broadcast: [

@@ -93,7 +93,7 @@ func (*byBody) ExecuteLocalTransaction(message *primitive.Message) primitive.Loc
 func (l *byBody) CheckLocalTransaction(message *primitive.MessageExt) primitive.LocalTransactionState {
 	body := string(message.Body)
 	// RocketMQ may ask again before it has noted an answer, and would deliver twice if told twice.
-	if _, again := l.asked.LoadOrStore(body, labels(message)); again || !strings.HasPrefix(body, "asked-") {
+	if _, again := l.asked.LoadOrStore(body, message.GetProperty("note")); again || !strings.HasPrefix(body, "asked-") {
 		return primitive.UnknowState
 	}
 	return stateNamed(strings.TrimPrefix(body, "asked-"))
@@ -132,7 +132,7 @@ func transactions(b *broker, name string) any {
 	must(sender.SendMessageInTransaction(ctx, t.labelled("asked-commit")))
 	read := seen.await(2)
 	asked, _ := outcomes.asked.Load("asked-commit")
-	return facts{"delivered": bodies(read), "committed": labels(read[0]), "asked": asked, "sameId": read[0].MsgId == sent.MsgID}
+	return facts{"delivered": bodies(read), "committed": labels(read[0]), "askedNote": asked, "sameId": read[0].MsgId == sent.MsgID}
 }
 
 func automaticTopic(b *broker, name string) any {
@@ -153,9 +153,9 @@ func adminTopics(b *broker, name string) any {
 	outcome := facts{"listed": isListed(), "queues": b.route(name)}
 	// RocketMQ's broker may be telling the name server of the topic just as it is deleted there.
 	until("the topic to go", func() bool {
-		check(tool.DeleteTopic(ctx, admin.WithTopicDelete(name), admin.WithBrokerAddrDelete(b.BrokerAddress),
-			admin.WithNameSrvAddr([]string{b.NameServer})))
-		return !isListed()
+		err := tool.DeleteTopic(ctx, admin.WithTopicDelete(name), admin.WithBrokerAddrDelete(b.BrokerAddress),
+			admin.WithNameSrvAddr([]string{b.NameServer}))
+		return err == nil && !isListed()
 	})
 	return outcome
 }

@@ -115,7 +115,8 @@ final class Admin extends Steps {
     Path saved = Path.of(Mqadmin.field(lines, "Message Body Path:"));
     String body = Files.readString(saved);
     Files.delete(saved);
-    return List.of(body, Mqadmin.field(lines, "Tags:"), Mqadmin.field(lines, "Keys:"), Mqadmin.field(lines, "Queue Offset:"));
+    return List.of(
+        body, Mqadmin.field(lines, "Tags:"), Mqadmin.field(lines, "Keys:"), Mqadmin.field(lines, "Queue Offset:"));
   }
 
   static Object reset(Clients clients, String name) throws Exception {
@@ -124,7 +125,7 @@ final class Admin extends Steps {
     caughtUp(clients, queue, 3).shutdown();
     Mqadmin.run(clients, "resetOffsetByTime -g " + name + " -t " + name + " -s " + timeOfB);
     long offset = clients.storedOffset(name, queue);
-    List<MessageExt> seen = collect(clients.pushConsumer(name, Groups.SECOND), name, "*");
+    List<MessageExt> seen = collect(Groups.successor(clients, name), name, "*");
     return facts("offset", offset, "again", awaitBodies(seen, 2).subList(0, 2));
   }
 

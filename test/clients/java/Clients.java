@@ -6,6 +6,7 @@ import org.apache.rocketmq.client.consumer.*;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.consumer.store.*;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
+import org.apache.rocketmq.client.impl.producer.TopicPublishInfo;
 import org.apache.rocketmq.client.producer.*;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -83,7 +84,18 @@ final class Clients extends Steps implements AutoCloseable {
   /** Creates a topic, and returns its queues once they have a route. */
   List<MessageQueue> topic(String name, int queues) throws Exception {
     admin.createAndUpdateTopicConfig(brokerAddress, new TopicConfig(name, queues, queues, 6));
+    learnRoute(producer, name);
     return route(name);
+  }
+
+  /** A send would wait only 3 s for its turn to ask, among all the scenarios that share its instance. */
+  void learnRoute(DefaultMQProducer sender, String topic) throws Exception {
+    var routes = sender.getDefaultMQProducerImpl().getTopicPublishInfoTable();
+    routes.putIfAbsent(topic, new TopicPublishInfo());
+    until("a producer's route for " + topic, () -> {
+      connection().updateTopicRouteInfoFromNameServer(topic);
+      return routes.get(topic).ok();
+    });
   }
 
   MessageQueue topic(String name) throws Exception {

@@ -16,6 +16,19 @@ final class Groups extends Steps {
       "groupOffsets", Groups::groupOffsets,
       "queueLocks", Groups::queueLocks);
 
+  static final AllocateMessageQueueStrategy EVERY_QUEUE = new AllocateMessageQueueByConfig() {
+    public List<MessageQueue> allocate(String group, String self, List<MessageQueue> all, List<String> members) {
+      return all;
+    }
+  };
+
+  /** It shares with no one: RocketMQ lists a member again if it handles a heartbeat after that member's leaving. */
+  static DefaultMQPushConsumer successor(Clients clients, String group) {
+    DefaultMQPushConsumer consumer = clients.pushConsumer(group, SECOND);
+    consumer.setAllocateMessageQueueStrategy(EVERY_QUEUE);
+    return consumer;
+  }
+
   static Object rebalance(Clients clients, String name) throws Exception {
     List<MessageQueue> queues = clients.topic(name, 4);
     Wiretap tap = new Wiretap(clients.operator, SerializeType.JSON);
@@ -26,7 +39,7 @@ final class Groups extends Steps {
     until("one member to hold every queue", () -> held(first, name) == 4);
 
     tap.addressByCode.clear();
-    DefaultMQPushConsumer second = clients.pushConsumer(name, SECOND);
+    DefaultMQPushConsumer second = clients.pushConsumer(name, "b-" + name);
     List<MessageExt> seenBySecond = collect(second, name, "*");
     until("the notice of a new member", () -> tap.addressByCode.containsKey(Wiretap.CONSUMERS_CHANGED));
     until("the queues to be shared", () -> held(first, name) == 2 && held(second, name) == 2);
@@ -67,7 +80,7 @@ final class Groups extends Steps {
     first.shutdown();
 
     clients.send(queue, null, "d");
-    DefaultMQPushConsumer second = clients.pushConsumer(name, SECOND);
+    DefaultMQPushConsumer second = successor(clients, name);
     List<MessageExt> after = collect(second, name, "*");
     clients.awaitSaved(second, queue, 4);
 
@@ -104,11 +117,7 @@ final class Groups extends Steps {
   static DefaultMQPushConsumer ordered(Clients clients, MessageQueue queue, String instance, List<MessageExt> seen)
       throws Exception {
     DefaultMQPushConsumer consumer = clients.pushConsumer(queue.getTopic(), instance);
-    consumer.setAllocateMessageQueueStrategy(new AllocateMessageQueueByConfig() {
-      public List<MessageQueue> allocate(String group, String self, List<MessageQueue> all, List<String> members) {
-        return all;
-      }
-    });
+    consumer.setAllocateMessageQueueStrategy(EVERY_QUEUE);
     consumer.subscribe(queue.getTopic(), "*");
     consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
       seen.addAll(messages);

@@ -35,7 +35,8 @@ final class Guards extends Steps {
       admin.createAndUpdateTopicConfig(clients.brokerAddress, new TopicConfig(name + "-new", 1, 1, 6));
       return null;
     }));
-    return facts("codes", codes, "stored", bodies(clients.read(queue, 1)), "storedElsewhere", bodies(clients.read(other, 0)));
+    return facts("codes", codes, "stored", bodies(clients.read(queue, 1)),
+        "storedElsewhere", bodies(clients.read(other, 0)));
   }
 
   static int send(Clients clients, String who, RPCHook hook, MessageQueue queue) throws Exception {

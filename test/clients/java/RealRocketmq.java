@@ -33,6 +33,8 @@ public final class RealRocketmq {
           configured(new AuthConfig(), settings));
       if (!broker.initialize()) throw new IllegalStateException("RocketMQ refused the store");
       broker.start();
+      // Replication listens on every address, and there is no replica.
+      broker.getMessageStore().getHaService().shutdown();
       System.out.println("RocketMQ is listening");
 
       System.in.readAllBytes();

@@ -109,7 +109,9 @@ final class Sending extends Steps {
     TransactionMQProducer producer = transactional(clients, name, message -> {
       String body = body(message);
       // RocketMQ may ask again before it has noted an answer, and would deliver twice if told twice.
-      if (!body.startsWith("asked") || asked.putIfAbsent(body, labels(message)) != null) return LocalTransactionState.UNKNOW;
+      if (!body.startsWith("asked") || asked.putIfAbsent(body, message.getUserProperty("note")) != null) {
+        return LocalTransactionState.UNKNOW;
+      }
       return body.endsWith("commit") ? LocalTransactionState.COMMIT_MESSAGE : LocalTransactionState.ROLLBACK_MESSAGE;
     });
     producer.sendMessageInTransaction(labelled(name, "rollback"), LocalTransactionState.ROLLBACK_MESSAGE);
@@ -120,14 +122,14 @@ final class Sending extends Steps {
     clients.awaitLength(queue, 1);
     producer.sendMessageInTransaction(labelled(name, "asked-commit"), LocalTransactionState.UNKNOW);
     List<MessageExt> read = clients.read(queue, 2);
-    return facts("delivered", bodies(read), "committed", labels(read.get(0)), "asked", asked.get("asked-commit"),
+    return facts("delivered", bodies(read), "committed", labels(read.get(0)), "askedNote", asked.get("asked-commit"),
         "sameId", read.get(0).getMsgId().equals(sent.getMsgId()));
   }
 
   /** The argument of each send is its local outcome. */
-  static TransactionMQProducer transactional(Clients clients, String group,
+  static TransactionMQProducer transactional(Clients clients, String name,
       Function<MessageExt, LocalTransactionState> check) throws Exception {
-    TransactionMQProducer producer = new TransactionMQProducer(group, clients.operator);
+    TransactionMQProducer producer = new TransactionMQProducer(name, clients.operator);
     producer.setTransactionListener(new TransactionListener() {
       public LocalTransactionState executeLocalTransaction(Message message, Object outcome) {
         return (LocalTransactionState) outcome;
@@ -137,13 +139,14 @@ final class Sending extends Steps {
         return check.apply(message);
       }
     });
-    return clients.start(producer, Clients.SHARED);
+    clients.learnRoute(clients.start(producer, Clients.SHARED), name);
+    return producer;
   }
 
   static Object binaryHeaders(Clients clients, String name) throws Exception {
     MessageQueue queue = clients.topic(name);
     Wiretap binary = new Wiretap(clients.operator, SerializeType.ROCKETMQ);
-    clients.start(new DefaultMQProducer(name, binary), name).send(labelled(name, "binary"));
+    clients.start(new DefaultMQProducer(name, binary), name).send(labelled(name, "binary"), queue);
     clients.awaitLength(queue, 1);
     return labels(clients.puller(name, binary, name).pull(queue, "größe", 0, 1).getMsgFoundList().get(0));
   }
@@ -153,7 +156,7 @@ final class Sending extends Steps {
     Wiretap tap = new Wiretap(clients.operator, SerializeType.JSON);
     DefaultMQProducer producer = new DefaultMQProducer(name, tap);
     producer.setVipChannelEnabled(true);
-    clients.start(producer, name).send(message(name, "vip"));
+    clients.start(producer, name).send(message(name, "vip"), queue);
     return facts("portsBelow", port(clients.brokerAddress) - port(tap.addressByCode.get(Wiretap.SEND)),
         "bodies", bodies(clients.read(queue, 1)));
   }

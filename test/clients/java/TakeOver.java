@@ -34,7 +34,8 @@ final class TakeOver extends Steps {
     consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
       MessageExt message = messages.get(0);
       context.setDelayLevelWhenNextConsume(delayLevel);
-      if (body(message).endsWith("retry") && message.getReconsumeTimes() == 0) return ConsumeConcurrentlyStatus.RECONSUME_LATER;
+      boolean fails = body(message).endsWith("retry") && message.getReconsumeTimes() == 0;
+      if (fails) return ConsumeConcurrentlyStatus.RECONSUME_LATER;
       consumed.putIfAbsent(body(message), message);
       return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
     });
@@ -88,7 +89,9 @@ final class TakeOver extends Steps {
     MessageExt delayed = consumed.get(leg + " delayed");
     MessageExt retry = consumed.get(leg + " retry");
     return facts(
-        "changedIds", sentIds.keySet().stream().filter(body -> !sentIds.get(body).equals(consumed.get(body).getMsgId())).toList(),
+        "changedIds", sentIds.keySet().stream()
+            .filter(body -> !sentIds.get(body).equals(consumed.get(body).getMsgId()))
+            .toList(),
         "releasedByNewBroker", Map.of(
             "delayed", delayed.getStoreTimestamp() >= stoppedAt,
             "retry", retry.getStoreTimestamp() >= stoppedAt,
