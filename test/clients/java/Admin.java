@@ -56,8 +56,8 @@ final class Admin extends Steps {
     var listed = Mqadmin.run(clients, "topicList");
     var status = Mqadmin.run(clients, "topicStatus -t " + name);
     Mqadmin.run(clients, "updateTopic -b " + clients.brokerAddress + " -t " + name + " -r 3 -w 3");
-    until("a third queue", () -> clients.route(name).size() == 3);
-    // RocketMQ's broker may be telling the name server of the topic just as it is deleted there.
+    // RocketMQ's broker may be telling the name server of the old topic just as it is changed or deleted there.
+    until("a third queue", () -> clients.admin.examineTopicStats(name).getOffsetTable().size() == 3);
     until("the topic to go", () -> {
       Mqadmin.run(clients, "deleteTopic -c " + clients.cluster + " -t " + name);
       return codeOf(() -> clients.admin.examineTopicRouteInfo(name)) == 17;
