@@ -33,7 +33,11 @@ public final class RocketmqServer {
     broker.start();
     // Replication listens on every address, and there is no replica.
     broker.getMessageStore().getHaService().shutdown();
-    broker.registerBrokerAll(true, false, true);
+    // A registration is skipped until the broker has found its name server alive.
+    while (names.getRouteInfoManager().pickupTopicRouteData("bench") == null) {
+      broker.registerBrokerAll(true, false, true);
+      Thread.sleep(50);
+    }
     System.out.println("RocketMQ is ready");
   }
 }
