@@ -18,7 +18,9 @@ export interface OwnAddress {
 }
 
 /** Every port serves both roles. Routes name the one that was RocketMQ's broker's, as far as that can be told. */
-export function brokerPortOf(ports: readonly number[]): number {
+export function brokerPortOf(ports: readonly number[], advertised: string | undefined): number {
+  const named = Number(ADDRESS.exec(advertised ?? "")?.[2]);
+  if (ports.includes(named)) return named;
   const plain = ports.filter((port) => !ports.includes(port + VIP_DISTANCE));
   return plain.findLast((port) => port !== NAME_SERVER_PORT) ?? NAME_SERVER_PORT;
 }

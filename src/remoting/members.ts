@@ -7,6 +7,8 @@ import type { Connection } from "./connection.ts";
 import type { Reply } from "./frame.ts";
 
 export const SILENCE_MS = 120_000;
+/** What a member or a subscription costs, with names of the greatest length. */
+const ENTRY_BYTES = 512;
 
 export interface Subscription {
   readonly topic: string;
@@ -73,11 +75,20 @@ export class Members implements Producers {
     return Array.from(this.#consumers, ([group]) => group);
   }
 
-  countOn(connection: Connection): number {
-    let count = 0;
-    for (const [, { members }] of [...this.#producers, ...this.#consumers])
-      for (const member of members.values()) if (member.connection === connection) count++;
-    return count;
+  /** Roughly what is kept for the groups that a connection is in. */
+  bytesOn(connection: Connection): number {
+    let bytes = 0;
+    for (const [, { members, subscriptions, consuming }] of [...this.#producers, ...this.#consumers]) {
+      const own = [...members.values()].filter((member) => member.connection === connection);
+      if (own.length === 0) continue;
+      bytes += own.length * ENTRY_BYTES;
+      for (const { subString } of new Set([
+        ...subscriptions.values(),
+        ...(consuming?.subscriptionDataSet ?? []),
+      ]))
+        bytes += ENTRY_BYTES + subString.length;
+    }
+    return bytes;
   }
 
   join(client: Client, producerGroups: readonly string[], consumers: readonly Consuming[]): void {

@@ -95,7 +95,7 @@ async function start(
     return (server.address() as AddressInfo).port;
   };
   for (const port of rocketmqPort) ports.push(ports.includes(port) ? port : await open(port));
-  const chosen = brokerPortOf(ports);
+  const chosen = brokerPortOf(ports, rocketmqAdvertise);
   if (chosen > VIP_DISTANCE && !ports.includes(chosen - VIP_DISTANCE)) {
     await open(chosen - VIP_DISTANCE).catch((error: unknown) =>
       log.warn("Clients cannot use the VIP channel. {reason}", { reason: messageOf(error) }),

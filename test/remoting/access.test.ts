@@ -24,6 +24,7 @@ accounts:
     topicPerms:
       - orders=PUB|SUB
       - audit = pub
+      - "%DLQ%others=PUB"
     groupPerms:
       - billing=SUB
 `;
@@ -69,6 +70,12 @@ test("requests must be signed, and an account has only its rights, from a file a
     shop.ask(36, { offset: logOffsetOf(plain), group: "billing", originTopic: "orders" }),
     shop.end(logOffsetOf(secret), 8),
     shop.ask(41, {}, { clientId: "c", consumerGroup: "others", mqSet: [] }),
+    shop.ask(
+      41,
+      {},
+      { clientId: "c", consumerGroup: "billing", mqSet: [{ brokerName: "b", queueId: 0, topic: "secrets" }] },
+    ),
+    shop.send("%DLQ%others", "x", { RETRY_TOPIC: "orders" }),
     ...[17, 207, 215, 222].map((code) => shop.ask(code, { topic: "orders" })),
   ];
   assert.deepEqual(
@@ -125,8 +132,19 @@ test("a port without credentials needs loopback and no tokens, or --insecure", (
   }
   assert.throws(() => prepare({ delayLevels: "1s soon" }), /delayLevels/);
   assert.throws(() => prepare({ rocketmqAdvertise: "http://host" }), /rocketmqAdvertise/);
+});
+
+test("the broker's port is the advertised one, or else the last that is neither 9876 nor a VIP port", () => {
+  const advertised = ["mq:5000", "[fd00::5]:5000", "mq", "mq:7000"];
+  assert.deepEqual(
+    advertised.map((address) => brokerPortOf([5000, 6000], address)),
+    [5000, 5000, 6000, 6000],
+  );
   const orders = [[9876, 10911], [10911, 9876], [9876, 10911, 10909], [9876], [5000, 6000]];
-  assert.deepEqual(orders.map(brokerPortOf), [10911, 10911, 10911, 9876, 6000]);
+  assert.deepEqual(
+    orders.map((ports) => brokerPortOf(ports, undefined)),
+    [10911, 10911, 10911, 9876, 6000],
+  );
 });
 
 test("serve answers on each port and the VIP port, and stops cleanly", PATIENT, async () => {

@@ -221,3 +221,12 @@ test("only so many pulls are held for one connection", async () => {
   assert.equal((await Promise.race(pulls)).code, 2);
   await greedy.ok(105, { topic: "quiet" });
 });
+
+test("only so many subscriptions are kept for one connection", async () => {
+  await using rig = await startRig();
+  const [greedy, other] = [await rig.client(), await rig.client()];
+  const large = Object.fromEntries(Array.from({ length: 300 }, (_, at) => [`t${at}`, "x".repeat(32_000)]));
+  const codes = [];
+  for (const group of ["a", "a", "b", "c"]) codes.push((await greedy.join("greedy", group, large)).code);
+  assert.deepEqual([codes, (await other.join("other", "c", { t0: "*" })).code], [[0, 0, 0, 1], 0]);
+});

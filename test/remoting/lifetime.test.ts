@@ -177,7 +177,7 @@ test("each shard is a broker, with its own retries, for as long as it is led her
       if (place && !homes.has(topic)) homes.set(topic, Number(topic.at(-1)));
       return homes.get(topic);
     },
-    mq: { topics: async ({ prefix }) => (homes.has(prefix) ? [{ name: prefix, queues: [{}, {}] }] : []) },
+    mq: { topic: async (name) => ({ name, queues: [{}, {}] }) },
   };
   const server = parts.use(await prepare({ delayLevels: "1ms", brokerName: "b" })(map));
   using client = await Client.open(server.brokerPort);
@@ -205,6 +205,11 @@ test("each shard is a broker, with its own retries, for as long as it is led her
     assert.deepEqual((await client.poll("%RETRY%g", "g", 0, { queueId })).texts, texts);
   }
   assert.equal((await client.pull("%RETRY%g", "g", 0, { queueId: 2 })).code, 19);
+  // A producer's own retry can land on another shard than its topic's.
+  await client.send("%RETRY%g", "stray", { UNIQ_KEY: "STRAY" });
+  const [stray] = (await client.pull("%RETRY%g", "g", 1)).records;
+  await client.sendBack("g", stray, { originTopic: "on1", originMsgId: "STRAY", delayLevel: -1 });
+  assert.deepEqual((await client.pull("%DLQ%g", "reader", 0)).texts, ["stray"]);
 
   const held = client.poll("on1", "g", 1, { sysFlag: 7, commitOffset: 1 });
   assert.equal(await client.offset("on1", "g"), 1);

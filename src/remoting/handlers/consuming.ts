@@ -58,15 +58,18 @@ export const CONSUMING: Handlers = {
     const delayLevel = integer(request, "delayLevel", 0);
     const asked = optionalInteger(request, "maxReconsumeTimes");
     const maxRetries = asked === undefined || asked < 0 ? undefined : asked;
-    // A message's retries are on the shard of its topic. Without a topic, the id tells the shards apart.
+    // Several shards can have a record at one offset. The id tells them apart, or failing that the topic does.
     const { originTopic = "", originMsgId } = request.fields;
     const home = originTopic.startsWith("%") ? undefined : shards.having(originTopic);
-    for (const standIn of home ? [home] : shards.allLed().map((led) => led.standIn)) {
+    const tries = shards.allLed().map(({ standIn }) => ({ standIn, needsId: shards.count > 1 }));
+    if (home && shards.count > 1) tries.push({ standIn: home, needsId: false });
+    for (const { standIn, needsId } of tries) {
       const isDone = await connection.pace(() =>
         standIn.call(async ({ records, retries, topics }) => {
           const record = await records.at(logOffset);
-          if (!record || !topics.find(record.topic)) return false;
-          if (!home && shards.count > 1 && record.id !== originMsgId) return false;
+          if (!record || !topics.find(record.topic) || (needsId && record.id !== originMsgId)) return false;
+          // A message that was forwarded to another topic keeps its id.
+          if (home && home !== standIn && !record.topic.startsWith(RETRY_PREFIX)) return false;
           rights.checkTopic("SUB", record.topic);
           await retries.sendBack({ record, group, delayLevel, maxRetries });
           return true;

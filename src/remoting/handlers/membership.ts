@@ -3,18 +3,20 @@ import * as v from "valibot";
 import { checkGroup, ownerOf } from "../../broker/stand-in/group-topics.ts";
 import type { QueueLocks } from "../../broker/stand-in/locks.ts";
 import { quote } from "../../runtime/errors.ts";
+import { MIB } from "../../runtime/units.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import type { Frame } from "../frame.ts";
 import type { Client } from "../members.ts";
 import { bodyAs, type Context, DONE, type Handlers, type QueueName, text, withJson } from "../request.ts";
 import { tagsOf } from "../subscription.ts";
 
-/** Bounds the memory that one connection can ask for. */
-const MOST_MEMBERSHIPS = 10_000;
+/** These bound the memory that one connection can ask for. */
+const MOST_LISTED = 10_000;
+const MOST_MEMBERSHIP_BYTES = 16 * MIB;
 
 const name = v.pipe(v.string(), v.maxLength(255));
 const list = <T>(item: v.GenericSchema<unknown, T>): v.GenericSchema<unknown, T[]> =>
-  v.nullish(v.pipe(v.array(item), v.maxLength(MOST_MEMBERSHIPS)), []);
+  v.nullish(v.pipe(v.array(item), v.maxLength(MOST_LISTED)), []);
 /** Some clients give the number of a choice in place of its name. */
 const word = (...words: string[]): v.GenericSchema<unknown, string> =>
   v.pipe(
@@ -57,8 +59,11 @@ export const MEMBERSHIP: Handlers = {
       rights.checkGroup(groupName);
       for (const { topic } of subscriptionDataSet) rights.checkTopic("SUB", topic);
     }
-    if (members.countOn(connection) > MOST_MEMBERSHIPS)
-      throw new Refusal(RESPONSE.error, `This connection is in more than ${MOST_MEMBERSHIPS} groups`);
+    if (members.bytesOn(connection) > MOST_MEMBERSHIP_BYTES)
+      throw new Refusal(
+        RESPONSE.error,
+        "This connection has too many groups and subscriptions; spread them over several clients",
+      );
     const { language, version } = request;
     const producerGroups = producerDataSet.map(({ groupName }) => groupName);
     members.join({ clientId, language, version, connection, rights }, producerGroups, consumerDataSet);
@@ -125,6 +130,7 @@ function eachLock(
 ): QueueName[] {
   const { clientId, consumerGroup, mqSet } = bodyAs(request, LOCKS);
   rights.checkGroup(consumerGroup);
+  for (const { topic } of mqSet) rights.checkTopic("SUB", topic);
   return mqSet.filter(({ topic, queueId }) => {
     const isOwn = ownerOf(topic) !== undefined;
     const standIn = isOwn ? (shards.led(queueId) ?? shards.anyLed()) : shards.having(topic);

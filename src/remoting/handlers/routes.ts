@@ -1,6 +1,7 @@
 /** The name server's part. */
 import { isName, isSystemTopic } from "../../broker/names.ts";
 import { DEAD_PREFIX, ownerOf, RETRY_PREFIX } from "../../broker/stand-in/group-topics.ts";
+import { hasCode } from "../../runtime/errors.ts";
 import { REQUEST } from "../codes.ts";
 import type { Reply } from "../frame.ts";
 import { type Context, type Handlers, text, withJson } from "../request.ts";
@@ -61,7 +62,10 @@ export const ROUTES: Handlers = {
 };
 
 /** As clients see it. Undefined if there is no such topic. */
-export async function queueCountOf({ shards }: Context, topic: string): Promise<number | undefined> {
+export async function queueCountOf(
+  { shards, connection }: Context,
+  topic: string,
+): Promise<number | undefined> {
   const owner = ownerOf(topic);
   if (owner !== undefined) {
     // Only a lone broker can tell that no shard has a dead letter.
@@ -71,9 +75,16 @@ export async function queueCountOf({ shards }: Context, topic: string): Promise<
   }
   const local = shards.having(topic)?.topics.find(topic);
   if (local) return local.queueCount;
-  if (!isName(topic) || (await shards.map.shardOf(topic, false)) === undefined) return undefined;
-  const [info] = await shards.mq.topics({ prefix: topic, limit: 1 });
-  return info?.name === topic ? info.queues.length : undefined;
+  const shard = isName(topic) ? await shards.map.shardOf(topic, false) : undefined;
+  if (shard === undefined) return undefined;
+  // A Java client asks for one route at a time, so waiting for a leader would hold up its other topics.
+  if (!shards.reachable(connection).some(({ id }) => id === shard)) throw noLeader();
+  try {
+    return (await shards.mq.topic(topic)).queues.length;
+  } catch (error) {
+    if (hasCode(error, "topic_not_found")) return undefined;
+    throw error;
+  }
 }
 
 /** A producer asks for the template just after its own topic, and should send where that topic will live. */
@@ -88,9 +99,13 @@ async function templateLeaders(
   return leaders.filter(({ id }) => id === shard);
 }
 
+/** A client keeps the route that it has after this, and would drop its queues after an empty one. */
+function noLeader(): Error {
+  return notLedHere("the topic's shard, and no other does yet");
+}
+
 function route(context: Context, leaders: readonly Leader[], queues: number, perm: number): Reply {
-  // A client keeps the route that it has after this, and would drop its queues after an empty one.
-  if (leaders.length === 0) throw notLedHere("the topic's shard, and no other does yet");
+  if (leaders.length === 0) throw noLeader();
   const brokerDatas = leaders.map((leader) => brokerOf(context, leader));
   const counts = { perm, readQueueNums: queues, topicSysFlag: 0, writeQueueNums: queues };
   const queueDatas = brokerDatas.map(({ brokerName }) => ({ brokerName, ...counts }));

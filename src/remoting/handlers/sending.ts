@@ -95,6 +95,9 @@ function store(
   const incoming = incomingOf(request, names, context);
   if (request.code !== REQUEST.sendBatch && request.fields[names.batch] !== "true") {
     const message = intake.check(incoming);
+    // A request is an ordinary send, whose producer would wait in vain for the reply.
+    if (message.draft.properties?.has("REPLY_TO_CLIENT"))
+      throw new Refusal(RESPONSE.notSupported, "Request and reply is not supported by keelmq");
     return intake.send(topic, message).then((sent) => stored(sent, idOf(sent, context), message));
   }
   const messages = Array.from(itemsOf(request.body, incoming), (item) => intake.check(item));
@@ -178,7 +181,11 @@ async function sendRetry(request: Frame, names: Names, context: Context, group: 
   if (message.prepare || request.code === REQUEST.sendBatch)
     throw illegal("A retry cannot be a batch or a transaction", "send it as a plain message");
   const topic = message.draft.properties?.get("RETRY_TOPIC");
-  if (topic !== undefined) rights.checkTopic("SUB", topic);
+  if (topic !== undefined) {
+    // It can become a dead letter of the group on that topic.
+    rights.checkGroup(group);
+    rights.checkTopic("SUB", topic);
+  }
   const standIn = shards.having(topic ?? "") ?? shards.anyLed();
   const sent = await standIn.call(({ retries, locks }) => {
     const allowed = retries.retriesAllowed(
