@@ -32,6 +32,7 @@ const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
 
 /** These start first, in this order, so that no long file is left to run alone at the end. */
 const SLOWEST: readonly string[] = [
+  "test/clients/",
   "test/rocketmq/broker-jvm",
   "test/rocketmq/jvm",
   "test/cluster/",

@@ -1,5 +1,6 @@
 import { pageOf } from "../broker/listing.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
+import { joinGroups, joinTopics } from "../broker/stand-in/namesakes.ts";
 import { eventsOf } from "../client/events.ts";
 import type * as api from "../client/types.ts";
 import { Workers } from "../client/workers.ts";
@@ -176,9 +177,9 @@ type Call<T = unknown> = (mq: api.Keelmq) => Promise<T>;
 function listsOver(gather: <T>(call: Call<T[]>) => Promise<T[][]>): Pick<api.Keelmq, "topics" | "groups"> {
   return {
     topics: async (list = {}) =>
-      pageOf((await gather((mq) => mq.topics(list))).flat(), ({ name }) => name, list),
+      pageOf(joinTopics((await gather((mq) => mq.topics(list))).flat()), ({ name }) => name, list),
     groups: async (_, list = {}) =>
-      pageOf((await gather((mq) => mq.groups(undefined, list))).flat(), pathOf, list),
+      pageOf(joinGroups((await gather((mq) => mq.groups(undefined, list))).flat()), pathOf, list),
   };
 }
 

@@ -1,3 +1,4 @@
+import { ownerOf } from "../broker/stand-in/group-topics.ts";
 import { connect } from "../client/connect.ts";
 import type { Keelmq } from "../client/types.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
@@ -46,6 +47,7 @@ export class Router {
   /** With `makes`, a topic that is new gets a shard. */
   async shardOf(topic: string, makes: boolean): Promise<number | undefined> {
     const { placements } = this;
+    if (typeof topic === "string" && ownerOf(topic) !== undefined) return this.#firstWith(topic);
     try {
       const { shards } = this.#member.membership.view.config;
       return (
@@ -160,6 +162,13 @@ export class Router {
     });
     await Promise.all(lines.map(({ mq }) => mq.close()));
     cancel();
+  }
+
+  /** Any shard can have its own retry or dead-letter topic for a RocketMQ group, so those have no placement. */
+  async #firstWith(topic: string): Promise<number | undefined> {
+    const { shardIds } = this;
+    const lists = await this.onAll((mq) => mq.topics({ prefix: topic, limit: 1 }));
+    return shardIds.filter((_, at) => lists[at]?.[0]?.name === topic).sort((a, b) => a - b)[0];
   }
 
   get #anyShard(): number {

@@ -6,7 +6,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { launch, scratchDir, serve } from "../support/server.ts";
-import { javaProgram } from "./programs.ts";
+import { rocketmqServer } from "./programs.ts";
 
 const LOOPBACK = "127.0.0.1";
 const ACL_FILE = join(import.meta.dirname, "plain_acl.yml");
@@ -108,11 +108,7 @@ export async function startRocketmq(site, overrides = {}) {
     messageDelayLevel: site.delayLevels,
     ...overrides,
   };
-  const artifacts = ["rocketmq-broker", "rocketmq-namesrv", "rocketmq-client"];
-  const command = javaProgram({ version: "5.3.3", artifacts, sources: ["RealRocketmq.java"] }, home, [
-    "-Dtls.server.mode=disabled",
-  ]);
-  const jvm = launch([JSON.stringify(settings)], { command });
+  const jvm = launch([JSON.stringify(settings)], { command: rocketmqServer(home) });
   const failure = await Promise.race([listening(jvm), jvm.ended]);
   assert.equal(failure, undefined, failure?.stderr);
   return running(jvm, () => jvm.child.stdin.end());
@@ -128,7 +124,8 @@ export async function startKeelmq(site) {
   const { brokerAddress, brokerName, cluster, hasAcl } = site.contact;
   const server = await serve([
     ...["--dir", site.store, "--retention", "72h"],
-    ...["--rocketmq-port", String(site.namePort), "--rocketmq-port", String(site.brokerPort)],
+    // In this order, only the advertised address tells which is the broker's, and so where the VIP port is.
+    ...["--rocketmq-port", String(site.brokerPort), "--rocketmq-port", String(site.namePort)],
     ...["--rocketmq-advertise", brokerAddress, "--broker-name", brokerName, "--cluster-name", cluster],
     ...(hasAcl ? ["--rocketmq-acl", ACL_FILE] : []),
     ...(site.delayLevels ? ["--delay-levels", site.delayLevels] : []),

@@ -15,7 +15,7 @@ const SMALL_JVM = [
 ];
 
 /** Logs, offset files and unpacked libraries go into `home`. */
-export function javaProgram(program, home, flags = []) {
+function javaProgram(program, home, flags = []) {
   const sources = program.sources.map((name) => join(import.meta.dirname, "java", name));
   const folders = ["user.home", "rocketmq.home.dir", "java.io.tmpdir"].map((name) => `-D${name}=${home}`);
   return javaCommand({ ...program, sources }, [...SMALL_JVM, "-Dfile.encoding=UTF-8", ...folders, ...flags]);
@@ -23,7 +23,7 @@ export function javaProgram(program, home, flags = []) {
 
 const DRIVER_SOURCES = [
   ...["Driver", "Steps", "Clients", "Wiretap", "Mqadmin"],
-  ...["Sending", "Consuming", "Groups", "Admin", "Guards", "TakeOver"],
+  ...["Sending", "Consuming", "Groups", "Admin", "Guards", "TakeOver", "FailOver"],
 ].map((name) => `${name}.java`);
 
 const QUICK_CLIENT = [
@@ -57,7 +57,14 @@ function goDriver(home) {
   return [executable];
 }
 
-const DRIVERS = {
+export function rocketmqServer(home) {
+  const artifacts = ["rocketmq-broker", "rocketmq-namesrv", "rocketmq-client"];
+  return javaProgram({ version: "5.3.3", artifacts, sources: ["RealRocketmq.java"] }, home, [
+    "-Dtls.server.mode=disabled",
+  ]);
+}
+
+export const DRIVERS = {
   "Java 4.9.8": (home) => javaDriver("4.9.8", home),
   "Java 5.3.3": (home) => javaDriver("5.3.3", home),
   "Go 2.1.2": goDriver,

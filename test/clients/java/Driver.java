@@ -15,6 +15,7 @@ public final class Driver {
 
   static final ExecutorService THREADS = Executors.newCachedThreadPool();
   static volatile TakeOver takeOver;
+  static volatile FailOver failOver;
 
   public static void main(String[] args) throws Exception {
     PrintStream answers = new PrintStream(System.out, true, StandardCharsets.UTF_8);
@@ -36,6 +37,8 @@ public final class Driver {
       case "join": takeOver = new TakeOver(new Clients(request)); return true;
       case "leave-work": return takeOver.leaveWork(request.getString("leg"), request.getIntValue("delayLevel"));
       case "finish-work": return takeOver.finishWork(request.getString("leg"), request.getLongValue("stoppedAt"));
+      case "before-kill": failOver = new FailOver(new Clients(request)); return failOver.beforeKill();
+      case "after-kill": return failOver.afterKill();
       default: throw new IllegalArgumentException(request.toString());
     }
   }
