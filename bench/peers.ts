@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { javaCommand } from "../scripts/java.ts";
 import { CACHE, type Command, run } from "../scripts/project.ts";
 import { freePort } from "../scripts/serving.ts";
+import { connect } from "../src/client/index.ts";
 import { MIB } from "../src/runtime/units.ts";
 import { ROCKETMQ_VERSION } from "./rocketmq.ts";
 import { need, type Server, serve, serveKeelmq, serveRedis } from "./servers.ts";
@@ -75,7 +76,21 @@ export const KEELMQ: Broker = {
   },
 };
 
-const ROCKETMQ: Broker = {
+/** Driven by RocketMQ's client, which needs a JVM's warm-up. */
+export const STAND_IN: Broker = {
+  ...KEELMQ,
+  jvm: true,
+  async start(dir, flushed) {
+    const { client } = programs().rocketmq;
+    const port = String(await freePort());
+    const server = await serveKeelmq(dir, "--flush", flushed ? "sync" : "async", "--rocketmq-port", port);
+    await using mq = connect(server.url);
+    await mq.putTopic("bench", { queues: 1 });
+    return { server, client: [...client, `${LOOPBACK}:${port}`] };
+  },
+};
+
+export const ROCKETMQ: Broker = {
   name: `RocketMQ ${ROCKETMQ_VERSION}`,
   byDefault: "not flushed",
   jvm: true,

@@ -3,6 +3,7 @@ import type { Row } from "../row.ts";
 /** Every row, in the order in which they run and are shown. An area is a file here and a line below. */
 export const ROWS: readonly Row[] = [
   (await import("./network.ts")).NETWORK_ROWS,
+  (await import("./remoting.ts")).REMOTING_ROWS,
   (await import("./post.ts")).POST_ROWS,
   (await import("./store.ts")).STORE_ROWS,
   (await import("./jobs.ts")).JOBS_ROWS,

@@ -20,7 +20,7 @@ const READ = { messages: 200_000, bytes: 128 * MIB, fillMs: 4000 };
 /** Runs some work on a started and warm broker. */
 type Session = <T>(work: (driver: Driver) => Promise<T>) => Promise<T>;
 
-interface Plan {
+export interface Plan {
   readonly better: Row["better"];
   readonly measure: Workload;
   readonly brief?: boolean;
@@ -46,7 +46,11 @@ async function warmUp(driver: Driver, ms: number): Promise<void> {
   await chooseWay(driver, singleSends(128), "higher", Math.ceil(each * 0.8));
 }
 
-function side(broker: Broker, flushed: boolean, name: string = broker.name): (plan: Plan) => Contender {
+export function side(
+  broker: Broker,
+  flushed: boolean,
+  name: string = broker.name,
+): (plan: Plan) => Contender {
   const open = shared<Session>(async (dir, quick, stack) => {
     const { server, client } = await broker.start(dir, flushed);
     stack.use(server);
@@ -61,7 +65,7 @@ function side(broker: Broker, flushed: boolean, name: string = broker.name): (pl
   });
   return ({ better, measure, brief, trial = measure, prepare }) => ({
     name,
-    peer: broker !== KEELMQ,
+    peer: PEERS.includes(broker),
     async start(dir, quick) {
       const session = await open(dir, quick);
       await session(async (driver) => {
@@ -98,7 +102,7 @@ function row(name: string, plan: Plan, bars: Target["anyOf"], sides: typeof FLUS
   };
 }
 
-function reading(bytes: number): Plan {
+export function reading(bytes: number): Plan {
   const fill = batchSends(bytes, Math.min(READ.messages, READ.bytes / bytes));
   return {
     better: "higher",
