@@ -112,11 +112,15 @@ function wrongMethod(method: string, path: string, allowed: readonly string[]): 
 }
 
 function noSuchRoute(path: string): Response {
+  const shape = path
+    .replace(/^(\/v\d+)?(?=\/(topics|groups|messages|transactions))/, "/v1")
+    .replace(/\/(topic|group)s\/[^/]+/g, "/$1s/{$1}")
+    .replace(/\/(ack|nack|retry)$/, "/settle");
   const paths = ROUTES.map((route) => route.path);
   return problemResponse(
     new BrokerError("not_found", {
       problem: `There is no route ${quote(path)}`,
-      remedy: `the nearest is ${nearest(path.replace(/^\/v1\/topics\/[^/]*/, "/v1/topics/{topic}"), paths)}`,
+      remedy: `the nearest is ${nearest(shape, paths)}`,
     }),
   );
 }

@@ -74,7 +74,7 @@ export async function lockStore(disk: Disk, paths: StorePaths): Promise<DiskFile
     const owner = pid === process.pid ? "this process" : pid > 0 ? `process ${pid}` : "another process";
     throw new BrokerError("store_locked", {
       problem: `The store in ${paths.root} is open in ${owner}`,
-      remedy: "close it there first, or reach that broker with connect(url)",
+      remedy: "close it there first, or reach that broker at its URL, with --url or connect(url)",
       details: pid > 0 ? { pid } : {},
     });
   } catch (error) {

@@ -10,6 +10,8 @@ const one = (message) => JSON.stringify({ messages: [{ body: "good" }, message] 
 
 const CASES = [
   ["GET /v1/topic", undefined, 404, "not_found", /nearest is \/v1\/topics$/],
+  ["GET /topics/orders", undefined, 404, "not_found", /nearest is \/v1\/topics\/\{topic\}$/],
+  ["POST /v1/topics/t/groups/billing/ack", "{}", 404, "not_found", /\{group\}\/settle$/],
   ["POST /v1/topics/t/message", "x", 404, "not_found", /nearest is \/v1\/topics\/\{topic\}\/messages/],
   ["DELETE /v1/status", undefined, 405, "invalid_request", /use GET/],
   ["POST /v1/topics/a%2Fb/messages", "x", 400, "invalid_name", /a\/b/],

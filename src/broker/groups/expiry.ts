@@ -137,10 +137,14 @@ export class GroupExpiry {
     const before = this.#reported.get(group) ?? 0;
     if (group.expired === before) return;
     this.#reported.set(group, group.expired);
-    log.warn("{count} messages of {topic} expired before the group {group} had settled them", {
-      count: group.expired - before,
-      ...group.id,
-    });
+    const count = group.expired - before;
+    log.warn(
+      `{count} ${count === 1 ? "message" : "messages"} of {topic} expired before the group {group} had settled ${count === 1 ? "it" : "them"}`,
+      {
+        count,
+        ...group.id,
+      },
+    );
     this.#journal.polls.wake(group.id.topic);
   }
 
