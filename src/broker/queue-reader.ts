@@ -1,4 +1,4 @@
-import { LIMITS } from "../client/limits.ts";
+import { DEFAULT_PAGE_MESSAGES, LIMITS } from "../client/limits.ts";
 import type { Page, ReadOptions } from "../client/types.ts";
 import { type Clock, nextTurn } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
@@ -19,7 +19,6 @@ const READ_OPTIONS: ReadonlySet<string> = new Set([
   "wait",
   "signal",
 ]);
-const DEFAULT_LIMIT = 100;
 
 export function checkWait(wait: Duration = 0): number {
   const waitMs = parseDuration(wait, "wait");
@@ -28,7 +27,7 @@ export function checkWait(wait: Duration = 0): number {
   return waitMs;
 }
 
-export function checkLimit(limit: number = DEFAULT_LIMIT): number {
+export function checkLimit(limit: number = DEFAULT_PAGE_MESSAGES): number {
   return checkInteger("limit", limit, 1, LIMITS.pageMessages);
 }
 

@@ -35,6 +35,16 @@ export class StoredMessage implements Message {
     return (StoredMessage.recordOf(message).sysFlag & SYS_FLAG.compressed) !== 0;
   }
 
+  /** True only if two messages have the same keys, tag and properties. It decodes nothing. */
+  static areAlike(a: Message, b: Message): boolean {
+    const areStored = #record in a && #record in b;
+    return (
+      areStored &&
+      a.#record.hasPropertiesOf(b.#record) &&
+      !(StoredMessage.isCompressed(a) || StoredMessage.isCompressed(b))
+    );
+  }
+
   get id(): string {
     return this.#record.id;
   }

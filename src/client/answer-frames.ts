@@ -2,9 +2,12 @@
 import type { Frame } from "./frame.ts";
 import type { Delivery, Message, Page, Sent } from "./types.ts";
 
+/** Each number travels as its step from the one before, which is far shorter, and quicker to write and to parse. */
 export interface Columns {
   readonly topic: string;
-  readonly id: string[];
+  /** All of them, end to end. */
+  readonly ids: string;
+  readonly idEnd: number[];
   readonly queue: number[];
   /** -1 for a message that has none yet. */
   readonly offset: number[];
@@ -32,3 +35,25 @@ export type MessagesFrame<More = unknown> = Frame<Columns & More, PageFields>;
 export type PageFrame = MessagesFrame<Omit<Page, "messages">>;
 export type DeliveriesFrame = MessagesFrame<LeaseColumns>;
 export type ResultsFrame = Frame<Columns, ResultFields>;
+
+export function stepsOf<Row>(rows: readonly Row[], figureOf: (row: Row) => number): number[] {
+  let last = 0;
+  return rows.map((row) => {
+    const step = figureOf(row) - last;
+    last += step;
+    return step;
+  });
+}
+
+/** In place. */
+export function undoSteps(head: Columns): Columns {
+  for (const column of [head.idEnd, head.queue, head.offset, head.storedAt]) {
+    for (let index = 1; index < column.length; index++)
+      (column[index] as number) += column[index - 1] as number;
+  }
+  return head;
+}
+
+export function idIn({ ids, idEnd }: Columns, index: number): string {
+  return ids.slice(index === 0 ? 0 : idEnd[index - 1], idEnd[index]);
+}

@@ -1,10 +1,11 @@
 import { systemClock } from "../runtime/clock.ts";
 import type { BrokerError } from "../runtime/errors.ts";
 import { parseDuration } from "../runtime/units.ts";
-import type { DeliveriesFrame, PageFrame } from "./answer-frames.ts";
+import { type DeliveriesFrame, type PageFrame, undoSteps } from "./answer-frames.ts";
 import { eventsOf } from "./events.ts";
 import { MergedSettles } from "./merged-settles.ts";
 import { Outbox } from "./outbox.ts";
+import { ReadAhead } from "./read-ahead.ts";
 import { FramedDelivery, FramedMessage, RemoteDeadLetter, RemoteMessage } from "./remote-message.ts";
 import {
   groupPath,
@@ -34,6 +35,7 @@ class RemoteBroker implements api.Keelmq {
   readonly #transport: Transport;
   readonly #outbox: Outbox;
   readonly #settles: MergedSettles;
+  readonly #readAhead = new ReadAhead((topic, options) => this.#readPage(topic, options), systemClock);
   readonly #workers = new Workers(this, systemClock);
   #closing: Promise<void> | undefined;
   #refusesCalls = false;
@@ -77,16 +79,8 @@ class RemoteBroker implements api.Keelmq {
   }
 
   async read(topic: string, options: api.ReadOptions = {}): Promise<api.Page> {
-    return polled(options.wait, async (waitMs) => {
-      const frame = await this.#call<PageFrame>(queueRead(topic, options, waitMs));
-      const { id, nextOffset, minOffset, maxOffset } = frame.head;
-      return {
-        messages: id.map((_, index) => new FramedMessage(frame, index)),
-        nextOffset,
-        minOffset,
-        maxOffset,
-      };
-    });
+    this.#checkOpen();
+    return this.#readAhead.read(topic, options);
   }
 
   events(topic: string, options?: api.EventOptions): AsyncIterable<api.TopicEvent> {
@@ -132,6 +126,7 @@ class RemoteBroker implements api.Keelmq {
 
   async deleteTopic(name: string): Promise<void> {
     await this.#call({ method: "DELETE", path: topicPath(name) });
+    this.#readAhead.forget();
   }
 
   async putGroup(topic: string, group: string, options: api.GroupOptions = {}): Promise<api.GroupInfo> {
@@ -161,7 +156,7 @@ class RemoteBroker implements api.Keelmq {
     return polled(options.wait, async (waitMs) => {
       const exchange = jsonExchange("POST", path, { ...others, wait: waitMs });
       const frame = await this.#call<DeliveriesFrame>({ ...exchange, framed: true, waitMs, signal });
-      return { messages: frame.head.id.map((_, index) => new FramedDelivery(frame, index)) };
+      return { messages: undoSteps(frame.head).offset.map((_, index) => new FramedDelivery(frame, index)) };
     });
   }
 
@@ -249,6 +244,15 @@ class RemoteBroker implements api.Keelmq {
     this.#refusesCalls = true;
     await Promise.all([this.#outbox.drain(), this.#settles.drain()]);
     await this.#transport.close();
+  }
+
+  async #readPage(topic: string, options: api.ReadOptions): Promise<api.Page> {
+    return polled(options.wait, async (waitMs) => {
+      const frame = await this.#call<PageFrame>(queueRead(topic, options, waitMs));
+      const { nextOffset, minOffset, maxOffset } = frame.head;
+      const messages = undoSteps(frame.head).offset.map((_, index) => new FramedMessage(frame, index));
+      return { messages, nextOffset, minOffset, maxOffset };
+    });
   }
 
   #checkOpen(): void {

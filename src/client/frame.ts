@@ -17,6 +17,9 @@ export const NO_FIELDS = "{}";
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
 
+/** What a message takes in a frame beside its body. */
+export const ENTRY_BYTES: number = ENTRY.sizeBytes;
+
 export class FrameWriter {
   count = 0;
   bodyBytes = 0;
@@ -25,6 +28,8 @@ export class FrameWriter {
   #end: number = PREFIX.sizeBytes;
   /** Each distinct set of fields is written once. */
   readonly #fields = new Map<string, number>();
+  #lastFields = "";
+  #lastIndex = 0;
 
   constructor(expectedBytes = 0) {
     this.#bytes = new Uint8Array(expectedBytes + 512);
@@ -36,12 +41,12 @@ export class FrameWriter {
     if (body.length > limitBytes) return body.length;
     const bodyBytes = this.#put(body, this.#end + ENTRY.sizeBytes);
     if (bodyBytes > limitBytes) return bodyBytes;
-    let index = this.#fields.get(fieldsJson);
-    if (index === undefined) {
-      index = this.#fields.size;
-      this.#fields.set(fieldsJson, index);
+    if (fieldsJson !== this.#lastFields) {
+      this.#lastFields = fieldsJson;
+      this.#lastIndex = this.#fields.get(fieldsJson) ?? this.#fields.size;
+      this.#fields.set(fieldsJson, this.#lastIndex);
     }
-    this.#view.setUint32(this.#end + ENTRY.fields, index);
+    this.#view.setUint32(this.#end + ENTRY.fields, this.#lastIndex);
     this.#view.setUint32(this.#end + ENTRY.bodyBytes, bodyBytes);
     this.#end += ENTRY.sizeBytes + bodyBytes;
     this.count++;
@@ -59,17 +64,23 @@ export class FrameWriter {
   }
 
   #put(content: string | Uint8Array, at: number): number {
-    const isText = typeof content === "string";
-    const mostBytes = at + content.length * (isText ? UTF8_BYTES_PER_UNIT : 1);
-    if (mostBytes > this.#bytes.length) {
-      const larger = new Uint8Array(Math.max(mostBytes, 2 * this.#bytes.length));
-      larger.set(this.#bytes.subarray(0, this.#end));
-      this.#bytes = larger;
-      this.#view = new DataView(larger.buffer);
+    if (at + content.length > this.#bytes.length) this.#grow(at + content.length);
+    if (typeof content !== "string") {
+      this.#bytes.set(content, at);
+      return content.length;
     }
-    if (isText) return encoder.encodeInto(content, this.#bytes.subarray(at)).written;
-    this.#bytes.set(content, at);
-    return content.length;
+    // A plain view is much cheaper to make than a `subarray`.
+    const { read, written } = encoder.encodeInto(content, new Uint8Array(this.#view.buffer, at));
+    if (read === content.length) return written;
+    this.#grow(at + content.length * UTF8_BYTES_PER_UNIT);
+    return this.#put(content, at);
+  }
+
+  #grow(leastBytes: number): void {
+    const larger = new Uint8Array(Math.max(leastBytes, 2 * this.#bytes.length));
+    larger.set(this.#bytes.subarray(0, this.#end));
+    this.#bytes = larger;
+    this.#view = new DataView(larger.buffer);
   }
 }
 
@@ -77,7 +88,8 @@ export class FrameWriter {
 export class Frame<Head = unknown, Fields = unknown> {
   readonly count: number;
   readonly head: Head & { readonly fields: readonly Fields[] };
-  readonly #bytes: Uint8Array;
+  readonly #buffer: ArrayBufferLike;
+  readonly #byteOffset: number;
   readonly #view: DataView;
   readonly #starts: Uint32Array;
 
@@ -104,7 +116,8 @@ export class Frame<Head = unknown, Fields = unknown> {
       throw malformed("its head lacks the fields of a message");
     }
     this.count = count;
-    this.#bytes = bytes;
+    this.#buffer = bytes.buffer;
+    this.#byteOffset = bytes.byteOffset;
     this.#view = view;
   }
 
@@ -118,8 +131,11 @@ export class Frame<Head = unknown, Fields = unknown> {
 
   body(index: number): Uint8Array {
     const at = this.#starts[index] as number;
-    const start = at + ENTRY.sizeBytes;
-    return this.#bytes.subarray(start, start + this.#view.getUint32(at + ENTRY.bodyBytes));
+    return new Uint8Array(
+      this.#buffer,
+      this.#byteOffset + at + ENTRY.sizeBytes,
+      this.#view.getUint32(at + ENTRY.bodyBytes),
+    );
   }
 }
 

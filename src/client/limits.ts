@@ -41,3 +41,5 @@ export function bodyTooLarge(): BrokerError {
 export function batchTooLarge(): BrokerError {
   return tooLarge("The batch", LIMITS.batchBytes, "send it as several batches");
 }
+
+export const DEFAULT_PAGE_MESSAGES = 100;

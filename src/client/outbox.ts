@@ -25,6 +25,8 @@ interface Line {
   open: Merged | undefined;
   lastMerged: Promise<unknown> | undefined;
   all: Promise<unknown> | undefined;
+  /** The size of the last merged request. The next is likely much the same. */
+  usualBytes: number;
 }
 
 /**
@@ -45,7 +47,14 @@ export class Outbox {
   send(topic: string, body: Body, options: SendOptions | undefined): Promise<Sent> {
     const open = this.#lines.get(topic)?.open;
     const hasRoom = open && open.bytes < MERGED_BYTES && open.callers.length < LIMITS.batchMessages;
-    const merged = hasRoom ? open : { frame: new FrameWriter(), callers: [], bytes: 0, lastAddedAtMs: 0 };
+    const merged = hasRoom
+      ? open
+      : {
+          frame: new FrameWriter(this.#lines.get(topic)?.usualBytes),
+          callers: [],
+          bytes: 0,
+          lastAddedAtMs: 0,
+        };
     merged.bytes += addMessage(merged.frame, body, options);
     merged.lastAddedAtMs = systemClock.elapsed();
     if (!hasRoom) this.#enqueue(topic, merged);
@@ -98,6 +107,7 @@ export class Outbox {
     const { frame, callers, lastAddedAtMs } = merged;
     try {
       const request = { path, frame: frame.finish(), giveUpAtMs: lastAddedAtMs + this.#retryForMs };
+      line.usualBytes = request.frame.length;
       const results = await sendWithRetries(this.#transport, request);
       callers.forEach((caller, index) => {
         const result = results[index] as Result;
@@ -110,7 +120,9 @@ export class Outbox {
   }
 
   #lineOf(topic: string): Line {
-    return this.#lines.get(topic) ?? { open: undefined, lastMerged: undefined, all: undefined };
+    return (
+      this.#lines.get(topic) ?? { open: undefined, lastMerged: undefined, all: undefined, usualBytes: 0 }
+    );
   }
 
   #extend(topic: string, line: Line, all: Promise<unknown>): void {

@@ -1,4 +1,4 @@
-import type { DeliveriesFrame, LeaseColumns, MessagesFrame } from "./answer-frames.ts";
+import { type DeliveriesFrame, idIn, type LeaseColumns, type MessagesFrame } from "./answer-frames.ts";
 import { messageJson } from "./message-json.ts";
 import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson, Message, MessageJson } from "./types.ts";
 
@@ -85,7 +85,6 @@ export class RemoteDeadLetter extends RemoteMessage implements DeadLetter {
 
 /** A message in a frame. Its body is a view of the frame's bytes, made when first used. */
 export class FramedMessage extends Readable implements Message {
-  readonly id: string;
   readonly topic: string;
   readonly queue: number;
   readonly offset: number;
@@ -97,13 +96,16 @@ export class FramedMessage extends Readable implements Message {
   constructor(frame: MessagesFrame, index: number) {
     super();
     const { head } = frame;
-    this.id = head.id[index] as string;
     this.topic = head.topic;
     this.queue = head.queue[index] as number;
     this.offset = head.offset[index] as number;
     this.storedAt = head.storedAt[index] as number;
     this.#frame = frame;
     this.#index = index;
+  }
+
+  get id(): string {
+    return idIn(this.#frame.head, this.#index);
   }
 
   get dueAt(): number | undefined {

@@ -3,7 +3,7 @@
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime } from "../runtime/units.ts";
 import { impliedContentType, textOrBytes } from "./body.ts";
-import { FrameWriter, NO_FIELDS } from "./frame.ts";
+import { ENTRY_BYTES, FrameWriter, NO_FIELDS } from "./frame.ts";
 import { batchTooLarge, bodyTooLarge, LIMITS, tooLarge } from "./limits.ts";
 import type { Exchange } from "./transport.ts";
 import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "./types.ts";
@@ -85,7 +85,7 @@ export function batchFrame(
       remedy: "pass [{ body }, ...]",
     });
   }
-  const frame = new FrameWriter();
+  const frame = new FrameWriter(Math.min(LIMITS.batchBytes, batch.reduce(withLikelyBytes, 0)));
   const refused = new Map<number, BrokerError>();
   for (let index = 0; index < batch.length; index++) {
     try {
@@ -99,6 +99,12 @@ export function batchFrame(
     if (frame.bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
   }
   return { frame, refused };
+}
+
+/** A guess, which spares the frame from growing. The size of a value is known only once it is JSON. */
+function withLikelyBytes(sum: number, message: BatchMessage | undefined): number {
+  const body = message?.body;
+  return sum + ENTRY_BYTES + (typeof body === "string" || body instanceof Uint8Array ? body.length : 0);
 }
 
 export function inBatch(error: BrokerError, index: number): BrokerError {

@@ -1,6 +1,6 @@
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
-import type { ResultsFrame } from "./answer-frames.ts";
+import { idIn, type ResultsFrame, undoSteps } from "./answer-frames.ts";
 import { FRAME_TYPE } from "./frame.ts";
 import { markRepeat } from "./repeats.ts";
 import { queryOf } from "./requests.ts";
@@ -80,11 +80,11 @@ function randomKey(): string {
 }
 
 function resultsOf(frame: ResultsFrame): Result[] {
-  const { topic, queue: queues, offset: offsets, storedAt: times } = frame.head;
-  return frame.head.id.map((id, index) => {
+  const { topic, queue: queues, offset: offsets, storedAt: times } = undoSteps(frame.head);
+  return queues.map((queue, index) => {
     const fields = frame.fields(index);
     if (fields.error) return errorOf(fields.error);
-    const queue = queues[index] as number;
+    const id = idIn(frame.head, index);
     const offset = offsets[index] as number;
     const storedAt = times[index] as number;
     const { dueAt, expiresAt } = fields;

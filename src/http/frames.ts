@@ -1,5 +1,6 @@
 /** Answers in the binary encoding, for a caller whose `Accept` asks for it. */
-import type { Columns, LeaseColumns, PageFields } from "../client/answer-frames.ts";
+import { StoredMessage } from "../broker/stored-message.ts";
+import { type Columns, type LeaseColumns, type PageFields, stepsOf } from "../client/answer-frames.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../client/frame.ts";
 import { isRepeat } from "../client/repeats.ts";
 import type { Delivery, Message, Sent } from "../client/types.ts";
@@ -8,7 +9,7 @@ import { problemOf } from "./problem.ts";
 
 const NO_BODY = new Uint8Array();
 /** What a message usually adds to a frame beside its body. */
-const USUAL_OVERHEAD_BYTES = 256;
+const USUAL_OVERHEAD_BYTES = 160;
 const HEADERS = { "content-type": FRAME_TYPE, vary: "accept" };
 
 export function wantsFrame(request: Request): boolean {
@@ -23,7 +24,15 @@ export function pageFrame(topic: string, messages: readonly Message[], more: obj
   const frame = new FrameWriter(
     messages.reduce((sum, { body }) => sum + body.length + USUAL_OVERHEAD_BYTES, 0),
   );
-  for (const message of messages) frame.add(message.body, fieldsOf(message));
+  let last: (Message & PageFields) | undefined;
+  let fields = NO_FIELDS;
+  for (const message of messages as readonly (Message & PageFields)[]) {
+    // Neighbours mostly have the same fields, and decoding them would cost more than all else here.
+    if (!last || message.lastError !== last.lastError || !StoredMessage.areAlike(message, last))
+      fields = fieldsOf(message);
+    frame.add(message.body, fields);
+    last = message;
+  }
   return new Response(frame.finish({ ...columnsOf(topic, messages), ...more }), { headers: HEADERS });
 }
 
@@ -59,12 +68,14 @@ function outcomeOf(result: Sent | BrokerError): string {
 }
 
 function columnsOf(topic: string, rows: readonly (Sent | Message)[]): Columns {
+  const ids = rows.map((row) => row.id);
   return {
     topic,
-    id: rows.map((row) => row.id),
-    queue: rows.map((row) => row.queue),
-    offset: rows.map((row) => row.offset ?? -1),
-    storedAt: rows.map((row) => row.storedAt),
+    ids: ids.join(""),
+    idEnd: ids.map((id) => id.length),
+    queue: stepsOf(rows, (row) => row.queue),
+    offset: stepsOf(rows, (row) => row.offset ?? -1),
+    storedAt: stepsOf(rows, (row) => row.storedAt),
   };
 }
 

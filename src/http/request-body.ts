@@ -2,8 +2,8 @@ import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { formatSize, KIB } from "../runtime/units.ts";
 
-/** A body declared to be this small is read in one call. A larger one is charged as its bytes arrive. */
 const SMALL_BODY_BYTES = 64 * KIB;
+const TRUSTED_SHARE = 1 / 4;
 const STALL_MS = 30_000;
 
 export interface BodyLimit {
@@ -29,7 +29,11 @@ export class BodyReader {
   read(request: Request, limit: BodyLimit): Promise<Uint8Array> {
     const declaredBytes = Number(request.headers.get("content-length") ?? Number.NaN);
     if (declaredBytes > limit.limitBytes) throw limit.tooLarge();
-    if (!(declaredBytes <= SMALL_BODY_BYTES)) return this.#readStream(request, limit);
+    // Reading in one call is much faster, but charges for bytes that may never come. So it gets part of the budget.
+    const { usedBytes, limitBytes } = this.#budget;
+    const isAffordable =
+      declaredBytes <= SMALL_BODY_BYTES || usedBytes + declaredBytes <= limitBytes * TRUSTED_SHARE;
+    if (!isAffordable) return this.#readStream(request, limit);
     this.#charge(declaredBytes);
     return request.bytes().catch(cutShort);
   }

@@ -74,3 +74,33 @@ contract("a bad read names what is wrong", async (mq) => {
   await refused(mq.read("t", { since: 0, offset: 0 }), "invalid_request");
   await refused(mq.read("t", { ofset: 0 }), "invalid_request", /nearest is offset/);
 });
+
+contract("neighbours in a page each keep their own fields", async (mq) => {
+  const variants = [
+    {},
+    { tag: "a" },
+    { tag: "b" },
+    { properties: { n: "1" } },
+    { properties: { n: "2" } },
+    { contentType: "text/a" },
+    { contentType: "text/b" },
+    { orderKey: "text/b" },
+  ];
+  const given = variants.flatMap((one) => variants.flatMap((other) => [one, other]));
+  const sent = await mq.sendBatch(
+    "t",
+    given.map((options) => ({ body: "é".repeat(900), ...options })),
+  );
+  const { messages } = await mq.read("t", { limit: 1000 });
+  const fieldsOf = ({ tag, properties = {}, contentType, orderKey }) => [
+    tag,
+    properties,
+    contentType,
+    orderKey,
+  ];
+  assert.deepEqual(messages.map(fieldsOf), given.map(fieldsOf));
+  assert.deepEqual(
+    messages.map((each) => [each.id, each.text().length]),
+    sent.map(({ id }) => [id, 900]),
+  );
+});

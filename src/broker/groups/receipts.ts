@@ -1,6 +1,7 @@
 /** A receipt names a lease (its epoch and log offset) and a place, with a mark that only its group makes. */
 import { crc32 } from "node:zlib";
 import { BrokerError, quote } from "../../runtime/errors.ts";
+import { ASCII_ZERO } from "../../store/format/record.ts";
 import type { Place } from "./events.ts";
 import type { Group } from "./group.ts";
 
@@ -12,17 +13,49 @@ export interface Claim {
   readonly place: Place;
 }
 
+/** Receipts come and go in runs from one lease, so what they share is worked out once. */
+let last = { secret: "", lease: "", prefix: ".", seed: 0 };
+
+function leaseOf({ secret }: Group, lease: string): typeof last {
+  if (last.lease !== lease || last.secret !== secret)
+    last = { secret, lease, prefix: `${lease}.`, seed: crc32(lease + secret) };
+  return last;
+}
+
+/** It catches a receipt that was altered or went to the wrong group. Who may settle is for tokens to say. */
+function markOf(seed: number, place: Place): number {
+  const low = Math.imul(seed ^ place, 0x85ebca6b);
+  const mixed = Math.imul(low ^ (low >>> 15) ^ (place / 2 ** 32), 0xc2b2ae35);
+  return (mixed ^ (mixed >>> 16)) & 0x7fffffff;
+}
+
 export function receiptOf(group: Group, lease: string, place: Place): string {
-  const claim = `${lease}.${place}`;
-  return `${claim}.${crc32(claim + group.secret).toString(36)}`;
+  const { prefix, seed } = leaseOf(group, lease);
+  return `${prefix}${place}.${markOf(seed, place)}`;
 }
 
 export function claimOf(group: Group, receipt: string): Claim {
-  const [lease = "", place] =
-    typeof receipt === "string" && receipt.length <= LONGEST_RECEIPT ? receipt.split(".") : [];
-  if (receiptOf(group, lease, Number(place)) === receipt) return { receipt, lease, place: Number(place) };
+  const text = typeof receipt === "string" && receipt.length <= LONGEST_RECEIPT ? receipt : "";
+  const { lease, prefix, seed } = leaseOf(
+    group,
+    text.startsWith(last.prefix) ? last.lease : text.slice(0, text.indexOf(".")),
+  );
+  const markAt = text.indexOf(".", prefix.length) + 1;
+  const place = numberIn(text, prefix.length, markAt - 1);
+  if (place >= 0 && markOf(seed, place) === numberIn(text, markAt, text.length))
+    return { receipt, lease, place };
   throw new BrokerError("invalid_receipt", {
     problem: `The receipt ${quote(receipt)} is not one that the group ${group.id.group} of ${group.id.topic} gave`,
     remedy: "pass each receipt unchanged, to the group that it came from; nothing was settled",
   });
+}
+
+/** NaN unless the range holds digits alone. It makes no string. */
+function numberIn(text: string, from: number, to: number): number {
+  let value = from < to ? 0 : Number.NaN;
+  for (let at = from; at < to; at++) {
+    const digit = text.charCodeAt(at) - ASCII_ZERO;
+    value = digit >= 0 && digit <= 9 ? value * 10 + digit : Number.NaN;
+  }
+  return value;
 }

@@ -119,7 +119,7 @@ function ordersOf(group: Group, settlement: Settlement): Order[] {
   return (Object.keys(MEMBERS) as Verb[]).flatMap((verb) =>
     checkList<unknown>(verb, settlement[verb] ?? [], LIMITS.batchMessages).map((given): Order => {
       const members = MEMBERS[verb];
-      if (!members) return { verb, ...claimOf(group, given as string) };
+      if (!members) return orderOf(verb, claimOf(group, given as string));
       checkOptions(given as object, members);
       const { receipt, delay, lease, error } = given as {
         receipt: string;
@@ -129,14 +129,19 @@ function ordersOf(group: Group, settlement: Settlement): Order[] {
       };
       const durationMs =
         verb === "extend" ? checkLease(lease) : delay === undefined ? undefined : checkDelay(delay, "delay");
-      return {
+      return orderOf(
         verb,
-        ...claimOf(group, receipt),
+        claimOf(group, receipt),
         durationMs,
-        error: error === undefined ? undefined : shortened(error),
-      };
+        error === undefined ? undefined : shortened(error),
+      );
     }),
   );
+}
+
+/** Written out, since spreading costs more than checking the receipt. */
+function orderOf(verb: Verb, { receipt, lease, place }: Claim, durationMs?: number, error?: string): Order {
+  return { verb, receipt, lease, place, durationMs, error };
 }
 
 function shortened(error: string): string {

@@ -6,7 +6,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { quote } from "../../runtime/errors.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { Draft } from "../../store/format/encoder.ts";
-import { isReservedProperty, PROPERTY } from "../../store/format/properties.ts";
+import { isReservedProperty, PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { checkDelay, checkInteger, checkOptions, checkText, invalid } from "../arguments.ts";
 
 const NO_OPTIONS: SendOptions = {};
@@ -73,11 +73,11 @@ function draftOf(body: Body, options: SendOptions | undefined, known: ReadonlySe
 function propertiesOf(
   options: SendOptions = NO_OPTIONS,
   impliedType: string | undefined,
-): Map<string, string> | undefined {
+): Properties | undefined {
   const { keys, tag, orderKey, queue, contentType = impliedType, properties, idempotencyKey } = options;
   if (queue !== undefined) checkInteger("queue", queue, 0);
-  if ((keys ?? tag ?? orderKey ?? contentType ?? properties ?? idempotencyKey) === undefined)
-    return undefined;
+  if ((keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined)
+    return contentType === undefined ? undefined : typeAlone(contentType);
   const stored = new Map<string, string>();
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
   if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
@@ -94,6 +94,15 @@ function propertiesOf(
   if (keys !== undefined) addKeys(stored, keys);
   if (properties !== undefined) addProperties(stored, properties);
   return stored;
+}
+
+let lastTypeAlone: Properties = new Map();
+
+/** Message after message has the same content type and nothing else. They share one map, which is encoded once. */
+function typeAlone(contentType: string): Properties {
+  if (lastTypeAlone.get(PROPERTY.contentType) !== contentType)
+    lastTypeAlone = new Map([[PROPERTY.contentType, checkText("contentType", contentType)]]);
+  return lastTypeAlone;
 }
 
 function addKeys(stored: Map<string, string>, keys: readonly string[]): void {

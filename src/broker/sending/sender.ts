@@ -18,6 +18,8 @@ export class Sender {
   readonly #journal: Journal;
   readonly #placer: Placer;
   readonly #windowMs: number;
+  /** The most that goes into one write, of messages that need not stay together. */
+  readonly #partBytes: number;
   /** The topics that have a send looking something up, and those behind it. */
   readonly #lines = new KeyedPool((_topic: string) => new Turns());
   /** Keys whose records may be appended and not yet visible, each with the end of its send. */
@@ -29,6 +31,7 @@ export class Sender {
     this.#journal = parts.journal;
     this.#placer = new Placer(parts);
     this.#windowMs = dedupWindowMs;
+    this.#partBytes = parts.journal.store.log.largestAppendBytes / 4;
   }
 
   /** Not `async`, which would add a promise to every send. */
@@ -38,7 +41,9 @@ export class Sender {
       if (message.idempotencyKey === undefined && this.#isClear(name)) {
         return this.#journal.store.writer.write("send", () => this.#appendOne(name, message), message.draft);
       }
-      return this.#submit(new Submission(name, [message], true)).then(([sent]) => sent as Sent);
+      return this.#submit(new Submission(name, [message], true, this.#partBytes)).then(
+        ([sent]) => sent as Sent,
+      );
     } catch (error) {
       return Promise.reject(error);
     }
@@ -70,7 +75,7 @@ export class Sender {
       if (this.#retried.size > RETRIES_REMEMBERED)
         this.#retried.delete(this.#retried.values().next().value as string);
     }
-    return this.#submit(new Submission(name, outgoing, atomic, requestKey));
+    return this.#submit(new Submission(name, outgoing, atomic, this.#partBytes, requestKey));
   }
 
   /** Resolves once every send that was made before has reached the writer. */

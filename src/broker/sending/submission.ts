@@ -16,6 +16,9 @@ export class Submission {
   readonly requestKey: string | undefined;
   /** Those that were refused on sight are here as their errors. */
   readonly messages: readonly (Outgoing | BrokerError)[];
+  /** One that may take several writes must keep later sends from coming between them. */
+  readonly isOneWrite: boolean;
+  readonly #partBytes: number;
   /** Whether one refusal refuses all. */
   readonly #atomic: boolean;
   readonly #results: (Result | undefined)[];
@@ -26,18 +29,16 @@ export class Submission {
     topic: string,
     messages: readonly (Outgoing | BrokerError)[],
     atomic: boolean,
+    partBytes: number,
     requestKey?: string,
   ) {
     this.topic = topic;
     this.messages = messages;
     this.requestKey = requestKey;
     this.#atomic = atomic;
+    this.#partBytes = partBytes;
+    this.isOneWrite = atomic || messages.length === 1 || standTogether(messages, partBytes);
     this.#results = messages.map((message) => (message instanceof BrokerError ? message : undefined));
-  }
-
-  /** One that may take several writes must keep later sends from coming between them. */
-  get isOneWrite(): boolean {
-    return this.#atomic || this.messages.length === 1;
   }
 
   get idempotencyKeys(): string[] {
@@ -95,9 +96,7 @@ export class Submission {
     for (let index = 0; index < results.length; index++)
       if (!results[index] && !this.#twins.has(index)) indexes.push(index);
     for (let done = 0; done < indexes.length; ) {
-      const part = this.#atomic
-        ? indexes
-        : this.#partFrom(indexes, done, journal.store.log.largestAppendBytes / 4);
+      const part = this.#atomic ? indexes : this.#partFrom(indexes, done);
       const messages = part.map((index) => this.messages[index] as Outgoing);
       const { requestKey } = this;
       const mark =
@@ -136,13 +135,14 @@ export class Submission {
   }
 
   /** As many as surely fit a segment together, and at least one. */
-  #partFrom(indexes: readonly number[], from: number, roomBytes: number): number[] {
+  #partFrom(indexes: readonly number[], from: number): number[] {
     let to = from;
     for (let bytes = 0; to < indexes.length; to++) {
       const index = indexes[to] as number;
       const { draft } = this.messages[index] as Outgoing;
       bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
-      if (to > from && (bytes > roomBytes || this.#skipsKeyless(indexes[to - 1] as number, index))) break;
+      if (to > from && (bytes > this.#partBytes || this.#skipsKeyless(indexes[to - 1] as number, index)))
+        break;
     }
     return indexes.slice(from, to);
   }
@@ -154,4 +154,16 @@ export class Submission {
       .slice(after + 1, before)
       .some((each) => !(each instanceof BrokerError) && each.idempotencyKey === undefined);
   }
+}
+
+/** Whether the messages fit one write, and none has anything for which it alone could be refused there. */
+function standTogether(messages: readonly (Outgoing | BrokerError)[], partBytes: number): boolean {
+  let bytes = 0;
+  for (const message of messages) {
+    if (message instanceof BrokerError || message.prepare) return false;
+    const { draft, queueId, delayMs, atMs, idempotencyKey } = message;
+    if ((queueId ?? delayMs ?? atMs ?? idempotencyKey) !== undefined) return false;
+    bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
+  }
+  return bytes <= partBytes;
 }

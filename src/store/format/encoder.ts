@@ -45,6 +45,26 @@ export interface Origin {
   readonly preparedOffset: number;
 }
 
+interface Encoded {
+  readonly of: Properties | undefined;
+  readonly text: string;
+  readonly bytes: number;
+  readonly tagCode: number;
+  readonly id: string | undefined;
+}
+
+const NO_PROPERTIES: Encoded = { of: undefined, text: "", bytes: 0, tagCode: 0, id: undefined };
+let lastEncoded = NO_PROPERTIES;
+
+/** A map that a draft has been made of is never changed, so drafts that share one share this work. */
+function encodedOf(of: Properties): Encoded {
+  if (lastEncoded.of === of) return lastEncoded;
+  const text = encodeProperties(of);
+  const tagCode = tagCodeOf(of.get(PROPERTY.tag));
+  lastEncoded = { of, text, bytes: Buffer.byteLength(text), tagCode, id: of.get(PROPERTY.id) };
+  return lastEncoded;
+}
+
 /** A record before it has a place. Everything that can be worked out ahead of the append is. */
 export class Draft {
   body: Uint8Array | string;
@@ -65,10 +85,11 @@ export class Draft {
     this.body = body;
     this.bodyBytes = typeof body === "string" ? Buffer.byteLength(body) : body.length;
     this.properties = properties;
-    this.propertiesText = properties ? encodeProperties(properties) : "";
-    this.propertiesBytes = properties ? Buffer.byteLength(this.propertiesText) : 0;
-    this.tagCode = properties ? tagCodeOf(properties.get(PROPERTY.tag)) : 0;
-    this.givenId = properties?.get(PROPERTY.id);
+    const encoded = properties ? encodedOf(properties) : NO_PROPERTIES;
+    this.propertiesText = encoded.text;
+    this.propertiesBytes = encoded.bytes;
+    this.tagCode = encoded.tagCode;
+    this.givenId = encoded.id;
     this.origin = origin;
   }
 

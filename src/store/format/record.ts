@@ -79,6 +79,7 @@ export const ASCII_ZERO = 0x30;
 const NAME_END_BYTE = NAME_END.charCodeAt(0);
 export const VALUE_END_BYTE: number = VALUE_END.charCodeAt(0);
 const AT = HEADER.at;
+const UNSOUGHT = -1;
 
 export function checksumOf(bytes: Uint8Array): number {
   return crc32(bytes) & 0x7fffffff;
@@ -106,6 +107,7 @@ export class StoredRecord {
   #bodyBytes = 0;
   #topicAt = 0;
   #topicEnd = 0;
+  #idAt = 0;
   #properties: Properties | undefined;
 
   constructor(memory: Memory, at: number) {
@@ -196,25 +198,30 @@ export class StoredRecord {
   get isBare(): boolean {
     if (this.propertiesBytes !== BARE_PROPERTIES_BYTES) return false;
     const from = this.#topicEnd + 2;
-    for (let index = 0; index < ID_NAME.length; index++) {
-      if (this.#bytes[from + index] !== ID_NAME.charCodeAt(index)) return false;
-    }
-    return this.#bytes[from + ID_PROPERTY_BYTES] === CHECKSUM_TRAILER.name[0];
+    return this.#spells(ID_NAME, from) && this.#bytes[from + ID_PROPERTY_BYTES] === CHECKSUM_TRAILER.name[0];
   }
 
-  /** False if it surely lacks a property. Much cheaper than decoding them, for a name in ASCII. */
+  /** False if it surely lacks a property that a sender gives. Much cheaper than decoding them, for a name in ASCII. */
   mayHave(name: string): boolean {
-    const bytes = this.#bytes;
-    const first = name.charCodeAt(0);
-    for (let at = this.#topicEnd + 2, last = this.#at + this.size - name.length; at < last; at++) {
-      if (
-        bytes[at] === first &&
-        bytes[at + name.length] === NAME_END_BYTE &&
-        bytes[at + 1] === name.charCodeAt(1)
-      )
-        return true;
+    for (
+      let at = this.#topicEnd + 2, last = (this.#ownIdAt || this.#at + this.size) - name.length;
+      at < last;
+      at++
+    ) {
+      if (this.#bytes[at + name.length] === NAME_END_BYTE && this.#spells(name, at)) return true;
     }
     return false;
+  }
+
+  /** True only if the two have the same properties, but for their ids and checksums. Neither is decoded. */
+  hasPropertiesOf(other: StoredRecord): boolean {
+    const from = this.#topicEnd + 2;
+    const otherFrom = other.#topicEnd + 2;
+    const length = this.#ownIdAt - from;
+    if (length < 0 || length !== other.#ownIdAt - otherFrom) return false;
+    for (let index = 0; index < length; index++)
+      if (this.#bytes[from + index] !== other.#bytes[otherFrom + index]) return false;
+    return true;
   }
 
   /** Prepared and rolled-back records belong to no queue. */
@@ -235,6 +242,8 @@ export class StoredRecord {
   }
 
   get id(): string {
+    const at = this.#ownIdAt + ID_NAME.length;
+    if (at > ID_NAME.length) return this.#bytes.toString("latin1", at, at + ID_DIGITS);
     return this.properties.get(PROPERTY.id) ?? this.offsetId;
   }
 
@@ -283,6 +292,7 @@ export class StoredRecord {
     const wide = this.#topicAt - lengthAt === 2;
     const topicEnd = this.#topicAt + (wide ? this.#view.getInt16(lengthAt) : this.#view.getInt8(lengthAt));
     this.#topicEnd = topicEnd;
+    this.#idAt = foreign ? 0 : UNSOUGHT;
     if (topicEnd <= this.#topicAt || topicEnd + 2 > end || topicEnd + 2 + this.propertiesBytes !== end) {
       return LENGTHS_FAULT;
     }
@@ -295,6 +305,26 @@ export class StoredRecord {
     const stated = this.#trailerValue(CHECKSUM_TRAILER, this.size);
     const actual = checksumOfRange(this.#memory, this.#at, end - CHECKSUM_TRAILER.sizeBytes);
     return stated === actual ? undefined : "the record does not match its checksum";
+  }
+
+  /** Where the id's property starts, if keelmq wrote it just before the checksum, and otherwise 0. */
+  get #ownIdAt(): number {
+    if (this.#idAt === UNSOUGHT) this.#idAt = this.#findOwnId();
+    return this.#idAt;
+  }
+
+  #findOwnId(): number {
+    const at = this.#at + this.size - BARE_PROPERTIES_BYTES;
+    const from = this.#topicEnd + 2;
+    const startsPair = at === from || (at > from && this.#bytes[at - 1] === VALUE_END_BYTE);
+    const endsPair = this.#bytes[at + ID_PROPERTY_BYTES - 1] === VALUE_END_BYTE;
+    return startsPair && endsPair && this.#spells(ID_NAME, at) ? at : 0;
+  }
+
+  #spells(ascii: string, at: number): boolean {
+    for (let index = 0; index < ascii.length; index++)
+      if (this.#bytes[at + index] !== ascii.charCodeAt(index)) return false;
+    return true;
   }
 
   /** The origin for fields after the born host. */

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
 import type { Disk } from "../disk/disk.ts";
 import { makeDirectories } from "../disk/files.ts";
-import type { Properties } from "../format/properties.ts";
+import { PROPERTY, type Properties } from "../format/properties.ts";
 import { compareHits, type Hit, type Span, sortByTerm } from "./pairs.ts";
 import { RecentEntries } from "./recent-entries.ts";
 import { type Coverage, coverageOf, merged, Run, runPath } from "./run.ts";
@@ -76,6 +76,7 @@ export class KeyIndex {
 
   /** Records come in log order. One that a run covers already is passed over. */
   add(topic: string, properties: Properties, logOffset: number): void {
+    if (properties.size === 1 && properties.has(PROPERTY.contentType)) return;
     for (const term of termsOf(topic, properties, logOffset)) {
       this.#newestOffset = logOffset;
       if (logOffset >= this.#end) this.#recent.add(term, logOffset);
