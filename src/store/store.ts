@@ -357,6 +357,8 @@ export class Store implements AsyncDisposable {
     });
     try {
       await this.flusher.flushAll();
+      // A leader that has been replaced can write no snapshot, and is about to have its log compared.
+      if (this.settings.copies?.refusal) return;
       await this.checkpointer.settle();
       await markClosed(this.settings.disk, this.paths);
     } catch (error) {

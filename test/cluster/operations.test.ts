@@ -99,6 +99,7 @@ test(
     await refused(c.mq.topic("orders"), "topic_not_found");
     assert.equal((await c.mq.send("orders", "anew")).offset, 1);
     await until(async () => (await a.mq.clusterGroups()).length === 0);
+    assert.doesNotMatch(cluster.logs, /Task checkpoint failed/, "a change of leader is no error");
   },
 );
 
