@@ -214,6 +214,8 @@ export interface Totals {
 export interface Status extends Health {
   readonly version: string;
   readonly startedAt: number;
+  /** In a cluster: the shard whose epoch, positions and segments these are. */
+  readonly shard?: number;
   readonly epoch: number;
   readonly flush: "sync" | "async";
   readonly writeMode: "mapped" | "buffered";

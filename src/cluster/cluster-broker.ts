@@ -65,9 +65,11 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     router.noteView();
   };
   const statusOf = (shards: readonly number[]): Promise<api.Status> =>
-    Promise.all(shards.map((shard) => router.now(shard, (mq) => mq.status()).catch(asAnswer))).then(
-      (answers) => mergedStatus(member, startedAt, answers),
-    );
+    Promise.all(
+      shards.map((shard) =>
+        router.now(shard, async (mq) => ({ ...(await mq.status()), shard })).catch(asAnswer),
+      ),
+    ).then((answers) => mergedStatus(member, startedAt, answers));
   const led = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
   const closed = Promise.withResolvers<void>();
   const owned = new AsyncDisposableStack();

@@ -92,6 +92,7 @@ export async function mergedStatus(
   return {
     version: VERSION,
     startedAt,
+    ...(first && { shard: first.shard }),
     epoch: first?.epoch ?? 0,
     flush: settings.flush,
     writeMode: settings.writeMode,

@@ -72,6 +72,8 @@ test(
     // A leader that is slow to tell its lag is left out of the answer.
     await until(async () => /^0 +1 +1 +1,2 +1,2 +0 ?B$/m.test(await keelmq("cluster")));
 
+    assert.match(await keelmq("cluster", "elct"), /^exit 2.*nearest is elect/);
+    assert.match(await keelmq("status"), /^Log of shard 0 /m);
     assert.match(await keelmq("cluster", "reassign", "0", "3,9"), /^exit 2.*Broker 9 is not running/);
     assert.match(await keelmq("cluster", "reassign", "7", "2,3"), /^exit 3.*no shard 7/);
     await keelmq("cluster", "reassign", "0", "3,2");

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { toggle } from "../../broker/settings.ts";
 import type { ClusterInfo, ClusterSettings, ShardInfo } from "../../client/types.ts";
 import { quote } from "../../runtime/errors.ts";
+import { nearest } from "../../runtime/nearest.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { misuse } from "../misuse.ts";
@@ -19,16 +20,24 @@ export function addCluster(program: Command): void {
       "after",
       examples("keelmq cluster", "keelmq cluster reassign 0 2,3,4", "keelmq cluster set retention=7d"),
     );
-  addClientCommand(cluster, {
+  const show: Command = addClientCommand(cluster, {
     usage: "show",
     isDefault: true,
     description: "show the brokers, and each shard's leader and copies",
     examples: ["keelmq cluster", "keelmq cluster --url http://10.0.0.5:7480 --json"],
     async run({ mq, report }) {
+      // Whatever names no other command arrives here.
+      const [stray] = show.args;
+      const names = cluster.commands.map((each) => each.name());
+      if (stray !== undefined)
+        throw misuse(
+          `There is no command cluster ${quote(stray)}`,
+          `the nearest is ${nearest(stray, names)}`,
+        );
       const info = await mq.cluster();
       await report(info, ...picture(info));
     },
-  });
+  }).allowExcessArguments();
   addClientCommand(cluster, {
     usage: "groups",
     description: "list every group with its shard, also while a shard has no leader",

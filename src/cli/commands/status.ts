@@ -38,7 +38,7 @@ function facts(status: Status): Row[] {
       `${held.delayed} delayed, ${held.prepared} prepared, ${formatSize(held.bytes)} of ${formatSize(held.quotaBytes)}`,
     ],
     [
-      "Log",
+      status.shard === undefined ? "Log" : `Log of shard ${status.shard}`,
       `${counted(segments.count, "segment")} of ${formatSize(segments.size)}, offsets ${positions.start} to ${positions.written}, flushed to ${positions.flushed}`,
     ],
     ["Retention", formatDuration(status.retentionMs)],

@@ -8,7 +8,11 @@ export type Segment = Status["segments"]["list"][number];
 /** How many segments are drawn at each end of a long log. */
 const DRAWN_AT_EACH_END = 10;
 
-/** The segment being written never expires, however old it is. */
+export function logTitle({ shard }: Status): string {
+  return shard === undefined ? "Commit log" : `Commit log of shard ${shard}`;
+}
+
+/** The segment being written has no time of expiry until it has been ended. */
 export function expiryOf({ offset, expiresAt }: Segment, { positions, segments }: Status): string {
   if (offset + segments.size > positions.written || expiresAt == null) return "being written";
   return expiresAt > Date.now() ? `expires ${fromNow(expiresAt)}` : "expired, awaiting the cleaner";

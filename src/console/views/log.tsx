@@ -5,15 +5,15 @@ import { formatSize } from "../../runtime/units.ts";
 import { counted, fromNow, legible, span, whole } from "../format.ts";
 import { Confirm, type Proposal } from "../parts/forms.tsx";
 import { Card, type Column, Facts, Heading, Problem, Table } from "../parts/layout.tsx";
-import { expiryOf, LogPicture, type Segment } from "../parts/log-picture.tsx";
-import { useLogTitle } from "../parts/log-title.ts";
+import { expiryOf, LogPicture, logTitle, type Segment } from "../parts/log-picture.tsx";
 import type { ViewProps } from "./view.ts";
 
 const LISTED_SEGMENTS = 10;
 
 const CLEAN: Proposal = {
   title: "Delete expired segments",
-  effect: "The cleaner runs now, whatever the hour. Expired messages go, whether or not they were consumed.",
+  effect:
+    "The cleaner runs now, whatever the hour. Expired messages go even if unconsumed, unless --keep-unconsumed is set.",
   verb: "Delete",
   destroys: true,
   async make(mq) {
@@ -58,7 +58,7 @@ export function Log({ pulse: { value, error } }: ViewProps): JSX.Element {
 
 function LogDetails({ status }: { status: Status }): JSX.Element {
   const { positions, segments, disk, mapped, held } = status;
-  const title = useLogTitle();
+  const title = logTitle(status);
   const columns: Column<Segment>[] = [
     { title: "Offset", cell: ({ offset }) => whole(offset) },
     { title: "State", kind: "fill", cell: (segment) => expiryOf(segment, status) },

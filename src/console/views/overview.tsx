@@ -9,8 +9,7 @@ import { Chart, type Measure } from "../parts/chart.tsx";
 import { FirstReceive, FirstSend } from "../parts/first-steps.tsx";
 import { Card, Heading, Problem, Table } from "../parts/layout.tsx";
 import { GROUP_COLUMNS, GroupList, groupName, TopicList } from "../parts/lists.tsx";
-import { LogPicture } from "../parts/log-picture.tsx";
-import { useLogTitle } from "../parts/log-title.ts";
+import { LogPicture, logTitle } from "../parts/log-picture.tsx";
 import { linkTo } from "../place.ts";
 import type { Sample } from "../pulse.ts";
 import type { ViewProps } from "./view.ts";
@@ -137,7 +136,7 @@ function WorstGroups({ totals }: { totals: Status["groups"] }): JSX.Element {
 
 function LogCard({ status }: { status: Status }): JSX.Element {
   return (
-    <Card title={useLogTitle()} actions={<a href={linkTo("log")}>Details</a>}>
+    <Card title={logTitle(status)} actions={<a href={linkTo("log")}>Details</a>}>
       <LogPicture status={status} />
     </Card>
   );

@@ -23,6 +23,7 @@ export const status = v.object({
   ...health.entries,
   version: v.string(),
   startedAt: whole,
+  shard: v.optional(whole),
   epoch: whole,
   flush: v.picklist(["sync", "async"]),
   writeMode: v.picklist(["mapped", "buffered"]),
