@@ -67,7 +67,8 @@ final class FailOver extends Steps {
     for (String topic : TOPICS) send(topic, "late");
     isStreaming = false;
     for (Future<?> stream : streams) stream.get();
-    List<MessageExt> dead = collect(clients.pushConsumer("undertakers", "undertaker"), "%DLQ%" + GROUP, "*");
+    // The producer's instance has found a live name server. A new one fails to start if it picks the dead one.
+    List<MessageExt> dead = collect(clients.pushConsumer("undertakers", "maker"), "%DLQ%" + GROUP, "*");
     try {
       until("all messages", () -> missing().isEmpty() && Set.copyOf(bodies(dead)).size() == TOPICS.size());
     } catch (TimeoutException late) {
