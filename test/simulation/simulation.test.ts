@@ -31,7 +31,7 @@ for (const [name, skipsFlush] of Object.entries(FLUSHES)) {
   test(`with the flush of ${name} taken out, the simulation finds the loss`, PATIENT, async () => {
     await assert.rejects(async () => {
       for (let seed = 0; seed < 20; seed++) await simulate(seed, { powerCuts: 25, skipsFlush });
-    }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|wrong length)/);
+    }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|wrong length|is 0 bytes long)/);
   });
 }
 

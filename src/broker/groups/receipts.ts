@@ -42,7 +42,7 @@ export function claimOf(group: Group, receipt: string): Claim {
   );
   const markAt = text.indexOf(".", prefix.length) + 1;
   const place = numberIn(text, prefix.length, markAt - 1);
-  if (place >= 0 && markOf(seed, place) === numberIn(text, markAt, text.length))
+  if (!Number.isNaN(place) && markOf(seed, place) === numberIn(text, markAt, text.length))
     return { receipt, lease, place };
   throw new BrokerError("invalid_receipt", {
     problem: `The receipt ${quote(receipt)} is not one that the group ${group.id.group} of ${group.id.topic} gave`,
@@ -50,8 +50,9 @@ export function claimOf(group: Group, receipt: string): Claim {
   });
 }
 
-/** NaN unless the range holds digits alone. It makes no string. */
+/** NaN unless the range holds a whole number. A message whose first record has gone has a place below 0. */
 function numberIn(text: string, from: number, to: number): number {
+  if (text[from] === "-" && text[from + 1] !== "-") return -numberIn(text, from + 1, to);
   let value = from < to ? 0 : Number.NaN;
   for (let at = from; at < to; at++) {
     const digit = text.charCodeAt(at) - ASCII_ZERO;
