@@ -13,6 +13,8 @@ const FLAGS = [
   // src/store/disk/threads.ts finds the worker by its path from here.
   "--root=src",
   "--bytecode",
+  // What is imported on demand, such as the cluster, then costs a start neither time nor memory.
+  "--splitting",
   // Identifiers stay, so that a stack trace can be read.
   "--minify-syntax",
   "--minify-whitespace",
