@@ -13,7 +13,7 @@ const TRIAL_MS = 200;
 /** A round of a row that has no target. */
 const BRIEF_MS = 400;
 const JVM_WARM_UP_MS = 10_000;
-const WARM_UP_MS = 1500;
+const WARM_UP_MS = 3000;
 const WARM_UP_MESSAGES = 200_000;
 const READ = { messages: 200_000, bytes: 128 * MIB, fillMs: 4000 };
 
