@@ -199,3 +199,25 @@ test("any flipped bit, and any cut, is a fault and never a throw", () => {
   });
   fc.assert(property, { seed: 92, numRuns: 60 });
 });
+
+test("a producer's own id is read as it was given, even where it lies as keelmq's would", () => {
+  const cases = [
+    { UNIQ_KEY: "order-2026-000000001", TAGS: "urgent" },
+    { UNIQ_KEY: "order-2026-000000001", KEYS: "user-7" },
+    { UNIQ_KEY: "é".repeat(16) },
+    { TAGS: "urgent", UNIQ_KEY: "A".repeat(32) },
+  ];
+  for (const given of cases) {
+    for (const [batchBytes, foreign] of [
+      [0, false],
+      [0, true],
+      [1000, false],
+    ]) {
+      const bytes = encode(new Draft("", new Map(Object.entries(given))), PLACE, batchBytes);
+      const record = decode(bytes, PLACE.logOffset, foreign);
+      assert.equal(record.id, given.UNIQ_KEY);
+      assert.equal(tagCodeOfRecord(record, PLACE.topic), tagCodeOf(given.TAGS));
+      if (given.KEYS) assert.equal(record.isBare, false);
+    }
+  }
+});

@@ -198,7 +198,7 @@ export class StoredRecord {
   get isBare(): boolean {
     if (this.propertiesBytes !== BARE_PROPERTIES_BYTES) return false;
     const from = this.#topicEnd + 2;
-    return this.#spells(ID_NAME, from) && this.#bytes[from + ID_PROPERTY_BYTES] === CHECKSUM_TRAILER.name[0];
+    return this.#isIdAt(from) && this.#bytes[from + ID_PROPERTY_BYTES] === CHECKSUM_TRAILER.name[0];
   }
 
   /** False if it surely lacks a property that a sender gives. Much cheaper than decoding them, for a name in ASCII. */
@@ -317,8 +317,16 @@ export class StoredRecord {
     const at = this.#at + this.size - BARE_PROPERTIES_BYTES;
     const from = this.#topicEnd + 2;
     const startsPair = at === from || (at > from && this.#bytes[at - 1] === VALUE_END_BYTE);
-    const endsPair = this.#bytes[at + ID_PROPERTY_BYTES - 1] === VALUE_END_BYTE;
-    return startsPair && endsPair && this.#spells(ID_NAME, at) ? at : 0;
+    return startsPair && this.#isIdAt(at) ? at : 0;
+  }
+
+  /** A producer's own id may not be ASCII, or may be short and have another property fill the same width. */
+  #isIdAt(at: number): boolean {
+    const end = at + ID_PROPERTY_BYTES - 1;
+    if (this.#bytes[end] !== VALUE_END_BYTE || !this.#spells(ID_NAME, at)) return false;
+    for (let next = end - ID_DIGITS; next < end; next++)
+      if (this.#view.getInt8(next) <= VALUE_END_BYTE) return false;
+    return true;
   }
 
   #spells(ascii: string, at: number): boolean {
