@@ -88,3 +88,13 @@ test("the store refuses a topic that is not one folder's name", async () => {
   for (const topic of ["../x", "a/b", "..", ".", "", "/x", "a\0"])
     assert.throws(() => store.queues.of(topic, 0), { code: "invalid_name" });
 });
+
+test("a refusal of sendEach's topic meets all its messages, so none is stored late from reused bytes", async () => {
+  await using broker = await startBroker();
+  await broker.mq.putTopic("T", { queues: 1 });
+  const body = new Uint8Array([1]);
+  const sending = broker.mq.sendEach("t", Array(1000).fill({ body }));
+  body[0] = 2;
+  await broker.mq.deleteTopic("T");
+  assert.deepEqual(new Set((await sending).map(({ code }) => code)), new Set(["topic_conflict"]));
+});

@@ -121,8 +121,9 @@ export class Submission {
         for (const sent of await writing) results[indexes[done++] as number] = sent;
       } catch (error) {
         if (this.#atomic || !(error instanceof BrokerError)) throw error;
-        // A fault of the message is its own. One of the store meets all that are left.
-        const own = (reached && error.status < 500) || error.code === "quota_exceeded";
+        // A fault of the message is its own. One of the store meets all that are left. So does any fault of a
+        // single write: a second would be out of turn, with bodies that the sender may have reused.
+        const own = !this.isOneWrite && ((reached && error.status < 500) || error.code === "quota_exceeded");
         for (const index of indexes.slice(done, own ? done + 1 : undefined)) results[index] = error;
         done = own ? done + 1 : indexes.length;
       }
