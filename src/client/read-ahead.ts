@@ -29,6 +29,7 @@ export class ReadAhead {
   readonly #readPage: ReadPage;
   readonly #clock: Clock;
   #run: Run | undefined;
+  #timesForgotten = 0;
 
   constructor(readPage: ReadPage, clock: Clock) {
     this.#clock = clock;
@@ -43,10 +44,13 @@ export class ReadAhead {
     const run = this.#run?.key === key && this.#run.nextOffset === offset ? this.#run : undefined;
     const askedAtMs = this.#clock.elapsed();
     this.forget();
+    const timesForgotten = this.#timesForgotten;
     const [first, ...rest] = run?.early ?? [];
     const isFresh = first?.offset === offset && askedAtMs - first.askedAtMs < FRESH_MS;
     const page =
-      (isFresh && !signal?.aborted && (await first.page)) || (await this.#readPage(topic, options));
+      (isFresh && !signal?.aborted && (await unlessAborted(first.page, signal))) ||
+      (await this.#readPage(topic, options));
+    if (timesForgotten !== this.#timesForgotten) return page;
     const early = isFresh ? rest : [];
     // A reader that is slow would find its pages stale, and have each read twice.
     const isKeen =
@@ -68,5 +72,16 @@ export class ReadAhead {
 
   forget(): void {
     this.#run = undefined;
+    this.#timesForgotten++;
   }
+}
+
+/** An early page was asked for without the signal of the read that takes it. */
+function unlessAborted(page: Early["page"], signal: AbortSignal | undefined): Early["page"] {
+  if (!signal) return page;
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    signal.addEventListener("abort", abort);
+    page.then(resolve).finally(() => signal.removeEventListener("abort", abort));
+  });
 }

@@ -51,3 +51,37 @@ test("a reader that jumps, changes its options or pauses gets no early page", as
   await clock.advance(300);
   await refused(read(20), "topic_not_found");
 });
+
+/** The page at 20 is asked for early, and comes only when the test says so. */
+async function awaitingEarlyPage(signal) {
+  const late = Promise.withResolvers();
+  const asked = [];
+  const pageAt = (offset) => ({ messages: [], nextOffset: offset + 10, minOffset: 0, maxOffset: 100 });
+  const ahead = new ReadAhead(async (_, { offset }) => {
+    asked.push(offset);
+    if (offset === 20) await late.promise;
+    return pageAt(offset);
+  }, new ManualClock());
+  const read = (offset) => ahead.read("t", { offset, limit: 10, signal });
+  await read(0);
+  await read(10);
+  return { ahead, asked, read, reading: read(20), answer: late.resolve };
+}
+
+test("a signal ends a read that waits for an early page", async () => {
+  const controller = new AbortController();
+  const { reading, answer } = await awaitingEarlyPage(controller.signal);
+  controller.abort(new Error("enough"));
+  answer();
+  await assert.rejects(reading, /enough/);
+});
+
+test("early pages are forgotten even while a read is under way", async () => {
+  const { ahead, asked, read, reading, answer } = await awaitingEarlyPage();
+  ahead.forget();
+  answer();
+  await reading;
+  asked.length = 0;
+  await read(30);
+  assert.deepEqual(asked, [30]);
+});
