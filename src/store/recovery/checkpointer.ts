@@ -17,8 +17,8 @@ const DISPATCH_DELAY_MS = 1000;
 const RETRY_MS = 5000;
 // What a restart reads is bounded by these, unless the state or the number of busy queues is so large that
 // checkpoints would cost more than the work between them.
-const BYTES_BETWEEN_SNAPSHOTS = 256 * MIB;
-const RECORDS_BETWEEN_SNAPSHOTS = 400_000;
+const BYTES_BETWEEN_SNAPSHOTS = 128 * MIB;
+const RECORDS_BETWEEN_SNAPSHOTS = 200_000;
 const RECORDS_PER_DIRTY_QUEUE = 1000;
 const MOST_RECORDS_BETWEEN_SNAPSHOTS = 1_000_000;
 const LOG_BYTES_PER_SNAPSHOT_BYTE = 10;
