@@ -18,8 +18,8 @@ import { serveKeelmq } from "../servers.ts";
 const MESSAGES_PER_TIMER = 10;
 const PAGE = 1000;
 const MESSAGES_TOUCHED = 20_000;
-/** Just short of the 400,000 records that bring on a checkpoint: the most that a restart has to read. */
-const MESSAGES_BEFORE_KILL = 390_000;
+/** Just short of the 200,000 records that bring on a checkpoint: the most that a restart has to read. */
+const MESSAGES_BEFORE_KILL = 195_000;
 const NEAR_TIMERS = 2000;
 const NEAR_TIMERS_LEAD_MS = 500;
 const POLLS = 1000;
@@ -147,7 +147,7 @@ const restartAfterKill: Figure = async (dir, scaled) => {
   return server.readyMs;
 };
 
-function row(name: string, unit: string, figure: Figure): Row {
+function row(name: string, unit: string, figure: Figure, most: number): Row {
   const contender = (name: string, messages: number, peer: boolean): Contender => ({
     name,
     peer,
@@ -161,13 +161,14 @@ function row(name: string, unit: string, figure: Figure): Row {
     contender("100,000 messages and keys, 10,000 timers", 100_000, true),
     contender("10 million messages and keys, a million timers", 10_000_000, false),
   ];
-  return { name: `backlog/${name}`, unit, better: "lower", contenders };
+  const targets = [{ contender: "10 million", anyOf: [{ figure: most }] }];
+  return { name: `backlog/${name}`, unit, better: "lower", contenders, targets };
 }
 
 /** The restarts come last, since each of their rounds adds to the backlog. */
 export const BACKLOG_ROWS: readonly Row[] = [
-  row("anonymous-memory", "MiB", anonymousMemory),
-  row("timer-lateness-p99", "ms", timerLateness),
-  row("thousand-idle-polls", "% of a core", idlePolls),
-  row("restart-after-kill", "ms", restartAfterKill),
+  row("anonymous-memory", "MiB", anonymousMemory, 256),
+  row("timer-lateness-p99", "ms", timerLateness, 50),
+  row("thousand-idle-polls", "% of a core", idlePolls, 1),
+  row("restart-after-kill", "ms", restartAfterKill, 2000),
 ];
