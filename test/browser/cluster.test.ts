@@ -1,5 +1,6 @@
 import { test } from "node:test";
 import { SLOW, sharedZooKeeper, startCluster } from "../cluster/support.ts";
+import { until } from "../support/server.ts";
 import { showsTexts, startExecutable, useBrowser } from "./support.ts";
 
 const zookeeper = sharedZooKeeper();
@@ -23,6 +24,10 @@ test("the cluster view follows a cluster as it loses brokers, and knows a lone o
 
   await c.mq.reassign(2, [3, 1]);
   await cluster.until(({ shards }) => shards[2].replicas.join() === "3,1");
+  // A new leader opens only while it has enough copies, so broker 3 must serve before broker 1 goes.
+  await c.mq.electPreferred();
+  await cluster.until(({ shards }) => shards[2].leader === 3, c);
+  await until(() => c.mq.topics().catch(() => undefined));
   await a.stop();
   await b.stop();
   await tab.card("Commit log of shard 2").waitFor();
