@@ -7,10 +7,10 @@ import { Scheduler } from "../runtime/scheduler.ts";
 import { type LogSource, StoreLogSource } from "../store/backup/source.ts";
 import type { Copies } from "../store/copies/copies.ts";
 import type { Disk } from "../store/disk/disk.ts";
-import { explainFailure } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
 import { Store } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
+import { OpenCalls } from "./open-calls.ts";
 import { type Handover, handOver, importerFor } from "./rocketmq/migration.ts";
 import { limitFound, limitPage } from "./rocketmq/page-limit.ts";
 import { Services } from "./services.ts";
@@ -34,7 +34,7 @@ export class Broker implements api.Keelmq {
   readonly #workers: Workers;
   readonly #startedAt: number;
   readonly #stopping = new AbortController();
-  readonly #calls = new Set<unknown>();
+  readonly #calls = new OpenCalls();
   readonly #ended = Promise.withResolvers<void>();
   #parts = new AsyncDisposableStack();
   #closing: Promise<void> | undefined;
@@ -280,23 +280,17 @@ export class Broker implements api.Keelmq {
   }
 
   /** The store stays open until every call that started before `close` has ended. */
-  async #call<T>(work: (services: Services) => T | Promise<T>): Promise<T> {
-    if (this.#refusesCalls) throw stopping();
-    const call = work(this.services);
-    this.#calls.add(call);
-    try {
-      return await call;
-    } catch (error) {
-      throw explainFailure(error);
-    } finally {
-      this.#calls.delete(call);
-    }
+  #call<T>(work: (services: Services) => T | Promise<T>): Promise<T> {
+    return this.#calls.run(() => {
+      if (this.#refusesCalls) throw stopping();
+      return work(this.services);
+    });
   }
 
   async #endCalls(): Promise<void> {
     this.#refusesCalls = true;
     this.#stopping.abort(stopping());
     this.services.journal.polls.wakeAll();
-    await Promise.allSettled([...this.#calls, this.services.sender.drain()]);
+    await Promise.allSettled([this.#calls.ended(), this.services.sender.drain()]);
   }
 }

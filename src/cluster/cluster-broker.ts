@@ -71,6 +71,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       ),
     ).then((answers) => mergedStatus(member, startedAt, answers));
   const led = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
+  const everywhere = listsOver((call) => router.onAll(call));
   const closed = Promise.withResolvers<void>();
   const owned = new AsyncDisposableStack();
   owned.defer(stop);
@@ -78,7 +79,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
 
   const mq: ClusterBroker = {
     ...routedMethods(router),
-    ...listsOver((call) => router.onAll(call)),
+    topics: everywhere.topics,
     get isOpen(): boolean {
       return !closing;
     },
@@ -107,7 +108,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     },
     groups: (topic, list) =>
       topic === undefined
-        ? listsOver((call) => router.onAll(call)).groups(topic, list)
+        ? everywhere.groups(topic, list)
         : router.onTopic(topic, false, (shard) => shard.groups(topic, list)),
     consume: (topic, group, handler, settings) => workers.start(topic, group, handler, settings),
     events: (topic, settings) => eventsOf(mq, topic, settings),

@@ -9,7 +9,7 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import { MappedFile } from "../store/mapped/mapped-file.ts";
 import { isPresent } from "./decisions.ts";
 import type { Member } from "./member.ts";
-import { tooFewCopies } from "./refusals.ts";
+import { belowMinimum } from "./refusals.ts";
 import { PEER_PATH } from "./replication/protocol.ts";
 import type { Router } from "./router.ts";
 
@@ -58,9 +58,8 @@ export function clusterHealth({ membership: { view }, shards }: Member, router: 
   for (let shard = 0; shard < view.config.shards; shard++) {
     const broker = shards.get(shard)?.broker;
     const working = view.shards.get(shard)?.inSync.filter((each) => isPresent(view, shard, each)).length ?? 0;
-    const shortage =
-      working < minInSync && `Shard ${shard} has ${working} of the ${minInSync} copies that a write needs`;
-    const refusal = router.refusalOf(shard) ?? (shortage && tooFewCopies(shortage));
+    const refusal =
+      router.refusalOf(shard) ?? (working < minInSync && belowMinimum(shard, working, minInSync));
     const health = refusal ? unwritable(refusal) : broker && healthOf(broker.store);
     if (health?.refusal) return health;
   }

@@ -16,6 +16,10 @@ export function tooFewCopies(problem: string): BrokerError {
   });
 }
 
+export function belowMinimum(shard: number, working: number, minInSync: number): BrokerError {
+  return tooFewCopies(`Shard ${shard} has ${working} of the ${minInSync} copies that a write needs`);
+}
+
 export function cannotDrop(shard: number, followers: readonly number[]): BrokerError {
   return new BrokerError("no_zookeeper", {
     problem: `Shard ${shard} waits for the brokers [${followers}], and without ZooKeeper this one cannot tell whether it still leads`,

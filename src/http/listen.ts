@@ -56,15 +56,20 @@ function bind(app: App, address: Address): Server {
   try {
     return typeof Bun === "undefined" ? serveOnDeno(app, address) : serveOnBun(app, address);
   } catch (cause) {
-    const inUse = hasCode(cause, "EADDRINUSE");
-    throw new BrokerError("system_call_failed", {
-      problem: `Cannot listen on port ${address.port} of ${quote(address.host)}: ${inUse ? "it is in use" : messageOf(cause)}`,
-      remedy: inUse
-        ? "stop the program that has it, or choose another with --port"
-        : "give --host an address of this machine, and --port a port that you may use",
-      cause,
-    });
+    throw cannotListen(address, "--port", cause);
   }
+}
+
+/** `flag` is the one that chose the port. */
+export function cannotListen({ host, port }: Address, flag: string, cause: unknown): BrokerError {
+  const inUse = hasCode(cause, "EADDRINUSE");
+  return new BrokerError("system_call_failed", {
+    problem: `Cannot listen on port ${port} of ${quote(host)}: ${inUse ? "it is in use" : messageOf(cause)}`,
+    remedy: inUse
+      ? `stop the program that has it, or choose another with ${flag}`
+      : `give --host an address of this machine, and ${flag} a port that you may use`,
+    cause,
+  });
 }
 
 function serveOnBun(app: App, { host, port, tls }: Address): Server {

@@ -1,10 +1,11 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import type { ShardMap } from "../broker/shard-map.ts";
+import { cannotListen } from "../http/listen.ts";
 import { LOOPBACK } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
-import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
+import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler } from "../runtime/scheduler.ts";
 import type { Accounts } from "./acl.ts";
@@ -132,14 +133,7 @@ async function listen(host: string, port: number, accept: (socket: Socket) => vo
   try {
     await once(server.listen({ host, port }), "listening");
   } catch (cause) {
-    const inUse = hasCode(cause, "EADDRINUSE");
-    throw new BrokerError("system_call_failed", {
-      problem: `Cannot listen on port ${port} of ${quote(host)}: ${inUse ? "it is in use" : messageOf(cause)}`,
-      remedy: inUse
-        ? "stop the program that has it, or choose another with --rocketmq-port"
-        : "give --host an address of this machine, and --rocketmq-port a port that you may use",
-      cause,
-    });
+    throw cannotListen({ host, port }, "--rocketmq-port", cause);
   }
   return server.on("error", (error) =>
     log.warn("Could not accept a client: {reason}", { reason: error.message }),

@@ -1,8 +1,8 @@
 import { stopping } from "../../runtime/errors.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
-import { explainFailure } from "../../store/disk/files.ts";
 import type { Broker } from "../broker.ts";
 import type { GroupName } from "../groups/events.ts";
+import { OpenCalls } from "../open-calls.ts";
 import type { Topics } from "../topics.ts";
 import { CheckBack, type Producers } from "./check-back.ts";
 import { Intake } from "./intake.ts";
@@ -32,7 +32,7 @@ export class StandIn implements AsyncDisposable {
   readonly locks: QueueLocks;
   readonly #scheduler: Scheduler;
   readonly #stopping = new AbortController();
-  readonly #calls = new Set<unknown>();
+  readonly #calls = new OpenCalls();
   #closing: Promise<void> | undefined;
 
   constructor(broker: Broker, { delayLevelsMs, producers, onSeek }: StandInOptions) {
@@ -54,17 +54,11 @@ export class StandIn implements AsyncDisposable {
   }
 
   /** The store stays open until every call that started before the close has ended. */
-  async call<T>(work: (standIn: StandIn) => T | Promise<T>): Promise<T> {
-    this.#stopping.signal.throwIfAborted();
-    const call = work(this);
-    this.#calls.add(call);
-    try {
-      return await call;
-    } catch (error) {
-      throw explainFailure(error);
-    } finally {
-      this.#calls.delete(call);
-    }
+  call<T>(work: (standIn: StandIn) => T | Promise<T>): Promise<T> {
+    return this.#calls.run(() => {
+      this.#stopping.signal.throwIfAborted();
+      return work(this);
+    });
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -75,7 +69,7 @@ export class StandIn implements AsyncDisposable {
   async #close(): Promise<void> {
     this.#stopping.abort(stopping());
     this.broker.services.journal.polls.wakeAll();
-    await Promise.allSettled(this.#calls);
+    await this.#calls.ended();
     // The task has logged a failure. Offsets that are lost only make messages repeat.
     await this.offsets.save().catch(() => {});
     await this.#scheduler.shutdown();

@@ -10,7 +10,7 @@ import { segmentPath } from "../../store/mapped/segment-names.ts";
 import type { Store } from "../../store/store.ts";
 import { isPresent } from "../decisions.ts";
 import { isConnectionLoss, type Membership } from "../membership.ts";
-import { cannotDrop, noLeader, tooFewCopies } from "../refusals.ts";
+import { belowMinimum, cannotDrop, noLeader } from "../refusals.ts";
 import type { Read, ShardState } from "../zookeeper/nodes.ts";
 import { changeInSync } from "../zookeeper/shard-changes.ts";
 import { InSync, TICKS_TO_LAG } from "./in-sync.ts";
@@ -269,9 +269,7 @@ export class Leadership implements Copies {
     if (!session.isConnected && !isTooSmall) return cannotDrop(this.shard, stalled);
     const working = this.#state.inSync.filter((broker) => !stalled.includes(broker)).length;
     if (shrunk && working >= view.config.minInSync) return this.shortage;
-    return tooFewCopies(
-      `Shard ${this.shard} has ${working} of the ${view.config.minInSync} copies that a write needs`,
-    );
+    return belowMinimum(this.shard, working, view.config.minInSync);
   }
 }
 
