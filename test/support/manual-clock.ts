@@ -34,6 +34,11 @@ export class ManualClock implements Clock {
     this.#wallAtZeroMs = nowMs - this.#elapsedMs;
   }
 
+  /** Lets time pass in no steps: timers that fall due on the way fire at the next `advance`. */
+  skip(byMs: number): void {
+    this.#elapsedMs += byMs;
+  }
+
   /** Fires each timer at its own time, those set on the way too. It does not wait for the disk. */
   async advance(byMs: number): Promise<void> {
     const targetMs = this.#elapsedMs + byMs;
