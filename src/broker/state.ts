@@ -2,6 +2,7 @@ import { decodeControl } from "../store/format/control.ts";
 import type { Properties } from "../store/format/properties.ts";
 import type { StoredRecord } from "../store/format/record.ts";
 import { CONTROL_TOPIC } from "../store/format/topics.ts";
+import { unknownRecord } from "../store/format/version.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import type { StateMachine } from "../store/recovery/replay.ts";
 import type { GroupEvent } from "./groups/events.ts";
@@ -74,6 +75,7 @@ export class BrokerState implements StateMachine {
     else if (topic === CONTROL_TOPIC.prepared)
       this.transactions.applyRecord(id, properties, logOffset, storedAt, weight);
     else if (topic === CONTROL_TOPIC.kept) this.groups.applyCopy(properties, logOffset, weight);
+    else throw unknownRecord(topic, logOffset);
   }
 
   applyEvent(event: BrokerEvent, logOffset: number): void {
@@ -93,8 +95,22 @@ export class BrokerState implements StateMachine {
       case "transaction-ended":
         this.transactions.end(event.id);
         break;
-      default:
+      case "group":
+      case "group-deleted":
+      case "lease":
+      case "settle":
+      case "expire":
+      case "redrive":
+      case "discard":
+      case "seek":
+      case "offsets":
+      case "sent-back":
+      case "pause":
+      case "resume":
         this.groups.apply(event, logOffset);
+        break;
+      default:
+        throw unknownRecord((event satisfies never as BrokerEvent).type, logOffset);
     }
   }
 

@@ -1,9 +1,10 @@
 /** What the controller decides, as pure functions of the cluster's state. */
+import { FIRST_FORMAT } from "../store/format/version.ts";
 import type { Config, Registration, ShardState } from "./zookeeper/nodes.ts";
 
 export interface Situation {
   readonly config: Pick<Config, "shards" | "replicas" | "minInSync">;
-  readonly brokers: ReadonlyMap<number, Pick<Registration, "sound" | "stopping">>;
+  readonly brokers: ReadonlyMap<number, Pick<Registration, "sound" | "stopping" | "format">>;
   readonly shards: ReadonlyMap<number, ShardState>;
   readonly reassignments: ReadonlyMap<number, { readonly replicas: readonly number[] }>;
   readonly wantsPreferred: boolean;
@@ -36,6 +37,12 @@ export function decide(situation: Situation): Map<number, ShardState> {
     if (!isSame(next, situation.shards.get(id))) changes.set(id, next);
   }
   return changes;
+}
+
+/** The newest store format that every broker can read. One that is down may come back with any release. */
+export function readableFormat({ brokers, shards }: Pick<Situation, "brokers" | "shards">): number {
+  const all = new Set([...brokers.keys(), ...[...shards.values()].flatMap(({ replicas }) => replicas)]);
+  return Math.min(...Array.from(all, (broker) => brokers.get(broker)?.format ?? FIRST_FORMAT));
 }
 
 /** Whether a broker is there to hold, or to lead, its copy of a shard. */

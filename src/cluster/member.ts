@@ -7,6 +7,7 @@ import { Scheduler, type Task } from "../runtime/scheduler.ts";
 import { lockStore, pathsOf } from "../store/directory.ts";
 import { makeDirectories } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
+import { NEWEST_FORMAT } from "../store/format/version.ts";
 import { decide } from "./decisions.ts";
 import { enrol, shardDirectory } from "./enrolment.ts";
 import { deleteAskedTopics, publishGroups } from "./leader-duties.ts";
@@ -93,7 +94,8 @@ export class Member implements AsyncDisposable {
     const scheduler = new Scheduler(clock);
     scheduler.start();
     parts.defer(() => scheduler.shutdown());
-    membership = new Membership(session, identity, { url, sound: [], stopping: false }, scheduler, clock);
+    const registration = { url, sound: [], stopping: false, format: NEWEST_FORMAT };
+    membership = new Membership(session, identity, registration, scheduler, clock);
     const onDisk = new Set((await realDisk.list(others)).map(Number));
     if (await realDisk.stat(pathsOf(directory).lineage)) onDisk.add(0);
     const member = new Member(options, membership, scheduler, onDisk);

@@ -1,11 +1,9 @@
-/** The store's directory: where things are in it, its lock, its format version and the `abort` marker. */
+/** The store's directory: where things are in it, its lock and the `abort` marker. */
 import { join, resolve } from "node:path";
 import process from "node:process";
 import { BrokerError } from "../runtime/errors.ts";
 import type { Disk, DiskFile } from "./disk/disk.ts";
-import { isOutOfSpace, readFile, removeDurably, replaceFile, withFile } from "./disk/files.ts";
-
-export const FORMAT_VERSION = 1;
+import { isOutOfSpace, readFile, removeDurably, withFile } from "./disk/files.ts";
 
 export interface StorePaths {
   readonly root: string;
@@ -101,30 +99,6 @@ export async function markOpen(disk: Disk, paths: StorePaths, lock: DiskFile): P
 
 export function markClosed(disk: Disk, paths: StorePaths): Promise<void> {
   return removeDurably(disk, paths.abort);
-}
-
-/** Whether keelmq has finished opening this store before. Throws if a newer keelmq has. */
-export async function readFormat(
-  disk: Disk,
-  paths: StorePaths,
-): Promise<"current" | "missing" | "unreadable"> {
-  const text = (await readFile(disk, paths.format))?.toString();
-  if (text === undefined) return "missing";
-  const version = /^\d+$/.test(text.trim()) ? Number(text.trim()) : 0;
-  if (version > FORMAT_VERSION) throw newerFormat(paths.format, version);
-  // The log's own records carry their version too, so this file can be written again.
-  return version === FORMAT_VERSION ? "current" : "unreadable";
-}
-
-export function writeFormat(disk: Disk, paths: StorePaths): Promise<void> {
-  return replaceFile(disk, paths.format, `${FORMAT_VERSION}\n`);
-}
-
-export function newerFormat(where: string, version: number): BrokerError {
-  return new BrokerError("unsupported_format", {
-    problem: `${where} has format version ${version}, and this keelmq reads up to ${FORMAT_VERSION}`,
-    remedy: "open the store with a newer keelmq",
-  });
 }
 
 export function notAStore(paths: StorePaths): BrokerError {

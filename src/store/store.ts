@@ -5,15 +5,7 @@ import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { MIB } from "../runtime/units.ts";
 import type { Copies } from "./copies/copies.ts";
 import { continued, type Lineage, readLineage, refuseCopy, writeLineage } from "./copies/lineage.ts";
-import {
-  lockStore,
-  markClosed,
-  markOpen,
-  pathsOf,
-  refuseOtherUse,
-  type StorePaths,
-  writeFormat,
-} from "./directory.ts";
+import { lockStore, markClosed, markOpen, pathsOf, refuseOtherUse, type StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
 import { explainFailure, makeDirectories, together } from "./disk/files.ts";
 import { realDisk } from "./disk/real-disk.ts";
@@ -21,6 +13,7 @@ import { controlDraft, type StoreEvent } from "./format/control.ts";
 import type { Draft } from "./format/encoder.ts";
 import { IdSource, randomEpochTag } from "./format/ids.ts";
 import { CONTROL_TOPIC } from "./format/topics.ts";
+import { writeFormat } from "./format/version.ts";
 import { CommitLog } from "./log/commit-log.ts";
 import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
@@ -47,6 +40,7 @@ import {
 import { scheduleSelfChecks } from "./retention/self-check.ts";
 import { SpaceGuard } from "./retention/space-guard.ts";
 import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./rocketmq/takeover.ts";
+import { StoreFormat } from "./store-format.ts";
 
 const log = logger("store");
 
@@ -123,6 +117,7 @@ export class Store implements AsyncDisposable {
   readonly checkpointer: Checkpointer;
   readonly space: SpaceGuard;
   readonly cleaner: Cleaner;
+  readonly format: StoreFormat;
   /** Called whenever readers may have more to see. */
   onHighWater: () => void = () => {};
   readonly #scheduler: Scheduler;
@@ -171,6 +166,7 @@ export class Store implements AsyncDisposable {
       makeRoom: (starved) => this.cleaner.makeRoom(starved),
     });
     const parts = { ...given, log, flusher, space, writer };
+    this.format = new StoreFormat(parts, replay.formatVersion);
     const capture = (): Snapshot => this.#capture();
     // The epoch's own record is no reason for a snapshot.
     const checkpointer = new Checkpointer(
@@ -209,7 +205,8 @@ export class Store implements AsyncDisposable {
   ): Promise<Store> {
     const paths = pathsOf(directory);
     const queueFileBytes = options.queueFileBytes ?? queueFileBytesWithin(options.maxSizeBytes);
-    const settings = { ...DEFAULTS, ...options, queueFileBytes };
+    const given = Object.entries(options).filter(([, value]) => value !== undefined);
+    const settings: Settings = { ...DEFAULTS, ...Object.fromEntries(given), queueFileBytes };
     const { disk } = settings;
     try {
       await using opened = new AsyncDisposableStack();
@@ -325,7 +322,7 @@ export class Store implements AsyncDisposable {
     if (importing || this.checkpointer.dispatched === NOTHING_DISPATCHED)
       await this.checkpointer.snapshotFrom(this.log.end);
     // Both come after the first snapshot: one promises that there is one, the other stands in for it.
-    if (survey.format !== "current") await writeFormat(disk, this.paths);
+    if (survey.format !== this.format.version) await writeFormat(disk, this.paths, this.format.version);
     if (importing) await removeRocketmqFiles(disk, this.paths);
   }
 
@@ -333,6 +330,7 @@ export class Store implements AsyncDisposable {
     const { files } = this.log;
     const open: ForeignRange[] = this.#foreignFrom === undefined ? [] : [[this.#foreignFrom, null]];
     return {
+      v: this.format.version,
       at: this.log.end,
       epochs: [...this.epochs],
       retentionMs: this.cleaner.retentionMs,

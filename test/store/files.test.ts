@@ -71,7 +71,7 @@ test("the lock, abort and format files", async () => {
 test("a newer format is refused untouched", async () => {
   using dir = scratchDir();
   await (await openBroker(dir.path, SMALL)).close();
-  writeFileSync(join(dir.path, "keelmq/format"), "2\r\n");
+  writeFileSync(join(dir.path, "keelmq/format"), "3\r\n");
   const before = fingerprint(dir.path);
   await assert.rejects(openBroker(dir.path), { code: "unsupported_format" });
   assert.deepEqual(fingerprint(dir.path), before);

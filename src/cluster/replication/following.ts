@@ -5,6 +5,7 @@ import type { Transport } from "../../client/transport.ts";
 import { BrokerError, messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Replica } from "../../store/copies/replica.ts";
+import { FIRST_FORMAT } from "../../store/format/version.ts";
 import {
   FETCH_BYTES,
   type Fetch,
@@ -69,6 +70,7 @@ export async function follow(following: Following): Promise<never> {
       signal,
     });
     if (damage) throw damage;
+    await replica.raiseFormat(frame.head.format ?? FIRST_FORMAT);
     const bytes = frame.body(0);
     let fault = bytes.length > 0 ? await replica.append(bytes) : undefined;
     // A batch is taken whole or not at all.

@@ -8,7 +8,7 @@ import { withFile } from "../../store/disk/files.ts";
 import type { Epoch } from "../../store/log/epochs.ts";
 import { segmentPath } from "../../store/mapped/segment-names.ts";
 import type { Store } from "../../store/store.ts";
-import { isPresent } from "../decisions.ts";
+import { isPresent, readableFormat } from "../decisions.ts";
 import { isConnectionLoss, type Membership } from "../membership.ts";
 import { belowMinimum, cannotDrop, noLeader } from "../refusals.ts";
 import type { Read, ShardState } from "../zookeeper/nodes.ts";
@@ -79,6 +79,10 @@ export class Leadership implements Copies {
         broker,
         bytes: log.end - Math.max(log.start, attached.followers.of(broker).flushed),
       }));
+  }
+
+  get readableFormat(): number {
+    return readableFormat(this.#options.membership.view);
   }
 
   attach(store: Store): void {
@@ -154,7 +158,7 @@ export class Leadership implements Copies {
 
   async fetch(request: Fetch): Promise<Fetched> {
     const { store, term } = this.#checked(request);
-    const { log, checkpointer } = store;
+    const { log, checkpointer, format } = store;
     const { offset } = request;
     const isReplica = this.#state.replicas.includes(request.broker);
     if (!isReplica || request.term !== term || offset < log.start || offset > log.files.committedOffset)
@@ -168,7 +172,13 @@ export class Leadership implements Copies {
     const bytes = await this.#read(store, offset, request.mostBytes);
     // A leader that has been replaced may have cut its log, and filled it with another's.
     this.#checked(request);
-    return { bytes, highWater: log.highWater, dispatched: checkpointer.dispatched, start: log.start };
+    return {
+      bytes,
+      highWater: log.highWater,
+      dispatched: checkpointer.dispatched,
+      start: log.start,
+      format: format.version,
+    };
   }
 
   /** Short enough that a follower with nothing to copy is never thought to lag. */

@@ -40,6 +40,8 @@ export interface Marks {
   readonly highWater: number;
   readonly dispatched: number;
   readonly start: number;
+  /** A leader that knows only the first format leaves it out. */
+  readonly format?: number;
 }
 
 export interface Fetched extends Marks {

@@ -69,6 +69,8 @@ export const NODES = {
     rocketmq: v.optional(v.string()),
     sound: wholes,
     stopping: v.boolean(),
+    /** The newest store format that it reads. Left out, that is the first. */
+    format: v.optional(whole),
   }),
   /** By name in lower case, for good: a topic that is made again continues its offsets, on the same shard. */
   topics: new NodeKind("/brokers/topics", { shard: whole }),

@@ -20,7 +20,13 @@ export const BACKUP_ROUTES: readonly Route[] = [
     right: "admin",
     query: v.strictObject({ shard }),
     status: 200,
-    response: v.object({ epoch: v.string(), segmentBytes: v.number(), start: v.number(), end: v.number() }),
+    response: v.object({
+      epoch: v.string(),
+      segmentBytes: v.number(),
+      start: v.number(),
+      end: v.number(),
+      format: v.optional(v.number()),
+    }),
     handle: ({ mq, query }) => withLog(mq, query.shard, (log) => log.extent()),
   }),
   route({

@@ -2,10 +2,11 @@
 import { randomUUID } from "node:crypto";
 import { basename, dirname, join } from "node:path";
 import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
-import { pathsOf, type StorePaths, writeFormat } from "../directory.ts";
+import { pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { explainFailure, makeDirectories, removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
+import { FIRST_FORMAT, writeFormat } from "../format/version.ts";
 import { RawLogWriter } from "../log/raw-writer.ts";
 import { verifyStore } from "../offline/verify.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
@@ -50,7 +51,7 @@ export async function backUp(
     cleanUp.defer(() => removeDurably(disk, draft.root));
 
     const extent = await copyLog(source, first, draft, options);
-    await writeOwnFiles(disk, draft, extent.end);
+    await writeOwnFiles(disk, draft, extent);
     const { records, bytes } = await verify(draft, extent, options);
     signal.throwIfAborted();
     // The log goes first, since it is a whole store even alone.
@@ -121,9 +122,13 @@ async function copyExtent(
 }
 
 /** The checkpoint makes any later fault below `end` count as damage, and never as a tail to be cut. */
-async function writeOwnFiles(disk: Disk, draft: StorePaths, end: number): Promise<void> {
+async function writeOwnFiles(
+  disk: Disk,
+  draft: StorePaths,
+  { end, format = FIRST_FORMAT }: LogExtent,
+): Promise<void> {
   await makeDirectories(disk, draft.own);
-  await writeFormat(disk, draft);
+  await writeFormat(disk, draft, format);
   const file = await CheckpointFile.open(disk, draft.checkpoint);
   await file
     .write({ flushed: end, highWater: end, dispatched: NOTHING_DISPATCHED }, true)

@@ -14,6 +14,8 @@ export interface LogExtent {
   readonly segmentBytes: number;
   readonly start: number;
   readonly end: number;
+  /** A broker that knows only the first format leaves it out. */
+  readonly format?: number;
 }
 
 export interface RangeRequest {
@@ -37,10 +39,16 @@ export class StoreLogSource implements LogSource {
   }
 
   async extent(): Promise<LogExtent> {
-    const { flusher, log } = this.#store;
+    const { flusher, log, format } = this.#store;
     // What a store flushed before its disk failed is the most worth saving.
     if (!flusher.failure) await flusher.flushAll();
-    return { epoch: this.#epoch, segmentBytes: log.files.fileSize, start: log.start, end: this.#end };
+    return {
+      epoch: this.#epoch,
+      segmentBytes: log.files.fileSize,
+      start: log.start,
+      end: this.#end,
+      format: format.version,
+    };
   }
 
   async range({ epoch, offset, end }: RangeRequest): Promise<RawRange> {

@@ -9,6 +9,8 @@ export interface Copies {
   readonly copiedTo: number;
   /** Set while a write could not be acknowledged. Those that wait then get `outcome_unknown`. */
   readonly refusal: BrokerError | undefined;
+  /** The newest format that every broker of the cluster can read. */
+  readonly readableFormat: number;
   /** Called before the first append, since opening waits for that to be copied. */
   attach(store: Store): void;
   /** There is more of the log to send. It is sent while this copy flushes. */

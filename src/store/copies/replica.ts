@@ -3,10 +3,18 @@ import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Turns } from "../../runtime/turns.ts";
 import { MIB } from "../../runtime/units.ts";
-import { lockStore, pathsOf, readFormat, type StorePaths, writeFormat } from "../directory.ts";
+import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { makeDirectories, removeDurably, together } from "../disk/files.ts";
 import { PADDING } from "../format/record.ts";
+import {
+  FIRST_FORMAT,
+  NEWEST_FORMAT,
+  newerFormat,
+  readFormat,
+  versionIn,
+  writeFormat,
+} from "../format/version.ts";
 import { type Fault, LogScanner } from "../log/scanner.ts";
 import { listSegments, type SegmentChain, segmentPath, surveySegments } from "../mapped/segment-names.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
@@ -61,6 +69,7 @@ export class Replica implements AsyncDisposable {
   #chain: SegmentChain;
   #lineage: Lineage = { epochs: [], foreign: [] };
   #checkpoint = BLANK;
+  #formatVersion = FIRST_FORMAT;
   #markedAtMs = 0;
   #segment: { readonly base: number; readonly file: DiskFile } | undefined;
 
@@ -86,12 +95,13 @@ export class Replica implements AsyncDisposable {
     await makeDirectories(disk, paths.root, 0);
     const lock = await lockStore(disk, paths);
     opened.defer(() => lock.close());
-    await readFormat(disk, paths);
+    const format = await readFormat(disk, paths);
     await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
     const checkpoint = await readCheckpoint(disk, paths.checkpoint);
     const file = await CheckpointFile.open(disk, paths.checkpoint);
     opened.defer(() => file.close());
     const replica = new Replica(paths, options, file, opened.move());
+    replica.#formatVersion = versionIn(format);
     await replica.#findEnd(checkpoint).catch(async (error: unknown) => {
       await replica[Symbol.asyncDispose]();
       throw error;
@@ -129,6 +139,16 @@ export class Replica implements AsyncDisposable {
       this.#lineage = source;
       await writeLineage(this.#disk, this.#paths, source);
       this.loss = undefined;
+    });
+  }
+
+  /** Call it with the leader's version before appending, so that an older release refuses this copy too. */
+  async raiseFormat(version: number): Promise<void> {
+    if (version <= this.#formatVersion) return;
+    if (version > NEWEST_FORMAT) throw newerFormat("The leader's log", version);
+    await this.#turns.take(async () => {
+      await writeFormat(this.#disk, this.#paths, version);
+      this.#formatVersion = version;
     });
   }
 
@@ -173,7 +193,8 @@ export class Replica implements AsyncDisposable {
         const record = (dispatched: number): Promise<void> => this.#mark({ dispatched }, true);
         await deriveUpTo(snapshotAt, { disk, clock, paths, start, signal, record, lineage: this.#lineage });
         // The format file promises a snapshot.
-        if ((await readFormat(disk, paths)) !== "current") await writeFormat(disk, paths);
+        if ((await readFormat(disk, paths)) !== this.#formatVersion)
+          await writeFormat(disk, paths, this.#formatVersion);
       } finally {
         // On a full disk, only this can make room for the derived files.
         if (!signal?.aborted) await this.#removeSegmentsBelow(start);
@@ -244,6 +265,7 @@ export class Replica implements AsyncDisposable {
   async #startAt(start: number, segmentBytes: number | undefined): Promise<void> {
     const { lineage, format, index, queues, log: directory } = this.#paths;
     for (const path of [lineage, format, index, queues]) await removeDurably(this.#disk, path);
+    this.#formatVersion = FIRST_FORMAT;
     await makeDirectories(this.#disk, queues);
     await this.#removeSegmentsFrom(0);
     await this.#mark({ ...BLANK, flushed: start }, true);

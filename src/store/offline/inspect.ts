@@ -1,5 +1,4 @@
 import { type Clock, systemClock } from "../../runtime/clock.ts";
-import { FORMAT_VERSION } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import type { StoredRecord } from "../format/record.ts";
@@ -116,7 +115,7 @@ export function inspectStore(directory: string, options: InspectOptions = {}): P
     const neverOurs = format === "missing" && !snapshot;
     return {
       lastWriter: rocketmqFlushedAt !== undefined || neverOurs ? "RocketMQ" : "keelmq",
-      format: format === "current" ? FORMAT_VERSION : null,
+      format: typeof format === "number" ? format : null,
       closedCleanly: !(await disk.stat(store.paths.abort)),
       segmentBytes: chain.segmentBytes ?? null,
       segments: segmentsUpTo(walk.end),

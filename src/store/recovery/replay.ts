@@ -6,6 +6,7 @@ import { decodeControl, type StoreEvent } from "../format/control.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { tagCodeOfRecord } from "../format/tag-code.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
+import { unknownRecord, versionIn } from "../format/version.ts";
 import { type Epoch, withEpoch } from "../log/epochs.ts";
 import { damage, type IsForeign, LogScanner } from "../log/scanner.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
@@ -34,6 +35,7 @@ export class Replay {
   end: number;
   start: number;
   epochs: Epoch[];
+  formatVersion: number;
   retentionMs: number | undefined;
   lastStoredAt: number;
   /** How many records followed the snapshot, not counting the store's own. */
@@ -71,6 +73,7 @@ export class Replay {
     this.#isForeign = foreignTest(survey.foreign);
     this.start = Math.max(chain.start, snapshot?.start ?? 0);
     this.epochs = snapshot?.epochs ?? [];
+    this.formatVersion = Math.max(versionIn(survey.format), snapshot?.v ?? 0);
     this.retentionMs = snapshot?.retentionMs;
     if (snapshot?.firstDataAt) {
       const { start, lastStoredAt } = snapshot.segments;
@@ -180,11 +183,20 @@ export class Replay {
     return queue;
   }
 
-  #apply(event: StoreEvent, logOffset: number): void {
-    if (event.type === "trim") this.start = Math.max(this.start, event.start);
-    else {
-      this.epochs = withEpoch(this.epochs, [event.epoch, event.tag, logOffset]);
-      this.retentionMs = event.retentionMs;
+  #apply(event: StoreEvent & { readonly v: number }, logOffset: number): void {
+    switch (event.type) {
+      case "trim":
+        this.start = Math.max(this.start, event.start);
+        break;
+      case "epoch":
+        this.epochs = withEpoch(this.epochs, [event.epoch, event.tag, logOffset]);
+        this.retentionMs = event.retentionMs;
+        break;
+      case "format":
+        this.formatVersion = Math.max(this.formatVersion, event.v);
+        break;
+      default:
+        throw unknownRecord((event satisfies never as StoreEvent).type, logOffset);
     }
   }
 

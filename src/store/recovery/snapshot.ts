@@ -15,6 +15,8 @@ const TOPIC_BYTES = Buffer.from(CONTROL_TOPIC.snapshot);
 export type ForeignRange = [from: number, to: number | null];
 
 export interface Snapshot {
+  /** The store's format version. */
+  readonly v?: number;
   /** The state includes every record below this offset, and none after. */
   readonly at: number;
   readonly epochs: Epoch[];

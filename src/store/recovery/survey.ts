@@ -1,8 +1,9 @@
 /** What can be learnt of a store without changing it: the starting point of recovery and of offline tools. */
-import { readFormat, type StorePaths } from "../directory.ts";
+import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { readFile, together } from "../disk/files.ts";
 import { isControlTopic } from "../format/topics.ts";
+import { type FormatFile, readFormat } from "../format/version.ts";
 import { type IsForeign, LogScanner } from "../log/scanner.ts";
 import { type SegmentChain, surveySegments } from "../mapped/segment-names.ts";
 import { type Checkpoint, readCheckpoint } from "./checkpoint-file.ts";
@@ -10,7 +11,7 @@ import { type ForeignRange, findSnapshot, type Snapshot } from "./snapshot.ts";
 
 export interface Survey {
   readonly chain: SegmentChain;
-  readonly format: "current" | "missing" | "unreadable";
+  readonly format: FormatFile;
   readonly checkpoint: Checkpoint | undefined;
   readonly snapshot: Snapshot | undefined;
   /** Whether the checkpoint vouches for the derived files, up to the snapshot. */
