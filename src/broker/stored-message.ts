@@ -9,6 +9,23 @@ const decoder = new TextDecoder();
 /** Names the codec of a body that would not decompress, and so is given as it was stored. */
 const STILL_COMPRESSED = "__kCompressed";
 
+/** A page is measured before its messages are made, and both need the body. Undefined if it would not decompress. */
+const plainBodies = new WeakMap<StoredRecord, Uint8Array | undefined>();
+
+export function isCompressed(record: StoredRecord): boolean {
+  return (record.sysFlag & SYS_FLAG.compressed) !== 0;
+}
+
+function plainBodyOf(record: StoredRecord): Uint8Array | undefined {
+  if (!plainBodies.has(record)) plainBodies.set(record, decompress(record.body, record.sysFlag));
+  return plainBodies.get(record);
+}
+
+/** The body as a reader gets it. */
+export function bodyOf(record: StoredRecord): Uint8Array {
+  return isCompressed(record) ? (plainBodyOf(record) ?? record.body) : record.body;
+}
+
 /** A message over a copy of its record. What is never asked for is never decoded. */
 export class StoredMessage implements Message {
   readonly topic: string;
@@ -17,7 +34,6 @@ export class StoredMessage implements Message {
   readonly storedAt: number;
   readonly #record: StoredRecord;
   #body: Uint8Array | undefined;
-  #stillCompressed = false;
 
   constructor(topic: string, record: StoredRecord, parked?: Pick<Message, "queue" | "offset" | "storedAt">) {
     this.topic = topic;
@@ -32,7 +48,7 @@ export class StoredMessage implements Message {
   }
 
   static isCompressed(message: Message): boolean {
-    return (StoredMessage.recordOf(message).sysFlag & SYS_FLAG.compressed) !== 0;
+    return isCompressed(StoredMessage.recordOf(message));
   }
 
   /** True only if two messages have the same keys, tag and properties. It decodes nothing. */
@@ -72,13 +88,13 @@ export class StoredMessage implements Message {
 
   get properties(): Readonly<Record<string, string>> {
     const pairs = [...this.#record.properties].filter(([name]) => !isReservedProperty(name));
-    if (StoredMessage.isCompressed(this)) this.#body ??= this.#decompress();
-    if (this.#stillCompressed) pairs.push([STILL_COMPRESSED, codecName(this.#record.sysFlag)]);
+    if (isCompressed(this.#record) && !plainBodyOf(this.#record))
+      pairs.push([STILL_COMPRESSED, codecName(this.#record.sysFlag)]);
     return Object.fromEntries(pairs);
   }
 
   get body(): Uint8Array {
-    this.#body ??= StoredMessage.isCompressed(this) ? this.#decompress() : this.#record.body;
+    this.#body ??= bodyOf(this.#record);
     return this.#body;
   }
 
@@ -96,12 +112,5 @@ export class StoredMessage implements Message {
 
   [Symbol.for("nodejs.util.inspect.custom")](): MessageJson {
     return this.toJSON();
-  }
-
-  #decompress(): Uint8Array {
-    const { body, sysFlag } = this.#record;
-    const plain = decompress(body, sysFlag);
-    this.#stillCompressed = plain === undefined;
-    return plain ?? body;
   }
 }

@@ -1,10 +1,12 @@
 import { LIMITS } from "../../client/limits.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { Store } from "../../store/store.ts";
+import { PageBudget } from "../rocketmq/page-limit.ts";
 import type { Chain } from "./chains.ts";
 import { type Place, placeOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
-import { blockedPlaces, chainOf, recordAt, recordOf, tagsOf } from "./sources.ts";
+import type { KeySearch } from "./key-search.ts";
+import { chainOf, recordAt, recordOf, tagsOf } from "./sources.ts";
 
 /** Bounds one turn, when nearly everything is blocked or filtered out. */
 const MOST_SCANNED = 8192;
@@ -28,7 +30,7 @@ export class Choice {
   /** Chains that get a head from this choice. */
   readonly #started = new Set<string>();
   #wanted: number;
-  #bytes = 0;
+  readonly #page = new PageBudget();
   #eventRoomBytes: number;
   #scanned = 0;
 
@@ -40,10 +42,16 @@ export class Choice {
   }
 
   /** `eventBytes` is the room for the record of it. */
-  static async make(store: Store, group: Group, max: number, eventBytes: number): Promise<Choice> {
+  static async make(
+    store: Store,
+    search: KeySearch,
+    group: Group,
+    max: number,
+    eventBytes: number,
+  ): Promise<Choice> {
     const choice = new Choice(store, group, max, eventBytes);
     if (group.ready.size > 0) await choice.#takeReady();
-    if (group.freed.size > 0) await choice.#takeFreed();
+    if (group.freed.size > 0) await choice.#takeFreed(search);
     const queueCount = group.cursors.length;
     // Each choice starts somewhere else, so that a busy queue starves no other.
     const first = group.choices++;
@@ -55,13 +63,15 @@ export class Choice {
   }
 
   get #hasRoom(): boolean {
-    return this.#wanted > 0 && this.#bytes < LIMITS.pageBytes && this.#eventRoomBytes > 0;
+    return this.#wanted > 0 && !this.#page.isFull && this.#eventRoomBytes > 0;
   }
 
-  #count(record: StoredRecord, chain = ""): void {
+  /** Counts a message in, unless it would overfill the page. */
+  #admit(record: StoredRecord, chain = ""): boolean {
+    if (!this.#page.admit(record)) return false;
     this.#wanted--;
-    this.#bytes += record.size;
     this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE + 3 * chain.length;
+    return true;
   }
 
   async #takeReady(): Promise<void> {
@@ -73,24 +83,21 @@ export class Choice {
       taken.add(item);
       const record = await recordOf(this.#store, item);
       if (!record) return void this.lost.pending.push(item.place);
-      this.again.push({ item, record });
-      this.#count(record);
+      if (this.#admit(record)) this.again.push({ item, record });
     }
   }
 
-  async #takeFreed(): Promise<void> {
-    for (const chain of this.#group.freed) {
+  async #takeFreed(search: KeySearch): Promise<void> {
+    const group = this.#group;
+    for (const chain of group.freed) {
       if (!this.#hasRoom) return;
-      let place = chain.known.at(-1);
-      let record = place === undefined ? undefined : await recordAt(this.#store, this.#group, place);
-      if (!record) {
-        chain.known = (await blockedPlaces(this.#store, this.#group, chain).next()).value?.reverse() ?? [];
-        place = chain.known.at(-1);
-        record = place === undefined ? undefined : await recordAt(this.#store, this.#group, place);
-      }
-      if (!record || place === undefined) return void this.lost.chains.push(chain.name);
-      this.unblocked.push({ chain, place, record });
-      this.#count(record, chain.name);
+      const known = chain.known.at(-1);
+      const record =
+        (known === undefined ? undefined : await recordAt(this.#store, group, known)) ??
+        (await search.firstBlocked(group, chain));
+      if (!record) return void this.lost.chains.push(chain.name);
+      const place = placeOf(record.queueId, record.queueOffset);
+      if (this.#admit(record, chain.name)) this.unblocked.push({ chain, place, record });
     }
   }
 
@@ -132,9 +139,9 @@ export class Choice {
       if (passed.push(place) === 1) this.#eventRoomBytes -= 3 * (EVENT_BYTES_PER_MESSAGE + chain.length);
       this.blocked.set(chain, passed);
     } else if (!this.#group.pending.has(place)) {
+      if (!this.#admit(record, chain)) return false;
       if (chain !== undefined) this.#started.add(chain);
       this.fresh.push({ chain, place, record });
-      this.#count(record, chain);
     }
     return true;
   }

@@ -10,6 +10,7 @@ import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { checkList, checkOptions, checkText, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
 import { checkLimit } from "../queue-reader.ts";
+import { PageBudget } from "../rocketmq/page-limit.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { type GroupName, type Place, placeOf } from "./events.ts";
@@ -56,13 +57,14 @@ export class DeadLetters {
       .filter((item) => compare(item, from) >= 0)
       .sort(compare);
     const messages: DeadLetter[] = [];
-    let bytes = 0;
+    const page = new PageBudget();
     for (const item of items) {
-      if (messages.length === limit || bytes >= LIMITS.pageBytes)
-        return { messages, cursor: `${item.dueAt}_${item.place}` };
+      const cursor = `${item.dueAt}_${item.place}`;
+      if (messages.length === limit) return { messages, cursor };
       const record = await recordOf(this.#journal.store, item);
-      if (record && item.group.dead.has(item.place)) messages.push(new StoredDeadLetter(item, record));
-      bytes += record?.size ?? 0;
+      if (!record || !item.group.dead.has(item.place)) continue;
+      if (!page.admit(record)) return { messages, cursor };
+      messages.push(new StoredDeadLetter(item, record));
     }
     return { messages };
   }

@@ -3,10 +3,12 @@ import type { GroupInfo, Sought } from "../../client/types.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { Store } from "../../store/store.ts";
+import type { Chain } from "./chains.ts";
 import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
+import { allBlocked } from "./key-search.ts";
 import { keptPosition } from "./messages.ts";
-import { blockedPlaces, firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
+import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
 
 /** For each queue, the first place that the group has yet to deliver, or has delivered once and still waits on. */
 export function firstNeededPlaces(group: Group): Place[] {
@@ -107,13 +109,14 @@ export async function effectOfSeek(store: Store, group: Group, targets: readonly
     else replayed += cursor - target;
   });
   for (const place of group.pending.keys()) unsettled(place, 1);
+  const divided: Chain[] = [];
   for (const chain of [...group.chains.values()].filter(({ blocked }) => blocked > 0)) {
     const target = targets[queueIdOf(chain.first)] ?? 0;
     if (offsetOf(chain.first) >= target || offsetOf(chain.last) < target)
       unsettled(chain.first, chain.blocked);
-    else
-      for await (const places of blockedPlaces(store, group, chain))
-        for (const place of places) unsettled(place, 1);
+    else divided.push(chain);
   }
+  for await (const places of allBlocked(store, group, divided))
+    for (const place of places) unsettled(place, 1);
   return { skipped, replayed: Math.max(0, replayed) };
 }

@@ -12,6 +12,7 @@ import type { Deadlines } from "./deadlines.ts";
 import type { GroupName, LeaseEvent, Place } from "./events.ts";
 import type { GroupExpiry } from "./expiry.ts";
 import type { Group, Item } from "./group.ts";
+import { KeySearch } from "./key-search.ts";
 import { StoredDelivery } from "./messages.ts";
 import { checkLease } from "./options.ts";
 import type { Settler } from "./settler.ts";
@@ -39,9 +40,11 @@ interface Request {
 /** Leases messages. A lease is in the log before its message goes out, so an attempt is never forgotten. */
 export class Receiver {
   readonly #parts: ReceiverParts;
+  readonly #search: KeySearch;
 
   constructor(parts: ReceiverParts) {
     this.#parts = parts;
+    this.#search = new KeySearch(parts.journal.store);
   }
 
   async receive(name: GroupName, options: ReceiveOptions = {}): Promise<{ messages: Delivery[] }> {
@@ -85,11 +88,15 @@ export class Receiver {
       const takeTurn = async (): Promise<void> => {
         const { version } = group;
         if (!hasWork(journal.store, group)) return resolve([]);
-        const choice = await Choice.make(journal.store, group, request.max, journal.batchBytes).catch(
-          (error: unknown) => {
-            if (!hasCode(error, "offset_expired")) throw error;
-          },
-        );
+        const choice = await Choice.make(
+          journal.store,
+          this.#search,
+          group,
+          request.max,
+          journal.batchBytes,
+        ).catch((error: unknown) => {
+          if (!hasCode(error, "offset_expired")) throw error;
+        });
         if (!choice || choice.lost.pending.length + choice.lost.chains.length > 0) {
           await expiry.follow(group, version === group.version ? choice?.lost : undefined);
           return resolve([]);

@@ -1,0 +1,150 @@
+/** Finds again, in the queue, the messages that wait behind an order key. */
+import { LIMITS } from "../../client/limits.ts";
+import { nextTurn } from "../../runtime/clock.ts";
+import { tagCodeOf } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import type { RecordPage } from "../../store/log/reader.ts";
+import type { Store } from "../../store/store.ts";
+import type { Chain } from "./chains.ts";
+import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
+import type { Group } from "./group.ts";
+import { chainOf, queueOf, recordAt, tagsOf } from "./sources.ts";
+
+const BLOCK_OFFSETS = 1024;
+/** 16 MiB, for all groups together. */
+const MOST_BLOCKS = 4096;
+const FIRST_READ_RECORDS = 16;
+/** A step is the reading of one record, or a look through one block. */
+const STEPS_PER_TURN = 1000;
+
+const UNREAD = 0;
+const NO_KEY = 1;
+
+/** The hash of the order key at each of a run of queue offsets. */
+interface Block {
+  readonly firstOffset: number;
+  readonly hashes: Int32Array;
+  unreadCount: number;
+}
+
+/** Never `UNREAD` or `NO_KEY`. */
+function hashOf(chain: string): number {
+  return (tagCodeOf(chain) << 2) | 2;
+}
+
+/**
+ * A search notes the key of every record that it passes, so that the searches for other keys need not read
+ * them again. With 10,000 keys in turn, each would otherwise read 10,000 records to find one.
+ */
+export class KeySearch {
+  readonly #store: Store;
+  /** The least recently used is first. */
+  readonly #blocks = new Map<string, Block>();
+  #steps = 0;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  /** The first of a chain's blocked messages. Undefined if they are all gone. */
+  async firstBlocked(group: Group, chain: Chain): Promise<StoredRecord | undefined> {
+    const queue = queueOf(this.#store, group, chain.first);
+    const hash = hashOf(chain.name);
+    // The secret tells a group from an earlier one of its name, whose topic may have been another.
+    const scope = JSON.stringify([group.id.topic, queue.queueId, group.secret, group.settings.tags]);
+    const tags = tagsOf(group);
+    const end = Math.min(offsetOf(chain.last) + 1, queue.maxOffset);
+    let limit = FIRST_READ_RECORDS;
+    for (let offset = offsetOf(chain.first); Math.max(offset, queue.minOffset) < end; ) {
+      offset = Math.max(offset, queue.minOffset);
+      const block = this.#blockAt(scope, offset);
+      const index = nextToRead(block, offset - block.firstOffset, hash);
+      offset = block.firstOffset + index;
+      if (offset >= end) break;
+      if (block.hashes[index] === UNREAD) {
+        const selection = { limit: unreadRun(block, index, limit), maxBytes: LIMITS.pageBytes, tags };
+        const page = await this.#store.reader.read(queue, offset, selection);
+        note(block, offset, page);
+        this.#steps += page.records.length;
+        limit *= 4;
+      } else if (block.hashes[index] === hash) {
+        // Two keys can share a hash.
+        const record = await recordAt(this.#store, group, placeOf(queue.queueId, offset++));
+        if (record && chainOf(record) === chain.name) return record;
+      }
+      if (++this.#steps < STEPS_PER_TURN) continue;
+      this.#steps = 0;
+      await nextTurn();
+    }
+    return undefined;
+  }
+
+  #blockAt(scope: string, offset: number): Block {
+    const firstOffset = offset - (offset % BLOCK_OFFSETS);
+    const key = scope + firstOffset;
+    const block = this.#blocks.get(key) ?? {
+      firstOffset,
+      hashes: new Int32Array(BLOCK_OFFSETS),
+      unreadCount: BLOCK_OFFSETS,
+    };
+    this.#blocks.delete(key);
+    this.#blocks.set(key, block);
+    if (this.#blocks.size > MOST_BLOCKS) this.#blocks.delete(this.#blocks.keys().next().value as string);
+    return block;
+  }
+}
+
+/** The first index from `from` on that has this hash or is unread, or else the block's length. */
+function nextToRead({ hashes, unreadCount }: Block, from: number, hash: number): number {
+  const indexOf = (value: number): number => {
+    const index = hashes.indexOf(value, from);
+    return index === -1 ? hashes.length : index;
+  };
+  return unreadCount === 0 ? indexOf(hash) : Math.min(indexOf(hash), indexOf(UNREAD));
+}
+
+function unreadRun({ hashes }: Block, from: number, most: number): number {
+  let count = 0;
+  while (count < most && hashes[from + count] === UNREAD) count++;
+  return count;
+}
+
+/** An offset that the page passed without a record was filtered out, or lost to a repair. */
+function note(block: Block, fromOffset: number, { records, nextOffset }: RecordPage): void {
+  const { firstOffset, hashes } = block;
+  const end = Math.min(nextOffset - firstOffset, hashes.length);
+  for (let index = fromOffset - firstOffset; index < end; index++) {
+    if (hashes[index] === UNREAD) block.unreadCount--;
+    hashes[index] = NO_KEY;
+  }
+  for (const record of records) {
+    const index = record.queueOffset - firstOffset;
+    const chain = chainOf(record);
+    if (index < end && chain !== undefined) hashes[index] = hashOf(chain);
+  }
+}
+
+/** The places of all that is blocked in some chains, found in one pass over each queue. */
+export async function* allBlocked(
+  store: Store,
+  group: Group,
+  chains: readonly Chain[],
+): AsyncGenerator<Place[]> {
+  for (const [queueId, inQueue] of Map.groupBy(chains, ({ first }) => queueIdOf(first))) {
+    const queue = store.queues.of(group.id.topic, queueId);
+    const byName = new Map<string | undefined, Chain>(inQueue.map((chain) => [chain.name, chain]));
+    const from = inQueue.reduce((least, { first }) => Math.min(least, offsetOf(first)), queue.maxOffset);
+    const last = inQueue.reduce((most, chain) => Math.max(most, offsetOf(chain.last)), 0);
+    const selection = { limit: LIMITS.pageMessages, maxBytes: LIMITS.pageBytes, tags: tagsOf(group) };
+    for (let offset = Math.max(from, queue.minOffset); offset <= last && offset < queue.maxOffset; ) {
+      const page = await store.reader.read(queue, offset, selection);
+      yield page.records.flatMap((record) => {
+        const chain = byName.get(chainOf(record));
+        const place = placeOf(queueId, record.queueOffset);
+        return chain && place >= chain.first && place <= chain.last ? place : [];
+      });
+      offset = page.nextOffset;
+      await nextTurn();
+    }
+  }
+}
