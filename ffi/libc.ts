@@ -2,26 +2,11 @@ import { constants } from "node:os";
 import process from "node:process";
 import { bindBun } from "./bun.ts";
 import { bindDeno } from "./deno.ts";
-import { DARWIN_FCNTL, type Platform, platformOf } from "./platforms.ts";
+import { type Checked, checkedBy, SystemCallError } from "./errors.ts";
+import { F_FULLFSYNC, type Platform, platformOf } from "./platforms.ts";
+import { SCRATCH_BYTES, sparseFileCalls } from "./sparse-files.ts";
 import type { Binding } from "./symbols.ts";
-
-/** A failed libc call. `code` is the errno's name, as in the errors of `node:fs`. */
-export class SystemCallError extends Error {
-  override readonly name: string = "SystemCallError";
-  readonly syscall: string;
-  readonly path: string;
-  readonly errno: number;
-  readonly code: string;
-
-  constructor(syscall: string, path: string, errno: number) {
-    const code = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? "EUNKNOWN";
-    super(`${syscall} failed on ${path}: ${code} (errno ${errno})`);
-    this.syscall = syscall;
-    this.path = path;
-    this.errno = errno;
-    this.code = code;
-  }
-}
+import { linuxVolumeSpace, type VolumeSpace } from "./volumes.ts";
 
 function bind(library: string): Binding {
   if (process.versions.bun) return bindBun(library, process.platform);
@@ -29,23 +14,14 @@ function bind(library: string): Binding {
   throw new Error("keelmq's store needs Bun or Deno; on Node, reach a running broker with keelmq/client");
 }
 
-const { EACCES, EAGAIN, EINTR, EINVAL, ENXIO } = constants.errno;
+const { EACCES, EAGAIN, EINVAL } = constants.errno;
 export const isDarwin: boolean = process.platform === "darwin";
 const platform: Platform = platformOf(process.platform, process.arch);
 const { symbols, memoryAt, addressOf } = bind(platform.library);
 const pageBytes = Number(symbols.getpagesize());
 // Each thread loads this module, and so sees its own errno. It must be read straight after the call.
 const errno = new Int32Array(memoryAt(Number(isDarwin ? symbols.__error() : symbols.__errno_location()), 4));
-
-/** Returns the call's result. An errno in `tolerated` gives -1, and any other is thrown. */
-function checked(call: string, path: string, invoke: () => number | bigint, ...tolerated: number[]): number {
-  for (;;) {
-    const result = invoke();
-    const cause = errno[0] as number;
-    if (Number(result) !== -1 || tolerated.includes(cause)) return Number(result);
-    if (cause !== EINTR) throw new SystemCallError(call, path, cause);
-  }
-}
+const checked: Checked = checkedBy(errno);
 
 /** Calls on a range, which is first widened to start on a page. */
 function onPages(
@@ -84,7 +60,7 @@ export function mmap(path: string, length: number, descriptor?: number): number 
   return checked("mmap", path, map);
 }
 
-export { addressOf, memoryAt };
+export { addressOf, memoryAt, SystemCallError };
 
 export function copyFrom(address: number, into: Uint8Array): void {
   if (into.length > 0) symbols.memcpy(into, address, into.length);
@@ -130,6 +106,8 @@ export function tryLock(path: string, descriptor: number): boolean {
 
 /** The calls that can wait for a disk, and so belong on another thread. Each takes its file's path first. */
 export const blocking = {
+  ...sparseFileCalls({ platform, symbols, errno, scratch: mmap("a scratch buffer", SCRATCH_BYTES) }),
+
   munmap(path: string, address: number, length: number): void {
     checked("munmap", path, () => symbols.munmap(address, length));
   },
@@ -172,24 +150,6 @@ export const blocking = {
     if (advice !== undefined) onPages("madvise", path, address, length, [advice], EINVAL);
   },
 
-  /** Puts blocks behind a range of a sparse file. */
-  reserve(path: string, descriptor: number, position: number, length: number): void {
-    if (isDarwin) {
-      const { F_PREALLOCATE, F_ALLOCATEALL, F_PEOFPOSMODE, fstore } = DARWIN_FCNTL;
-      const request = Buffer.alloc(fstore.sizeBytes);
-      request.writeUInt32LE(F_ALLOCATEALL, fstore.flags);
-      request.writeInt32LE(F_PEOFPOSMODE, fstore.mode);
-      request.writeBigInt64LE(BigInt(length), fstore.length);
-      checked("fcntl(F_PREALLOCATE)", path, () => fcntl(descriptor, F_PREALLOCATE, request));
-      return;
-    }
-    // This call returns its error and leaves errno alone.
-    let cause: number;
-    do cause = Number(symbols.posix_fallocate(descriptor, position, length));
-    while (cause === EINTR);
-    if (cause !== 0) throw new SystemCallError("posix_fallocate", path, cause);
-  },
-
   /** Writes a mapped range's dirty pages to their blocks, with no promise of durability. Nothing on macOS. */
   writeBack(path: string, descriptor: number, address: number, position: number, length: number): void {
     const flags = platform.SYNC_FILE_RANGE_ALL;
@@ -198,13 +158,13 @@ export const blocking = {
     checked("sync_file_range", path, () => symbols.sync_file_range(descriptor, position, length, flags));
   },
 
-  /** macOS only. There, fsync and msync stop at the drive's cache. */
-  fullSync(path: string, descriptor: number): void {
-    checked("fcntl(F_FULLFSYNC)", path, () => fcntl(descriptor, DARWIN_FCNTL.F_FULLFSYNC, new Uint8Array(1)));
+  /** Linux only. */
+  space(path: string): VolumeSpace {
+    return linuxVolumeSpace(symbols.statvfs, checked, path);
   },
 
-  /** The first position at or after this one that is not in a hole, or -1. */
-  seekData(path: string, descriptor: number, position: number): number {
-    return checked("lseek", path, () => symbols.lseek(descriptor, position, platform.SEEK_DATA), ENXIO);
+  /** macOS only. There, fsync and msync stop at the drive's cache. */
+  fullSync(path: string, descriptor: number): void {
+    checked("fcntl(F_FULLFSYNC)", path, () => fcntl(descriptor, F_FULLFSYNC, new Uint8Array(1)));
   },
 };

@@ -26,6 +26,9 @@ export interface Platform {
   /** `SYNC_FILE_RANGE_WAIT_BEFORE`, `_WRITE` and `_WAIT_AFTER` together. */
   readonly SYNC_FILE_RANGE_ALL?: number;
   readonly SEEK_DATA: number;
+  readonly SEEK_HOLE: number;
+  /** macOS has only `F_PREALLOCATE`, which takes blocks past a file's end and frees them when it is closed. */
+  readonly hasFallocate: boolean;
   readonly F_OFD_SETLK: number;
   readonly F_WRLCK: number;
   readonly flock: FlockLayout;
@@ -51,6 +54,8 @@ export const LINUX: Platform = {
   MADV_POPULATE_WRITE: 23,
   SYNC_FILE_RANGE_ALL: 7,
   SEEK_DATA: 3,
+  SEEK_HOLE: 4,
+  hasFallocate: true,
   F_OFD_SETLK: 37,
   F_WRLCK: 1,
   flock: { type: 0, start: 8, length: 16, sizeBytes: 32 },
@@ -71,19 +76,15 @@ export const DARWIN: Platform = {
   MADV_RANDOM: 1,
   MADV_WILLNEED: 3,
   SEEK_DATA: 4,
+  SEEK_HOLE: 3,
+  hasFallocate: false,
   F_OFD_SETLK: 90,
   F_WRLCK: 3,
   flock: { type: 20, start: 0, length: 8, sizeBytes: 24 },
 };
 
-/** The `fcntl` commands that only macOS has, and the layout of the `fstore_t` that the first takes. */
-export const DARWIN_FCNTL = {
-  F_PREALLOCATE: 42,
-  F_FULLFSYNC: 51,
-  F_ALLOCATEALL: 4,
-  F_PEOFPOSMODE: 3,
-  fstore: { flags: 0, mode: 4, length: 16, sizeBytes: 32 },
-} as const;
+/** An `fcntl` command that only macOS has. */
+export const F_FULLFSYNC = 51;
 
 export function platformOf(system: string, architecture: string): Platform {
   const platform = system === "linux" ? LINUX : system === "darwin" ? DARWIN : undefined;

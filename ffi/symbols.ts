@@ -21,6 +21,7 @@ export const SYMBOLS = {
   // A signature fixes which side is the typed array, so each direction has a function of its own.
   memcpy: { args: ["buffer", "word", "word"], returns: "void" },
   memmove: { args: ["word", "buffer", "word"], returns: "void" },
+  pread: { args: ["i32", "word", "word", "word"], returns: "i64" },
   pwrite: { args: ["i32", "word", "word", "word"], returns: "i64" },
   lseek: { args: ["i32", "word", "i32"], returns: "i64" },
   getrlimit: { args: ["i32", "buffer"], returns: "i32" },
@@ -29,7 +30,9 @@ export const SYMBOLS = {
   // goes, and every other platform from the third register. So the argument is passed in both places.
   fcntl: { args: ["i32", "i32", "buffer", "i32", "i32", "i32", "i32", "i32", "buffer"], returns: "i32" },
   sync_file_range: { args: ["i32", "word", "word", "i32"], returns: "i32", only: "linux" },
-  posix_fallocate: { args: ["i32", "word", "word"], returns: "i32", only: "linux" },
+  // Not posix_fallocate, which glibc emulates where a file system lacks it, and musl does not.
+  fallocate: { args: ["i32", "i32", "word", "word"], returns: "i32", only: "linux" },
+  statvfs: { args: ["buffer", "buffer"], returns: "i32", only: "linux" },
   __errno_location: { args: [], returns: "i64", only: "linux" },
   __error: { args: [], returns: "i64", only: "darwin" },
 } as const satisfies Record<string, Signature>;

@@ -51,7 +51,7 @@ linuxTest("a failed call names the call, the file and the errno", () => {
     ["munlock", "ENOMEM", () => blocking.munlock(path, UNMAPPED, 1)],
     ["madvise", "ENOMEM", () => blocking.willNeed(path, UNMAPPED, 1)],
     ["mincore", "ENOMEM", () => isResident(path, UNMAPPED, 1)],
-    ["posix_fallocate", "EBADF", () => blocking.reserve(path, NO_DESCRIPTOR, 0, 1)],
+    ["fallocate", "EBADF", () => blocking.reserve(path, NO_DESCRIPTOR, 0, 1)],
     ["pwrite", "EBADF", () => blocking.pwrite(path, NO_DESCRIPTOR, UNMAPPED, 1, 0)],
     ["lseek", "EBADF", () => blocking.seekData(path, NO_DESCRIPTOR, 0)],
     ["fcntl", "EBADF", () => tryLock(path, NO_DESCRIPTOR)],
@@ -89,7 +89,7 @@ test("seeking finds data past a hole, and -1 past the last data", () => {
   using file = sparseFile();
   writeSync(file.descriptor, Buffer.from("x"), 0, 1, SIZE / 2);
   assert.equal(blocking.seekData(file.path, file.descriptor, 0), SIZE / 2);
-  assert.equal(blocking.seekData(file.path, file.descriptor, SIZE), -1);
+  assert.equal(blocking.seekData(file.path, file.descriptor, SIZE - 1), -1);
 });
 
 linuxTest("populating brings pages in, and mlock pins them until munlock", () => {
@@ -141,7 +141,10 @@ test("each system binds only the symbols it has, and any other system is refused
   const [linux, darwin] = ["linux", "darwin"].map(
     (system) => new Set(Object.keys(signaturesFor(system, String))),
   );
-  assert.deepEqual([...linux.difference(darwin)], ["sync_file_range", "posix_fallocate", "__errno_location"]);
+  assert.deepEqual(
+    [...linux.difference(darwin)],
+    ["sync_file_range", "fallocate", "statvfs", "__errno_location"],
+  );
   assert.deepEqual([...darwin.difference(linux)], ["__error"]);
   assert.throws(() => platformOf("win32", "x64"), /win32 x64; use Linux or macOS/);
   assert.throws(() => platformOf("linux", "ia32"), /linux ia32/);

@@ -47,8 +47,15 @@ export interface DiskFile {
   write(bytes: Uint8Array, position: number): Promise<void>;
   /** Makes the file's bytes and length durable, however they were written. */
   sync(): Promise<void>;
+  /**
+   * Puts blocks behind a range within the file, and keeps its bytes. Some systems can do that only by writing
+   * them again, so nothing else may write to the range meanwhile.
+   */
   reserve(position: number, length: number, lane: Lane): Promise<void>;
-  /** The first position at or after this one that may hold something other than zero. */
+  /**
+   * The first position at or after this one that may hold something other than zero. File systems get this
+   * wrong, so never skip on its word what a flush has covered.
+   */
   nextData(position: number): Promise<number | undefined>;
   /** False if another open file holds the lock. Closing releases it. */
   tryLock(): boolean;

@@ -275,6 +275,8 @@ export const realDisk: Disk = {
   syncDirectory: syncPath,
 
   async space(path: string): Promise<Space> {
+    if (!libc.isDarwin) return callOn("prepare", "space", path);
+    // macOS does count in `bsize`, and its `statvfs` has only 32 bits for a count.
     const { bavail, blocks, bsize } = await fs.promises.statfs(path);
     return { freeBytes: bavail * bsize, totalBytes: blocks * bsize };
   },

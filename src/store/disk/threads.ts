@@ -2,13 +2,13 @@ import { Worker } from "node:worker_threads";
 import { type blocking, SystemCallError } from "../../../ffi/libc.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import type { Lane } from "./disk.ts";
-import type { Reply } from "./worker.ts";
+import type { Reply, Result } from "./worker.ts";
 
 type Calls = typeof blocking;
 
 interface Pending {
   readonly path: string;
-  readonly resolve: (result: number | undefined) => void;
+  readonly resolve: (result: Result) => void;
   readonly reject: (error: unknown) => void;
 }
 
@@ -27,7 +27,8 @@ class DiskThread {
     this.#worker.on("message", (reply: Reply) => {
       const { path, resolve, reject } = this.#pending.shift() as Pending;
       if (this.#pending.length === 0) this.#worker.unref();
-      if (typeof reply === "object") reject(new SystemCallError(reply.syscall, path, reply.errno));
+      if (typeof reply === "object" && "errno" in reply)
+        reject(new SystemCallError(reply.syscall, path, reply.errno));
       else resolve(reply);
     });
     this.#worker.on("error", (error) => {
@@ -37,7 +38,7 @@ class DiskThread {
     this.#worker.unref();
   }
 
-  call(request: unknown[], path: string): Promise<number | undefined> {
+  call(request: unknown[], path: string): Promise<Result> {
     return new Promise((resolve, reject) => {
       if (this.#pending.push({ path, resolve, reject }) === 1) this.#worker.ref();
       this.#worker.postMessage(request);

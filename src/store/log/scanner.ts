@@ -91,7 +91,7 @@ export class LogScanner {
   /** Moves to the first sound record after the fault. False, with no move, if there is none. */
   async skipFault(): Promise<boolean> {
     const after = (this.fault?.offset ?? this.position) + 1;
-    for await (const { offset, bytes: piece } of this.data(after, HEADER.sizeBytes)) {
+    for await (const { offset, bytes: piece } of this.data(after, HEADER.sizeBytes, this.#chain.end)) {
       const bytes = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
       const { view } = memoryOf(bytes);
       for (let hit = bytes.indexOf(MAGIC_LEAD); hit !== -1; hit = bytes.indexOf(MAGIC_LEAD, hit + 1)) {
@@ -108,28 +108,37 @@ export class LogScanner {
     return false;
   }
 
-  /** The pieces of the log from an offset on that are not all zeros, each running `overlap` into the next. */
-  async *data(
-    from: number,
-    overlap = 0,
-    limit: number = this.#chain.end,
-  ): AsyncGenerator<{ offset: number; bytes: Bytes }> {
-    const zeros = Buffer.alloc(Math.min(CHUNK_BYTES + overlap, this.#segmentBytes));
-    for (let offset = from; offset < limit; ) {
-      const base = offset - (offset % this.#segmentBytes);
-      const path = segmentPath(this.#chain.directory, base);
-      const found = await withFile(this.#disk, path, "read", (file) => file.nextData(offset - base));
-      if (found === undefined) {
-        offset = base + this.#segmentBytes;
-        continue;
+  /**
+   * The pieces of the log from an offset on that are not all zeros, each running `overlap` into the next.
+   * Up to a `limit` it reads every byte, holes too. With none it passes over segments that look blank, which
+   * spares a start from reading gigabytes of holes, and is only for what no flush has covered.
+   */
+  async *data(from: number, overlap = 0, limit?: number): AsyncGenerator<{ offset: number; bytes: Bytes }> {
+    const end = Math.min(limit ?? this.#chain.end, this.#chain.end);
+    for (let start = from; start < end; start = this.#segmentEnd(start)) {
+      if (limit === undefined && (await this.#looksBlank(start))) continue;
+      for (let offset = start; offset < Math.min(end, this.#segmentEnd(start)); offset += CHUNK_BYTES) {
+        const { bytes } = await this.#read(offset, Math.min(CHUNK_BYTES, end - offset) + overlap);
+        if (!isZeros(bytes)) yield { offset, bytes };
       }
-      // A record starts with the zeros of its size, which may lie in a hole.
-      offset = Math.max(offset, base + found - overlap);
-      if (offset >= limit) return;
-      const { bytes } = await this.#read(offset, CHUNK_BYTES + overlap);
-      if (!zeros.subarray(0, bytes.length).equals(bytes)) yield { offset, bytes };
-      offset = Math.min(offset + CHUNK_BYTES, base + this.#segmentBytes);
     }
+  }
+
+  /** Reads where appends would have gone first, and then whatever the file system does not call a hole. */
+  async #looksBlank(from: number): Promise<boolean> {
+    const base = from - (from % this.#segmentBytes);
+    const path = segmentPath(this.#chain.directory, base);
+    for (let position = from - base, length = FIRST_CHUNK_BYTES; position < this.#segmentBytes; ) {
+      if (!isZeros((await this.#read(base + position, length)).bytes)) return false;
+      const next = position + length;
+      position = (await withFile(this.#disk, path, "read", (file) => file.nextData(next))) ?? Infinity;
+      length = CHUNK_BYTES;
+    }
+    return true;
+  }
+
+  #segmentEnd(offset: number): number {
+    return offset - (offset % this.#segmentBytes) + this.#segmentBytes;
   }
 
   /** Up to `length` bytes, stopping at the end of their segment. */
@@ -145,7 +154,7 @@ export class LogScanner {
 
   #parse(memory: Memory, limit: number, wholeBatches: boolean): StoredRecord[] {
     const start = this.position;
-    const segmentEnd = start - (start % this.#segmentBytes) + this.#segmentBytes;
+    const segmentEnd = this.#segmentEnd(start);
     const records: StoredRecord[] = [];
     let wholeCount = 0;
     let batchEnd = start;
@@ -180,11 +189,16 @@ export class LogScanner {
 
   /** Whether the chunk reaches `end`. If not, the next one will, starting from `position`. */
   #holds(memory: Memory, start: number, end: number): boolean {
-    const segmentEnd = start - (start % this.#segmentBytes) + this.#segmentBytes;
+    const segmentEnd = this.#segmentEnd(start);
     if (Math.min(end, segmentEnd) <= start + memory.bytes.length) return true;
     this.#neededBytes = end - this.position + LONGEST_HEADER_BYTES;
     return false;
   }
+}
+
+/** Bytes that equal themselves moved by one are all alike. */
+function isZeros(bytes: Bytes): boolean {
+  return bytes[0] === 0 && Buffer.compare(bytes.subarray(1), bytes.subarray(0, -1)) === 0;
 }
 
 export function isPadding(view: DataView, at: number, room: number): boolean {

@@ -75,6 +75,7 @@ export class MappedFile {
   #window: Window | undefined;
   #file: Promise<DiskFile> | undefined;
   #committing: Promise<void> = Promise.resolve();
+  #reserving: Promise<unknown> = Promise.resolve();
   #appending: Promise<unknown> = Promise.resolve();
   #disposal: Promise<void> | undefined;
   #resident = { from: 0, to: 0, untilMs: 0 };
@@ -181,22 +182,32 @@ export class MappedFile {
    * has no extent to convert.
    */
   reserve(position: number, lane: Lane = this.#lane("prepare"), prewrite = false): Promise<void> {
+    const to = Math.min(this.size, Math.ceil(position / PAGE_BYTES) * PAGE_BYTES);
     return this.#whileHeld(async () => {
-      const from = this.#reserved;
-      const to = Math.min(this.size, Math.ceil(position / PAGE_BYTES) * PAGE_BYTES);
-      if (to <= from) return;
-      const file = await this.#descriptor();
-      // A lane keeps its order, so both go out at once. Populating fails with an errno, never a signal.
-      await together([
-        file.reserve(from, to - from, lane),
-        this.#options.buffers ? undefined : this.#mapping.populate(from, to - from, "write", lane),
-      ]);
-      if (prewrite && !this.#options.buffers) {
-        await this.#mapping.writeBack(from, to - from, lane);
-        await this.#mapping.populate(from, to - from, "write", lane);
-      }
-      this.#reserved = Math.max(this.#reserved, to);
+      if (to <= this.#reserved) return;
+      // One at a time: reserving may write its range, so another must not open that range to appends meanwhile.
+      const reserved = this.#reserving.then(() => this.#reserveUpTo(to, lane, prewrite));
+      this.#reserving = reserved.catch(() => {});
+      await reserved;
     });
+  }
+
+  async #reserveUpTo(to: number, lane: Lane, prewrite: boolean): Promise<void> {
+    const from = this.#reserved;
+    if (to <= from) return;
+    // A shutdown by force may have come during the wait, and nothing would close a new descriptor.
+    if (this.#references.isDisposed) throw this.#closed();
+    const file = await this.#descriptor();
+    // A lane keeps its order, so both go out at once. Populating fails with an errno, never a signal.
+    await together([
+      file.reserve(from, to - from, lane),
+      this.#options.buffers ? undefined : this.#mapping.populate(from, to - from, "write", lane),
+    ]);
+    if (prewrite && !this.#options.buffers) {
+      await this.#mapping.writeBack(from, to - from, lane);
+      await this.#mapping.populate(from, to - from, "write", lane);
+    }
+    this.#reserved = Math.max(this.#reserved, to);
   }
 
   /** Appends a record, a batch or anything else in place, within blocks that are already reserved. */

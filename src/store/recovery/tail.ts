@@ -7,6 +7,7 @@ import { createWhole, isOutOfSpace, makeDirectories, withFile } from "../disk/fi
 import { type Fault, LogScanner } from "../log/scanner.ts";
 import { PAGE_BYTES } from "../mapped/mapped-file.ts";
 import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
+import { readCheckpoint } from "./checkpoint-file.ts";
 import { foreignTest, type Survey } from "./survey.ts";
 
 const ZERO_PAGE = Buffer.alloc(PAGE_BYTES);
@@ -52,8 +53,11 @@ export async function cutTail(
   nowMs: number,
 ): Promise<void> {
   const scanner = new LogScanner(disk, chain, end, () => false);
+  const checkpoint = await readCheckpoint(disk, paths.checkpoint);
+  // Where a flush may have reached, as in a repair, every byte is read.
+  const limit = checkpoint && checkpoint.flushed <= end ? undefined : chain.end;
   const pieces: { offset: number; length: number }[] = [];
-  for await (const { offset, bytes } of scanner.data(end)) {
+  for await (const { offset, bytes } of scanner.data(end, 0, limit)) {
     pieces.push({ offset, length: bytes.findLastIndex((byte) => byte !== 0) + 1 });
   }
   const last = pieces.at(-1);
@@ -88,9 +92,8 @@ export async function salvage(
   const path = join(paths.salvage, `${label}-at-${from}`);
   await makeDirectories(disk, paths.salvage);
   await createWhole(disk, path, async (file) => {
-    for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from)) {
-      if (offset >= to) break;
-      await file.write(bytes.subarray(0, to - offset), offset - from);
+    for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from, 0, to)) {
+      await file.write(bytes, offset - from);
     }
   });
   return path;
@@ -107,7 +110,7 @@ export async function rewriteUnflushed(
   end: number,
 ): Promise<void> {
   for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from, 0, end)) {
-    await rewrite(disk, chain, offset, Math.min(bytes.length, end - offset), (same) => same, false);
+    await rewrite(disk, chain, offset, bytes.length, (same) => same, false);
   }
   await syncFrom(disk, chain, from);
 }
