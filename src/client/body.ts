@@ -1,7 +1,46 @@
 import { BrokerError, messageOf } from "../runtime/errors.ts";
+import { bodyTooLarge, LIMITS } from "./limits.ts";
 import type { Body } from "./types.ts";
 
 const encoder = new TextEncoder();
+
+/** What a value was as JSON when it was fixed, or why a body could not be stored then. */
+class FixedValue {
+  readonly #outcome: Uint8Array | BrokerError;
+
+  constructor(outcome: Uint8Array | BrokerError) {
+    this.#outcome = outcome;
+  }
+
+  get byteLength(): number {
+    return this.#outcome instanceof BrokerError ? 0 : this.#outcome.length;
+  }
+
+  get bytes(): Uint8Array {
+    if (this.#outcome instanceof BrokerError) throw this.#outcome;
+    return this.#outcome;
+  }
+
+  /** Marks it as something other than plain data, which `copyArgument` would take apart. */
+  get [Symbol.toStringTag](): string {
+    return "FixedValue";
+  }
+}
+
+export type FixedBody = string | Uint8Array | FixedValue;
+
+/** A body that will be stored, or refused, just as this one would be now, whatever its caller does next. */
+export function fixBody(body: Body): FixedBody {
+  if (typeof body === "string" || body === undefined) return body;
+  try {
+    const content = textOrBytes(body);
+    if (content.length > LIMITS.bodyBytes) throw bodyTooLarge();
+    return typeof content === "string" ? new FixedValue(encoder.encode(content)) : new Uint8Array(content);
+  } catch (error) {
+    if (!(error instanceof BrokerError)) throw error;
+    return new FixedValue(error);
+  }
+}
 
 /** The content type that a body gets when its sender names none. */
 export function impliedContentType(body: Body): string | undefined {
@@ -14,7 +53,7 @@ export function textOrBytes(body: Body): string | Uint8Array {
   if (body instanceof Uint8Array || typeof body === "string") return body;
   if (ArrayBuffer.isView(body)) return new Uint8Array(body.buffer, body.byteOffset, body.byteLength);
   if (body instanceof ArrayBuffer) return new Uint8Array(body);
-  return jsonOf(body);
+  return body instanceof FixedValue ? body.bytes : jsonOf(body);
 }
 
 export function bodyBytes(body: Body): Uint8Array {

@@ -1,6 +1,7 @@
 import { pageOf } from "../broker/listing.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
 import { joinGroups, joinTopics } from "../broker/stand-in/namesakes.ts";
+import { copyArgument } from "../client/copy-argument.ts";
 import { eventsOf } from "../client/events.ts";
 import type * as api from "../client/types.ts";
 import { Workers } from "../client/workers.ts";
@@ -10,18 +11,16 @@ import type { Member } from "./member.ts";
 import * as operations from "./operations.ts";
 import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } from "./overview.ts";
 import { Router } from "./router.ts";
+import { SendLines } from "./send-lines.ts";
+import { takeBatch, takeSend } from "./taken-send.ts";
+
+/** How long a broker that closes waits for the sends under way, before it hands its shards over. */
+const LAST_SENDS_MS = 2000;
 
 type Method = keyof api.Keelmq;
 
-/** The methods whose first argument is a topic, by whether they make one that is missing. */
-const MAKING = [
-  "send",
-  "sendBatch",
-  "sendEach",
-  "putTopic",
-  "putGroup",
-  "receive",
-] as const satisfies Method[];
+/** The methods whose first argument is a topic, by whether they make one that is missing. Sends go their own way. */
+const MAKING = ["putTopic", "putGroup", "receive"] as const satisfies Method[];
 const USING = [
   "read",
   "find",
@@ -58,6 +57,7 @@ export interface ClusterBroker extends api.Keelmq {
 export function clusterBroker(member: Member, stop: () => Promise<void>): ClusterBroker {
   const { membership, options } = member;
   const router = new Router(member);
+  const sends = new SendLines(router, options.clock, options.settings.maxPending);
   const startedAt = options.clock.now();
   const noteView = membership.onView;
   membership.onView = (view) => {
@@ -79,7 +79,10 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
 
   const mq: ClusterBroker = {
     ...routedMethods(router),
-    topics: everywhere.topics,
+    send: (topic, body, given) => sends.send(topic, () => takeSend(topic, body, given)),
+    sendBatch: (topic, batch, given) => sends.send(topic, () => takeBatch("sendBatch", topic, batch, given)),
+    sendEach: (topic, batch, given) => sends.send(topic, () => takeBatch("sendEach", topic, batch, given)),
+    topics: (list) => everywhere.topics(copyArgument(list)),
     get isOpen(): boolean {
       return !closing;
     },
@@ -106,10 +109,12 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       status: async () => ({ ...(await statusOf(led())), ...clusterHealth(member, router) }),
       cluster: async () => clusterInfo(member, lagsHere(member)),
     },
-    groups: (topic, list) =>
-      topic === undefined
+    groups(topic, given) {
+      const list = copyArgument(given);
+      return topic === undefined
         ? everywhere.groups(topic, list)
-        : router.onTopic(topic, false, (shard) => shard.groups(topic, list)),
+        : router.onTopic(topic, false, (shard) => shard.groups(topic, list));
+    },
     consume: (topic, group, handler, settings) => workers.start(topic, group, handler, settings),
     events: (topic, settings) => eventsOf(mq, topic, settings),
     transactions: async () =>
@@ -135,13 +140,14 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     health: async () => clusterHealth(member, router),
     cluster: async () => clusterInfo(member, await lagsEverywhere(member)),
     clusterGroups: async () => pageOf(await readGroups(membership.session), pathOf, {}),
-    reassign: (shard, replicas) => operations.reassign(membership, shard, replicas),
+    reassign: (shard, replicas) => operations.reassign(membership, shard, copyArgument(replicas)),
     electPreferred: () => operations.electPreferred(membership),
-    configure: (settings) => operations.configure(membership, settings),
+    configure: (settings) => operations.configure(membership, copyArgument(settings)),
     forceLeader: (shard, broker) => operations.forceLeader(membership, shard, broker),
     close() {
       closing ??= workers
         .stopAll()
+        .then(() => sends.drain(LAST_SENDS_MS))
         .then(() => owned.disposeAsync())
         .finally(closed.resolve);
       return closing;
@@ -159,8 +165,11 @@ function routedMethods(router: Router): Pick<api.Keelmq, Routed> {
   ): [string, unknown][] =>
     names.map((name) => [
       name,
-      (...args: [string, ...unknown[]]) =>
-        route(args[0], (mq) => Reflect.apply(mq[name], mq, args), signalIn(args.at(-1))),
+      (key: string, ...given: unknown[]) => {
+        // The call may wait for a shard or a leader, while its caller goes on.
+        const args = [key, ...given.map((each) => copyArgument(each))];
+        return route(key, (mq) => Reflect.apply(mq[name], mq, args), signalIn(args.at(-1)));
+      },
     ]);
   return Object.fromEntries([
     ...entries(MAKING, (topic, call, signal) => router.onTopic(topic, true, call, signal)),

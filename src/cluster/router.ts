@@ -9,7 +9,7 @@ import { shardPath } from "./replication/protocol.ts";
 import { noZooKeeper } from "./zookeeper/connection.ts";
 
 /** How long a request waits for a leader. It covers a hand-over, and most of a fail-over. */
-const HOLD_MS = 5000;
+export const HOLD_MS = 5000;
 const RETRY_MS = 25;
 /** A leader that has been replaced gets this long to answer what it was asked before. */
 const LAST_ANSWERS_MS = 1000;
@@ -39,6 +39,10 @@ export class Router {
     return [...this.#member.membership.view.shards.keys()];
   }
 
+  localLeader(shard: number): Keelmq | undefined {
+    return this.#member.shards.get(shard)?.broker;
+  }
+
   leaderUrl(shard: number | undefined): string | undefined {
     const { shards, brokers } = this.#member.membership.view;
     return brokers.get(shards.get(shard as number)?.leader as number)?.url;
@@ -64,10 +68,15 @@ export class Router {
   }
 
   /** A topic that has no shard is asked of any, which then says what is wrong. */
+  async shardToAsk(topic: string, makes: boolean): Promise<number> {
+    this.#checkOpen();
+    return (await this.shardOf(topic, makes)) ?? this.#anyShard;
+  }
+
   onTopic<T>(topic: string, makes: boolean, call: Call<T>, signal?: AbortSignal): Promise<T> {
     const known = this.placements.known(topic);
     if (known !== undefined) return this.onShard(known, call, signal);
-    return this.shardOf(topic, makes).then((shard) => this.onShard(shard ?? this.#anyShard, call, signal));
+    return this.shardToAsk(topic, makes).then((shard) => this.onShard(shard, call, signal));
   }
 
   /** Our ids name their shard. Those that RocketMQ's clients chose do not, and are looked for everywhere. */
@@ -98,7 +107,7 @@ export class Router {
   }
 
   async onShard<T>(shard: number, call: Call<T>, signal?: AbortSignal): Promise<T> {
-    const { options, membership } = this.#member;
+    const { options } = this.#member;
     for (let deadlineMs: number | undefined; ; ) {
       try {
         return await this.now(shard, call);
@@ -107,9 +116,14 @@ export class Router {
         if (isAway(error)) signal?.throwIfAborted();
         deadlineMs ??= options.clock.elapsed() + HOLD_MS;
         if (!isAway(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
-        await membership.changed.next(RETRY_MS);
+        await this.nextTry();
       }
     }
+  }
+
+  /** Resolves when a shard that had no leader is worth asking again. */
+  nextTry(): Promise<void> {
+    return this.#member.membership.changed.next(RETRY_MS);
   }
 
   /** One try, with no waiting for a leader. */
@@ -175,8 +189,13 @@ export class Router {
     return this.shardIds.find((shard) => !this.refusalOf(shard)) ?? 0;
   }
 
+  #checkOpen(): void {
+    if (this.#isClosed) throw stopping();
+  }
+
   #remote(shard: number): Keelmq {
-    const refusal = this.#isClosed ? stopping() : this.refusalOf(shard);
+    this.#checkOpen();
+    const refusal = this.refusalOf(shard);
     if (refusal) throw refusal;
     const line = this.#lines.get(shard) ?? this.#lineTo(shard);
     this.#lines.set(shard, line);

@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { freePort } from "../../scripts/serving.ts";
 import { ZooKeeper } from "../../scripts/zookeeper.ts";
 import { flagOf } from "../../src/cli/spelling.ts";
-import { connect } from "../../src/client/index.ts";
+import { connect, open } from "../../src/index.ts";
 import { launch, scratchDir, until } from "../support/server.ts";
 import { startLink } from "./link.ts";
 
@@ -28,6 +28,17 @@ export function sharedZooKeeper() {
     dir[Symbol.dispose]();
   });
   return shared;
+}
+
+/** A new cluster in this process, with a broker for each replica. They are left on `parts` to be closed. */
+export async function openMembers(zookeeper, parts, options) {
+  const root = `${zookeeper.address}/test/${randomUUID()}`;
+  const settings = { ...options, sessionTimeout: "20s", port: 0, zookeeper: root };
+  const members = [];
+  while (members.length < options.replicas)
+    members.push(parts.use(await open(parts.use(scratchDir()).path, settings)));
+  for (const member of members) await until(async () => (await member.status()).writable);
+  return members;
 }
 
 class TestBroker {

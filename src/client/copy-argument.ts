@@ -1,0 +1,18 @@
+/** A settlement holds lists, which hold orders. No valid argument goes deeper. */
+const DEEPEST = 3;
+
+/**
+ * An argument as it is now, for a call that reads it after its caller has gone on. What is not plain data, such
+ * as a signal, is passed through, so that whoever checks the argument sees what the caller gave.
+ */
+export function copyArgument<T>(value: T, depth: number = DEEPEST): T {
+  if (typeof value !== "object" || value === null) return value;
+  if (value instanceof Date) return new Date(value) as T;
+  if (depth === 0) return value;
+  if (Array.isArray(value)) return value.map((each) => copyArgument(each, depth - 1)) as T;
+  if (Object.prototype.toString.call(value) !== "[object Object]") return value;
+  // Spread first, so that a property named `__proto__` stays a property.
+  const copy = { ...value };
+  for (const name in value) copy[name] = copyArgument(value[name], depth - 1);
+  return copy;
+}

@@ -1,0 +1,66 @@
+/** Takes a send's arguments at the call. It may wait for its topic's shard, or be tried again on another leader. */
+import { Buffer } from "node:buffer";
+import { type FixedBody, fixBody } from "../client/body.ts";
+import { copyArgument } from "../client/copy-argument.ts";
+import { batchTooLarge, LIMITS } from "../client/limits.ts";
+import type { BatchMessage, BatchOptions, Body, Keelmq, SendOptions, Sent } from "../client/types.ts";
+
+/** What a waiting call, and each message of a batch, costs beyond its text and bytes. */
+const CALL_BYTES = 512;
+const MESSAGE_BYTES = 64;
+
+export interface TakenSend<T = unknown> {
+  readonly isBatch: boolean;
+  /** About the memory that it holds. */
+  readonly bytes: number;
+  readonly call: (leader: Keelmq) => Promise<T>;
+}
+
+export function takeSend(topic: string, body: Body, options: SendOptions | undefined): TakenSend<Sent> {
+  const [fixed, copied] = [fixBody(body), copyArgument(options)];
+  return {
+    isBatch: false,
+    bytes: CALL_BYTES + bytesOf(fixed) + mostBytesOf(copied),
+    call: (leader) => leader.send(topic, fixed, copied),
+  };
+}
+
+export function takeBatch<Method extends "sendBatch" | "sendEach">(
+  method: Method,
+  topic: string,
+  messages: readonly BatchMessage[],
+  options: BatchOptions | undefined,
+): TakenSend<Awaited<ReturnType<Keelmq[Method]>>> {
+  let bodyBytes = 0;
+  const take = (message: BatchMessage): BatchMessage => {
+    if (typeof message !== "object" || message === null) return message;
+    const body = fixBody(message.body);
+    bodyBytes += bytesOf(body);
+    // Before the rest is copied: an array can name one large buffer any number of times.
+    if (bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
+    return copyArgument({ ...message, body });
+  };
+  const taken = Array.isArray(messages) ? messages.map(take) : undefined;
+  const copied = copyArgument(options);
+  return {
+    isBatch: true,
+    bytes: CALL_BYTES + bodyBytes + (taken?.length ?? 0) * MESSAGE_BYTES,
+    call: (leader) => leader[method](topic, taken ?? messages, copied) as Promise<never>,
+  };
+}
+
+function bytesOf(body: FixedBody): number {
+  const bytes = typeof body === "string" ? Buffer.byteLength(body) : (body?.byteLength ?? 0);
+  // One that is too large is refused alone, and does not count against its batch.
+  return bytes > LIMITS.bodyBytes ? 0 : bytes;
+}
+
+/** As JSON in UTF-8, with three bytes for each character, and for each quote, colon and comma. */
+function mostBytesOf(value: unknown, depth = 2): number {
+  if (typeof value === "string") return 3 * value.length;
+  if (typeof value !== "object" || value === null || depth === 0) return 0;
+  let bytes = 0;
+  for (const [name, each] of Object.entries(value))
+    bytes += 3 * (name.length + 6) + mostBytesOf(each, depth - 1);
+  return bytes;
+}
