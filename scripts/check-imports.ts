@@ -19,12 +19,14 @@ const LAYERS: readonly (readonly string[])[] = [
 ];
 
 /** Where `Bun`, `Deno` and `bun:` modules may be used. */
-const ADAPTERS: readonly string[] = ["ffi/", "src/http/listen.ts"];
+const ADAPTERS: readonly string[] = ["ffi/", "src/http/listen.ts", "src/client/runtime-carriers.ts"];
 
 /** The client runs wherever there is `fetch`, so all that it reaches must lie here. */
 const PORTABLE: readonly string[] = ["src/client/", "src/runtime/"];
 
 const SPECIFIER = /(?:\bfrom|\bimport|\brequire(?=\s*\())\s*\(?\s*["']([^"'\s]+)["']/g;
+/** Such an import leaves nothing in the built code. */
+const NODE_TYPES = /\bimport type [^;]* from "node:[^"]+"/g;
 const RUNTIME_API = /\b(?:Bun|Deno)\s*\??\.\s*[A-Za-z]|\bglobalThis\.(?:Bun|Deno)\b/;
 const COMMENT_OR_STRING = /\/\*[\s\S]*?\*\/|\/\/.*|("(?:[^"\\\n]|\\.)*")/g;
 
@@ -45,7 +47,7 @@ function layerOf(file: string): number {
 // A transpiler's scan would drop type-only imports, and those tie layers together too.
 function readSource(root: string, file: string): Source {
   const text = readFileSync(join(root, file), "utf8").replace(COMMENT_OR_STRING, "$1");
-  const imports = Array.from(text.matchAll(SPECIFIER), ([, specifier = ""]) => {
+  const imports = Array.from(text.replace(NODE_TYPES, "").matchAll(SPECIFIER), ([, specifier = ""]) => {
     const local = specifier.startsWith(".");
     return { target: local ? join(dirname(file), specifier) : specifier, local };
   });

@@ -19,7 +19,7 @@ import {
   topicPath,
 } from "./requests.ts";
 import type { Urls } from "./servers.ts";
-import { type ConnectOptions, closed, type Exchange, Transport } from "./transport.ts";
+import { type ConnectOptions, closed, type Exchange, type PeerOptions, Transport } from "./transport.ts";
 import type * as api from "./types.ts";
 import { Workers } from "./workers.ts";
 
@@ -29,6 +29,11 @@ import { Workers } from "./workers.ts";
  */
 export function connect(url: Urls, options: ConnectOptions = {}): api.Keelmq {
   return new RemoteBroker(new Transport(url, options), parseDuration(options.retryFor ?? "30s", "retryFor"));
+}
+
+/** Another broker of the cluster. A send gets one try: its caller decides about more, under its own request key. */
+export function connectToPeer(url: string, options: PeerOptions): api.Keelmq {
+  return new RemoteBroker(Transport.toPeer(url, options), 0);
 }
 
 class RemoteBroker implements api.Keelmq {

@@ -1,4 +1,5 @@
 import { BrokerError, quote } from "../runtime/errors.ts";
+import type { Answer } from "./carrier.ts";
 
 /** A cluster's broker puts here the URL of the one that leads the request's topic. */
 export const LEADER_HEADER = "keelmq-leader";
@@ -29,7 +30,7 @@ export class Servers {
     return leader ?? (this.bases[this.#usual] as string);
   }
 
-  noteAnswer(path: string, response: Response): void {
+  noteAnswer(path: string, response: Answer): void {
     const leader = this.bases.length > 1 && response.ok && response.headers.get(LEADER_HEADER);
     if (!leader || !this.bases.includes(leader)) return;
     if (this.#leaders.size >= LEADERS_KEPT) this.#leaders.clear();

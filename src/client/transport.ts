@@ -1,7 +1,10 @@
 import { BrokerError, type ErrorCode, type ErrorDetails, messageOf, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
+import type { Answer, Carrier } from "./carrier.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
+import { isLoopback } from "./proxies.ts";
+import { type Carriers, carriersTo, type Fetch } from "./runtime-carriers.ts";
 import { Servers, type Urls } from "./servers.ts";
 
 export interface ConnectOptions {
@@ -11,8 +14,14 @@ export interface ConnectOptions {
   readonly timeout?: Duration | undefined;
   /** How long a send is tried again while its broker is away or overloaded. The default is 30 s; 0 means one try. */
   readonly retryFor?: Duration | undefined;
-  /** Used in place of the global `fetch`, for example to add headers. */
-  readonly fetch?: ((url: string, init: RequestInit) => Promise<Response> | Response) | undefined;
+  /** Makes every request, for example to add headers. Long polls then count towards its limits. */
+  readonly fetch?: Fetch | undefined;
+}
+
+/** For a call from one broker to another, which shows the cluster's secret and so never goes through a proxy. */
+export interface PeerOptions extends Pick<ConnectOptions, "token" | "timeout"> {
+  /** Once it is aborted, every call fails as if its connection had broken. */
+  readonly cut?: AbortSignal | undefined;
 }
 
 export interface Exchange {
@@ -24,17 +33,26 @@ export interface Exchange {
   readonly framed?: boolean;
   /** How long the server may hold the request. An exchange that has this ends when the client closes. */
   readonly waitMs?: number | undefined;
+  /** Whether it must neither wait for other requests nor make them wait. It is so by default if it has `waitMs`. */
+  readonly held?: boolean;
   readonly signal?: AbortSignal | undefined;
+}
+
+interface Call {
+  readonly base: string;
+  readonly exchange: Exchange;
+  readonly controller: AbortController;
 }
 
 const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["token", "timeout", "retryFor", "fetch"];
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
 const NEVER_CONNECTED =
-  /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|FailedToOpenSocket|client error \(Connect\)|bad port|are blocked/;
+  /\bconnect E[A-Z]+|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|FailedToOpenSocket|client error \(Connect\)|bad port|are blocked/;
 /** How they say that TLS could not be set up, which also comes before anything is sent. */
 const NO_TLS =
-  /^(\w*CERT|UNABLE_TO_VERIFY|ERR_SSL_WRONG_VERSION_NUMBER)|invalid peer certificate|TLS handshake failed/;
+  /^(\w*CERT|UNABLE_TO_VERIFY|ERR_SSL_WRONG_VERSION_NUMBER)|invalid peer certificate|TLS handshake failed|wrong.version.number/i;
+const CUT_REASON = "this broker has stopped waiting for it";
 const URL_REMEDY = "check the URL, and that `keelmq serve` is running";
 const TLS_REMEDY = "check the URL, and name a private authority's certificate in NODE_EXTRA_CA_CERTS";
 
@@ -45,11 +63,21 @@ export class Transport {
   readonly #servers: Servers;
   readonly #headers: Readonly<Record<string, string>>;
   readonly #timeoutMs: number;
-  readonly #fetch: NonNullable<ConnectOptions["fetch"]>;
-  readonly #underWay = new Map<Promise<unknown>, (() => void) | undefined>();
+  readonly #fetch: Fetch | undefined;
+  readonly #isToPeer: boolean;
+  /** By server. */
+  readonly #carriers = new Map<string, Carriers>();
+  readonly #underWay = new Map<Promise<unknown>, Call>();
+  #isCut = false;
   #closed = false;
 
-  constructor(url: Urls, options: ConnectOptions) {
+  static toPeer(url: string, { cut, ...options }: PeerOptions): Transport {
+    const transport = new Transport(url, options, true);
+    cut?.addEventListener("abort", () => transport.#cut());
+    return transport;
+  }
+
+  constructor(url: Urls, options: ConnectOptions, isToPeer = false) {
     const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name as keyof ConnectOptions));
     if (unknown !== undefined) {
       throw new BrokerError("invalid_setting", {
@@ -60,9 +88,8 @@ export class Transport {
     this.#servers = new Servers(url);
     this.#headers = options.token === undefined ? {} : { authorization: bearer(options.token) };
     this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");
-    // Never called as a method, which a browser's own `fetch` refuses.
-    const given = options.fetch;
-    this.#fetch = (address, init) => (given ?? fetch)(address, init);
+    this.#fetch = options.fetch;
+    this.#isToPeer = isToPeer;
   }
 
   /** A broker that was not reached has stored nothing, so the next is asked at once. */
@@ -83,6 +110,7 @@ export class Transport {
     if (this.#closed) throw closed();
     const { signal, waitMs } = exchange;
     signal?.throwIfAborted();
+    if (this.#isCut) throw unreachable(base, CUT_REASON);
     const controller = new AbortController();
     const forward = (): void => controller.abort(signal?.reason);
     signal?.addEventListener("abort", forward);
@@ -91,7 +119,7 @@ export class Transport {
       Math.min(this.#timeoutMs + (waitMs ?? 0), LONGEST_TIMER_MS),
     );
     const answer = this.#exchange(base, exchange, controller.signal);
-    this.#underWay.set(answer, waitMs ? () => controller.abort(closed()) : undefined);
+    this.#underWay.set(answer, { base, exchange, controller });
     try {
       return (await answer) as T;
     } finally {
@@ -103,8 +131,25 @@ export class Transport {
 
   async close(): Promise<void> {
     this.#closed = true;
-    for (const endWaiting of this.#underWay.values()) endWaiting?.();
+    for (const { exchange, controller } of this.#underWay.values())
+      if (exchange.waitMs) controller.abort(closed());
     await Promise.allSettled(this.#underWay.keys());
+  }
+
+  #cut(): void {
+    this.#isCut = true;
+    for (const { base, exchange, controller } of this.#underWay.values())
+      controller.abort(lost(base, exchange, CUT_REASON));
+  }
+
+  #carrierOf(base: string, { waitMs, held = Boolean(waitMs) }: Exchange): Carrier {
+    let carriers = this.#carriers.get(base);
+    if (!carriers) {
+      const server = new URL(base);
+      carriers = carriersTo(server, this.#isToPeer || isLoopback(server), this.#fetch);
+      this.#carriers.set(base, carriers);
+    }
+    return held ? carriers.held : carriers.prompt;
   }
 
   async #exchange(base: string, exchange: Exchange, signal: AbortSignal): Promise<unknown> {
@@ -112,12 +157,11 @@ export class Transport {
     const headers = { ...this.#headers };
     if (contentType !== undefined) headers["content-type"] = contentType;
     if (framed) headers.accept = FRAME_TYPE;
-    // A followed redirect could turn a send into a GET that succeeds.
-    const init = { method, body, headers, signal, redirect: "manual" } as RequestInit;
-    let response: Response;
+    const carry = this.#carrierOf(base, exchange);
+    let response: Answer;
     let text: string;
     try {
-      response = await this.#fetch(base + path, init);
+      response = await carry(base + path, { method, body, headers, signal, redirect: "manual" });
       this.#servers.noteAnswer(path, response);
       if (framed && response.ok && response.headers.get("content-type") === FRAME_TYPE) {
         const frame = new Frame(new Uint8Array(await response.arrayBuffer()));

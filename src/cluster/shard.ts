@@ -250,7 +250,7 @@ export class Shard {
     const { membership, settings } = this.#options;
     const url = membership.view.brokers.get(leader as number)?.url;
     if (url === undefined) throw noLeader(this.id, "none is registered");
-    return new Transport(url + shardPath(this.id), {
+    return Transport.toPeer(url + shardPath(this.id), {
       token: membership.identity.secret,
       timeout: Math.max(settings.sessionTimeout, 4000),
     });

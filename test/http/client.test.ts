@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { createServer } from "node:net";
 import { test } from "node:test";
+import { connectToPeer } from "../../src/client/connect.ts";
 import { connect } from "../../src/client/index.ts";
 import { refused } from "../contract/suite.ts";
 
@@ -26,6 +27,7 @@ test("a refused connection means not written", async () => {
   await gone[Symbol.asyncDispose]();
   const error = await refused(connect(gone.url).send("t", "x"), "unreachable", /keelmq serve/);
   assert.equal(error.retryable, true);
+  await refused(connect(gone.url).receive("t", "g", { wait: "1s" }), "unreachable", /no connection/);
 });
 
 const answer = (status) => (socket) =>
@@ -33,18 +35,39 @@ const answer = (status) => (socket) =>
 
 for (const [name, respond, sendCode] of [
   ["a dropped connection", (socket) => socket.destroy(), "outcome_unknown"],
+  [
+    "half an answer",
+    (socket) => socket.end("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{}"),
+    "outcome_unknown",
+  ],
   ["silence", () => {}, "outcome_unknown"],
   ["a proxy's 504", answer("504 Gateway Timeout"), "outcome_unknown"],
   ["a redirect", answer("302 Found"), "unreachable"],
   ["another program's 404", answer("404 Not Found"), "unreachable"],
 ]) {
-  test(`after ${name}, a send is ${sendCode} and a read unreachable`, async () => {
+  test(`after ${name}, a send or a waiting receive is ${sendCode}, and a read unreachable`, async () => {
     await using server = await impostor(respond);
     const mq = connect(server.url, { timeout: name === "silence" ? "50ms" : "4s" });
     await refused(mq.send("t", "x"), sendCode);
+    await refused(mq.receive("t", "g", { wait: "1ms" }), sendCode);
     await refused(mq.read("t"), "unreachable");
+    await refused(mq.read("t", { wait: "1ms" }), "unreachable");
   });
 }
+
+test("a waiting call over TLS to a server without it is unreachable, since nothing was sent", async () => {
+  await using server = await impostor(answer("400 Bad Request"));
+  const mq = connect(server.url.replace("http", "https"));
+  await refused(mq.receive("t", "g", { wait: "1s" }), "unreachable");
+});
+
+test("cutting the line to a peer leaves a send in doubt, and refuses later calls unsent", async () => {
+  const cut = new AbortController();
+  await using server = await impostor(() => cut.abort());
+  const mq = connectToPeer(server.url, { cut: cut.signal });
+  await refused(mq.send("t", "x"), "outcome_unknown", /stopped waiting/);
+  await refused(mq.send("t", "x"), "unreachable", /stopped waiting/);
+});
 
 test("a bad URL or option is refused at once, and a password is not shown", () => {
   assert.throws(() => connect("localhost:7480"), { code: "invalid_setting", message: /http:\/\/127/ });

@@ -25,6 +25,6 @@ export function withShardLog<T>(
   return router.onShard(shard, (leader) => {
     if ("withLog" in leader) return (leader as Broker).withLog(use);
     const url = router.leaderUrl(shard) + shardPath(shard);
-    return use(remoteLog(new Transport(url, { token: membership.identity.secret })));
+    return use(remoteLog(Transport.toPeer(url, { token: membership.identity.secret })));
   });
 }

@@ -1,0 +1,17 @@
+/** What takes one request to a server and brings its answer back: `fetch`, or something in its place. */
+export type Carrier = (url: string, request: Outgoing) => Promise<Answer> | Answer;
+
+/** Also a `RequestInit`. */
+export interface Outgoing {
+  readonly method: string;
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body: string | Uint8Array | undefined;
+  readonly signal: AbortSignal;
+  /** A followed redirect could turn a send into a GET that succeeds. */
+  readonly redirect: "manual";
+}
+
+/** The part of a `Response` that the client reads. */
+export interface Answer extends Pick<Response, "ok" | "status" | "arrayBuffer" | "text"> {
+  readonly headers: Pick<Headers, "get">;
+}

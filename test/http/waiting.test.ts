@@ -1,0 +1,86 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { connect } from "../../src/client/index.ts";
+import { createApp } from "../../src/http/app.ts";
+import { listen } from "../../src/http/listen.ts";
+import { makeCertificate, NO_PROXIES } from "../support/network.ts";
+import { launch, PATIENT, ROOT, scratchDir, startBroker, startServer, until } from "../support/server.ts";
+
+/** More than Bun's `fetch` runs at once, and than one HTTP/2 connection carries. The cluster's test holds 5,000. */
+const CALLS = 300;
+
+/** Counts the calls that are waiting in a broker. */
+function countingWaits() {
+  const counter = {
+    waiting: 0,
+    wrap: (mq) =>
+      new Proxy(mq, {
+        get(_, name) {
+          if (typeof mq[name] !== "function") return mq[name];
+          return (...args) => {
+            if (!args.at(-1)?.wait) return mq[name](...args);
+            counter.waiting++;
+            return mq[name](...args).finally(() => counter.waiting--);
+          };
+        },
+      }),
+  };
+  return counter;
+}
+
+for (const [kind, begin] of [
+  ["long polls", (mq) => mq.read("idle", { wait: "100s" }).catch(() => {})],
+  ["event streams", (mq) => Array.fromAsync(mq.events("idle")).catch(() => {})],
+  ["idle workers", (mq) => mq.consume("idle", "g", () => {})],
+]) {
+  test(`${kind} hold up no send, no acknowledgement and no fetch of the program's own`, PATIENT, async () => {
+    const counter = countingWaits();
+    await using server = await startServer({ wrap: counter.wrap });
+    await using mq = connect(server.url);
+    await mq.putGroup("idle", "g");
+    await mq.putGroup("busy", "g");
+    for (let count = 0; count < CALLS; count++) begin(mq);
+    await until(() => counter.waiting === CALLS);
+
+    await mq.send("busy", "x");
+    const { messages } = await mq.receive("busy", "g", { wait: "20s" });
+    assert.deepEqual((await mq.settle("busy", "g", { ack: [messages[0].receipt] })).failed, []);
+    assert.equal((await (await fetch(`${server.url}/healthz`)).json()).writable, true);
+
+    await mq.close();
+    await until(() => counter.waiting === 0);
+  });
+}
+
+test("long polls over TLS hold up no send", PATIENT, async () => {
+  using dir = scratchDir();
+  const { tlsCert, tlsKey } = makeCertificate(dir.path, "server");
+  const counter = countingWaits();
+  await using broker = await startBroker();
+  await broker.mq.putTopic("idle", { queues: 1 });
+  const tls = { cert: readFileSync(tlsCert, "utf8"), key: readFileSync(tlsKey, "utf8") };
+  const listener = listen(createApp(counter.wrap(broker.mq)), { host: "127.0.0.1", port: 0, tls });
+  await using _ = { [Symbol.asyncDispose]: () => listener.stop(200) };
+
+  // A runtime reads its authorities as it starts, so the client is a process of its own.
+  await using client = launch([join(ROOT, "test/support/programs/waiter.ts"), listener.url, String(CALLS)], {
+    command: process.versions.deno ? [process.execPath, "run", "-A"] : [process.execPath],
+    env: { ...NO_PROXIES, NODE_EXTRA_CA_CERTS: tlsCert },
+  });
+  await until(() => counter.waiting === CALLS);
+  client.child.stdin.end("go\n");
+  assert.equal((await client.ended).stdout, `${CALLS}\n`);
+});
+
+test("a given fetch carries the waiting calls too", async () => {
+  await using server = await startServer({ app: { token: "secret" } });
+  await using mq = connect(server.url, {
+    fetch: (url, init) =>
+      fetch(url, { ...init, headers: { ...init.headers, authorization: "Bearer secret" } }),
+  });
+  await mq.send("t", "x");
+  assert.equal((await mq.read("t", { offset: 0, wait: "20s" })).messages.length, 1);
+});
