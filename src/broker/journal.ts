@@ -73,10 +73,10 @@ export class Journal {
     }
   }
 
-  entryOf(event: BrokerEvent, properties?: Properties): Entry {
+  entryOf(event: BrokerEvent, properties?: Properties, formatVersion?: number): Entry {
     return {
       queue: this.store.queues.of(CONTROL_TOPIC.broker, 0),
-      draft: new Draft(encodeControl(event), properties),
+      draft: new Draft(encodeControl(event, formatVersion), properties),
       event,
     };
   }

@@ -105,6 +105,7 @@ export class BrokerState implements StateMachine {
       case "seek":
       case "offsets":
       case "sent-back":
+      case "errors":
       case "pause":
       case "resume":
         this.groups.apply(event, logOffset);

@@ -3,6 +3,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import type { Store } from "../../store/store.ts";
 import { PageBudget } from "../rocketmq/page-limit.ts";
 import type { Chain } from "./chains.ts";
+import { ErrorReader } from "./error-texts.ts";
 import { type Place, placeOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
 import type { KeySearch } from "./key-search.ts";
@@ -17,7 +18,8 @@ const EVENT_BYTES_PER_MESSAGE = 20;
  * Making it reads the disk and changes nothing. It holds for as long as the group's version does.
  */
 export class Choice {
-  readonly again: { item: Item; record: StoredRecord }[] = [];
+  /** `text` is that of `error`, which the item had when it was read. */
+  readonly again: { item: Item; record: StoredRecord; error: Item["error"]; text: string | undefined }[] = [];
   readonly unblocked: { chain: Chain; place: Place; record: StoredRecord }[] = [];
   readonly fresh: { chain: string | undefined; place: Place; record: StoredRecord }[] = [];
   /** The places that were passed over, by chain. */
@@ -77,13 +79,15 @@ export class Choice {
   async #takeReady(): Promise<void> {
     // An item that is settled late can leave the set and return to it during a read.
     const taken = new Set<Item>();
+    const errors = new ErrorReader(this.#store);
     for (const item of this.#group.ready) {
       if (!this.#hasRoom) return;
       if (this.#group.isSpent(item) || taken.has(item)) continue;
       taken.add(item);
       const record = await recordOf(this.#store, item);
       if (!record) return void this.lost.pending.push(item.place);
-      if (this.#admit(record)) this.again.push({ item, record });
+      if (this.#admit(record))
+        this.again.push({ item, record, error: item.error, text: await errors.textOf(item) });
     }
   }
 

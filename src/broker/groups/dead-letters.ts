@@ -13,6 +13,7 @@ import { checkLimit } from "../queue-reader.ts";
 import { PageBudget } from "../rocketmq/page-limit.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
+import { ErrorReader } from "./error-texts.ts";
 import { type GroupName, type Place, placeOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
 import { keptPlaceOf } from "./groups.ts";
@@ -58,13 +59,15 @@ export class DeadLetters {
       .sort(compare);
     const messages: DeadLetter[] = [];
     const page = new PageBudget();
+    const errors = new ErrorReader(this.#journal.store);
     for (const item of items) {
       const cursor = `${item.dueAt}_${item.place}`;
       if (messages.length === limit) return { messages, cursor };
       const record = await recordOf(this.#journal.store, item);
+      const lastError = await errors.textOf(item);
       if (!record || !item.group.dead.has(item.place)) continue;
       if (!page.admit(record)) return { messages, cursor };
-      messages.push(new StoredDeadLetter(item, record));
+      messages.push(new StoredDeadLetter(item, record, lastError));
     }
     return { messages };
   }

@@ -95,6 +95,13 @@ export interface SentBackEvent extends GroupName {
   readonly dueAt: number;
 }
 
+/** The error texts of some retries and dead letters, which are read from this record from now on. Format 2. */
+export interface ErrorsEvent extends GroupName {
+  readonly type: "errors";
+  readonly pending?: [Place, error: string][];
+  readonly dead?: [Place, error: string][];
+}
+
 export type GroupEvent =
   | PutEvent
   | LeaseEvent
@@ -104,4 +111,5 @@ export type GroupEvent =
   | SeekEvent
   | SwitchEvent
   | OffsetsEvent
-  | SentBackEvent;
+  | SentBackEvent
+  | ErrorsEvent;

@@ -7,6 +7,8 @@ import type { Store } from "../../store/store.ts";
 import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../held/parked.ts";
 import type { HeldQuota } from "../held/quota.ts";
 import type { Journal } from "../journal.ts";
+import { errorBytesOf } from "./error-ledger.ts";
+import { copyErrorsForward, moveErrorsToLog } from "./error-texts.ts";
 import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
 import { keptPosition } from "./messages.ts";
@@ -16,6 +18,7 @@ import { isGone, queueOf, recordOf } from "./sources.ts";
 const log = logger("broker", "groups");
 
 const WATCH_PERIOD_MS = { least: 1000, most: 60_000 };
+const MOVE_ERRORS_PERIOD_MS = 10_000;
 const WATCHES_PER_RETENTION = 20;
 /** A chain's name takes the room of several places in an event. */
 const PLACES_PER_CHAIN = 16;
@@ -49,6 +52,11 @@ export class GroupExpiry {
     const { least, most } = WATCH_PERIOD_MS;
     const periodMs = Math.min(most, Math.max(least, this.#store.cleaner.retentionMs / WATCHES_PER_RETENTION));
     scheduler.schedule("watch-lag", () => this.#watch(), { periodMs });
+    // For the texts that no settlement has moved: those found at a start, or kept while the format could not rise.
+    scheduler.schedule("move-errors", () => moveErrorsToLog(journal), {
+      delayMs: 0,
+      periodMs: MOVE_ERRORS_PERIOD_MS,
+    });
   }
 
   /** As of the last watch. Finding out anew takes a read of the log. */
@@ -81,6 +89,7 @@ export class GroupExpiry {
         copy ? copy[0] < start : offsetOf(place) < (firstKept.get(queueIdOf(place)) ?? 0);
       const due = items.filter((item) => isBelow(item) && !isGone(this.#store, item));
       await this.#journal.writeEach(due, (item) => this.#copier(item));
+      await copyErrorsForward(this.#journal, items, start);
       allKept &&= !due.some((item) => isBelow(item) && group.pending.get(item.place) === item);
     }
     return allKept || !this.#keepUnconsumed;
@@ -160,7 +169,7 @@ export class GroupExpiry {
       [PROPERTY.place]: `${offsetOf(place)} ${storedAt}`,
     });
     return () => {
-      const added = item.copy ? 0 : weightOf(draft.bodyBytes, record.properties);
+      const added = item.copy ? 0 : weightOf(draft.bodyBytes, record.properties) + errorBytesOf(item);
       const wanted = group.pending.get(place) === item || group.dead.get(place) === item;
       if (!wanted || (added > 0 && this.#quota.usedBytes + added > this.#quota.limitBytes)) return;
       this.#journal.append([{ queue: this.#store.queues.of(CONTROL_TOPIC.kept, 0), draft }]);

@@ -3,7 +3,9 @@ import type { GroupSettings } from "../../client/types.ts";
 import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
 import { Turns } from "../../runtime/turns.ts";
 import { Chain, type SavedChain } from "./chains.ts";
+import { type ErrorLedger, type ErrorLocation, errorBytesOf } from "./error-ledger.ts";
 import {
+  type ErrorsEvent,
   type ExpireEvent,
   type GroupName,
   type LeaseEvent,
@@ -12,6 +14,7 @@ import {
   queueIdOf,
   type SettleEvent,
 } from "./events.ts";
+import { ItemsSnapshot, type SavedItem } from "./saved-items.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
 const ENDINGS_REMEMBERED = 10_000;
@@ -30,27 +33,18 @@ export interface Item {
   leased: boolean;
   /** Whether it has had more than one lease. */
   redelivered: boolean;
-  error: string | undefined;
+  /** Why it last failed. `ErrorReader` gives the text in either case. */
+  error: string | ErrorLocation | undefined;
   /** Where it is once its own segment has gone. */
   copy: [logOffset: number, weight: number] | undefined;
   timer: Delayed<Item> | undefined;
 }
 
 /** A retry or a dead letter that comes from RocketMQ. */
-export interface Adoption extends Pick<Item, "attempt" | "dueAt" | "error"> {
+export interface Adoption extends Pick<Item, "attempt" | "dueAt"> {
+  readonly error: string | undefined;
   readonly isDead: boolean;
 }
-
-type SavedItem = [
-  Place,
-  attempt: number,
-  dueAt: number,
-  lease: string | null,
-  chain: string | null,
-  error: string | null,
-  copy: Item["copy"] | null,
-  redelivered?: boolean,
-];
 
 export interface SavedGroup extends GroupName {
   readonly settings: GroupSettings;
@@ -60,8 +54,8 @@ export interface SavedGroup extends GroupName {
   readonly paused?: boolean;
   readonly expired?: number;
   readonly soughtAtOffset?: number;
-  readonly pending?: SavedItem[];
-  readonly dead?: SavedItem[];
+  readonly pending?: Iterable<SavedItem>;
+  readonly dead?: Iterable<SavedItem>;
   readonly chains?: SavedChain[];
   readonly endings?: [Place, lease: string | null][];
 }
@@ -70,6 +64,8 @@ export interface SavedGroup extends GroupName {
 export interface Commons {
   /** Leases and retries, by when they fall due. */
   readonly due: DelayQueue<Item>;
+  readonly errors: ErrorLedger;
+  /** What the items that have outlived their segment count against the quota. */
   keptBytes: number;
 }
 
@@ -107,6 +103,8 @@ export class Group {
   /** How many choices this process has made. */
   choices = 0;
   readonly #commons: Commons;
+  /** Invariant: `#preserve` comes before any change to what a snapshot holds of an item. */
+  readonly #unreadSnapshots = new Set<ItemsSnapshot>();
 
   constructor(saved: SavedGroup, commons: Commons) {
     this.#commons = commons;
@@ -126,16 +124,6 @@ export class Group {
 
   get saved(): SavedGroup {
     const { id, secret, settings, paused, expired, soughtAtOffset } = this;
-    const save = ({ place, attempt, dueAt, lease, chain, error, copy, redelivered }: Item): SavedItem => [
-      place,
-      attempt,
-      dueAt,
-      lease ?? null,
-      chain ?? null,
-      error ?? null,
-      copy ?? null,
-      redelivered,
-    ];
     const blocking = [...this.chains.values()].filter((chain) => chain.blocked > 0);
     return {
       ...id,
@@ -146,8 +134,8 @@ export class Group {
       soughtAtOffset,
       cursors: [...this.cursors],
       ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
-      pending: Array.from(this.pending.values(), save),
-      dead: Array.from(this.dead.values(), save),
+      pending: new ItemsSnapshot(this.pending.values(), this.#unreadSnapshots),
+      dead: new ItemsSnapshot(this.dead.values(), this.#unreadSnapshots),
       chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
       endings: Array.from(this.endings, ([place, lease]) => [place, lease ?? null]),
     };
@@ -178,7 +166,7 @@ export class Group {
     this.#forPending(
       again.map((place): [Place] => [place]),
       (item) => {
-        if (item.lease !== undefined) item.error = LEASE_LAPSED;
+        if (item.lease !== undefined) this.#amend(item, { error: LEASE_LAPSED });
         item.attempt++;
         item.redelivered = true;
         this.#schedule(item, until, lease);
@@ -201,7 +189,7 @@ export class Group {
     }
     this.#forPending(extend, (item, [, until]) => this.#schedule(item, until, item.lease));
     this.#forPending(retry, (item, [, dueAt, error]) => {
-      item.error = error;
+      this.#amend(item, { error });
       this.#schedule(item, dueAt, undefined);
     });
     this.#forPending(
@@ -213,7 +201,8 @@ export class Group {
     );
     this.#forPending(dead, (item, [, deadAt, error]) => {
       this.#leave(item);
-      this.bury(Object.assign(item, { dueAt: deadAt, error, lease: undefined }));
+      this.#amend(item, { dueAt: deadAt, error, lease: undefined });
+      this.bury(item);
     });
   }
 
@@ -244,7 +233,8 @@ export class Group {
       if (!redrive || this.pending.has(item.place)) this.#drop(item, this.dead);
       else {
         this.dead.delete(item.place);
-        this.#enter(Object.assign(item, { attempt: 0, dueAt: 0, redelivered: true }));
+        this.#amend(item, { attempt: 0, dueAt: 0, redelivered: true });
+        this.#enter(item);
       }
     }
   }
@@ -261,16 +251,22 @@ export class Group {
 
   applyAdoption(place: Place, chain: string | undefined, { isDead, attempt, dueAt, error }: Adoption): void {
     const item = Object.assign(this.#newItem(place, chain, attempt, dueAt, undefined), { error });
+    this.#count(item);
     if (isDead) this.bury(item);
     else this.#enter(item);
   }
 
   applyCopy(place: Place, logOffset: number, weight: number): void {
     for (const item of [this.pending.get(place), this.dead.get(place)]) {
-      if (!item) continue;
-      this.#commons.keptBytes += weight - (item.copy?.[1] ?? 0);
-      item.copy = [logOffset, weight];
+      if (item) this.#amend(item, { copy: [logOffset, weight] });
     }
+  }
+
+  applyErrors({ pending = [], dead = [] }: ErrorsEvent, logOffset: number): void {
+    const locate = (item: Item | undefined, text: string): void =>
+      item && this.#amend(item, { error: [logOffset, Buffer.byteLength(text)] });
+    for (const [place, text] of pending) locate(this.pending.get(place), text);
+    for (const [place, text] of dead) locate(this.dead.get(place), text);
   }
 
   /** Past the limit, the oldest dead letter goes, and counts as expired. */
@@ -307,9 +303,30 @@ export class Group {
   }
 
   #restored([place, attempt, dueAt, lease, chain, error, copy, redelivered = attempt > 1]: SavedItem): Item {
-    this.#commons.keptBytes += copy?.[1] ?? 0;
     const item = this.#newItem(place, chain ?? undefined, attempt, dueAt, lease ?? undefined);
-    return Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined, redelivered });
+    this.#count(Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined, redelivered }));
+    return item;
+  }
+
+  #preserve(item: Item): void {
+    if (this.#unreadSnapshots.size > 0) for (const snapshot of this.#unreadSnapshots) snapshot.preserve(item);
+  }
+
+  /** The one way to change an item's error or copy, since the totals depend on them. */
+  #amend(item: Item, changes: Partial<Item>): void {
+    this.#preserve(item);
+    this.#uncount(item);
+    this.#count(Object.assign(item, changes));
+  }
+
+  #count(item: Item): void {
+    if (item.copy) this.#commons.keptBytes += item.copy[1] + errorBytesOf(item);
+    this.#commons.errors.add(item);
+  }
+
+  #uncount(item: Item): void {
+    if (item.copy) this.#commons.keptBytes -= item.copy[1] + errorBytesOf(item);
+    this.#commons.errors.remove(item);
   }
 
   /** A record that a repair removed can leave a later one naming an item that is not there. */
@@ -319,7 +336,9 @@ export class Group {
   ): void {
     for (const change of list) {
       const item = this.pending.get(change[0]);
-      if (item) apply(item, change);
+      if (!item) continue;
+      this.#preserve(item);
+      apply(item, change);
     }
   }
 
@@ -348,7 +367,7 @@ export class Group {
   #drop(item: Item, from: Map<Place, Item>, acknowledged = false): void {
     if (from === this.pending) this.#leave(item);
     else from.delete(item.place);
-    this.#commons.keptBytes -= item.copy?.[1] ?? 0;
+    this.#uncount(item);
     if (acknowledged && !item.redelivered) return;
     this.endings.set(item.place, acknowledged ? item.lease : undefined);
     if (this.endings.size > ENDINGS_REMEMBERED)

@@ -6,6 +6,7 @@ import { destinationOf } from "../held/parked.ts";
 import { checkName } from "../names.ts";
 import type { Topic } from "../topics.ts";
 import { chainName } from "./chains.ts";
+import { ErrorLedger } from "./error-ledger.ts";
 import { type GroupEvent, type GroupName, type Place, placeOf } from "./events.ts";
 import { type Commons, Group, type Item, type SavedGroup } from "./group.ts";
 
@@ -18,6 +19,7 @@ export function keptPlaceOf(properties: Properties): { place: Place; storedAt: n
 /** Every group of every topic. */
 export class Groups implements Commons {
   readonly due = new DelayQueue<Item>();
+  readonly errors = new ErrorLedger();
   keptBytes = 0;
   readonly #byTopic = new KeyedPool((_topic: string) => new Map<string, Group>());
 
@@ -84,13 +86,16 @@ export class Groups implements Commons {
         this.#add({ ...event, secret: event.secret, cursors: event.cursors ?? [] });
       return;
     }
-    if (event.type !== "lease" && event.type !== "settle") group.version++;
+    if (event.type !== "lease" && event.type !== "settle" && event.type !== "errors") group.version++;
     switch (event.type) {
       case "lease":
         group.applyLease(event);
         break;
       case "settle":
         group.applySettle(event);
+        break;
+      case "errors":
+        group.applyErrors(event, logOffset);
         break;
       case "expire":
         group.applyExpire(event);

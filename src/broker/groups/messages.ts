@@ -15,10 +15,10 @@ export function keptPosition(record: StoredRecord): { queue: number; offset: num
 class GroupMessage extends StoredMessage {
   readonly lastError: string | undefined;
 
-  constructor(item: Item, record: StoredRecord) {
+  constructor(item: Item, record: StoredRecord, lastError: string | undefined) {
     const { topic } = item.group.id;
     super(topic, record, item.copy && record.topic !== topic ? keptPosition(record) : undefined);
-    this.lastError = item.error;
+    this.lastError = lastError;
   }
 
   override toJSON(): ReturnType<StoredMessage["toJSON"]> & { lastError?: string } {
@@ -31,8 +31,8 @@ export class StoredDelivery extends GroupMessage implements Delivery {
   readonly attempt: number;
   readonly leaseUntil: number;
 
-  constructor(item: Item, record: StoredRecord) {
-    super(item, record);
+  constructor(item: Item, record: StoredRecord, lastError: string | undefined) {
+    super(item, record, lastError);
     this.receipt = receiptOf(item.group, item.lease as string, item.place);
     this.attempt = item.attempt;
     this.leaseUntil = item.dueAt;
@@ -47,8 +47,8 @@ export class StoredDeadLetter extends GroupMessage implements DeadLetter {
   readonly attempts: number;
   readonly deadAt: number;
 
-  constructor(item: Item, record: StoredRecord) {
-    super(item, record);
+  constructor(item: Item, record: StoredRecord, lastError: string | undefined) {
+    super(item, record, lastError);
     this.attempts = item.attempt;
     this.deadAt = item.dueAt;
   }

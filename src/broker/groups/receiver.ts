@@ -122,7 +122,7 @@ export class Receiver {
     const { epochs, log, settings } = journal.store;
     const { cursors, fresh, unblocked } = choice;
     // The holder of a lease that ran out may have settled it while the choice was made.
-    const again = choice.again.filter(({ item }) => group.ready.has(item));
+    const again = choice.again.filter(({ item, error }) => group.ready.has(item) && item.error === error);
     if (cursors.length + unblocked.length + again.length === 0) return [];
     const blocked = [...choice.blocked];
     const event: LeaseEvent = {
@@ -145,9 +145,13 @@ export class Receiver {
     };
     journal.record(event);
     for (const [chain, places] of blocked) remember(group, chain, places);
-    const deliveries = again.map(({ item, record }) => new StoredDelivery(item, record));
+    const deliveries = again.map(
+      // The lease itself may have set the error, to say that the last one ran out.
+      ({ item, record, text }) =>
+        new StoredDelivery(item, record, typeof item.error === "string" ? item.error : text),
+    );
     for (const { place, record } of [...unblocked, ...fresh]) {
-      deliveries.push(new StoredDelivery(group.pending.get(place) as Item, record));
+      deliveries.push(new StoredDelivery(group.pending.get(place) as Item, record, undefined));
     }
     journal.totals.delivered += deliveries.length;
     deadlines.catchUp();

@@ -1,11 +1,13 @@
 import { LIMITS } from "../../client/limits.ts";
 import type { Settled, Settlement } from "../../client/types.ts";
-import { hasCode, quote } from "../../runtime/errors.ts";
+import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
+import { Turns } from "../../runtime/turns.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { MappedFile } from "../../store/mapped/mapped-file.ts";
 import { checkDelay, checkList, checkOptions, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
+import { moveErrorsToLog } from "./error-texts.ts";
 import type { GroupName, Place, SettleEvent } from "./events.ts";
 import type { Group, Item } from "./group.ts";
 import { backoffMs, checkLease } from "./options.ts";
@@ -35,6 +37,7 @@ type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
 export class Settler {
   readonly #journal: Journal;
   readonly #deadlines: Deadlines;
+  readonly #errorMoves = new Turns();
 
   constructor(journal: Journal, deadlines: Deadlines) {
     this.#journal = journal;
@@ -47,7 +50,18 @@ export class Settler {
     const group = journal.state.groups.get(name);
     const parts = inParts(ordersOf(group, settlement), journal.batchBytes);
     const failed = await Promise.all(parts.map((orders) => journal.write(() => this.#record(group, orders))));
+    if (journal.state.groups.errors.isOverLimit) await this.#moveErrors();
     return { failed: failed.flat().map(({ receipt }) => ({ receipt, code: "lease_lost" })) };
+  }
+
+  /** The caller waits for this, so that texts cannot enter memory faster than they leave it. */
+  async #moveErrors(): Promise<void> {
+    try {
+      await this.#errorMoves.take(() => moveErrorsToLog(this.#journal));
+    } catch (error) {
+      // The settlement is stored all the same. The task `move-errors` tries again, and reports what fails.
+      if (!(error instanceof BrokerError)) throw error;
+    }
   }
 
   /** Gives the orders that failed. */

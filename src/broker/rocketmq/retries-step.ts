@@ -3,6 +3,7 @@ import { quote } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { ErrorReader } from "../groups/error-texts.ts";
 import { offsetOf, placeOf } from "../groups/events.ts";
 import type { Adoption, Group, Item } from "../groups/group.ts";
 import { recordOf } from "../groups/sources.ts";
@@ -91,6 +92,7 @@ export const retriesStep: Step = {
   },
 
   async giveBack(parts) {
+    const errors = new ErrorReader(parts.store);
     for (const group of parts.state.groups) {
       const offsets = resumeOffsets(parts, group);
       // One past a cursor was sent back by a RocketMQ consumer, which will not pull it again.
@@ -98,8 +100,10 @@ export const retriesStep: Step = {
         ({ place }) => isBefore(place, offsets) || !isBefore(place, group.cursors),
       );
       if (hasTopics(group)) {
-        await parts.journal.writeEach(retries, (item) => giveFailure(parts, item, false));
-        await parts.journal.writeEach([...group.dead.values()], (item) => giveFailure(parts, item, true));
+        await parts.journal.writeEach(retries, (item) => giveFailure(parts, errors, item, false));
+        await parts.journal.writeEach([...group.dead.values()], (item) =>
+          giveFailure(parts, errors, item, true),
+        );
       } else if (retries.length + group.dead.size > 0)
         parts.warn(
           `The retries and dead letters of ${group.id.group} stay with keelmq: its name is too long for RocketMQ`,
@@ -162,9 +166,10 @@ export function makeUpOffset(group: Group): number {
   return offsetOf(place);
 }
 
-async function giveFailure(parts: Parts, item: Item, isDead: boolean): Promise<Move> {
+async function giveFailure(parts: Parts, errors: ErrorReader, item: Item, isDead: boolean): Promise<Move> {
   const { store } = parts;
-  const { group, place, attempt, error } = item;
+  const { group, place, attempt } = item;
+  const error = await errors.textOf(item);
   const record = await recordOf(store, item);
   if (!record) return NO_MOVE;
   const home = { topic: topicFor(group.id.group, isDead), queueId: 0 };

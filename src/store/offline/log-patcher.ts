@@ -68,7 +68,7 @@ export class LogPatcher {
     const encoder = new RecordEncoder(new IdSource(0, randomEpochTag()).prefix);
     const queue = { topicBytes: Buffer.from(CONTROL_TOPIC.snapshot), queueId: 0 };
     let offset = end;
-    for (const [index, part] of snapshotParts(snapshot, this.#segmentBytes).entries()) {
+    for (const [index, part] of (await snapshotParts(snapshot, this.#segmentBytes)).entries()) {
       part.size = part.sizeUnder(queue.topicBytes.length);
       if (offset + part.size + PADDING.sizeBytes > this.#segmentEnd(offset)) offset = await this.#pad(offset);
       await this.makeWhole(offset - (offset % this.#segmentBytes));

@@ -1,4 +1,4 @@
-import type { Clock } from "../../runtime/clock.ts";
+import { type Clock, nextTurn } from "../../runtime/clock.ts";
 import { stopping } from "../../runtime/errors.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { MIB } from "../../runtime/units.ts";
@@ -22,6 +22,7 @@ const RECORDS_BETWEEN_SNAPSHOTS = 200_000;
 const RECORDS_PER_DIRTY_QUEUE = 1000;
 const MOST_RECORDS_BETWEEN_SNAPSHOTS = 1_000_000;
 const LOG_BYTES_PER_SNAPSHOT_BYTE = 10;
+const SNAPSHOT_PARTS_AT_ONCE = 16;
 
 export interface CheckpointerParts {
   readonly log: CommitLog;
@@ -32,7 +33,7 @@ export interface CheckpointerParts {
   readonly file: CheckpointFile;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
-  /** The state as it is at this instant. */
+  /** The state as it is at this instant. It is written over many turns, so later changes must not show in it. */
   readonly capture: () => Snapshot;
 }
 
@@ -181,10 +182,15 @@ export class Checkpointer {
   async #writeSnapshot(): Promise<void> {
     const { log, writer, flusher, queues, capture } = this.#parts;
     const snapshot = capture();
-    const parts = snapshotParts(snapshot, log.files.fileSize);
-    const records = log.records + parts.length;
+    const recordsBefore = log.records;
+    const parts = await snapshotParts(snapshot, log.files.fileSize);
+    const records = recordsBefore + parts.length;
     const queue = queues.of(CONTROL_TOPIC.snapshot, 0);
-    await Promise.all(parts.map((part) => writer.write("control", () => log.append(queue, part))));
+    for (let from = 0; from < parts.length; from += SNAPSHOT_PARTS_AT_ONCE) {
+      if (from > 0) await nextTurn();
+      const some = parts.slice(from, from + SNAPSHOT_PARTS_AT_ONCE);
+      await Promise.all(some.map((part) => writer.write("control", () => log.append(queue, part))));
+    }
     await flusher.flushAll();
     this.#snapshot = { at: snapshot.at, records, bytes: parts.reduce((sum, part) => sum + part.size, 0) };
   }

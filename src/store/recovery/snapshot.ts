@@ -1,14 +1,16 @@
 /** A snapshot is the whole state at one log offset, kept in the log as a few records after that offset. */
 import { KIB } from "../../runtime/units.ts";
-import { decodeControl, encodeControl } from "../format/control.ts";
 import { Draft } from "../format/encoder.ts";
 import { PROPERTY } from "../format/properties.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
+import { FIRST_FORMAT, NEWEST_FORMAT, newerFormat } from "../format/version.ts";
 import type { Epoch } from "../log/epochs.ts";
 import type { LogScanner } from "../log/scanner.ts";
 import type { QueueState } from "../queues/consume-queue.ts";
+import { parseInSlices, stringifyInSlices } from "./sliced-json.ts";
 
 const LARGEST_PART_BYTES = 256 * KIB;
+const PARSED_AT_ONCE_BYTES = 1024 * KIB;
 const TOPIC_BYTES = Buffer.from(CONTROL_TOPIC.snapshot);
 
 /** A stretch of the log that RocketMQ wrote. It has no end while RocketMQ has the store. */
@@ -38,14 +40,13 @@ export interface Snapshot {
 }
 
 /** Parts are small beside a segment, so that little is wasted on padding. */
-export function snapshotParts(snapshot: Snapshot, segmentBytes: number): Draft[] {
-  const bytes = Buffer.from(encodeControl(snapshot));
+export async function snapshotParts(snapshot: Snapshot, segmentBytes: number): Promise<Draft[]> {
   const partBytes = Math.min(LARGEST_PART_BYTES, Math.floor(segmentBytes / 4));
-  const count = Math.ceil(bytes.length / partBytes);
-  return Array.from({ length: count }, (_, index) => {
-    const body = bytes.subarray(index * partBytes, (index + 1) * partBytes);
-    return new Draft(body, new Map([[PROPERTY.snapshotPart, `${snapshot.at} ${index} ${count}`]]));
-  });
+  const bodies = await stringifyInSlices({ v: FIRST_FORMAT, ...snapshot }, partBytes);
+  return bodies.map(
+    (body, index) =>
+      new Draft(body, new Map([[PROPERTY.snapshotPart, `${snapshot.at} ${index} ${bodies.length}`]])),
+  );
 }
 
 /**
@@ -70,5 +71,9 @@ export async function findSnapshot(scanner: LogScanner, at?: number): Promise<Sn
     }
     if (whole && at !== undefined) break;
   }
-  return whole && decodeControl<Snapshot>(whole.bytes, whole.at);
+  if (!whole) return undefined;
+  const snapshot = (await parseInSlices(whole.bytes, PARSED_AT_ONCE_BYTES)) as Snapshot;
+  const { v: version = FIRST_FORMAT } = snapshot;
+  if (version > NEWEST_FORMAT) throw newerFormat(`The snapshot of log offset ${whole.at}`, version);
+  return snapshot;
 }

@@ -1,0 +1,123 @@
+/**
+ * The error texts of retries and dead letters. A few stay in memory. When they pass a limit they are written
+ * to the log as `errors` records, and memory and snapshots keep only where each is.
+ */
+import { hasCode } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import { KIB } from "../../runtime/units.ts";
+import { decodeControl } from "../../store/format/control.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import type { Store } from "../../store/store.ts";
+import type { Journal } from "../journal.ts";
+import { errorBytesOf } from "./error-ledger.ts";
+import type { ErrorsEvent, Place } from "./events.ts";
+import type { Item } from "./group.ts";
+
+const log = logger("broker", "groups");
+
+export const TEXT_LOST = "The text of this error was in a damaged part of the log";
+
+const ERRORS_FORMAT = 2;
+/** Small, since reading one text reads its whole record. */
+const LARGEST_RECORD_BYTES = 16 * KIB;
+const BYTES_BESIDE_A_TEXT = 24;
+
+/** For one page or one pass. It keeps the last record, which often holds the next text too. */
+export class ErrorReader {
+  readonly #store: Store;
+  #last: { readonly logOffset: number; readonly texts: ReadonlyMap<Place, string> } | undefined;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  async textOf(item: Item): Promise<string | undefined> {
+    for (;;) {
+      const { error } = item;
+      if (typeof error !== "object") return error;
+      const [logOffset] = error;
+      if (this.#last?.logOffset !== logOffset) this.#last = { logOffset, texts: await this.#read(logOffset) };
+      const text = this.#last.texts.get(item.place);
+      // Otherwise it was copied forward, and its segment went, while it was being read.
+      if (text !== undefined || item.error === error) return text ?? TEXT_LOST;
+    }
+  }
+
+  async #read(logOffset: number): Promise<Map<Place, string>> {
+    const store = this.#store;
+    // A location is known from its append, and can be read only after its flush.
+    if (logOffset >= store.log.highWater) await store.flusher.acknowledge(undefined);
+    const record = await store.finder.at(logOffset).catch((error: unknown) => {
+      // The messages themselves are sound, and must still be delivered and copied forward.
+      if (!hasCode(error, "store_damaged")) throw error;
+      log.warn("The error texts at log offset {logOffset} are lost to damage", { logOffset });
+    });
+    if (record?.topic !== CONTROL_TOPIC.broker) return new Map();
+    const { pending = [], dead = [] } = decodeControl<ErrorsEvent>(record.body, logOffset);
+    return new Map([...pending, ...dead]);
+  }
+}
+
+/** Does nothing below the limit, or while the store cannot rise to the format that has `errors` records. */
+export async function moveErrorsToLog(journal: Journal): Promise<void> {
+  const { errors } = journal.state.groups;
+  if (errors.isOverLimit && (await journal.store.format.raise()))
+    await writeErrors(journal, [...errors.items]);
+}
+
+/** Copies the texts that lie below a log offset, for those of the items whose messages will outlive it. */
+export function copyErrorsForward(journal: Journal, items: readonly Item[], start: number): Promise<void> {
+  const offsetOf = ({ error }: Item): number => (typeof error === "object" ? error[0] : start);
+  const due = items.filter((item) => item.copy && offsetOf(item) < start);
+  return writeErrors(
+    journal,
+    due.sort((a, b) => offsetOf(a) - offsetOf(b)),
+  );
+}
+
+async function writeErrors(journal: Journal, items: readonly Item[]): Promise<void> {
+  const reader = new ErrorReader(journal.store);
+  // JSON can make a text six times as long, and that must still fit in a segment.
+  const recordBytes = Math.min(LARGEST_RECORD_BYTES, journal.batchBytes / 2);
+  await journal.writeEach(inBatches(items, recordBytes), async (batch) => {
+    const read: { item: Item; error: Item["error"]; text: string | undefined }[] = [];
+    for (const item of batch) read.push({ item, error: item.error, text: await reader.textOf(item) });
+    return () => {
+      const { group } = batch[0] as Item;
+      // One that has failed again since it was read has a newer text.
+      const textsIn = (list: ReadonlyMap<Place, Item>): [Place, string][] =>
+        read.flatMap(({ item, error, text }) =>
+          text !== undefined && item.error === error && list.get(item.place) === item
+            ? [[item.place, text]]
+            : [],
+        );
+      const [pending, dead] = [textsIn(group.pending), textsIn(group.dead)];
+      if (pending.length + dead.length === 0) return;
+      const event: ErrorsEvent = {
+        type: "errors",
+        ...group.id,
+        ...(pending.length > 0 && { pending }),
+        ...(dead.length > 0 && { dead }),
+      };
+      journal.append([journal.entryOf(event, undefined, ERRORS_FORMAT)]);
+    };
+  });
+}
+
+/** A batch is of one group, and names a place once: after a seek, a message can be both pending and dead. */
+function inBatches(items: readonly Item[], batchBytes: number): Item[][] {
+  const batches: Map<Place, Item>[] = [];
+  for (const ofGroup of Map.groupBy(items, (item) => item.group).values()) {
+    let bytes = Number.POSITIVE_INFINITY;
+    for (const item of ofGroup) {
+      const size = errorBytesOf(item) + BYTES_BESIDE_A_TEXT;
+      if (bytes + size > batchBytes || batches.at(-1)?.has(item.place)) {
+        batches.push(new Map());
+        bytes = 0;
+      }
+      batches.at(-1)?.set(item.place, item);
+      bytes += size;
+    }
+  }
+  return batches.map((batch) => [...batch.values()]);
+}
