@@ -20,11 +20,6 @@ class FixedValue {
     if (this.#outcome instanceof BrokerError) throw this.#outcome;
     return this.#outcome;
   }
-
-  /** Marks it as something other than plain data, which `copyArgument` would take apart. */
-  get [Symbol.toStringTag](): string {
-    return "FixedValue";
-  }
 }
 
 export type FixedBody = string | Uint8Array | FixedValue;

@@ -38,7 +38,10 @@ export function takeBatch<Method extends "sendBatch" | "sendEach">(
     bodyBytes += bytesOf(body);
     // Before the rest is copied: an array can name one large buffer any number of times.
     if (bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
-    return copyArgument({ ...message, body });
+    const copy: BatchMessage & Record<string, unknown> = { ...message, body };
+    for (const name in message)
+      if (name !== "body") copy[name] = copyArgument(message[name as keyof BatchMessage]);
+    return copy;
   };
   const taken = Array.isArray(messages) ? messages.map(take) : undefined;
   const copied = copyArgument(options);
