@@ -31,7 +31,7 @@ export async function lagsEverywhere(member: Member): Promise<Lags> {
   const answers = [...view.brokers]
     .filter(([id]) => id !== self && leaders.has(id))
     .map(([, { url }]) =>
-      new Transport(url + PEER_PATH, { token: identity.secret, timeout: LAG_TIMEOUT_MS })
+      Transport.toPeer(url + PEER_PATH, { token: identity.secret, timeout: LAG_TIMEOUT_MS })
         .call<Lags>({ method: "GET", path: "/lag" })
         .catch(() => ({})),
     );

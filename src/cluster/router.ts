@@ -1,5 +1,5 @@
 import { ownerOf } from "../broker/stand-in/group-topics.ts";
-import { connect } from "../client/connect.ts";
+import { connectToPeer } from "../client/connect.ts";
 import type { Keelmq } from "../client/types.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
 import type { Member } from "./member.ts";
@@ -205,13 +205,8 @@ export class Router {
   #lineTo(shard: number): Line {
     const url = this.leaderUrl(shard) as string;
     const cut = new AbortController();
-    const mq = connect(url + shardPath(shard), {
-      token: this.#member.membership.identity.secret,
-      // The caller decides about trying again, under its own request key.
-      retryFor: 0,
-      fetch: (address, init) =>
-        fetch(address, { ...init, signal: AbortSignal.any([init.signal as AbortSignal, cut.signal]) }),
-    });
+    const token = this.#member.membership.identity.secret;
+    const mq = connectToPeer(url + shardPath(shard), { token, cut: cut.signal });
     return { url, mq, cut };
   }
 }
