@@ -58,7 +58,7 @@ export class Broker implements api.Keelmq {
     await using parts = new AsyncDisposableStack();
     const state = new BrokerState();
     const store = parts.use(
-      await Store.open(
+      await Store.build(
         directory,
         {
           ...storeOptionsOf(settings),
@@ -72,10 +72,11 @@ export class Broker implements api.Keelmq {
       ),
     );
     const scheduler = new Scheduler(clock);
-    scheduler.start();
     parts.defer(() => scheduler.shutdown());
     const broker = new Broker(store, state, settings, scheduler);
     parts.defer(() => broker.#endCalls());
+    await broker.services.start();
+    scheduler.start();
     broker.#parts = parts.move();
     return broker;
   }

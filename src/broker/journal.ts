@@ -73,10 +73,10 @@ export class Journal {
     }
   }
 
-  entryOf(event: BrokerEvent, properties?: Properties, formatVersion?: number): Entry {
+  entryOf(event: BrokerEvent, properties?: Properties): Entry {
     return {
       queue: this.store.queues.of(CONTROL_TOPIC.broker, 0),
-      draft: new Draft(encodeControl(event, formatVersion), properties),
+      draft: new Draft(encodeControl(event, this.store.format.version), properties),
       event,
     };
   }

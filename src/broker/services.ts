@@ -6,10 +6,13 @@ import { Deadlines } from "./groups/deadlines.ts";
 import { GroupExpiry } from "./groups/expiry.ts";
 import { Receiver } from "./groups/receiver.ts";
 import { Settler } from "./groups/settler.ts";
+import { writeOffTransactions } from "./held/lost.ts";
 import { HeldQuota } from "./held/quota.ts";
 import { Timers } from "./held/timers.ts";
 import { Transactions } from "./held/transactions.ts";
 import { Journal } from "./journal.ts";
+import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
+import { keeperOf } from "./keeper.ts";
 import { LongPolls } from "./long-polls.ts";
 import { Lookups } from "./lookups.ts";
 import { QueueReader } from "./queue-reader.ts";
@@ -34,6 +37,7 @@ export class Services {
   readonly receiver: Receiver;
   readonly settler: Settler;
   readonly deadLetters: DeadLetters;
+  readonly #keepUnconsumed: boolean;
 
   constructor(
     store: Store,
@@ -42,13 +46,15 @@ export class Services {
     scheduler: Scheduler,
     stopping: AbortSignal,
   ) {
+    const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.settings.clock);
     const journal = new Journal(store, state, polls);
     const quota = new HeldQuota(journal, settings.maxHeld);
     const timers = new Timers(journal, scheduler);
     const transactions = new Transactions(journal, scheduler, settings.transactionTimeout);
-    const deadlines = new Deadlines(journal, scheduler);
-    const expiry = new GroupExpiry(journal, quota, scheduler, settings.keepUnconsumed);
+    const deadlines = new Deadlines(journal, scheduler, stopping);
+    const expiry = new GroupExpiry(journal, quota, scheduler, keepUnconsumed);
+    this.#keepUnconsumed = keepUnconsumed;
     this.journal = journal;
     this.quota = quota;
     this.timers = timers;
@@ -59,7 +65,7 @@ export class Services {
     this.sender = new Sender({ journal, timers, transactions, quota }, settings.dedupWindow);
     this.reader = new QueueReader(store, state.topics, polls, stopping);
     this.lookups = new Lookups(journal, timers);
-    this.groups = new GroupAdmin(journal, deadlines, settings.keepUnconsumed);
+    this.groups = new GroupAdmin(journal, deadlines, keepUnconsumed);
     this.settler = new Settler(journal, deadlines);
     this.receiver = new Receiver({
       journal,
@@ -70,17 +76,15 @@ export class Services {
       stopping,
     });
     this.deadLetters = new DeadLetters(journal, this.groups, deadlines);
+  }
 
-    store.onHighWater = () => polls.announce(store.log.highWater);
-    store.cleaner.afterTrim = () => expiry.followAll();
-    store.cleaner.beforeTrim = async (start) => {
-      if (await expiry.holdsBack(start)) return false;
-      // Timers are found through their queue, which shows only what has been acknowledged.
-      await store.flusher.acknowledge(undefined);
-      await timers.copyForward(start);
-      await transactions.copyForward(start);
-      // Asked again, as a group may have been made or moved meanwhile.
-      return (await expiry.copyForward(start)) && !(await expiry.holdsBack(start));
-    };
+  /** Puts the state in order and starts the store, whose cleaner then knows what to keep. */
+  async start(): Promise<void> {
+    const { journal, timers } = this;
+    const { store, polls } = journal;
+    await rememberKeepUnconsumed(journal, this.#keepUnconsumed);
+    await writeOffTransactions(journal);
+    await timers.allowRewind();
+    store.start({ ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) });
   }
 }

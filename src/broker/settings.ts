@@ -168,8 +168,7 @@ export const BROKER_SETTINGS = {
   },
   keepUnconsumed: {
     schema: toggle(),
-    default: false,
-    help: "never delete a message that some group has yet to settle",
+    help: "never delete a message that some group has yet to settle; the store remembers it until --no-keep-unconsumed",
   },
   maxHeld: {
     schema: size(0),
@@ -264,7 +263,7 @@ export interface BrokerOptions {
   readonly minFree?: Size | undefined;
   /** When deleting what has expired is not enough. The default is `"refuse"`. */
   readonly whenFull?: "refuse" | "drop-oldest" | undefined;
-  /** Never delete a message that some group has yet to settle. */
+  /** Never delete a message that some group has yet to settle. The store remembers it until it is `false`. */
   readonly keepUnconsumed?: boolean | undefined;
   /** The quota for what is copied forward past retention: 1 GiB, or a quarter of the store if that is less. */
   readonly maxHeld?: Size | undefined;

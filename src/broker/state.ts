@@ -20,10 +20,17 @@ import {
   type TransactionEndedEvent,
   TransactionState,
 } from "./held/transaction-state.ts";
+import type { KeepUnconsumedEvent } from "./keep-unconsumed.ts";
 import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics.ts";
 
 export type BrokerEvent =
-  TopicEvent | TopicDeletedEvent | TimersFiredEvent | TimersDroppedEvent | TransactionEndedEvent | GroupEvent;
+  | TopicEvent
+  | TopicDeletedEvent
+  | TimersFiredEvent
+  | TimersDroppedEvent
+  | TransactionEndedEvent
+  | GroupEvent
+  | KeepUnconsumedEvent;
 
 /** What the state needs to know of a message on a control topic. */
 export interface Parked {
@@ -39,6 +46,7 @@ interface Saved {
   readonly timers: SavedTimers;
   readonly transactions: OpenTransaction[];
   readonly groups: SavedGroup[];
+  readonly keepUnconsumed?: true;
 }
 
 /**
@@ -50,6 +58,7 @@ export class BrokerState implements StateMachine {
   timers!: TimerState;
   transactions!: TransactionState;
   groups!: Groups;
+  keepUnconsumed = false;
 
   restore(state: unknown, queues: Queues): void {
     const saved = state as Partial<Saved> | undefined;
@@ -57,6 +66,7 @@ export class BrokerState implements StateMachine {
     this.timers = new TimerState(saved?.timers);
     this.transactions = new TransactionState(saved?.transactions);
     this.groups = new Groups(saved?.groups);
+    this.keepUnconsumed = saved?.keepUnconsumed ?? false;
   }
 
   apply(record: StoredRecord, topic: string): void {
@@ -71,7 +81,7 @@ export class BrokerState implements StateMachine {
 
   applyParked(topic: string, { id, properties, logOffset, storedAt, bodyBytes }: Parked): void {
     const weight = weightOf(bodyBytes, properties);
-    if (topic === CONTROL_TOPIC.timer) this.timers.applyRecord(properties, weight);
+    if (topic === CONTROL_TOPIC.timer) this.timers.applyRecord(properties, logOffset, weight);
     else if (topic === CONTROL_TOPIC.prepared)
       this.transactions.applyRecord(id, properties, logOffset, storedAt, weight);
     else if (topic === CONTROL_TOPIC.kept) this.groups.applyCopy(properties, logOffset, weight);
@@ -94,6 +104,9 @@ export class BrokerState implements StateMachine {
         break;
       case "transaction-ended":
         this.transactions.end(event.id);
+        break;
+      case "keep-unconsumed":
+        this.keepUnconsumed = event.on;
         break;
       case "group":
       case "group-deleted":
@@ -127,6 +140,7 @@ export class BrokerState implements StateMachine {
       timers: timers.saved,
       transactions: transactions.saved,
       groups: groups.saved,
+      ...(this.keepUnconsumed && { keepUnconsumed: true }),
     };
   }
 }

@@ -56,8 +56,8 @@ function segmentsOf({ log, cleaner }: Store): SegmentInfo[] {
   const between = Math.max(0, files.length - 2 * SEGMENTS_AT_EACH_END);
   return files.toSpliced(SEGMENTS_AT_EACH_END, between).map((file) => ({
     offset: file.baseOffset,
-    newestAt: file.lastWriteMs || null,
-    expiresAt: file === files.at(-1) ? null : file.lastWriteMs + cleaner.retentionMs,
+    newestAt: log.times.lastWriteOf(file) || null,
+    expiresAt: file === files.at(-1) ? null : log.times.lastWriteOf(file) + cleaner.retentionMs,
   }));
 }
 

@@ -4,6 +4,7 @@ import { type Clock, sleep } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type Task } from "../runtime/scheduler.ts";
+import { SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
 import { lockStore, pathsOf } from "../store/directory.ts";
 import { makeDirectories } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
@@ -39,6 +40,8 @@ export class Member implements AsyncDisposable {
   readonly scheduler: Scheduler;
   readonly shards = new Map<number, Shard>();
   readonly #deletions: Task;
+  /** One for all shards and roles, or a store that opens during a step would believe it. */
+  readonly #clock: SteadyClock;
   /** Shards that have a directory here, though they may have moved away while this broker was down. */
   readonly #onDisk: ReadonlySet<number>;
   #parts = new AsyncDisposableStack();
@@ -54,6 +57,8 @@ export class Member implements AsyncDisposable {
     this.membership = membership;
     this.scheduler = scheduler;
     this.#onDisk = onDisk;
+    this.#clock = SteadyClock.over(options.clock);
+    scheduler.schedule("watch-clock", () => this.#clock.now(), { periodMs: WATCH_CLOCK_MS });
     this.#deletions = whileConnected(
       scheduler,
       "delete-topics",
@@ -130,14 +135,20 @@ export class Member implements AsyncDisposable {
 
   #noteView(view: View): void {
     const { membership } = this;
-    const { directory, settings, clock } = this.options;
+    const { directory, settings } = this.options;
     for (const [id, { replicas }] of view.shards) {
       const shard = this.shards.get(id);
       if (shard) shard.noteView();
       else if (!this.#isStopping && (replicas.includes(membership.self) || this.#onDisk.has(id)))
         this.shards.set(
           id,
-          new Shard({ id, directory: shardDirectory(directory, id), membership, settings, clock }),
+          new Shard({
+            id,
+            directory: shardDirectory(directory, id),
+            membership,
+            settings,
+            clock: this.#clock,
+          }),
         );
     }
     if (view.deletions.size > 0) this.#deletions.wake();

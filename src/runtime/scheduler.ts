@@ -5,7 +5,7 @@ import { logger } from "./logging.ts";
 const log = logger("scheduler");
 
 export interface Schedule {
-  /** Until the first run. The default is `periodMs`; with neither, the task runs only when asked. */
+  /** From the scheduler's start to the first run. The default is `periodMs`; with neither, the task runs only when asked. */
   readonly delayMs?: number;
   /** From the end of one run to the start of the next. */
   readonly periodMs?: number;
@@ -32,6 +32,7 @@ export class Task {
   readonly #signal: AbortSignal;
   #timer: { dueMs: number; cancel: Cancel } | undefined;
   #loop: Promise<void> | undefined;
+  #isStarted = false;
   #wanted = false;
   #nextRun: PromiseWithResolvers<void> | undefined;
   #running = false;
@@ -51,7 +52,7 @@ export class Task {
   wake(): void {
     if (this.#wanted || this.#signal.aborted) return;
     this.#wanted = true;
-    this.#loop ??= this.#runWhileWanted();
+    if (this.#isStarted) this.#loop ??= this.#runWhileWanted();
   }
 
   /** Asks for a run within `delayMs`. An earlier request stands. */
@@ -83,6 +84,13 @@ export class Task {
       failures: this.#failures,
       ...(this.#lastError !== undefined && { lastError: this.#lastError }),
     };
+  }
+
+  /** For the scheduler. A run that was asked for before this begins now. */
+  start(delayMs: number | undefined): void {
+    this.#isStarted = true;
+    if (delayMs !== undefined) this.wakeIn(delayMs);
+    if (this.#wanted) this.#loop = this.#runWhileWanted();
   }
 
   /** For the scheduler, once it has aborted the signal. */
@@ -117,32 +125,36 @@ export class Task {
   }
 }
 
-/** Runs all background work. Nothing runs after `shutdown` has resolved. */
+/** Runs all background work. Nothing runs before `start`, or after `shutdown` has resolved. */
 export class Scheduler {
   readonly #clock: Clock;
   readonly #tasks = new Map<string, Task>();
-  #life: AbortController | undefined;
-  #stopped: Promise<void> = Promise.resolve();
+  readonly #life = new AbortController();
+  /** Until the start: the tasks that wait for it, with their first delays. */
+  #unstarted: Map<Task, number | undefined> | undefined = new Map();
+  #stopped: Promise<unknown> | undefined;
 
   constructor(clock: Clock) {
     this.#clock = clock;
   }
 
   get isStarted(): boolean {
-    return this.#life !== undefined;
+    return !this.#unstarted && !this.#stopped;
   }
 
   start(): void {
-    assert(!this.isStarted, "a scheduler is started once");
-    this.#life = new AbortController();
+    assert(this.#unstarted && !this.#stopped, "a scheduler is started once");
+    for (const [task, delayMs] of this.#unstarted) task.start(delayMs);
+    this.#unstarted = undefined;
   }
 
   schedule(name: string, work: Work, { periodMs, delayMs = periodMs }: Schedule = {}): Task {
-    assert(this.#life, `task ${name} needs a started scheduler`);
+    assert(!this.#stopped, `task ${name} needs a scheduler that has not been shut down`);
     assert(!this.#tasks.has(name), `task ${name} has a name of its own`);
     const task = new Task(name, work, periodMs, this.#clock, this.#life.signal);
     this.#tasks.set(name, task);
-    if (delayMs !== undefined) task.wakeIn(delayMs);
+    if (this.#unstarted) this.#unstarted.set(task, delayMs);
+    else task.start(delayMs);
     return task;
   }
 
@@ -150,13 +162,10 @@ export class Scheduler {
     return Array.from(this.#tasks.values(), (task) => task.status());
   }
 
-  shutdown(): Promise<void> {
-    if (this.#life) {
-      this.#life.abort();
-      this.#life = undefined;
-      this.#stopped = Promise.all(Array.from(this.#tasks.values(), (task) => task.finish())).then(() => {});
-      this.#tasks.clear();
-    }
-    return this.#stopped;
+  async shutdown(): Promise<void> {
+    this.#life.abort();
+    this.#stopped ??= Promise.all(Array.from(this.#tasks.values(), (task) => task.finish()));
+    this.#tasks.clear();
+    await this.#stopped;
   }
 }

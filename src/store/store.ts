@@ -2,6 +2,7 @@ import { type Clock, systemClock } from "../runtime/clock.ts";
 import { BrokerError, messageOf, stopping } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
+import { SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
 import { MIB } from "../runtime/units.ts";
 import type { Copies } from "./copies/copies.ts";
 import { continued, type Lineage, readLineage, refuseCopy, writeLineage } from "./copies/lineage.ts";
@@ -19,6 +20,7 @@ import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
 import { Reader } from "./log/reader.ts";
 import { LogScanner } from "./log/scanner.ts";
+import { StoreTimes } from "./log/store-times.ts";
 import { Writer } from "./log/writer.ts";
 import { Finder } from "./lookup/finder.ts";
 import type { KeyIndex } from "./lookup/key-index.ts";
@@ -30,7 +32,7 @@ import { type Recovered, recover } from "./recovery/recover.ts";
 import type { StateMachine } from "./recovery/replay.ts";
 import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
 import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recovery/survey.ts";
-import { Cleaner } from "./retention/cleaner.ts";
+import { Cleaner, type Keeper } from "./retention/cleaner.ts";
 import {
   DEFAULT_RETENTION_MS,
   queueFileBytesWithin,
@@ -67,20 +69,23 @@ export interface StoreOptions extends Partial<RetentionOptions> {
   readonly copies?: Copies | undefined;
 }
 
-type Settings = Required<
-  Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk" | "clock">
-> &
+type Settings = Required<Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk">> &
   RetentionOptions &
-  StoreOptions;
+  StoreOptions & { readonly clock: SteadyClock };
 
-const DEFAULTS: Settings = {
+/** Whoever a store is started for. */
+export interface StoreUser extends Keeper {
+  /** Called whenever readers may have more to see. */
+  onHighWater(): void;
+}
+
+const DEFAULTS: Omit<Settings, "clock"> = {
   ...RETENTION_DEFAULTS,
   flush: "sync",
   writeMode: "mapped",
   warm: false,
   maxPendingBytes: 64 * MIB,
   disk: realDisk,
-  clock: systemClock,
 };
 
 /** For a user who keeps no state. It carries along the state of one who does. */
@@ -118,10 +123,8 @@ export class Store implements AsyncDisposable {
   readonly space: SpaceGuard;
   readonly cleaner: Cleaner;
   readonly format: StoreFormat;
-  /** Called whenever readers may have more to see. */
-  onHighWater: () => void = () => {};
   readonly #scheduler: Scheduler;
-  /** Stopped first, since its tasks wait on the other scheduler's. */
+  /** Started last, once there is a user to ask, and stopped first, since its tasks wait on the other's. */
   readonly #housekeeping: Scheduler;
   readonly #machine: StateMachine;
   readonly #foreign: ForeignRange[];
@@ -129,6 +132,7 @@ export class Store implements AsyncDisposable {
   #foreignFrom: number | undefined;
   /** A copy's, which go back to the log's start. */
   #allEpochs: Epoch[] | undefined;
+  #user: StoreUser | undefined;
   #opened = new AsyncDisposableStack();
   #closed: Promise<void> | undefined;
 
@@ -147,13 +151,19 @@ export class Store implements AsyncDisposable {
     this.#scheduler = new Scheduler(clock);
     this.#housekeeping = new Scheduler(clock);
     this.#scheduler.start();
-    this.#housekeeping.start();
 
     const given = { ...settings, paths, queues, index, scheduler: this.#scheduler };
-    const { start, lastStoredAt, firstDataAt } = replay;
+    // A checkpoint that fails is logged, and tried again.
+    const times = new StoreTimes(
+      files,
+      replay,
+      clock,
+      () => void this.checkpointer.checkpoint().catch(() => {}),
+    );
+    this.#scheduler.schedule("watch-clock", () => times.review(), { periodMs: WATCH_CLOCK_MS });
     const isForeign = foreignTest(this.#foreign);
-    const log = new CommitLog(files, { ...given, ids: this.ids, start, lastStoredAt, firstDataAt });
-    const onHighWater = (): void => this.onHighWater();
+    const log = new CommitLog(files, { ...given, ids: this.ids, start: replay.start, times });
+    const onHighWater = (): void => this.#user?.onHighWater();
     const flusher = new Flusher(log, {
       ...given,
       onHighWater,
@@ -179,6 +189,10 @@ export class Store implements AsyncDisposable {
       { ...parts, checkpointer, scheduler: this.#housekeeping },
       settings,
       retentionMs,
+      {
+        beforeTrim: (start) => (this.#user as StoreUser).beforeTrim(start),
+        afterTrim: () => (this.#user as StoreUser).afterTrim(),
+      },
     );
     scheduleSelfChecks(this.#housekeeping, disk, files, queues, flusher);
     this.log = log;
@@ -197,16 +211,30 @@ export class Store implements AsyncDisposable {
     };
   }
 
-  /** Locks the directory, making it if need be, and recovers. If that fails half-way, nothing is left open. */
-  static async open(
-    directory: string,
-    options: StoreOptions = {},
-    machine: StateMachine = bystander(),
-  ): Promise<Store> {
+  /** Builds a store and starts it, for a user who needs no record past its retention. */
+  static async open(directory: string, options: StoreOptions = {}, machine?: StateMachine): Promise<Store> {
+    const carrier = bystander();
+    const store = await Store.build(directory, options, machine ?? carrier);
+    // Only a broker knows which of its records are timers, transactions or protected jobs.
+    const isBrokers = carrier.snapshot() !== undefined;
+    if (isBrokers)
+      log.warn("{root} is a broker's store, so nothing expires until open() has it", {
+        root: store.paths.root,
+      });
+    store.start({ beforeTrim: async () => !isBrokers, afterTrim: async () => {}, onHighWater() {} });
+    return store;
+  }
+
+  /**
+   * Locks the directory, making it if need be, and recovers. If that fails half-way, nothing is left open.
+   * The store then takes writes, and deletes nothing until it is started.
+   */
+  static async build(directory: string, options: StoreOptions, machine: StateMachine): Promise<Store> {
     const paths = pathsOf(directory);
     const queueFileBytes = options.queueFileBytes ?? queueFileBytesWithin(options.maxSizeBytes);
     const given = Object.entries(options).filter(([, value]) => value !== undefined);
-    const settings: Settings = { ...DEFAULTS, ...Object.fromEntries(given), queueFileBytes };
+    const clock = SteadyClock.over(options.clock ?? systemClock);
+    const settings: Settings = { ...DEFAULTS, ...Object.fromEntries(given), queueFileBytes, clock };
     const { disk } = settings;
     try {
       await using opened = new AsyncDisposableStack();
@@ -249,6 +277,11 @@ export class Store implements AsyncDisposable {
 
   get tasks(): TaskStatus[] {
     return [...this.#scheduler.status(), ...this.#housekeeping.status()];
+  }
+
+  start(user: StoreUser): void {
+    this.#user = user;
+    this.#housekeeping.start();
   }
 
   /** Within an operation given to `writer.write`. */
@@ -327,7 +360,7 @@ export class Store implements AsyncDisposable {
   }
 
   #capture(): Snapshot {
-    const { files } = this.log;
+    const { files, times } = this.log;
     const open: ForeignRange[] = this.#foreignFrom === undefined ? [] : [[this.#foreignFrom, null]];
     return {
       v: this.format.version,
@@ -336,11 +369,15 @@ export class Store implements AsyncDisposable {
       retentionMs: this.cleaner.retentionMs,
       start: this.log.start,
       lastIndexed: this.index.newestOffset,
-      firstDataAt: this.log.firstDataAt,
-      lastStoredAt: this.log.storedAt,
+      firstDataAt: times.firstDataAt,
+      lastStoredAt: times.peakMs,
       queueFileBytes: this.queues.fileOptions.fileBytes,
       queues: Array.from(this.queues, (queue) => queue.state).filter(([, , , nextOffset]) => nextOffset > 0),
-      segments: { start: files.minOffset, lastStoredAt: files.files.map((file) => file.lastWriteMs) },
+      segments: {
+        start: files.minOffset,
+        lastStoredAt: files.files.map((file) => file.lastWriteMs),
+        ages: times.savedAges,
+      },
       foreign: [...this.#foreign, ...open].filter(([, to]) => to === null || to > files.minOffset),
       state: this.#machine.snapshot(),
     };

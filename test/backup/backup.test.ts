@@ -90,14 +90,11 @@ test("a backup under load, overtaken by the cleaner, serves its groups and timer
   assert.equal((await copy.commit(open.id)).id, open.id);
   await copy.close();
 
-  await using later = await openBroker(
-    to.path,
-    { retention: "30d" },
-    { clock: new ManualClock(Date.now() + 3 * 3_600_000) },
-  );
+  const laterClock = new ManualClock(Date.now() + 3 * 3_600_000);
+  await using later = await openBroker(to.path, { retention: "30d" }, { clock: laterClock });
   const received = [];
   await until(async () => {
-    await later.store.settings.clock.advance(100);
+    await laterClock.advance(100);
     received.push(...(await later.receive("jobs", "workers", { max: 9 })).messages);
     return received.length >= 2;
   });

@@ -141,7 +141,7 @@ test(
           await work(`kept ${round}`, (topic, text) => sent[topic].push(text));
           if (random.chance(0.1)) await leader.deleteTopic("b").catch(() => {});
           if (random.chance(0.3)) {
-            first.clock.set(first.clock.now() + 2 * 3_600_000);
+            first.clock.skip(2 * 3_600_000);
             tally.trims += (await leader.clean()).deletedSegments;
           }
           await levelThroughFaults(leader, second, random, tally);
@@ -198,11 +198,11 @@ test("a follower whose disk is full still deletes what the leader has trimmed", 
   const leader = await a.lead();
   for (let count = 0; count < 10; count++) await leader.send("t", "x".repeat(2000));
   await level(leader, b);
-  a.clock.set(a.clock.now() + 2 * 3_600_000);
+  a.clock.skip(2 * 3_600_000);
   await using replica = await b.replica();
   await copy(leader, replica);
   await leader.send("t", "new");
-  leader.store.cleaner.afterTrim = () => copy(leader, replica);
+  leader.services.expiry.followAll = () => copy(leader, replica);
   await leader.clean();
   await copy(leader, replica);
   b.disk.foreignBytes = b.disk.capacityBytes;

@@ -20,6 +20,7 @@ test("a batch larger than one fetch gets longer than one fetch's time to arrive"
     end: 0,
     sharedWith: () => 0,
     follow() {},
+    raiseFormat() {},
     keepUp: async () => {},
     append(bytes) {
       if (bytes.length === batchBytes) throw new Error("It arrived whole");

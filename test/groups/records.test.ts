@@ -78,6 +78,7 @@ const PINNED = [
   'broker {"v":1,"type":"timers-fired","dueAt":2000000000010,"logOffset":3791,"count":1,"bytes":260}',
   "timer far UNIQ_KEY=0000TAG000000000000143F __kd=2000086400010 __kq=0 __kt=t",
   "timer far UNIQ_KEY=0000TAG000000000000143F __kd=2000086400010 __kf=5183 __kq=0 __kt=t",
+  'broker {"v":1,"type":"timers-dropped","count":0,"bytes":0,"floor":65536}',
   "kept c UNIQ_KEY=0000TAG000000000000069A __kg=g __kp=2 2000000000000 __kq=0 __kt=t",
   'broker {"v":1,"type":"expire","topic":"t","group":"g","pending":[1024],"dead":[],"chains":[],"cursors":[5120]}',
   'broker {"v":1,"type":"redrive","topic":"t","group":"g"}',
@@ -85,13 +86,13 @@ const PINNED = [
   'broker {"v":1,"type":"resume","topic":"t","group":"g"}',
   'broker {"v":1,"type":"seek","topic":"t","group":"g","cursors":[5]}',
   'broker {"v":1,"type":"group-deleted","topic":"t","group":"g"}',
-  '{"topics":[["t",1,768]],"timers":[2000000000010,3792,5184,1,259],"transactions":[],"groups":[{"topic":"t","group":"g","secret":"SECRET","settings":{"tags":[],"lease":30000,"maxAttempts":16,"backoff":{"initial":1000,"max":600000}},"paused":false,"expired":3,"soughtAtOffset":0,"cursors":[5],"pending":[],"dead":[[2048,2,2000000000000,null,null,null,[65753,257],true]],"chains":[],"endings":[[1024,null]]}]}',
+  '{"topics":[["t",1,768]],"timers":[2000000000010,3792,65536,1,259],"transactions":[],"groups":[{"topic":"t","group":"g","secret":"SECRET","settings":{"tags":[],"lease":30000,"maxAttempts":16,"backoff":{"initial":1000,"max":600000}},"paused":false,"expired":3,"soughtAtOffset":0,"cursors":[5],"pending":[],"dead":[[2048,2,2000000000000,null,null,null,[65990,257],true]],"chains":[],"endings":[[1024,null]]}]}',
 ];
 
 test("the bytes of the records of groups, timers and transactions", async () => {
   await using r = await rig({ segmentSize: "64KiB", transactionTimeout: "1d" });
   const { mq, clock } = r;
-  clock.set(2_000_000_000_000);
+  clock.skip(2_000_000_000_000 - clock.now());
   await mq.putGroup("t", "g");
   await mq.sendBatch("t", [{ body: "a", orderKey: "k" }, { body: "b", orderKey: "k" }, { body: "c" }]);
   const [a, c] = await take(mq);
@@ -105,8 +106,8 @@ test("the bytes of the records of groups, timers and transactions", async () => 
   await mq.cancel((await mq.send("t", "never", { delay: 9 })).id);
   await mq.sendBatch("t", [{ body: "soon", delay: 10, idempotencyKey: "i" }], { requestKey: "request-1" });
   await mq.commit((await mq.send("t", "open", { prepare: true })).id);
-  r.skip(1);
-  await clock.advance(9);
+  r.skip(10);
+  await clock.advance(0);
   await until(async () => (await r.range())[1] === 5);
   await mq.send("t", "far", { delay: "1d" });
   const { secret } = stateOf(mq).groups[0];

@@ -49,7 +49,7 @@ test("G4: a delay of 30 days outlives a retention of an hour, and fires once thr
     assert.ok(r.segments.length <= 2);
     if (day % 10 === 0) await crash(r);
   }
-  r.clock.set(dueAt - 1001);
+  r.clock.skip(dueAt - 1001 - r.clock.now());
   await r.clock.advance(1000);
   assert.deepEqual(await take(r.mq), []);
   let crashed: Promise<void> | undefined;
@@ -113,7 +113,7 @@ test("timers, retries, open transactions and dead letters are copied forward, ag
   assert.equal((await r.mq.get(timer.id)).text(), "timer");
   assert.deepEqual(await r.mq.redrive("t", "g", { ids: [dead.id] }), { redriven: 1 });
   await r.mq.commit(open.id);
-  r.clock.set(timer.dueAt);
+  r.clock.skip(timer.dueAt - r.clock.now());
   await advanceUntil(r, async () => (await r.range())[1] === 4);
   const messages = await take(r.mq);
   assert.deepEqual(

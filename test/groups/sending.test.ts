@@ -9,7 +9,7 @@ test("a transaction left open is rolled back, across a restart too", async () =>
   await using r = await rig({ transactionTimeout: "1m" });
   const { id, expiresAt } = await r.mq.send("t", "open", { prepare: true });
   await crash(r);
-  r.clock.set(expiresAt - 1001);
+  r.clock.skip(expiresAt - 1001 - r.clock.now());
   await r.clock.advance(1000);
   assert.deepEqual(
     (await r.mq.transactions()).map((each) => each.id),

@@ -141,7 +141,7 @@ test("messages that expired stay expired when their queue's files are written ag
   const clock = new ManualClock();
   const mq = await start(disk, { retention: "1h" }, clock);
   await fill(mq, 60);
-  clock.set(clock.now() + 3_600_000);
+  clock.skip(3_600_000);
   await mq.send("t", "kept");
   assert.ok((await mq.clean()).deletedSegments > 0);
   const before = await contentsOf(mq);

@@ -15,13 +15,14 @@ const SOON = { cleanDelay: "1s", cleanInterval: "1s" };
 test("the cleaner first runs after 60 s, and deletes only in its hour", PATIENT, async () => {
   await using r = await rig();
   await r.fill(50);
-  r.skip(2 * HOUR);
+  await r.restart({}, () => r.skip(2 * HOUR));
   await r.runOf("clean");
-  assert.equal(r.clock.elapsed(), 60_000);
+  assert.equal(r.clock.elapsed(), 2 * HOUR + 60_000);
+  await r.runOf("clean");
+  assert.equal(r.clock.elapsed(), 2 * HOUR + 70_000);
   assert.deepEqual(await r.range(), [0, 50]);
-  r.clock.set(NOON + 16.5 * HOUR);
+  r.skip(NOON + 16.5 * HOUR - r.clock.now());
   await r.runOf("clean");
-  assert.equal(r.clock.elapsed(), 70_000);
   assert.deepEqual(await r.range(), [50, 50]);
 });
 

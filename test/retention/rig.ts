@@ -30,7 +30,7 @@ export async function rig(settings = {}, { around = (_call, _path, proceed) => p
       return self.mq.store.log.files.files;
     },
     task: (name) => self.mq.store.tasks.find((task) => task.name === name),
-    skip: (ms) => clock.set(clock.now() + ms),
+    skip: (ms) => clock.skip(ms),
     fill: (count, topic = "t") =>
       Promise.all(Array.from({ length: count }, (_, n) => self.mq.send(topic, BODY, { keys: [`k${n}`] }))),
     range: async (topic = "t") => {

@@ -80,7 +80,7 @@ for (const version of BROKER_RELEASES) {
       );
       assert.equal(back.services.journal.state.timers.count, hasTimers ? 3 : 2);
       assert.equal((await back.get(far.id)).dueAt, far.dueAt);
-      clock.set(clock.now() + 11 * DAY_MS);
+      clock.skip(11 * DAY_MS);
       const bodies = hasTimers ? ["fired", "level", "timer", "far"] : ["level", "far"];
       await waitFor(clock, async () => (await readAll(back, "timed")).length >= bodies.length);
       assert.deepEqual(

@@ -55,7 +55,7 @@ async function writeOurs(dir, trimmed) {
   await fill("early", 60);
   await fill("early-too", 7);
   await fill("orders", 100);
-  clock.set(Date.now());
+  clock.skip(Date.now() - clock.now());
   if (trimmed) assert.ok((await mq.clean()).deletedSegments > 0);
   await fill("orders", 100);
   await fill("deleted", 5);

@@ -37,9 +37,8 @@ async function storeWith(offsetTable, fill) {
   return dir;
 }
 
-async function fireTimers(mq) {
-  const { clock } = mq.store.settings;
-  clock.set(clock.now() + 1000);
+async function fireTimers(mq, clock) {
+  clock.skip(1000);
   await waitFor(clock, () => mq.services.journal.state.timers.count === 0);
   await mq.store.flusher.flushAll();
 }
@@ -61,11 +60,12 @@ test("work for a topic or queue that is not listed survives an import cut short"
     finished = first !== undefined;
     await first?.close().catch(() => {});
 
-    await using mq = await open(dir);
+    const clock = new ManualClock();
+    await using mq = await open(dir, { clock });
     await mq.commit("A3");
     assert.deepEqual(textsOf(await readAll(mq, "gone")), ["unlisted"]);
     assert.deepEqual(textsOf((await mq.dead("lost", "workers")).messages), ["dead"]);
-    await fireTimers(mq);
+    await fireTimers(mq, clock);
     assert.deepEqual(textsOf(await drain(mq, "jobs", "workers")).sort(), ["listed", "wider"]);
   }
 });
@@ -91,20 +91,21 @@ test("the cleaner takes no expired work from an import that is under way", PATIE
     for (let n = 0; n < 20; n++) await put(SCHEDULE, "x".repeat(10_000), { ...bound, UNIQ_KEY: `C${n}` });
   });
   const clock = new ManualClock();
-  clock.set(clock.now() + 30 * 86_400_000);
+  clock.skip(30 * 86_400_000);
   const state = new BrokerState();
-  let cleaned = { deletedSegments: -1 };
+  let cleaning = Promise.resolve({ deletedSegments: -1 });
   const importer = async (disk, paths) => {
-    const apply = await importerFor(state, 60_000)(disk, paths);
+    const apply = await importerFor(state, 600_000)(disk, paths);
     return async (store) => {
-      [, cleaned] = await Promise.all([apply(store), store.cleaner.clean()]);
+      cleaning = store.cleaner.clean();
+      await Promise.all([apply(store), clock.advance(70_000)]);
     };
   };
-  await (await Store.open(dir.path, { clock, importer, cleanPauseMs: 0 }, state)).close();
-  assert.equal(cleaned.deletedSegments, 0);
+  await (await Store.build(dir.path, { clock, importer, cleanPauseMs: 0 }, state)).close();
+  assert.equal((await cleaning).deletedSegments, 0);
   await using mq = await open(dir, { clock });
   await mq.commit("AB");
-  await fireTimers(mq);
+  await fireTimers(mq, clock);
   assert.equal((await readAll(mq, "jobs")).length, 21);
 });
 
@@ -119,9 +120,10 @@ test("messages that share an id each keep their retry, dead letter and delay", a
     }
     for (const body of ["c", "d"]) await put(SCHEDULE, body, { REAL_TOPIC: "jobs", REAL_QID: "0" });
   });
-  await using mq = await open(dir);
+  const clock = new ManualClock();
+  await using mq = await open(dir, { clock });
   const placed = (messages) => messages.map((each) => `${each.text()}${each.offset}`).sort();
   assert.deepEqual(placed((await mq.dead("jobs", "workers")).messages), ["a2", "b3"]);
-  await fireTimers(mq);
+  await fireTimers(mq, clock);
   assert.deepEqual(placed(await drain(mq, "jobs", "workers")), ["a0", "b1", "c4", "d5"]);
 });

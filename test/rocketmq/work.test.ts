@@ -73,7 +73,7 @@ async function finishSample(dir, clock) {
   const dueAt = DELAYED.storeTimestamp + 2 * HOUR_MS;
   const waiting = await mq.get(DELAYED.properties.UNIQ_KEY);
   assert.deepEqual([waiting.dueAt, waiting.offset, timerCount(mq)], [dueAt, -1, 1]);
-  clock.set(dueAt);
+  clock.skip(dueAt - clock.now());
   await waitFor(clock, async () => (await readAll(mq, "ShopReminders", 1)).length > 1);
   assert.deepEqual((await readAll(mq, "ShopReminders", 1)).slice(1).map(factsOfMessage), [
     factsOfRecord(DELAYED),
@@ -167,9 +167,9 @@ async function finishWork(dir, clock, ids, dueAt) {
   );
   await mq.commit(ids.open);
   assert.deepEqual([timerCount(mq), (await mq.get(ids.delayed)).dueAt], [1, dueAt]);
-  clock.set(dueAt - 1);
+  clock.skip(dueAt - 1 - clock.now());
   assert.deepEqual(await take(), [wanted("open", 1)]);
-  clock.set(dueAt + HOUR_MS);
+  clock.skip(dueAt + HOUR_MS - clock.now());
   await waitFor(clock, async () => (await readAll(mq, "jobs")).some(({ id }) => id === ids.delayed));
   assert.deepEqual(await take(), [wanted("delayed", 1), wanted("retry", 2, "busy")]);
   assert.deepEqual(leased, [2]);
@@ -230,7 +230,7 @@ test("the offset goes back to messages that wait behind an order key", async () 
   await mq.settle("jobs", "workers", { ack: (await receive()).map(({ receipt }) => receipt) });
   await mq.handOver();
   assert.deepEqual(configOf(dir.path, "consumerOffset.json").offsetTable["jobs@workers"], { 0: 1 });
-  clock.set(clock.now() + 1000);
+  clock.skip(1000);
   await using back = await openBroker(dir.path, {}, { clock });
   assert.deepEqual(
     (await drain(back, "jobs", "workers")).map((each) => each.text()),
@@ -252,7 +252,7 @@ test("retries and dead letters whose first records have expired come back too", 
     dead: [{ receipt: c.receipt }],
   });
   await mq.store.writer.padSegment();
-  clock.set(clock.now() + 2 * HOUR_MS);
+  clock.skip(2 * HOUR_MS);
   await mq.send("other", "new");
   assert.ok((await mq.clean()).deletedSegments > 0);
   await mq.handOver();
@@ -276,7 +276,7 @@ test("two groups each get back their retry of one message", async () => {
     await mq.settle("jobs", group, { retry: [{ receipt, delay: 1000 }] });
   }
   await mq.handOver();
-  clock.set(clock.now() + 1000);
+  clock.skip(1000);
   await using back = await openBroker(dir.path, {}, { clock });
   for (const group of ["a", "b"])
     assert.deepEqual(

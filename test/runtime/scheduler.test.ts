@@ -85,11 +85,26 @@ test("shutdown aborts the run under way and waits for it, and nothing runs after
   assert.deepEqual(events, ["work ended at 6", "stopped", "stopped"]);
 });
 
-test("a task needs a started scheduler and a name of its own", async () => {
+test("no task runs before the start, and a first delay counts from it", async () => {
+  const clock = new ManualClock();
+  const scheduler = new Scheduler(clock);
+  const ran = [];
+  scheduler.schedule("asked", () => ran.push(["asked", clock.elapsed()])).wake();
+  scheduler.schedule("delayed", () => ran.push(["delayed", clock.elapsed()]), { delayMs: 100 });
+  await clock.advance(1000);
+  scheduler.start();
+  await clock.advance(1000);
+  assert.deepEqual(ran, [
+    ["asked", 1000],
+    ["delayed", 1100],
+  ]);
+});
+
+test("a task needs a live scheduler and a name of its own", async () => {
   const { scheduler, note } = started();
   scheduler.schedule("flush", note);
   assert.throws(() => scheduler.schedule("flush", note), /flush has a name of its own/);
   assert.throws(() => scheduler.start(), /started once/);
   await scheduler.shutdown();
-  assert.throws(() => scheduler.schedule("clean", note), /needs a started scheduler/);
+  assert.throws(() => scheduler.schedule("clean", note), /has not been shut down/);
 });

@@ -5,17 +5,25 @@ import { type Item, LEASE_LAPSED } from "./group.ts";
 
 const log = logger("broker", "groups");
 
-/** Due times are by the wall clock, so a step of it is noticed within this long. */
+/** Due times are by the wall clock, so a step ahead takes effect within this long. */
 const LONGEST_SLEEP_MS = 1000;
 
 /** Ends leases and the waits of retries when their time comes. */
 export class Deadlines {
   readonly #journal: Journal;
   readonly #task: Task;
+  readonly #pullIn: Task;
   readonly #spent = new Set<Item>();
+  /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
+  readonly #late = new Map<Item, { readonly was: number; readonly dueAt: number }>();
 
-  constructor(journal: Journal, scheduler: Scheduler) {
+  constructor(journal: Journal, scheduler: Scheduler, stopping: AbortSignal) {
     this.#journal = journal;
+    this.#pullIn = scheduler.schedule("pull-in-deadlines", () => this.#recordPulledIn());
+    stopping.addEventListener(
+      "abort",
+      journal.store.settings.clock.onStep((stepMs) => this.#noteStep(stepMs)),
+    );
     this.#task = scheduler.schedule("end-leases", () => this.#run());
     this.#task.wake();
   }
@@ -53,6 +61,28 @@ export class Deadlines {
     this.#task.wakeIn(LONGEST_SLEEP_MS);
     if (this.#journal.store.flusher.refusal) return;
     await this.#journal.writeEach([...this.#spent], async (item) => () => this.#bury(item));
+  }
+
+  /** A lease or a backoff is a length of time, so a step back must not add to what is left of it. */
+  #noteStep(stepMs: number): void {
+    if (stepMs > 0) return;
+    for (const group of this.#journal.state.groups)
+      for (const item of group.pending.values())
+        if (item.timer) this.#late.set(item, { was: item.dueAt, dueAt: item.dueAt + stepMs });
+    this.#pullIn.wake();
+  }
+
+  async #recordPulledIn(): Promise<void> {
+    if (this.#late.size === 0 || this.#journal.store.flusher.failure) return;
+    // In case the writes fail.
+    this.#pullIn.wakeIn(LONGEST_SLEEP_MS);
+    if (this.#journal.store.flusher.refusal) return;
+    await this.#journal.writeEach([...this.#late], async ([item, { was, dueAt }]) => () => {
+      if (item.timer && item.dueAt === was)
+        this.#journal.record({ type: "settle", ...item.group.id, extend: [[item.place, dueAt]] });
+      this.#late.delete(item);
+    });
+    this.catchUp();
   }
 
   #bury(item: Item): void {

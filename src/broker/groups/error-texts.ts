@@ -99,7 +99,7 @@ async function writeErrors(journal: Journal, items: readonly Item[]): Promise<vo
         ...(pending.length > 0 && { pending }),
         ...(dead.length > 0 && { dead }),
       };
-      journal.append([journal.entryOf(event, undefined, ERRORS_FORMAT)]);
+      journal.record(event);
     };
   });
 }

@@ -11,7 +11,7 @@ export interface TimersFiredEvent {
   readonly bytes: number;
 }
 
-/** Timers that will not fire: one that was cancelled, or those of a deleted topic. */
+/** Timers that will not fire: one that was cancelled, those of a deleted topic, or those whose records are gone. */
 export interface TimersDroppedEvent {
   readonly type: "timers-dropped";
   readonly count: number;
@@ -20,44 +20,75 @@ export interface TimersDroppedEvent {
   readonly floor?: number;
 }
 
-export type SavedTimers = [dueAt: number, logOffset: number, floor: number, count: number, bytes: number];
+/** Where the mark stood when it was moved back. The timers before it are done, if their records lie `below`. */
+type EarlierMark = [dueAt: number, logOffset: number, below: number];
+
+export type SavedTimers = [
+  dueAt: number,
+  logOffset: number,
+  floor: number,
+  count: number,
+  bytes: number,
+  ...earlier: EarlierMark[],
+];
 
 /** Timers are found on disk, through the index. This is all the memory they take, however many there are. */
 export class TimerState {
-  /** The first timer that has not fired can be no earlier than this. Its `term` is the due time. */
+  /** The mark: the first timer that has not fired can be no earlier than this. Its `term` is the due time. */
   next: Hit;
-  /** A timer's record below this offset has been replaced by a copy. */
+  /** No timer's record below this offset is pending: it has fired, been dropped, or been replaced by a copy. */
   floor: number;
   count: number;
   bytes: number;
+  /** One for each time that the clock has gone back past timers that had fired. */
+  #earlier: EarlierMark[];
 
-  constructor([term, logOffset, floor, count, bytes]: SavedTimers = [0, 0, 0, 0, 0]) {
+  constructor([term, logOffset, floor, count, bytes, ...earlier]: SavedTimers = [0, 0, 0, 0, 0]) {
     this.next = { term, logOffset };
     this.floor = floor;
     this.count = count;
     this.bytes = bytes;
+    this.#earlier = earlier;
   }
 
   get saved(): SavedTimers {
-    return [this.next.term, this.next.logOffset, this.floor, this.count, this.bytes];
+    return [this.next.term, this.next.logOffset, this.floor, this.count, this.bytes, ...this.#earlier];
   }
 
   /** Whether the timer in this record has yet to fire, unless it was cancelled. */
   isAhead(dueAt: number, logOffset: number): boolean {
-    return logOffset >= this.floor && !precedes(dueAt, logOffset, this.next);
+    if (logOffset < this.floor || precedes(dueAt, logOffset, this.next)) return false;
+    return !this.#earlier.some(
+      ([term, markOffset, below]) =>
+        logOffset < below && precedes(dueAt, logOffset, { term, logOffset: markOffset }),
+    );
   }
 
-  applyRecord(properties: Properties, weight: number): void {
+  applyRecord(properties: Properties, logOffset: number, weight: number): void {
     const replaced = properties.get(PROPERTY.replaces);
     // Copies are made in log order, so each one accounts for all the timers before its original.
-    if (replaced === undefined) this.#add(1, weight);
-    else this.floor = Number(replaced) + 1;
+    if (replaced !== undefined) this.floor = Number(replaced) + 1;
+    else {
+      if (this.count === 0) this.floor = logOffset;
+      this.#add(1, weight);
+      this.#rewindTo(Number(properties.get(PROPERTY.dueAt)), logOffset);
+    }
   }
 
   apply(event: TimersFiredEvent | TimersDroppedEvent): void {
     if (event.type === "timers-fired") this.next = { term: event.dueAt, logOffset: event.logOffset + 1 };
     else this.floor = Math.max(this.floor, event.floor ?? 0);
     this.#add(-event.count, -event.bytes);
+  }
+
+  /** A new timer that is due before the mark moves the mark back to it. */
+  #rewindTo(dueAt: number, below: number): void {
+    const { term, logOffset } = this.next;
+    if (dueAt >= term) return;
+    // Only firing gives the mark a log offset. Without one, nothing has fired since it was last moved back.
+    if (logOffset > 0) this.#earlier.push([term, logOffset, below]);
+    this.#earlier = this.#earlier.filter(([, , end]) => end > this.floor);
+    this.next = { term: dueAt, logOffset: 0 };
   }
 
   #add(count: number, bytes: number): void {

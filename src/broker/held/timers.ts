@@ -1,19 +1,21 @@
-import type { Clock } from "../../runtime/clock.ts";
-import { BrokerError, quote } from "../../runtime/errors.ts";
+import { BrokerError, quote, stopping } from "../../runtime/errors.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { STEP_MS, type SteadyClock, WATCH_CLOCK_MS } from "../../runtime/steady-clock.ts";
 import { Turns } from "../../runtime/turns.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Hit } from "../../store/lookup/pairs.ts";
 import type { Store } from "../../store/store.ts";
 import { checkText, messageNotFound } from "../arguments.ts";
 import type { Entry, Journal } from "../journal.ts";
+import { writeOffTimers } from "./lost.ts";
 import { copyOf, destinationOf, parkedFor, weightOf } from "./parked.ts";
-import type { TimerState } from "./timer-state.ts";
+import { TimerState } from "./timer-state.ts";
 
 const TIMERS_AT_ONCE = 1000;
-/** How far ahead each run looks, and so how soon a step of the wall clock is noticed. */
+/** How far ahead each run looks, and so how soon it follows a step of the clock. */
 const LOOK_AHEAD_MS = 1000;
 /** Timers that fall due this close together share a run. */
 const LEAST_PAUSE_MS = 4;
@@ -27,8 +29,9 @@ export class Timers {
   readonly #store: Store;
   readonly #journal: Journal;
   readonly #state: TimerState;
-  readonly #clock: Clock;
+  readonly #clock: SteadyClock;
   readonly #task: Task;
+  readonly #recount: Task;
   /** Firing, cancelling and copying each read before they write, so they take turns. */
   readonly #turns = new Turns();
   #firingUpToMs = 0;
@@ -40,12 +43,25 @@ export class Timers {
     this.#clock = journal.store.settings.clock;
     this.#task = scheduler.schedule("fire-timers", () => this.#run());
     this.#task.wake();
+    this.#recount = scheduler.schedule("recount-timers", (signal) => this.#countAgain(signal));
+    if (this.#mayHaveLost) this.#recount.wake();
+    scheduler.schedule("watch-timers", () => this.allowRewind(), { periodMs: WATCH_CLOCK_MS });
   }
 
-  /** The due time that a new timer gets. One behind those already fired would never be seen. */
+  /** If timers have fired at a time that the clock now puts in the future, new ones will need the mark moved back. */
+  async allowRewind(): Promise<void> {
+    const nowMs = Math.min(this.#clock.now(), this.#clock.reading);
+    if (this.#state.next.term > nowMs + STEP_MS && !this.#store.flusher.refusal)
+      await this.#store.format.raise();
+  }
+
+  /** The due time that a new timer gets. The first format cannot move the mark back, so there it waits for the mark. */
   admit(dueAt: number): number {
-    const admitted = Math.max(dueAt, this.#state.next.term, this.#firingUpToMs + 1);
-    this.#task.wakeIn(Math.min(LOOK_AHEAD_MS, admitted - this.#clock.now()));
+    const nowMs = this.#clock.now();
+    const mark = this.#state.next.term;
+    const rewinds = mark > nowMs + STEP_MS && this.#store.format.version > FIRST_FORMAT;
+    const admitted = Math.max(dueAt, rewinds ? nowMs : mark, this.#firingUpToMs + 1);
+    this.#task.wakeIn(Math.min(LOOK_AHEAD_MS, admitted - nowMs));
     return admitted;
   }
 
@@ -55,7 +71,8 @@ export class Timers {
   }
 
   /** Cancelling twice succeeds. */
-  cancel(id: string): Promise<void> {
+  async cancel(id: string): Promise<void> {
+    await this.#awaitRecount();
     return this.#turns.take(async () => {
       if ((await this.#journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
       let delivered = false;
@@ -77,13 +94,10 @@ export class Timers {
   }
 
   /** Every record on the timers' topic below a log offset that has not been replaced, a page at a time. */
-  async *pages(belowLogOffset: number): AsyncGenerator<StoredRecord[]> {
+  async *pages(belowLogOffset: number, state: TimerState = this.#state): AsyncGenerator<StoredRecord[]> {
     const queue = this.#store.queues.of(CONTROL_TOPIC.timer, 0);
     const selection = { limit: TIMERS_AT_ONCE, maxBytes: this.#journal.batchBytes };
-    for (
-      let offset = await queue.firstFrom(this.#state.floor);
-      offset < queue.maxOffset && this.#state.count > 0;
-    ) {
+    for (let offset = await queue.firstFrom(state.floor); offset < queue.maxOffset && state.count > 0; ) {
       const page = await this.#store.reader.read(queue, offset, selection);
       const records = page.records.filter((record) => record.logOffset < belowLogOffset);
       if (records.length > 0) yield records;
@@ -94,14 +108,51 @@ export class Timers {
 
   /** Copies the pending timers below a log offset to the log's end. */
   async copyForward(start: number): Promise<void> {
+    await this.#awaitRecount();
     // A turn for each page, so that timers keep firing meanwhile.
     for await (const records of this.pages(start)) {
       await this.#turns.take(async () => {
-        const counted: StoredRecord[] = [];
-        for (const record of records) if (await this.#isCounted(record)) counted.push(record);
+        const counted = await this.#counted(records, this.#state);
         if (counted.length > 0) await this.#journal.write(() => this.#copy(counted));
       });
     }
+    if (this.#state.count > 0 && this.#state.floor < start)
+      await this.#journal.write(() =>
+        this.#journal.record({ type: "timers-dropped", ...tally([]), floor: start }),
+      );
+  }
+
+  /** `copyForward` raises the floor before the log's start moves, which an earlier release did not always wait for. */
+  get #mayHaveLost(): boolean {
+    return this.#state.count > 0 && this.#state.floor < this.#store.log.start;
+  }
+
+  async #awaitRecount(): Promise<void> {
+    if (this.#mayHaveLost) await this.#recount.run();
+    if (this.#mayHaveLost) throw stopping();
+  }
+
+  /** Holds the count, as it is now, against the log. Timers fire meanwhile, but cancelling and copying wait. */
+  async #countAgain(signal: AbortSignal): Promise<void> {
+    const { log, flusher } = this.#store;
+    if (!this.#mayHaveLost) return;
+    const then = new TimerState(this.#state.saved);
+    const { start, end } = log;
+    const lost = { count: then.count, bytes: then.bytes };
+    await flusher.acknowledge(undefined);
+    for await (const records of this.pages(end, then)) {
+      if (signal.aborted) return;
+      const found = tally(await this.#counted(records, then));
+      lost.count = Math.max(0, lost.count - found.count);
+      lost.bytes = Math.max(0, lost.bytes - found.bytes);
+    }
+    await writeOffTimers(this.#journal, lost, start);
+  }
+
+  async #counted(records: readonly StoredRecord[], state: TimerState): Promise<StoredRecord[]> {
+    const counted: StoredRecord[] = [];
+    for (const record of records) if (await this.#isCounted(record, state)) counted.push(record);
+    return counted;
   }
 
   #copy(records: StoredRecord[]): void {
@@ -124,8 +175,8 @@ export class Timers {
   }
 
   /** A deleted topic's timers stay in the count until they are met. */
-  async #isCounted(record: StoredRecord): Promise<boolean> {
-    if (!this.#state.isAhead(dueAtOf(record), record.logOffset)) return false;
+  async #isCounted(record: StoredRecord, state: TimerState = this.#state): Promise<boolean> {
+    if (!state.isAhead(dueAtOf(record), record.logOffset)) return false;
     const outcome = await this.#journal.outcomeOf(record.id);
     // A trim during that search can hide a cancellation. A pending timer would have been copied first.
     return outcome !== "cancelled" && record.logOffset >= this.#store.log.start;
@@ -158,7 +209,7 @@ export class Timers {
     let passed = 0;
     for (const { term, logOffset } of hits) {
       if (term > nowMs) break;
-      if (logOffset >= Math.max(this.#state.floor, this.#store.log.start)) {
+      if (logOffset >= this.#store.log.start && this.#state.isAhead(term, logOffset)) {
         const record = await this.#store.reader.recordAt(logOffset);
         bytes += record.size;
         if (records.length > 0 && bytes > this.#journal.batchBytes) break;

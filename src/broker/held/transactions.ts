@@ -115,7 +115,7 @@ export class Transactions {
     if (this.#state.open.size === 0 || this.#store.flusher.failure) return;
     this.#task.wakeIn(CHECK_PERIOD_MS);
     if (this.#store.flusher.refusal) return;
-    const nowMs = this.#store.settings.clock.now();
+    const nowMs = this.#store.settings.clock.earliest();
     await this.#journal.writeEach(
       this.#state.saved.filter((open) => open.expiresAt <= nowMs),
       async ({ id, topic }: OpenTransaction) =>

@@ -36,8 +36,6 @@ export function importerFor(state: BrokerState, transactionTimeoutMs: number): I
     const prepared: Awaited<ReturnType<Step["prepareImport"]>>[] = [];
     for (const step of STEPS) prepared.push(await step.prepareImport(config));
     return async (store) => {
-      // A long import meets the cleaner's first run. The broker puts its own rule here once it has started.
-      store.cleaner.beforeTrim = async () => false;
       const { clock } = store.settings;
       const scheduler = new Scheduler(clock);
       await using tasks = new AsyncDisposableStack();

@@ -35,7 +35,7 @@ export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8A
   });
 }
 
-/** The record of the first send to a topic with this key, within the window. */
+/** The record of the send that holds this key of a topic: one within the window, which was not taken back. */
 export async function firstWithKey(
   journal: Journal,
   topic: string,
@@ -43,16 +43,20 @@ export async function firstWithKey(
   windowMs: number,
 ): Promise<StoredRecord | undefined> {
   const { finder, log, settings } = journal.store;
-  const sinceMs = settings.clock.now() - windowMs;
+  const sinceMs = settings.clock.earliest() - windowMs;
+  let newest: StoredRecord | undefined;
   for await (const record of finder.byTerm(
     idempotencyTerm(topic, key),
     log.files.findByTime(sinceMs)?.baseOffset,
   )) {
     const same =
       record.properties.get(PROPERTY.idempotencyKey) === key && journal.topicOf(record)?.name === topic;
-    if (same && record.storedAt > sinceMs) return record;
+    // A send is stored only when its key is free, so none but the newest can hold it.
+    if (same) newest = record;
   }
-  return undefined;
+  if (!newest || newest.storedAt <= sinceMs) return undefined;
+  const outcome = isControlTopic(newest.topic) ? await journal.outcomeOf(newest.id) : undefined;
+  return outcome === undefined || outcome === "committed" ? newest : undefined;
 }
 
 /** Marks the first of `count` records, which hold a request's messages from the one at `index` on. */

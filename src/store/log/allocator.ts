@@ -32,6 +32,8 @@ interface Demand extends PromiseWithResolvers<void> {
 export class Allocator {
   /** Lowered when space is short, so that what is left goes to those who need it. */
   aheadLimitBytes = 0;
+  /** Where a segment will be ended early. Blocks past it would count against the store and hold nothing. */
+  segmentBudgetBytes = Number.POSITIVE_INFINITY;
   /** Set while writers wait on flushes so small that their latency is what counts. */
   prewrites = false;
   readonly #files: MappedFileQueue;
@@ -125,7 +127,8 @@ export class Allocator {
     const last = this.#files.lastFile as MappedFile;
     const [next] = this.#spares;
     const step = this.#stepBytes;
-    const wanted = last.wrotePosition + STEPS_AHEAD * step;
+    const budget = Math.ceil(this.segmentBudgetBytes);
+    const wanted = Math.min(last.wrotePosition + STEPS_AHEAD * step, budget < last.size ? budget : Infinity);
     if (!last.isFull && last.reservedPosition < Math.min(last.size, wanted))
       return last.reserve(last.reservedPosition + step, "prepare", this.prewrites);
     if (next && next.reservedPosition < Math.min(next.size, wanted - last.size)) {

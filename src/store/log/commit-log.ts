@@ -12,6 +12,7 @@ import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import type { Memory } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { Allocator, NoRoom } from "./allocator.ts";
+import type { StoreTimes } from "./store-times.ts";
 import { Warmer } from "./warmer.ts";
 
 export interface CommitLogOptions {
@@ -20,8 +21,7 @@ export interface CommitLogOptions {
   readonly ids: IdSource;
   readonly index: KeyIndex;
   readonly start: number;
-  readonly lastStoredAt: number;
-  readonly firstDataAt: number | undefined;
+  readonly times: StoreTimes;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
   readonly copies?: Pick<Copies, "copiedTo"> | undefined;
@@ -31,16 +31,14 @@ export interface CommitLogOptions {
 export class CommitLog {
   readonly files: MappedFileQueue;
   readonly allocator: Allocator;
+  readonly times: StoreTimes;
   /** The log's first offset. The cleaner moves it on before it deletes what lies below. */
   start: number;
   readonly #index: KeyIndex;
   readonly #encoder: RecordEncoder;
-  readonly #clock: Clock;
   readonly #warmer: Warmer | undefined;
   readonly #sync: boolean;
   readonly #copies: CommitLogOptions["copies"];
-  #storedAt: number;
-  #firstDataAt: number | undefined;
   #records = 0;
   // The append under way. Fields and not a closure, which would be one more allocation for each message.
   #queue: ConsumeQueue | undefined;
@@ -48,15 +46,13 @@ export class CommitLog {
   #batchBytes = 0;
 
   constructor(files: MappedFileQueue, options: CommitLogOptions) {
-    const { flush, warm, ids, lastStoredAt, scheduler, clock } = options;
+    const { flush, warm, ids, scheduler, clock } = options;
     this.start = options.start;
     this.#index = options.index;
-    this.#firstDataAt = options.firstDataAt;
+    this.times = options.times;
     this.files = files;
     this.#sync = flush === "sync";
     this.#copies = options.copies;
-    this.#clock = clock;
-    this.#storedAt = lastStoredAt;
     this.#encoder = new RecordEncoder(ids.prefix);
     this.allocator = new Allocator(files, scheduler, () => this.#warmer?.wake());
     const upcoming = (): MappedFile[] => [files.lastFile as MappedFile, ...this.allocator.spares];
@@ -75,14 +71,9 @@ export class CommitLog {
       : this.files.flushedOffset;
   }
 
-  /** The newest record's store time. It never decreases, whatever the clock does. */
+  /** The newest record's store time. */
   get storedAt(): number {
-    return this.#storedAt;
-  }
-
-  /** The store time of the active segment's first record, leaving out the store's bookkeeping. */
-  get firstDataAt(): number | undefined {
-    return this.#firstDataAt;
+    return this.times.storedAt;
   }
 
   /** How many records this process has appended. */
@@ -151,7 +142,7 @@ export class CommitLog {
 
   #encode(memory: Memory, at: number, draft: Draft, queue: ConsumeQueue, batchBytes: number): void {
     draft.queueOffset = queue.nextOffset;
-    this.#encoder.encode(memory, at, draft, queue, this.#storedAt, batchBytes);
+    this.#encoder.encode(memory, at, draft, queue, this.times.storedAt, batchBytes);
     queue.push(draft.logOffset, draft.size, draft.tagCode);
     if (draft.properties) this.#index.add(queue.topic, draft.properties, draft.logOffset);
   }
@@ -163,10 +154,7 @@ export class CommitLog {
     if (!this.allocator.isReady(needed)) throw new NoRoom(needed);
     let file = this.files.lastFile as MappedFile;
     if (file.wrotePosition + needed > file.size) file = this.#roll(file);
-    this.#storedAt = Math.max(this.#storedAt, this.#clock.now());
-    // A restart or a snapshot does not give old messages a new lease of life.
-    if (isData || file.lastWriteMs === 0) file.lastWriteMs = this.#storedAt;
-    if (isData) this.#firstDataAt ??= this.#storedAt;
+    this.times.noteAppend(file, isData);
     this.allocator.noteWrittenTo(file.baseOffset + file.wrotePosition + bytes);
     return file;
   }
@@ -176,7 +164,6 @@ export class CommitLog {
       filled.appendWith(PADDING.sizeBytes, encodePadding, filled.size - filled.wrotePosition);
     const next = this.allocator.takeSpare();
     this.files.extend(next);
-    this.#firstDataAt = undefined;
     this.#warmer?.noteFilled(filled);
     return next;
   }

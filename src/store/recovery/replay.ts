@@ -9,6 +9,7 @@ import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 import { unknownRecord, versionIn } from "../format/version.ts";
 import { type Epoch, withEpoch } from "../log/epochs.ts";
 import { damage, type IsForeign, LogScanner } from "../log/scanner.ts";
+import type { RecoveredTimes } from "../log/store-times.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import type { Queues } from "../queues/queues.ts";
@@ -92,6 +93,14 @@ export class Replay {
     return this.#firstDataTimes.get(this.end - (this.end % (this.#survey.chain.segmentBytes ?? 1)));
   }
 
+  /** The snapshot's ages, for the segments that can have had no message since. */
+  get ages(): RecoveredTimes["ages"] {
+    const { start = 0, ages } = this.#survey.snapshot?.segments ?? {};
+    const size = this.#survey.chain.segmentBytes ?? 0;
+    const unwritten = this.recordsSinceSnapshot === 0 ? ages?.ms : ages?.ms.slice(0, -1);
+    return ages && { at: ages.at, ms: new Map(unwritten?.map((ms, index) => [start + index * size, ms])) };
+  }
+
   /** The stretches that RocketMQ wrote, now that the log's end is known. */
   get foreign(): ForeignRange[] {
     const closed = this.#survey.foreign.map(([from, to]): ForeignRange => [from, to ?? this.end]);
@@ -149,9 +158,11 @@ export class Replay {
       let firstData = this.#firstDataTimes.get(base);
       for (const record of records) {
         const { storedAt } = record;
-        this.lastStoredAt = Math.max(this.lastStoredAt, storedAt);
+        // The snapshot's time stands for the records before it, of which some may have had a wrong one.
+        const isNew = record.logOffset >= this.#snapshotAt;
+        if (isNew) this.lastStoredAt = Math.max(this.lastStoredAt, storedAt);
         if (!record.isQueued || this.#derive(record).isBookkeeping) continue;
-        newest = Math.max(newest, storedAt);
+        newest = Math.max(newest, isNew ? this.lastStoredAt : storedAt);
         firstData ??= storedAt;
       }
       this.segmentTimes.set(base, newest);

@@ -6,6 +6,7 @@ import { CONTROL_TOPIC } from "../format/topics.ts";
 import { FIRST_FORMAT, NEWEST_FORMAT, newerFormat } from "../format/version.ts";
 import type { Epoch } from "../log/epochs.ts";
 import type { LogScanner } from "../log/scanner.ts";
+import type { SavedAges } from "../log/store-times.ts";
 import type { QueueState } from "../queues/consume-queue.ts";
 import { parseInSlices, stringifyInSlices } from "./sliced-json.ts";
 
@@ -31,7 +32,11 @@ export interface Snapshot {
   readonly queueFileBytes: number;
   readonly queues: QueueState[];
   /** The store time of each segment's newest record, from the segment at `start` on. */
-  readonly segments: { readonly start: number; readonly lastStoredAt: number[] };
+  readonly segments: {
+    readonly start: number;
+    readonly lastStoredAt: number[];
+    readonly ages?: SavedAges | undefined;
+  };
   /** The store time of the first record in the last of those, leaving out bookkeeping. */
   readonly firstDataAt?: number | undefined;
   readonly foreign: ForeignRange[];

@@ -1,7 +1,8 @@
 import type { Cleaned } from "../../client/types.ts";
-import { type Clock, sleep } from "../../runtime/clock.ts";
+import { sleep } from "../../runtime/clock.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import type { SteadyClock } from "../../runtime/steady-clock.ts";
 import { isOutOfSpace } from "../disk/files.ts";
 import { controlDraft, type StoreEvent } from "../format/control.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
@@ -13,7 +14,6 @@ import type { Queues } from "../queues/queues.ts";
 import type { Checkpointer } from "../recovery/checkpointer.ts";
 import {
   isDueForPadding,
-  isExpired,
   isLowOnSpace,
   type RetentionOptions,
   type Trigger,
@@ -31,21 +31,23 @@ export interface CleanerParts {
   readonly checkpointer: Checkpointer;
   readonly space: SpaceGuard;
   readonly scheduler: Scheduler;
-  readonly clock: Clock;
+  readonly clock: SteadyClock;
+}
+
+/** Knows which of the log's records are still wanted. */
+export interface Keeper {
+  /** Asked before the log below an offset goes, to save what must outlive it. False holds the segment back. */
+  beforeTrim(start: number): Promise<boolean>;
+  /** Told once the queues have followed the log's start. */
+  afterTrim(): Promise<void>;
 }
 
 /** Deletes the log's oldest segments, and has the queues and the index follow. */
 export class Cleaner {
-  /**
-   * Asked before the log below an offset goes, to save what must outlive it. False holds the segment back.
-   * `expired` is false when it goes only to make room.
-   */
-  beforeTrim: (start: number, expired: boolean) => Promise<boolean> = async () => true;
-  /** Told once the queues have followed the log's start. */
-  afterTrim: () => Promise<void> = async () => {};
   readonly retentionMs: number;
   readonly #parts: CleanerParts;
   readonly #options: RetentionOptions;
+  readonly #keeper: Keeper;
   readonly #task: Task;
   readonly #total = { deletedSegments: 0, freedBytes: 0 };
   #lookedAtMs: number;
@@ -56,8 +58,9 @@ export class Cleaner {
   #padding: Promise<void> | undefined;
   #pause: AbortController | undefined;
 
-  constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number) {
+  constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number, keeper: Keeper) {
     this.#parts = parts;
+    this.#keeper = keeper;
     this.#options = options;
     this.retentionMs = retentionMs;
     // From the last message, so that an hour which went by while the process was down still counts.
@@ -102,6 +105,7 @@ export class Cleaner {
     await space.check();
     // Not through the task: a send that needs only a new segment must not wait for a run of deletions.
     if (space.segmentIsOverBudget) await this.#padIfDue();
+    if (!this.#parts.scheduler.isStarted) return;
     if (starved && !space.refusal && this.#verdict()) await this.#task.run();
     for (let start = -1; space.refusal && start < files.minOffset && files.minOffset < end; ) {
       start = files.minOffset;
@@ -129,7 +133,7 @@ export class Cleaner {
   }
 
   #noteHour(): void {
-    const nowMs = this.#parts.clock.now();
+    const nowMs = this.#parts.clock.earliest();
     this.#hourIsDue ||= touchesHours(this.#options.deleteHours, this.#lookedAtMs, nowMs);
     this.#lookedAtMs = nowMs;
   }
@@ -148,12 +152,12 @@ export class Cleaner {
 
   /** Why the oldest segment should go now, if it should. */
   #verdict(): { readonly expired: boolean; readonly reason: string } | undefined {
-    const { log: commitLog, clock } = this.#parts;
+    const { log: commitLog } = this.#parts;
     const [oldest, next] = commitLog.files.files;
     if (!oldest || !next) return undefined;
     if (oldest.baseOffset < commitLog.start) return { expired: true, reason: "it was trimmed before" };
     const trigger = this.#trigger;
-    if (trigger && isExpired(oldest.lastWriteMs, this.retentionMs, clock.now())) {
+    if (trigger && commitLog.times.ageOf(oldest) >= this.retentionMs) {
       return { expired: true, reason: `it has expired, and the trigger was ${trigger}` };
     }
     return this.#mayDropUnexpired
@@ -170,7 +174,8 @@ export class Cleaner {
 
   async #pad(): Promise<void> {
     const { log: commitLog, writer, space, clock } = this.#parts;
-    const { firstDataAt, files } = commitLog;
+    const { files } = commitLog;
+    const { firstDataAt } = commitLog.times;
     if (firstDataAt === undefined) return;
     const onlyWayOut = this.#mayDropUnexpired && files.files.length === 1;
     if (
@@ -200,7 +205,7 @@ export class Cleaner {
   ): Promise<boolean> {
     const { log: commitLog, space, checkpointer } = this.#parts;
     const start = segment.baseOffset + segment.size;
-    if (commitLog.start < start && !(await this.#trim(start, expired))) return false;
+    if (commitLog.start < start && !(await this.#trim(start))) return false;
     // A queue may need blocks to follow, and on a full volume only this deletion can free any.
     const followed = await this.#follow().then(
       () => true,
@@ -226,7 +231,7 @@ export class Cleaner {
     const facts = {
       from: segment.baseOffset,
       to: start,
-      newest: new Date(segment.lastWriteMs).toISOString(),
+      newest: new Date(commitLog.times.lastWriteOf(segment)).toISOString(),
       reason,
     };
     log[expired ? "info" : "warn"](
@@ -239,13 +244,13 @@ export class Cleaner {
 
   async #follow(): Promise<void> {
     await this.#parts.queues.follow(this.#parts.log.start);
-    await this.afterTrim();
+    await this.#keeper.afterTrim();
   }
 
   /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */
-  async #trim(start: number, expired: boolean): Promise<boolean> {
+  async #trim(start: number): Promise<boolean> {
     const { log: commitLog, writer, flusher, queues, checkpointer } = this.#parts;
-    if (!(await this.beforeTrim(start, expired))) return false;
+    if (!(await this.#keeper.beforeTrim(start))) return false;
     await checkpointer.snapshotFrom(start);
     const draft = controlDraft({ type: "trim", start } satisfies StoreEvent);
     await writer.write("control", () => commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft));

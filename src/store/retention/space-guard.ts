@@ -144,6 +144,7 @@ export class SpaceGuard {
     if (!refusal && this.refusal && this.#options.whenFull === "refuse") log.info("The store has room again");
     this.refusal = refusal;
     commitLog.allocator.aheadLimitBytes = refusal ? 0 : share;
+    commitLog.allocator.segmentBudgetBytes = segmentBudget(this.budgetBytes);
     // Half, as queues, the index and other programs take room too.
     const segmentsLeft = MOST_SEGMENTS - commitLog.files.files.length + 1;
     const stride = Math.min(
@@ -152,7 +153,8 @@ export class SpaceGuard {
       this.#roomInSegment,
       segmentsLeft * commitLog.files.fileSize,
     );
-    this.clearUntil = refusal ? 0 : end + Math.max(PAGE_BYTES, stride);
+    // A send must also stop to end a segment that is over its budget, or one deletion would empty the store.
+    this.clearUntil = refusal || this.segmentIsOverBudget ? 0 : end + Math.max(PAGE_BYTES, stride);
   }
 
   #otherLimit(): BrokerError | undefined {

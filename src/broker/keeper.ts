@@ -1,0 +1,28 @@
+import type { Keeper } from "../store/retention/cleaner.ts";
+import type { GroupExpiry } from "./groups/expiry.ts";
+import type { Timers } from "./held/timers.ts";
+import type { Transactions } from "./held/transactions.ts";
+import type { Journal } from "./journal.ts";
+
+export interface KeeperParts {
+  readonly journal: Journal;
+  readonly timers: Timers;
+  readonly transactions: Transactions;
+  readonly expiry: GroupExpiry;
+}
+
+/** What the broker keeps from the cleaner: what `keepUnconsumed` holds back, and what outlives its segment. */
+export function keeperOf({ journal, timers, transactions, expiry }: KeeperParts): Keeper {
+  return {
+    async beforeTrim(start) {
+      if (await expiry.holdsBack(start)) return false;
+      // Timers are found through their queue, which shows only what has been acknowledged.
+      await journal.store.flusher.acknowledge(undefined);
+      await timers.copyForward(start);
+      await transactions.copyForward(start);
+      // Asked again, as a group may have been made or moved meanwhile.
+      return (await expiry.copyForward(start)) && !(await expiry.holdsBack(start));
+    },
+    afterTrim: () => expiry.followAll(),
+  };
+}
