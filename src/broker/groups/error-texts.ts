@@ -17,7 +17,6 @@ const log = logger("broker", "groups");
 
 export const TEXT_LOST = "The text of this error was in a damaged part of the log";
 
-const ERRORS_FORMAT = 2;
 /** Small, since reading one text reads its whole record. */
 const LARGEST_RECORD_BYTES = 16 * KIB;
 const BYTES_BESIDE_A_TEXT = 24;
