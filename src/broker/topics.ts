@@ -24,6 +24,9 @@ export interface TopicDeletedEvent {
 
 export type TopicsState = [name: string, queues: number, madeAtOffset: number][];
 
+/** How many deleted topics keep their offsets after their last record has left the log. */
+const DELETED_TOPICS_KEPT = 1000;
+
 export class Topic {
   readonly name: string;
   /** What was parked for a topic of this name before this log offset belongs to one that has been deleted. */
@@ -80,10 +83,15 @@ export class Topics {
   readonly #queues: Queues;
   readonly #byName = new Map<string, Topic>();
   readonly #byLowerCase = new Map<string, Topic>();
+  /** Deleted topics whose offsets are kept, in case they are made again. The longest gone is first. */
+  readonly #deleted = new Set<string>();
 
   constructor(queues: Queues, state: TopicsState = []) {
     this.#queues = queues;
     for (const [name, count, madeAt] of state) this.apply({ type: "topic", name, queues: count }, madeAt);
+    const orphans = [...queues].filter(({ topic }) => !this.find(topic) && !isSystemTopic(topic));
+    for (const { topic } of orphans.sort((a, b) => a.lastLogOffset - b.lastLogOffset))
+      this.#deleted.add(topic);
   }
 
   get size(): number {
@@ -131,6 +139,11 @@ export class Topics {
     this.#byName.delete(name);
     this.#byLowerCase.delete(name.toLowerCase());
     this.#queues.discard(name, logOffset);
+    this.#deleted.add(name);
+    for (const oldest of this.#deleted) {
+      if (this.#deleted.size <= DELETED_TOPICS_KEPT || !this.#queues.forget(oldest)) break;
+      this.#deleted.delete(oldest);
+    }
   }
 
   /** Makes topics for the messages that have none: RocketMQ's, or those whose topic's record a repair removed. */
@@ -145,6 +158,9 @@ export class Topics {
   apply({ name, queues }: TopicEvent, logOffset = 0): Topic {
     const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
     topic.queueCount = queues;
+    this.#deleted.delete(name);
+    // An adopted topic has no such record, so its messages cannot be told from a deleted one's.
+    if (topic.madeAtOffset > 0) this.#queues.noteMade(name, topic.madeAtOffset);
     this.#byName.set(name, topic);
     this.#byLowerCase.set(name.toLowerCase(), topic);
     return topic;

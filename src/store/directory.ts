@@ -20,6 +20,7 @@ export interface StorePaths {
   /** Names the cluster and the broker that the directory belongs to. */
   readonly member: string;
   readonly index: string;
+  readonly queueSums: string;
   readonly reserve: string;
   readonly salvage: string;
 }
@@ -46,6 +47,7 @@ export function pathsOf(directory: string): StorePaths {
     lineage: join(own, "lineage"),
     member: join(own, "member"),
     index: join(own, "index"),
+    queueSums: join(own, "queue-sums"),
     reserve: join(own, "reserve"),
     salvage: join(own, "salvage"),
   };

@@ -19,11 +19,11 @@ import { CommitLog } from "./log/commit-log.ts";
 import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
 import { Reader } from "./log/reader.ts";
-import { LogScanner } from "./log/scanner.ts";
 import { StoreTimes } from "./log/store-times.ts";
 import { Writer } from "./log/writer.ts";
 import { Finder } from "./lookup/finder.ts";
 import type { KeyIndex } from "./lookup/key-index.ts";
+import type { SegmentChain } from "./mapped/segment-names.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
@@ -202,13 +202,19 @@ export class Store implements AsyncDisposable {
     this.checkpointer = checkpointer;
     this.reader = new Reader(files, isForeign);
     this.finder = new Finder(log, this.reader, queues, index);
-    queues.source = {
+    const { reader } = this;
+    recovered.source.start({
+      isForeign,
+      get chain(): SegmentChain {
+        return reader.chain;
+      },
+      get flushed(): number {
+        return files.flushedOffset;
+      },
       get highWater(): number {
         return log.highWater;
       },
-      records: () =>
-        new LogScanner(disk, this.reader.chain, log.start, isForeign).soundRecords(files.flushedOffset),
-    };
+    });
   }
 
   /** Builds a store and starts it, for a user who needs no record past its retention. */

@@ -7,7 +7,7 @@ import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import type { SegmentChain } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
-import { FILLER_SIZE } from "../queues/entries.ts";
+import { FILLER_SIZE, LOST_SIZE } from "../queues/entries.ts";
 import { contentFaultOf, damage, type IsForeign } from "./scanner.ts";
 
 /** What this process wrote so lately is taken to be in memory, without asking the kernel. */
@@ -44,9 +44,6 @@ interface Run {
   length: number;
 }
 
-/** The queue's files disagree with the log. */
-class WrongEntry {}
-
 /** Reads queues: finds records, copies them out of the mappings, and checks each one. */
 export class Reader {
   readonly #files: MappedFileQueue;
@@ -66,18 +63,13 @@ export class Reader {
 
   /** Reads from an offset no higher than the queue's maximum. A damaged record ends the page before it. */
   async read(queue: ConsumeQueue, offset: number, selection: Selection): Promise<RecordPage> {
-    for (let mended = false; ; mended = true) {
-      try {
-        if (offset < queue.minOffset) throw offsetExpired(queue, offset);
-        const places = await this.#find(queue, offset, selection);
-        return this.#check(queue, places, await this.#copy(places, this.#recentFrom), selection.tags);
-      } catch (error) {
-        // Whatever went wrong, if the cleaner took the messages meanwhile, that is the news.
-        if (offset < queue.minOffset) throw offsetExpired(queue, offset);
-        if (!(error instanceof WrongEntry)) throw error;
-        if (mended) throw queueDisagrees(queue, offset);
-        await queue.mend();
-      }
+    try {
+      if (offset < queue.minOffset) throw offsetExpired(queue, offset);
+      const places = await this.#find(queue, offset, selection);
+      return this.#check(queue, places, await this.#copy(places, this.#recentFrom), selection.tags);
+    } catch (error) {
+      // Whatever went wrong, if the cleaner took the messages meanwhile, that is the news.
+      throw offset < queue.minOffset ? offsetExpired(queue, offset) : error;
     }
   }
 
@@ -89,7 +81,7 @@ export class Reader {
     while (Math.max(low, queue.minOffset) < high) {
       const middle = Math.floor((Math.max(low, queue.minOffset) + high) / 2);
       const entry = await queue.entries(middle, 1);
-      const plainlyEarly = entry.recordBytes(0) > 0 && entry.logOffset(0) < earliest;
+      const plainlyEarly = entry.logOffset(0) < earliest;
       const page =
         plainlyEarly || middle < queue.minOffset
           ? undefined
@@ -137,10 +129,16 @@ export class Reader {
     while (places.nextOffset < end && places.sizes.length < limit) {
       const wanted = tagCodes ? FILTER_STEP_ENTRIES : limit - places.sizes.length;
       const entries = await queue.entries(places.nextOffset, Math.min(wanted, end - places.nextOffset));
+      const firstLogOffset = this.#files.minOffset;
       for (let index = 0; index < entries.count && places.sizes.length < limit; index++) {
         const size = entries.recordBytes(index);
-        if (size <= 0) throw new WrongEntry();
-        if (size !== FILLER_SIZE && (!tagCodes || tagCodes.includes(entries.tagCode(index)))) {
+        // On a full disk a segment can go before its queues have followed.
+        const isGone = size === FILLER_SIZE || entries.logOffset(index) < firstLogOffset;
+        if (size === LOST_SIZE && !isGone) {
+          if (places.bytes > 0) return places;
+          throw this.#damage(entries.logOffset(index), places.nextOffset, "no sound record starts here");
+        }
+        if (!isGone && (!tagCodes || tagCodes.includes(entries.tagCode(index)))) {
           if (places.bytes > 0 && places.bytes + size > maxBytes) return places;
           places.queueOffsets.push(places.nextOffset);
           places.logOffsets.push(entries.logOffset(index));
@@ -165,13 +163,11 @@ export class Reader {
       if (logOffset === runEnd) (runs[runs.length - 1] as Run).length += size;
       else {
         const file = this.#files.findByOffset(logOffset);
-        if (!file) throw new WrongEntry();
+        if (!file) throw damage(this.chain, { offset: logOffset, reason: "the segment is missing" });
         runs.push({ file, position: logOffset - file.baseOffset, length: size });
       }
       runEnd = logOffset + size;
     });
-    if (runs.some(({ file, position, length }) => position + length > file.wrotePosition))
-      throw new WrongEntry();
     // Under `async`, a message can be seen while it is still in a write buffer.
     if (runEnd > this.#files.committedOffset) await this.#files.commit();
 
@@ -204,22 +200,31 @@ export class Reader {
       const record = new StoredRecord(memory, at);
       at += size;
       const reason =
-        record.headerFault(logOffset, size) ?? contentFaultOf(record, this.#isForeign(logOffset));
+        record.headerFault(logOffset, size) ??
+        contentFaultOf(record, this.#isForeign(logOffset)) ??
+        placeFault(record, queue, queueOffset);
       if (reason) {
         if (records.length > 0) return { records, nextOffset: queueOffset };
-        throw damage(
-          this.chain,
-          { offset: logOffset, reason },
-          { offset: queueOffset, nextOffset: queueOffset + 1 },
-        );
+        throw this.#damage(logOffset, queueOffset, reason);
       }
-      if (record.queueOffset !== queueOffset || record.queueId !== queue.queueId) throw new WrongEntry();
-      if (!record.hasTopic(queue.topicBytes)) throw new WrongEntry();
       // Two tags can share a code.
       if (!tags || tags.includes(record.properties.get(PROPERTY.tag) ?? "")) records.push(record);
     }
     return { records, nextOffset: places.nextOffset };
   }
+
+  #damage(logOffset: number, offset: number, reason: string): BrokerError {
+    return damage(this.chain, { offset: logOffset, reason }, { offset, nextOffset: offset + 1 });
+  }
+}
+
+/** The entry has been checked, and no checksum covers the header of a record that RocketMQ wrote. */
+function placeFault(record: StoredRecord, queue: ConsumeQueue, queueOffset: number): string | undefined {
+  const agrees =
+    record.queueOffset === queueOffset &&
+    record.queueId === queue.queueId &&
+    record.hasTopic(queue.topicBytes);
+  return agrees ? undefined : "the record states another place than it had when its queue was written";
 }
 
 function offsetExpired(queue: ConsumeQueue, offset: number): BrokerError {
@@ -227,12 +232,5 @@ function offsetExpired(queue: ConsumeQueue, offset: number): BrokerError {
     problem: `Offset ${offset} of queue ${queue.queueId} of ${queue.topic} has expired`,
     remedy: `read from ${queue.minOffset}, the oldest that is left`,
     details: { minOffset: queue.minOffset },
-  });
-}
-
-function queueDisagrees(queue: ConsumeQueue, offset: number): BrokerError {
-  return new BrokerError("store_damaged", {
-    problem: `Queue ${queue.queueId} of ${queue.topic} does not agree with the log from offset ${offset}`,
-    remedy: "stop the broker and run `keelmq verify`",
   });
 }

@@ -67,7 +67,7 @@ export class Finder {
   ): AsyncGenerator<StoredRecord> {
     // Nothing may be skipped because it became visible after its queue was looked at.
     const { highWater } = this.#log;
-    for (let from = fromLogOffset, mended = false; ; ) {
+    for (let from = fromLogOffset; ; ) {
       let logOffsets: number[] = [];
       for (const queue of queues) {
         logOffsets = logOffsets.concat(await firstLogOffsets(queue, from, step));
@@ -76,20 +76,12 @@ export class Finder {
           .sort((a, b) => a - b)
           .slice(0, step);
       }
-      let misled = false;
       for (const logOffset of logOffsets) {
         const record = await this.at(logOffset);
-        // Queue files carry no checksum, so a damaged entry can point at another topic's record.
-        const stray = record !== undefined && record.topic !== queues[0]?.topic;
-        misled = stray && !mended;
-        if (misled) break;
-        if (record && !stray) yield record;
-        from = Math.max(from, logOffset) + 1;
+        if (record) yield record;
+        from = logOffset + 1;
       }
-      if (misled) {
-        mended = true;
-        for (const queue of queues) await queue.mend();
-      } else if (logOffsets.length < step) return;
+      if (logOffsets.length < step) return;
     }
   }
 
@@ -132,20 +124,13 @@ export class Finder {
 
 async function firstLogOffsets(queue: ConsumeQueue, fromLogOffset: number, limit: number): Promise<number[]> {
   const logOffsets: number[] = [];
-  let mended = false;
   for (
     let offset = await queue.firstFrom(fromLogOffset);
     offset < queue.maxOffset && logOffsets.length < limit;
   ) {
     const entries = await queue.entries(offset, limit - logOffsets.length);
     for (let index = 0; index < entries.count; index++, offset++) {
-      const size = entries.recordBytes(index);
-      if (size <= 0 && !mended) {
-        mended = true;
-        await queue.mend();
-        break;
-      }
-      if (size !== FILLER_SIZE) logOffsets.push(entries.logOffset(index));
+      if (entries.recordBytes(index) !== FILLER_SIZE) logOffsets.push(entries.logOffset(index));
     }
   }
   return logOffsets;

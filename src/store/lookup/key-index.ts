@@ -1,15 +1,26 @@
 import { join } from "node:path";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
+import { hasCode, messageOf, stopping } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import { Turns } from "../../runtime/turns.ts";
 import type { Disk } from "../disk/disk.ts";
 import { makeDirectories } from "../disk/files.ts";
 import { PROPERTY, type Properties } from "../format/properties.ts";
+import type { FlushedLog } from "../log/flushed-log.ts";
 import { compareHits, type Hit, type Span, sortByTerm } from "./pairs.ts";
 import { RecentEntries } from "./recent-entries.ts";
-import { type Coverage, coverageOf, merged, Run, runPath } from "./run.ts";
+import { merged, Run } from "./run.ts";
+import { type Coverage, coverageOf, RunDamage } from "./run-file.ts";
 import { termsOf } from "./terms.ts";
+
+const log = logger("store", "index");
 
 /** 128 MiB. A run goes only when all of it has expired, so none may grow to cover the whole log. */
 const LARGEST_MERGE_PAIRS = 8 * 1024 * 1024;
+/** Bounds the memory of a mend, which may make several runs out of one. */
+const LARGEST_MEND_PAIRS = 1024 * 1024;
+/** Damage that comes back this often within one call is the disk's, and more mending would not end. */
+const MOST_MENDS = 2;
 
 /**
  * Finds records by term. New entries gather in memory, each checkpoint sorts them into a run, and runs of
@@ -19,13 +30,20 @@ export class KeyIndex {
   readonly #disk: Disk;
   readonly #clock: Clock;
   readonly #directory: string;
+  readonly #source: FlushedLog;
+  /** For what replaces runs: expiry, merges and mends. */
+  readonly #replacing = new Turns();
+  /** Damaged runs whose part of the log is damaged too, each with the error that says where. */
+  readonly #unmendable = new WeakMap<Run, unknown>();
+  readonly #closed = new AbortController();
   readonly #recent = new RecentEntries();
   #runs: Run[] = [];
   #end = 0;
   #newestOffset = -1;
   #turn: Promise<unknown> = Promise.resolve();
 
-  constructor(disk: Disk, clock: Clock, directory: string) {
+  constructor(disk: Disk, clock: Clock, directory: string, source: FlushedLog) {
+    this.#source = source;
     this.#disk = disk;
     this.#clock = clock;
     this.#directory = directory;
@@ -52,7 +70,7 @@ export class KeyIndex {
     for (const coverage of found) {
       const follows =
         this.#runs.length === 0 ? coverage.from <= start && coverage.to > start : coverage.from === this.#end;
-      const run = follows ? await Run.open(this.#disk, this.#clock, this.#directory, coverage) : undefined;
+      const run = follows ? await this.#open(coverage) : undefined;
       if (!run) continue;
       this.#runs.push(run);
       this.#end = run.to;
@@ -64,7 +82,7 @@ export class KeyIndex {
   /** Deletes the files that `load` passed over or, with `all`, every one. */
   async tidy(all: boolean): Promise<void> {
     if (all) {
-      await this.close();
+      await this.#closeRuns();
       this.#end = 0;
       this.#newestOffset = -1;
     }
@@ -85,16 +103,25 @@ export class KeyIndex {
 
   /** The first entries of a span, in order. Some may point before the log's start, or above the high-water mark. */
   async find(span: Span): Promise<Hit[]> {
-    const hits: Hit[] = [];
-    this.#recent.collect(span, hits);
-    const exact = span.term === span.lastTerm;
-    const runs = this.#runs.filter((run) => (!exact || run.to > span.logOffset) && run.references.hold());
-    try {
-      for (const run of runs) await run.collect(span, hits);
-    } finally {
-      for (const run of runs) run.references.release();
+    for (let mends = 0; ; mends++) {
+      const hits: Hit[] = [];
+      this.#recent.collect(span, hits);
+      const exact = span.term === span.lastTerm;
+      const runs = this.#runs.filter((run) => (!exact || run.to > span.logOffset) && run.references.hold());
+      let damage: RunDamage;
+      try {
+        for (const run of runs) await run.collect(span, hits);
+        return hits.sort(compareHits).slice(0, span.limit);
+      } catch (error) {
+        if (!(error instanceof RunDamage) || mends === MOST_MENDS) throw error;
+        damage = error;
+      } finally {
+        for (const run of runs) run.references.release();
+      }
+      const run = runs.find((each) => each.path === damage.file) as Run;
+      await this.#replacing.take(() => this.#mend(run, damage));
+      if (this.#unmendable.has(run)) throw this.#unmendable.get(run);
     }
-    return hits.sort(compareHits).slice(0, span.limit);
   }
 
   /** Makes durable the entries that point below a flushed log offset. */
@@ -116,26 +143,84 @@ export class KeyIndex {
 
   /** Deletes the runs that lie before the log's start, and merges others. One call at a time. */
   async compact(start: number, signal: AbortSignal): Promise<void> {
-    await this.#replace(this.#runs.filter((run) => run.to <= start));
-    for (let pair = this.#mergeable(); pair && !signal.aborted; pair = this.#mergeable()) {
-      const [older, newer] = pair;
-      const writing = this.#writeRun({ from: older.from, to: newer.to }, merged(older, newer, start, signal));
-      const run = await writing.catch((error: unknown) => {
-        if (error !== signal.reason) throw error;
+    await this.#replacing.take(() => this.#replace(this.#runs.filter((run) => run.to <= start)));
+    for (let mends = 0; this.#mergeable() && !signal.aborted; ) {
+      await this.#replacing.take(async () => {
+        const pair = this.#mergeable();
+        if (!pair) return;
+        const [older, newer] = pair;
+        try {
+          const coverage = { from: older.from, to: newer.to };
+          await this.#replace(pair, await this.#writeRun(coverage, merged(older, newer, start, signal)));
+        } catch (error) {
+          if (error === signal.reason) return;
+          if (!(error instanceof RunDamage) || mends++ === MOST_MENDS) throw error;
+          await this.#mend(error.file === newer.path ? newer : older, error);
+        }
       });
-      if (run) await this.#replace(pair, run);
     }
   }
 
   async close(): Promise<void> {
+    this.#closed.abort(stopping());
     await this.#turn;
+    await this.#replacing.take(() => this.#closeRuns());
+  }
+
+  async #closeRuns(): Promise<void> {
     await Promise.all(this.#runs.splice(0).map((run) => run.close()));
+  }
+
+  #open(coverage: Coverage): Promise<Run | undefined> {
+    return Run.open(this.#disk, this.#clock, this.#directory, coverage).catch((error: unknown) => {
+      if (!(error instanceof RunDamage)) throw error;
+      warnOf(error);
+      return undefined;
+    });
+  }
+
+  /** Derives a run again from its own stretch of the log, so that mending all of them reads the log once. */
+  async #mend(run: Run, damage: RunDamage): Promise<void> {
+    if (!this.#runs.includes(run) || this.#unmendable.has(run)) return;
+    warnOf(damage);
+    const fresh: Run[] = [];
+    try {
+      for await (const [coverage, pairs] of this.#derive(run))
+        fresh.push(await this.#writeRun(coverage, [await sortByTerm(pairs, nextTurn)]));
+    } catch (error) {
+      await Promise.all(fresh.map((each) => each.close()));
+      if (error instanceof RunDamage || !hasCode(error, "store_damaged")) throw error;
+      // A run without the damaged record's entries would pass over a timer in silence.
+      log.error("Cannot mend {file}: {reason}", { file: run.path, reason: messageOf(error) });
+      this.#unmendable.set(run, error);
+      return;
+    }
+    await this.#replace([run], ...fresh);
+  }
+
+  async *#derive({ from, to }: Coverage): AsyncGenerator<[Coverage, Float64Array]> {
+    let pairs: number[] = [];
+    let pieceFrom = from;
+    for await (const records of this.#source.records(from, to)) {
+      this.#closed.signal.throwIfAborted();
+      for (const record of records) {
+        const { logOffset } = record;
+        if (pairs.length >= 2 * LARGEST_MEND_PAIRS) {
+          yield [{ from: pieceFrom, to: logOffset }, Float64Array.from(pairs)];
+          [pairs, pieceFrom] = [[], logOffset];
+        }
+        if (!record.isQueued) continue;
+        for (const term of termsOf(record.topic, record.properties, logOffset)) pairs.push(term, logOffset);
+      }
+    }
+    yield [{ from: pieceFrom, to }, Float64Array.from(pairs)];
   }
 
   #mergeable(): [Run, Run] | undefined {
     const index = this.#runs.findLastIndex((newer, at) => {
       const older = this.#runs[at - 1];
-      return older && older.count <= 2 * newer.count && older.count + newer.count <= LARGEST_MERGE_PAIRS;
+      if (!older || this.#unmendable.has(older) || this.#unmendable.has(newer)) return false;
+      return older.count <= 2 * newer.count && older.count + newer.count <= LARGEST_MERGE_PAIRS;
     });
     return index === -1 ? undefined : (this.#runs.slice(index - 1, index + 1) as [Run, Run]);
   }
@@ -149,6 +234,11 @@ export class KeyIndex {
       (a, b) => a.from - b.from,
     );
     await Promise.all(old.map((run) => run.close()));
-    for (const run of old) await this.#disk.remove(runPath(this.#directory, run));
+    // A mended run has taken the damaged one's name.
+    for (const { path } of old) if (!fresh.some((run) => run.path === path)) await this.#disk.remove(path);
   }
+}
+
+function warnOf({ file, reason }: RunDamage): void {
+  log.warn("The index file {file} is damaged: {reason}; writing it again from the log", { file, reason });
 }

@@ -1,47 +1,30 @@
-/** One file of the index: sorted pairs, then the first pair of each page of them, then a footer. */
-import { join } from "node:path";
-import { crc32 } from "node:zlib";
 import type { Clock } from "../../runtime/clock.ts";
-import { BrokerError } from "../../runtime/errors.ts";
 import type { Disk, DiskFile, Mapping } from "../disk/disk.ts";
-import { createWhole, withFile } from "../disk/files.ts";
-import { layout } from "../format/layout.ts";
+import { withFile } from "../disk/files.ts";
 import { ReferenceCount } from "../mapped/reference-count.ts";
 import { bytesOf, countBefore, type Hit, PAIR_BYTES, type Span } from "./pairs.ts";
+import {
+  asDamage,
+  CHUNK_PAIRS,
+  type Coverage,
+  checkPage,
+  chunksOf,
+  PAGE_PAIRS,
+  readTable,
+  runPath,
+  sizeOfRun,
+  type Table,
+  writeRun,
+} from "./run-file.ts";
 
-export const FOOTER = layout([
-  ["magic", "i32"],
-  ["count", "i32"],
-  ["pairsChecksum", "i32"],
-  ["fencesChecksum", "i32"],
-]);
-export const RUN_MAGIC = 0x4b494458; // "KIDX"
-const PAGE_PAIRS = 256;
-const CHUNK_PAIRS = 128 * PAGE_PAIRS;
 /** How long a finding that a whole run is in memory is relied on. */
 const RESIDENT_MS = 100;
 const CHECKS_BEFORE_WHOLE = 512;
-const NAME = /^(\d{20})-(\d{20})$/;
-
-/** The stretch of the log whose entries a run holds. */
-export interface Coverage {
-  readonly from: number;
-  readonly to: number;
-}
-
-export function coverageOf(name: string): Coverage | undefined {
-  const match = NAME.exec(name);
-  return match ? { from: Number(match[1]), to: Number(match[2]) } : undefined;
-}
-
-export function runPath(directory: string, { from, to }: Coverage): string {
-  return join(directory, [from, to].map((offset) => String(offset).padStart(20, "0")).join("-"));
-}
 
 /** Shared: a page is copied in and searched within one synchronous step. */
 const page = new Float64Array(2 * PAGE_PAIRS);
 
-/** It is written whole and never changed, so no crash can leave it half true. */
+/** An open file of the index. It is written whole and never changed, so no crash can leave it half true. */
 export class Run implements Coverage {
   readonly path: string;
   readonly from: number;
@@ -51,51 +34,31 @@ export class Run implements Coverage {
   readonly references: ReferenceCount;
   readonly #disk: Disk;
   readonly #mapping: Mapping;
-  /** In memory, at a 256th of the file, so that a look-up touches one page. */
-  readonly #fences: Float64Array;
-  readonly #pairsChecksum: number;
+  readonly #table: Table;
   readonly #clock: Clock;
   #checks = 0;
   #residentUntilMs = 0;
   #unmapped: Promise<void> | undefined;
 
-  private constructor(
-    disk: Disk,
-    clock: Clock,
-    file: DiskFile,
-    coverage: Coverage,
-    footer: DataView,
-    fences: Float64Array,
-  ) {
+  private constructor(disk: Disk, clock: Clock, file: DiskFile, coverage: Coverage, table: Table) {
     this.path = file.path;
     this.from = coverage.from;
     this.to = coverage.to;
-    this.count = footer.getInt32(FOOTER.at.count);
-    this.sizeBytes = this.count * PAIR_BYTES + fences.byteLength + FOOTER.sizeBytes;
+    this.count = table.count;
+    this.sizeBytes = sizeOfRun(table.count);
     this.#disk = disk;
     this.#clock = clock;
-    this.#fences = fences;
-    this.#pairsChecksum = footer.getUint32(FOOTER.at.pairsChecksum);
+    this.#table = table;
     this.#mapping = file.map(this.sizeBytes);
     this.references = new ReferenceCount(clock, () => {
       this.#unmapped = this.#mapping.unmap();
     });
   }
 
-  /** Undefined if the file is not a whole run. */
-  static open(disk: Disk, clock: Clock, directory: string, coverage: Coverage): Promise<Run | undefined> {
+  /** Throws `RunDamage` if the file is not a whole run. */
+  static open(disk: Disk, clock: Clock, directory: string, coverage: Coverage): Promise<Run> {
     return withFile(disk, runPath(directory, coverage), "write", async (file) => {
-      const size = await file.size();
-      const footer = new DataView(new ArrayBuffer(FOOTER.sizeBytes));
-      await file.read(new Uint8Array(footer.buffer), Math.max(0, size - FOOTER.sizeBytes));
-      const count = footer.getInt32(FOOTER.at.count);
-      const pages = Math.ceil(count / PAGE_PAIRS);
-      if (footer.getInt32(FOOTER.at.magic) !== RUN_MAGIC) return undefined;
-      if (count < 0 || size !== (count + pages) * PAIR_BYTES + FOOTER.sizeBytes) return undefined;
-      const fences = new Float64Array(2 * pages);
-      await file.read(bytesOf(fences), count * PAIR_BYTES);
-      if (crc32(bytesOf(fences)) !== footer.getUint32(FOOTER.at.fencesChecksum)) return undefined;
-      return new Run(disk, clock, file, coverage, footer, fences);
+      return new Run(disk, clock, file, coverage, await readTable(file));
     });
   }
 
@@ -106,47 +69,25 @@ export class Run implements Coverage {
     coverage: Coverage,
     chunks: AsyncIterable<Float64Array> | Iterable<Float64Array>,
   ): Promise<Run> {
-    await createWhole(disk, runPath(directory, coverage), async (file) => {
-      const fences: number[] = [];
-      let count = 0;
-      let checksum = 0;
-      for await (const pairs of chunks) {
-        const firstFence = (PAGE_PAIRS - (count % PAGE_PAIRS)) % PAGE_PAIRS;
-        for (let at = 2 * firstFence; at < pairs.length; at += 2 * PAGE_PAIRS)
-          fences.push(...pairs.subarray(at, at + 2));
-        if (pairs.length > 0) checksum = crc32(bytesOf(pairs), checksum);
-        await file.write(bytesOf(pairs), count * PAIR_BYTES);
-        count += pairs.length / 2;
-      }
-      const fenceBytes = bytesOf(Float64Array.from(fences));
-      const footer = Buffer.alloc(FOOTER.sizeBytes);
-      footer.writeInt32BE(RUN_MAGIC, FOOTER.at.magic);
-      footer.writeInt32BE(count, FOOTER.at.count);
-      footer.writeUInt32BE(checksum, FOOTER.at.pairsChecksum);
-      footer.writeUInt32BE(crc32(fenceBytes), FOOTER.at.fencesChecksum);
-      await file.write(Buffer.concat([fenceBytes, footer]), count * PAIR_BYTES);
-    });
-    const run = await Run.open(disk, clock, directory, coverage);
-    if (!run) throw damagedRun(runPath(directory, coverage));
-    return run;
+    await writeRun(disk, runPath(directory, coverage), chunks);
+    return Run.open(disk, clock, directory, coverage);
   }
 
   /** Adds the first `limit` entries of the span to `hits`. The caller holds the run. */
   async collect(span: Span, hits: Hit[]): Promise<void> {
     const full = hits.length + span.limit;
-    const firstPage = Math.max(0, countBefore(this.#fences, span) - 1);
-    for (
-      let index = firstPage;
-      (this.#fences[2 * index] ?? Number.POSITIVE_INFINITY) <= span.lastTerm;
-      index++
-    ) {
+    const { fences } = this.#table;
+    const firstPage = Math.max(0, countBefore(fences, span) - 1);
+    for (let index = firstPage; (fences[2 * index] ?? Number.POSITIVE_INFINITY) <= span.lastTerm; index++) {
       const position = index * PAGE_PAIRS * PAIR_BYTES;
       const pairs = page.subarray(0, 2 * Math.min(PAGE_PAIRS, this.count - index * PAGE_PAIRS));
       if (!this.#isResident(position, pairs.byteLength)) {
-        await this.#mapping.populate(position, pairs.byteLength, "read", "background");
+        await this.#mapping
+          .populate(position, pairs.byteLength, "read", "background")
+          .catch((error: unknown) => Promise.reject(asDamage(this.path, position, error)));
       }
       this.#mapping.read(bytesOf(pairs), position);
-      if (pairs[0] !== this.#fences[2 * index]) throw damagedRun(this.path);
+      checkPage(this.path, this.#table, index, pairs);
       for (let at = 2 * countBefore(pairs, span); at < pairs.length; at += 2) {
         const term = pairs[at] as number;
         if (term > span.lastTerm || hits.push({ term, logOffset: pairs[at + 1] as number }) === full) return;
@@ -163,17 +104,8 @@ export class Run implements Coverage {
     return this.#mapping.isResident(position, length);
   }
 
-  /** Every pair, a chunk at a time. It throws at the end if they do not match their checksum. */
-  async *chunks(): AsyncGenerator<Float64Array, undefined> {
-    const buffer = new Float64Array(2 * Math.min(CHUNK_PAIRS, this.count));
-    let checksum = 0;
-    for (let done = 0; done < this.count; done += CHUNK_PAIRS) {
-      const pairs = buffer.subarray(0, 2 * (this.count - done));
-      await withFile(this.#disk, this.path, "read", (file) => file.read(bytesOf(pairs), done * PAIR_BYTES));
-      checksum = crc32(bytesOf(pairs), checksum);
-      yield pairs;
-    }
-    if (checksum !== this.#pairsChecksum) throw damagedRun(this.path);
+  chunks(): AsyncGenerator<Float64Array, undefined> {
+    return chunksOf(this.#disk, this.path, this.#table);
   }
 
   /** Unmaps it now or, if look-ups hold it, when they end. */
@@ -219,12 +151,4 @@ export async function* merged(
     }
     yield out.subarray(0, length);
   }
-}
-
-export function damagedRun(file: string): BrokerError {
-  return new BrokerError("store_damaged", {
-    problem: `The index file ${file} is damaged`,
-    remedy: "stop the broker and delete it; the next start builds the index again from the log",
-    details: { file },
-  });
 }

@@ -2,13 +2,17 @@
 import { join } from "node:path";
 import { MIB } from "../../runtime/units.ts";
 import { withFile } from "../disk/files.ts";
+import { decodeControl } from "../format/control.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { tagCodeOfRecord } from "../format/tag-code.ts";
-import { isControlTopic } from "../format/topics.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 import { segmentPath } from "../mapped/segment-names.ts";
+import { BlockSums } from "../queues/block-sums.ts";
 import type { QueueState } from "../queues/consume-queue.ts";
 import { ENTRY, Entries } from "../queues/entries.ts";
-import type { Findings, LostOffsets } from "./findings.ts";
+import { faultsIn, MISSING } from "../queues/file-check.ts";
+import { readSums } from "../queues/sums-file.ts";
+import type { Findings, LostOffsets, StoreFault } from "./findings.ts";
 import type { StoppedStore } from "./stopped-store.ts";
 import type { Damage } from "./walk.ts";
 
@@ -31,6 +35,9 @@ class Cursor {
   entriesFrom = 0;
   /** A file that is missing or wrong is reported once. */
   checkFrom = 0;
+  /** The offset of its first record in the log. */
+  first: number | undefined;
+  readonly faults: StoreFault[] = [];
 
   constructor(
     [topic, queueId, , next, firstLogOffset, lastLogOffset]: QueueState,
@@ -52,6 +59,8 @@ export class QueueAudit {
   readonly #lost: LostOffsets[] = [];
   readonly #entriesPerFile: number;
   readonly #entriesPerRead: number;
+  /** Topics deleted since the snapshot. Their files may have gone, and a start does not look at them. */
+  readonly #deleted = new Set<string>();
   #missingFiles = 0;
   #last: Cursor | undefined;
 
@@ -78,15 +87,40 @@ export class QueueAudit {
       if (!record.isQueued) continue;
       const cursor = this.#cursorOf(record);
       const { queueOffset, logOffset } = record;
+      if (cursor.topic === CONTROL_TOPIC.broker) this.#noteDeletion(record);
       const { saved, next = queueOffset } = cursor;
       // Its topic was deleted, or RocketMQ gave its offset to two records.
       if (queueOffset < next || logOffset < saved.firstLogOffset) continue;
       if (queueOffset > next && lastDamageAt > cursor.lastLogOffset) this.#lose(cursor, next, queueOffset);
+      cursor.first ??= queueOffset;
       cursor.next = queueOffset + 1;
       cursor.lastLogOffset = logOffset;
       if (!derivedFilesTrusted || queueOffset >= saved.next || queueOffset < cursor.checkFrom) continue;
       const held = queueOffset < cursor.entriesFrom + cursor.entries.count;
       if (held || (await this.#read(cursor, queueOffset))) this.#compare(cursor, record);
+    }
+  }
+
+  /** Reports the entries that disagree with the log from its `start` on, and the files that the broker would mend. */
+  async checkFiles(start: number): Promise<void> {
+    const { view: disk, paths, survey } = this.#store;
+    const { queues = [], queueFileBytes: fileBytes = 0 } = survey.snapshot ?? {};
+    const saved = await readSums(disk, paths.queueSums, queues);
+    if (typeof saved === "string")
+      this.#findings.notes.push(`${paths.queueSums} is ${saved}. The next start builds the queues again.`);
+    for (const sums of typeof saved === "string" ? [] : saved) {
+      const cursor = this.#cursors.get(`${sums.topic}/${sums.queueId}`);
+      if (cursor?.first === undefined) continue;
+      const place = { disk, fileBytes, directory: join(paths.queues, sums.topic, String(sums.queueId)) };
+      const from = Math.max(cursor.first, sums.from);
+      for await (const fault of faultsIn(place, new BlockSums(fileBytes, sums), from, cursor.saved.next)) {
+        if (fault.reason !== MISSING && !cursor.faults.some(({ file }) => file === fault.file))
+          cursor.faults.push({ kind: "queue", ...fault });
+      }
+    }
+    for (const { topic, faults } of this.#cursors.values()) {
+      if (!this.#deleted.has(topic))
+        this.#findings.faults.push(...faults.filter(({ logOffset = start }) => logOffset >= start));
     }
   }
 
@@ -101,6 +135,12 @@ export class QueueAudit {
     if (this.#missingFiles > 0)
       this.#findings.notes.push(`Queue files missing: ${this.#missingFiles}. The broker writes them again.`);
     return this.#lost;
+  }
+
+  #noteDeletion({ body, logOffset }: StoredRecord): void {
+    if (logOffset < (this.#store.survey.snapshot?.at ?? Number.POSITIVE_INFINITY)) return;
+    const { type, name } = decodeControl<{ type: string; name: string }>(body, logOffset);
+    if (type === "topic-deleted") this.#deleted.add(name);
   }
 
   #lose({ topic, queueId }: Cursor, from: number, to: number): void {
@@ -154,7 +194,7 @@ export class QueueAudit {
     if (agrees) return;
     const { file, position, fileEnd } = this.#placeOf(cursor, queueOffset);
     const reason = `the entry for offset ${queueOffset} does not match its record`;
-    this.#findings.faults.push({ kind: "queue", file, position, logOffset, reason });
+    cursor.faults.push({ kind: "queue", file, position, logOffset, reason });
     cursor.checkFrom = fileEnd;
   }
 }

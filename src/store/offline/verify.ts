@@ -61,7 +61,10 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
   onProgress?.(walk.end - chain.start, walk.end - chain.start);
   const lost = queues.finish();
   const start = Math.max(chain.start, walk.start);
-  if (derivedFilesTrusted) await auditIndex(store, start, findings);
+  if (derivedFilesTrusted) {
+    await queues.checkFiles(start);
+    await auditIndex(store, start, findings);
+  }
 
   // RocketMQ deletes segments without a word in the log.
   const expected = foreign.at(-1)?.[1] === null ? chain.start : Math.min(chain.start, walk.start);

@@ -1,11 +1,16 @@
 import type { Destination } from "../format/encoder.ts";
 import { isBookkeepingTopic } from "../format/topics.ts";
 import { LARGEST_GROWTH_BYTES, PAGE_BYTES } from "../mapped/mapped-file.ts";
-import { ENTRY, Entries, FILLER_SIZE } from "./entries.ts";
-import { type QueueFileOptions, QueueFiles } from "./queue-files.ts";
+import type { SavedSums } from "./block-sums.ts";
+import { ENTRY, Entries, FILLER_SIZE, filler } from "./entries.ts";
+import { QueueDamage } from "./queue-files.ts";
+import { type FilesOwner, WrittenEntries } from "./written-entries.ts";
 
 /** More missing offsets in a row than a repair leaves. The queue has started afresh, further on. */
 const LONGEST_GAP = 1_000_000;
+
+/** Damage that comes back this often within one call is the disk's, and more mending would not end. */
+const MOST_MENDS = 2;
 
 /** What a snapshot keeps, so that a start opens no queue's files. */
 export type QueueState = [
@@ -18,14 +23,25 @@ export type QueueState = [
 ];
 
 /** What a queue needs from the collection that owns it. */
-export interface QueueOwner {
-  readonly fileOptions: QueueFileOptions;
+export interface QueueOwner extends FilesOwner {
   readonly highWater: number;
+  /** The first offset of the log's oldest segment. */
+  readonly firstLogOffset: number;
   directoryOf(queue: ConsumeQueue): string;
   noteUnwritten(queue: ConsumeQueue): void;
-  noteOpen(queue: ConsumeQueue): void;
-  /** Finds the queue's entries in the log again, a run at a time. */
-  derive(queue: ConsumeQueue, fromOffset: number, toOffset: number): AsyncIterable<Uint8Array>;
+  /** Resolves once the queue's files are sound again. */
+  mend(queue: ConsumeQueue): Promise<void>;
+}
+
+/** New files for the entries from `from` up to `to`, whose records lie between two log offsets. */
+export interface Rewrite {
+  readonly from: number;
+  readonly to: number;
+  readonly firstLogOffset: number;
+  readonly lastLogOffset: number;
+  append(entries: Uint8Array): Promise<void>;
+  /** Flushes the new files, and has the queue use them. */
+  finish(): Promise<void>;
 }
 
 /**
@@ -38,21 +54,19 @@ export class ConsumeQueue implements Destination {
   readonly queueId: number;
   readonly isBookkeeping: boolean;
   readonly #owner: QueueOwner;
-  /** The files that lie wholly before this offset have been deleted. */
-  #trimmedTo = 0;
   #minOffset = 0;
   /** The files hold the entries before this, and `#tail` the rest. */
   #tailOffset = 0;
   #tail = new Entries();
+  #written: WrittenEntries;
   #firstLogOffset = -1;
   #lastLogOffset = -1;
-  #files: QueueFiles | undefined;
-  #turn: Promise<unknown> = Promise.resolve();
-  /** Set when what is on disk belongs to another history. */
-  #filesAreStale = false;
-  #unflushed = false;
+  /** Where the queue began before a deletion that a crash could still take back. */
+  #undeleted: { readonly minOffset: number; readonly firstLogOffset: number } | undefined;
   /** While the log is read from its start: the range that the snapshot gave. */
-  #expected: { readonly minOffset: number; readonly nextOffset: number } | undefined;
+  #expected:
+    | { readonly minOffset: number; readonly nextOffset: number; readonly keptFrom: number }
+    | undefined;
 
   constructor(topic: string, queueId: number, owner: QueueOwner) {
     this.topic = topic;
@@ -60,6 +74,7 @@ export class ConsumeQueue implements Destination {
     this.queueId = queueId;
     this.isBookkeeping = isBookkeepingTopic(topic);
     this.#owner = owner;
+    this.#written = new WrittenEntries(owner.directoryOf(this), owner, 0);
   }
 
   get minOffset(): number {
@@ -76,14 +91,24 @@ export class ConsumeQueue implements Destination {
     return this.#tailOffset + this.#tail.count;
   }
 
+  get lastLogOffset(): number {
+    return this.#lastLogOffset;
+  }
+
   get unwrittenCount(): number {
     return this.#tail.count;
+  }
+
+  get written(): WrittenEntries {
+    return this.#written;
   }
 
   /** About how much disk its files take, and rather more than less. */
   get diskBytes(): number {
     const { fileBytes } = this.#owner.fileOptions;
-    const from = this.#trimmedTo * ENTRY.sizeBytes;
+    const willWrite = this.nextOffset > Math.max(this.#minOffset, this.#tailOffset);
+    if (this.#written.isEmpty && !willWrite) return 0;
+    const from = this.#written.from * ENTRY.sizeBytes;
     const to = this.nextOffset * ENTRY.sizeBytes;
     const files = Math.floor(to / fileBytes) - Math.floor(from / fileBytes) + 1;
     const ahead = Math.min(to % fileBytes, LARGEST_GROWTH_BYTES);
@@ -107,11 +132,20 @@ export class ConsumeQueue implements Destination {
     ];
   }
 
-  restore([, , minOffset, nextOffset, firstLogOffset, lastLogOffset]: QueueState): void {
-    this.#minOffset = this.#trimmedTo = minOffset;
+  /** With no `sums`, the entries in its files count as damaged. */
+  restore([, , savedMin, nextOffset, firstLogOffset, lastLogOffset]: QueueState, sums?: SavedSums): void {
+    // A snapshot comes before the trim that it allows. Files written since then begin with what was left.
+    const hasExpired = (logOffset: number): boolean => logOffset < this.#owner.firstLogOffset;
+    const keptFrom = sums?.from ?? (hasExpired(lastLogOffset) ? nextOffset : 0);
+    const minOffset = Math.max(savedMin, hasExpired(firstLogOffset) ? Math.min(keptFrom, nextOffset) : 0);
+    this.#minOffset = minOffset;
     this.#tailOffset = nextOffset;
     this.#firstLogOffset = firstLogOffset;
     this.#lastLogOffset = lastLogOffset;
+    const saved = minOffset < nextOffset ? sums : undefined;
+    this.#written = new WrittenEntries(this.#written.directory, this.#owner, nextOffset, saved);
+    if (minOffset < nextOffset && (!sums || sums.from >= nextOffset))
+      this.#written.condemn("its entries have no checksum");
   }
 
   /** One past the last entry that points below a log offset, for an offset no lower than the flushed one. */
@@ -128,22 +162,29 @@ export class ConsumeQueue implements Destination {
     this.#tail.push(logOffset, recordBytes, tagCode);
   }
 
-  /** Empties the queue, which keeps its next offset unless `replay` then finds records for it. */
-  beginRebuild(): void {
-    this.#expected = { minOffset: this.#minOffset, nextOffset: this.nextOffset };
+  /**
+   * Empties the queue, which keeps its next offset unless `replay` then finds records for it. Those from the
+   * log offset `keptFrom` on are known to be neither deleted nor expired, whatever its minimum was.
+   */
+  beginRebuild(keptFrom: number): void {
+    this.#expected = { minOffset: this.#minOffset, nextOffset: this.nextOffset, keptFrom };
     this.#restartAt(this.nextOffset);
   }
 
-  endRebuild(): void {
-    this.#fillTo(this.#expected?.nextOffset ?? 0, this.#lastLogOffset);
+  /** Gives how many offsets it has again that its minimum had passed. */
+  endRebuild(): number {
+    const { minOffset = 0, nextOffset = 0 } = this.#expected ?? {};
+    this.#fillTo(nextOffset, this.#lastLogOffset);
     this.#expected = undefined;
+    return Math.max(0, minOffset - this.#minOffset);
   }
 
   /** Adds the entry for a record that was found in the log. */
   replay(queueOffset: number, logOffset: number, recordBytes: number, tagCode: number): void {
     const next = this.nextOffset;
     if (queueOffset !== next) {
-      if (queueOffset < (this.#expected?.minOffset ?? 0)) return;
+      const expected = this.#expected;
+      if (expected && queueOffset < expected.minOffset && logOffset < expected.keptFrom) return;
       // RocketMQ numbers a topic that was deleted and made again from 0.
       const afresh = this.#minOffset === next || queueOffset === 0 || queueOffset - next > LONGEST_GAP;
       if (afresh) this.#restartAt(queueOffset);
@@ -153,11 +194,14 @@ export class ConsumeQueue implements Destination {
     this.push(logOffset, recordBytes, tagCode);
   }
 
-  /** From 1 to `count` entries, starting at an offset that the queue holds. */
+  /** From 1 to `count` entries, starting at an offset that the queue holds. Those from files are checked. */
   entries(offset: number, count: number): Entries | Promise<Entries> {
     const index = offset - this.#tailOffset;
     if (index >= 0) return new Entries(this.#tail.bytes(index, index + count));
-    return this.#inTurn(async () => (await this.#open()).read(offset, count));
+    const hasExpired = (): boolean => offset < this.#minOffset;
+    return this.#mending((written) =>
+      hasExpired() ? new Entries(filler(1)) : written.read(offset, Math.min(count, -index), hasExpired),
+    );
   }
 
   /** The offset of the first entry that points at or after a log offset, or the next offset. */
@@ -165,6 +209,11 @@ export class ConsumeQueue implements Destination {
     if (!this.reachesBelow(logOffset)) return this.#minOffset;
     let [low, high] = [this.#minOffset, this.nextOffset];
     if (this.#lastLogOffset < logOffset) return high;
+    if (low < this.#tailOffset) {
+      // A start may know a minimum from before a trim, and must not take the deleted files for lost ones.
+      const first = await this.#mending((written) => (written.isEmpty ? low : written.firstOffset()));
+      if (first > low && first < high && (await this.#logOffsetOf(first)) < logOffset) low = first + 1;
+    }
     while (Math.max(low, this.#minOffset) < high) {
       const middle = Math.floor((Math.max(low, this.#minOffset) + high) / 2);
       if ((await this.#logOffsetOf(middle)) < logOffset) low = middle + 1;
@@ -176,160 +225,113 @@ export class ConsumeQueue implements Destination {
   /** Drops the entries that point before the log's start. The next offset stays, even if none is left. */
   async follow(logStart: number): Promise<void> {
     const first = await this.firstFrom(logStart);
-    if (first >= this.#minOffset) {
-      this.#minOffset = first;
-      if (first < this.nextOffset) this.#firstLogOffset = await this.#logOffsetOf(first);
-    }
+    const firstLogOffset = first < this.nextOffset ? await this.#logOffsetOf(first) : this.#firstLogOffset;
+    if (first >= this.#minOffset) [this.#minOffset, this.#firstLogOffset] = [first, firstLogOffset];
     const perFile = this.#owner.fileOptions.fileBytes / ENTRY.sizeBytes;
-    await this.#inTurn(async () => {
-      const to = Math.min(this.#minOffset, this.#tailOffset);
-      if (Math.floor(to / perFile) <= Math.floor(this.#trimmedTo / perFile)) return;
-      const files = await this.#open();
-      await this.#flushFiles();
-      await files.deleteBefore(to);
-      this.#trimmedTo = to;
+    await this.#mending(async (written) => {
+      // One expired entry stays, to show `firstFrom` that all before it have expired too.
+      const to = Math.min(this.#minOffset, this.#tailOffset) - 1;
+      if (!this.#undeleted && Math.floor(to / perFile) > Math.floor(written.from / perFile))
+        await written.deleteBefore(to);
     });
   }
 
   /** Drops every message, and keeps the next offset. */
   discard(): void {
+    if (this.#minOffset === this.nextOffset) return;
+    this.#undeleted ??= { minOffset: this.#minOffset, firstLogOffset: this.#firstLogOffset };
     this.#minOffset = this.nextOffset;
   }
 
-  /** Lets go of the files of a queue that is empty. Says whether it was. */
-  abandonFiles(): Promise<boolean> {
-    return this.#inTurn(async () => {
-      if (this.#minOffset < this.nextOffset) return false;
-      this.#restartAt(this.nextOffset);
-      this.#unflushed = false;
-      await this.#dropFiles();
-      return true;
-    });
-  }
-
-  checkSelf(): Promise<string[]> {
-    return this.#inTurn(async () => (await this.#files?.checkSelf()) ?? []);
+  /** Once no crash can take `discard` back: lets go of the dropped entries, and of files that hold no other. */
+  async abandonFiles(): Promise<void> {
+    this.#undeleted = undefined;
+    if (this.#minOffset < this.#tailOffset) return;
+    this.#written = this.#written.successor(this.#minOffset);
+    this.#dropTailBefore(this.#minOffset);
+    await this.#written.erase();
   }
 
   /** Moves the entries that point below a log offset from memory to the files. */
   write(belowLogOffset: number): Promise<void> {
-    return this.#inTurn(async () => {
-      if (this.#tail.countBelow(belowLogOffset) > 0)
-        await this.#writeTail(await this.#open(), belowLogOffset);
+    return this.#mending(async (written) => {
+      if (this.#tail.countBelow(belowLogOffset) === 0) return;
+      await written.append((end) => {
+        if (written !== this.#written) return new Uint8Array(0);
+        return this.#tail.bytes(end - this.#tailOffset, this.#tail.countBelow(belowLogOffset));
+      });
+      if (written === this.#written) this.#dropTailBefore(written.end);
     });
   }
 
   flush(): Promise<void> {
-    return this.#inTurn(() => this.#flushFiles());
+    return this.#mending((written) => written.flush());
   }
 
-  /** Writes the files again from the log, when they are found missing or wrong. */
+  /** Writes the files again from the log. */
   mend(): Promise<void> {
-    return this.#inTurn(async () => {
-      await this.#dropFiles();
-      await this.#open();
-    });
+    this.#written.condemn("a mend was asked for");
+    return this.#owner.mend(this);
   }
 
-  /** Lets go of the mappings. The next use opens them again. */
-  close(): Promise<void> {
-    return this.#inTurn(async () => {
+  /** Looks for damage in every entry that a reader could ask the files for. */
+  audit(): Promise<void> {
+    return this.#written.audit(this.#minOffset);
+  }
+
+  /** For a queue whose files are damaged, and so take no entries meanwhile. */
+  beginRewrite(): Rewrite {
+    const damaged = this.#written;
+    const start = this.#undeleted ?? { minOffset: this.#minOffset, firstLogOffset: this.#firstLogOffset };
+    const from = Math.min(start.minOffset, this.#tailOffset);
+    const fresh = damaged.successor(from);
+    // Its topic may be deleted meanwhile, and the directory is then no longer this rewrite's.
+    const isWanted = (): boolean => this.#written === damaged;
+    return {
+      from,
+      to: this.#tailOffset,
+      firstLogOffset: start.firstLogOffset,
+      lastLogOffset: this.#tail.count > 0 ? this.#tail.logOffset(0) : this.#lastLogOffset,
+      append: async (entries) => (isWanted() ? fresh.append(() => entries) : undefined),
+      finish: async () => {
+        await fresh.close();
+        if (isWanted()) this.#written = fresh;
+      },
+    };
+  }
+
+  /** Runs a step on the files, and again after a mend if it finds them damaged. */
+  async #mending<T>(step: (written: WrittenEntries) => T | Promise<T>): Promise<T> {
+    for (let mends = 0; ; ) {
+      const written = this.#written;
       try {
-        await this.#flushFiles();
-      } finally {
-        await this.#files?.close();
-        this.#files = undefined;
+        return await step(written);
+      } catch (error) {
+        if (!(error instanceof QueueDamage)) throw error;
+        if (written !== this.#written) continue;
+        if (mends++ === MOST_MENDS) throw error;
+        await this.#owner.mend(this);
       }
-    });
+    }
   }
 
   async #logOffsetOf(offset: number): Promise<number> {
-    let entry = await this.entries(offset, 1);
-    // Zeros would read as an entry from before the log's start, and the messages up to it would be dropped.
-    if (entry.recordBytes(0) <= 0) entry = await this.mend().then(() => this.entries(offset, 1));
-    return entry.logOffset(0);
+    return (await this.entries(offset, 1)).logOffset(0);
   }
 
-  async #writeTail(files: QueueFiles, belowLogOffset: number): Promise<void> {
-    const count = this.#tail.countBelow(belowLogOffset);
-    this.#unflushed = true;
-    try {
-      await files.append(this.#tail.bytes(0, count));
-    } catch (error) {
-      // The entries are still in memory. Opening again puts the files back where they were.
-      await this.#flushFiles().catch(() => {});
-      await this.#files?.close();
-      this.#files = undefined;
-      throw error;
-    }
-    this.#tail = new Entries(this.#tail.bytes(count, this.#tail.count).slice());
-    this.#tailOffset += count;
-  }
-
-  async #flushFiles(): Promise<void> {
-    if (!this.#unflushed) return;
-    try {
-      await (await this.#open()).flush();
-      this.#unflushed = false;
-    } catch (error) {
-      // Pages that failed to flush may be gone, so the files must be written afresh before they count.
-      await this.#dropFiles();
-      throw error;
-    }
-  }
-
-  async #dropFiles(): Promise<void> {
-    await this.#files?.close();
-    this.#files = undefined;
-    this.#filesAreStale = true;
-  }
-
-  async #open(): Promise<QueueFiles> {
-    this.#owner.noteOpen(this);
-    if (this.#files && this.#filesAreStale) await this.#dropFiles();
-    if (this.#files) return this.#files;
-    const directory = this.#owner.directoryOf(this);
-    const from = Math.min(this.#minOffset, this.#tailOffset);
-    const trusted = !this.#filesAreStale && this.#tailOffset > 0;
-    this.#files = trusted
-      ? await QueueFiles.open(directory, from, this.#tailOffset, this.#owner.fileOptions)
-      : undefined;
-    // Not from the minimum: a crash can take back the deletion that moved it, and fillers would hide messages.
-    this.#files ??= await this.#createFiles(directory, Math.min(from, this.#trimmedTo));
-    return this.#files;
-  }
-
-  async #createFiles(directory: string, from: number): Promise<QueueFiles> {
-    this.#filesAreStale = true;
-    const files = await QueueFiles.create(directory, from, this.#owner.fileOptions);
-    try {
-      if (from < this.#tailOffset) {
-        for await (const entries of this.#owner.derive(this, from, this.#tailOffset))
-          await files.append(entries);
-      }
-    } catch (error) {
-      await files.close();
-      throw error;
-    }
-    this.#filesAreStale = false;
-    this.#trimmedTo = from;
-    this.#unflushed = true;
-    return files;
+  #dropTailBefore(offset: number): void {
+    this.#tail = new Entries(this.#tail.bytes(offset - this.#tailOffset, this.#tail.count).slice());
+    this.#tailOffset = offset;
   }
 
   #restartAt(offset: number): void {
-    this.#minOffset = this.#tailOffset = this.#trimmedTo = offset;
+    this.#minOffset = this.#tailOffset = offset;
     this.#tail = new Entries();
-    this.#filesAreStale = true;
+    this.#undeleted = undefined;
+    this.#written = this.#written.successor(offset);
   }
 
   #fillTo(offset: number, logOffset: number): void {
     while (this.nextOffset < offset) this.push(logOffset, FILLER_SIZE, 0);
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#turn.then(work);
-    this.#turn = done.catch(() => {});
-    return done;
   }
 }

@@ -11,6 +11,8 @@ assert(ENTRY.sizeBytes === 20, "the entry's size is part of the disk format");
 
 /** The size of an entry that stands for no record: one before the queue's start, or one that repair removed. */
 export const FILLER_SIZE = 0x7fffffff;
+/** The size of an entry that a mend could not derive, because the log is damaged where it points. */
+export const LOST_SIZE = 1;
 export const DEFAULT_QUEUE_FILE_BYTES = 6_000_000;
 
 const WIDTH = ENTRY.sizeBytes;

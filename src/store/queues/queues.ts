@@ -1,52 +1,64 @@
 import { join } from "node:path";
-import { BrokerError, messageOf, quote } from "../../runtime/errors.ts";
+import { BrokerError, messageOf, quote, stopping } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { logger } from "../../runtime/logging.ts";
-import type { StoredRecord } from "../format/record.ts";
-import { tagCodeOfRecord } from "../format/tag-code.ts";
-import { STORABLE_TOPIC } from "../format/topics.ts";
-import { ConsumeQueue, type QueueOwner } from "./consume-queue.ts";
-import { Entries, FILLER_SIZE } from "./entries.ts";
+import { Turns } from "../../runtime/turns.ts";
+import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
+import type { FlushedLog } from "../log/flushed-log.ts";
+import { ConsumeQueue, type QueueOwner, type QueueState } from "./consume-queue.ts";
+import { forEachQueue } from "./for-each.ts";
+import { mendQueues } from "./mend.ts";
 import type { QueueFileOptions } from "./queue-files.ts";
+import { type QueueSums, writeSums } from "./sums-file.ts";
+import type { WrittenEntries } from "./written-entries.ts";
 
 const log = logger("store", "queues");
 
 /** Bounds the mappings, however many topics there are. */
 const MAX_OPEN_QUEUES = 2048;
-/** Files made side by side share the file system's journal commits. */
-const QUEUES_AT_ONCE = 16;
 
-/** The commit log, as the queues see it. */
-export interface QueueSource {
-  readonly highWater: number;
-  /** Every flushed record, oldest first. */
-  records(): AsyncIterable<StoredRecord[]>;
+export interface QueuePaths {
+  readonly queues: string;
+  readonly queueSums: string;
 }
 
 /** Every consume queue of a store. */
 export class Queues implements QueueOwner {
   readonly fileOptions: QueueFileOptions;
-  /** Recovery sets this, and then the running log. */
-  source: QueueSource;
-  readonly #directory: string;
+  readonly source: FlushedLog;
+  readonly paths: QueuePaths;
+  /** The sums that an earlier run left, until `restore` hands them out. */
+  readonly #savedSums: QueueSums[];
   readonly #topics = new KeyedPool(
     (topic: string) => new KeyedPool((queueId: number) => this.#create(topic, queueId)),
   );
-  readonly #open = new KeyedPool((queue: ConsumeQueue) => queue);
+  readonly #open = new KeyedPool((written: WrittenEntries) => written);
   readonly #closing = new Set<Promise<void>>();
   readonly #unwritten = new Set<ConsumeQueue>();
   readonly #unflushed = new Set<ConsumeQueue>();
   /** Deleted topics whose directories are still there, each with the log offset of its deletion. */
   readonly #discarded = new Map<string, number>();
 
-  constructor(directory: string, fileOptions: QueueFileOptions, source: QueueSource) {
-    this.#directory = directory;
+  /** For each topic that is known to exist, the log offset of the record that made it. */
+  readonly #madeAt = new Map<string, number>();
+  readonly #mends = new Turns();
+  /** For what touches more than one queue's files. */
+  readonly #turns = new Turns();
+  readonly #closed = new AbortController();
+
+  constructor(paths: QueuePaths, fileOptions: QueueFileOptions, source: FlushedLog, sums: QueueSums[] = []) {
+    this.paths = paths;
     this.fileOptions = fileOptions;
     this.source = source;
+    this.#savedSums = sums;
   }
 
   get highWater(): number {
     return this.source.highWater;
+  }
+
+  get firstLogOffset(): number {
+    return this.source.firstOffset;
   }
 
   /** How many queues the next checkpoint has to write or flush. */
@@ -56,7 +68,7 @@ export class Queues implements QueueOwner {
 
   get diskBytes(): number {
     let bytes = 0;
-    for (const queue of this) if (queue.nextOffset > 0) bytes += queue.diskBytes;
+    for (const queue of this) bytes += queue.diskBytes;
     return bytes;
   }
 
@@ -84,22 +96,55 @@ export class Queues implements QueueOwner {
     return Array.from(this.#topics.get(topic) ?? [], ([, queue]) => queue);
   }
 
+  /** Puts the queues where a snapshot has them. */
+  restore(states: readonly QueueState[]): void {
+    const sums = new Map(this.#savedSums.splice(0).map((each) => [`${each.topic}/${each.queueId}`, each]));
+    for (const state of states)
+      this.of(state[0], state[1]).restore(state, sums.get(`${state[0]}/${state[1]}`));
+    // Files of queues that hold nothing. This is how a follower, which applies no events, learns of a deletion.
+    for (const { topic, queueId, from, end } of sums.values())
+      if (from < end && this.find(topic, queueId)?.written.isEmpty !== false) this.#discarded.set(topic, -1);
+  }
+
+  /** Empties every queue, for a replay from the first segment. The log starts at `logStart`. */
+  beginRebuild(logStart: number): void {
+    for (const queue of this) {
+      const madeAt = isControlTopic(queue.topic) ? 0 : this.#madeAt.get(queue.topic);
+      queue.beginRebuild(Math.max(logStart, madeAt ?? Number.POSITIVE_INFINITY));
+    }
+  }
+
+  endRebuild(): void {
+    for (const queue of this) {
+      const count = queue.endRebuild();
+      if (count === 0) continue;
+      log.warn(
+        "Queue {queue} of {topic} had dropped {count} messages that are still in the log; they are back, from offset {offset}",
+        { queue: queue.queueId, topic: queue.topic, count, offset: queue.minOffset },
+      );
+    }
+  }
+
+  /** No record of the topic that follows this log offset has been deleted. */
+  noteMade(topic: string, logOffset: number): void {
+    this.#madeAt.set(topic, logOffset);
+  }
+
   /** Empties a topic's queues, by the record at `logOffset`. Their offsets go on from where they were. */
   discard(topic: string, logOffset: number): void {
     for (const queue of this.ofTopic(topic)) queue.discard();
+    this.#madeAt.delete(topic);
     this.#discarded.set(topic, logOffset);
   }
 
-  /** Deletes the directories of topics discarded before a checkpoint, which no start will then look for. */
-  async sweep(dispatched: number): Promise<void> {
-    for (const [topic, logOffset] of this.#discarded) {
-      if (logOffset >= dispatched) continue;
-      this.#discarded.delete(topic);
-      const queues = this.ofTopic(topic);
-      await Promise.all(queues.map((queue) => queue.abandonFiles()));
-      const unused = queues.every((queue) => queue.minOffset === queue.nextOffset);
-      if (unused) await this.fileOptions.disk.remove(join(this.#directory, topic));
-    }
+  /** Drops a deleted topic's offsets, or says false: a rebuild needs them to hide its records while the log has any. */
+  forget(topic: string): boolean {
+    const isGone = ({ minOffset, nextOffset, lastLogOffset }: ConsumeQueue): boolean =>
+      minOffset === nextOffset && lastLogOffset < this.firstLogOffset;
+    // A replay sees a later start of the log than the broker did, and would forget what the broker went on using.
+    if (!this.source.isLive || !this.#hasNoFiles(topic) || !this.ofTopic(topic).every(isGone)) return false;
+    this.#topics.remove(topic);
+    return true;
   }
 
   follow(logStart: number): Promise<void> {
@@ -107,29 +152,50 @@ export class Queues implements QueueOwner {
     return this.#forEach(behind, undefined, (queue) => queue.follow(logStart));
   }
 
-  /** What is wrong with the files of the open queues. */
-  async checkSelf(): Promise<string[]> {
-    const faults: string[] = [];
-    for (const [queue] of [...this.#open]) faults.push(...(await queue.checkSelf()));
-    return faults;
+  /** Mends the open queues whose files another program has deleted or cut. */
+  async checkSelf(): Promise<void> {
+    for (const [written] of [...this.#open]) await written.checkSelf();
+    const damaged = [...this].find((queue) => queue.written.fault);
+    if (damaged) await this.mend(damaged);
+  }
+
+  /** Damage seldom comes alone, so this checks every queue, and mends all that need it in one pass over the log. */
+  mend(queue: ConsumeQueue): Promise<void> {
+    return this.#mends.take(async () => {
+      if (!queue.written.fault) return;
+      const { signal } = this.#closed;
+      await forEachQueue([...this], signal, (each) => each.audit());
+      const damaged = [...this].filter((each) => each.written.fault);
+      for (const { written } of damaged)
+        log.warn("The queue file {file} is damaged: {reason}; writing it again from the log", {
+          ...written.fault,
+        });
+      await mendQueues(damaged, this.source, signal).catch((error: unknown) => {
+        if (queue.written.fault) throw error;
+      });
+      // Unsaved sums cost only another mend, after a crash.
+      await this.#saveSums().catch((error: unknown) => {
+        log.warn("Cannot save the queues' checksums: {reason}", { reason: messageOf(error) });
+      });
+    });
   }
 
   directoryOf(queue: ConsumeQueue): string {
-    return join(this.#directory, queue.topic, String(queue.queueId));
+    return join(this.paths.queues, queue.topic, String(queue.queueId));
   }
 
   noteUnwritten(queue: ConsumeQueue): void {
     this.#unwritten.add(queue);
   }
 
-  noteOpen(queue: ConsumeQueue): void {
-    this.#open.touch(queue);
+  noteOpen(written: WrittenEntries): void {
+    this.#open.touch(written);
     for (const [coldest] of this.#open) {
       if (this.#open.size <= MAX_OPEN_QUEUES) break;
       this.#open.remove(coldest);
       const closing = coldest.close().catch((error: unknown) => {
-        log.error("Cannot close a queue of {topic}: {reason}", {
-          topic: coldest.topic,
+        log.error("Cannot close the queue in {directory}: {reason}", {
+          directory: coldest.directory,
           reason: messageOf(error),
         });
       });
@@ -139,59 +205,62 @@ export class Queues implements QueueOwner {
   }
 
   /** Writes out the entries that point below a flushed log offset, in queues that have `leastEntries`. */
-  write(belowLogOffset: number, leastEntries: number, signal?: AbortSignal): Promise<void> {
+  async write(belowLogOffset: number, leastEntries: number, signal?: AbortSignal): Promise<void> {
+    await this.#turns.take(() => this.#sweep(belowLogOffset, signal));
     const due = [...this.#unwritten].filter((queue) => queue.unwrittenCount >= leastEntries);
-    return this.#forEach(due, signal, async (queue) => {
-      this.#unflushed.add(queue);
-      await queue.write(belowLogOffset);
+    await this.#forEach(due, signal, async (queue) => {
+      await queue.write(belowLogOffset).finally(() => this.#unflushed.add(queue));
       if (queue.unwrittenCount === 0) this.#unwritten.delete(queue);
     });
   }
 
-  flush(signal?: AbortSignal): Promise<void> {
-    return this.#forEach([...this.#unflushed], signal, async (queue) => {
+  /** Makes what has been written durable, and then its checksums. */
+  async flush(signal?: AbortSignal): Promise<void> {
+    await this.#forEach([...this.#unflushed], signal, async (queue) => {
       this.#unflushed.delete(queue);
       await queue.flush().catch((error: unknown) => {
         this.#unflushed.add(queue);
         throw error;
       });
     });
-  }
-
-  async *derive(queue: ConsumeQueue, fromOffset: number, toOffset: number): AsyncIterable<Uint8Array> {
-    log.warn("The files of queue {queue} of {topic} are missing or wrong; writing them again from the log", {
-      queue: queue.queueId,
-      topic: queue.topic,
-    });
-    this.#unflushed.add(queue);
-    let next = fromOffset;
-    let logOffset = 0;
-    let found = new Entries();
-    const fillTo = (offset: number): void => {
-      for (; next < offset; next++) found.push(logOffset, FILLER_SIZE, 0);
-    };
-    for await (const records of this.source.records()) {
-      for (const record of records) {
-        const belongs =
-          record.queueId === queue.queueId && record.isQueued && record.hasTopic(queue.topicBytes);
-        if (!belongs || record.queueOffset < next || record.queueOffset >= toOffset) continue;
-        // A filler points no further than the record before it, so those for expired messages count as expired.
-        fillTo(record.queueOffset);
-        logOffset = record.logOffset;
-        found.push(logOffset, record.size, tagCodeOfRecord(record, queue.topic));
-        next++;
-      }
-      yield found.bytes(0, found.count);
-      found = new Entries();
-      if (next === toOffset) return;
-    }
-    fillTo(toOffset);
-    yield found.bytes(0, found.count);
+    await this.#saveSums();
   }
 
   async close(): Promise<void> {
-    const open = Array.from(this.#open, ([queue]) => queue);
-    await Promise.allSettled([...this.#closing, ...open.map((queue) => queue.close())]);
+    this.#closed.abort(stopping());
+    await this.#mends.take(() => {});
+    const open = Array.from(this.#open, ([written]) => written);
+    await Promise.allSettled([...this.#closing, ...open.map((written) => written.close())]);
+  }
+
+  #saveSums(): Promise<void> {
+    return this.#turns.take(() => {
+      const kept = [...this].filter((queue) => queue.isBookkeeping || !queue.written.isEmpty);
+      const sums = kept.map(({ topic, queueId, written }) => ({ topic, queueId, ...written.sums }));
+      return writeSums(this.fileOptions.disk, this.paths.queueSums, sums);
+    });
+  }
+
+  #hasNoFiles(topic: string): boolean {
+    return this.ofTopic(topic).every((queue) => queue.written.isEmpty);
+  }
+
+  /** Deletes the files of the topics whose deletion lies below a flushed log offset. */
+  async #sweep(belowLogOffset: number, signal: AbortSignal | undefined): Promise<void> {
+    const { disk } = this.fileOptions;
+    const due = [...this.#discarded].filter(([, logOffset]) => logOffset < belowLogOffset);
+    if (due.length === 0) return;
+    await forEachQueue(due, signal, async ([topic, logOffset]) => {
+      // It may have been made and deleted again while it waited.
+      if (this.#discarded.get(topic) !== logOffset) return;
+      await Promise.all(this.ofTopic(topic).map((queue) => queue.abandonFiles()));
+      for (const queue of this.ofTopic(topic)) if (queue.unwrittenCount === 0) this.#unwritten.delete(queue);
+      // Another write may be making the files of a topic that has been made again.
+      const isUnused = this.ofTopic(topic).every((queue) => queue.unwrittenCount === 0);
+      if (isUnused && this.#hasNoFiles(topic)) await disk.remove(join(this.paths.queues, topic));
+      if (this.#discarded.get(topic) === logOffset) this.#discarded.delete(topic);
+    });
+    await disk.syncDirectory(this.paths.queues);
   }
 
   #create(topic: string, queueId: number): ConsumeQueue {
@@ -203,21 +272,11 @@ export class Queues implements QueueOwner {
     });
   }
 
-  /** Goes on past a failure, so that one bad queue holds back no other, and then throws it. */
-  async #forEach(
+  #forEach(
     queues: ConsumeQueue[],
     signal: AbortSignal | undefined,
     work: (queue: ConsumeQueue) => Promise<void>,
   ): Promise<void> {
-    const failures: unknown[] = [];
-    const workThrough = async (): Promise<void> => {
-      for (let queue = queues.pop(); queue && !signal?.aborted; queue = queues.pop()) {
-        await work(queue).catch((error: unknown) => failures.push(error));
-        await Promise.all(this.#closing);
-      }
-    };
-    await Promise.all(Array.from({ length: Math.min(QUEUES_AT_ONCE, queues.length) }, workThrough));
-    if (failures.length > 0) throw failures[0];
-    signal?.throwIfAborted();
+    return forEachQueue(queues, signal, (queue) => work(queue).finally(() => Promise.all(this.#closing)));
   }
 }

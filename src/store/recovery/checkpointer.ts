@@ -168,7 +168,6 @@ export class Checkpointer {
       this.#dispatched = at;
       await this.#record(true);
       this.compactIndex();
-      await queues.sweep(at);
     } catch (error) {
       // Only the derived files are tried again: more snapshots would eat what room there is.
       this.#retryAtMs = clock.elapsed() + RETRY_MS;

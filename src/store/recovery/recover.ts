@@ -6,13 +6,14 @@ import { formatSize, GIB } from "../../runtime/units.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { STORABLE_TOPIC } from "../format/topics.ts";
-import { LogScanner } from "../log/scanner.ts";
+import { FlushedLog } from "../log/flushed-log.ts";
 import { KeyIndex } from "../lookup/key-index.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { listSegments, segmentPath } from "../mapped/segment-names.ts";
 import { WriteBufferPool } from "../mapped/write-buffers.ts";
 import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
 import { Queues } from "../queues/queues.ts";
+import { type QueueSums, readSums } from "../queues/sums-file.ts";
 import { resumeEmptiedQueues } from "../rocketmq/takeover.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "./checkpoint-file.ts";
 import { Replay, type StateMachine } from "./replay.ts";
@@ -32,6 +33,7 @@ export interface RecoveryOptions {
 
 export interface Recovered {
   readonly files: MappedFileQueue;
+  readonly source: FlushedLog;
   readonly queues: Queues;
   readonly index: KeyIndex;
   readonly checkpointFile: CheckpointFile;
@@ -66,7 +68,7 @@ export async function recover(
 
   const distrust = async (): Promise<void> =>
     checkpoint && checkpointFile.write({ ...checkpoint, dispatched: NOTHING_DISPATCHED }, true);
-  const { queues, index, rebuild } = await openDerived(
+  const { source, queues, index, rebuild } = await openDerived(
     paths,
     survey,
     { ...options, buffers },
@@ -91,7 +93,7 @@ export async function recover(
 
   const dispatched = rebuild ? NOTHING_DISPATCHED : (snapshot?.at as number);
   await checkpointFile.write({ flushed: replay.end, highWater: replay.end, dispatched }, true);
-  return { files, queues, index, checkpointFile, replay, dispatched };
+  return { files, source, queues, index, checkpointFile, replay, dispatched };
 }
 
 /** Opens the queues and the index, and says whether they have to be made again from the log's start. */
@@ -103,17 +105,22 @@ export async function openDerived(
   },
   opened: AsyncDisposableStack,
   distrust: () => Promise<void>,
-): Promise<{ queues: Queues; index: KeyIndex; rebuild: boolean }> {
+): Promise<{ source: FlushedLog; queues: Queues; index: KeyIndex; rebuild: boolean }> {
   const { disk, clock, buffers } = options;
   const { chain, snapshot } = survey;
-  const index = new KeyIndex(disk, clock, paths.index);
+  const source = new FlushedLog(disk, chain, foreignTest(survey.foreign));
+  const index = new KeyIndex(disk, clock, paths.index, source);
   opened.defer(() => index.close());
   const indexIsWhole = await index.load(
     Math.max(chain.start, snapshot?.start ?? 0),
     snapshot?.lastIndexed ?? -1,
   );
-  const rebuild =
-    !survey.derivedFilesTrusted || !indexIsWhole || (await queuesAreMissing(disk, paths, survey));
+  const sums = survey.derivedFilesTrusted ? await sumsToTrust(disk, paths, survey) : undefined;
+  if (sums && !indexIsWhole)
+    log.warn("Part of the key index in {directory} is missing; building it again from the log", {
+      directory: paths.index,
+    });
+  const rebuild = !sums || !indexIsWhole;
   // A crash half-way through a rebuild must not leave a checkpoint that vouches for the files.
   if (rebuild) await distrust();
   await index.tidy(rebuild);
@@ -122,22 +129,26 @@ export async function openDerived(
     (await queueFileBytesIn(disk, paths)) ??
     options.queueFileBytes ??
     DEFAULT_QUEUE_FILE_BYTES;
-  const queues = new Queues(
-    paths.queues,
-    { disk, clock, buffers, fileBytes },
-    {
-      highWater: Number.POSITIVE_INFINITY,
-      records: () => new LogScanner(disk, chain, chain.start, foreignTest(survey.foreign)).records(),
-    },
-  );
+  const queues = new Queues(paths, { disk, clock, buffers, fileBytes }, source, rebuild ? [] : sums);
   opened.defer(() => queues.close());
-  return { queues, index, rebuild };
+  return { source, queues, index, rebuild };
 }
 
-/** One listing shows whether topics' directories were deleted. A smaller loss is mended when it is met. */
-async function queuesAreMissing(disk: Disk, paths: StorePaths, { snapshot }: Survey): Promise<boolean> {
+/** Undefined if the queues cannot be checked, or have all gone. A smaller loss is mended when it is met. */
+async function sumsToTrust(
+  disk: Disk,
+  paths: StorePaths,
+  { snapshot }: Survey,
+): Promise<QueueSums[] | undefined> {
+  const states = snapshot?.queues ?? [];
+  const sums = await readSums(disk, paths.queueSums, states);
   const topics = new Set(await disk.list(paths.queues));
-  return (snapshot?.queues ?? []).some(([topic, , min, next]) => next > min && !topics.has(topic));
+  const used = states.filter(([, , minOffset, nextOffset]) => nextOffset > minOffset);
+  const haveGone = used.length > 0 && !used.some(([topic]) => topics.has(topic));
+  if (typeof sums !== "string" && !haveGone) return sums;
+  const [file, state] = typeof sums === "string" ? [paths.queueSums, sums] : [paths.queues, "empty"];
+  log.warn("{file} is {state}; building the queues again from the log", { file, state });
+  return undefined;
 }
 
 /** Every queue directory in a store. */

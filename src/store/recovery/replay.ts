@@ -131,9 +131,9 @@ export class Replay {
 
   async #readToSnapshot(rebuild: boolean, signal?: AbortSignal): Promise<LogScanner> {
     const { chain, snapshot } = this.#survey;
-    for (const state of snapshot?.queues ?? []) this.#queues.of(state[0], state[1]).restore(state);
-    if (rebuild) for (const queue of this.#queues) queue.beginRebuild();
+    this.#queues.restore(snapshot?.queues ?? []);
     this.#machine.restore(snapshot?.state, this.#queues);
+    if (rebuild) this.#queues.beginRebuild(this.start);
 
     const scanner = new LogScanner(
       this.#disk,
@@ -142,7 +142,7 @@ export class Replay {
       this.#isForeign,
     );
     await this.#read(scanner, this.#snapshotAt, signal);
-    if (rebuild) for (const queue of this.#queues) queue.endRebuild();
+    if (rebuild) this.#queues.endRebuild();
     if (scanner.fault) throw damage(chain, scanner.fault);
     return scanner;
   }

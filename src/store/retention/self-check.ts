@@ -20,8 +20,8 @@ export function scheduleSelfChecks(
   flusher: Flusher,
 ): void {
   const checkAll = async (): Promise<void> => {
-    for (const fault of [...(await files.checkSelf()), ...(await queues.checkSelf())])
-      log.error("{fault}", { fault });
+    for (const fault of await files.checkSelf()) log.error("{fault}", { fault });
+    await queues.checkSelf();
   };
   const checkActive = async (): Promise<void> => {
     const active = files.lastFile as MappedFile;

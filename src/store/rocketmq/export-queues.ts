@@ -27,11 +27,11 @@ export async function exportQueues(
   ours: Queues,
   logStart: number,
 ): Promise<ConsumeQueue[]> {
-  const theirs = new Queues(directory, ours.fileOptions, ours.source);
+  const theirs = new Queues({ ...ours.paths, queues: directory }, ours.fileOptions, ours.source);
   const lastEntries = new Map<ConsumeQueue, Entry>();
   try {
     let unwritten = 0;
-    for await (const records of ours.source.records()) {
+    for await (const records of ours.source.records(0, Number.POSITIVE_INFINITY)) {
       for (const record of records) {
         if (!record.isQueued) continue;
         const queue = theirs.of(record.topic, record.queueId);

@@ -1,0 +1,67 @@
+import { hasCode } from "../../runtime/errors.ts";
+import type { Disk } from "../disk/disk.ts";
+import type { StoredRecord } from "../format/record.ts";
+import type { SegmentChain } from "../mapped/segment-names.ts";
+import { damage, type Fault, type IsForeign, LogScanner } from "./scanner.ts";
+
+/** How far the log reaches. It moves once the store takes appends. */
+export interface Extent {
+  readonly chain: SegmentChain;
+  readonly flushed: number;
+  readonly highWater: number;
+  readonly isForeign: IsForeign;
+}
+
+/** The log as the queues and the index see it: what they are derived from, and mended from. */
+export class FlushedLog {
+  readonly #disk: Disk;
+  #extent: Extent;
+  #isLive = false;
+
+  /** It begins as the log that recovery found, in which every record is visible. */
+  constructor(disk: Disk, chain: SegmentChain, isForeign: IsForeign) {
+    this.#disk = disk;
+    this.#extent = { chain, flushed: chain.end, highWater: Number.POSITIVE_INFINITY, isForeign };
+  }
+
+  /** Recovery is over, and the log may grow. */
+  start(extent: Extent): void {
+    this.#extent = extent;
+    this.#isLive = true;
+  }
+
+  get isLive(): boolean {
+    return this.#isLive;
+  }
+
+  get highWater(): number {
+    return this.#extent.highWater;
+  }
+
+  /** The first offset of the oldest segment on disk. */
+  get firstOffset(): number {
+    return this.#extent.chain.start;
+  }
+
+  /**
+   * Runs of the flushed records that start from `from` up to `to`, leaving out segments that the cleaner takes
+   * meanwhile. Damage throws, unless there is an `onFault` to hear of it, and then the scan goes on beyond it.
+   */
+  async *records(from: number, to: number, onFault?: (fault: Fault) => void): AsyncGenerator<StoredRecord[]> {
+    const { chain, flushed, isForeign } = this.#extent;
+    const limit = Math.min(to, flushed);
+    const scanner = new LogScanner(this.#disk, chain, Math.max(from, chain.start), isForeign);
+    while (scanner.position < limit) {
+      try {
+        yield* scanner.records(limit);
+        if (!scanner.fault) return;
+        if (!onFault) throw damage(chain, scanner.fault);
+        onFault(scanner.fault);
+        if (!(await scanner.skipFault())) return;
+      } catch (error) {
+        if (!hasCode(error, "ENOENT") || scanner.position >= this.firstOffset) throw error;
+        scanner.position = this.firstOffset;
+      }
+    }
+  }
+}
