@@ -83,7 +83,7 @@ for (const writeMode of WRITE_MODES) {
     using warnings = captureWarnings();
     const second = await start(disk, { writeMode });
     assert.deepEqual(await contentsOf(second), before);
-    assert.match(warnings.lines.join("\n"), /queue 1 of t are missing or wrong/);
+    assert.match(warnings.lines.join("\n"), /consumequeue\/t\/1\/\d+ is damaged/);
 
     disk = afterCut(disk);
     for (const path of ["consumequeue", "keelmq/index", "keelmq/checkpoint"])
