@@ -33,7 +33,7 @@ const CALLS = {
   time: async (mq, { storedAt }) =>
     assert.deepEqual(offsetsOf(await mq.find("t", { since: storedAt })), range(30, 60)),
   id: async (mq, { id }) => assert.equal((await mq.get(id)).offset, 30),
-  group: async (mq) => assert.equal((await mq.receive("t", "g", { max: 100 })).length, 60),
+  group: async (mq) => assert.equal((await mq.receive("t", "g", { max: 100 })).messages.length, 60),
 };
 
 for (const [harm, apply] of Object.entries(HARMS)) {

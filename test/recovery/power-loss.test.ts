@@ -152,15 +152,22 @@ test("messages that expired stay expired when their queue's files are written ag
 });
 
 test("a deletion that the cut takes back hides no message, though the queue was written meanwhile", async () => {
-  const disk = new SimulatedDisk(6);
-  const mq = await start(disk, { flush: "async" });
-  await fill(mq, 5);
-  await mq.store.checkpointer.checkpoint();
-  const before = await contentsOf(mq);
-  await mq.deleteTopic("t");
-  const queue = mq.store.queues.of("t", 0);
-  await queue.mend();
-  await queue.flush();
-  await using again = await start(afterCut(disk));
-  assert.deepEqual(await contentsOf(again), before);
+  let takenBack = 0;
+  // The simulated kernel may write the deletion back unasked.
+  for (let seed = 0; seed < 8; seed++) {
+    const disk = new SimulatedDisk(seed);
+    const mq = await start(disk, { flush: "async" });
+    await fill(mq, 5);
+    await mq.store.checkpointer.checkpoint();
+    const before = await contentsOf(mq);
+    await mq.deleteTopic("t");
+    const queue = mq.store.queues.of("t", 0);
+    await queue.mend();
+    await queue.flush();
+    await using again = await start(afterCut(disk));
+    if ((await again.topics()).length === 0) continue;
+    takenBack++;
+    assert.deepEqual(await contentsOf(again), before);
+  }
+  assert.ok(takenBack > 0);
 });
