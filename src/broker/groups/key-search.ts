@@ -38,8 +38,10 @@ function hashOf(chain: string): number {
  */
 export class KeySearch {
   readonly #store: Store;
-  /** The least recently used is first. */
-  readonly #blocks = new Map<string, Block>();
+  /** Each group's blocks, by their first place. They hold only for the tags that they were read with. */
+  readonly #ofGroup = new WeakMap<Group, { tags: readonly string[]; blocks: Map<Place, Block> }>();
+  /** Oldest first: the map that each block is in, and its key there. */
+  readonly #all: [Map<Place, Block>, Place][] = [];
   #steps = 0;
 
   constructor(store: Store) {
@@ -50,14 +52,13 @@ export class KeySearch {
   async firstBlocked(group: Group, chain: Chain): Promise<StoredRecord | undefined> {
     const queue = queueOf(this.#store, group, chain.first);
     const hash = hashOf(chain.name);
-    // The secret tells a group from an earlier one of its name, whose topic may have been another.
-    const scope = JSON.stringify([group.id.topic, queue.queueId, group.secret, group.settings.tags]);
+    const blocks = this.#blocksOf(group);
     const tags = tagsOf(group);
     const end = Math.min(offsetOf(chain.last) + 1, queue.maxOffset);
     let limit = FIRST_READ_RECORDS;
     for (let offset = offsetOf(chain.first); Math.max(offset, queue.minOffset) < end; ) {
       offset = Math.max(offset, queue.minOffset);
-      const block = this.#blockAt(scope, offset);
+      const block = this.#blockAt(blocks, queue.queueId, offset);
       const index = nextToRead(block, offset - block.firstOffset, hash);
       offset = block.firstOffset + index;
       if (offset >= end) break;
@@ -79,17 +80,25 @@ export class KeySearch {
     return undefined;
   }
 
-  #blockAt(scope: string, offset: number): Block {
+  #blocksOf(group: Group): Map<Place, Block> {
+    const { tags } = group.settings;
+    const known = this.#ofGroup.get(group);
+    if (known?.tags === tags) return known.blocks;
+    const blocks = new Map<Place, Block>();
+    this.#ofGroup.set(group, { tags, blocks });
+    return blocks;
+  }
+
+  #blockAt(blocks: Map<Place, Block>, queueId: number, offset: number): Block {
     const firstOffset = offset - (offset % BLOCK_OFFSETS);
-    const key = scope + firstOffset;
-    const block = this.#blocks.get(key) ?? {
-      firstOffset,
-      hashes: new Int32Array(BLOCK_OFFSETS),
-      unreadCount: BLOCK_OFFSETS,
-    };
-    this.#blocks.delete(key);
-    this.#blocks.set(key, block);
-    if (this.#blocks.size > MOST_BLOCKS) this.#blocks.delete(this.#blocks.keys().next().value as string);
+    const place = placeOf(queueId, firstOffset);
+    const known = blocks.get(place);
+    if (known) return known;
+    const block = { firstOffset, hashes: new Int32Array(BLOCK_OFFSETS), unreadCount: BLOCK_OFFSETS };
+    blocks.set(place, block);
+    this.#all.push([blocks, place]);
+    if (this.#all.length > MOST_BLOCKS)
+      for (const [owner, oldest] of this.#all.splice(0, 1)) owner.delete(oldest);
     return block;
   }
 }
