@@ -23,6 +23,8 @@ export const LIMITS = {
   unsettled: 100_000,
   /** In one group. Past the limit, the oldest goes and counts as expired. */
   deadLetters: 100_000,
+  /** Sends that a client has taken and that have no answer yet. Past this, a send is `overloaded`. */
+  unansweredBytes: 256 * MIB,
   waitMs: 5 * 60_000,
 } as const;
 

@@ -1,3 +1,4 @@
+import { Backlog } from "../runtime/backlog.ts";
 import { nextTurn, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { MIB } from "../runtime/units.ts";
@@ -11,6 +12,9 @@ import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "./type
 
 /** A request that has reached this takes no more. With the largest message on top, it is still a valid batch. */
 const MERGED_BYTES = 4 * MIB;
+/** What a waiting send, and a waiting request, cost beyond their messages. */
+const CALLER_BYTES = 256;
+const REQUEST_BYTES = 2048;
 
 interface Merged {
   readonly frame: FrameWriter;
@@ -37,14 +41,16 @@ export class Outbox {
   readonly #transport: Transport;
   readonly #retryForMs: number;
   readonly #lines = new Map<string, Line>();
+  readonly #backlog = new Backlog(LIMITS.unansweredBytes);
 
   constructor(transport: Transport, retryForMs: number) {
     this.#transport = transport;
     this.#retryForMs = retryForMs;
   }
 
-  /** Throws if the message cannot travel. The body has been copied when this returns. */
+  /** Throws if the message cannot travel, or too many wait. The body has been copied when this returns. */
   send(topic: string, body: Body, options: SendOptions | undefined): Promise<Sent> {
+    this.#checkRoom();
     const open = this.#lines.get(topic)?.open;
     const hasRoom = open && open.bytes < MERGED_BYTES && open.callers.length < LIMITS.batchMessages;
     const merged = hasRoom
@@ -55,9 +61,11 @@ export class Outbox {
           bytes: 0,
           lastAddedAtMs: 0,
         };
-    merged.bytes += addMessage(merged.frame, body, options);
+    const bytes = addMessage(merged.frame, body, options);
+    merged.bytes += bytes;
     merged.lastAddedAtMs = systemClock.elapsed();
     if (!hasRoom) this.#enqueue(topic, merged);
+    this.#backlog.add(bytes + CALLER_BYTES + (hasRoom ? 0 : REQUEST_BYTES));
     const caller = deferred<Sent>();
     (merged as Merged).callers.push(caller);
     return caller.promise;
@@ -70,6 +78,7 @@ export class Outbox {
     options: BatchOptions = {},
   ): Promise<Result[]> {
     const path = `${topicPath(topic)}/${atomic ? "batch" : "each"}`;
+    this.#checkRoom();
     const { frame, refused } = batchFrame(messages, atomic);
     if (frame.count === 0 && refused.size > 0) return [...refused.values()];
     const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
@@ -80,7 +89,9 @@ export class Outbox {
     const earlier = line.all;
     const ended = (): Promise<unknown> | undefined => earlier;
     this.#extend(topic, line, sending.then(ended, ended));
-    const results = await sending;
+    const bytes = request.frame.length + REQUEST_BYTES;
+    this.#backlog.add(bytes);
+    const results = await sending.finally(() => this.#backlog.remove(bytes));
     if (refused.size === 0) return results;
     let next = 0;
     return Array.from(messages, (_, index) => refused.get(index) ?? (results[next++] as Result));
@@ -116,7 +127,14 @@ export class Outbox {
       });
     } catch (error) {
       for (const caller of callers) caller.reject(error);
+    } finally {
+      this.#backlog.remove(merged.bytes + callers.length * CALLER_BYTES + REQUEST_BYTES);
     }
+  }
+
+  #checkRoom(): void {
+    const { refusal } = this.#backlog;
+    if (refusal) throw refusal;
   }
 
   #lineOf(topic: string): Line {

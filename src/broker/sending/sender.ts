@@ -100,9 +100,10 @@ export class Sender {
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(requestKey ?? []);
     if (isOneWrite && !isRetry && idempotencyKeys.length === 0 && this.#isClear(topic))
       return this.#write(submission, keys);
-    submission.copyBodies();
+    const { backlog } = this.#journal.store.writer;
+    submission.joinBacklog(backlog);
     const line = this.#lines.getOrCreate(topic);
-    return new Promise((resolve, reject) => {
+    return new Promise<Result[]>((resolve, reject) => {
       const takeTurn = async (): Promise<void> => {
         const earlier = keys.flatMap((key) => this.#underWay.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
@@ -120,7 +121,7 @@ export class Sender {
         .take(takeTurn)
         .catch(reject)
         .then(() => line.isIdle && this.#lines.remove(topic));
-    });
+    }).finally(() => submission.leaveBacklog(backlog));
   }
 
   #write(submission: Submission, keys: readonly string[], onPlaced?: () => void): Promise<Result[]> {

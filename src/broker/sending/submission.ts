@@ -1,6 +1,8 @@
 import { markRepeat } from "../../client/repeats.ts";
 import type { Sent } from "../../client/types.ts";
+import type { Backlog } from "../../runtime/backlog.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { Journal } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 import type { Placer } from "./placer.ts";
@@ -9,6 +11,8 @@ import { checkSameBody, firstWithKey, requestMark, sentOfRecord, storedForReques
 export type Result = Sent | BrokerError;
 
 const RECORD_OVERHEAD_BYTES = 400;
+/** What a submission that waits in line takes beyond its messages, roughly. */
+const WAITING_BYTES = 1024;
 
 /** Some messages for one topic, on their way in: which were stored before, and what became of the rest. */
 export class Submission {
@@ -24,6 +28,7 @@ export class Submission {
   readonly #results: (Result | undefined)[];
   /** For a message whose idempotency key an earlier one here has too: that one's index. */
   readonly #twins = new Map<number, number>();
+  #backlogBytes = 0;
 
   constructor(
     topic: string,
@@ -50,8 +55,22 @@ export class Submission {
     return keys;
   }
 
-  copyBodies(): void {
-    for (const message of this.messages) if (!(message instanceof BrokerError)) message.draft.copyBody();
+  /** Copies the bodies, which the sender may reuse while this waits. Throws if too much waits already. */
+  joinBacklog(backlog: Backlog): void {
+    const { refusal } = backlog;
+    if (refusal) throw refusal;
+    this.#backlogBytes = WAITING_BYTES;
+    for (const message of this.messages) {
+      if (message instanceof BrokerError) continue;
+      message.draft.copyBody();
+      this.#backlogBytes += waitingBytesOf(message.draft);
+    }
+    backlog.add(this.#backlogBytes);
+  }
+
+  leaveBacklog(backlog: Backlog): void {
+    backlog.remove(this.#backlogBytes);
+    this.#backlogBytes = 0;
   }
 
   async findEarlierTries(journal: Journal): Promise<void> {
@@ -115,6 +134,7 @@ export class Submission {
           "send",
           operation,
           messages.map(({ draft }) => draft),
+          this.#backlogBytes > 0,
         );
         // The writer keeps the order from here on.
         if (this.isOneWrite) onPlaced?.();

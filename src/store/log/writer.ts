@@ -1,7 +1,9 @@
+import { Backlog } from "../../runtime/backlog.ts";
 import { BoundedQueue } from "../../runtime/bounded-queue.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError, messageOf } from "../../runtime/errors.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { MIB } from "../../runtime/units.ts";
 import { explainFailure, isOutOfSpace } from "../disk/files.ts";
 import type { Draft } from "../format/encoder.ts";
 import { NoRoom } from "./allocator.ts";
@@ -12,6 +14,15 @@ const MAX_HELD_WRITERS = 1_000_000;
 /** What a waiting writer costs beyond its message. */
 const WRITER_BYTES = 128;
 const OFFER_TIMEOUT_MS = 1000;
+/** How much may wait to enter the queue. A burst of sends made in one turn must fit, whatever `maxPending` is. */
+const BURST_BYTES = 192 * MIB;
+/** What a waiting message's draft, promises and timer take, roughly. */
+const MESSAGE_BYTES = 512;
+
+/** The memory that a message holds while it waits. */
+export function waitingBytesOf(draft: Draft): number {
+  return draft.bodyBytes + draft.propertiesBytes + MESSAGE_BYTES;
+}
 
 /** A `send` adds data. A `control` write keeps the store running, and is still taken when sends are not. */
 export type WriteKind = "send" | "control";
@@ -34,6 +45,7 @@ export interface WriterOptions {
 
 interface Held {
   readonly operation: () => unknown;
+  readonly backlogBytes: number;
   readonly resolve: (result: unknown) => void;
   readonly reject: (error: unknown) => void;
 }
@@ -52,6 +64,8 @@ interface Line {
  * for a flush or for blocks, in a bounded queue, and when that stays full it is refused as overloaded.
  */
 export class Writer {
+  /** All the messages that wait: in the queue, to enter it, or with a caller that has yet to write them. */
+  readonly backlog: Backlog;
   readonly #log: CommitLog;
   readonly #flusher: Flusher;
   readonly #room: Room;
@@ -65,6 +79,7 @@ export class Writer {
     flusher: Flusher,
     { maxPendingBytes, scheduler, clock, room, makeRoom }: WriterOptions,
   ) {
+    this.backlog = new Backlog(maxPendingBytes + BURST_BYTES);
     this.#log = log;
     this.#flusher = flusher;
     this.#room = room;
@@ -88,8 +103,14 @@ export class Writer {
    * Runs `operation`, and resolves to its result when what it appended is acknowledged. It must be
    * synchronous, append at most once, and change nothing before it has appended: an append that finds no
    * room throws, and the operation is run again later. `payload` is the senders' data that it appends.
+   * With `isInBacklog`, the caller has copied and counted it already.
    */
-  write<T>(kind: WriteKind, operation: () => T, payload?: Draft | readonly Draft[]): Promise<T> {
+  write<T>(
+    kind: WriteKind,
+    operation: () => T,
+    payload?: Draft | readonly Draft[],
+    isInBacklog = false,
+  ): Promise<T> {
     const line = kind === "send" ? this.#sends : this.#controls;
     const refusal = this.#flusher.refusal ?? line.closed;
     if (refusal) return Promise.reject(refusal);
@@ -100,7 +121,13 @@ export class Writer {
         if (!(error instanceof NoRoom)) return Promise.reject(error);
       }
     }
-    return this.#hold(line, operation, [payload ?? []].flat());
+    const drafts = [payload ?? []].flat();
+    if (isInBacklog) return this.#hold(line, operation, drafts, 0);
+    const backlogBytes = kind === "send" ? drafts.reduce((sum, draft) => sum + waitingBytesOf(draft), 0) : 0;
+    const full = backlogBytes > 0 && this.backlog.refusal;
+    if (full) return Promise.reject(full);
+    for (const draft of drafts) draft.copyBody();
+    return this.#hold(line, operation, drafts, backlogBytes);
   }
 
   /** Ends the active segment early. Its padding is durable before the next segment holds anything. */
@@ -126,16 +153,17 @@ export class Writer {
     return line === this.#controls || this.#log.end < this.#room.clearUntil;
   }
 
-  #hold<T>(line: Line, operation: () => T, drafts: readonly Draft[]): Promise<T> {
+  #hold<T>(line: Line, operation: () => T, drafts: readonly Draft[], backlogBytes: number): Promise<T> {
     const bytes = drafts.reduce((sum, draft) => sum + draft.bodyBytes + draft.propertiesBytes, WRITER_BYTES);
-    for (const draft of drafts) draft.copyBody();
+    this.backlog.add(backlogBytes);
     line.count++;
     line.task.wake();
     return new Promise((resolve, reject) => {
-      const held = { operation, resolve: resolve as Held["resolve"], reject };
+      const held = { operation, backlogBytes, resolve: resolve as Held["resolve"], reject };
       line.queue.offer(held, bytes, line === this.#sends ? OFFER_TIMEOUT_MS : undefined).then((accepted) => {
         if (accepted) return;
         line.count--;
+        this.backlog.remove(backlogBytes);
         reject(overloaded());
       });
     });
@@ -159,6 +187,7 @@ export class Writer {
         held.reject(this.#flusher.failure ?? refusalFor(error));
       }
       line.count--;
+      this.backlog.remove(held.backlogBytes);
     }
   }
 
