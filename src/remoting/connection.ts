@@ -2,9 +2,10 @@ import { setMaxListeners } from "node:events";
 import type { Socket } from "node:net";
 import process from "node:process";
 import type { Host } from "../broker/stand-in/records.ts";
-import type { Clock } from "../runtime/clock.ts";
+import { type Clock, systemClock } from "../runtime/clock.ts";
 import { messageOf, stopping } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
+import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { Turns } from "../runtime/turns.ts";
 import { KIB, MIB } from "../runtime/units.ts";
 import { hostOf, type OwnAddress } from "./addresses.ts";
@@ -17,7 +18,15 @@ const MOST_UNSENT_BYTES = 2 * MIB;
 const MOST_UNANSWERED_BYTES = 32 * MIB;
 /** What a request costs beyond its frame. */
 const REQUEST_BYTES = KIB;
+/** A write is heard of only when all of it has gone, so a slow client's progress shows in steps of this. */
+const WRITE_BYTES = 256 * KIB;
 const READS_AT_ONCE = 8;
+/** Set aside for a read until the size of its reply is known. */
+const READ_BYTES = 4 * MIB;
+
+/** Over all connections of the process: replies that clients have yet to read, and frames that have yet to end. */
+export const UNREAD_REPLIES: PeerBudget = new PeerBudget(128 * MIB, systemClock);
+export const PARTIAL_FRAMES: PeerBudget = new PeerBudget(128 * MIB, systemClock);
 
 /** Undefined leaves the request unanswered. It never rejects. */
 export type Answerer = (request: Frame, connection: Connection) => Promise<Reply | undefined>;
@@ -40,9 +49,12 @@ export class Connection {
   readonly #closed = new AbortController();
   /** Ends held pulls. */
   readonly #leaving = new AbortController();
+  readonly #replies = new Share();
+  readonly #frames = new Share();
   #unread: Iterator<Frame>[] = [];
   #isPaused = false;
   #outgoing: Uint8Array[] = [];
+  #isWriting = false;
   #unsentBytes = 0;
   #unansweredBytes = 0;
   #reads = 0;
@@ -90,12 +102,15 @@ export class Connection {
     if (this.#waitingReads.length > 0 || !this.#hasRoomToRead)
       await new Promise<void>((start) => this.#waitingReads.push(start));
     else this.#reads++;
+    const reserved = new Share();
     try {
       this.leaving.throwIfAborted();
+      if (!UNREAD_REPLIES.take(reserved, READ_BYTES))
+        await UNREAD_REPLIES.wait(reserved, READ_BYTES, this.leaving);
       return await read();
     } finally {
       // By the next tick, its reply is counted as unsent.
-      process.nextTick(this.#endRead);
+      process.nextTick(this.#endRead, reserved);
     }
   };
 
@@ -112,13 +127,23 @@ export class Connection {
     this.#outgoing = [];
     this.#closed.abort();
     this.finish();
+    UNREAD_REPLIES.release(this.#replies);
+    PARTIAL_FRAMES.release(this.#frames);
   }
+
+  readonly #cutOff = (): void => {
+    log.warn("Closed the connection of {peer}: it had stalled, and others needed its memory", {
+      peer: this.peerAddress,
+    });
+    this.close();
+  };
 
   get #hasRoomToRead(): boolean {
     return this.leaving.aborted || (this.#reads < READS_AT_ONCE && !this.isCongested);
   }
 
-  readonly #endRead = (): void => {
+  readonly #endRead = (reserved: Share): void => {
+    UNREAD_REPLIES.release(reserved);
     this.#reads--;
     this.#carryOn();
   };
@@ -127,6 +152,8 @@ export class Connection {
     if (this.leaving.aborted) return;
     this.heardAtMs = this.#clock.elapsed();
     this.#unread.push(this.#reader.read(chunk));
+    PARTIAL_FRAMES.force(this.#frames, chunk.length);
+    PARTIAL_FRAMES.noteProgress(this.#frames, chunk.length);
     this.#carryOn();
   }
 
@@ -143,7 +170,7 @@ export class Connection {
       while (this.#unread[0] && !this.isCongested && this.#unansweredBytes < MOST_UNANSWERED_BYTES) {
         const next = this.#unread[0].next();
         if (next.done) this.#unread.shift();
-        else if (!(next.value.flag & FLAG.reply)) this.#serve(next.value);
+        else this.#serve(next.value);
       }
     } catch (error) {
       log.warn("Closed the connection of {peer}: {reason}", {
@@ -153,6 +180,9 @@ export class Connection {
       this.close();
       return;
     }
+    // While this side is not reading, the client is not to blame for a frame that does not end.
+    if (this.#frames.bytes === 0 || this.#unread.length > 0) PARTIAL_FRAMES.unwatch(this.#frames);
+    else PARTIAL_FRAMES.watch(this.#frames, this.#cutOff);
     if (this.#isPaused === this.#unread.length > 0) return;
     this.#isPaused = !this.#isPaused;
     if (this.#isPaused) this.#socket.pause();
@@ -160,6 +190,8 @@ export class Connection {
   }
 
   #serve(request: Frame): void {
+    PARTIAL_FRAMES.release(this.#frames, this.#frames.bytes - request.sizeBytes);
+    if (request.flag & FLAG.reply) return;
     const bytes = request.sizeBytes + REQUEST_BYTES;
     this.#unansweredBytes += bytes;
     this.#answer(request, this).then((reply) => {
@@ -177,17 +209,31 @@ export class Connection {
     const head = encodeHead(reply, opaque, flag, isBinary);
     this.#outgoing.push(head);
     if (reply.body) this.#outgoing.push(...reply.body);
-    this.#unsentBytes += head.readInt32BE(0) + 4;
+    const bytes = head.readInt32BE(0) + 4;
+    this.#unsentBytes += bytes;
+    UNREAD_REPLIES.watch(this.#replies, this.#cutOff);
+    UNREAD_REPLIES.force(this.#replies, bytes);
   }
 
   readonly #flush = (): void => {
     const pieces = this.#outgoing;
-    if (pieces.length === 0) return;
+    if (pieces.length === 0 || this.#isWriting) return;
     this.#outgoing = [];
-    const bytes = pieces.length === 1 ? (pieces[0] as Uint8Array) : Buffer.concat(pieces);
-    this.#socket.write(bytes, () => {
+    this.#send(pieces.length === 1 ? (pieces[0] as Uint8Array) : Buffer.concat(pieces));
+  };
+
+  #send(bytes: Uint8Array, from = 0): void {
+    const step = bytes.subarray(from, from + WRITE_BYTES);
+    this.#isWriting = true;
+    this.#socket.write(step, () => {
+      if (this.closed.aborted) return;
+      UNREAD_REPLIES.noteProgress(this.#replies, step.length);
+      if (from + step.length < bytes.length) return this.#send(bytes, from + step.length);
+      this.#isWriting = false;
       this.#unsentBytes -= bytes.length;
+      UNREAD_REPLIES.release(this.#replies, this.#unsentBytes);
+      this.#flush();
       this.#carryOn();
     });
-  };
+  }
 }
