@@ -1,8 +1,11 @@
 import { DEFAULT_PAGE_MESSAGES, LIMITS } from "../client/limits.ts";
-import type { Page, ReadOptions } from "../client/types.ts";
+import { totalOf, type WatchingRead } from "../client/topic-watch.ts";
+import type { Page } from "../client/types.ts";
 import { type Clock, nextTurn } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { Turns } from "../runtime/turns.ts";
 import { type Duration, parseDuration, parseTime } from "../runtime/units.ts";
+import type { RecordPage } from "../store/log/reader.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import type { Store } from "../store/store.ts";
 import { checkInteger, checkOptions, checkText, invalid } from "./arguments.ts";
@@ -17,6 +20,7 @@ const READ_OPTIONS: ReadonlySet<string> = new Set([
   "limit",
   "tag",
   "wait",
+  "whileTotal",
   "signal",
 ]);
 
@@ -38,6 +42,8 @@ export class QueueReader {
   readonly #polls: LongPolls;
   readonly #clock: Clock;
   readonly #stopping: AbortSignal;
+  /** One send wakes all who wait. If they read at once, each would hold a page before any had passed one on. */
+  readonly #wokenReads = new Turns();
 
   constructor(store: Store, topics: Topics, polls: LongPolls, stopping: AbortSignal) {
     this.#store = store;
@@ -47,9 +53,10 @@ export class QueueReader {
     this.#stopping = stopping;
   }
 
-  async read(name: string, options: ReadOptions = {}): Promise<Page> {
+  async read(name: string, options: WatchingRead = {}): Promise<Page> {
     checkOptions(options, READ_OPTIONS);
-    const { queue: queueId = 0, tag, signal } = options;
+    const { queue: queueId = 0, tag, whileTotal, signal } = options;
+    if (whileTotal !== undefined) checkInteger("whileTotal", whileTotal, 0);
     const deadlineMs = this.#clock.elapsed() + checkWait(options.wait);
     const tags = tag === undefined ? undefined : [checkText("tag", tag)];
     const selection = { limit: checkLimit(options.limit), maxBytes: LIMITS.pageBytes, tags };
@@ -57,8 +64,11 @@ export class QueueReader {
     const queue = this.#topics.get(name).queue(checkInteger("queue", queueId, 0));
     let offset = await this.#startOf(queue, options.offset, sinceMs);
     signal?.throwIfAborted();
-    for (;;) {
-      const page = await this.#store.reader.read(queue, offset, selection);
+    const readPage = (): Promise<RecordPage> => this.#store.reader.read(queue, offset, selection);
+    for (let wasWoken = false; ; ) {
+      if (this.#hasGrown(name, whileTotal))
+        return { messages: [], nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
+      const page: RecordPage = await (wasWoken ? this.#wokenReads.take(readPage) : readPage());
       // A time still ahead starts at the queue's end, where earlier messages may yet arrive.
       const records =
         sinceMs === undefined ? page.records : page.records.filter((each) => each.storedAt >= sinceMs);
@@ -69,10 +79,16 @@ export class QueueReader {
         return { messages, nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
       }
       this.#checkWanted(signal);
-      await (caughtUp ? this.#polls.wait(name, deadlineMs, signal) : nextTurn());
+      // Asked again, since another queue may have grown during the read, and would not wake this a second time.
+      wasWoken = caughtUp && !this.#hasGrown(name, whileTotal);
+      await (wasWoken ? this.#polls.wait(name, deadlineMs, signal) : nextTurn());
       this.#checkWanted(signal);
       this.#topics.get(name);
     }
+  }
+
+  #hasGrown(name: string, total: number | undefined): boolean {
+    return total !== undefined && total !== totalOf(this.#topics.get(name).info());
   }
 
   #checkWanted(signal: AbortSignal | undefined): void {

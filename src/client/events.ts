@@ -1,16 +1,13 @@
 /** Follows a topic across its queues, on top of `read`: for the library's `events` and for server-sent events. */
-import { sleep, systemClock } from "../runtime/clock.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { parseTime } from "../runtime/units.ts";
-import type { EventOptions, Keelmq, QueueInfo, TopicEvent } from "./types.ts";
+import { type Source, watchTopic } from "./topic-watch.ts";
+import type { EventOptions, QueueInfo, TopicEvent, TopicInfo } from "./types.ts";
 
 const OPTION_NAMES = ["from", "tag", "cursor", "signal"];
-/** Also how late a queue that was added meanwhile is noticed. */
-const POLL_MS = 2000;
-const PAUSE_MS = 50;
-
-type Source = Pick<Keelmq, "read" | "topic">;
+/** Also how late a second queue that was added meanwhile is noticed. */
+const BUSY_POLL_MS = 2000;
 
 export interface EventPage {
   readonly events: readonly TopicEvent[];
@@ -23,49 +20,90 @@ export async function* eventsOf(
   topic: string,
   options?: EventOptions,
 ): AsyncGenerator<TopicEvent> {
-  for await (const { events } of eventPages(mq, topic, options)) yield* events;
+  const follower = await Follower.start(mq, topic, options);
+  for (;;) yield* (await follower.nextPage()).events;
 }
 
-/**
- * Reads a page only when asked for one. The first comes once the options are known to be good, and is empty. While
- * nothing happens, an empty one comes every few seconds. A cursor is each queue's next offset, joined by dots.
- */
-export async function* eventPages(
-  mq: Source,
-  topic: string,
-  options: EventOptions = {},
-): AsyncGenerator<EventPage> {
-  const { tag, signal } = options;
-  const { offsets, sinceMs } = await startOf(mq, topic, options);
-  yield { events: [], cursor: offsets.join(".") };
-  for (;;) {
+/** Reads a page only when asked for one, and keeps none. */
+export class Follower {
+  readonly #mq: Source;
+  readonly #topic: string;
+  readonly #options: EventOptions;
+  readonly #sinceMs: number;
+  #offsets: number[];
+  /** The queues that have more, and have yet to take their turn in this round. */
+  #due: number[] = [];
+  #hasMoved = true;
+  /** The topic as last seen, if no queue had more then. */
+  #caughtUpWith: TopicInfo | undefined;
+
+  private constructor(mq: Source, topic: string, options: EventOptions, { offsets, sinceMs }: Start) {
+    this.#mq = mq;
+    this.#topic = topic;
+    this.#options = options;
+    this.#offsets = offsets;
+    this.#sinceMs = sinceMs;
+  }
+
+  /** Resolves once the options are known to be good. */
+  static async start(mq: Source, topic: string, options: EventOptions = {}): Promise<Follower> {
+    return new Follower(mq, topic, options, await startOf(mq, topic, options));
+  }
+
+  /** Each queue's next offset, joined by dots. */
+  get cursor(): string {
+    return this.#offsets.join(".");
+  }
+
+  /** Goes back to a cursor of its own, so that the pages since then are read again. */
+  rewind(cursor: string): void {
+    this.#offsets = cursor.split(".").map(Number);
+    this.#due = [];
+    this.#caughtUpWith = undefined;
+  }
+
+  /** While nothing happens, an empty page comes about every 15 s. */
+  async nextPage(): Promise<EventPage> {
+    const { signal } = this.#options;
     signal?.throwIfAborted();
-    const { queues } = await mq.topic(topic);
-    for (const { queue, minOffset } of queues) offsets[queue] ??= minOffset;
-    // One queue is long-polled. Of many, one call asks which have grown, so as not to hold a read for each.
-    const wait = queues.length === 1 ? POLL_MS : undefined;
-    const due = wait ? queues : queues.filter(({ queue, maxOffset }) => offsets[queue] !== maxOffset);
-    const [before, startedAtMs] = [offsets.join(), systemClock.elapsed()];
-    for (const { queue } of due) {
-      const page = await mq.read(topic, { queue, offset: offsets[queue], tag, wait, signal });
-      const events = page.messages
-        .filter((message) => message.storedAt >= sinceMs)
-        .map((message) => ({ message, cursor: offsets.with(queue, message.offset + 1).join(".") }));
-      offsets[queue] = page.nextOffset;
-      yield { events, cursor: offsets.join(".") };
+    if (this.#due.length === 0) {
+      const known = this.#caughtUpWith;
+      const info = await (known ? watchTopic(this.#mq, known, signal) : this.#mq.topic(this.#topic));
+      const { queues } = info;
+      const offsets = this.#offsets;
+      for (const { queue, minOffset } of queues) offsets[queue] ??= minOffset;
+      this.#due = queues.flatMap(({ queue, maxOffset }) => (offsets[queue] === maxOffset ? [] : [queue]));
+      this.#caughtUpWith = undefined;
+      // A busy lone queue has a long poll of its own, which brings the messages with no further call.
+      if (queues.length === 1 && this.#hasMoved) this.#due = [0];
+      if (this.#due.length === 0) {
+        this.#caughtUpWith = info;
+        return { events: [], cursor: this.cursor };
+      }
     }
-    // A broker that is stopping answers a long poll at once, which must not make this spin.
-    if (offsets.join() !== before || systemClock.elapsed() - startedAtMs >= PAUSE_MS) continue;
-    await sleep(systemClock, PAUSE_MS, signal);
-    yield { events: [], cursor: offsets.join(".") };
+    return this.#read(this.#due.shift() as number);
+  }
+
+  async #read(queue: number): Promise<EventPage> {
+    const { tag, signal } = this.#options;
+    const offsets = this.#offsets;
+    const wait = offsets.length === 1 ? BUSY_POLL_MS : undefined;
+    const page = await this.#mq.read(this.#topic, { queue, offset: offsets[queue], tag, wait, signal });
+    const events = page.messages
+      .filter((message) => message.storedAt >= this.#sinceMs)
+      .map((message) => ({ message, cursor: offsets.with(queue, message.offset + 1).join(".") }));
+    this.#hasMoved = page.nextOffset !== offsets[queue];
+    offsets[queue] = page.nextOffset;
+    return { events, cursor: this.cursor };
   }
 }
 
-async function startOf(
-  mq: Source,
-  topic: string,
-  options: EventOptions,
-): Promise<{ offsets: number[]; sinceMs: number }> {
+interface Start {
+  readonly offsets: number[];
+  readonly sinceMs: number;
+}
+
+async function startOf(mq: Source, topic: string, options: EventOptions): Promise<Start> {
   const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name));
   if (unknown !== undefined) {
     throw new BrokerError("invalid_request", {

@@ -1,14 +1,17 @@
 import { type Context, Hono } from "hono";
 import type { Keelmq } from "../client/types.ts";
+import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
+import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { MIB, parseSize, type Size } from "../runtime/units.ts";
 import { answerAcrossOrigins } from "./access/cors.ts";
 import { Guard } from "./access/guard.ts";
+import { respond } from "./answer.ts";
 import { HeldRequests } from "./held-requests.ts";
 import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";
-import { type BodyBudget, BodyReader } from "./request-body.ts";
+import { BodyBudget, BodyReader } from "./request-body.ts";
 import type { Route } from "./route.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { AccessOptions } from "./settings.ts";
@@ -17,6 +20,8 @@ import { validate } from "./validate.ts";
 interface ServingOptions {
   /** How many bytes of request bodies may be in memory at once, past which a request gets 429. 128 MiB. */
   readonly maxInFlight?: Size | undefined;
+  /** How many bytes of answers may wait for clients to read them, past which a large answer waits. 128 MiB. */
+  readonly maxUnread?: Size | undefined;
   /** Abort it when the server begins to stop, and long polls answer at once. */
   readonly draining?: AbortSignal | undefined;
 }
@@ -27,21 +32,24 @@ export interface AppOptions extends ServingOptions, AccessOptions {}
 interface Shared {
   readonly mq: Keelmq;
   readonly guard: Guard | undefined;
-  readonly budget: BodyBudget;
+  readonly bodies: BodyBudget;
+  readonly unread: PeerBudget;
   readonly held: HeldRequests;
 }
 
 type Handler = (context: Context) => Response | Promise<Response>;
 
 /** The HTTP API over a broker, to serve or to mount in another Hono app. Closing `mq` is left to the caller. */
-export function createApp(mq: Keelmq, { maxInFlight, draining, ...access }: AppOptions = {}): Hono {
-  return guardedApp(mq, Guard.from(access), { maxInFlight, draining });
+export function createApp(mq: Keelmq, options: AppOptions = {}): Hono {
+  const { maxInFlight, maxUnread, draining, ...access } = options;
+  return guardedApp(mq, Guard.from(access), { maxInFlight, maxUnread, draining });
 }
 
 export function guardedApp(mq: Keelmq, guard: Guard | undefined, options: ServingOptions): Hono {
-  const { maxInFlight = 128 * MIB, draining } = options;
-  const budget = { limitBytes: parseSize(maxInFlight, "maxInFlight"), usedBytes: 0 };
-  const shared = { mq, guard, budget, held: new HeldRequests(draining) };
+  const { maxInFlight = 128 * MIB, maxUnread = 128 * MIB, draining } = options;
+  const bodies = new BodyBudget(parseSize(maxInFlight, "maxInFlight"), systemClock);
+  const unread = new PeerBudget(parseSize(maxUnread, "maxUnread"), systemClock);
+  const shared = { mq, guard, bodies, unread, held: new HeldRequests(draining) };
   const app = new Hono();
   for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
     const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, shared)]));
@@ -72,13 +80,13 @@ function fromAllowedSites(guard: Guard | undefined, handle: Handler): Handler {
   };
 }
 
-function handler(route: Route, { mq: whole, guard, budget, held }: Shared): Handler {
+function handler(route: Route, { mq: whole, guard, bodies, unread, held }: Shared): Handler {
   const decodeQuery = queryDecoder(route.query);
   const namesTopic = route.path.includes("{topic}");
-  const init = { status: route.status };
   return async (context) => {
     const request = context.req.raw;
-    const reader = new BodyReader(budget);
+    const reader = new BodyReader(bodies);
+    const reserved = new Share();
     try {
       const inPath: Record<string, string> = context.req.param();
       // An app that mounts the routes may have a parameter of that name too.
@@ -89,14 +97,22 @@ function handler(route: Route, { mq: whole, guard, budget, held }: Shared): Hand
       const body = route.body?.decode(await reader.read(request, route.body), request);
       const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
         held.hold(request, context.env, work);
-      const result = await route.handle({ mq, params, query, body, request, hold });
-      return result instanceof Response ? result : Response.json(result, init);
+      const exchange = { method: request.method, status: route.status };
+      for (let isRerun = false; ; isRerun = true) {
+        const call = { mq, params, query, body, request, unread, isRerun, hold };
+        const outcome = respond(await route.handle(call), exchange, unread, reserved);
+        if (outcome instanceof Response) return outcome;
+        // A request waits for room without its answer, which is made again.
+        await outcome.takeBack?.();
+        await hold((signal) => unread.wait(reserved, outcome.bytes, signal));
+      }
     } catch (error) {
       return problemResponse(
         error instanceof BrokerError ? error : unexpected(route.method, route.path, error),
       );
     } finally {
       reader.release();
+      unread.release(reserved);
     }
   };
 }

@@ -5,11 +5,12 @@ import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../client/frame.ts";
 import { isRepeat } from "../client/repeats.ts";
 import type { Delivery, Message, Sent } from "../client/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { Answer, likelyBytesOf } from "./answer.ts";
 import { problemOf } from "./problem.ts";
 
 const NO_BODY = new Uint8Array();
-/** What a message usually adds to a frame beside its body. */
-const USUAL_OVERHEAD_BYTES = 160;
+/** What a result usually takes in a frame. */
+const RESULT_BYTES = 160;
 const HEADERS = { "content-type": FRAME_TYPE, vary: "accept" };
 
 export function wantsFrame(request: Request): boolean {
@@ -20,10 +21,8 @@ export function isFrame(request: Request): boolean {
   return request.headers.get("content-type")?.toLowerCase().startsWith(FRAME_TYPE) ?? false;
 }
 
-export function pageFrame(topic: string, messages: readonly Message[], more: object): Response {
-  const frame = new FrameWriter(
-    messages.reduce((sum, { body }) => sum + body.length + USUAL_OVERHEAD_BYTES, 0),
-  );
+export function pageFrame(topic: string, messages: readonly Message[], more: object): Answer {
+  const frame = new FrameWriter(likelyBytesOf(messages));
   let last: (Message & PageFields) | undefined;
   let fields = NO_FIELDS;
   for (const message of messages as readonly (Message & PageFields)[]) {
@@ -33,10 +32,10 @@ export function pageFrame(topic: string, messages: readonly Message[], more: obj
     frame.add(message.body, fields);
     last = message;
   }
-  return new Response(frame.finish({ ...columnsOf(topic, messages), ...more }), { headers: HEADERS });
+  return new Answer(frame.finish({ ...columnsOf(topic, messages), ...more }), HEADERS);
 }
 
-export function deliveriesFrame(topic: string, messages: readonly Delivery[]): Response {
+export function deliveriesFrame(topic: string, messages: readonly Delivery[]): Answer {
   const leases: LeaseColumns = {
     receipt: messages.map((each) => each.receipt),
     attempt: messages.map((each) => each.attempt),
@@ -45,17 +44,13 @@ export function deliveriesFrame(topic: string, messages: readonly Delivery[]): R
   return pageFrame(topic, messages, leases);
 }
 
-export function resultsFrame(
-  topic: string,
-  results: readonly (Sent | BrokerError)[],
-  status: number,
-): Response {
-  const frame = new FrameWriter(results.length * USUAL_OVERHEAD_BYTES);
+export function resultsFrame(topic: string, results: readonly (Sent | BrokerError)[]): Answer {
+  const frame = new FrameWriter(results.length * RESULT_BYTES);
   const rows = results.map((result) => {
     frame.add(NO_BODY, outcomeOf(result));
     return result instanceof BrokerError ? { id: "", topic, queue: -1, storedAt: 0 } : result;
   });
-  return new Response(frame.finish(columnsOf(topic, rows)), { status, headers: HEADERS });
+  return new Answer(frame.finish(columnsOf(topic, rows)), HEADERS);
 }
 
 function outcomeOf(result: Sent | BrokerError): string {

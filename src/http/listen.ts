@@ -1,6 +1,7 @@
 /** The one place that knows how Bun and Deno serve HTTP. */
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
+import { KIB, MIB } from "../runtime/units.ts";
 import type { Tls } from "./access/tls.ts";
 
 /** `server` is what the runtime passes after the request. */
@@ -50,6 +51,16 @@ export function listen(app: App, address: Address): Listener {
         server.drain().then(resolve, reject).finally(cancel);
       }),
   };
+}
+
+/**
+ * The start of `bytes`, to enqueue on a response's stream. Bun copies what the socket does not take. Deno keeps the
+ * chunk for as long as its client stalls, even once the stream has failed, so it must not be a view of more.
+ */
+export function chunkOf(bytes: Uint8Array, wantedBytes: number): Uint8Array {
+  return typeof Bun === "undefined"
+    ? new Uint8Array(bytes.subarray(0, Math.min(wantedBytes, 256 * KIB)))
+    : bytes.subarray(0, Math.min(wantedBytes, MIB));
 }
 
 function bind(app: App, address: Address): Server {

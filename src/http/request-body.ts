@@ -1,5 +1,6 @@
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { formatSize, KIB } from "../runtime/units.ts";
 
 const SMALL_BODY_BYTES = 64 * KIB;
@@ -12,70 +13,83 @@ export interface BodyLimit {
 }
 
 /** The bytes of all request bodies in memory. */
-export interface BodyBudget {
-  readonly limitBytes: number;
-  usedBytes: number;
+export class BodyBudget extends PeerBudget {
+  /** The part that is charged on a sender's word, for bodies that have yet to arrive. */
+  trustedBytes = 0;
 }
 
 /** Reads one request's body, and charges the budget for it until `release`. */
 export class BodyReader {
   readonly #budget: BodyBudget;
-  #chargedBytes = 0;
+  readonly #share = new Share();
 
   constructor(budget: BodyBudget) {
     this.#budget = budget;
   }
 
-  read(request: Request, limit: BodyLimit): Promise<Uint8Array> {
+  async read(request: Request, limit: BodyLimit): Promise<Uint8Array> {
     const declaredBytes = Number(request.headers.get("content-length") ?? Number.NaN);
     if (declaredBytes > limit.limitBytes) throw limit.tooLarge();
-    // Reading in one call is much faster, but charges for bytes that may never come. So it gets part of the budget.
-    const { usedBytes, limitBytes } = this.#budget;
-    const isAffordable =
-      declaredBytes <= SMALL_BODY_BYTES || usedBytes + declaredBytes <= limitBytes * TRUSTED_SHARE;
-    if (!isAffordable) return this.#readStream(request, limit);
-    this.#charge(declaredBytes);
-    return request.bytes().catch(cutShort);
+    // Reading in one call is much faster, but charges for bytes that may never come, and cannot be cut off.
+    // So it gets only part of the budget.
+    const budget = this.#budget;
+    const isTrusted =
+      budget.trustedBytes + declaredBytes <= budget.limitBytes * TRUSTED_SHARE &&
+      this.#charge(declaredBytes, declaredBytes);
+    if (!isTrusted) return this.#readStream(request, limit, declaredBytes);
+    budget.trustedBytes += declaredBytes;
+    try {
+      return await request.bytes();
+    } catch (cause) {
+      return cutShort(cause);
+    } finally {
+      budget.trustedBytes -= declaredBytes;
+    }
   }
 
   release(): void {
-    this.#budget.usedBytes -= this.#chargedBytes;
-    this.#chargedBytes = 0;
+    this.#budget.release(this.#share);
   }
 
-  async #readStream(request: Request, limit: BodyLimit): Promise<Uint8Array> {
+  async #readStream(request: Request, limit: BodyLimit, declaredBytes: number): Promise<Uint8Array> {
     const reader = request.body?.getReader();
     if (!reader) return new Uint8Array();
+    // It rejects only with a failure that the read has too.
+    const cancel = (): void => void reader.cancel().catch(() => {});
+    let wasCut = false;
+    this.#budget.watch(this.#share, () => {
+      wasCut = true;
+      cancel();
+    });
     // One growing buffer: a list of chunks would cost far more than its bytes if each held only a few.
     let buffer = new ArrayBuffer(0);
     let length = 0;
     try {
-      for (let chunk = await nextChunk(reader); chunk; chunk = await nextChunk(reader)) {
+      for (let chunk = await nextChunk(reader); chunk && !wasCut; chunk = await nextChunk(reader)) {
         const end = length + chunk.length;
         if (end > limit.limitBytes) throw limit.tooLarge();
-        this.#charge(chunk.length);
+        this.#budget.noteProgress(this.#share, chunk.length);
+        if (!this.#charge(chunk.length, declaredBytes)) throw noRoom(this.#budget);
         if (end > buffer.byteLength) buffer = buffer.transfer(Math.min(2 * end, limit.limitBytes));
         new Uint8Array(buffer).set(chunk, length);
         length = end;
       }
     } catch (error) {
-      reader.cancel().catch(() => {}); // It rejects only with the failure that is thrown here.
-      throw error;
+      cancel();
+      if (!wasCut) throw error;
+    } finally {
+      this.#budget.unwatch(this.#share);
     }
+    // A cancelled stream ends as a whole one does.
+    if (wasCut) throw tooSlow();
     return new Uint8Array(buffer, 0, length);
   }
 
-  #charge(bytes: number): void {
-    const budget = this.#budget;
-    // A request that is alone always passes, or it could never be sent.
-    if (budget.usedBytes + bytes > budget.limitBytes && budget.usedBytes > this.#chargedBytes) {
-      throw new BrokerError("overloaded", {
-        problem: `The requests under way already hold ${formatSize(budget.usedBytes)} of bodies`,
-        remedy: "try again shortly, or send fewer at a time",
-      });
-    }
-    budget.usedBytes += bytes;
-    this.#chargedBytes += bytes;
+  /** Small bodies, such as acknowledgements, go before any upload that is still arriving. */
+  #charge(bytes: number, declaredBytes: number): boolean {
+    return declaredBytes <= SMALL_BODY_BYTES
+      ? this.#budget.seize(this.#share, bytes)
+      : this.#budget.take(this.#share, bytes);
   }
 }
 
@@ -87,6 +101,20 @@ function nextChunk(reader: ReadableStreamDefaultReader<Uint8Array>): Promise<Uin
       .then(({ value }) => resolve(value), reject)
       .finally(cancel);
   }).catch(cutShort);
+}
+
+function noRoom({ usedBytes }: BodyBudget): BrokerError {
+  return new BrokerError("overloaded", {
+    problem: `The requests under way already hold ${formatSize(usedBytes)} of bodies`,
+    remedy: "try again shortly, or send fewer at a time",
+  });
+}
+
+function tooSlow(): BrokerError {
+  return new BrokerError("overloaded", {
+    problem: "This request's body was arriving slowest when others needed its memory",
+    remedy: "send it again shortly, without pauses",
+  });
 }
 
 function cutShort(cause: unknown): never {

@@ -1,5 +1,7 @@
 import type * as v from "valibot";
 import type { Keelmq } from "../client/types.ts";
+import type { PeerBudget } from "../runtime/peer-budget.ts";
+import type { Answer, PageAnswer } from "./answer.ts";
 import type { BodyLimit } from "./request-body.ts";
 
 /** What a caller must be allowed to do. A route with `none` is open to all. */
@@ -20,6 +22,10 @@ export interface Call<Params, Query, Body> {
   readonly query: Query;
   readonly body: Body;
   readonly request: Request;
+  /** Bounds the answers that clients have yet to read. Only a route that makes its own stream needs it. */
+  readonly unread: PeerBudget;
+  /** Whether an earlier answer to this request was dropped, because there was no room for it. */
+  readonly isRerun: boolean;
   /** Runs work that may wait for long. Its signal aborts when the caller hangs up or the server drains. */
   hold<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T>;
 }
@@ -39,8 +45,10 @@ export interface Route<Params = unknown, Query = unknown, Body = unknown, Result
   /** Set when the answer is not JSON. */
   readonly produces?: string;
   readonly response: v.GenericSchema<unknown, Result>;
-  /** A `Response` is sent as it is, and anything else as JSON. */
-  handle(call: Call<Params, Query, Body>): Promise<NoInfer<Result> | Response>;
+  /** A plain result is sent as JSON. A `Response` is not counted as unread, and so is for streams. */
+  handle(
+    call: Call<Params, Query, Body>,
+  ): Promise<NoInfer<Result> | PageAnswer<NoInfer<Result>> | Answer | Response>;
 }
 
 /** Checks a handler against its schemas. */

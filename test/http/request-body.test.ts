@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { BodyReader } from "../../src/http/request-body.ts";
+import { BodyBudget, BodyReader } from "../../src/http/request-body.ts";
 import { MIB } from "../../src/runtime/units.ts";
+import { ManualClock } from "../support/manual-clock.ts";
 
 test("senders that declare large bodies and stall hold a quarter of the budget at most", async () => {
-  const budget = { limitBytes: 8 * MIB, usedBytes: 0 };
+  const budget = new BodyBudget(8 * MIB, new ManualClock());
   const limit = { limitBytes: 4 * MIB, tooLarge: () => new Error("too large") };
   const post = (bytes, body) => {
     const reader = new BodyReader(budget);

@@ -29,6 +29,7 @@ const MEANINGS: Readonly<Record<string, string>> = {
   until: `Only messages stored then or earlier. ${TIME}`,
   limit: "The most that the answer may hold.",
   wait: `How long to wait when there is nothing to return, up to 5 minutes. ${DURATION}`,
+  whileTotal: "Answer with no messages as soon as the sum of maxOffset over all queues is not this.",
   cursor: "From the page before.",
   from: `Where to start: latest, which is the default, earliest or a time. ${TIME}`,
   prefix: "Only names that start with this. Among all groups, a name is topic/group.",

@@ -6,6 +6,7 @@ import type { ClusterBroker } from "../../cluster/cluster-broker.ts";
 import { noSuchShard } from "../../cluster/refusals.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { LogSource } from "../../store/backup/source.ts";
+import { Answer } from "../answer.ts";
 import { withShardLog } from "../cluster/shard-log.ts";
 import { type Route, route } from "../route.ts";
 import { digits } from "../schemas.ts";
@@ -42,7 +43,7 @@ export const BACKUP_ROUTES: readonly Route[] = [
       const { bytes, next } = await withLog(mq, query.shard, (log) => log.range(query));
       const frame = new FrameWriter(bytes.length);
       frame.add(bytes, NO_FIELDS);
-      return new Response(frame.finish({ next }), { headers: { "content-type": FRAME_TYPE } });
+      return new Answer(frame.finish({ next }), { "content-type": FRAME_TYPE });
     },
   }),
 ];

@@ -1,13 +1,17 @@
 import * as v from "valibot";
-import { type EventPage, eventPages } from "../../client/events.ts";
+import { type EventPage, Follower } from "../../client/events.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { type PeerBudget, Share } from "../../runtime/peer-budget.ts";
+import { likelyBytesOf, takeRoom } from "../answer.ts";
+import { Feed } from "../feed.ts";
 import { problemOf, unexpected } from "../problem.ts";
 import { type Route, route } from "../route.ts";
 import { topicParams } from "../schemas.ts";
 
 const PATH = "/v1/topics/{topic}/events";
-const HEARTBEAT_MS = 15_000;
+/** An empty page is sent as a heartbeat if nothing was sent for this long. */
+const QUIET_MS = 5000;
 const HEADERS = {
   "content-type": "text/event-stream",
   "cache-control": "no-store",
@@ -27,15 +31,14 @@ export const EVENT_ROUTES: readonly Route[] = [
     status: 200,
     produces: "text/event-stream",
     response: v.instance(Uint8Array),
-    async handle({ mq, params, query, request, hold }) {
+    async handle({ mq, params, query, request, unread, hold }) {
       const ended = new AbortController();
       const { signal } = ended;
       const cursor = request.headers.get("last-event-id") || undefined;
-      const pages = eventPages(mq, params.topic, { ...query, cursor, signal });
-      // Whatever is wrong with the request is found before the first page, while it can still be a status.
-      const first: EventPage = (await pages.next()).value;
+      // Whatever is wrong with the request is found here, while it can still be a status.
+      const follower = await Follower.start(mq, params.topic, { ...query, cursor, signal });
       if (request.method === "HEAD") return new Response(null, { headers: HEADERS });
-      const stream = eventStream(first, pages, ended);
+      const stream = eventStream(follower, unread, ended);
       hold((held) => {
         const over = new Promise((resolve) => signal.addEventListener("abort", resolve));
         if (held.aborted) ended.abort();
@@ -49,35 +52,59 @@ export const EVENT_ROUTES: readonly Route[] = [
 
 /** Nothing is read until the socket has taken what was read before. */
 function eventStream(
-  first: EventPage,
-  pages: AsyncGenerator<EventPage>,
+  follower: Follower,
+  unread: PeerBudget,
   ended: AbortController,
 ): ReadableStream<Uint8Array> {
-  let isCancelled = false;
+  const { signal } = ended;
+  const share = new Share();
+  let feed: Feed;
+  let isOpen = true;
+  const abandon = (): void => {
+    isOpen = false;
+    ended.abort();
+  };
+  /** Loads the next page. If there is no room for it, gives its size, and leaves it to be read again. */
+  const load = async (): Promise<number | undefined> => {
+    const { cursor } = follower;
+    // Room that was waited for must not be held through a quiet spell.
+    const heartbeatAtMs = systemClock.elapsed() + (share.bytes > 0 ? 0 : QUIET_MS);
+    let page: EventPage;
+    do page = await follower.nextPage();
+    while (page.events.length === 0 && systemClock.elapsed() < heartbeatAtMs);
+    signal.throwIfAborted();
+    const likelyBytes = likelyBytesOf(page.events.map((event) => event.message));
+    const text = takeRoom(unread, share, likelyBytes) ? textOf(page) : undefined;
+    if (text && takeRoom(unread, share, text.length)) return void feed.load(text);
+    follower.rewind(cursor);
+    return text?.length ?? likelyBytes;
+  };
   return new ReadableStream<Uint8Array>(
     {
       start(controller) {
-        controller.enqueue(textOf(first));
-        ended.signal.addEventListener("abort", () => isCancelled || controller.close());
+        feed = new Feed(unread, share, controller, abandon);
+        controller.enqueue(textOf({ events: [], cursor: follower.cursor }));
+        // A reader drops an event that was cut short, and resumes after the last whole one.
+        signal.addEventListener("abort", () => {
+          feed.drop();
+          if (isOpen) controller.close();
+        });
       },
       async pull(controller) {
-        const heartbeatAtMs = systemClock.elapsed() + HEARTBEAT_MS;
         try {
-          let page: EventPage;
-          do page = (await pages.next()).value;
-          while (page.events.length === 0 && systemClock.elapsed() < heartbeatAtMs);
-          if (!ended.signal.aborted) controller.enqueue(textOf(page));
+          while (!feed.writeChunk()) {
+            for (let wantedBytes = await load(); wantedBytes; wantedBytes = await load())
+              await unread.wait(share, wantedBytes, signal);
+          }
         } catch (error) {
-          if (ended.signal.aborted) return;
+          feed.drop();
+          if (signal.aborted) return;
           const problem = problemOf(error instanceof BrokerError ? error : unexpected("GET", PATH, error));
           controller.enqueue(encoder.encode(`event: problem\ndata: ${JSON.stringify(problem)}\n\n`));
           ended.abort();
         }
       },
-      cancel() {
-        isCancelled = true;
-        ended.abort();
-      },
+      cancel: abandon,
     },
     { highWaterMark: 0 },
   );

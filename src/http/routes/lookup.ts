@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Answer, PageAnswer } from "../answer.ts";
 import { type Route, route } from "../route.ts";
 import { digits, topicParams } from "../schemas.ts";
 import { message } from "./read.ts";
@@ -25,7 +26,10 @@ export const LOOKUP_ROUTES: readonly Route[] = [
     response: v.object({ messages: v.array(message), cursor: v.optional(v.string()) }),
     async handle({ mq, params, query }) {
       const found = await mq.find(params.topic, query);
-      return { ...found, messages: found.messages.map((each) => each.toJSON()) };
+      return new PageAnswer(found.messages, () => ({
+        ...found,
+        messages: found.messages.map((each) => each.toJSON()),
+      }));
     },
   }),
   route({
@@ -56,7 +60,7 @@ export const LOOKUP_ROUTES: readonly Route[] = [
         "content-security-policy": "sandbox; default-src 'none'",
         "x-content-type-options": "nosniff",
       };
-      return new Response(body as Uint8Array<ArrayBuffer>, { headers });
+      return new Answer(body, headers);
     },
   }),
 ];

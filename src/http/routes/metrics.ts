@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Answer } from "../answer.ts";
 import { type Route, route } from "../route.ts";
 
 const HEADERS = { "content-type": "text/plain; version=0.0.4; charset=utf-8" };
@@ -15,7 +16,7 @@ export const METRICS_ROUTES: readonly Route[] = [
     async handle({ mq }) {
       // Loaded by the first scrape, so that a start does not pay for it.
       const { metricsOf } = await import("../metrics.ts");
-      return new Response(await metricsOf(mq), { headers: HEADERS });
+      return new Answer(await metricsOf(mq), HEADERS);
     },
   }),
 ];

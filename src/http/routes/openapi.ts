@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Answer } from "../answer.ts";
 import { type Route, route } from "../route.ts";
 
 let document: Promise<string> | undefined;
@@ -16,7 +17,7 @@ export const OPENAPI_ROUTES: readonly Route[] = [
       document ??= import("../openapi/document.ts").then((module) =>
         JSON.stringify(module.openApiDocument()),
       );
-      return new Response(await document, { headers: { "content-type": "application/json" } });
+      return new Answer(await document, { "content-type": "application/json" });
     },
   }),
 ];

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import type { Page } from "../../client/types.ts";
+import { PageAnswer } from "../answer.ts";
 import { pageFrame, wantsFrame } from "../frames.ts";
 import { type Route, route } from "../route.ts";
 import { digits, textMap, whole } from "../schemas.ts";
@@ -33,6 +34,7 @@ export const READ_ROUTES: readonly Route[] = [
       limit: v.optional(digits),
       tag: v.optional(v.string()),
       wait: v.optional(v.string()),
+      whileTotal: v.optional(digits),
     }),
     status: 200,
     response: v.object({
@@ -50,8 +52,11 @@ export const READ_ROUTES: readonly Route[] = [
           throw error;
         });
       const { messages, ...offsets } = await (query.wait === undefined ? readNow() : hold(poll));
-      if (wantsFrame(request)) return pageFrame(topic, messages, offsets);
-      return { messages: messages.map((read) => read.toJSON()), ...offsets };
+      return new PageAnswer(messages, () =>
+        wantsFrame(request)
+          ? pageFrame(topic, messages, offsets)
+          : { messages: messages.map((read) => read.toJSON()), ...offsets },
+      );
     },
   }),
 ];

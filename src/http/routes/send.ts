@@ -3,6 +3,7 @@ import { bodyTooLarge, LIMITS } from "../../client/limits.ts";
 import { isRepeat } from "../../client/repeats.ts";
 import type { BatchMessage, Sent } from "../../client/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { Answer } from "../answer.ts";
 import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";
 import { resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
@@ -70,7 +71,7 @@ export const SEND_ROUTES: readonly Route[] = [
         prepare: query.prepare,
         idempotencyKey: idempotencyKeyOf(request, query.idempotencyHeader),
       });
-      return isRepeat(result) ? Response.json(result) : result;
+      return isRepeat(result) ? Answer.json(result, 200) : result;
     },
   }),
   route({
@@ -85,7 +86,7 @@ export const SEND_ROUTES: readonly Route[] = [
     response: v.object({ results: v.array(stored) }),
     async handle({ mq, params: { topic }, query, body, request }) {
       const results = await mq.sendBatch(topic, body.messages, markIfResent(query));
-      return wantsFrame(request) ? resultsFrame(topic, results, 201) : { results: results.map(storedJson) };
+      return wantsFrame(request) ? resultsFrame(topic, results) : { results: results.map(storedJson) };
     },
   }),
   route({
@@ -108,7 +109,7 @@ export const SEND_ROUTES: readonly Route[] = [
       const results = messages.map((member) =>
         member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
       );
-      if (wantsFrame(request)) return resultsFrame(topic, results, 200);
+      if (wantsFrame(request)) return resultsFrame(topic, results);
       return {
         results: results.map((each) =>
           each instanceof BrokerError ? { error: problemOf(each) } : storedJson(each),

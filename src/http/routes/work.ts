@@ -1,6 +1,8 @@
 import * as v from "valibot";
 import { LIMITS } from "../../client/limits.ts";
+import type { Keelmq } from "../../client/types.ts";
 import { MIB } from "../../runtime/units.ts";
+import { PageAnswer } from "../answer.ts";
 import { deliveriesFrame, wantsFrame } from "../frames.ts";
 import { jsonBody } from "../json-body.ts";
 import { type Route, route } from "../route.ts";
@@ -40,6 +42,11 @@ const selection = jsonBody(
   "name fewer ids at a time",
 );
 
+/** A function of its own, so that what it returns holds the receipts and not their messages. */
+function releaseOf(mq: Keelmq, topic: string, group: string, release: string[]): () => Promise<unknown> {
+  return () => mq.settle(topic, group, { release });
+}
+
 export const WORK_ROUTES: readonly Route[] = [
   route({
     method: "POST",
@@ -52,17 +59,24 @@ export const WORK_ROUTES: readonly Route[] = [
     ),
     status: 200,
     response: v.object({ messages: v.array(delivery) }),
-    async handle({ mq, params: { topic, group }, body, request, hold }) {
+    async handle({ mq, params: { topic, group }, body, request, isRerun, hold }) {
+      const wait = isRerun ? undefined : body.wait;
       // Held even with no wait, so that the broker takes back what it leased to a caller who has hung up.
       const { messages } = await hold((signal) =>
-        mq.receive(topic, group, { ...body, signal }).catch((error: unknown) => {
+        mq.receive(topic, group, { ...body, wait, signal }).catch((error: unknown) => {
           if (signal.aborted && error === signal.reason) return { messages: [] };
           throw error;
         }),
       );
-      return wantsFrame(request)
-        ? deliveriesFrame(topic, messages)
-        : { messages: messages.map((each) => each.toJSON()) };
+      const receipts = messages.map((each) => each.receipt);
+      return new PageAnswer(
+        messages,
+        () =>
+          wantsFrame(request)
+            ? deliveriesFrame(topic, messages)
+            : { messages: messages.map((each) => each.toJSON()) },
+        releaseOf(mq, topic, group, receipts),
+      );
     },
   }),
   route({
@@ -87,7 +101,10 @@ export const WORK_ROUTES: readonly Route[] = [
     response: v.object({ messages: v.array(deadLetter), cursor: optionalText }),
     async handle({ mq, params, query }) {
       const page = await mq.dead(params.topic, params.group, query);
-      return { ...page, messages: page.messages.map((each) => each.toJSON()) };
+      return new PageAnswer(page.messages, () => ({
+        ...page,
+        messages: page.messages.map((each) => each.toJSON()),
+      }));
     },
   }),
   route({

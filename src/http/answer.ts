@@ -1,0 +1,92 @@
+/** Sends answers so that those which clients have yet to read stay within a budget. */
+import type { Message } from "../client/types.ts";
+import { type PeerBudget, Share } from "../runtime/peer-budget.ts";
+import { KIB } from "../runtime/units.ts";
+import { streamOf } from "./feed.ts";
+
+/** One this small is not counted. A socket's own buffer takes about as much, and a connection has one at a time. */
+const SMALL_ANSWER_BYTES = 64 * KIB;
+/** What a message usually adds to an answer beside its body. */
+const USUAL_OVERHEAD_BYTES = 160;
+const JSON_HEADERS = { "content-type": "application/json" };
+
+const encoder = new TextEncoder();
+
+/** A response whose size is known before it is handed to the runtime. */
+export class Answer {
+  readonly body: Uint8Array | string;
+  readonly headers: Readonly<Record<string, string>>;
+  /** The default is the route's. */
+  readonly status: number | undefined;
+
+  constructor(body: Uint8Array | string, headers: Answer["headers"], status?: number) {
+    this.body = typeof body === "string" && body.length > SMALL_ANSWER_BYTES ? encoder.encode(body) : body;
+    this.headers = headers;
+    this.status = status;
+  }
+
+  static json(value: unknown, status?: number): Answer {
+    return new Answer(JSON.stringify(value), JSON_HEADERS, status);
+  }
+}
+
+type TakeBack = () => Promise<unknown>;
+
+/** An answer of messages. Encoding them takes several times their memory, so it is left until there is room. */
+export class PageAnswer<Result> {
+  readonly likelyBytes: number;
+  readonly encode: () => Result | Answer;
+  /** Undoes what the request did, so that it can be run again. A GET needs none. */
+  readonly takeBack: TakeBack | undefined;
+
+  constructor(messages: readonly Message[], encode: () => Result | Answer, takeBack?: TakeBack) {
+    this.likelyBytes = likelyBytesOf(messages);
+    this.encode = encode;
+    this.takeBack = takeBack;
+  }
+}
+
+/** An answer that was dropped for want of room. */
+export interface Postponed {
+  readonly bytes: number;
+  readonly takeBack: TakeBack | undefined;
+}
+
+export function likelyBytesOf(messages: readonly Message[]): number {
+  return messages.reduce((sum, { body }) => sum + body.length + USUAL_OVERHEAD_BYTES, 0);
+}
+
+/** Makes a share cover an answer of this size. If there is no room, it is left empty. */
+export function takeRoom(budget: PeerBudget, share: Share, bytes: number): boolean {
+  if (bytes <= Math.max(share.bytes, SMALL_ANSWER_BYTES) || budget.take(share, bytes - share.bytes))
+    return true;
+  budget.release(share);
+  return false;
+}
+
+/** `reserved` is room that was waited for. A response that is counted takes it over, and leaves it empty. */
+export function respond(
+  result: unknown,
+  { method, status }: { readonly method: string; readonly status: number },
+  budget: PeerBudget,
+  reserved: Share,
+): Response | Postponed {
+  if (result instanceof Response) return result;
+  const page = result instanceof PageAnswer ? result : undefined;
+  const takeBack = page?.takeBack;
+  if (page && !takeRoom(budget, reserved, page.likelyBytes)) return { bytes: page.likelyBytes, takeBack };
+  const value = page ? page.encode() : result;
+  const answer = value instanceof Answer ? value : Answer.json(value);
+  const { body, headers } = answer;
+  const init = { status: answer.status ?? status, headers };
+  if (typeof body === "string" || body.length <= SMALL_ANSWER_BYTES || method === "HEAD")
+    return new Response(body as BodyInit, init);
+  if (!takeRoom(budget, reserved, body.length)) {
+    if (method === "GET" || takeBack) return { bytes: body.length, takeBack };
+    budget.force(reserved, body.length);
+  }
+  const share = new Share();
+  [share.bytes, reserved.bytes] = [reserved.bytes, 0];
+  init.headers = { ...headers, "content-length": String(body.length) };
+  return new Response(streamOf(body, budget, share), init);
+}
