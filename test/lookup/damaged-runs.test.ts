@@ -64,6 +64,18 @@ for (const [harm, apply] of Object.entries(HARMS)) {
   );
 }
 
+test("one look-up mends every run that it finds damaged", PATIENT, async () => {
+  await using r = await rig({ segmentSize: "1MiB" });
+  // Each is under half of the one before, so none is merged.
+  for (const count of [120, 40, 12, 4]) {
+    await times(count, () => r.mq.send("t", "body", { keys: ["k"] }));
+    await r.mq.store.checkpointer.checkpoint();
+  }
+  assert.equal(runsIn(r.path).length, 4);
+  for (const file of runsIn(r.path)) flipBit(file, 14);
+  assert.equal((await r.mq.find("t", { key: "k", limit: 1000 })).messages.length, 176);
+});
+
 test("a damaged run over a damaged log blames the log, and reads it only once", async () => {
   using dir = scratchDir();
   const sent = await writeStore(dir.path, 30);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readdirSync, rmSync } from "node:fs";
+import { cpSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { PATIENT } from "../support/server.ts";
@@ -37,6 +37,18 @@ test(
     }
   },
 );
+
+test("a rebuild removes the files that a deleted topic left behind", async () => {
+  await using r = await rig();
+  await r.fill(1, "gone");
+  await r.fill(1);
+  await r.mq.deleteTopic("gone");
+  await r.restart({}, () => {
+    cpSync(join(r.path, "consumequeue/t"), join(r.path, "consumequeue/gone"), { recursive: true });
+    rmSync(join(r.path, "keelmq/queue-sums"));
+  });
+  assert.ok(!readdirSync(join(r.path, "consumequeue")).includes("gone"));
+});
 
 test(
   "deleted topics are forgotten once their records have expired, but for the last 1,000",

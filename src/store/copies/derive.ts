@@ -40,6 +40,7 @@ export async function deriveUpTo(snapshotAt: number, derivation: Derivation): Pr
   );
   const until = Math.max(snapshotAt, survey.snapshot?.at ?? 0);
   await new Replay(disk, paths, survey, queues, index, STATELESS).runTo(until, rebuild, signal);
+  if (rebuild) queues.abandonEmpty();
   await queues.write(until, 1, signal);
   await queues.flush(signal);
   await index.write(until);

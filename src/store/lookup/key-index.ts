@@ -19,8 +19,6 @@ const log = logger("store", "index");
 const LARGEST_MERGE_PAIRS = 8 * 1024 * 1024;
 /** Bounds the memory of a mend, which may make several runs out of one. */
 const LARGEST_MEND_PAIRS = 1024 * 1024;
-/** Damage that comes back this often within one call is the disk's, and more mending would not end. */
-const MOST_MENDS = 2;
 
 /**
  * Finds records by term. New entries gather in memory, each checkpoint sorts them into a run, and runs of
@@ -103,7 +101,7 @@ export class KeyIndex {
 
   /** The first entries of a span, in order. Some may point before the log's start, or above the high-water mark. */
   async find(span: Span): Promise<Hit[]> {
-    for (let mends = 0; ; mends++) {
+    for (const mended = new Set<string>(); ; ) {
       const hits: Hit[] = [];
       this.#recent.collect(span, hits);
       const exact = span.term === span.lastTerm;
@@ -113,7 +111,7 @@ export class KeyIndex {
         for (const run of runs) await run.collect(span, hits);
         return hits.sort(compareHits).slice(0, span.limit);
       } catch (error) {
-        if (!(error instanceof RunDamage) || mends === MOST_MENDS) throw error;
+        if (!isFirstDamage(error, mended)) throw error;
         damage = error;
       } finally {
         for (const run of runs) run.references.release();
@@ -144,7 +142,7 @@ export class KeyIndex {
   /** Deletes the runs that lie before the log's start, and merges others. One call at a time. */
   async compact(start: number, signal: AbortSignal): Promise<void> {
     await this.#replacing.take(() => this.#replace(this.#runs.filter((run) => run.to <= start)));
-    for (let mends = 0; this.#mergeable() && !signal.aborted; ) {
+    for (const mended = new Set<string>(); this.#mergeable() && !signal.aborted; ) {
       await this.#replacing.take(async () => {
         const pair = this.#mergeable();
         if (!pair) return;
@@ -154,7 +152,7 @@ export class KeyIndex {
           await this.#replace(pair, await this.#writeRun(coverage, merged(older, newer, start, signal)));
         } catch (error) {
           if (error === signal.reason) return;
-          if (!(error instanceof RunDamage) || mends++ === MOST_MENDS) throw error;
+          if (!isFirstDamage(error, mended)) throw error;
           await this.#mend(error.file === newer.path ? newer : older, error);
         }
       });
@@ -237,6 +235,13 @@ export class KeyIndex {
     // A mended run has taken the damaged one's name.
     for (const { path } of old) if (!fresh.some((run) => run.path === path)) await this.#disk.remove(path);
   }
+}
+
+/** A call mends each file once. Damage that comes straight back is the disk's, and more mending would not end. */
+function isFirstDamage(error: unknown, mended: Set<string>): error is RunDamage {
+  if (!(error instanceof RunDamage) || mended.has(error.file)) return false;
+  mended.add(error.file);
+  return true;
 }
 
 function warnOf({ file, reason }: RunDamage): void {

@@ -58,7 +58,10 @@ export class Run implements Coverage {
   /** Throws `RunDamage` if the file is not a whole run. */
   static open(disk: Disk, clock: Clock, directory: string, coverage: Coverage): Promise<Run> {
     return withFile(disk, runPath(directory, coverage), "write", async (file) => {
-      return new Run(disk, clock, file, coverage, await readTable(file));
+      const table = await readTable(file).catch((error: unknown) =>
+        Promise.reject(asDamage(file.path, 0, error)),
+      );
+      return new Run(disk, clock, file, coverage, table);
     });
   }
 

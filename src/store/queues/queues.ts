@@ -125,6 +125,12 @@ export class Queues implements QueueOwner {
     }
   }
 
+  /** After a rebuild, which writes no files for an empty queue: has the next `write` delete any that it had. */
+  abandonEmpty(): void {
+    for (const { topic, minOffset, nextOffset } of this)
+      if (minOffset === nextOffset && !this.#discarded.has(topic)) this.#discarded.set(topic, -1);
+  }
+
   /** No record of the topic that follows this log offset has been deleted. */
   noteMade(topic: string, logOffset: number): void {
     this.#madeAt.set(topic, logOffset);

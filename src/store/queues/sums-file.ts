@@ -1,5 +1,6 @@
 /** The file that keeps every queue's checksums between runs: a line with a CRC-32, and then JSON. */
 import { crc32 } from "node:zlib";
+import { hasCode } from "../../runtime/errors.ts";
 import type { Disk } from "../disk/disk.ts";
 import { readFile, replaceFile } from "../disk/files.ts";
 import { isBookkeepingTopic } from "../format/topics.ts";
@@ -27,7 +28,10 @@ export async function readSums(
   path: string,
   states: readonly QueueState[],
 ): Promise<QueueSums[] | "missing" | "damaged" | "out of date"> {
-  const bytes = await readFile(disk, path);
+  const bytes = await readFile(disk, path).catch((error: unknown) => {
+    if (!hasCode(error, "EIO")) throw error;
+    return Buffer.alloc(0);
+  });
   if (!bytes) return "missing";
   const json = bytes.subarray(bytes.indexOf("\n") + 1);
   if (bytes.toString("latin1", 0, bytes.length - json.length) !== `${crc32(json)}\n`) return "damaged";

@@ -79,6 +79,7 @@ export async function recover(
   await replay.run(rebuild);
   if (survey.foreign.at(-1)?.[1] === null)
     await resumeEmptiedQueues(disk, queueDirectories(disk, paths), queues, chain.start);
+  else if (rebuild) queues.abandonEmpty();
   await cutTail(disk, paths, chain, replay.end, clock.now());
   if (checkpoint && survey.rocketmqFlushedAt === undefined && checkpoint.flushed < replay.end) {
     await rewriteUnflushed(disk, chain, Math.max(chain.start, checkpoint.flushed), replay.end);
