@@ -2,7 +2,7 @@ import { hasCode } from "../../runtime/errors.ts";
 import type { Disk } from "../disk/disk.ts";
 import type { StoredRecord } from "../format/record.ts";
 import type { SegmentChain } from "../mapped/segment-names.ts";
-import { damage, type Fault, type IsForeign, LogScanner } from "./scanner.ts";
+import { type Fault, type IsForeign, LogScanner } from "./scanner.ts";
 
 /** How far the log reaches. It moves once the store takes appends. */
 export interface Extent {
@@ -53,10 +53,9 @@ export class FlushedLog {
     const scanner = new LogScanner(this.#disk, chain, Math.max(from, chain.start), isForeign);
     while (scanner.position < limit) {
       try {
-        yield* scanner.records(limit);
+        yield* onFault ? scanner.records(limit) : scanner.soundRecords(limit);
         if (!scanner.fault) return;
-        if (!onFault) throw damage(chain, scanner.fault);
-        onFault(scanner.fault);
+        onFault?.(scanner.fault);
         if (!(await scanner.skipFault())) return;
       } catch (error) {
         if (!hasCode(error, "ENOENT") || scanner.position >= this.firstOffset) throw error;
