@@ -70,7 +70,10 @@ export class BodyReader {
         if (end > limit.limitBytes) throw limit.tooLarge();
         this.#budget.noteProgress(this.#share, chunk.length);
         if (!this.#charge(chunk.length, declaredBytes)) throw noRoom(this.#budget);
-        if (end > buffer.byteLength) buffer = buffer.transfer(Math.min(2 * end, limit.limitBytes));
+        if (end > buffer.byteLength)
+          buffer = buffer.transfer(
+            Math.min(2 * end, end <= declaredBytes ? declaredBytes : limit.limitBytes),
+          );
         new Uint8Array(buffer).set(chunk, length);
         length = end;
       }
