@@ -3,7 +3,7 @@ import type { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { KIB } from "../runtime/units.ts";
 import { chunkOf } from "./listen.ts";
 
-/** A slow reader gets small chunks, so that its progress shows. They double while it takes each this quickly. */
+/** A slow reader gets small chunks, so that its progress shows. They grow while it takes each this quickly. */
 const LEAST_CHUNK_BYTES = 128 * KIB;
 const QUICK_MS = 50;
 /** Text and not an `Error`, since the runtimes print it, and a stack trace would look like a crash. */
@@ -42,7 +42,7 @@ export class Feed {
       return false;
     }
     const nowMs = systemClock.elapsed();
-    const quickBytes = nowMs - this.#lastChunkAtMs < QUICK_MS ? 2 * this.#lastChunkBytes : 0;
+    const quickBytes = nowMs - this.#lastChunkAtMs < QUICK_MS ? 4 * this.#lastChunkBytes : 0;
     const chunk = chunkOf(rest, Math.max(quickBytes, LEAST_CHUNK_BYTES));
     this.#budget.noteProgress(this.#share, this.#lastChunkBytes);
     this.#lastChunkBytes = chunk.length;
