@@ -4,8 +4,12 @@ import { type PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { KIB } from "../runtime/units.ts";
 import { streamOf } from "./feed.ts";
 
-/** One this small is not counted. A socket's own buffer takes about as much, and a connection has one at a time. */
-const SMALL_ANSWER_BYTES = 64 * KIB;
+/**
+ * One this small is not counted, since a stream would make an ordinary page a third dearer. A connection has one
+ * answer at a time, and its socket's own buffer can take as much.
+ */
+const SMALL_ANSWER_BYTES = 256 * KIB;
+const UTF8_BYTES_PER_UNIT = 3;
 /** What a message usually adds to an answer beside its body. */
 const USUAL_OVERHEAD_BYTES = 160;
 const JSON_HEADERS = { "content-type": "application/json" };
@@ -20,7 +24,8 @@ export class Answer {
   readonly status: number | undefined;
 
   constructor(body: Uint8Array | string, headers: Answer["headers"], status?: number) {
-    this.body = typeof body === "string" && body.length > SMALL_ANSWER_BYTES ? encoder.encode(body) : body;
+    const mayBeLarge = typeof body === "string" && body.length * UTF8_BYTES_PER_UNIT > SMALL_ANSWER_BYTES;
+    this.body = mayBeLarge ? encoder.encode(body) : body;
     this.headers = headers;
     this.status = status;
   }
