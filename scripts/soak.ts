@@ -6,27 +6,53 @@
  *   npm run soak -- --cuts 0 --kills 0                 the cluster alone
  *   npm run soak -- --seed 7 --cuts 25 --kills 0 --faults 0 --trace     one store again, with each disk call
  */
-import { spawnSync } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { availableParallelism } from "node:os";
 import process from "node:process";
+import { createInterface } from "node:readline";
 import { parseArgs } from "node:util";
+import * as v from "valibot";
 import { choice, parseSettings, wholeNumber } from "../src/broker/settings.ts";
 import { messageOf } from "../src/runtime/errors.ts";
+import { formatSize } from "../src/runtime/units.ts";
 import { killUnderLoad } from "../test/recovery/kill-run.ts";
-import { MODES, simulate, Tally, WORKLOADS } from "../test/simulation/simulation.ts";
+import { HAZARDS, MODES } from "../test/simulation/scenario.ts";
+import { Tally } from "../test/simulation/simulation.ts";
+import type { Report, Share } from "../test/simulation/soak.ts";
 import { ROOT, RUNTIMES, scriptCommand } from "./project.ts";
 
 const CUTS_PER_SEED = 25;
+const PROGRESS_EVERY_MS = 30_000;
 const OPTIONS = {
   cuts: { schema: wholeNumber(0), default: 100_000, help: "simulated power cuts" },
   kills: { schema: wholeNumber(0), default: 200, help: "kills of the real process" },
   faults: { schema: wholeNumber(0), default: 200, help: "faults of a cluster" },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
   workload: { schema: choice("all", "messages", "jobs"), default: "all", help: "what is simulated" },
+  hazards: {
+    schema: v.pipe(
+      v.string(),
+      v.transform((list) => (list === "none" ? [] : list.split(","))),
+      v.array(choice(...HAZARDS)),
+    ),
+    help: "the hazards that every store meets, or none; left out, each seed draws its own",
+  },
+  processes: { schema: wholeNumber(1), default: availableParallelism(), help: "that share the seeds" },
 };
 
 const text = { type: "string" } as const;
 const { trace, ...given } = parseArgs({
-  options: { cuts: text, kills: text, faults: text, seed: text, workload: text, trace: { type: "boolean" } },
+  options: {
+    cuts: text,
+    kills: text,
+    faults: text,
+    seed: text,
+    workload: text,
+    hazards: text,
+    processes: text,
+    trace: { type: "boolean" },
+  },
 }).values;
 const {
   cuts,
@@ -34,28 +60,53 @@ const {
   faults,
   seed: firstSeed,
   workload,
+  hazards,
+  processes,
 } = parseSettings(OPTIONS, given, (name) => `--${name}`);
 
 let failures = 0;
+
+function seconds(): number {
+  return Math.round(performance.now() / 1000);
+}
 
 function fail(problem: string): void {
   failures++;
   console.error(problem);
 }
 
+async function simulateShare(share: Share, onReport: (report: Report) => void): Promise<void> {
+  const [program, ...args] = scriptCommand("bun", "test/simulation/soak.ts", JSON.stringify(share));
+  const child = spawn(program, args, { cwd: ROOT, stdio: ["ignore", "pipe", "inherit"] });
+  createInterface(child.stdout).on("line", (line) => onReport(JSON.parse(line)));
+  const [code, signal] = await once(child, "close");
+  if (code !== 0) fail(`The process that began with seed ${share.firstSeed} ended with ${signal ?? code}`);
+}
+
 async function cutPower(): Promise<void> {
-  const tally = new Tally();
-  const options = { tally, workloads: WORKLOADS[workload], trace: trace ? console.log : undefined };
+  const total = new Tally();
   const seeds = Math.ceil(cuts / CUTS_PER_SEED);
-  let seed = firstSeed;
-  process.on("unhandledRejection", (error) => fail(`Seed ${seed} left a rejection unhandled: ${error}`));
-  for (; seed < firstSeed + seeds; seed++) {
-    await simulate(seed, { ...options, powerCuts: CUTS_PER_SEED }).catch((error: unknown) => {
-      const again = `--workload ${workload} --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --faults 0 --trace`;
-      fail(`${messageOf(error)}\n  npm run soak -- ${again}`);
-    });
-  }
-  console.log(`Simulated, seeds ${firstSeed} to ${seed - 1}:`, { ...tally });
+  const [endSeed, stride] = [firstSeed + seeds, Math.min(processes, seeds)];
+  const chosen = `--workload ${workload}${hazards ? ` --hazards ${given.hazards}` : ""}`;
+  let mostResidentBytes = 0;
+  const add = ({ seed, tally, failure, residentBytes }: Report): void => {
+    for (const [name, count] of Object.entries(tally ?? {})) total[name as keyof Tally] += count;
+    mostResidentBytes = Math.max(mostResidentBytes, residentBytes);
+    const again = `${chosen} --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --faults 0 --trace`;
+    if (failure) fail(`${failure}\n  npm run soak -- ${again}`);
+  };
+  const progress = setInterval(() => {
+    const memory = `at most ${formatSize(mostResidentBytes)} in a process`;
+    console.log(`${total.powerCuts} of ${cuts} cuts in ${seconds()} s, ${failures} failed, ${memory}`);
+  }, PROGRESS_EVERY_MS);
+  const common = { endSeed, stride, powerCuts: CUTS_PER_SEED, workload, hazards, trace: trace === true };
+  await Promise.all(
+    Array.from({ length: stride }, (_, index) =>
+      simulateShare({ ...common, firstSeed: firstSeed + index }, add),
+    ),
+  );
+  clearInterval(progress);
+  console.log(`Simulated, seeds ${firstSeed} to ${endSeed - 1}:`, { ...total });
 }
 
 async function killProcesses(): Promise<void> {
@@ -87,5 +138,5 @@ function strikeCluster(): void {
 if (cuts > 0) await cutPower();
 await killProcesses();
 if (faults > 0) strikeCluster();
-console.log(`${failures} failed, in ${Math.round(performance.now() / 1000)} s`);
+console.log(`${failures} failed, in ${seconds()} s`);
 process.exitCode = failures > 0 ? 1 : 0;

@@ -3,23 +3,29 @@
  * starts an audit drains the group, and every job must then be acknowledged, dead or counted as expired.
  */
 import assert from "node:assert/strict";
-import type { BrokerSettings } from "../../src/broker/settings.ts";
 import type { Delivery, Message } from "../../src/client/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import {
+  agesFrom,
   checkDelivery,
   checkSighting,
   type Fact,
+  isParked,
   JOBS,
   type Job,
-  mayBeAcknowledged,
+  type Lease,
+  mayBeDone,
   mayEnter,
   mayExpire,
+  mayHoldKey,
   mustBeOpen,
   mustEnter,
+  mustHoldKey,
   type Verdict,
 } from "./job-model.ts";
 import type { Random } from "./random.ts";
+import type { Scenario } from "./scenario.ts";
+import { checkTimes } from "./time-rules.ts";
 import type { Life, Stop, Workload } from "./workload.ts";
 
 const GROUP = "workers";
@@ -29,6 +35,7 @@ const JOBS_IN_AN_AUDIT = 8;
 const REFUSALS = [
   "overloaded",
   "store_full",
+  "idempotency_conflict",
   "already_delivered",
   "message_not_found",
   "transaction_ended",
@@ -37,43 +44,62 @@ const REFUSALS = [
 
 const newFact = (): Fact => ({ refused: false, holds: false });
 
+interface InHand {
+  readonly delivery: Delivery;
+  readonly job: Job;
+  readonly lease: Lease;
+}
+
 export class JobWorkload implements Workload {
   readonly #random: Random;
+  readonly #hazards: Scenario["hazards"];
   readonly #isSync: boolean;
   readonly #retentionMs: number;
+  readonly #transactionMs: number;
   /** Since the last audit, by body. */
   readonly #jobs = new Map<string, Job>();
   #audited = { offsets: Array.from({ length: QUEUES }, () => 0), expired: 0 };
-  #inHand: Delivery[] = [];
+  #inHand: InHand[] = [];
+  #answers: Promise<void>[] = [];
   /** Under `async`: what was answered, and where the log then ended. */
   #unflushed: [Fact, logEnd: number][] = [];
   readonly #errors: unknown[] = [];
   #sent = 0;
 
-  constructor(random: Random, settings: BrokerSettings) {
+  constructor(random: Random, { settings, hazards }: Scenario) {
     this.#random = random;
+    this.#hazards = hazards;
     this.#isSync = settings.flush === "sync";
     this.#retentionMs = settings.retention as number;
+    this.#transactionMs = settings.transactionTimeout;
   }
 
   async act(life: Life): Promise<void> {
     const random = this.#random;
     const roll = random.below(100);
     let answer: Promise<unknown>;
+    if (this.#hazards.has("seeks") && random.chance(0.05)) return this.#seek(life);
     if (roll < 36) answer = this.#send(life);
     else if (roll < 60) answer = this.#receive(life, 1 + random.below(4));
     else if (roll < 86) {
       const some = this.#inHand.splice(random.below(this.#inHand.length), 3);
       answer = Promise.all(
-        some.map((each) => this.#settle(life, each, random.pick(["ack", "retry", "dead"]))),
+        some.map((each) => {
+          const kind = random.pick([
+            "ack",
+            "ack",
+            "retry",
+            "retry",
+            "dead",
+            "dead",
+            "release",
+            "extend",
+          ] as const);
+          return kind === "extend" ? this.#extend(life, each) : this.#settle(life, each, kind);
+        }),
       );
     } else if (roll < 97) answer = this.#end(life);
-    else {
-      for (const { verdicts } of this.#jobs.values())
-        for (const verdict of verdicts) if (verdict.kind === "dead") verdict.notBefore = 0;
-      await life.until(this.#call(life, newFact(), life.broker.redrive(JOBS, GROUP)));
-      return;
-    }
+    else return void (await this.#redrive(life));
     if (random.chance(0.5)) await life.until(answer);
   }
 
@@ -84,6 +110,7 @@ export class JobWorkload implements Workload {
   noteStopped({ flushedOffset }: Stop): void {
     for (const [fact, logEnd] of this.#unflushed) fact.holds = logEnd <= flushedOffset;
     this.#unflushed = [];
+    this.#answers = [];
   }
 
   async check(life: Life): Promise<void> {
@@ -98,7 +125,7 @@ export class JobWorkload implements Workload {
     const open = new Set((await broker.transactions()).map(({ id }) => id));
     for (const job of this.#jobs.values())
       assert.ok(
-        open.has(job.id as string) || !mustBeOpen(job, clock.now()),
+        open.has(job.id as string) || !mustBeOpen(job, clock.trueNow),
         `Lost a transaction: ${job.body}`,
       );
     await this.#readQueues(life);
@@ -117,7 +144,9 @@ export class JobWorkload implements Workload {
       fact.refused = !hasCode(error, "outcome_unknown");
       if (!hasCode(error, ...REFUSALS)) life.excuse(error);
     };
-    return call.then(answered, failed).catch((error: unknown) => void this.#errors.push(error));
+    const answer = call.then(answered, failed).catch((error: unknown) => void this.#errors.push(error));
+    this.#answers.push(answer);
+    return answer;
   }
 
   #confirm(life: Life, fact: Fact): Fact {
@@ -130,11 +159,14 @@ export class JobWorkload implements Workload {
     const random = this.#random;
     const prepare = random.chance(0.2);
     const delay = !prepare && random.chance(0.35) ? random.pick([5, 300, 4000, LONGEST_WAIT_MS]) : undefined;
+    const sentAt = life.clock.trueNow;
     const job: Job = {
       body: `job ${this.#sent++}`,
       orderKey: random.chance(0.6) ? random.pick(["a", "b", "d"]) : undefined,
+      idempotencyKey: this.#chooseKey(),
       prepared: prepare,
-      dueAt: life.clock.now() + (delay ?? 0),
+      sentAt,
+      dueAt: sentAt + (delay ?? 0),
       delayed: delay !== undefined,
       send: newFact(),
       commits: [],
@@ -144,12 +176,43 @@ export class JobWorkload implements Workload {
       mayHaveDied: false,
       discarded: false,
     };
+    const { orderKey, idempotencyKey } = job;
+    const earlier = [...this.#jobs.values()].filter(
+      (each) => idempotencyKey && each.idempotencyKey === idempotencyKey,
+    );
+    const holders = earlier.filter(mayHoldKey);
     this.#jobs.set(job.body, job);
-    const sending = life.broker.send(JOBS, job.body, { orderKey: job.orderKey, delay, prepare });
-    return this.#call(life, job.send, sending, ({ id, queue, offset, expiresAt }) => {
-      Object.assign(job, { id, expiresAt });
+    // Each job has a body of its own, so a key that is taken shows as a conflict.
+    const sending = life.broker
+      .send(JOBS, job.body, { orderKey, idempotencyKey, delay, prepare })
+      .catch((error: unknown) => {
+        if (!hasCode(error, "idempotency_conflict")) throw error;
+        assert.ok(holders.length > 0, `An idempotency key outlived its message: ${idempotencyKey}`);
+        life.tally.keysRefused++;
+        throw error;
+      });
+    return this.#call(life, job.send, sending, (sent) => {
+      const { id, queue, offset, expiresAt } = sent;
+      checkTimes(life.clock, sentAt, sent, delay);
+      assert.ok(
+        !holders.some((each) => mustHoldKey(each, life)),
+        `An idempotency key was forgotten: ${idempotencyKey}`,
+      );
+      if (earlier.some((each) => each.withdrawals.some(({ holds }) => holds))) life.tally.keysFreed++;
+      Object.assign(job, { id, expiresAt: expiresAt && Math.min(expiresAt, sentAt + this.#transactionMs) });
       if (offset !== undefined) job.place = { fact: job.send, queue, offset };
     });
+  }
+
+  /** A new key, or that of a job since the last audit, above all one that was withdrawn. */
+  #chooseKey(): string | undefined {
+    const random = this.#random;
+    if (!this.#hazards.has("idempotencyKeys") || random.chance(0.3)) return undefined;
+    const keyed = [...this.#jobs.values()].filter(({ idempotencyKey }) => idempotencyKey);
+    const withdrawn = keyed.filter(({ withdrawals }) => withdrawals.length > 0);
+    return (
+      random.pick(random.pick([[], [], keyed, withdrawn, withdrawn]))?.idempotencyKey ?? `key-${this.#sent}`
+    );
   }
 
   /** Commits, rolls back or cancels, whether or not it is too late. */
@@ -173,7 +236,7 @@ export class JobWorkload implements Workload {
 
   #see(life: Life, message: Message): Job {
     const job = this.#jobs.get(message.text());
-    checkSighting(job, message);
+    checkSighting(job, message, life);
     if (!job.place?.fact.holds)
       job.place = { fact: this.#confirm(life, newFact()), queue: message.queue, offset: message.offset };
     return job;
@@ -181,15 +244,20 @@ export class JobWorkload implements Workload {
 
   #receive(life: Life, max: number): Promise<void> {
     const fact = newFact();
+    const askedAt = life.clock.trueNow;
     const receiving = life.broker.receive(JOBS, GROUP, { max, lease: this.#random.pick([100, 2000]) });
     return this.#call(life, fact, receiving, ({ messages }) => {
-      const nowMs = life.clock.now();
       for (const delivery of messages) {
         const job = this.#see(life, delivery);
-        checkDelivery(job, delivery, this.#jobs.values(), nowMs, nowMs - this.#retentionMs);
-        job.lease = { fact, attempt: delivery.attempt, until: delivery.leaseUntil };
+        checkDelivery(job, delivery, this.#jobs.values(), life);
+        job.lease = {
+          fact,
+          attempt: delivery.attempt,
+          askedAt,
+          ends: [{ fact, until: delivery.leaseUntil }],
+        };
         job.verdicts = [];
-        this.#inHand.push(delivery);
+        this.#inHand.push({ delivery, job, lease: job.lease });
         life.tally.deliveries++;
         if (delivery.offset < life.broker.store.queues.of(JOBS, delivery.queue).minOffset)
           life.tally.deliveredFromCopies++;
@@ -197,23 +265,75 @@ export class JobWorkload implements Workload {
     });
   }
 
-  #settle(life: Life, delivery: Delivery, kind: Verdict["kind"]): Promise<void> {
+  #settle(life: Life, { delivery, job }: InHand, kind: Exclude<Verdict["kind"], "skip">): Promise<void> {
+    const { clock, retention } = life;
     const { receipt, storedAt } = delivery;
-    const job = this.#jobs.get(delivery.text()) as Job;
     const delay = this.#random.pick([0, 500, LONGEST_WAIT_MS]);
     const fact = newFact();
-    const notBefore = kind === "retry" ? life.clock.now() + delay : Number.POSITIVE_INFINITY;
-    job.verdicts.push({ kind, fact, notBefore });
+    const waitMs = kind === "retry" ? delay : kind === "release" ? 0 : Number.POSITIVE_INFINITY;
+    job.verdicts.push({ kind, fact, givenAt: clock.trueNow, notBefore: clock.trueNow + waitMs });
     job.mayHaveDied ||= kind === "dead";
     const settlement = {
       ack: { ack: [receipt] },
+      release: { release: [receipt] },
       retry: { retry: [{ receipt, delay }] },
       dead: { dead: [{ receipt }] },
     }[kind];
     return this.#call(life, fact, life.broker.settle(JOBS, GROUP, settlement), ({ failed }) => {
       fact.refused = failed.length > 0;
-      if (kind !== "ack" && life.clock.now() < storedAt + this.#retentionMs) job.keeps.push(fact);
+      if (kind === "release" && !fact.refused) life.tally.releases++;
+      const enteredAt = clock.isTrustedSince(0) ? storedAt : agesFrom(job, life);
+      if ((kind === "retry" || kind === "dead") && enteredAt > retention.unconsumedCutoffMs)
+        job.keeps.push(fact);
     });
+  }
+
+  #extend(life: Life, inHand: InHand): Promise<void> {
+    const fact = newFact();
+    const lease = this.#random.pick([100, 5000]);
+    inHand.lease.ends.push({ fact, until: life.clock.trueNow + lease });
+    this.#inHand.push(inHand);
+    const extending = life.broker.settle(JOBS, GROUP, {
+      extend: [{ receipt: inHand.delivery.receipt, lease }],
+    });
+    return this.#call(life, fact, extending, ({ failed }) => {
+      fact.refused = failed.length > 0;
+      if (!fact.refused) life.tally.extensions++;
+    });
+  }
+
+  async #redrive(life: Life): Promise<Fact> {
+    const fact = newFact();
+    for (const { verdicts } of this.#jobs.values())
+      for (const verdict of verdicts) if (verdict.kind === "dead") verdict.notBefore = 0;
+    await life.until(this.#call(life, fact, life.broker.redrive(JOBS, GROUP)));
+    return fact;
+  }
+
+  /** Until the seek is durable, any job may have been skipped or may come again. After that, each must. */
+  async #seek(life: Life): Promise<void> {
+    const { broker, clock } = life;
+    await life.until(Promise.all(this.#answers));
+    // A seek leaves dead letters alone, and the model knows each job in one place.
+    if (!(await this.#redrive(life)).holds) return;
+    const to = this.#random.pick(["earliest", "earliest", "latest"] as const);
+    const jobs = [...this.#jobs.values()];
+    const placed = new Set(jobs.filter(({ place }) => place?.fact.holds));
+    const skip = (fact: Fact): Verdict[] => [
+      { kind: "skip", fact, givenAt: clock.trueNow, notBefore: Number.POSITIVE_INFINITY },
+    ];
+    for (const job of jobs) Object.assign(job, { verdicts: skip(newFact()), lease: undefined, keeps: [] });
+    const seeking = broker.seek(JOBS, GROUP, { to }).then(() => broker.store.flusher.flushAll());
+    const fact = newFact();
+    await life.until(this.#call(life, fact, seeking));
+    if (!fact.holds) return;
+    life.tally.seeks++;
+    for (const job of jobs) {
+      const { queue = 0, offset = -1 } = placed.has(job) && job.place ? job.place : {};
+      const isReplayed = to === "earliest" && offset >= broker.store.queues.of(JOBS, queue).minOffset;
+      if (isReplayed || isParked(job, life)) job.verdicts = [];
+      else if (placed.has(job) && to === "latest") job.verdicts = skip(fact);
+    }
   }
 
   /** Gives each queue's next offset. */
@@ -232,7 +352,7 @@ export class JobWorkload implements Workload {
     do {
       this.#inHand = [];
       await this.#receive(life, 20);
-      await Promise.all(this.#inHand.map((delivery) => this.#settle(life, delivery, "ack")));
+      await Promise.all(this.#inHand.map((each) => this.#settle(life, each, "ack")));
     } while (this.#inHand.length > 0 && life.isAlive());
     if (this.#errors.length > 0) throw this.#errors[0];
   }
@@ -242,12 +362,13 @@ export class JobWorkload implements Workload {
     const { broker, clock } = life;
     const { timers, transactions } = broker.services.journal.state;
     await this.#drain(life);
-    clock.set(clock.now() + this.#retentionMs);
+    clock.skip(this.#retentionMs);
     await broker.clean();
     for (const job of this.#jobs.values())
-      if (mustBeOpen(job, clock.now()) && this.#random.chance(0.7)) await this.#endBy(life, job, "commit");
+      if (mustBeOpen(job, clock.trueNow) && this.#random.chance(0.7)) await this.#endBy(life, job, "commit");
     await this.#drain(life);
-    clock.set(clock.now() + LONGEST_WAIT_MS + 1);
+    // What was given a due time while the store was misled keeps it.
+    clock.skip(clock.latestBelieved - clock.trueNow + LONGEST_WAIT_MS + 1);
     await Promise.all([broker.clean(), clock.advance(1000)]);
     for (let waits = 0; timers.count + transactions.open.size > 0 && life.isAlive(); waits++) {
       assert.ok(waits < 200, "Lost a timer, or left a transaction open");
@@ -258,7 +379,7 @@ export class JobWorkload implements Workload {
   }
 
   async #audit(life: Life): Promise<void> {
-    const { broker, clock, tally } = life;
+    const { broker, tally } = life;
     await this.#runOut(life);
     await broker.clean();
     const dead = (await broker.dead(JOBS, GROUP, { limit: 1000 })).messages;
@@ -277,9 +398,10 @@ export class JobWorkload implements Workload {
       0,
     );
     const jobs = [...this.#jobs.values()];
-    this.#balance(jobs, entered, expired - this.#audited.expired, clock.now());
+    this.#balance(jobs, entered, expired - this.#audited.expired, life);
 
     await broker.discard(JOBS, GROUP);
+    if (this.#hazards.has("seeks")) await this.#expireAll(life);
     await broker.store.flusher.flushAll();
     assert.equal(broker.services.quota.usedBytes, 0, "The quota counts what is gone");
     if (!life.isAlive()) return;
@@ -293,12 +415,23 @@ export class JobWorkload implements Workload {
     this.#jobs.clear();
   }
 
-  #balance(jobs: Job[], entered: number, expired: number, nowMs: number): void {
+  /** So that no seek can bring back a job that the model has forgotten. */
+  async #expireAll({ broker, clock, isAlive }: Life): Promise<void> {
+    for (let retentions = 0; isAlive(); retentions++) {
+      const { queues } = await broker.topic(JOBS);
+      if (queues.every(({ minOffset, maxOffset }) => minOffset === maxOffset)) return;
+      assert.ok(retentions < 4, "Settled messages outlive their retention");
+      clock.skip(this.#retentionMs);
+      await broker.clean();
+    }
+  }
+
+  #balance(jobs: Job[], entered: number, expired: number, life: Life): void {
     assert.ok(entered >= jobs.filter(mustEnter).length, "Lost a job: too few entered the queues");
     assert.ok(entered <= jobs.filter(mayEnter).length, "A message entered its queue twice");
-    const missing = jobs.filter((job) => mustEnter(job) && !mayBeAcknowledged(job) && !job.discarded);
+    const missing = jobs.filter((job) => mustEnter(job) && !mayBeDone(job) && !job.discarded);
     for (const job of missing)
-      assert.ok(mayExpire(job, nowMs - this.#retentionMs), `Lost a job that could not expire: ${job.body}`);
+      assert.ok(mayExpire(job, life), `Lost a job that could not expire: ${job.body}`);
     assert.ok(missing.length <= expired, `Lost in silence: ${missing.length} jobs, with ${expired} counted`);
     const settled = jobs.filter(
       (job) => job.discarded || job.verdicts.some(({ kind, fact }) => kind === "ack" && fact.holds),

@@ -6,6 +6,7 @@ export interface ModelMessage {
   readonly key: string | undefined;
   readonly sentAt: number;
   /** Known once it has been acknowledged or read. */
+  storedAt?: number;
   id?: string;
   offset?: number;
 }

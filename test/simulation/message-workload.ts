@@ -5,7 +5,7 @@
 import assert from "node:assert/strict";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import type { Message, Sent } from "../../src/client/types.ts";
-import { hasCode } from "../../src/runtime/errors.ts";
+import { BrokerError, hasCode } from "../../src/runtime/errors.ts";
 import { offsetInId } from "../../src/store/format/ids.ts";
 import { JOBS } from "./job-model.ts";
 import {
@@ -20,11 +20,22 @@ import {
   type Write,
 } from "./message-model.ts";
 import type { Random } from "./random.ts";
+import type { Scenario } from "./scenario.ts";
+import { checkTimes } from "./time-rules.ts";
 import type { Life, Stop, Workload } from "./workload.ts";
 
 const TOPICS = ["a", "b", "c"];
 const KEYS = ["Aa", "BB", "k"];
 const MISTAKES = ["queue_not_found", "topic_not_found", "topic_conflict", "offset_expired"];
+
+const FLOOD_BODY_BYTES = 12_000;
+/** One to notice a segment, one to end it, one for it to age, and one for the records that those wrote. */
+const MOST_RETENTIONS_TO_EXPIRE = 4;
+
+/** A message's age counts from its send, or from its store time if the store was misled into an earlier one. */
+function agesFrom({ sentAt, storedAt }: ModelMessage, { clock }: Life): number {
+  return Math.min(sentAt, storedAt ?? clock.earliestSince(sentAt));
+}
 
 interface Attempt {
   readonly write: Write;
@@ -43,8 +54,9 @@ export class MessageWorkload implements Workload {
   #keptPageCache = true;
   #stops = 0;
   #sent = 0;
+  #checkedAtMs = 0;
 
-  constructor(random: Random, settings: BrokerSettings) {
+  constructor(random: Random, { settings }: Scenario) {
     this.#random = random;
     this.#settings = settings;
   }
@@ -53,7 +65,8 @@ export class MessageWorkload implements Workload {
     const random = this.#random;
     const topic = random.pick(TOPICS);
     const roll = random.below(100);
-    if (roll < 76) this.#send(life, topic, roll < 50 ? 1 : 2 + random.below(4));
+    if (this.#settings.maxSize !== undefined && roll < 8) await this.#flood(life, topic);
+    else if (roll < 76) this.#send(life, topic, roll < 50 ? 1 : 2 + random.below(4));
     else if (roll < 83) {
       const queues = 1 + random.below(MOST_QUEUES);
       this.#attempt(life, { type: "put", topic, queues }, life.broker.putTopic(topic, { queues }));
@@ -97,18 +110,45 @@ export class MessageWorkload implements Workload {
     this.#answers = [];
     this.#keptPageCache = true;
     this.#stops = 0;
+    const wasMisled = !life.clock.isTrustedSince(this.#checkedAtMs);
+    this.#checkedAtMs = life.clock.trueNow;
+    if (!life.retention.mayKeepUnconsumed && this.#random.chance(wasMisled ? 0.5 : 0.01))
+      await this.#checkExpiry(life);
   }
 
-  #send(life: Life, topic: string, count: number): void {
+  /** Whatever the clock has done, every message goes within a few retentions. */
+  async #checkExpiry({ broker, clock, isAlive }: Life): Promise<void> {
+    const isLeft = async (): Promise<boolean> =>
+      (await broker.topics()).some(
+        ({ name, queues }) =>
+          name !== JOBS && queues.some(({ minOffset, maxOffset }) => minOffset < maxOffset),
+      );
+    for (let retentions = 0; (await isLeft()) && isAlive(); retentions++) {
+      assert.ok(retentions < MOST_RETENTIONS_TO_EXPIRE, "Messages outlive their retention");
+      clock.skip(this.#settings.retention as number);
+      await broker.clean();
+    }
+  }
+
+  /** Fills a store that has a `maxSize`, at once or slower than it looks at the disk. */
+  async #flood(life: Life, topic: string): Promise<void> {
+    const pauseMs = this.#random.pick([0, 2200]);
+    for (let sends = 4 + this.#random.below(16); sends > 0; sends--) {
+      await life.until(this.#send(life, topic, 1, FLOOD_BODY_BYTES));
+      if (pauseMs > 0) await life.pass(pauseMs);
+    }
+  }
+
+  #send(life: Life, topic: string, count: number, bodyBytes?: number): Promise<void> {
     const random = this.#random;
     const queueCount = this.#model[topic]?.queueCount || 1;
     const messages = Array.from({ length: count }, (): ModelMessage => {
-      const length = random.below(random.pick([20, 400, 2400 / count]));
+      const length = bodyBytes ?? random.below(random.pick([20, 400, 2400 / count]));
       return {
         queue: random.below(queueCount),
         body: `${this.#sent++} ${random.pick(["x", "y", "\0"]).repeat(length)}`,
         key: random.chance(0.4) ? random.pick(KEYS) : undefined,
-        sentAt: life.clock.now(),
+        sentAt: life.clock.trueNow,
       };
     });
     const batch = messages.map(({ body, queue, key }) => ({ body, queue, keys: key ? [key] : undefined }));
@@ -116,11 +156,14 @@ export class MessageWorkload implements Workload {
     const sending = count > 1 ? life.broker.sendBatch(topic, batch) : life.broker.send(topic, body, options);
     const noted = sending.then((answer) => {
       if (!life.isAlive()) return;
-      ([answer].flat() as Sent[]).forEach(({ id, offset }, index) => {
-        Object.assign(messages[index] as ModelMessage, { id, offset });
+      ([answer].flat() as Sent[]).forEach((sent, index) => {
+        const { id, offset, storedAt } = sent;
+        const message = Object.assign(messages[index] as ModelMessage, { id, offset, storedAt });
+        checkTimes(life.clock, message.sentAt, sent);
+        life.retention.noteStored(id, agesFrom(message, life));
       });
     });
-    this.#attempt(life, { type: "send", topic, messages }, noted);
+    return this.#attempt(life, { type: "send", topic, messages }, noted);
   }
 
   #attempt(life: Life, write: Write, call: Promise<unknown>): Promise<void> {
@@ -129,7 +172,7 @@ export class MessageWorkload implements Workload {
       if (life.isAlive()) Object.assign(attempt, { outcome: "acknowledged", durable: this.#isSync });
     };
     const refuse = (error: unknown): void => {
-      if (!hasCode(error, "outcome_unknown")) attempt.outcome = "refused";
+      if (error instanceof BrokerError && error.code !== "outcome_unknown") attempt.outcome = "refused";
       if (!hasCode(error, ...MISTAKES, "overloaded", "store_full")) life.excuse(error);
     };
     const answer = call.then(acknowledge, refuse).catch((error: unknown) => void this.#errors.push(error));
@@ -190,22 +233,28 @@ export class MessageWorkload implements Workload {
   }
 
   async #checkQueue(life: Life, topic: string, queue: number, expected: ModelQueue): Promise<ModelQueue> {
-    const { messages: found, minOffset } = await life.broker.read(topic, { queue, limit: 1000 });
+    const { messages: page, minOffset } = await life.broker.read(topic, { queue, limit: 1000 });
+    // The cleaner may be at work: what it has taken by the end of a call can be in the answer or not.
+    const found = page.filter(({ offset }) => offset >= minOffset);
     const expired = expected.messages.slice(0, minOffset - expected.minOffset);
     const messages = expected.messages.slice(expired.length);
-    const cutoffMs = life.clock.now() - (this.#settings.retention as number);
-    assert.ok((expired.at(-1)?.sentAt ?? 0) <= cutoffMs, `Lost an unexpired message of ${topic}/${queue}`);
+    if (expired.some((message) => agesFrom(message, life) > life.retention.cutoffMs))
+      assert.fail(`Lost an unexpired message of ${topic}/${queue}`);
     assert.equal(found.length, messages.length, `Lost or repeated messages of ${topic}/${queue}`);
     messages.forEach((message, index) => {
       const actual = found[index] as Message;
       const offset = minOffset + index;
       message.id ??= actual.id;
+      message.offset ??= offset;
+      message.storedAt ??= actual.storedAt;
+      life.retention.noteStored(message.id, agesFrom(message, life));
       const same =
         actual.text() === message.body &&
         actual.id === message.id &&
+        actual.storedAt === message.storedAt &&
         actual.keys[0] === message.key &&
         actual.offset === offset &&
-        (message.offset ?? offset) === offset;
+        message.offset === offset;
       if (!same) assert.fail(`Offset ${offset} of ${topic}/${queue} holds another message`);
     });
     life.tally.messagesChecked += messages.length;
@@ -218,12 +267,14 @@ export class MessageWorkload implements Workload {
     const [topic, key] = [random.pick(TOPICS), random.pick(KEYS)];
     const { queueCount, queues } = model[topic] as ModelTopic;
     const messages = queues.flatMap((queue) => queue.messages);
+    const isTrimmed = (id = ""): boolean => (offsetInId(id) as number) < broker.store.log.start;
     if (queueCount > 0) {
       const { messages: found } = await broker.find(topic, { key, limit: 1000 });
       const keyed = messages.filter((message) => message.key === key);
+      keyed.sort((a, b) => Number.parseInt(a.body, 10) - Number.parseInt(b.body, 10));
       assert.deepEqual(
-        found.map(({ id }) => id),
-        keyed.sort((a, b) => Number.parseInt(a.body, 10) - Number.parseInt(b.body, 10)).map(({ id }) => id),
+        found.flatMap(({ id }) => (isTrimmed(id) && keyed.some((each) => each.id === id) ? [] : id)),
+        keyed.flatMap(({ id }) => (isTrimmed(id) ? [] : id)),
         `The key ${key} of ${topic} finds other messages`,
       );
     }
@@ -234,6 +285,7 @@ export class MessageWorkload implements Workload {
     const found = await broker.get(message.id as string).catch((error: unknown) => {
       if (!hasCode(error, "message_not_found")) throw error;
     });
+    if (kept && isTrimmed(message.id)) return;
     assert.equal(found?.text(), kept ? message.body : undefined, `The id ${message.id} finds something else`);
   }
 }

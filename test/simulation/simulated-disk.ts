@@ -19,6 +19,20 @@ export type Call =
 
 const NEVER = (): Promise<never> => new Promise(() => {});
 
+const MOST_PATHS_REMEMBERED = 5000;
+const splitPaths = new Map<string, readonly string[]>();
+
+/** Remembered, since splitting a path costs more than all the rest of a call. */
+function namesIn(path: string): readonly string[] {
+  let names = splitPaths.get(path);
+  if (!names) {
+    if (splitPaths.size === MOST_PATHS_REMEMBERED) splitPaths.clear();
+    names = path.split("/").filter(Boolean);
+    splitPaths.set(path, names);
+  }
+  return names;
+}
+
 function failure(code: string, path: string): Error {
   return Object.assign(new Error(`${code}: simulated, '${path}'`), { code });
 }
@@ -34,6 +48,8 @@ export class SimulatedDisk implements Disk {
   foreignBytes = 0;
   /** Is told of each call before it takes effect. It may stop the disk, or give an errno to fail it with. */
   onCall: (call: Call, path: string) => Errno | undefined = () => undefined;
+  /** Is asked before each call, which waits for what it gives. */
+  stall: () => Promise<void> | undefined = () => undefined;
   /** Flushes that this picks report success and do nothing, to show that a check can fail. */
   skipsFlush: (call: "sync" | "msync" | "syncDirectory", path: string) => boolean = () => false;
   /** What would have been a signal or a leak of memory on a real disk. */
@@ -44,17 +60,21 @@ export class SimulatedDisk implements Disk {
   readonly #lanes = new Map<Lane, Promise<unknown>>();
   readonly #locked = new Set<Inode>();
   readonly #mapped = new Map<Inode, string>();
-  #usedPages = 0;
+  #usedPages: number;
 
   constructor(seed: number | Random, capacityBytes: number = 2 ** 24, root: Directory = new Directory()) {
     this.random = typeof seed === "number" ? new Random(seed) : seed;
     this.capacityBytes = capacityBytes;
     this.#root = root;
-    this.#countBlocks();
+    this.#usedPages = root.usedPages;
+  }
+
+  get usedBytes(): number {
+    return this.#usedPages * PAGE_BYTES;
   }
 
   get freeBytes(): number {
-    return Math.max(0, this.capacityBytes - this.foreignBytes - this.#usedPages * PAGE_BYTES);
+    return Math.max(0, this.capacityBytes - this.foreignBytes - this.usedBytes);
   }
 
   /** Ends the process, and keeps the page cache. */
@@ -62,8 +82,8 @@ export class SimulatedDisk implements Disk {
     if (this.stopped) return;
     this.stopped = "kill";
     for (const [inode, path] of this.#mapped) this.#checkHoles(inode, path);
-    for (const inode of new Set([...this.#mapped.keys(), ...this.#root.files()]))
-      inode.outliveProcess(this.random);
+    for (const inode of this.#mapped.keys()) inode.closeViews();
+    this.#root.evictSome(this.random);
   }
 
   cutPower(fate: Fate = this.random.pick(["keep", "lose", "mixed", "mixed", "mixed"])): void {
@@ -81,10 +101,7 @@ export class SimulatedDisk implements Disk {
 
   /** For a test that looks at a file, or harms it. */
   find(path: string): Node | undefined {
-    let node: Node | undefined = this.#root;
-    for (const name of path.split("/"))
-      if (name) node = node instanceof Directory ? node.entries.get(name) : undefined;
-    return node;
+    return this.#walk(namesIn(path));
   }
 
   open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile> {
@@ -124,10 +141,10 @@ export class SimulatedDisk implements Disk {
     return this.#call("remove", path, () => {
       const node = this.find(path);
       if (!node) return;
+      this.#usedPages -= node.usedPages;
       if (node instanceof Directory) node.empty();
       const [{ entries }, name] = this.#placeOf(path);
       entries.delete(name);
-      this.#countBlocks();
     });
   }
 
@@ -137,8 +154,8 @@ export class SimulatedDisk implements Disk {
       const node = source.entries.get(oldName);
       if (!node) throw failure("ENOENT", from);
       source.entries.delete(oldName);
+      this.#usedPages -= target.entries.get(newName)?.usedPages ?? 0;
       target.entries.set(newName, node);
-      this.#countBlocks();
     });
   }
 
@@ -241,8 +258,7 @@ export class SimulatedDisk implements Disk {
           lane,
         ),
       writeBack: (_position, _bytes, lane) => this.#call("read", path, () => {}, lane),
-      // The index page that an id leads to depends on the epoch's tag, which no seed decides.
-      isResident: () => path.includes("/index/") || this.random.chance(0.9),
+      isResident: () => this.random.chance(0.9),
       adviseRandom: () => {},
       lock: async () => {},
       unlock: async () => {},
@@ -276,21 +292,24 @@ export class SimulatedDisk implements Disk {
       this.violations.push(`${path} was written through its mapping where no block is reserved`);
   }
 
-  #countBlocks(): void {
-    this.#usedPages = this.#root.files().reduce((sum, inode) => sum + inode.blocks.size, 0);
+  #walk(names: readonly string[], depth: number = names.length): Node | undefined {
+    let node: Node | undefined = this.#root;
+    for (let at = 0; at < depth; at++)
+      node = node instanceof Directory ? node.entries.get(names[at] as string) : undefined;
+    return node;
   }
 
   #placeOf(path: string): [parent: Directory, name: string] {
-    const slash = path.lastIndexOf("/");
-    const parent = this.find(path.slice(0, slash));
+    const names = namesIn(path);
+    const parent = this.#walk(names, names.length - 1);
     if (!(parent instanceof Directory)) throw failure("ENOENT", path);
-    return [parent, path.slice(slash + 1)];
+    return [parent, names.at(-1) as string];
   }
 
   /** A call may wait before it takes effect and again before it ends, so calls overtake one another. */
   #call<T>(call: Call, path: string, effect: () => T, lane?: Lane, onFailure?: () => void): Promise<T> {
     const run = async (): Promise<T> => {
-      await this.#delay();
+      await (this.stall() ?? this.#delay());
       if (this.stopped) return NEVER();
       this.steps++;
       const code = this.onCall(call, path);

@@ -1,18 +1,20 @@
 /** Runs workloads through the real broker on a simulated disk, stopping it again and again in every way. */
 import assert from "node:assert/strict";
 import { Broker } from "../../src/broker/broker.ts";
-import { BROKER_SETTINGS, type BrokerSettings, parseSettings } from "../../src/broker/settings.ts";
-import { nextTurn } from "../../src/runtime/clock.ts";
+import { nextTurn, sleep } from "../../src/runtime/clock.ts";
 import { BrokerError, hasCode, messageOf } from "../../src/runtime/errors.ts";
 import type { TaskStatus } from "../../src/runtime/scheduler.ts";
-import { ManualClock } from "../support/manual-clock.ts";
+import { damageDerivedFile } from "./damage.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
 import { Random } from "./random.ts";
+import { RetentionModel } from "./retention-model.ts";
+import { type Hazard, type Scenario, scenarioOf } from "./scenario.ts";
+import { DAY_MS, FOLLOW_AFTER_MS, SimulatedClock } from "./simulated-clock.ts";
 import { type Call, type Errno, SimulatedDisk } from "./simulated-disk.ts";
 import type { Life, Workload } from "./workload.ts";
 
-type WorkloadKind = new (random: Random, settings: BrokerSettings) => Workload;
+type WorkloadKind = new (random: Random, scenario: Scenario) => Workload;
 
 export const WORKLOADS = {
   all: [MessageWorkload, JobWorkload],
@@ -23,12 +25,6 @@ export const WORKLOADS = {
 const MOST_ACTS_IN_A_LIFE = 28;
 const IDLE_TURNS = 30;
 const HANG_MS = 60_000;
-export const MODES = [
-  { flush: "sync", writeMode: "mapped" },
-  { flush: "sync", writeMode: "buffered" },
-  { flush: "async", writeMode: "mapped" },
-  { flush: "async", writeMode: "buffered" },
-];
 const ERRNOS: Partial<Record<Call, readonly Errno[]>> = {
   create: ["ENOSPC", "EIO", "EROFS"],
   write: ["ENOSPC", "EIO", "EROFS"],
@@ -46,6 +42,10 @@ export class Tally {
   kills = 0;
   cleanStops = 0;
   failedCalls = 0;
+  stalls = 0;
+  clockSteps = 0;
+  damagedFiles = 0;
+  segmentsDropped = 0;
   checks = 0;
   messagesChecked = 0;
   messagesExpired = 0;
@@ -57,12 +57,19 @@ export class Tally {
   deadLetters = 0;
   jobsExpired = 0;
   deliveredFromCopies = 0;
+  extensions = 0;
+  releases = 0;
+  seeks = 0;
+  keysRefused = 0;
+  keysFreed = 0;
 }
 
 export interface SimulationOptions {
   readonly powerCuts: number;
   readonly tally?: Tally;
   readonly workloads?: readonly WorkloadKind[];
+  /** Left out, each seed draws its own. */
+  readonly hazards?: readonly Hazard[] | undefined;
   readonly skipsFlush?: SimulatedDisk["skipsFlush"];
   readonly trace?: ((line: string) => void) | undefined;
 }
@@ -72,10 +79,16 @@ class Stopped {}
 
 /** One store, from its creation through `powerCuts` cuts. The seed decides everything, and the modes in turn. */
 export async function simulate(seed: number, options: SimulationOptions): Promise<void> {
+  // The store draws its ids by chance, and where they fall in the index decides what damage hits.
+  const [ids, { getRandomValues }] = [new Random(seed), crypto];
+  crypto.getRandomValues = ((bytes: Uint8Array) => bytes.map(() => ids.below(256))) as typeof getRandomValues;
   try {
-    await new Simulation(seed, options).run();
+    using simulation = new Simulation(seed, options);
+    await simulation.run();
   } catch (cause) {
     throw new Error(`Seed ${seed} failed: ${messageOf(cause)}`, { cause });
+  } finally {
+    crypto.getRandomValues = getRandomValues;
   }
 }
 
@@ -83,38 +96,33 @@ class Simulation {
   readonly #random: Random;
   readonly #options: SimulationOptions;
   readonly #tally: Tally;
-  readonly #settings: BrokerSettings;
-  readonly #queueFileBytes: number;
+  readonly #scenario: Scenario;
+  readonly #retention: RetentionModel;
   readonly #workloads: Workload[];
   #disk: SimulatedDisk;
-  #clock = new ManualClock();
+  #clock = new SimulatedClock();
   #broker: Broker | undefined;
   /** Taken at the stop, since what is left of a stopped process reads zeros. */
   #tasksAtStop: TaskStatus[] = [];
   #failureRate = 0;
   #hadFault = false;
+  #startsSlowly = false;
 
   constructor(seed: number, options: SimulationOptions) {
     const random = new Random(seed);
     this.#random = random;
     this.#options = options;
     this.#tally = options.tally ?? new Tally();
-    this.#settings = parseSettings(BROKER_SETTINGS, {
-      ...MODES[seed % MODES.length],
-      segmentSize: random.pick(["4KiB", "8KiB", "16KiB"]),
-      maxPending: random.pick(["4KiB", "1MiB"]),
-      retention: random.pick(["3s", "10s"]),
-      transactionTimeout: "15s",
-      deleteWhen: "any",
-      cleanDelay: "500ms",
-      cleanInterval: "1s",
-      cleanPause: random.pick([0, 100]),
-      warm: random.chance(0.1),
-    });
-    this.#queueFileBytes = random.pick([100, 400, 5000]);
-    this.#workloads = (options.workloads ?? WORKLOADS.all).map((Kind) => new Kind(random, this.#settings));
+    this.#scenario = scenarioOf(seed, random, options.hazards);
+    this.#retention = new RetentionModel(this.#scenario.settings, this.#clock);
+    this.#workloads = (options.workloads ?? WORKLOADS.all).map((Kind) => new Kind(random, this.#scenario));
     this.#disk = new SimulatedDisk(random, 2 ** 20);
     if (options.skipsFlush) this.#disk.skipsFlush = options.skipsFlush;
+  }
+
+  /** Nothing of a store that failed may run on into the next seed. */
+  [Symbol.dispose](): void {
+    this.#disk.kill();
   }
 
   async run(): Promise<void> {
@@ -128,16 +136,30 @@ class Simulation {
     }
     await this.#check(await this.#until(this.#open()));
     this.#disk.kill();
+    this.#checkViolations();
+  }
+
+  #checkViolations(): void {
+    const [violation] = this.#disk.violations;
+    if (violation) assert.fail(violation);
+  }
+
+  #meets(hazard: Hazard, probability: number): boolean {
+    return this.#scenario.hazards.has(hazard) && this.#random.chance(probability);
   }
 
   async #restart(): Promise<void> {
     // Answers that were on their way still arrive.
     await nextTurn();
-    assert.deepEqual(this.#disk.violations, []);
+    this.#checkViolations();
     for (const { name, lastError } of this.#hadFault ? [] : this.#tasksAtStop)
       assert.equal(lastError, undefined, `The task ${name} failed on a sound disk: ${lastError}`);
     this.#disk = this.#disk.restart();
-    this.#clock = new ManualClock(this.#clock.now() + this.#random.below(1000));
+    this.#startsSlowly = this.#meets("stalls", 0.3);
+    // A start has most to get wrong when segments have expired meanwhile.
+    const wasLongDown = this.#random.chance(this.#startsSlowly ? 0.5 : 0.02);
+    this.#clock = this.#clock.restart(1 + this.#random.below(wasLongDown ? 10_000 : 1000));
+    while (this.#meets("damage", 0.25)) this.#damage();
     this.#broker = undefined;
     this.#hadFault = false;
   }
@@ -148,12 +170,16 @@ class Simulation {
     let callsLeft = random.chance(0.4) ? random.below(45) : Number.POSITIVE_INFINITY;
     disk.onCall = (call, path) => {
       // A stop before a call that changes nothing is the same as one after it.
-      if (ERRNOS[call] && callsLeft-- <= 0) this.#stop();
-      const code =
-        ERRNOS[call] && !disk.stopped && random.chance(this.#failureRate) ? this.#fail(call) : undefined;
-      if (ERRNOS[call] && !disk.stopped) this.#options.trace?.(`  ${call} ${path} ${code ?? ""}`);
+      if (!ERRNOS[call]) return undefined;
+      this.#retention.noteUsage(disk, this.#hadFault);
+      if (call === "remove") this.#judgeRemoval(path);
+      if (callsLeft-- <= 0) return void this.#stop();
+      const code = random.chance(this.#failureRate) ? this.#fail(call) : undefined;
+      this.#options.trace?.(`  ${call} ${path} ${code ?? ""}`);
       return code;
     };
+    if (this.#startsSlowly)
+      disk.stall = () => (!this.#broker && random.chance(0.03) ? this.#stall() : undefined);
     this.#failureRate = random.chance(0.1) ? 0.03 : 0;
     const broker = await this.#until(this.#open()).catch((error: unknown) => {
       if (!(this.#hadFault && error instanceof BrokerError) || hasCode(error, "store_damaged")) throw error;
@@ -171,19 +197,39 @@ class Simulation {
     if (random.chance(0.2)) await this.#close(broker);
   }
 
-  #open(): Promise<Broker> {
-    const surroundings = { disk: this.#disk, clock: this.#clock, queueFileBytes: this.#queueFileBytes };
-    return Broker.open("/data", this.#settings, surroundings);
+  async #open(): Promise<Broker> {
+    const { settings, queueFileBytes } = this.#scenario;
+    const keepUnconsumed = this.#chooseKeepUnconsumed();
+    this.#options.trace?.(`start at ${this.#clock.trueNow}, keepUnconsumed ${keepUnconsumed}`);
+    this.#retention.noteStarting(this.#clock, keepUnconsumed);
+    const broker = await Broker.open(
+      "/data",
+      keepUnconsumed === undefined ? settings : { ...settings, keepUnconsumed },
+      { disk: this.#disk, clock: this.#clock, queueFileBytes },
+    );
+    this.#retention.noteStarted(keepUnconsumed);
+    return broker;
+  }
+
+  /** Once it is on it is mostly left out, and the store must remember it. */
+  #chooseKeepUnconsumed(): boolean | undefined {
+    if (!this.#meets("keepUnconsumed", this.#retention.mayKeepUnconsumed ? 0.3 : 0.7)) return undefined;
+    return this.#random.chance(0.85);
   }
 
   #lifeOf(broker: Broker): Life {
-    const disk = this.#disk;
+    const [disk, clock] = [this.#disk, this.#clock];
     return {
       broker,
-      clock: this.#clock,
+      clock,
+      retention: this.#retention,
       tally: this.#tally,
       isAlive: () => !disk.stopped,
       until: (work) => this.#until(work),
+      pass: (ms) => {
+        clock.skip(ms);
+        return this.#until(clock.advance(0));
+      },
       excuse: (error) => {
         if (!(this.#hadFault && error instanceof BrokerError) || hasCode(error, "store_damaged")) throw error;
       },
@@ -199,7 +245,9 @@ class Simulation {
   async #act(life: Life): Promise<void> {
     const [random, disk] = [this.#random, this.#disk];
     const roll = random.below(100);
-    if (roll < 72) await random.pick(this.#workloads).act(life);
+    if (this.#meets("liveDamage", 0.1)) this.#damage();
+    if (this.#meets("steps", 0.08) && this.#clock.isSettled) await this.#stepClock(life);
+    else if (roll < 72) await random.pick(this.#workloads).act(life);
     else if (roll < 86) await this.#until(this.#clock.advance(random.pick([10, 200, 1000, 2500])));
     else if (roll < 90) life.broker.clean().catch(() => {});
     else if (roll < 95) life.broker.store.checkpointer.checkpoint().catch(() => {});
@@ -209,6 +257,44 @@ class Simulation {
     } else disk.foreignBytes = 0;
     for (let turns = random.pick([0, 0, 1, 2, 6]); turns > 0; turns--) await nextTurn();
     if (disk.stopped) throw new Stopped();
+  }
+
+  /** Work goes on while the step lasts, while the store gets over it, and after that. */
+  async #stepClock(life: Life): Promise<void> {
+    const random = this.#random;
+    const sizeMs = random.pick([3000, 60_000, 2 * DAY_MS, 365 * DAY_MS]);
+    const errorMs = random.pick([sizeMs, sizeMs, -sizeMs]);
+    const forMs = random.pick([0, 2000, 2000, 2 * FOLLOW_AFTER_MS]);
+    this.#options.trace?.(
+      forMs === 0 ? `suspended for ${sizeMs} ms` : `clock off by ${errorMs} for ${forMs} ms`,
+    );
+    this.#tally.clockSteps++;
+    if (forMs === 0) life.clock.suspend(sizeMs);
+    else life.clock.step(errorMs, forMs);
+    for (let rounds = 0; rounds < 4 && !life.clock.isSettled; rounds++) {
+      for (let acts = random.below(4); acts > 0; acts--) await random.pick(this.#workloads).act(life);
+      await life.pass(forMs === 2000 ? 1100 : FOLLOW_AFTER_MS + 500);
+    }
+  }
+
+  #stall(): Promise<void> {
+    const forMs = this.#random.pick([10, 600, 600, 2500]);
+    this.#options.trace?.(`stall of ${forMs} ms`);
+    this.#tally.stalls++;
+    return sleep(this.#clock, forMs);
+  }
+
+  #damage(): void {
+    const done = damageDerivedFile(this.#disk, this.#random);
+    if (done === undefined) return;
+    this.#options.trace?.(done);
+    this.#tally.damagedFiles++;
+  }
+
+  #judgeRemoval(path: string): void {
+    const verdict = this.#retention.judgeRemoval(this.#disk, path, this.#hadFault);
+    if (typeof verdict === "string") this.#disk.violations.push(verdict);
+    else if (verdict) this.#tally.segmentsDropped++;
   }
 
   async #close(broker: Broker): Promise<void> {
@@ -253,8 +339,10 @@ class Simulation {
       await nextTurn();
       idle = steps === disk.steps ? idle + 1 : 0;
       if (idle < IDLE_TURNS) continue;
-      await this.#clock.advance(100);
-      waitedMs += 100;
+      const waitMs = this.#clock.untilNextTimerMs ?? HANG_MS;
+      await this.#clock.advance(waitMs);
+      waitedMs += Math.max(1, waitMs);
+      idle = 0;
       assert.ok(waitedMs < HANG_MS, "A call never ended");
     }
     if (disk.stopped) throw new Stopped();

@@ -2,7 +2,7 @@
 import type { Random } from "./random.ts";
 
 export const PAGE_BYTES = 4096;
-const SECTOR_BYTES = 512;
+export const SECTOR_BYTES = 512;
 const ZEROS = Buffer.alloc(PAGE_BYTES);
 
 /** What a power cut does to whatever was not flushed. */
@@ -33,6 +33,10 @@ export class Inode {
   /** What pages held when their flush failed. They count as clean until they are written again. */
   readonly #dropped = new Map<number, Buffer>();
 
+  get usedPages(): number {
+    return this.blocks.size;
+  }
+
   resize(size: number): void {
     const length = Math.ceil(size / PAGE_BYTES) * PAGE_BYTES;
     if (length > this.cache.length) {
@@ -49,6 +53,13 @@ export class Inode {
     this.cache.set(bytes, position);
     this.#settled = false;
     for (const page of pagesOf(position, bytes.length)) this.#dropped.delete(page);
+  }
+
+  /** Changes bytes behind the back of whoever wrote them, in the cache and on the medium. */
+  spoil(position: number, length: number, change: (byte: number) => number): void {
+    if (!this.blocks.has(Math.floor(position / PAGE_BYTES))) return;
+    for (let at = position; at < Math.min(this.size, position + length); at++)
+      this.#medium[at] = this.cache[at] = change(this.cache[at] as number);
   }
 
   /** Whether a page with no block holds anything, which only a write through a mapping can cause. */
@@ -75,10 +86,15 @@ export class Inode {
     for (const page of this.#dirty()) if (random.chance(0.5)) this.#writeBack(page);
   }
 
-  /** The process has gone: its views lead nowhere, and the kernel may evict pages that it takes for clean. */
-  outliveProcess(random: Random): void {
+  /** The process has gone, and its views must lead nowhere. */
+  closeViews(): void {
     if (this.viewed) [this.cache, this.#settled] = [resized(this.cache, this.cache.length), false];
     this.viewed = false;
+  }
+
+  /** The kernel may evict pages that it takes for clean. */
+  evictSome(random: Random): void {
+    if (this.#dropped.size === 0) return;
     for (const [page, held] of this.#dropped) {
       if (!this.#holds(page, held, 0) || random.chance(0.5)) continue;
       this.#medium.copy(this.cache, page * PAGE_BYTES, ...rangeOf(page));
@@ -102,7 +118,10 @@ export class Inode {
   }
 
   #dirty(position = 0, length: number = this.cache.length): number[] {
+    if (this.#settled && !this.viewed) return [];
+    // A page with no block has nowhere to go. `wroteToHole` tells if it holds anything.
     return pagesOf(position, length).filter((page) => {
+      if (!this.blocks.has(page)) return false;
       const dropped = this.#dropped.get(page);
       return !(dropped ? this.#holds(page, dropped, 0) : this.#holds(page, this.#medium, page * PAGE_BYTES));
     });
@@ -128,17 +147,34 @@ export class Directory {
   #durable = new Map<string, Node>();
 
   flush(): void {
-    this.#durable = new Map(this.entries);
+    if (!this.#isDurable) this.#durable = new Map(this.entries);
+  }
+
+  get usedPages(): number {
+    let pages = 0;
+    for (const node of this.entries.values()) pages += node.usedPages;
+    return pages;
+  }
+
+  get #isDurable(): boolean {
+    if (this.entries.size !== this.#durable.size) return false;
+    for (const name of this.entries.keys())
+      if (this.entries.get(name) !== this.#durable.get(name)) return false;
+    return true;
+  }
+
+  evictSome(random: Random): void {
+    for (const node of this.entries.values()) node.evictSome(random);
   }
 
   /** Each entry that was made, replaced or removed since the last flush meets its own fate. */
   losePower(fate: Fate, random: Random): void {
-    for (const name of new Set([...this.entries.keys(), ...this.#durable.keys()])) {
+    for (const name of this.#isDurable ? [] : new Set([...this.entries.keys(), ...this.#durable.keys()])) {
       const node = (survives(fate, random) ? this.entries : this.#durable).get(name);
       if (node) this.entries.set(name, node);
       else this.entries.delete(name);
-      node?.losePower(fate, random);
     }
+    for (const node of this.entries.values()) node.losePower(fate, random);
     this.flush();
   }
 

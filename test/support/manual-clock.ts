@@ -16,6 +16,12 @@ export class ManualClock implements Clock {
     return this.#timers.size;
   }
 
+  /** How long it is until the next timer, if there is one. */
+  get untilNextTimerMs(): number | undefined {
+    const dueMs = this.#timers.nextDueMs;
+    return dueMs === undefined ? undefined : Math.max(0, dueMs - this.#elapsedMs);
+  }
+
   now(): number {
     return this.#wallAtZeroMs + this.#elapsedMs;
   }

@@ -1,0 +1,100 @@
+import { ManualClock } from "../support/manual-clock.ts";
+
+export const DAY_MS = 86_400_000;
+/** The store ignores a step until it has seen it last this long. */
+export const FOLLOW_AFTER_MS = 5000;
+const MARGIN_MS = 100;
+
+/** A stretch of true time in which the store may rightly have believed a time that was off by `errorMs`. */
+interface Doubt {
+  readonly errorMs: number;
+  untilMs: number;
+}
+
+/**
+ * One process's clock, which knows the true time. `now` is for the store alone, and may be wrong. The models
+ * go by `trueNow`, and ask here whether a step has lasted long enough to excuse the store.
+ */
+export class SimulatedClock extends ManualClock {
+  readonly #doubts: Doubt[];
+  #step: { readonly errorMs: number; readonly endsAtMs: number; seenAtMs?: number } | undefined;
+  /** Ends once the store has had time to follow the clock back to the truth. */
+  #openDoubt: Doubt | undefined;
+
+  constructor(startMs?: number, doubts: Doubt[] = []) {
+    super(startMs);
+    this.#doubts = doubts;
+  }
+
+  get trueNow(): number {
+    return super.now();
+  }
+
+  /** Whether the store has got over the last step. */
+  get isSettled(): boolean {
+    return !this.#step && this.isTrustedSince(this.trueNow);
+  }
+
+  /** The latest time that the store may have believed. */
+  get latestBelieved(): number {
+    return Math.max(this.trueNow, ...this.#peaks);
+  }
+
+  /** Store times hold still while the log is at most a day ahead. */
+  get latestStamp(): number {
+    return Math.max(this.trueNow, ...this.#peaks.filter((peakMs) => peakMs <= this.trueNow + DAY_MS));
+  }
+
+  get #peaks(): number[] {
+    return this.#doubts.map(({ errorMs, untilMs }) => Math.min(untilMs, this.trueNow) + errorMs);
+  }
+
+  override now(): number {
+    const [step, trueMs] = [this.#step, this.trueNow];
+    if (step && trueMs < step.endsAtMs) {
+      step.seenAtMs ??= trueMs;
+      if (!this.#openDoubt && trueMs - step.seenAtMs >= FOLLOW_AFTER_MS - MARGIN_MS)
+        this.#doubt(step.errorMs);
+      return trueMs + step.errorMs;
+    }
+    if (this.#openDoubt) this.#openDoubt.untilMs = trueMs + FOLLOW_AFTER_MS + MARGIN_MS;
+    this.#step = this.#openDoubt = undefined;
+    return trueMs;
+  }
+
+  /** Makes the clock wrong for a while. */
+  step(errorMs: number, forMs: number): void {
+    this.#step = { errorMs, endsAtMs: this.trueNow + forMs };
+  }
+
+  /** As a laptop does: true time passes, and elapsed time does not. */
+  suspend(forMs: number): void {
+    this.set(this.trueNow + forMs);
+    this.#doubt(-forMs);
+  }
+
+  /** Whether the store has had no excuse for a wrong time from then until now. */
+  isTrustedSince(trueMs: number): boolean {
+    return (this.#doubts.at(-1)?.untilMs ?? Number.NEGATIVE_INFINITY) < trueMs;
+  }
+
+  /** The earliest time that the store may have believed from then until now. */
+  earliestSince(trueMs: number): number {
+    const errors = this.#doubts.filter(({ untilMs }) => untilMs >= trueMs).map(({ errorMs }) => errorMs);
+    return trueMs + Math.min(0, ...errors);
+  }
+
+  /** The next process's clock. It is right, since a start cannot tell a step from downtime. */
+  restart(downtimeMs: number): SimulatedClock {
+    const doubts = this.#doubts.map((doubt) => ({
+      ...doubt,
+      untilMs: Math.min(doubt.untilMs, this.trueNow),
+    }));
+    return new SimulatedClock(this.trueNow + downtimeMs, doubts);
+  }
+
+  #doubt(errorMs: number): void {
+    this.#openDoubt = { errorMs, untilMs: Number.POSITIVE_INFINITY };
+    this.#doubts.push(this.#openDoubt);
+  }
+}

@@ -1,0 +1,14 @@
+/** The times that the store gives out must be true, unless a step of the clock has lasted long enough to mislead it. */
+import assert from "node:assert/strict";
+import type { Sent } from "../../src/client/types.ts";
+import type { SimulatedClock } from "./simulated-clock.ts";
+
+/** When the answer to a send arrives. */
+export function checkTimes(clock: SimulatedClock, sentAtMs: number, sent: Sent, delayMs = 0): void {
+  if (!clock.isTrustedSince(sentAtMs)) return;
+  const { storedAt, dueAt } = sent;
+  if (storedAt < sentAtMs || storedAt > clock.latestStamp)
+    assert.fail(`A wrong store time: ${storedAt - sentAtMs} ms from the send`);
+  if (dueAt !== undefined && (dueAt < sentAtMs + delayMs || dueAt > clock.trueNow + delayMs))
+    assert.fail(`A wrong due time: ${dueAt - sentAtMs} ms from a send with a delay of ${delayMs}`);
+}
