@@ -28,7 +28,7 @@ const TOPICS = ["a", "b", "c"];
 const KEYS = ["Aa", "BB", "k"];
 const MISTAKES = ["queue_not_found", "topic_not_found", "topic_conflict", "offset_expired"];
 
-const FLOOD_BODY_BYTES = 12_000;
+const FLOOD_BODY_BYTES = 15_000;
 /** One to notice a segment, one to end it, one for it to age, and one for the records that those wrote. */
 const MOST_RETENTIONS_TO_EXPIRE = 4;
 

@@ -1,21 +1,30 @@
 /** What the store may delete, by true time and by the room that it takes. Each deletion is judged as it happens. */
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { offsetInId } from "../../src/store/format/ids.ts";
+import type { Queues } from "../../src/store/queues/queues.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
 import type { SimulatedDisk } from "./simulated-disk.ts";
 import { type Inode, PAGE_BYTES } from "./volume.ts";
 
 const LOG_DIRECTORY = "/data/commitlog/";
-/** The store counts the files that its queues are about to have, so it can be full with less than this on disk. */
-const FULL_SHARE = 3 / 4;
+const QUEUE_DIRECTORY = "/data/consumequeue";
+/** The store counts blocks that it is about to take, so it can be full with a little less. */
+const FULL_SHARE = 7 / 8;
 /** What two segments of an eighth each, and the write that ends one, leave of a full store. */
 const LEAST_KEPT_SHARE = 5 / 8;
+
+/** What `maxSize` counts: the blocks on disk, but for the queues the store's own estimate. */
+function countedBytes(disk: SimulatedDisk, queues: Queues | undefined): number {
+  if (!queues) return disk.usedBytes;
+  return disk.usedBytes - (disk.find(QUEUE_DIRECTORY)?.usedPages ?? 0) * PAGE_BYTES + queues.diskBytes;
+}
 
 export class RetentionModel {
   readonly #settings: BrokerSettings;
   /** For each segment, by number, when the newest message that is known to be in it was sent. */
   readonly #newest = new Map<number, number>();
   #clock: SimulatedClock;
+  #queues: Queues | undefined;
   #droppableUpToMs = Number.NEGATIVE_INFINITY;
   /** The cutoff when `keepUnconsumed` took hold. Unset while it may be off. */
   #cutoffWhenKeptMs: number | undefined;
@@ -47,13 +56,15 @@ export class RetentionModel {
   /** A start that is cut short may or may not have stored the setting that it was given. */
   noteStarting(clock: SimulatedClock, keepUnconsumed: boolean | undefined): void {
     this.#clock = clock;
+    this.#queues = undefined;
     // The stop may have taken messages back. The next check tells of those that are left.
     this.#newest.clear();
     if (keepUnconsumed === false) this.#cutoffWhenKeptMs = undefined;
     if (keepUnconsumed === true) this.#mayKeepUnconsumed = true;
   }
 
-  noteStarted(keepUnconsumed: boolean | undefined): void {
+  noteStarted(queues: Queues, keepUnconsumed: boolean | undefined): void {
+    this.#queues = queues;
     if (keepUnconsumed === true) this.#cutoffWhenKeptMs ??= this.cutoffMs;
     if (keepUnconsumed === false) this.#mayKeepUnconsumed = false;
   }
@@ -66,7 +77,7 @@ export class RetentionModel {
   /** Before each call that changes the disk. A disk that fails, or that others fill, can make any store full. */
   noteUsage(disk: SimulatedDisk, hadFault: boolean): void {
     const { whenFull, maxSize = Number.POSITIVE_INFINITY } = this.#settings;
-    if (whenFull === "drop-oldest" && (hadFault || disk.usedBytes >= maxSize * FULL_SHARE))
+    if (whenFull === "drop-oldest" && (hadFault || countedBytes(disk, this.#queues) >= maxSize * FULL_SHARE))
       this.#droppableUpToMs = this.#clock.trueNow;
   }
 
@@ -79,7 +90,7 @@ export class RetentionModel {
     if (!segment || newestMs === undefined || newestMs <= this.#expiredUpToMs) return false;
     if (whenFull !== "drop-oldest")
       return `Deleted early: ${path} had ${newestMs - this.#expiredUpToMs} ms to go`;
-    const keptBytes = disk.usedBytes - segment.blocks.size * PAGE_BYTES;
+    const keptBytes = countedBytes(disk, this.#queues) - segment.blocks.size * PAGE_BYTES;
     if (hadFault || keptBytes >= maxSize * LEAST_KEPT_SHARE) return true;
     return `Dropped too much: without ${path} the store takes ${keptBytes} of ${maxSize} bytes`;
   }

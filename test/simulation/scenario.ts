@@ -51,10 +51,10 @@ export function scenarioOf(seed: number, random: Random, only?: readonly Hazard[
     cleanPause: random.pick([0, 100]),
     warm: !isBounded && random.chance(0.1),
     ...(isBounded && {
-      maxSize: "256KiB",
+      maxSize: "384KiB",
       whenFull: random.pick(["refuse", "drop-oldest", "drop-oldest"]),
       // One is under an eighth of `maxSize`, and the other must be ended early.
-      segmentSize: random.pick(["16KiB", "192KiB"]),
+      segmentSize: random.pick(["16KiB", "256KiB"]),
       retention: "10m",
       cleanDelay: random.pick([0, "60s"]),
       cleanInterval: random.pick(["1s", "60s"]),

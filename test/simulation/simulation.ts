@@ -134,6 +134,7 @@ class Simulation {
       if (this.#disk.stopped === "power") cuts++;
       await this.#restart();
     }
+    this.#disk.onCall = (call, path) => void this.#watch(call, path);
     await this.#check(await this.#until(this.#open()));
     this.#disk.kill();
     this.#checkViolations();
@@ -171,8 +172,7 @@ class Simulation {
     disk.onCall = (call, path) => {
       // A stop before a call that changes nothing is the same as one after it.
       if (!ERRNOS[call]) return undefined;
-      this.#retention.noteUsage(disk, this.#hadFault);
-      if (call === "remove") this.#judgeRemoval(path);
+      this.#watch(call, path);
       if (callsLeft-- <= 0) return void this.#stop();
       const code = random.chance(this.#failureRate) ? this.#fail(call) : undefined;
       this.#options.trace?.(`  ${call} ${path} ${code ?? ""}`);
@@ -207,7 +207,7 @@ class Simulation {
       keepUnconsumed === undefined ? settings : { ...settings, keepUnconsumed },
       { disk: this.#disk, clock: this.#clock, queueFileBytes },
     );
-    this.#retention.noteStarted(keepUnconsumed);
+    this.#retention.noteStarted(broker.store.queues, keepUnconsumed);
     return broker;
   }
 
@@ -291,7 +291,9 @@ class Simulation {
     this.#tally.damagedFiles++;
   }
 
-  #judgeRemoval(path: string): void {
+  #watch(call: Call, path: string): void {
+    this.#retention.noteUsage(this.#disk, this.#hadFault);
+    if (call !== "remove") return;
     const verdict = this.#retention.judgeRemoval(this.#disk, path, this.#hadFault);
     if (typeof verdict === "string") this.#disk.violations.push(verdict);
     else if (verdict) this.#tally.segmentsDropped++;
