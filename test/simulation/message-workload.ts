@@ -65,7 +65,7 @@ export class MessageWorkload implements Workload {
     const random = this.#random;
     const topic = random.pick(TOPICS);
     const roll = random.below(100);
-    if (this.#settings.maxSize !== undefined && roll < 8) await this.#flood(life, topic);
+    if (this.#settings.maxSize !== undefined && roll < 10) await this.#flood(life, topic);
     else if (roll < 76) this.#send(life, topic, roll < 50 ? 1 : 2 + random.below(4));
     else if (roll < 83) {
       const queues = 1 + random.below(MOST_QUEUES);
@@ -133,7 +133,7 @@ export class MessageWorkload implements Workload {
   /** Fills a store that has a `maxSize`, at once or slower than it looks at the disk. */
   async #flood(life: Life, topic: string): Promise<void> {
     const pauseMs = this.#random.pick([0, 2200]);
-    for (let sends = 4 + this.#random.below(16); sends > 0; sends--) {
+    for (let sends = 4 + this.#random.below(28); sends > 0; sends--) {
       await life.until(this.#send(life, topic, 1, FLOOD_BODY_BYTES));
       if (pauseMs > 0) await life.pass(pauseMs);
     }

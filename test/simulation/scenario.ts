@@ -1,5 +1,10 @@
 /** What a seed decides before the first start: the settings, and which hazards the store will meet. */
-import { BROKER_SETTINGS, type BrokerSettings, parseSettings } from "../../src/broker/settings.ts";
+import {
+  BROKER_SETTINGS,
+  type BrokerOptions,
+  type BrokerSettings,
+  parseSettings,
+} from "../../src/broker/settings.ts";
 import type { Random } from "./random.ts";
 
 export const MODES = [
@@ -19,7 +24,7 @@ const SHARES = {
   damage: 0.3,
   /** The same, under a running broker. */
   liveDamage: 0.15,
-  maxSize: 0.15,
+  maxSize: 0.1,
   keepUnconsumed: 0.3,
   idempotencyKeys: 0.5,
   seeks: 0.3,
@@ -34,10 +39,15 @@ export interface Scenario {
   readonly queueFileBytes: number;
 }
 
-/** With `only`, the store meets just those hazards, whatever the seed. */
-export function scenarioOf(seed: number, random: Random, only?: readonly Hazard[]): Scenario {
+/** What is left out, each seed draws for itself. */
+export interface Choices {
+  readonly hazards?: readonly Hazard[] | undefined;
+  readonly settings?: BrokerOptions;
+}
+
+export function scenarioOf(seed: number, random: Random, given: Choices): Scenario {
   const drawn = HAZARDS.filter((hazard) => random.chance(SHARES[hazard]));
-  const hazards = new Set(only ?? drawn);
+  const hazards = new Set(given.hazards ?? drawn);
   const isBounded = hazards.has("maxSize");
   const settings = parseSettings(BROKER_SETTINGS, {
     ...MODES[seed % MODES.length],
@@ -59,6 +69,7 @@ export function scenarioOf(seed: number, random: Random, only?: readonly Hazard[
       cleanDelay: random.pick([0, "60s"]),
       cleanInterval: random.pick(["1s", "60s"]),
     }),
+    ...given.settings,
   });
   return { hazards, settings, queueFileBytes: isBounded ? 4000 : random.pick([100, 400, 5000]) };
 }

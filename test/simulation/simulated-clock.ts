@@ -3,7 +3,6 @@ import { ManualClock } from "../support/manual-clock.ts";
 export const DAY_MS = 86_400_000;
 /** The store ignores a step until it has seen it last this long. */
 export const FOLLOW_AFTER_MS = 5000;
-const MARGIN_MS = 100;
 
 /** A stretch of true time in which the store may rightly have believed a time that was off by `errorMs`. */
 interface Doubt {
@@ -53,11 +52,11 @@ export class SimulatedClock extends ManualClock {
     const [step, trueMs] = [this.#step, this.trueNow];
     if (step && trueMs < step.endsAtMs) {
       step.seenAtMs ??= trueMs;
-      if (!this.#openDoubt && trueMs - step.seenAtMs >= FOLLOW_AFTER_MS - MARGIN_MS)
-        this.#doubt(step.errorMs);
+      if (!this.#openDoubt && trueMs - step.seenAtMs >= FOLLOW_AFTER_MS) this.#doubt(step.errorMs);
       return trueMs + step.errorMs;
     }
-    if (this.#openDoubt) this.#openDoubt.untilMs = trueMs + FOLLOW_AFTER_MS + MARGIN_MS;
+    const doubt = this.#openDoubt;
+    if (doubt) this.after(FOLLOW_AFTER_MS, () => Object.assign(doubt, { untilMs: this.trueNow }));
     this.#step = this.#openDoubt = undefined;
     return trueMs;
   }
@@ -75,12 +74,12 @@ export class SimulatedClock extends ManualClock {
 
   /** Whether the store has had no excuse for a wrong time from then until now. */
   isTrustedSince(trueMs: number): boolean {
-    return (this.#doubts.at(-1)?.untilMs ?? Number.NEGATIVE_INFINITY) < trueMs;
+    return (this.#doubts.at(-1)?.untilMs ?? Number.NEGATIVE_INFINITY) <= trueMs;
   }
 
   /** The earliest time that the store may have believed from then until now. */
   earliestSince(trueMs: number): number {
-    const errors = this.#doubts.filter(({ untilMs }) => untilMs >= trueMs).map(({ errorMs }) => errorMs);
+    const errors = this.#doubts.filter(({ untilMs }) => untilMs > trueMs).map(({ errorMs }) => errorMs);
     return trueMs + Math.min(0, ...errors);
   }
 
@@ -88,7 +87,7 @@ export class SimulatedClock extends ManualClock {
   restart(downtimeMs: number): SimulatedClock {
     const doubts = this.#doubts.map((doubt) => ({
       ...doubt,
-      untilMs: Math.min(doubt.untilMs, this.trueNow),
+      untilMs: Math.min(doubt.untilMs, this.trueNow + 1),
     }));
     return new SimulatedClock(this.trueNow + downtimeMs, doubts);
   }

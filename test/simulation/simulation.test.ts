@@ -1,18 +1,28 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { Scheduler } from "../../src/runtime/scheduler.ts";
+import { SteadyClock } from "../../src/runtime/steady-clock.ts";
+import { BlockSums } from "../../src/store/queues/block-sums.ts";
+import { Store } from "../../src/store/store.ts";
 import { PATIENT } from "../support/server.ts";
 import { JobWorkload } from "./job-workload.ts";
+import { MessageWorkload } from "./message-workload.ts";
+import { HAZARDS } from "./scenario.ts";
 import { simulate, Tally } from "./simulation.ts";
 
 test("power cuts in every mode lose nothing that was promised, and invent nothing", PATIENT, async () => {
   const tally = new Tally();
-  for (let seed = 0; seed < 16; seed++) await simulate(seed, { powerCuts: 25, tally });
-  for (const [name, count] of Object.entries(tally)) assert.ok(count > 0, `the run had no ${name}`);
+  const missing = () => Object.keys(tally).filter((name) => tally[name] === 0);
+  for (let seed = 0; seed < 12 || missing().length > 0; seed++) {
+    assert.ok(seed < 100, `the run had no ${missing()}`);
+    await simulate(seed, { powerCuts: 25, tally, hazards: seed % 3 === 0 ? HAZARDS : undefined });
+  }
 });
 
 test("a seed replays the same calls", PATIENT, async () => {
   const traces = [[], []];
-  for (const lines of traces) await simulate(5, { powerCuts: 10, trace: (line) => lines.push(line) });
+  for (const lines of traces)
+    await simulate(5, { powerCuts: 10, hazards: HAZARDS, trace: (line) => lines.push(line) });
   assert.ok(traces[0].length > 100);
   assert.deepEqual(traces[0], traces[1]);
 });
@@ -20,6 +30,9 @@ test("a seed replays the same calls", PATIENT, async () => {
 test("a lease that is lost while the padding before it survives cannot be acknowledged", PATIENT, () =>
   simulate(651, { powerCuts: 25, workloads: [JobWorkload] }),
 );
+
+/** With no hazard, a finding can have only one cause. */
+const PLAIN = { powerCuts: 25, hazards: [] };
 
 const FLUSHES = {
   "a segment": (call, path) => call !== "syncDirectory" && path.includes("commitlog/"),
@@ -30,7 +43,7 @@ const FLUSHES = {
 for (const [name, skipsFlush] of Object.entries(FLUSHES)) {
   test(`with the flush of ${name} taken out, the simulation finds the loss`, PATIENT, async () => {
     await assert.rejects(async () => {
-      for (let seed = 0; seed < 20; seed++) await simulate(seed, { powerCuts: 25, skipsFlush });
+      for (let seed = 0; seed < 20; seed++) await simulate(seed, { ...PLAIN, skipsFlush });
     }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|wrong length|is 0 bytes long)/);
   });
 }
@@ -42,7 +55,7 @@ test(
     const skipsFlush = (call, path) => call === "msync" && path.includes("commitlog/");
     const failures = [];
     for (let seed = 0; seed < 80; seed += 4)
-      await simulate(seed, { powerCuts: 25, skipsFlush }).catch((error) => failures.push(error.message));
+      await simulate(seed, { ...PLAIN, skipsFlush }).catch((error) => failures.push(error.message));
     assert.equal(failures.length, 20);
     assert.match(failures.join("\n"), /failed: Lost a write/);
   },
@@ -55,7 +68,7 @@ test(
     const skipsFlush = (call, path) => call === "msync" && path.includes("commitlog/");
     const failures = [];
     for (let seed = 0; seed < 400; seed += 4)
-      await simulate(seed, { powerCuts: 25, skipsFlush, workloads: [JobWorkload] }).catch((error) =>
+      await simulate(seed, { ...PLAIN, skipsFlush, workloads: [JobWorkload] }).catch((error) =>
         failures.push(error.message),
       );
     assert.equal(failures.length, 100);
@@ -68,6 +81,14 @@ test(
       assert.match(failures.join("\n"), finding);
   },
 );
+
+async function assertFinds(finding, options) {
+  let found = "";
+  for (let seed = 0; seed < 100 && !finding.test(found); seed++)
+    await simulate(seed, { ...PLAIN, ...options }).catch((error) => (found = error.message));
+  assert.match(found, finding);
+  if (process.env.V) console.log(found.slice(0, 100));
+}
 
 const nothing = async () => {};
 const SABOTAGES = {
@@ -116,11 +137,87 @@ for (const [name, [finding, sabotage]] of Object.entries(SABOTAGES)) {
         return super.check(life);
       }
     }
-    let found = "";
-    for (let seed = 0; seed < 60 && !finding.test(found); seed++)
-      await simulate(seed, { powerCuts: 25, workloads: [Sabotaged] }).catch(
-        (error) => (found = error.message),
-      );
-    assert.match(found, finding);
+    await assertFinds(finding, { workloads: [Sabotaged] });
   });
 }
+
+/** Replaces a method until disposed. A mock would keep the arguments of every call. */
+function replaced(owner, name, replace) {
+  const original = owner[name];
+  owner[name] = replace(original);
+  return { [Symbol.dispose]: () => (owner[name] = original) };
+}
+
+test("when the cleaner starts before it is told what to keep, a slow start finds it", PATIENT, async () => {
+  using _build = replaced(Store, "build", (build) => async (...given) => {
+    const store = await build(...given);
+    store.start({ beforeTrim: async () => true, afterTrim: nothing, onHighWater() {} });
+    await store.settings.disk.stat(store.paths.root);
+    return store;
+  });
+  using _start = replaced(
+    Scheduler.prototype,
+    "start",
+    (start) =>
+      function () {
+        if (!this.isStarted) start.call(this);
+      },
+  );
+  await assertFinds(/Lost|damaged/, {
+    hazards: ["stalls"],
+    workloads: [JobWorkload],
+    settings: { retention: "3s", cleanDelay: 0 },
+  });
+});
+
+test("when queue files are trusted, damage finds it", PATIENT, async () => {
+  using _ = replaced(BlockSums.prototype, "matches", () => () => true);
+  await assertFinds(/Lost|damaged|outside|another message/, {
+    hazards: ["damage"],
+    workloads: [MessageWorkload],
+  });
+});
+
+for (const [reading, finding] of [
+  ["now", /wrong store time/],
+  ["earliest", /Deleted early|Lost an unexpired/],
+]) {
+  test(`when the clock's \`${reading}\` believes every reading, a step finds it`, PATIENT, async () => {
+    const { now } = SteadyClock.prototype;
+    using _ = replaced(
+      SteadyClock.prototype,
+      reading,
+      () =>
+        function () {
+          now.call(this);
+          return this.reading;
+        },
+    );
+    await assertFinds(finding, { hazards: ["steps"], workloads: [MessageWorkload] });
+  });
+}
+
+test(
+  "when a look at the disk lets sends into a segment that is over its budget, a full store finds it",
+  PATIENT,
+  async () => {
+    class Sabotaged extends MessageWorkload {
+      check(life) {
+        const { space, log } = life.broker.store;
+        let clearUntil = 0;
+        Object.defineProperty(space, "clearUntil", {
+          get: () => clearUntil,
+          set: (offset) => (clearUntil = space.refusal ? 0 : Math.max(offset, log.end + 4096)),
+        });
+        return super.check(life);
+      }
+    }
+    const settings = {
+      whenFull: "drop-oldest",
+      segmentSize: "256KiB",
+      cleanDelay: "60s",
+      cleanInterval: "60s",
+    };
+    await assertFinds(/Dropped too much/, { hazards: ["maxSize"], workloads: [Sabotaged], settings });
+  },
+);

@@ -9,7 +9,7 @@ import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
 import { Random } from "./random.ts";
 import { RetentionModel } from "./retention-model.ts";
-import { type Hazard, type Scenario, scenarioOf } from "./scenario.ts";
+import { type Choices, type Hazard, type Scenario, scenarioOf } from "./scenario.ts";
 import { DAY_MS, FOLLOW_AFTER_MS, SimulatedClock } from "./simulated-clock.ts";
 import { type Call, type Errno, SimulatedDisk } from "./simulated-disk.ts";
 import type { Life, Workload } from "./workload.ts";
@@ -64,12 +64,10 @@ export class Tally {
   keysFreed = 0;
 }
 
-export interface SimulationOptions {
+export interface SimulationOptions extends Choices {
   readonly powerCuts: number;
   readonly tally?: Tally;
   readonly workloads?: readonly WorkloadKind[];
-  /** Left out, each seed draws its own. */
-  readonly hazards?: readonly Hazard[] | undefined;
   readonly skipsFlush?: SimulatedDisk["skipsFlush"];
   readonly trace?: ((line: string) => void) | undefined;
 }
@@ -113,7 +111,7 @@ class Simulation {
     this.#random = random;
     this.#options = options;
     this.#tally = options.tally ?? new Tally();
-    this.#scenario = scenarioOf(seed, random, options.hazards);
+    this.#scenario = scenarioOf(seed, random, options);
     this.#retention = new RetentionModel(this.#scenario.settings, this.#clock);
     this.#workloads = (options.workloads ?? WORKLOADS.all).map((Kind) => new Kind(random, this.#scenario));
     this.#disk = new SimulatedDisk(random, 2 ** 20);
@@ -191,7 +189,8 @@ class Simulation {
     await this.#check(broker);
 
     this.#failureRate = random.chance(0.2) ? 0.03 : 0;
-    callsLeft = random.below(random.pick([10, 40, 150]));
+    // Filling a store takes many calls.
+    callsLeft = random.below(this.#meets("maxSize", 0.3) ? 1500 : random.pick([10, 40, 150]));
     const life = this.#lifeOf(broker);
     for (let acts = 1 + random.below(MOST_ACTS_IN_A_LIFE); acts > 0; acts--) await this.#act(life);
     if (random.chance(0.2)) await this.#close(broker);
