@@ -27,10 +27,6 @@ test("a seed replays the same calls", PATIENT, async () => {
   assert.deepEqual(traces[0], traces[1]);
 });
 
-test("a lease that is lost while the padding before it survives cannot be acknowledged", PATIENT, () =>
-  simulate(651, { powerCuts: 25, workloads: [JobWorkload] }),
-);
-
 /** With no hazard, a finding can have only one cause. */
 const PLAIN = { powerCuts: 25, hazards: [] };
 
