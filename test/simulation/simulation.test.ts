@@ -95,13 +95,15 @@ const SABOTAGES = {
   ],
   "retries are not copied forward": [
     /could not expire/,
-    ({ quota }) => Object.defineProperty(quota, "limitBytes", { value: 0 }),
+    ({ quota }) => Object.defineProperties(quota, { limitBytes: { value: 0 }, check: { value() {} } }),
   ],
   "timers fire early": [
     /fired early/,
-    ({ timers }) => {
-      const admit = timers.admit.bind(timers);
+    ({ timers, sender }) => {
+      const [admit, send] = [timers.admit.bind(timers), sender.send.bind(sender)];
       timers.admit = (dueAt) => admit(dueAt - 200);
+      // The answer would give it away.
+      sender.send = (...given) => send(...given).then((sent) => ({ ...sent, dueAt: undefined }));
     },
   ],
   "a start forgets which timers fired": [

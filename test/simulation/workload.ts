@@ -1,5 +1,7 @@
 /** What a workload is. To add one, write a file like message-workload.ts and list it in simulation.ts. */
 import type { Broker } from "../../src/broker/broker.ts";
+import type { Page } from "../../src/client/types.ts";
+import { hasCode } from "../../src/runtime/errors.ts";
 import type { RetentionModel } from "./retention-model.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
 import type { Tally } from "./simulation.ts";
@@ -34,4 +36,13 @@ export interface Workload {
   noteStopped(stop: Stop): void;
   /** Compares a broker that has just started with the model, which then carries on from what survived. */
   check(life: Life): Promise<void>;
+}
+
+/** All of a queue. A read that the cleaner overtakes is made again. */
+export function readQueue(life: Life, topic: string, queue: number): Promise<Page> {
+  const { start } = life.broker.store.log;
+  return life.broker.read(topic, { queue, limit: 1000 }).catch((error: unknown) => {
+    if (!hasCode(error, "offset_expired") || life.broker.store.log.start === start) throw error;
+    return readQueue(life, topic, queue);
+  });
 }
