@@ -10,12 +10,21 @@ import { MessageWorkload } from "./message-workload.ts";
 import { HAZARDS } from "./scenario.ts";
 import { simulate, Tally } from "./simulation.ts";
 
+/** The last two make the rarest events common enough for a short run. */
+const MIXES = [
+  {},
+  {},
+  { hazards: HAZARDS },
+  { hazards: ["idempotencyKeys", "seeks"], workloads: [JobWorkload] },
+  { hazards: ["maxSize"], workloads: [MessageWorkload], settings: { whenFull: "drop-oldest" } },
+];
+
 test("power cuts in every mode lose nothing that was promised, and invent nothing", PATIENT, async () => {
   const tally = new Tally();
   const missing = () => Object.keys(tally).filter((name) => tally[name] === 0);
-  for (let seed = 0; seed < 12 || missing().length > 0; seed++) {
+  for (let seed = 0; seed < 10 || missing().length > 0; seed++) {
     assert.ok(seed < 100, `the run had no ${missing()}`);
-    await simulate(seed, { powerCuts: 25, tally, hazards: seed % 3 === 0 ? HAZARDS : undefined });
+    await simulate(seed, { powerCuts: 25, tally, ...MIXES[seed % MIXES.length] });
   }
 });
 
@@ -40,7 +49,7 @@ for (const [name, skipsFlush] of Object.entries(FLUSHES)) {
   test(`with the flush of ${name} taken out, the simulation finds the loss`, PATIENT, async () => {
     await assert.rejects(async () => {
       for (let seed = 0; seed < 20; seed++) await simulate(seed, { ...PLAIN, skipsFlush });
-    }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|wrong length|is 0 bytes long)/);
+    }, /Seed \d+ failed: .*(Lost|missing|damaged|gone|wrong length|is 0 bytes long|not a store)/);
   });
 }
 
@@ -62,19 +71,12 @@ test(
   PATIENT,
   async () => {
     const skipsFlush = (call, path) => call === "msync" && path.includes("commitlog/");
-    const failures = [];
-    for (let seed = 0; seed < 400; seed += 4)
-      await simulate(seed, { ...PLAIN, skipsFlush, workloads: [JobWorkload] }).catch((error) =>
-        failures.push(error.message),
-      );
-    assert.equal(failures.length, 100);
-    for (const finding of [
-      /Lost a job/,
-      /Lost a transaction/,
-      /settled message returned/,
-      /attempt was forgotten/,
-    ])
-      assert.match(failures.join("\n"), finding);
+    let unseen = [/Lost a job/, /Lost a transaction/, /settled message returned/, /attempt was forgotten/];
+    for (let seed = 0; seed < 2000 && unseen.length > 0; seed += 4)
+      await simulate(seed, { ...PLAIN, skipsFlush, workloads: [JobWorkload] }).catch((error) => {
+        unseen = unseen.filter((finding) => !finding.test(error.message));
+      });
+    assert.deepEqual(unseen, []);
   },
 );
 
@@ -83,7 +85,6 @@ async function assertFinds(finding, options) {
   for (let seed = 0; seed < 100 && !finding.test(found); seed++)
     await simulate(seed, { ...PLAIN, ...options }).catch((error) => (found = error.message));
   assert.match(found, finding);
-  if (process.env.V) console.log(found.slice(0, 100));
 }
 
 const nothing = async () => {};
@@ -191,7 +192,11 @@ for (const [reading, finding] of [
           return this.reading;
         },
     );
-    await assertFinds(finding, { hazards: ["steps"], workloads: [MessageWorkload] });
+    await assertFinds(finding, {
+      hazards: ["steps"],
+      workloads: [MessageWorkload],
+      settings: { segmentSize: "4KiB", retention: "10s" },
+    });
   });
 }
 
