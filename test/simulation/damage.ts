@@ -15,7 +15,10 @@ function derivedFiles(node: Node | undefined, path: string): [path: string, inod
 /** Flips a bit, or fills a sector with zeros or noise. Says what it did, if there was a file to harm. */
 export function damageDerivedFile(disk: SimulatedDisk, random: Random): string | undefined {
   const folder = random.pick(["/data", "/data/keelmq"]);
-  const file = random.pick(derivedFiles(disk.find(folder), folder));
+  // A file that is wrong when it is first read back is a failed write, which the store may report.
+  const file = random.pick(
+    derivedFiles(disk.find(folder), folder).filter(([path]) => !disk.isBeingMade(path)),
+  );
   if (!file) return undefined;
   const [path, inode] = file;
   // Most of a queue's file is yet to be written.

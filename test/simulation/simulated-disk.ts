@@ -19,6 +19,7 @@ export type Call =
 
 const NEVER = (): Promise<never> => new Promise(() => {});
 
+const READ_BACK_STEPS = 100;
 const MOST_PATHS_REMEMBERED = 5000;
 const splitPaths = new Map<string, readonly string[]>();
 
@@ -60,6 +61,7 @@ export class SimulatedDisk implements Disk {
   readonly #lanes = new Map<Lane, Promise<unknown>>();
   readonly #locked = new Set<Inode>();
   readonly #mapped = new Map<Inode, string>();
+  readonly #renamedAtStep = new Map<string, number>();
   #usedPages: number;
 
   constructor(seed: number | Random, capacityBytes: number = 2 ** 24, root: Directory = new Directory()) {
@@ -102,6 +104,14 @@ export class SimulatedDisk implements Disk {
   /** For a test that looks at a file, or harms it. */
   find(path: string): Node | undefined {
     return this.#walk(namesIn(path));
+  }
+
+  /** Whether this process is writing the file, or has only just given it its name. */
+  isBeingMade(path: string): boolean {
+    return (
+      path.endsWith(".tmp") ||
+      this.steps < (this.#renamedAtStep.get(path) ?? Number.NEGATIVE_INFINITY) + READ_BACK_STEPS
+    );
   }
 
   open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile> {
@@ -156,6 +166,7 @@ export class SimulatedDisk implements Disk {
       source.entries.delete(oldName);
       this.#usedPages -= target.entries.get(newName)?.usedPages ?? 0;
       target.entries.set(newName, node);
+      this.#renamedAtStep.set(to, this.steps);
     });
   }
 
