@@ -13,8 +13,8 @@ import { simulate, Tally } from "./simulation.ts";
 /** The last two make the rarest events common enough for a short run. */
 const MIXES = [
   {},
-  {},
   { hazards: HAZARDS },
+  {},
   { hazards: ["idempotencyKeys", "seeks"], workloads: [JobWorkload] },
   { hazards: ["maxSize"], workloads: [MessageWorkload], settings: { whenFull: "drop-oldest" } },
 ];
