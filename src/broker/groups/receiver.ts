@@ -2,6 +2,7 @@ import { LIMITS } from "../../client/limits.ts";
 import type { Delivery, ReceiveOptions } from "../../client/types.ts";
 import { nextTurn } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
+import { PeerBudget, Share } from "../../runtime/peer-budget.ts";
 import { cursorAt } from "../../store/log/epochs.ts";
 import { checkInteger, checkOptions } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
@@ -21,6 +22,8 @@ const RECEIVE_OPTIONS: ReadonlySet<string> = new Set(["max", "wait", "lease", "s
 /** Shared out among a group's chains. */
 const KNOWN_PLACES = 500_000;
 const KNOWN_PLACES_PER_CHAIN = 4096;
+/** Of pages that are being read, or that wait for their leases to be flushed. */
+const LEASING_BYTES = 16 * LIMITS.pageBytes;
 
 export interface ReceiverParts {
   readonly journal: Journal;
@@ -41,9 +44,11 @@ interface Request {
 export class Receiver {
   readonly #parts: ReceiverParts;
   readonly #search: KeySearch;
+  readonly #leasing: PeerBudget;
 
   constructor(parts: ReceiverParts) {
     this.#parts = parts;
+    this.#leasing = new PeerBudget(LEASING_BYTES, parts.journal.store.settings.clock);
     this.#search = new KeySearch(parts.journal.store);
   }
 
@@ -83,9 +88,12 @@ export class Receiver {
 
   /** The turn ends with the append and not with its flush, so that many receivers share one flush. */
   #lease(group: Group, request: Request): Promise<Delivery[]> {
-    const { journal, expiry } = this.#parts;
-    return new Promise((resolve, reject) => {
+    const { journal, expiry, stopping } = this.#parts;
+    const page = new Share();
+    return new Promise<Delivery[]>((resolve, reject) => {
       const takeTurn = async (): Promise<void> => {
+        if (!this.#leasing.take(page, LIMITS.pageBytes))
+          await this.#leasing.wait(page, LIMITS.pageBytes, stopping);
         const { version } = group;
         if (!hasWork(journal.store, group)) return resolve([]);
         const choice = await Choice.make(
@@ -101,6 +109,11 @@ export class Receiver {
           await expiry.follow(group, version === group.version ? choice?.lost : undefined);
           return resolve([]);
         }
+        const chosen = [...choice.again, ...choice.unblocked, ...choice.fresh];
+        this.#leasing.release(
+          page,
+          chosen.reduce((sum, { record }) => sum + record.size, 0),
+        );
         await new Promise<void>((endTurn) => {
           const operation = (): Delivery[] => {
             const wanted = version === group.version && !request.signal?.aborted;
@@ -114,7 +127,7 @@ export class Receiver {
         });
       };
       group.turns.take(takeTurn).catch(reject);
-    });
+    }).finally(() => this.#leasing.release(page));
   }
 
   #record(group: Group, choice: Choice, leaseMs: number): Delivery[] {
