@@ -25,7 +25,7 @@ export interface TopicDeletedEvent {
 export type TopicsState = [name: string, queues: number, madeAtOffset: number][];
 
 /** How many deleted topics keep their offsets after their last record has left the log. */
-const DELETED_TOPICS_KEPT = 1000;
+const DELETED_TOPICS_KEPT = 10_000;
 
 export class Topic {
   readonly name: string;

@@ -289,7 +289,10 @@ export interface Keelmq extends WorkQueue, ClusterAdmin, AsyncDisposable {
   topic(name: string): Promise<TopicInfo>;
   /** Creates a topic or adds queues to it. A first send also creates one, with one queue. */
   putTopic(name: string, options: TopicOptions): Promise<TopicInfo>;
-  /** Its messages are gone at once, and their disk when they expire. Made again, it continues its offsets. */
+  /**
+   * Its messages are gone at once, and their disk when they expire. Made again, it continues its offsets,
+   * unless its messages have expired and 10,000 topics have been deleted since.
+   */
   deleteTopic(name: string): Promise<void>;
   /** Deletes every segment that has expired, whatever the hour. */
   clean(): Promise<Cleaned>;

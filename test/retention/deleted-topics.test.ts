@@ -51,28 +51,28 @@ test("a rebuild removes the files that a deleted topic left behind", async () =>
 });
 
 test(
-  "deleted topics are forgotten once their records have expired, but for the last 1,000",
+  "deleted topics are forgotten once their records have expired, but for the last 10,000",
   PATIENT,
   async () => {
     await using r = await rig({ segmentSize: "1MiB" });
     const remembered = () => [...r.mq.store.queues].filter(({ topic }) => topic.startsWith("t")).length;
-    await churn(r.mq, 0, 1200);
-    assert.equal(remembered(), 1200);
+    await churn(r.mq, 0, 10_200);
+    assert.equal(remembered(), 10_200);
     r.skip(2 * HOUR);
     assert.ok((await r.mq.clean()).deletedSegments > 0);
     await r.restart();
-    await churn(r.mq, 1200, 1250);
-    assert.equal(remembered(), 1000);
+    await churn(r.mq, 10_200, 10_250);
+    assert.equal(remembered(), 10_000);
     assert.deepEqual(
-      [(await r.mq.send("t0", "new")).offset, (await r.mq.send("t1199", "new")).offset],
+      [(await r.mq.send("t0", "new")).offset, (await r.mq.send("t10199", "new")).offset],
       [0, 1],
     );
     await r.restart({}, () => rmSync(join(r.path, "consumequeue"), { recursive: true }));
     assert.deepEqual(
       (await r.mq.topics()).map(({ name }) => name),
-      ["t0", "t1199"],
+      ["t0", "t10199"],
     );
-    for (const name of ["t0", "t1199"])
+    for (const name of ["t0", "t10199"])
       assert.deepEqual(
         (await r.mq.read(name)).messages.map((message) => message.text()),
         ["new"],

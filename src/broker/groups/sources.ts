@@ -1,16 +1,14 @@
 /** Reads the messages that a group knows by their place. */
-import { LIMITS } from "../../client/limits.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Store } from "../../store/store.ts";
-import { type Chain, chainName } from "./chains.ts";
-import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
+import { chainName } from "./chains.ts";
+import { offsetOf, type Place, queueIdOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
 
 const ONE = { limit: 1, maxBytes: 0 };
-const FIRST_SEARCH_RECORDS = 16;
 
 export function queueOf(store: Store, group: Group, place: Place): ConsumeQueue {
   return store.queues.of(group.id.topic, queueIdOf(place));
@@ -65,27 +63,4 @@ export async function recordOf(store: Store, item: Item): Promise<StoredRecord |
 
 export function tagsOf({ settings }: Group): readonly string[] | undefined {
   return settings.tags.length > 0 ? settings.tags : undefined;
-}
-
-/** The places of a chain's blocked messages, found again in the queue, some at a time. */
-export async function* blockedPlaces(store: Store, group: Group, chain: Chain): AsyncGenerator<Place[]> {
-  const { first, last } = chain;
-  const queue = queueOf(store, group, first);
-  let limit = FIRST_SEARCH_RECORDS;
-  for (
-    let offset = Math.max(offsetOf(first), queue.minOffset);
-    offset <= offsetOf(last) && offset < queue.maxOffset;
-  ) {
-    const page = await store.reader.read(queue, offset, {
-      limit,
-      maxBytes: LIMITS.pageBytes,
-      tags: tagsOf(group),
-    });
-    const own = page.records.filter(
-      (record) => record.queueOffset <= offsetOf(last) && chainOf(record) === chain.name,
-    );
-    if (own.length > 0) yield own.map((record) => placeOf(record.queueId, record.queueOffset));
-    offset = page.nextOffset;
-    limit = Math.min(LIMITS.pageMessages, limit * 4);
-  }
 }

@@ -36,7 +36,7 @@ export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8A
 }
 
 /** The record of the send that holds this key of a topic: one within the window, which was not taken back. */
-export async function firstWithKey(
+export async function holderOfKey(
   journal: Journal,
   topic: string,
   key: string,
@@ -44,19 +44,17 @@ export async function firstWithKey(
 ): Promise<StoredRecord | undefined> {
   const { finder, log, settings } = journal.store;
   const sinceMs = settings.clock.earliest() - windowMs;
-  let newest: StoredRecord | undefined;
-  for await (const record of finder.byTerm(
-    idempotencyTerm(topic, key),
-    log.files.findByTime(sinceMs)?.baseOffset,
-  )) {
-    const same =
-      record.properties.get(PROPERTY.idempotencyKey) === key && journal.topicOf(record)?.name === topic;
-    // A send is stored only when its key is free, so none but the newest can hold it.
-    if (same) newest = record;
+  const from = log.files.findByTime(sinceMs)?.baseOffset;
+  // A send is stored only when its key is free, so none but the newest can hold it.
+  for await (const record of finder.newestFirst(idempotencyTerm(topic, key), from)) {
+    if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
+      continue;
+    const outcome = isControlTopic(record.topic) ? await journal.outcomeOf(record.id) : undefined;
+    return record.storedAt > sinceMs && (outcome === undefined || outcome === "committed")
+      ? record
+      : undefined;
   }
-  if (!newest || newest.storedAt <= sinceMs) return undefined;
-  const outcome = isControlTopic(newest.topic) ? await journal.outcomeOf(newest.id) : undefined;
-  return outcome === undefined || outcome === "committed" ? newest : undefined;
+  return undefined;
 }
 
 /** Marks the first of `count` records, which hold a request's messages from the one at `index` on. */

@@ -6,7 +6,7 @@ import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { Journal } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 import type { Placer } from "./placer.ts";
-import { checkSameBody, firstWithKey, requestMark, sentOfRecord, storedForRequest } from "./repeats.ts";
+import { checkSameBody, holderOfKey, requestMark, sentOfRecord, storedForRequest } from "./repeats.ts";
 
 export type Result = Sent | BrokerError;
 
@@ -91,7 +91,7 @@ export class Submission {
       const twin = firstIndexes.get(message.idempotencyKey);
       const record =
         twin === undefined
-          ? await firstWithKey(journal, this.topic, message.idempotencyKey, windowMs)
+          ? await holderOfKey(journal, this.topic, message.idempotencyKey, windowMs)
           : undefined;
       try {
         if (twin !== undefined) {

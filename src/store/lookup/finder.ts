@@ -8,6 +8,7 @@ import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE } from "../queues/entries.ts";
 import type { Queues } from "../queues/queues.ts";
 import type { KeyIndex } from "./key-index.ts";
+import type { Hit } from "./pairs.ts";
 import { idTerm, keyTerm } from "./terms.ts";
 
 const HITS_AT_ONCE = 128;
@@ -41,22 +42,13 @@ export class Finder {
 
   /** Two terms can collide, so the caller checks each record. */
   async *byTerm(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
-    for (let logOffset = fromLogOffset; ; ) {
-      const span = {
-        term,
-        lastTerm: term,
-        logOffset: Math.max(logOffset, this.#log.start),
-        limit: HITS_AT_ONCE,
-      };
-      const hits = await this.#index.find(span);
-      for (const hit of hits) {
-        // Two keys of one record can share a term.
-        const record = hit.logOffset >= logOffset ? await this.at(hit.logOffset) : undefined;
-        if (record) yield record;
-        logOffset = hit.logOffset + 1;
-      }
-      if (hits.length < HITS_AT_ONCE) return;
-    }
+    for await (const logOffsets of this.#offsetsOf(term, fromLogOffset)) yield* this.#recordsAt(logOffsets);
+  }
+
+  /** As `byTerm`, for a caller that stops at the newest match, and so reads none of the others. */
+  async *newestFirst(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
+    const pages = await Array.fromAsync(this.#offsetsOf(term, fromLogOffset));
+    for (const logOffsets of pages.reverse()) yield* this.#recordsAt(logOffsets.reverse());
   }
 
   /** The records of one topic's queues from a log offset on, in the log's order. It finds `step` at a time. */
@@ -90,6 +82,24 @@ export class Finder {
     const record = await this.#whileVisible(logOffset, () => this.#reader.recordAt(logOffset));
     const queue = record && this.#queues.find(record.topic, record.queueId);
     return record && queue && record.queueOffset >= queue.minOffset ? record : undefined;
+  }
+
+  async *#offsetsOf(term: number, fromLogOffset: number): AsyncGenerator<number[]> {
+    for (let from = fromLogOffset; ; ) {
+      const logOffset = Math.max(from, this.#log.start);
+      const hits = await this.#index.find({ term, lastTerm: term, logOffset, limit: HITS_AT_ONCE });
+      // Two keys of one record can share a term.
+      if (hits.length > 0) yield [...new Set(hits.map((hit) => hit.logOffset))];
+      if (hits.length < HITS_AT_ONCE) return;
+      from = (hits.at(-1) as Hit).logOffset + 1;
+    }
+  }
+
+  async *#recordsAt(logOffsets: readonly number[]): AsyncGenerator<StoredRecord> {
+    for (const logOffset of logOffsets) {
+      const record = await this.at(logOffset);
+      if (record) yield record;
+    }
   }
 
   /** The record at the offset in an id, which anyone can make up. */

@@ -320,6 +320,11 @@ export class MappedFile {
     return true;
   }
 
+  /** Asks the kernel every time, for a file that another program may cut. */
+  isResidentNow(position: number, length: number): boolean {
+    return this.#mapping.isResident(position, length);
+  }
+
   /** Brings a range into memory on another thread. */
   async load(position: number, length: number): Promise<void> {
     this.#checkReadable(position, length);

@@ -108,7 +108,7 @@ export class QueueFiles {
     const { from } = sums.blockOf(offset);
     const position = from * WIDTH - file.baseOffset;
     const length = (sums.blockOf(end - 1).to - from) * WIDTH;
-    if (!file.isResident(position, length)) {
+    if (!file.isResidentNow(position, length)) {
       await file.load(position, length).catch((error: unknown) => {
         throw hasCode(error, "EFAULT", "EIO") ? this.#damage(offset, "it cannot be read") : error;
       });
