@@ -32,18 +32,20 @@ function countingWaits() {
 }
 
 for (const [kind, begin] of [
-  ["long polls", (mq) => mq.read("idle", { wait: "100s" }).catch(() => {})],
-  ["event streams", (mq) => Array.fromAsync(mq.events("idle")).catch(() => {})],
-  ["idle workers", (mq) => mq.consume("idle", "g", () => {})],
+  ["long polls", (mq, topic) => mq.read(topic, { wait: "100s" }).catch(() => {})],
+  ["event streams", (mq, topic) => Array.fromAsync(mq.events(topic)).catch(() => {})],
+  ["idle workers", (mq, topic) => mq.consume(topic, "g", () => {})],
 ]) {
   test(`${kind} hold up no send, no acknowledgement and no fetch of the program's own`, PATIENT, async () => {
     const counter = countingWaits();
     await using server = await startServer({ wrap: counter.wrap });
     await using mq = connect(server.url);
-    await mq.putGroup("idle", "g");
+    // A topic for each, so that no two can share a call.
+    const topics = Array.from({ length: CALLS }, (_, index) => `idle-${index}`);
+    await Promise.all(topics.map((topic) => server.mq.putTopic(topic, { queues: 1 })));
     await mq.putGroup("busy", "g");
-    for (let count = 0; count < CALLS; count++) begin(mq);
-    await until(() => counter.waiting === CALLS);
+    for (const topic of topics) begin(mq, topic);
+    await until(() => counter.waiting >= CALLS);
 
     await mq.send("busy", "x");
     const { messages } = await mq.receive("busy", "g", { wait: "20s" });
