@@ -1,10 +1,10 @@
 /**
  * The one place that knows where each runtime's `fetch` will not do. A request that a server holds must take no turn
- * from any other, and a direct one must not go through the proxy that the environment names.
+ * from any other, and one to loopback or to a peer must not go through the proxy that the environment names.
  */
 import type { Carrier } from "./carrier.ts";
 import { nodeHttp } from "./node-http.ts";
-import { PROXY_VARIABLES, proxyFor } from "./proxies.ts";
+import { isLoopback, PROXY_VARIABLES, proxyFor } from "./proxies.ts";
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response> | Response;
 
@@ -20,12 +20,39 @@ declare const Deno: {
   permissions: { querySync(permission: { name: "env"; variable: string }): { state: string } };
 };
 
+/** Half of what Bun runs at once, so that a program with a broker in it keeps the rest. */
+const MOST_PEER_FETCHES = 128;
+let peerFetches = 0;
+
 /** Looked up at each call, and never called as a method, which a browser refuses. */
 const globalFetch: Fetch = (url, init) => fetch(url, init);
 let denoHttp1Client: object | undefined;
 
 /** A `fetch` that the caller gave carries everything, since it may add what the server demands. */
-export function carriersTo(server: URL, isDirect: boolean, given: Fetch | undefined): Carriers {
+export function carriersToBroker(server: URL, given: Fetch | undefined): Carriers {
+  return carriersTo(server, isLoopback(server), given);
+}
+
+/** No request to a peer may queue behind another: a send that is passed on waits for the follower's next request. */
+export function carriersToPeer(server: URL): Carriers {
+  const { prompt, held } = carriersTo(server, true, undefined);
+  if (typeof Bun === "undefined") return only(held);
+  return {
+    held,
+    // A follower that always copied over `node:http` would use a third more CPU.
+    async prompt(url, request) {
+      if (peerFetches >= MOST_PEER_FETCHES) return held(url, request);
+      peerFetches++;
+      try {
+        return await prompt(url, request);
+      } finally {
+        peerFetches--;
+      }
+    },
+  };
+}
+
+function carriersTo(server: URL, isDirect: boolean, given: Fetch | undefined): Carriers {
   if (typeof Bun !== "undefined") return onBun(server, isDirect, given);
   if (given) return only(fetchWith(given));
   // Neither Deno's `fetch` nor Node's can be told to pass a proxy by.

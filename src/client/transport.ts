@@ -3,8 +3,7 @@ import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import type { Answer, Carrier } from "./carrier.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
-import { isLoopback } from "./proxies.ts";
-import { type Carriers, carriersTo, type Fetch } from "./runtime-carriers.ts";
+import { type Carriers, carriersToBroker, carriersToPeer, type Fetch } from "./runtime-carriers.ts";
 import { Servers, type Urls } from "./servers.ts";
 
 export interface ConnectOptions {
@@ -33,8 +32,6 @@ export interface Exchange {
   readonly framed?: boolean;
   /** How long the server may hold the request. An exchange that has this ends when the client closes. */
   readonly waitMs?: number | undefined;
-  /** Whether it must neither wait for other requests nor make them wait. It is so by default if it has `waitMs`. */
-  readonly held?: boolean;
   readonly signal?: AbortSignal | undefined;
 }
 
@@ -142,14 +139,14 @@ export class Transport {
       controller.abort(lost(base, exchange, CUT_REASON));
   }
 
-  #carrierOf(base: string, { waitMs, held = Boolean(waitMs) }: Exchange): Carrier {
+  #carrierOf(base: string, { waitMs }: Exchange): Carrier {
     let carriers = this.#carriers.get(base);
     if (!carriers) {
       const server = new URL(base);
-      carriers = carriersTo(server, this.#isToPeer || isLoopback(server), this.#fetch);
+      carriers = this.#isToPeer ? carriersToPeer(server) : carriersToBroker(server, this.#fetch);
       this.#carriers.set(base, carriers);
     }
-    return held ? carriers.held : carriers.prompt;
+    return waitMs ? carriers.held : carriers.prompt;
   }
 
   async #exchange(base: string, exchange: Exchange, signal: AbortSignal): Promise<unknown> {

@@ -35,7 +35,7 @@ export interface Following {
 }
 
 export function offerOf(leader: Transport, greeting: Greeting, signal: AbortSignal): Promise<Offer> {
-  return leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, held: true, signal });
+  return leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, signal });
 }
 
 /** Cuts the copy back to what the leader has too, and copies from there. It ends only by throwing. */
@@ -65,8 +65,6 @@ export async function follow(following: Following): Promise<never> {
       method: "GET",
       path: `/log?${queryOf(request)}`,
       framed: true,
-      // Sends that this broker has passed on wait for this request, so it must never queue behind them.
-      held: true,
       // A large batch that never came within the usual time would hold this copy back for good.
       waitMs: (mostBytes - FETCH_BYTES) / SLOWEST_BYTES_PER_MS,
       signal,
