@@ -81,3 +81,28 @@ contract("sendEach stores or refuses each message alone", async (mq) => {
     [0, "queue_not_found", ...invalid, 1],
   );
 });
+
+const TAKEN_BACK = {
+  "a delayed message is cancelled": [{ delay: "1h" }, (mq, { id }) => mq.cancel(id)],
+  "a prepared message is rolled back": [{ prepare: true }, (mq, { id }) => mq.rollback(id)],
+};
+
+for (const [event, [held, takeBack]] of Object.entries(TAKEN_BACK)) {
+  contract(`once ${event}, its idempotency key stores the same body again, or another`, async (mq) => {
+    for (const body of ["first", "other"]) {
+      const idempotencyKey = `key of ${body}`;
+      const first = await mq.send("t", "first", { ...held, idempotencyKey });
+      await takeBack(mq, first);
+      const options = { idempotencyKey, ...("delay" in held ? { delay: "20ms" } : held) };
+      const second = await mq.send("t", body, options);
+      assert.notEqual(second.id, first.id);
+      assert.equal(isRepeat(second), false);
+      if ("prepare" in held) await mq.commit(second.id);
+      const { messages } = await mq.receive("t", "g", { wait: "20s" });
+      assert.deepEqual([messages[0].id, messages[0].text()], [second.id, body]);
+      const third = await mq.send("t", body, options);
+      assert.deepEqual([third.id, isRepeat(third)], [second.id, true]);
+    }
+    assert.deepEqual(texts(await mq.read("t")), ["first", "other"]);
+  });
+}
