@@ -1,17 +1,41 @@
 /** Clients work on a real cluster while faults strike it. The seed chooses the faults, and not their timing. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { runCommand, until } from "../support/server.ts";
-import { History } from "./history.ts";
-import { differenceIn, readAll, startCluster } from "./support.ts";
+import { Load, RETENTION_MS } from "./load.ts";
+import { differenceIn, startCluster } from "./support.ts";
 
 const SESSION_MS = 1000;
 const TOPICS = ["a", "b", "c"];
+const SEGMENT_BYTES = 256 * 1024;
+const SETTINGS = {
+  shards: TOPICS.length,
+  links: true,
+  sessionTimeout: SESSION_MS,
+  segmentSize: SEGMENT_BYTES,
+  retention: RETENTION_MS,
+  keepUnconsumed: true,
+  transactionTimeout: "1d",
+  deleteWhen: "any",
+  cleanDelay: 200,
+  cleanInterval: 200,
+  cleanPause: 0,
+};
 
 function randomFrom(seed) {
   let state = Math.imul(seed + 1, 0x9e3779b1);
   return (count) => {
     state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
     return Math.floor((state / 2 ** 32) * count);
+  };
+}
+
+/** Every broker goes, for so long that its segments expire. They come back one by one, with `first` well ahead. */
+function unevenRestart(signal) {
+  return async ({ brokers }, first, random) => {
+    await Promise.all(brokers.map((broker) => broker.stop(signal)));
+    await sleep(RETENTION_MS);
+    const delayOf = (broker) => (broker === first ? 0 : SESSION_MS + random(2 * SESSION_MS));
+    return () => Promise.all(brokers.map((broker) => sleep(delayOf(broker)).then(() => broker.start())));
   };
 }
 
@@ -63,6 +87,8 @@ export const FAULTS = {
     await Promise.all(brokers.map((broker) => broker.kill()));
     return () => Promise.all(brokers.map((broker) => broker.start()));
   },
+  "stop of all, and an uneven start": unevenRestart("SIGTERM"),
+  "kill of all, and an uneven start": unevenRestart("SIGKILL"),
   async "pause and kill of another"({ brokers }, broker) {
     const other = brokers[broker.id % brokers.length];
     broker.signal("SIGSTOP");
@@ -77,77 +103,30 @@ export const FAULTS = {
   },
 };
 
-function startLoad(cluster, topic, random, isRunning) {
-  const history = new History();
-  const patient = cluster.connect({ timeout: "3s", retryFor: "20s" });
-  const hasty = cluster.connect({ timeout: "3s", retryFor: 0 });
-  let count = 0;
-  const send = async (mq) => {
-    const bodies = Array.from({ length: 1 + random(4) }, () => `${topic}${count++}`);
-    const delay = random(8) === 0 ? 300 : undefined;
-    for (const body of bodies) history.sends.set(body, undefined);
-    history.batches.push(bodies);
-    await mq
-      .sendBatch(
-        topic,
-        bodies.map((body) => ({ body: body.padEnd(random(3000)), delay })),
-      )
-      .then(
-        (results) => bodies.map((body, index) => history.sends.set(body, results[index])),
-        (error) => error.code === "outcome_unknown" || bodies.map((body) => history.refused.add(body)),
-      );
-  };
-  // Each broker is asked, so that one which wrongly believes that it leads is heard.
-  const readers = cluster.brokers
-    .map(({ url }) => cluster.connect({ timeout: "3s" }, url))
-    .map((mq) => {
-      let offset = 0;
-      return async () => {
-        const page = await mq.read(topic, { offset, limit: 1000, wait: 200 });
-        for (const message of page.messages) history.noteRead(message);
-        offset = page.nextOffset;
-      };
-    });
-  const work = async () => {
-    const { messages } = await hasty.receive(topic, "g", { max: 100, wait: 200, lease: "2s" });
-    const bodyOf = (message) => message.text().trimEnd();
-    history.returned.push(...messages.map(bodyOf).filter((body) => history.settled.has(body)));
-    const { failed } = await hasty.settle(topic, "g", { ack: messages.map(({ receipt }) => receipt) });
-    for (const message of messages)
-      if (!failed.some(({ receipt }) => receipt === message.receipt)) history.settled.add(bodyOf(message));
-  };
-  const loops = [() => send(patient), () => send(hasty), work, ...readers].map(async (step) => {
-    while (isRunning())
-      await step()
-        .catch(() => {})
-        .then(() => sleep(25));
-  });
-  return { history, ended: Promise.all(loops) };
+/** The fewest segments that any copy of any shard has deleted. */
+function leastDeleted({ brokers }) {
+  const starts = brokers.flatMap((broker) => TOPICS.map((_, shard) => broker.segments(shard)[0].base));
+  return Math.min(...starts) / SEGMENT_BYTES;
 }
 
 /** With `kinds` given, they strike in that order, and always the leader of the first shard. */
 export async function faultRun(
   zookeeper,
-  { seed, faults, kinds = undefined, commandOf = undefined, trace = (_) => {} },
+  { seed, faults, kinds = undefined, trace = (_) => {}, ...settings },
 ) {
-  const settings = { shards: TOPICS.length, links: true, sessionTimeout: SESSION_MS, segmentSize: "256KiB" };
-  await using cluster = await startCluster(zookeeper, { ...settings, commandOf });
+  await using cluster = await startCluster(zookeeper, { ...SETTINGS, ...settings });
   const random = randomFrom(seed);
   const mq = cluster.connect();
-  for (const topic of TOPICS) await mq.putGroup(topic, "g", { maxAttempts: 1000 });
-  let isRunning = true;
-  const loads = TOPICS.map((topic, index) =>
-    startLoad(cluster, topic, randomFrom(seed + index), () => isRunning),
-  );
-  const tally = { faults: {}, acknowledged: 0, inDoubt: 0, refused: 0, read: 0, leaderChanges: 0 };
-  const acknowledged = ({ history }) => [...history.sends.values()].filter(Boolean).length;
+  const loads = TOPICS.map((topic, index) => new Load(cluster, topic, randomFrom(seed + index)));
+  const struckBy = {};
   try {
+    for (const load of loads) await load.start();
     const deck = [];
     for (let struck = 0; struck < faults; struck++) {
       // Half of the faults strike before the cluster has got over the one before.
       if (struck === 0 || kinds || random(2) === 0) {
-        const counts = loads.map(acknowledged);
-        await cluster.until(() => loads.every((load, index) => acknowledged(load) > counts[index]));
+        const counts = loads.map((load) => load.acknowledged);
+        await cluster.until(() => loads.every((load, index) => load.acknowledged > counts[index]));
       }
       if (deck.length === 0) deck.push(...(kinds ?? Object.keys(FAULTS)));
       const [kind] = deck.splice(kinds ? 0 : random(deck.length), 1);
@@ -155,30 +134,41 @@ export async function faultRun(
         ? (await cluster.until(({ shards }) => shards[0].leader)).shards[0].leader
         : 1 + random(3);
       trace(`${new Date().toISOString()} ${kind}, broker ${id}`);
-      const end = await FAULTS[kind](cluster, cluster.broker(id));
+      const end = await FAULTS[kind](cluster, cluster.broker(id), random);
       await sleep(kinds ? SESSION_MS * 2 : random(SESSION_MS * 2.5));
       await end();
-      tally.faults[kind] = (tally.faults[kind] ?? 0) + 1;
+      struckBy[kind] = (struckBy[kind] ?? 0) + 1;
     }
   } finally {
-    isRunning = false;
-    await Promise.all(loads.map(({ ended }) => ended));
+    await Promise.all(loads.map((load) => load.stop()));
   }
 
   await cluster.settled();
-  await until(async () => (await mq.status()).held.delayed === 0);
-  const violations = [];
-  for (const [index, load] of loads.entries()) {
-    const { history } = load;
-    violations.push(...history.violations(await readAll(mq, TOPICS[index])));
-    tally.acknowledged += acknowledged(load);
-    tally.refused += history.refused.size;
-    tally.inDoubt += history.sends.size - history.refused.size - acknowledged(load);
-    tally.read += history.reads.size;
-  }
+  const deletedSegments = leastDeleted(cluster);
+  const total = (count) => loads.reduce((sum, { history }) => sum + count(history), 0);
+  const violations = deletedSegments > 0 || kinds ? [] : ["a copy never deleted a segment"];
+  const farTimers = total(({ farTimers }) => farTimers.size);
+  const delayed = async () => (await mq.status()).held.delayed;
+  await until(async () => (await delayed()) <= farTimers).catch(() => violations.push("timers never fired"));
+  violations.push(...(await Promise.all(loads.map((load) => load.violations()))).flat());
+  // What outlives its segment is copied on for as long as segments expire, and the logs must now hold still.
+  await mq.configure({ retention: "1d" });
   const { shards } = await cluster.settled();
-  tally.leaderChanges = shards.reduce((sum, { epoch }) => sum + epoch - 1, 0);
-  // Leases that run out may still add to the log.
+  const answered = total(({ sends }) => [...sends.values()].filter(Boolean).length);
+  const tally = {
+    faults: struckBy,
+    acknowledged: answered,
+    inDoubt: total(({ sends, refused }) => sends.size - refused.size) - answered,
+    refused: total(({ refused }) => refused.size),
+    read: total(({ reads }) => reads.size),
+    timers: total(({ notBefore, sends }) => [...notBefore.keys()].filter((body) => sends.get(body)).length),
+    transactions: total(
+      ({ transactions, sends }) => [...transactions.keys()].filter((body) => sends.get(body)).length,
+    ),
+    deadLetters: total(({ givenUp }) => givenUp.size),
+    deletedSegments,
+    leaderChanges: shards.reduce((sum, { epoch }) => sum + epoch - 1, 0),
+  };
   const differences = () => shards.flatMap(({ id }) => differenceIn(cluster.brokers, id) ?? []);
   await until(() => differences().length === 0).catch(() => violations.push(...differences()));
   for (const broker of cluster.brokers) {
