@@ -126,10 +126,12 @@ export class SendLines {
       }
       // Those who have just been answered may send again in this turn, and then share the next request.
       await (line.refusal ? this.#router.nextTry() : nextTurn());
+      // One send is enough to find out whether there is a leader again.
+      const most = line.refusal ? 1 : Number.POSITIVE_INFINITY;
       if (line.refusal) this.#giveUpOverdue(line);
       if (line.waiting.length === 0) break;
       try {
-        this.#startRound(line, await this.#router.shardToAsk(line.topic, true));
+        this.#startRound(line, await this.#router.shardToAsk(line.topic, true), most);
       } catch (error) {
         for (const send of line.waiting.splice(0)) this.#release(send).reject(error);
       }
@@ -150,11 +152,11 @@ export class SendLines {
     line.refusal = undefined;
   }
 
-  #startRound(line: Line, shard: number): void {
+  #startRound(line: Line, shard: number, most: number): void {
     const { waiting } = line;
     const lane = this.#laneOf(shard, waiting[0] as Send);
     let count = 0;
-    for (let bytes = 0; count < waiting.length && (lane || bytes < ROUND_BYTES); count++) {
+    for (let bytes = 0; count < Math.min(most, waiting.length) && (lane || bytes < ROUND_BYTES); count++) {
       const send = waiting[count] as Send;
       if (this.#laneOf(shard, send) !== lane) break;
       bytes += send.bytes;
