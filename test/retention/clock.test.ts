@@ -173,3 +173,13 @@ test("leases and retries keep what was left of their time when the clock steps b
   await pass(r, 30_000);
   assert.deepEqual(bodies(await take(r.mq)), ["retried"]);
 });
+
+test("a send in the millisecond at which a step is followed has the new time", async () => {
+  await using r = await rig();
+  await step(r, DAY, 0);
+  r.skip(FOLLOW_AFTER_MS);
+  const before = await r.mq.send("t", "before");
+  await r.clock.advance(0);
+  const after = await r.mq.send("t", "after");
+  assert.deepEqual([before.storedAt, after.storedAt], [r.clock.now() - DAY, r.clock.now()]);
+});

@@ -85,9 +85,10 @@ export class StoreTimes {
   /** Sets the store time for an append to this segment. */
   noteAppend(file: MappedFile, isData: boolean): void {
     const clock = this.#clock;
-    const latestMs = clock.latest();
-    if (file === this.#lastDated && latestMs === this.#lastDatedAtMs) return;
     const nowMs = clock.now();
+    // While a step is pending, `now` can move within one reading.
+    if (file === this.#lastDated && nowMs === this.#lastDatedAtMs && nowMs === clock.reading) return;
+    const latestMs = clock.latest();
     const provenMs = clock.proven();
     this.#stamp(nowMs, provenMs);
     // A restart or a snapshot does not give old messages a new lease of life.
@@ -95,7 +96,7 @@ export class StoreTimes {
     file.lastWriteMs = Math.max(file.lastWriteMs, this.#peakMs, latestMs);
     this.#writtenAt.set(file, clock.elapsed());
     if (!isData) return;
-    [this.#lastDated, this.#lastDatedAtMs] = [file, latestMs];
+    [this.#lastDated, this.#lastDatedAtMs] = [file, nowMs];
     if (this.#firstData?.file !== file) this.#firstData = { file, atMs: nowMs };
     if (latestMs <= provenMs || this.#provisional.has(file)) return;
     this.#provisional.add(file);
