@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:https";
 import { join } from "node:path";
@@ -8,17 +7,9 @@ import { parseSettings } from "../../src/broker/settings.ts";
 import { prepareServer } from "../../src/http/server.ts";
 import { HTTP_SETTINGS } from "../../src/http/settings.ts";
 import { open } from "../../src/index.ts";
+import { makeCertificate } from "../support/network.ts";
 import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir } from "../support/server.ts";
 import { call, TOKENS } from "./support.ts";
-
-function makeCertificate(dir, name) {
-  const [tlsCert, tlsKey] = [join(dir, `${name}.crt`), join(dir, `${name}.key`)];
-  const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=keelmq";
-  const extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-  const args = [...`${request} ${extensions}`.split(" "), "-out", tlsCert, "-keyout", tlsKey];
-  execFileSync("openssl", args, { stdio: "pipe" });
-  return { tlsCert, tlsKey };
-}
 
 function statusOverTls(url, ca, headers = {}) {
   return new Promise((resolve, reject) => {

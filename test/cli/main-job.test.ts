@@ -4,7 +4,16 @@ import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
-import { EXECUTABLE, ON_DENO, PATIENT, ROOT, runCommand, scratchDir, serve } from "../support/server.ts";
+import {
+  EXECUTABLE,
+  ON_DENO,
+  PATIENT,
+  ROOT,
+  runCommand,
+  scratchDir,
+  serve,
+  until,
+} from "../support/server.ts";
 
 /** Source files and the lock file as text; pieces of the executable and a gzip file as binary. */
 function realFiles(dir) {
@@ -37,6 +46,11 @@ async function mainJob(home, args, first, second) {
     for (const file of files) {
       ids.push((await curl("--data-binary", `@${file}`, `${server.url}/v1/topics/files/messages`)).id);
     }
+    // Under async flush a send is answered before it is safe, and the kill could take the last one.
+    await until(async () => {
+      const { positions } = await curl(`${server.url}/v1/status`);
+      return positions.flushed === positions.written;
+    });
   } // Disposing is kill -9.
 
   await using server = await serve(options, { command: second, cwd: home });
