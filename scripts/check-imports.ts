@@ -8,12 +8,11 @@ import { filesUnder, ROOT } from "./project.ts";
 const LAYERS: readonly (readonly string[])[] = [
   ["src/cli/"],
   ["src/index.ts"],
-  ["src/serving.ts"],
-  ["src/http/", "src/console/", "src/remoting/"],
-  ["src/cluster/"],
-  ["src/broker/"],
+  ["src/server/"],
+  ["src/http/", "src/console/", "src/rocketmq/", "src/access/", "src/cluster/", "src/broker/"],
   ["src/store/"],
   ["src/client/"],
+  ["src/api/"],
   ["src/runtime/"],
   ["ffi/"],
 ];
@@ -22,7 +21,7 @@ const LAYERS: readonly (readonly string[])[] = [
 const ADAPTERS: readonly string[] = ["ffi/", "src/http/listen.ts", "src/client/runtime-carriers.ts"];
 
 /** The client runs wherever there is `fetch`, so all that it reaches must lie here. */
-const PORTABLE: readonly string[] = ["src/client/", "src/runtime/"];
+const PORTABLE: readonly string[] = ["src/client/", "src/api/", "src/runtime/"];
 
 const SPECIFIER = /(?:\bfrom|\bimport|\brequire(?=\s*\())\s*\(?\s*["']([^"'\s]+)["']/g;
 /** Such an import leaves nothing in the built code. */

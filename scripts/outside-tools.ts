@@ -13,7 +13,7 @@ import { delimiter, join } from "node:path";
 import process from "node:process";
 import { CACHE, ROOT, run } from "./project.ts";
 
-const REQUIREMENTS = join(ROOT, "test/tools/requirements.txt");
+const REQUIREMENTS = join(ROOT, "test/system/tools/requirements.txt");
 
 /** The one on the PATH, or else Debian's. Its package is only unpacked, as installing it would start a server. */
 export function promtool(): string {

@@ -1,12 +1,13 @@
 /** Writes docs/settings.md from the tables that parse the settings. */
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
-import { BROKER_SETTINGS, type Setting, type SettingTable } from "../src/broker/settings.ts";
+import { BROKER_SETTINGS } from "../src/broker/settings.ts";
 import { CLIENT_SETTINGS, LOG_SETTINGS, SERVE_SETTINGS, STORE_SETTINGS } from "../src/cli/settings.ts";
 import { flagOf, variableOf } from "../src/cli/spelling.ts";
 import { CLUSTER_SETTINGS } from "../src/cluster/settings.ts";
 import { HTTP_SETTINGS } from "../src/http/settings.ts";
-import { REMOTING_SETTINGS } from "../src/remoting/settings.ts";
+import { REMOTING_SETTINGS } from "../src/rocketmq/protocol/settings.ts";
+import type { Setting, SettingTable } from "../src/runtime/settings.ts";
 import { ROOT, tool } from "./project.ts";
 
 export const SETTINGS_PAGE = new URL("../docs/settings.md", import.meta.url);

@@ -13,13 +13,13 @@ import process from "node:process";
 import { createInterface } from "node:readline";
 import { parseArgs } from "node:util";
 import * as v from "valibot";
-import { choice, parseSettings, wholeNumber } from "../src/broker/settings.ts";
 import { messageOf } from "../src/runtime/errors.ts";
+import { choice, parseSettings, wholeNumber } from "../src/runtime/settings.ts";
 import { formatSize } from "../src/runtime/units.ts";
-import { killUnderLoad } from "../test/recovery/kill-run.ts";
 import { HAZARDS, MODES } from "../test/simulation/scenario.ts";
 import { Tally } from "../test/simulation/simulation.ts";
 import type { Report, Share } from "../test/simulation/soak.ts";
+import { killUnderLoad } from "../test/store/recovery/kill-run.ts";
 import { ROOT, RUNTIMES, scriptCommand } from "./project.ts";
 
 const CUTS_PER_SEED = 25;
@@ -126,7 +126,7 @@ async function killProcesses(): Promise<void> {
 function strikeCluster(): void {
   const [program, ...args] = scriptCommand(
     "bun",
-    "test/cluster/soak.ts",
+    "test/system/cluster/soak.ts",
     `${firstSeed}`,
     `${faults}`,
     trace ? "trace" : "",

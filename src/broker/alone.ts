@@ -1,5 +1,5 @@
 /** How a lone broker answers what is asked of a cluster. */
-import type { ClusterInfo } from "../client/cluster-types.ts";
+import type { ClusterInfo } from "../api/cluster-types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 
 export function clusterOfOne(epoch: number): ClusterInfo {

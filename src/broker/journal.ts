@@ -7,10 +7,10 @@ import { CONTROL_TOPIC, isControlTopic } from "../store/format/topics.ts";
 import { endingTerm } from "../store/lookup/terms.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import type { Store } from "../store/store.ts";
-import { destinationOf } from "./held/parked.ts";
-import type { LongPolls } from "./long-polls.ts";
+import { destinationOf } from "./deferred/parked.ts";
+import type { LongPolls } from "./reading/long-polls.ts";
 import type { BrokerEvent, BrokerState } from "./state.ts";
-import type { Topic } from "./topics.ts";
+import type { Topic } from "./topics/topics.ts";
 
 const WRITES_AT_ONCE = 256;
 /** A place in a group's event takes at most about this much, and a text beside it is counted on its own. */

@@ -1,7 +1,7 @@
 import type { Keeper } from "../store/retention/cleaner.ts";
+import type { Timers } from "./deferred/timers.ts";
+import type { Transactions } from "./deferred/transactions.ts";
 import type { GroupExpiry } from "./groups/expiry.ts";
-import type { Timers } from "./held/timers.ts";
-import type { Transactions } from "./held/transactions.ts";
 import type { Journal } from "./journal.ts";
 
 export interface KeeperParts {

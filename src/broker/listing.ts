@@ -1,6 +1,6 @@
-import type { ListOptions } from "../client/types.ts";
+import { checkInteger, checkOptions, invalid } from "../api/arguments.ts";
+import type { ListOptions } from "../api/types.ts";
 import { quote } from "../runtime/errors.ts";
-import { checkInteger, checkOptions, invalid } from "./arguments.ts";
 
 const LIST_OPTIONS: ReadonlySet<string> = new Set(["prefix", "after", "limit"]);
 

@@ -1,25 +1,25 @@
 import type { Scheduler } from "../runtime/scheduler.ts";
 import type { Store } from "../store/store.ts";
+import { writeOffTransactions } from "./deferred/lost.ts";
+import { HeldQuota } from "./deferred/quota.ts";
+import { Timers } from "./deferred/timers.ts";
+import { Transactions } from "./deferred/transactions.ts";
 import { GroupAdmin } from "./groups/admin.ts";
 import { DeadLetters } from "./groups/dead-letters.ts";
 import { Deadlines } from "./groups/deadlines.ts";
 import { GroupExpiry } from "./groups/expiry.ts";
 import { Receiver } from "./groups/receiver.ts";
 import { Settler } from "./groups/settler.ts";
-import { writeOffTransactions } from "./held/lost.ts";
-import { HeldQuota } from "./held/quota.ts";
-import { Timers } from "./held/timers.ts";
-import { Transactions } from "./held/transactions.ts";
 import { Journal } from "./journal.ts";
 import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
 import { keeperOf } from "./keeper.ts";
-import { LongPolls } from "./long-polls.ts";
-import { Lookups } from "./lookups.ts";
-import { QueueReader } from "./queue-reader.ts";
+import { LongPolls } from "./reading/long-polls.ts";
+import { Lookups } from "./reading/lookups.ts";
+import { QueueReader } from "./reading/queue-reader.ts";
 import { Sender } from "./sending/sender.ts";
 import type { BrokerSettings } from "./settings.ts";
 import type { BrokerState } from "./state.ts";
-import { TopicAdmin } from "./topic-admin.ts";
+import { TopicAdmin } from "./topics/admin.ts";
 
 /** The parts that serve a broker's calls, wired to one another and to the store. */
 export class Services {

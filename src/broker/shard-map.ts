@@ -1,4 +1,4 @@
-import type { Keelmq } from "../client/types.ts";
+import type { Keelmq } from "../api/types.ts";
 import type { Broker } from "./broker.ts";
 
 export interface ShardInfo {

@@ -5,23 +5,23 @@ import { CONTROL_TOPIC } from "../store/format/topics.ts";
 import { unknownRecord } from "../store/format/version.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import type { StateMachine } from "../store/recovery/replay.ts";
-import type { GroupEvent } from "./groups/events.ts";
-import type { SavedGroup } from "./groups/group.ts";
-import { Groups } from "./groups/groups.ts";
-import { weightOf } from "./held/parked.ts";
+import { weightOf } from "./deferred/parked.ts";
 import {
   type SavedTimers,
   TimerState,
   type TimersDroppedEvent,
   type TimersFiredEvent,
-} from "./held/timer-state.ts";
+} from "./deferred/timer-state.ts";
 import {
   type OpenTransaction,
   type TransactionEndedEvent,
   TransactionState,
-} from "./held/transaction-state.ts";
+} from "./deferred/transaction-state.ts";
+import type { GroupEvent } from "./groups/events.ts";
+import type { SavedGroup } from "./groups/group.ts";
+import { Groups } from "./groups/groups.ts";
 import type { KeepUnconsumedEvent } from "./keep-unconsumed.ts";
-import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics.ts";
+import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics/topics.ts";
 
 export type BrokerEvent =
   | TopicEvent

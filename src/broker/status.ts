@@ -1,4 +1,4 @@
-import type { Health, SegmentInfo, Status, TaskStatus } from "../client/types.ts";
+import type { Health, SegmentInfo, Status, TaskStatus } from "../api/types.ts";
 import { VERSION } from "../runtime/version.ts";
 import { MappedFile } from "../store/mapped/mapped-file.ts";
 import type { Store } from "../store/store.ts";

@@ -3,9 +3,9 @@ import { createReadStream } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { parse, TomlError } from "smol-toml";
-import type { Setting, SettingTable } from "../broker/settings.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
+import type { Setting, SettingTable } from "../runtime/settings.ts";
 import { formatSize, MIB } from "../runtime/units.ts";
 import { type Given, keyOf } from "./spelling.ts";
 

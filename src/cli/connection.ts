@@ -1,8 +1,8 @@
 /** What every command that talks to a running broker shares. */
 import type { Command } from "commander";
-import { type Parsed, type SettingTable, toggle } from "../broker/settings.ts";
+import type { Keelmq } from "../api/types.ts";
 import { connect } from "../client/connect.ts";
-import type { Keelmq } from "../client/types.ts";
+import { type Parsed, type SettingTable, toggle } from "../runtime/settings.ts";
 import { addSettings, CLIENT_SETTINGS } from "./settings.ts";
 import { examples, print } from "./terminal.ts";
 

@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { LIMITS, tooLarge } from "../client/limits.ts";
+import { LIMITS, tooLarge } from "../api/limits.ts";
 import { misuse } from "./misuse.ts";
 
 const LINE_FEED = 0x0a;

@@ -1,6 +1,6 @@
 import { configureSync, type LogRecord } from "@logtape/logtape";
-import type { Parsed } from "../broker/settings.ts";
 import { escapeControls } from "../runtime/errors.ts";
+import type { Parsed } from "../runtime/settings.ts";
 import type { LOG_SETTINGS } from "./settings.ts";
 
 export function logToStandardError({

@@ -1,5 +1,5 @@
 /** Messages as people read them. */
-import type { Message } from "../client/types.ts";
+import type { Message } from "../api/types.ts";
 import { formatSize } from "../runtime/units.ts";
 import { formatTime } from "./terminal.ts";
 

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { type SettingTable, wholeNumber } from "../broker/settings.ts";
+import { type SettingTable, wholeNumber } from "../runtime/settings.ts";
 
 const PAGE_ITEMS = 1000;
 

@@ -1,4 +1,4 @@
-import type { Position } from "../client/types.ts";
+import type { Position } from "../api/types.ts";
 import { hasCode, quote } from "../runtime/errors.ts";
 import { parseTime } from "../runtime/units.ts";
 import { misuse } from "./misuse.ts";

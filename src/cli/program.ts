@@ -1,6 +1,6 @@
 import { Command, CommanderError } from "commander";
-import { unknownSetting } from "../broker/settings.ts";
 import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
+import { unknownSetting } from "../runtime/settings.ts";
 import { VERSION } from "../runtime/version.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addClean } from "./commands/clean.ts";

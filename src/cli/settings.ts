@@ -1,18 +1,18 @@
 import process from "node:process";
 import { type Command, Option } from "commander";
 import * as v from "valibot";
+import { BROKER_SETTINGS } from "../broker/settings.ts";
+import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
+import { HTTP_SETTINGS } from "../http/settings.ts";
+import { REMOTING_SETTINGS } from "../rocketmq/protocol/settings.ts";
 import {
-  BROKER_SETTINGS,
   choice,
   type Parsed,
   parseSettings,
   type Setting,
   type SettingTable,
   unknownSetting,
-} from "../broker/settings.ts";
-import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
-import { HTTP_SETTINGS } from "../http/settings.ts";
-import { REMOTING_SETTINGS } from "../remoting/settings.ts";
+} from "../runtime/settings.ts";
 import { flagOf, type Given, variableOf } from "./spelling.ts";
 
 const filled = v.pipe(v.string(), v.nonEmpty("it is empty; give a value"));

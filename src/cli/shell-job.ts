@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import process from "node:process";
-import { LIMITS } from "../client/limits.ts";
-import type { Delivery } from "../client/types.ts";
+import { LIMITS } from "../api/limits.ts";
+import type { Delivery } from "../api/types.ts";
 import { hasCode } from "../runtime/errors.ts";
 
 /** Leaves room in the stored error for the exit code. */

@@ -1,6 +1,7 @@
 /** What the frames that a broker answers with hold. A column has one value for each message. */
+
+import type { Delivery, Message, Page, Sent } from "../api/types.ts";
 import type { Frame } from "./frame.ts";
-import type { Delivery, Message, Page, Sent } from "./types.ts";
 
 /** Each number travels as its step from the one before, which is far shorter, and quicker to write and to parse. */
 export interface Columns {

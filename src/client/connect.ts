@@ -1,8 +1,10 @@
+import { eventsOf } from "../api/events.ts";
+import type * as api from "../api/types.ts";
+import { Workers } from "../api/workers.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { BrokerError } from "../runtime/errors.ts";
 import { parseDuration } from "../runtime/units.ts";
 import { type DeliveriesFrame, type PageFrame, undoSteps } from "./answer-frames.ts";
-import { eventsOf } from "./events.ts";
 import { MergedSettles } from "./merged-settles.ts";
 import { Outbox } from "./outbox.ts";
 import { ReadAhead } from "./read-ahead.ts";
@@ -20,8 +22,6 @@ import {
 } from "./requests.ts";
 import type { Urls } from "./servers.ts";
 import { type ConnectOptions, closed, type Exchange, type PeerOptions, Transport } from "./transport.ts";
-import type * as api from "./types.ts";
-import { Workers } from "./workers.ts";
 
 /**
  * A broker over HTTP, with the interface that `open` has. Nothing is sent until the first call. Given several of a

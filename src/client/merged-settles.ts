@@ -1,9 +1,9 @@
+import { LIMITS } from "../api/limits.ts";
+import type { Settled, Settlement } from "../api/types.ts";
 import { nextTurn } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
-import { LIMITS } from "./limits.ts";
 import { jsonExchange } from "./requests.ts";
 import type { Transport } from "./transport.ts";
-import type { Settled, Settlement } from "./types.ts";
 
 const VERBS: ReadonlySet<string> = new Set(["ack", "retry", "extend", "dead", "release"]);
 

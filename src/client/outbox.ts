@@ -1,14 +1,14 @@
+import { LIMITS } from "../api/limits.ts";
+import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../api/types.ts";
 import { Backlog } from "../runtime/backlog.ts";
 import { nextTurn, systemClock } from "../runtime/clock.ts";
+import { deferred } from "../runtime/deferred.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { MIB } from "../runtime/units.ts";
-import { deferred } from "./deferred.ts";
 import { FrameWriter } from "./frame.ts";
-import { LIMITS } from "./limits.ts";
 import { addMessage, batchFrame, checkObject, topicPath } from "./requests.ts";
 import { type Result, sendWithRetries } from "./retried-send.ts";
 import type { Transport } from "./transport.ts";
-import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "./types.ts";
 
 /** A request that has reached this takes no more. With the largest message on top, it is still a valid batch. */
 const MERGED_BYTES = 4 * MIB;

@@ -1,6 +1,6 @@
+import { DEFAULT_PAGE_MESSAGES } from "../api/limits.ts";
+import type { Page, ReadOptions } from "../api/types.ts";
 import type { Clock } from "../runtime/clock.ts";
-import { DEFAULT_PAGE_MESSAGES } from "./limits.ts";
-import type { Page, ReadOptions } from "./types.ts";
 
 const PAGES_AHEAD = 2;
 /** A page's messages never change, but its topic may be deleted and its `maxOffset` grows. */

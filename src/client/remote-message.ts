@@ -1,6 +1,13 @@
+import { messageJson } from "../api/message-json.ts";
+import type {
+  DeadLetter,
+  DeadLetterJson,
+  Delivery,
+  DeliveryJson,
+  Message,
+  MessageJson,
+} from "../api/types.ts";
 import { type DeliveriesFrame, idIn, type LeaseColumns, type MessagesFrame } from "./answer-frames.ts";
-import { messageJson } from "./message-json.ts";
-import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson, Message, MessageJson } from "./types.ts";
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();

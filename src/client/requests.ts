@@ -1,12 +1,12 @@
 /** Turns calls into HTTP requests. The server judges the values; this refuses only what cannot travel. */
 
+import { impliedContentType, textOrBytes } from "../api/body.ts";
+import { batchTooLarge, bodyTooLarge, LIMITS, tooLarge } from "../api/limits.ts";
+import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "../api/types.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime } from "../runtime/units.ts";
-import { impliedContentType, textOrBytes } from "./body.ts";
 import { ENTRY_BYTES, FrameWriter, NO_FIELDS } from "./frame.ts";
-import { batchTooLarge, bodyTooLarge, LIMITS, tooLarge } from "./limits.ts";
 import type { Exchange } from "./transport.ts";
-import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "./types.ts";
 
 /** Node's and Bun's `fetch` give up after five quiet minutes. */
 export const LONGEST_POLL_MS = 4 * 60_000;

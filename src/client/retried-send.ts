@@ -1,12 +1,12 @@
+import { markRepeat } from "../api/repeats.ts";
+import { pauseAfter } from "../api/settlements.ts";
+import type { BatchOptions, Sent } from "../api/types.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { idIn, type ResultsFrame, undoSteps } from "./answer-frames.ts";
 import { FRAME_TYPE } from "./frame.ts";
-import { markRepeat } from "./repeats.ts";
 import { queryOf } from "./requests.ts";
-import { pauseAfter } from "./settlements.ts";
 import { errorOf, type Transport } from "./transport.ts";
-import type { BatchOptions, Sent } from "./types.ts";
 
 export type Result = Sent | BrokerError;
 

@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import { BrokerError } from "../runtime/errors.ts";
-import { Turns } from "../runtime/turns.ts";
-import type { Replica, Source } from "../store/copies/replica.ts";
+import { Turns } from "../runtime/mutex.ts";
 import { pathsOf } from "../store/directory.ts";
 import { readFile, replaceFile } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
+import type { Replica, Source } from "../store/replication/replica.ts";
 
 /**
  * `keelmq/acknowledged`: a log offset below which this copy knows that all was acknowledged. It may trail.

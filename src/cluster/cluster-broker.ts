@@ -1,17 +1,17 @@
+import { copyArgument } from "../api/copy-argument.ts";
+import { eventsOf } from "../api/events.ts";
+import type * as api from "../api/types.ts";
+import { Workers } from "../api/workers.ts";
 import { pageOf } from "../broker/listing.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
-import { joinGroups, joinTopics } from "../broker/stand-in/namesakes.ts";
-import { copyArgument } from "../client/copy-argument.ts";
-import { eventsOf } from "../client/events.ts";
-import type * as api from "../client/types.ts";
-import { Workers } from "../client/workers.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { readGroups } from "./leader-duties.ts";
 import type { Member } from "./member.ts";
+import { joinGroups, joinTopics } from "./merge-shard-lists.ts";
 import * as operations from "./operations.ts";
 import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } from "./overview.ts";
 import { Router } from "./router.ts";
-import { SendLines } from "./send-lines.ts";
+import { SendLines } from "./send-queues.ts";
 import { takeBatch, takeSend } from "./taken-send.ts";
 
 /** How long a broker that closes waits for the sends under way, before it hands its shards over. */

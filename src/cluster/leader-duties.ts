@@ -1,6 +1,7 @@
 /** What a shard's leader does for the requests and the lists that are kept in ZooKeeper. */
+
+import type { ClusterGroup } from "../api/cluster-types.ts";
 import type { Broker } from "../broker/broker.ts";
-import type { ClusterGroup } from "../client/cluster-types.ts";
 import { hasCode } from "../runtime/errors.ts";
 import type { Member } from "./member.ts";
 import type { Operation } from "./zookeeper/connection.ts";

@@ -1,8 +1,8 @@
 import type { Clock } from "../runtime/clock.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
+import { Turns } from "../runtime/mutex.ts";
 import type { Scheduler, Task } from "../runtime/scheduler.ts";
 import { Signal } from "../runtime/signal.ts";
-import { Turns } from "../runtime/turns.ts";
 import { control } from "./controller.ts";
 import type { Identity } from "./enrolment.ts";
 import { NODES, type Registration } from "./zookeeper/nodes.ts";

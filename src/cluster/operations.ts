@@ -1,6 +1,6 @@
 /** An operator's requests. Each is checked here and left in ZooKeeper, for the controller or a leader to carry out. */
-import { checkInteger, invalid } from "../broker/arguments.ts";
-import type { ClusterAdmin } from "../client/cluster-types.ts";
+import { checkInteger, invalid } from "../api/arguments.ts";
+import type { ClusterAdmin } from "../api/cluster-types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import type { Membership } from "./membership.ts";
 import { noSuchShard } from "./refusals.ts";

@@ -1,8 +1,9 @@
 /** What a broker says of its cluster, and of its health within it. */
+
+import type { ClusterInfo, ShardInfo } from "../api/cluster-types.ts";
+import type { Health, Status } from "../api/types.ts";
 import { healthOf } from "../broker/status.ts";
-import type { ClusterInfo, ShardInfo } from "../client/cluster-types.ts";
 import { Transport } from "../client/transport.ts";
-import type { Health, Status } from "../client/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
 import { realDisk } from "../store/disk/real-disk.ts";

@@ -1,4 +1,4 @@
-import { isSystemTopic } from "../broker/names.ts";
+import { isSystemTopic } from "../api/names.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { STORABLE_TOPIC } from "../store/format/topics.ts";
 import { noZooKeeper } from "./zookeeper/connection.ts";

@@ -1,6 +1,6 @@
-import { ownerOf } from "../broker/stand-in/group-topics.ts";
+import type { Keelmq } from "../api/types.ts";
 import { connectToPeer } from "../client/connect.ts";
-import type { Keelmq } from "../client/types.ts";
+import { ownerOf } from "../rocketmq/adapter/group-topics.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
 import type { Member } from "./member.ts";
 import { Placements } from "./placements.ts";

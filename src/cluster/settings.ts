@@ -1,6 +1,6 @@
 import * as v from "valibot";
-import { duration, type Parsed, type SettingTable, wholeNumber } from "../broker/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { duration, type Parsed, type SettingTable, wholeNumber } from "../runtime/settings.ts";
 import type { Duration } from "../runtime/units.ts";
 
 /** An id has four hex digits for it, but every shard costs each of its brokers a store and a connection. */

@@ -1,12 +1,9 @@
 /** The settings that can be changed for a whole cluster. They take the place of each broker's own. */
-import {
-  BROKER_SETTINGS,
-  type BrokerSettings,
-  parseSettings,
-  type SettingTable,
-} from "../broker/settings.ts";
-import type { ClusterAdmin } from "../client/cluster-types.ts";
+
+import type { ClusterAdmin } from "../api/cluster-types.ts";
+import { BROKER_SETTINGS, type BrokerSettings } from "../broker/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { parseSettings, type SettingTable } from "../runtime/settings.ts";
 import { SHAPE_SETTINGS } from "./settings.ts";
 import type { Config, ShardState } from "./zookeeper/nodes.ts";
 

@@ -1,9 +1,9 @@
 /** Takes a send's arguments at the call. It may wait for its topic's shard, or be tried again on another leader. */
 import { Buffer } from "node:buffer";
-import { type FixedBody, fixBody } from "../client/body.ts";
-import { copyArgument } from "../client/copy-argument.ts";
-import { batchTooLarge, LIMITS } from "../client/limits.ts";
-import type { BatchMessage, BatchOptions, Body, Keelmq, SendOptions, Sent } from "../client/types.ts";
+import { type FixedBody, fixBody } from "../api/body.ts";
+import { copyArgument } from "../api/copy-argument.ts";
+import { batchTooLarge, LIMITS } from "../api/limits.ts";
+import type { BatchMessage, BatchOptions, Body, Keelmq, SendOptions, Sent } from "../api/types.ts";
 
 /** What a waiting call, and each message of a batch, costs beyond its text and bytes. */
 const CALL_BYTES = 512;

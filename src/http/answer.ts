@@ -1,5 +1,5 @@
 /** Sends answers so that those which clients have yet to read stay within a budget. */
-import type { Message } from "../client/types.ts";
+import type { Message } from "../api/types.ts";
 import { type PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { KIB } from "../runtime/units.ts";
 import { streamOf } from "./feed.ts";

@@ -1,13 +1,13 @@
 import { type Context, Hono } from "hono";
-import type { Keelmq } from "../client/types.ts";
+import type { Keelmq } from "../api/types.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { MIB, parseSize, type Size } from "../runtime/units.ts";
-import { answerAcrossOrigins } from "./access/cors.ts";
-import { Guard } from "./access/guard.ts";
 import { respond } from "./answer.ts";
+import { answerAcrossOrigins } from "./guard/cors.ts";
+import { Guard } from "./guard/guard.ts";
 import { HeldRequests } from "./held-requests.ts";
 import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";

@@ -1,9 +1,9 @@
 /** The messages of a batch, from JSON or from a frame. */
 import * as v from "valibot";
+import { batchTooLarge, LIMITS } from "../api/limits.ts";
+import type { BatchMessage } from "../api/types.ts";
 import { Frame } from "../client/frame.ts";
-import { batchTooLarge, LIMITS } from "../client/limits.ts";
 import { inBatch } from "../client/requests.ts";
-import type { BatchMessage } from "../client/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { isFrame } from "./frames.ts";
 import { jsonBody, parseJson } from "./json-body.ts";

@@ -1,9 +1,10 @@
 /** Answers in the binary encoding, for a caller whose `Accept` asks for it. */
-import { StoredMessage } from "../broker/stored-message.ts";
+
+import { isRepeat } from "../api/repeats.ts";
+import type { Delivery, Message, Sent } from "../api/types.ts";
+import { StoredMessage } from "../broker/reading/stored-message.ts";
 import { type Columns, type LeaseColumns, type PageFields, stepsOf } from "../client/answer-frames.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../client/frame.ts";
-import { isRepeat } from "../client/repeats.ts";
-import type { Delivery, Message, Sent } from "../client/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { Answer, likelyBytesOf } from "./answer.ts";
 import { problemOf } from "./problem.ts";

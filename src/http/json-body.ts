@@ -1,5 +1,5 @@
 import type * as v from "valibot";
-import { tooLarge } from "../client/limits.ts";
+import { tooLarge } from "../api/limits.ts";
 import { BrokerError, escapeControls, messageOf } from "../runtime/errors.ts";
 import { KIB } from "../runtime/units.ts";
 import type { RequestBody } from "./route.ts";

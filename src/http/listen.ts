@@ -1,8 +1,9 @@
 /** The one place that knows how Bun and Deno serve HTTP. */
+
+import type { Tls } from "../access/tls.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
 import { KIB, MIB } from "../runtime/units.ts";
-import type { Tls } from "./access/tls.ts";
 
 /** `server` is what the runtime passes after the request. */
 export type Fetch = (request: Request, server: object) => Response | Promise<Response>;

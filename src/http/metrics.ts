@@ -8,7 +8,7 @@ import type {
   ShardInfo,
   Status,
   TopicInfo,
-} from "../client/types.ts";
+} from "../api/types.ts";
 import type { OwnShare } from "../cluster/cluster-broker.ts";
 
 /** How many topics, and how many groups, get series of their own: the first by name. */

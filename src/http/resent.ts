@@ -1,4 +1,4 @@
-import type { BatchOptions } from "../client/types.ts";
+import type { BatchOptions } from "../api/types.ts";
 
 const KEYS_PER_GENERATION = 10_000;
 /** The broker refuses a longer one. */

@@ -1,5 +1,5 @@
 import type * as v from "valibot";
-import type { Keelmq } from "../client/types.ts";
+import type { Keelmq } from "../api/types.ts";
 import type { PeerBudget } from "../runtime/peer-budget.ts";
 import type { Answer, PageAnswer } from "./answer.ts";
 import type { BodyLimit } from "./request-body.ts";

@@ -1,10 +1,10 @@
 import type { Hono } from "hono";
-import type { Keelmq } from "../client/types.ts";
+import { loadTls } from "../access/tls.ts";
+import type { Keelmq } from "../api/types.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
-import { Guard } from "./access/guard.ts";
-import { loadTls } from "./access/tls.ts";
 import { guardedApp } from "./app.ts";
+import { Guard } from "./guard/guard.ts";
 import { type Fetch, listen } from "./listen.ts";
 import type { HttpSettings } from "./settings.ts";
 

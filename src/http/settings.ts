@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { type Parsed, type SettingTable, toggle, wholeNumber } from "../broker/settings.ts";
-import { hostName, origin } from "./access/sites.ts";
-import { tokenText } from "./access/token-file.ts";
+import { tokenText } from "../access/token-file.ts";
+import { type Parsed, type SettingTable, toggle, wholeNumber } from "../runtime/settings.ts";
+import { hostName, origin } from "./guard/sites.ts";
 
 const filled = v.pipe(v.string("it must be a string"), v.nonEmpty("it is empty; give a value"));
 

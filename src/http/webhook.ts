@@ -1,7 +1,7 @@
 /** A webhook's sender cannot be told what to put where, so its URL says which of its headers matter. */
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
-import { repeatsToken } from "./access/presented.ts";
+import { repeatsToken } from "./guard/presented.ts";
 
 const CREDENTIALS: ReadonlySet<string> = new Set(["authorization", "proxy-authorization", "cookie"]);
 

@@ -1,5 +1,4 @@
 import { logger } from "../runtime/logging.ts";
-import type { Copies } from "./copies/copies.ts";
 import type { StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
 import { isOutOfSpace } from "./disk/files.ts";
@@ -9,6 +8,7 @@ import { NEWEST_FORMAT, writeFormat } from "./format/version.ts";
 import type { CommitLog } from "./log/commit-log.ts";
 import type { Room, Writer } from "./log/writer.ts";
 import type { Queues } from "./queues/queues.ts";
+import type { Copies } from "./replication/replication.ts";
 
 const log = logger("store", "format");
 

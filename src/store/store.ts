@@ -4,8 +4,6 @@ import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
 import { MIB } from "../runtime/units.ts";
-import type { Copies } from "./copies/copies.ts";
-import { continued, type Lineage, readLineage, refuseCopy, writeLineage } from "./copies/lineage.ts";
 import { lockStore, markClosed, markOpen, pathsOf, refuseOtherUse, type StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
 import { explainFailure, makeDirectories, together } from "./disk/files.ts";
@@ -32,6 +30,15 @@ import { type Recovered, recover } from "./recovery/recover.ts";
 import type { StateMachine } from "./recovery/replay.ts";
 import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
 import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recovery/survey.ts";
+import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./recovery/takeover.ts";
+import {
+  continued,
+  type Lineage,
+  readLineage,
+  refuseCopy,
+  writeLineage,
+} from "./replication/epoch-history.ts";
+import type { Copies } from "./replication/replication.ts";
 import { Cleaner, type Keeper } from "./retention/cleaner.ts";
 import {
   DEFAULT_RETENTION_MS,
@@ -41,7 +48,6 @@ import {
 } from "./retention/policy.ts";
 import { scheduleSelfChecks } from "./retention/self-check.ts";
 import { SpaceGuard } from "./retention/space-guard.ts";
-import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./rocketmq/takeover.ts";
 import { StoreFormat } from "./store-format.ts";
 
 const log = logger("store");

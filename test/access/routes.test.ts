@@ -1,9 +1,9 @@
 /** Walks the route table, so a route that is added is checked without being named here. */
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { Grant } from "../../src/access/grant.ts";
+import { restrict } from "../../src/access/restricted.ts";
 import { connect } from "../../src/client/index.ts";
-import { Grant } from "../../src/http/access/grant.ts";
-import { restrict } from "../../src/http/access/restricted.ts";
 import { createApp } from "../../src/http/index.ts";
 import { ROUTES } from "../../src/http/routes/index.ts";
 import { PATIENT } from "../support/server.ts";

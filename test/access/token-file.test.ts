@@ -3,7 +3,7 @@ import { Buffer } from "node:buffer";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { Keyring } from "../../src/http/access/keyring.ts";
+import { Keyring } from "../../src/access/keyring.ts";
 import { scratchDir } from "../support/server.ts";
 
 const CLEAN =

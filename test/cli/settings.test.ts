@@ -4,11 +4,11 @@ import { join } from "node:path";
 import { test } from "node:test";
 import * as v from "valibot";
 import { SETTINGS_PAGE, settingsPage } from "../../scripts/settings-page.ts";
-import { choice, parseSettings } from "../../src/broker/settings.ts";
 import { readConfig } from "../../src/cli/config-file.ts";
 import { jsonLogLine } from "../../src/cli/log-sink.ts";
 import { CLIENT_SETTINGS, SERVE_SETTINGS } from "../../src/cli/settings.ts";
 import { connect } from "../../src/client/index.ts";
+import { choice, parseSettings } from "../../src/runtime/settings.ts";
 import { EXECUTABLE, ON_DENO, PATIENT, runCommand, scratchDir, serve } from "../support/server.ts";
 
 const SECRET = "s3cret-s3cret-s3cret-s3cret";

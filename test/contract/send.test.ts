@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { LIMITS } from "../../src/client/limits.ts";
+import { LIMITS } from "../../src/api/limits.ts";
 import { contract, refused, texts } from "./suite.ts";
 
 contract("a message comes back with every field", async (mq) => {

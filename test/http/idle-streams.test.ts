@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { eventsOf } from "../../src/api/events.ts";
 import { connect } from "../../src/client/connect.ts";
-import { eventsOf } from "../../src/client/events.ts";
 import { createApp } from "../../src/http/index.ts";
 import { BrokerError } from "../../src/runtime/errors.ts";
 import { PATIENT, startBroker, startServer, until } from "../support/server.ts";

@@ -1,6 +1,6 @@
 /** What is known of each job, and the rules that a sighting or a delivery of it must keep. */
 import assert from "node:assert/strict";
-import type { Delivery, Message } from "../../src/client/types.ts";
+import type { Delivery, Message } from "../../src/api/types.ts";
 import type { Life } from "./workload.ts";
 
 export const JOBS = "jobs";

@@ -3,7 +3,7 @@
  * starts an audit drains the group, and every job must then be acknowledged, dead or counted as expired.
  */
 import assert from "node:assert/strict";
-import type { Delivery, Message } from "../../src/client/types.ts";
+import type { Delivery, Message } from "../../src/api/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import {
   agesFrom,

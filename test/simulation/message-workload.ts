@@ -3,8 +3,8 @@
  * writes that were not refused, and that prefix must hold every write that the mode promised to keep.
  */
 import assert from "node:assert/strict";
+import type { Message, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
-import type { Message, Sent } from "../../src/client/types.ts";
 import { BrokerError, hasCode } from "../../src/runtime/errors.ts";
 import { offsetInId } from "../../src/store/format/ids.ts";
 import { JOBS } from "./job-model.ts";

@@ -1,10 +1,6 @@
 /** What a seed decides before the first start: the settings, and which hazards the store will meet. */
-import {
-  BROKER_SETTINGS,
-  type BrokerOptions,
-  type BrokerSettings,
-  parseSettings,
-} from "../../src/broker/settings.ts";
+import { BROKER_SETTINGS, type BrokerOptions, type BrokerSettings } from "../../src/broker/settings.ts";
+import { parseSettings } from "../../src/runtime/settings.ts";
 import type { Random } from "./random.ts";
 
 export const MODES = [

@@ -1,6 +1,6 @@
 /** The times that the store gives out must be true, unless a step of the clock has lasted long enough to mislead it. */
 import assert from "node:assert/strict";
-import type { Sent } from "../../src/client/types.ts";
+import type { Sent } from "../../src/api/types.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
 
 /** When the answer to a send arrives. */

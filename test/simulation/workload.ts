@@ -1,6 +1,7 @@
 /** What a workload is. To add one, write a file like message-workload.ts and list it in simulation.ts. */
+
+import type { Page } from "../../src/api/types.ts";
 import type { Broker } from "../../src/broker/broker.ts";
-import type { Page } from "../../src/client/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import type { RetentionModel } from "./retention-model.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";

@@ -5,8 +5,8 @@ import { readableFormat } from "../../src/cluster/decisions.ts";
 import { backUp } from "../../src/store/backup/backup.ts";
 import { controlDraft } from "../../src/store/format/control.ts";
 import { Store } from "../../src/store/index.ts";
-import { crash, test } from "../groups/support.ts";
-import { rig } from "../retention/rig.ts";
+import { crash, test } from "../broker/groups/support.ts";
+import { rig } from "../support/rig.ts";
 import { scratchDir } from "../support/server.ts";
 
 const formatIn = (directory) => readFileSync(join(directory, "keelmq/format"), "utf8");

@@ -7,9 +7,9 @@ import { realDisk } from "../../src/store/disk/real-disk.ts";
 import { MappedFile } from "../../src/store/mapped/mapped-file.ts";
 import { repairStore } from "../../src/store/offline/repair.ts";
 import { verifyStore } from "../../src/store/offline/verify.ts";
-import { flipInLog, overwrite, recordsOf, segmentOf } from "../offline/support.ts";
 import { scratchDir } from "../support/server.ts";
 import { interceptedDisk, openBroker, readAll } from "../support/store.ts";
+import { flipInLog, overwrite, recordsOf, segmentOf } from "./offline/support.ts";
 
 const SEGMENT = 16 << 20;
 

@@ -4,7 +4,8 @@ import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { Broker } from "../../src/broker/broker.ts";
-import { BROKER_SETTINGS, parseSettings } from "../../src/broker/settings.ts";
+import { BROKER_SETTINGS } from "../../src/broker/settings.ts";
+import { parseSettings } from "../../src/runtime/settings.ts";
 import { realDisk } from "../../src/store/disk/real-disk.ts";
 import { launch, ROOT } from "./server.ts";
 

@@ -1,11 +1,11 @@
-import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../client/types.ts";
+import { checkOptions, invalid } from "../../api/arguments.ts";
+import { checkName } from "../../api/names.ts";
+import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { randomEpochTag } from "../../store/format/ids.ts";
-import { checkOptions, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
 import { pageOf } from "../listing.ts";
-import { checkName } from "../names.ts";
-import type { Topic } from "../topics.ts";
+import type { Topic } from "../topics/topics.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { GroupName, SwitchEvent } from "./events.ts";
 import type { Group } from "./group.ts";

@@ -1,16 +1,16 @@
-import { LIMITS } from "../../client/limits.ts";
+import { checkList, checkOptions, checkText, invalid } from "../../api/arguments.ts";
+import { LIMITS } from "../../api/limits.ts";
 import type {
   DeadLetter,
   DeadLetters as DeadLetterPage,
   DeadOptions,
   DeadSelection,
-} from "../../client/types.ts";
+} from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
-import { checkList, checkOptions, checkText, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
-import { checkLimit } from "../queue-reader.ts";
-import { PageBudget } from "../rocketmq/page-limit.ts";
+import { PageBudget } from "../reading/page-limit.ts";
+import { checkLimit } from "../reading/queue-reader.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { ErrorReader } from "./error-texts.ts";

@@ -1,6 +1,6 @@
 /** The records that make a group what it is. Times are by the wall clock, so that they outlive the process. */
-import { LIMITS } from "../../client/limits.ts";
-import type { GroupSettings } from "../../client/types.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { GroupSettings } from "../../api/types.ts";
 
 /** A message's queue and offset, as one number. */
 export type Place = number;

@@ -1,8 +1,7 @@
-import { LIMITS } from "../../client/limits.ts";
-import type { GroupSettings } from "../../client/types.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { GroupSettings } from "../../api/types.ts";
 import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
-import { Turns } from "../../runtime/turns.ts";
-import { Chain, type SavedChain } from "./chains.ts";
+import { Turns } from "../../runtime/mutex.ts";
 import { type ErrorLedger, type ErrorLocation, errorBytesOf } from "./error-ledger.ts";
 import {
   type ErrorsEvent,
@@ -14,7 +13,8 @@ import {
   queueIdOf,
   type SettleEvent,
 } from "./events.ts";
-import { ItemsSnapshot, type SavedItem } from "./saved-items.ts";
+import { Chain, type SavedChain } from "./ordered-keys.ts";
+import { ItemsSnapshot, type SavedItem } from "./saved-messages.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
 const ENDINGS_REMEMBERED = 10_000;

@@ -1,14 +1,14 @@
+import { checkName } from "../../api/names.ts";
 import { DelayQueue } from "../../runtime/delay-queue.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { PROPERTY, type Properties } from "../../store/format/properties.ts";
-import { destinationOf } from "../held/parked.ts";
-import { checkName } from "../names.ts";
-import type { Topic } from "../topics.ts";
-import { chainName } from "./chains.ts";
+import { destinationOf } from "../deferred/parked.ts";
+import type { Topic } from "../topics/topics.ts";
 import { ErrorLedger } from "./error-ledger.ts";
 import { type GroupEvent, type GroupName, type Place, placeOf } from "./events.ts";
 import { type Commons, Group, type Item, type SavedGroup } from "./group.ts";
+import { chainName } from "./ordered-keys.ts";
 
 /** Where the message in a kept copy was, and when it was stored there. */
 export function keptPlaceOf(properties: Properties): { place: Place; storedAt: number } {

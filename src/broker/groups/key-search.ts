@@ -1,13 +1,13 @@
 /** Finds again, in the queue, the messages that wait behind an order key. */
-import { LIMITS } from "../../client/limits.ts";
+import { LIMITS } from "../../api/limits.ts";
 import { nextTurn } from "../../runtime/clock.ts";
 import { tagCodeOf } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
 import type { Store } from "../../store/store.ts";
-import type { Chain } from "./chains.ts";
 import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
 import type { Group } from "./group.ts";
+import type { Chain } from "./ordered-keys.ts";
 import { chainOf, queueOf, recordAt, tagsOf } from "./sources.ts";
 
 const BLOCK_OFFSETS = 1024;

@@ -1,7 +1,7 @@
 /** Messages with what a group knows of them. */
-import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson } from "../../client/types.ts";
+import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson } from "../../api/types.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
-import { StoredMessage } from "../stored-message.ts";
+import { StoredMessage } from "../reading/stored-message.ts";
 import { offsetOf, queueIdOf } from "./events.ts";
 import type { Item } from "./group.ts";
 import { keptPlaceOf } from "./groups.ts";

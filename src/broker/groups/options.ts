@@ -1,8 +1,15 @@
-import { LIMITS } from "../../client/limits.ts";
-import type { GroupOptions, GroupSettings, Position } from "../../client/types.ts";
+import {
+  checkDelay,
+  checkInteger,
+  checkList,
+  checkOptions,
+  checkText,
+  invalid,
+} from "../../api/arguments.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { GroupOptions, GroupSettings, Position } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime } from "../../runtime/units.ts";
-import { checkDelay, checkInteger, checkList, checkOptions, checkText, invalid } from "../arguments.ts";
 
 const GROUP_OPTIONS: ReadonlySet<string> = new Set(["from", "tags", "lease", "maxAttempts", "backoff"]);
 const BACKOFF_OPTIONS: ReadonlySet<string> = new Set(["initial", "max"]);

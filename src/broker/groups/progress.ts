@@ -1,13 +1,13 @@
 /** How far a group has come, worked out from its state and the queues. */
-import type { GroupInfo, Sought } from "../../client/types.ts";
+import type { GroupInfo, Sought } from "../../api/types.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { Store } from "../../store/store.ts";
-import type { Chain } from "./chains.ts";
 import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
 import { allBlocked } from "./key-search.ts";
 import { keptPosition } from "./messages.ts";
+import type { Chain } from "./ordered-keys.ts";
 import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
 
 /** For each queue, the first place that the group has yet to deliver, or has delivered once and still waits on. */

@@ -1,10 +1,10 @@
-import { LIMITS } from "../../client/limits.ts";
-import type { Settled, Settlement } from "../../client/types.ts";
+import { checkDelay, checkList, checkOptions, invalid } from "../../api/arguments.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { Settled, Settlement } from "../../api/types.ts";
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
-import { Turns } from "../../runtime/turns.ts";
+import { Turns } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { MappedFile } from "../../store/mapped/mapped-file.ts";
-import { checkDelay, checkList, checkOptions, invalid } from "../arguments.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { moveErrorsToLog } from "./error-texts.ts";

@@ -4,9 +4,9 @@ import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Store } from "../../store/store.ts";
-import { chainName } from "./chains.ts";
 import { offsetOf, type Place, queueIdOf } from "./events.ts";
 import type { Group, Item } from "./group.ts";
+import { chainName } from "./ordered-keys.ts";
 
 const ONE = { limit: 1, maxBytes: 0 };
 

@@ -1,13 +1,14 @@
 /** Turns what a sender passes into a draft record, or refuses it. */
-import { impliedContentType, textOrBytes } from "../../client/body.ts";
-import { bodyTooLarge, LIMITS, tooLarge } from "../../client/limits.ts";
-import type { Body, SendOptions } from "../../client/types.ts";
+
+import { checkDelay, checkInteger, checkOptions, checkText, invalid } from "../../api/arguments.ts";
+import { impliedContentType, textOrBytes } from "../../api/body.ts";
+import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
+import type { Body, SendOptions } from "../../api/types.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { quote } from "../../runtime/errors.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { Draft } from "../../store/format/encoder.ts";
 import { isReservedProperty, PROPERTY, type Properties } from "../../store/format/properties.ts";
-import { checkDelay, checkInteger, checkOptions, checkText, invalid } from "../arguments.ts";
 
 const NO_OPTIONS: SendOptions = {};
 const OPTIONS = [

@@ -1,15 +1,15 @@
-import type { Sent } from "../../client/types.ts";
+import type { Sent } from "../../api/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { Draft } from "../../store/format/encoder.ts";
 import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
-import { PARKING_BYTES, parkedFor, weightOf, withProperties } from "../held/parked.ts";
-import type { HeldQuota } from "../held/quota.ts";
-import type { Timers } from "../held/timers.ts";
-import type { Transactions } from "../held/transactions.ts";
+import { PARKING_BYTES, parkedFor, weightOf, withProperties } from "../deferred/parked.ts";
+import type { HeldQuota } from "../deferred/quota.ts";
+import type { Timers } from "../deferred/timers.ts";
+import type { Transactions } from "../deferred/transactions.ts";
 import type { Entry, Journal } from "../journal.ts";
-import type { Topic } from "../topics.ts";
+import type { Topic } from "../topics/topics.ts";
 import type { Outgoing } from "./outgoing.ts";
 import { waitOf } from "./repeats.ts";
 

@@ -1,11 +1,11 @@
 /** Finds what an earlier send stored: by the sender's idempotency key, or by a client's key for a whole request. */
-import type { Sent } from "../../client/types.ts";
+import type { Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { idempotencyTerm, requestTerm } from "../../store/lookup/terms.ts";
-import { destinationOf } from "../held/parked.ts";
+import { destinationOf } from "../deferred/parked.ts";
 import type { Journal } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 

@@ -1,9 +1,9 @@
-import { batchTooLarge, LIMITS } from "../../client/limits.ts";
-import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../client/types.ts";
+import { checkOptions, invalid } from "../../api/arguments.ts";
+import { batchTooLarge, LIMITS } from "../../api/limits.ts";
+import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
-import { Turns } from "../../runtime/turns.ts";
-import { checkOptions, invalid } from "../arguments.ts";
+import { Turns } from "../../runtime/mutex.ts";
 import type { Journal } from "../journal.ts";
 import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
 import { Placer, type PlacerParts } from "./placer.ts";

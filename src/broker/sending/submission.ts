@@ -1,5 +1,5 @@
-import { markRepeat } from "../../client/repeats.ts";
-import type { Sent } from "../../client/types.ts";
+import { markRepeat } from "../../api/repeats.ts";
+import type { Sent } from "../../api/types.ts";
 import type { Backlog } from "../../runtime/backlog.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";

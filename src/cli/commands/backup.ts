@@ -1,10 +1,10 @@
 import process from "node:process";
 import type { Command } from "commander";
-import { wholeNumber } from "../../broker/settings.ts";
+import type { Keelmq } from "../../api/types.ts";
 import { Transport } from "../../client/transport.ts";
-import type { Keelmq } from "../../client/types.ts";
 import { remoteLog } from "../../http/remote-log.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { wholeNumber } from "../../runtime/settings.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { backUp } from "../../store/backup/backup.ts";
 import { addClientCommand } from "../connection.ts";

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { toggle } from "../../broker/settings.ts";
-import type { ClusterInfo, ClusterSettings, ShardInfo } from "../../client/types.ts";
+import type { ClusterInfo, ClusterSettings, ShardInfo } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { nearest } from "../../runtime/nearest.ts";
+import { toggle } from "../../runtime/settings.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { misuse } from "../misuse.ts";

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { toggle } from "../../broker/settings.ts";
-import { LIMITS } from "../../client/limits.ts";
-import type { DeadLetter, DeadSelection, Keelmq } from "../../client/types.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { DeadLetter, DeadSelection, Keelmq } from "../../api/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { toggle } from "../../runtime/settings.ts";
 import { addClientCommand } from "../connection.ts";
 import { bodyText, shortened } from "../messages.ts";
 import { misuse } from "../misuse.ts";

@@ -1,7 +1,7 @@
 import process from "node:process";
 import type { Command } from "commander";
-import { toggle } from "../../broker/settings.ts";
-import type { Message } from "../../client/types.ts";
+import type { Message } from "../../api/types.ts";
+import { toggle } from "../../runtime/settings.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { bodyText } from "../messages.ts";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { toggle } from "../../broker/settings.ts";
-import type { GroupInfo } from "../../client/types.ts";
+import type { GroupInfo } from "../../api/types.ts";
+import { toggle } from "../../runtime/settings.ts";
 import { addClientCommand } from "../connection.ts";
 import { LIST_SETTINGS, pagesByName } from "../pages.ts";
 import { positionOf } from "../position.ts";

@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import { Broker } from "../../broker/broker.ts";
-import { BROKER_SETTINGS, parseSettings } from "../../broker/settings.ts";
+import { BROKER_SETTINGS } from "../../broker/settings.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { parseSettings } from "../../runtime/settings.ts";
 import { notAStore, pathsOf } from "../../store/directory.ts";
 import { realDisk } from "../../store/disk/real-disk.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";

@@ -1,8 +1,8 @@
 import process from "node:process";
 import type { Command } from "commander";
-import type { Parsed } from "../../broker/settings.ts";
 import { logger } from "../../runtime/logging.ts";
-import { startServing } from "../../serving.ts";
+import type { Parsed } from "../../runtime/settings.ts";
+import { startServing } from "../../server/serving.ts";
 import { logToStandardError } from "../log-sink.ts";
 import { addSettings, SERVE_SETTINGS } from "../settings.ts";
 import { examples } from "../terminal.ts";

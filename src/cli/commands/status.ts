@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { Status } from "../../client/types.ts";
+import type { Status } from "../../api/types.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { columns, type Row } from "../table.ts";

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import * as v from "valibot";
-import { type Parsed, type SettingTable, toggle, wholeNumber } from "../../broker/settings.ts";
-import { LIMITS } from "../../client/limits.ts";
-import type { Keelmq, QueueInfo, ReadOptions } from "../../client/types.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { Keelmq, QueueInfo, ReadOptions } from "../../api/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { type Parsed, type SettingTable, toggle, wholeNumber } from "../../runtime/settings.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { connectTo } from "../connection.ts";
 import { messageLine } from "../messages.ts";

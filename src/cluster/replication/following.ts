@@ -4,8 +4,8 @@ import { queryOf } from "../../client/requests.ts";
 import type { Transport } from "../../client/transport.ts";
 import { BrokerError, messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import type { Replica } from "../../store/copies/replica.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";
+import type { Replica } from "../../store/replication/replica.ts";
 import {
   FETCH_BYTES,
   type Fetch,

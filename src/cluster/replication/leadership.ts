@@ -1,12 +1,12 @@
-import type { ShardInfo } from "../../client/cluster-types.ts";
+import type { ShardInfo } from "../../api/cluster-types.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
 import { Signal } from "../../runtime/signal.ts";
-import type { Copies } from "../../store/copies/copies.ts";
 import { withFile } from "../../store/disk/files.ts";
 import type { Epoch } from "../../store/log/epochs.ts";
 import { segmentPath } from "../../store/mapped/segment-names.ts";
+import type { Copies } from "../../store/replication/replication.ts";
 import type { Store } from "../../store/store.ts";
 import { isPresent, readableFormat } from "../decisions.ts";
 import { isConnectionLoss, type Membership } from "../membership.ts";

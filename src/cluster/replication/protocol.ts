@@ -1,6 +1,6 @@
 /** What a follower and its leader say to each other. The follower asks, and its next request acknowledges. */
 import { MIB } from "../../runtime/units.ts";
-import type { Source } from "../../store/copies/replica.ts";
+import type { Source } from "../../store/replication/replica.ts";
 
 /** Under this path a broker serves other brokers, and nobody else. */
 export const PEER_PATH = "/peer";

@@ -1,6 +1,7 @@
 /** What a broker serves to the other brokers of its cluster: its logs, and the shards that it leads. */
 import { Hono } from "hono";
 import * as v from "valibot";
+import { Keyring } from "../../access/keyring.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
 import type { Member } from "../../cluster/member.ts";
@@ -9,9 +10,8 @@ import { noLeader } from "../../cluster/refusals.ts";
 import type { Leadership } from "../../cluster/replication/leadership.ts";
 import { MOST_FETCH_BYTES, PEER_PATH, shardPath } from "../../cluster/replication/protocol.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import { Keyring } from "../access/keyring.ts";
-import { bearerToken } from "../access/presented.ts";
 import { createApp } from "../app.ts";
+import { bearerToken } from "../guard/presented.ts";
 import { problemResponse, unexpected } from "../problem.ts";
 import { digits } from "../schemas.ts";
 import { validate } from "../validate.ts";

@@ -1,7 +1,7 @@
 import * as v from "valibot";
+import type { Keelmq } from "../../api/types.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
-import type { Keelmq } from "../../client/types.ts";
 import type { ClusterBroker } from "../../cluster/cluster-broker.ts";
 import { noSuchShard } from "../../cluster/refusals.ts";
 import { BrokerError } from "../../runtime/errors.ts";

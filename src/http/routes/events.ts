@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { type EventPage, Follower } from "../../client/events.ts";
+import { type EventPage, Follower } from "../../api/events.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { type PeerBudget, Share } from "../../runtime/peer-budget.ts";

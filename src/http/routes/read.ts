@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import type { Page } from "../../client/types.ts";
+import type { Page } from "../../api/types.ts";
 import { PageAnswer } from "../answer.ts";
 import { pageFrame, wantsFrame } from "../frames.ts";
 import { type Route, route } from "../route.ts";

@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { bodyTooLarge, LIMITS } from "../../client/limits.ts";
-import { isRepeat } from "../../client/repeats.ts";
-import type { BatchMessage, Sent } from "../../client/types.ts";
+import { bodyTooLarge, LIMITS } from "../../api/limits.ts";
+import { isRepeat } from "../../api/repeats.ts";
+import type { BatchMessage, Sent } from "../../api/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { Answer } from "../answer.ts";
 import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";

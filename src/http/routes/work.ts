@@ -1,6 +1,6 @@
 import * as v from "valibot";
-import { LIMITS } from "../../client/limits.ts";
-import type { Keelmq } from "../../client/types.ts";
+import { LIMITS } from "../../api/limits.ts";
+import type { Keelmq } from "../../api/types.ts";
 import { MIB } from "../../runtime/units.ts";
 import { PageAnswer } from "../answer.ts";
 import { deliveriesFrame, wantsFrame } from "../frames.ts";

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
 import { hasCode, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { Turns } from "../../runtime/turns.ts";
+import { Turns } from "../../runtime/mutex.ts";
 import type { Disk } from "../disk/disk.ts";
 import { makeDirectories } from "../disk/files.ts";
 import { PROPERTY, type Properties } from "../format/properties.ts";

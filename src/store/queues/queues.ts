@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { BrokerError, messageOf, quote, stopping } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { logger } from "../../runtime/logging.ts";
-import { Turns } from "../../runtime/turns.ts";
+import { Turns } from "../../runtime/mutex.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
 import type { FlushedLog } from "../log/flushed-log.ts";
 import { ConsumeQueue, type QueueOwner, type QueueState } from "./consume-queue.ts";

@@ -1,5 +1,5 @@
 import { messageOf } from "../../runtime/errors.ts";
-import { Turns } from "../../runtime/turns.ts";
+import { Turns } from "../../runtime/mutex.ts";
 import { BlockSums, type SavedSums } from "./block-sums.ts";
 import { ENTRY, Entries, filler } from "./entries.ts";
 import { type FileFault, faultsIn } from "./file-check.ts";

@@ -14,11 +14,11 @@ import { WriteBufferPool } from "../mapped/write-buffers.ts";
 import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
 import { Queues } from "../queues/queues.ts";
 import { type QueueSums, readSums } from "../queues/sums-file.ts";
-import { resumeEmptiedQueues } from "../rocketmq/takeover.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "./checkpoint-file.ts";
 import { Replay, type StateMachine } from "./replay.ts";
 import { foreignTest, type Survey } from "./survey.ts";
 import { cutTail, rewriteUnflushed } from "./tail.ts";
+import { resumeEmptiedQueues } from "./takeover.ts";
 
 const log = logger("store", "recovery");
 

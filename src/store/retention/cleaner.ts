@@ -1,4 +1,4 @@
-import type { Cleaned } from "../../client/types.ts";
+import type { Cleaned } from "../../api/types.ts";
 import { sleep } from "../../runtime/clock.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";

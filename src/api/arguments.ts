@@ -1,0 +1,70 @@
+/** Checks of what callers pass. They are written out, and not schemas, because each send goes through them. */
+
+import { BrokerError, type ErrorCode, quote } from "../runtime/errors.ts";
+import { nearest } from "../runtime/nearest.ts";
+import { type Duration, parseDuration } from "../runtime/units.ts";
+import { LIMITS } from "./limits.ts";
+
+export function invalid(problem: string, remedy: string): BrokerError {
+  return new BrokerError("invalid_request", { problem, remedy });
+}
+
+/** A misspelt option would otherwise be ignored, and the caller never know. */
+export function checkOptions(options: object, known: ReadonlySet<string>): void {
+  if (typeof options !== "object" || options === null) {
+    throw invalid(`The options are ${quote(options)}`, "pass an object");
+  }
+  for (const name in options) {
+    if (!known.has(name))
+      throw invalid(`There is no option ${quote(name)}`, `the nearest is ${nearest(name, [...known])}`);
+  }
+}
+
+export function checkInteger(
+  name: string,
+  value: number,
+  min: number,
+  max: number = Number.MAX_SAFE_INTEGER,
+  code: ErrorCode = "invalid_request",
+): number {
+  if (Number.isInteger(value) && value >= min && value <= max) return value;
+  throw new BrokerError(code, {
+    problem: `${name} is ${quote(value)}`,
+    remedy: `give a whole number ${max === Number.MAX_SAFE_INTEGER ? `of ${min} or more` : `from ${min} to ${max}`}`,
+  });
+}
+
+/** Text that can be stored in a record's properties, and come back the same. */
+export function checkText(name: string, value: string): string {
+  if (typeof value !== "string")
+    throw invalid(`${name} is ${quote(value)}, which is not text`, "pass a string");
+  if (value === "")
+    throw invalid(`${name} is empty, which the store cannot keep`, "leave it out, or give it a value");
+  if (value.includes("\x01") || value.includes("\x02") || !value.isWellFormed()) {
+    throw invalid(
+      `${name} holds U+0001, U+0002 or half of a surrogate pair, which the store cannot keep`,
+      "encode the value, or put it in the body",
+    );
+  }
+  return value;
+}
+
+export function checkList<T>(name: string, list: readonly T[], maxLength: number): readonly T[] {
+  if (!Array.isArray(list)) throw invalid(`${name} is ${quote(list)}`, "pass an array");
+  if (list.length > maxLength)
+    throw invalid(`${name} has ${list.length} entries`, `give at most ${maxLength}`);
+  return list;
+}
+
+export function checkDelay(delay: Duration, name: string): number {
+  const delayMs = parseDuration(delay, name);
+  if (delayMs > LIMITS.delayMs) throw invalid(`${name} is over a hundred years`, "give a shorter one");
+  return delayMs;
+}
+
+export function messageNotFound(id: string): BrokerError {
+  return new BrokerError("message_not_found", {
+    problem: `There is no message with the id ${quote(id)}`,
+    remedy: "check the id; a message also goes when it expires or its topic is deleted",
+  });
+}

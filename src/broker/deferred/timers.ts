@@ -1,0 +1,246 @@
+import { checkText, messageNotFound } from "../../api/arguments.ts";
+import { BrokerError, quote, stopping } from "../../runtime/errors.ts";
+import { Turns } from "../../runtime/mutex.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { STEP_MS, type SteadyClock, WATCH_CLOCK_MS } from "../../runtime/steady-clock.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { FIRST_FORMAT } from "../../store/format/version.ts";
+import type { Hit } from "../../store/lookup/pairs.ts";
+import type { Store } from "../../store/store.ts";
+import type { Entry, Journal } from "../journal.ts";
+import { writeOffTimers } from "./lost.ts";
+import { copyOf, destinationOf, parkedFor, weightOf } from "./parked.ts";
+import { TimerState } from "./timer-state.ts";
+
+const TIMERS_AT_ONCE = 1000;
+/** How far ahead each run looks, and so how soon it follows a step of the clock. */
+const LOOK_AHEAD_MS = 1000;
+/** Timers that fall due this close together share a run. */
+const LEAST_PAUSE_MS = 4;
+
+export function dueAtOf(record: StoredRecord): number {
+  return Number(record.properties.get(PROPERTY.dueAt));
+}
+
+/** Puts delayed messages into their queues when they fall due, each in one batch with the record that it has. */
+export class Timers {
+  readonly #store: Store;
+  readonly #journal: Journal;
+  readonly #state: TimerState;
+  readonly #clock: SteadyClock;
+  readonly #task: Task;
+  readonly #recount: Task;
+  /** Firing, cancelling and copying each read before they write, so they take turns. */
+  readonly #turns = new Turns();
+  #firingUpToMs = 0;
+
+  constructor(journal: Journal, scheduler: Scheduler) {
+    this.#journal = journal;
+    this.#store = journal.store;
+    this.#state = journal.state.timers;
+    this.#clock = journal.store.settings.clock;
+    this.#task = scheduler.schedule("fire-timers", () => this.#run());
+    this.#task.wake();
+    this.#recount = scheduler.schedule("recount-timers", (signal) => this.#countAgain(signal));
+    if (this.#mayHaveLost) this.#recount.wake();
+    scheduler.schedule("watch-timers", () => this.allowRewind(), { periodMs: WATCH_CLOCK_MS });
+  }
+
+  /** If timers have fired at a time that the clock now puts in the future, new ones will need the mark moved back. */
+  async allowRewind(): Promise<void> {
+    const nowMs = Math.min(this.#clock.now(), this.#clock.reading);
+    if (this.#state.next.term > nowMs + STEP_MS && !this.#store.flusher.refusal)
+      await this.#store.format.raise();
+  }
+
+  /** The due time that a new timer gets. The first format cannot move the mark back, so there it waits for the mark. */
+  admit(dueAt: number): number {
+    const nowMs = this.#clock.now();
+    const mark = this.#state.next.term;
+    const rewinds = mark > nowMs + STEP_MS && this.#store.format.version > FIRST_FORMAT;
+    const admitted = Math.max(dueAt, rewinds ? nowMs : mark, this.#firingUpToMs + 1);
+    this.#task.wakeIn(Math.min(LOOK_AHEAD_MS, admitted - nowMs));
+    return admitted;
+  }
+
+  /** Whether this record on the timers' topic stands for a message that is still to be delivered. */
+  async isPending(record: StoredRecord): Promise<boolean> {
+    return (await this.#isCounted(record)) && this.#journal.topicOf(record) !== undefined;
+  }
+
+  /** Cancelling twice succeeds. */
+  async cancel(id: string): Promise<void> {
+    await this.#awaitRecount();
+    return this.#turns.take(async () => {
+      if ((await this.#journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
+      let delivered = false;
+      for await (const record of this.#store.finder.byId(id)) {
+        if (record.topic === CONTROL_TOPIC.timer && (await this.isPending(record))) {
+          const event = { type: "timers-dropped", ...tally([record]) } as const;
+          return this.#journal.write(() =>
+            this.#journal.append([this.#journal.ending(event, id, "cancelled")]),
+          );
+        }
+        delivered ||= record.topic !== CONTROL_TOPIC.timer && record.topic !== CONTROL_TOPIC.prepared;
+      }
+      if (!delivered) throw messageNotFound(id);
+      throw new BrokerError("already_delivered", {
+        problem: `The message ${quote(id)} is not waiting on a delay`,
+        remedy: "only a delayed message can be cancelled, and only before it falls due",
+      });
+    });
+  }
+
+  /** Every record on the timers' topic below a log offset that has not been replaced, a page at a time. */
+  async *pages(belowLogOffset: number, state: TimerState = this.#state): AsyncGenerator<StoredRecord[]> {
+    const queue = this.#store.queues.of(CONTROL_TOPIC.timer, 0);
+    const selection = { limit: TIMERS_AT_ONCE, maxBytes: this.#journal.batchBytes };
+    for (let offset = await queue.firstFrom(state.floor); offset < queue.maxOffset && state.count > 0; ) {
+      const page = await this.#store.reader.read(queue, offset, selection);
+      const records = page.records.filter((record) => record.logOffset < belowLogOffset);
+      if (records.length > 0) yield records;
+      if (records.length < page.records.length) return;
+      offset = page.nextOffset;
+    }
+  }
+
+  /** Copies the pending timers below a log offset to the log's end. */
+  async copyForward(start: number): Promise<void> {
+    await this.#awaitRecount();
+    // A turn for each page, so that timers keep firing meanwhile.
+    for await (const records of this.pages(start)) {
+      await this.#turns.take(async () => {
+        const counted = await this.#counted(records, this.#state);
+        if (counted.length > 0) await this.#journal.write(() => this.#copy(counted));
+      });
+    }
+    if (this.#state.count > 0 && this.#state.floor < start)
+      await this.#journal.write(() =>
+        this.#journal.record({ type: "timers-dropped", ...tally([]), floor: start }),
+      );
+  }
+
+  /** `copyForward` raises the floor before the log's start moves, which an earlier release did not always wait for. */
+  get #mayHaveLost(): boolean {
+    return this.#state.count > 0 && this.#state.floor < this.#store.log.start;
+  }
+
+  async #awaitRecount(): Promise<void> {
+    if (this.#mayHaveLost) await this.#recount.run();
+    if (this.#mayHaveLost) throw stopping();
+  }
+
+  /** Holds the count, as it is now, against the log. Timers fire meanwhile, but cancelling and copying wait. */
+  async #countAgain(signal: AbortSignal): Promise<void> {
+    const { log, flusher } = this.#store;
+    if (!this.#mayHaveLost) return;
+    const then = new TimerState(this.#state.saved);
+    const { start, end } = log;
+    const lost = { count: then.count, bytes: then.bytes };
+    await flusher.acknowledge(undefined);
+    for await (const records of this.pages(end, then)) {
+      if (signal.aborted) return;
+      const found = tally(await this.#counted(records, then));
+      lost.count = Math.max(0, lost.count - found.count);
+      lost.bytes = Math.max(0, lost.bytes - found.bytes);
+    }
+    await writeOffTimers(this.#journal, lost, start);
+  }
+
+  async #counted(records: readonly StoredRecord[], state: TimerState): Promise<StoredRecord[]> {
+    const counted: StoredRecord[] = [];
+    for (const record of records) if (await this.#isCounted(record, state)) counted.push(record);
+    return counted;
+  }
+
+  #copy(records: StoredRecord[]): void {
+    const queue = this.#store.queues.of(CONTROL_TOPIC.timer, 0);
+    const orphans = records.filter((record) => !this.#journal.topicOf(record));
+    const entries = records
+      .filter((record) => this.#journal.topicOf(record))
+      .map((record): Entry => {
+        const added = {
+          ...parkedFor(destinationOf(record.properties)),
+          [PROPERTY.replaces]: String(record.logOffset),
+        };
+        return { queue, draft: copyOf(record, added) };
+      });
+    if (orphans.length > 0) {
+      const floor = (records.at(-1) as StoredRecord).logOffset + 1;
+      entries.push(this.#journal.entryOf({ type: "timers-dropped", ...tally(orphans), floor }));
+    }
+    this.#journal.append(entries);
+  }
+
+  /** A deleted topic's timers stay in the count until they are met. */
+  async #isCounted(record: StoredRecord, state: TimerState = this.#state): Promise<boolean> {
+    if (!state.isAhead(dueAtOf(record), record.logOffset)) return false;
+    const outcome = await this.#journal.outcomeOf(record.id);
+    // A trim during that search can hide a cancellation. A pending timer would have been copied first.
+    return outcome !== "cancelled" && record.logOffset >= this.#store.log.start;
+  }
+
+  async #run(): Promise<void> {
+    if (this.#state.count === 0) return;
+    let waitMs = LOOK_AHEAD_MS;
+    try {
+      // Firing adds data, so it waits while the store is full, as a send would.
+      if (!this.#store.writer.refusal) waitMs = await this.#turns.take(() => this.#fireDue());
+    } finally {
+      this.#firingUpToMs = 0;
+      if (waitMs === 0) this.#task.wake();
+      else this.#task.wakeIn(waitMs);
+    }
+  }
+
+  /** Resolves to how long it is until the next run. */
+  async #fireDue(): Promise<number> {
+    const nowMs = this.#clock.now();
+    this.#firingUpToMs = nowMs;
+    const hits = await this.#store.index.find({
+      ...this.#state.next,
+      lastTerm: nowMs + LOOK_AHEAD_MS,
+      limit: TIMERS_AT_ONCE,
+    });
+    const records: StoredRecord[] = [];
+    let bytes = 0;
+    let passed = 0;
+    for (const { term, logOffset } of hits) {
+      if (term > nowMs) break;
+      if (logOffset >= this.#store.log.start && this.#state.isAhead(term, logOffset)) {
+        const record = await this.#store.reader.recordAt(logOffset);
+        bytes += record.size;
+        if (records.length > 0 && bytes > this.#journal.batchBytes) break;
+        if (await this.#isCounted(record)) records.push(record);
+      }
+      passed++;
+    }
+    if (passed > 0) await this.#journal.write(() => this.#deliver(records, hits[passed - 1] as Hit));
+    const next = hits[passed];
+    if (!next) return hits.length === TIMERS_AT_ONCE ? 0 : LOOK_AHEAD_MS;
+    return next.term <= nowMs ? 0 : Math.max(LEAST_PAUSE_MS, next.term - this.#clock.now());
+  }
+
+  #deliver(records: StoredRecord[], last: Hit): void {
+    const entries = records.flatMap((record): Entry[] => {
+      const topic = this.#journal.topicOf(record);
+      if (!topic) return [];
+      const draft = copyOf(record, { [PROPERTY.dueAt]: String(dueAtOf(record)) });
+      return [{ queue: topic.queue(destinationOf(record.properties).queueId), draft }];
+    });
+    const fired = {
+      type: "timers-fired",
+      dueAt: last.term,
+      logOffset: last.logOffset,
+      ...tally(records),
+    } as const;
+    this.#journal.append([...entries, this.#journal.entryOf(fired)]);
+  }
+}
+
+function tally(records: readonly StoredRecord[]): { count: number; bytes: number } {
+  const bytes = records.reduce((sum, record) => sum + weightOf(record.body.length, record.properties), 0);
+  return { count: records.length, bytes };
+}

@@ -1,0 +1,135 @@
+import { checkText } from "../../api/arguments.ts";
+import type { Sent, Transaction } from "../../api/types.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
+import type { Store } from "../../store/store.ts";
+import type { Entry, Journal, Outcome } from "../journal.ts";
+import { sentOfRecord } from "../sending/repeats.ts";
+import { copyOf, destinationOf, parkedFor } from "./parked.ts";
+import type { OpenTransaction, TransactionState } from "./transaction-state.ts";
+
+const log = logger("broker", "transactions");
+
+const CHECK_PERIOD_MS = 1000;
+
+/** Ends prepared messages: by a commit, by a rollback, or when their time is up. */
+export class Transactions {
+  readonly #store: Store;
+  readonly #journal: Journal;
+  readonly #state: TransactionState;
+  readonly #timeoutMs: number;
+  readonly #task: Task;
+
+  constructor(journal: Journal, scheduler: Scheduler, timeoutMs: number) {
+    this.#journal = journal;
+    this.#store = journal.store;
+    this.#state = journal.state.transactions;
+    this.#timeoutMs = timeoutMs;
+    this.#task = scheduler.schedule("end-transactions", () => this.#endOverdue());
+    this.#task.wake();
+  }
+
+  /** When a transaction that is prepared now will be rolled back. */
+  admit(): number {
+    this.#task.wakeIn(Math.min(CHECK_PERIOD_MS, this.#timeoutMs));
+    return this.#store.settings.clock.now() + this.#timeoutMs;
+  }
+
+  list(): Transaction[] {
+    return this.#state.saved.map(({ id, topic, preparedAt, expiresAt }) => ({
+      id,
+      topic,
+      preparedAt,
+      expiresAt,
+    }));
+  }
+
+  /** Committing twice gives the first answer. */
+  async commit(id: string): Promise<Sent> {
+    const open = this.#state.open.get(checkText("The id", id));
+    if (open) {
+      const prepared = await this.#store.reader.recordAt(open.logOffset);
+      const sent = await this.#store.writer.write("send", () => this.#deliver(prepared));
+      if (sent) return sent;
+    }
+    await this.#confirm(id, "committed");
+    for await (const record of this.#store.finder.byId(id))
+      if (!isControlTopic(record.topic)) return sentOfRecord(record);
+    throw transactionNotFound(id);
+  }
+
+  /** Rolling back twice succeeds, as does rolling back one whose time ran out. */
+  async rollback(id: string): Promise<void> {
+    if (!(await this.#journal.write(() => this.#end(checkText("The id", id), "rolled back")))) {
+      await this.#confirm(id, "rolled back");
+    }
+  }
+
+  async copyForward(start: number): Promise<void> {
+    const queue = this.#store.queues.of(CONTROL_TOPIC.prepared, 0);
+    await this.#journal.writeEach(
+      this.#state.saved.filter((open) => open.logOffset < start),
+      async ({ id, logOffset }: OpenTransaction) => {
+        const record = await this.#store.reader.recordAt(logOffset);
+        const draft = copyOf(record, parkedFor(destinationOf(record.properties)));
+        return () => this.#journal.append(this.#state.open.has(id) ? [{ queue, draft }] : []);
+      },
+    );
+  }
+
+  #deliver(prepared: StoredRecord): Sent | undefined {
+    const { id, properties } = prepared;
+    if (!this.#state.open.has(id)) return undefined;
+    const { topic, queueId } = destinationOf(properties);
+    const queue = this.#journal.state.topics.get(topic).queue(queueId);
+    const draft = copyOf(prepared, { [PROPERTY.expiresAt]: properties.get(PROPERTY.expiresAt) as string });
+    this.#end(id, "committed", [{ queue, draft }]);
+    return { id, topic, queue: queueId, offset: draft.queueOffset, storedAt: this.#store.log.storedAt };
+  }
+
+  #end(id: string, outcome: Outcome, along: Entry[] = []): boolean {
+    if (!this.#state.open.has(id)) return false;
+    this.#journal.append([...along, this.#journal.ending({ type: "transaction-ended", id }, id, outcome)]);
+    return true;
+  }
+
+  /** Throws unless the transaction has already ended this way. */
+  async #confirm(id: string, wanted: Outcome): Promise<void> {
+    // Whoever ended it may still be waiting for the flush that makes the record visible.
+    await this.#journal.write(() => {});
+    const outcome = await this.#journal.outcomeOf(id);
+    if (outcome === wanted || (outcome === "timed out" && wanted === "rolled back")) return;
+    if (outcome === undefined || outcome === "cancelled") throw transactionNotFound(id);
+    throw new BrokerError("transaction_ended", {
+      problem: `The transaction ${quote(id)} has already ${outcome === "timed out" ? "timed out and been rolled back" : `been ${outcome}`}`,
+      remedy: wanted === "committed" ? "send the message again" : "its message can no longer be taken back",
+      details: { outcome },
+    });
+  }
+
+  async #endOverdue(): Promise<void> {
+    if (this.#state.open.size === 0 || this.#store.flusher.failure) return;
+    this.#task.wakeIn(CHECK_PERIOD_MS);
+    if (this.#store.flusher.refusal) return;
+    const nowMs = this.#store.settings.clock.earliest();
+    await this.#journal.writeEach(
+      this.#state.saved.filter((open) => open.expiresAt <= nowMs),
+      async ({ id, topic }: OpenTransaction) =>
+        () => {
+          if (this.#end(id, "timed out"))
+            log.warn("Rolled back {id} on {topic}: it was left open too long", { id, topic });
+        },
+    );
+  }
+}
+
+export function transactionNotFound(id: string): BrokerError {
+  return new BrokerError("transaction_not_found", {
+    problem: `There is no transaction ${quote(id)}`,
+    remedy: "pass the id of a message that was sent with prepare",
+  });
+}

@@ -1,0 +1,168 @@
+import { crc32 } from "node:zlib";
+import { invalid } from "../../api/arguments.ts";
+import { LIMITS } from "../../api/limits.ts";
+import { checkName, checkWritableTopic, isSystemTopic } from "../../api/names.ts";
+import type { TopicInfo } from "../../api/types.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
+import type { Draft } from "../../store/format/encoder.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import { STORABLE_TOPIC } from "../../store/format/topics.ts";
+import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
+import type { Queues } from "../../store/queues/queues.ts";
+
+/** A topic was made, or given more queues. */
+export interface TopicEvent {
+  readonly type: "topic";
+  readonly name: string;
+  readonly queues: number;
+}
+
+export interface TopicDeletedEvent {
+  readonly type: "topic-deleted";
+  readonly name: string;
+}
+
+export type TopicsState = [name: string, queues: number, madeAtOffset: number][];
+
+/** How many deleted topics keep their offsets after their last record has left the log. */
+const DELETED_TOPICS_KEPT = 10_000;
+
+export class Topic {
+  readonly name: string;
+  /** What was parked for a topic of this name before this log offset belongs to one that has been deleted. */
+  readonly madeAtOffset: number;
+  queueCount: number;
+  /** The log offset just past its newest message, while readers have yet to be told of it. */
+  unannouncedEnd = 0;
+  readonly #all: Queues;
+  readonly #queues: ConsumeQueue[] = [];
+  #turn = 0;
+
+  constructor(name: string, queueCount: number, all: Queues, madeAtOffset = 0) {
+    this.madeAtOffset = madeAtOffset;
+    this.name = name;
+    this.queueCount = queueCount;
+    this.#all = all;
+  }
+
+  queue(queueId: number): ConsumeQueue {
+    if (queueId >= this.queueCount) {
+      throw new BrokerError("queue_not_found", {
+        problem: `The topic ${this.name} has no queue ${queueId}`,
+        remedy: `use one from 0 to ${this.queueCount - 1}, or give the topic more queues`,
+      });
+    }
+    this.#queues[queueId] ??= this.#all.of(this.name, queueId);
+    return this.#queues[queueId];
+  }
+
+  get queues(): ConsumeQueue[] {
+    return this.#all.ofTopic(this.name).filter((queue) => queue.queueId < this.queueCount);
+  }
+
+  queueFor(draft: Draft, queueId: number | undefined): ConsumeQueue {
+    const chosen = queueId === undefined ? undefined : this.queue(queueId);
+    if (this.queueCount === 1) return this.queue(0);
+    const orderKey = draft.properties?.get(PROPERTY.orderKey);
+    if (orderKey === undefined) return chosen ?? this.queue(this.#turn++ % this.queueCount);
+    const queue = this.queue(crc32(orderKey) % this.queueCount);
+    if ((chosen ?? queue) === queue) return queue;
+    throw invalid(`The order key ${quote(orderKey)} belongs in queue ${queue.queueId}`, "leave queue out");
+  }
+
+  info(): TopicInfo {
+    const queues = Array.from({ length: this.queueCount }, (_, queue) => {
+      const { minOffset = 0, maxOffset = 0 } = this.#all.find(this.name, queue) ?? {};
+      return { queue, minOffset, maxOffset };
+    });
+    return { name: this.name, queues };
+  }
+}
+
+export class Topics {
+  readonly #queues: Queues;
+  readonly #byName = new Map<string, Topic>();
+  readonly #byLowerCase = new Map<string, Topic>();
+  /** Deleted topics whose offsets are kept, in case they are made again. The longest gone is first. */
+  readonly #deleted = new Set<string>();
+
+  constructor(queues: Queues, state: TopicsState = []) {
+    this.#queues = queues;
+    for (const [name, count, madeAt] of state) this.apply({ type: "topic", name, queues: count }, madeAt);
+    const orphans = [...queues].filter(({ topic }) => !this.find(topic) && !isSystemTopic(topic));
+    for (const { topic } of orphans.sort((a, b) => a.lastLogOffset - b.lastLogOffset))
+      this.#deleted.add(topic);
+  }
+
+  get size(): number {
+    return this.#byName.size;
+  }
+
+  get state(): TopicsState {
+    return Array.from(this.#byName.values(), (topic) => [topic.name, topic.queueCount, topic.madeAtOffset]);
+  }
+
+  [Symbol.iterator](): Iterator<Topic> {
+    return this.#byName.values();
+  }
+
+  find(name: string): Topic | undefined {
+    return this.#byName.get(name);
+  }
+
+  get(name: string): Topic {
+    const topic = this.#byName.get(name);
+    if (topic) return topic;
+    // RocketMQ allows a few more names, and its topics can be read here.
+    if (typeof name !== "string" || !(name.startsWith("%") && STORABLE_TOPIC.test(name)))
+      checkName("topic", name);
+    throw new BrokerError("topic_not_found", {
+      problem: `There is no topic ${quote(name)}`,
+      remedy: "check the name, or make the topic by sending to it",
+    });
+  }
+
+  /** A topic that does not exist until its event is applied. Throws if the name cannot be had. */
+  propose(name: string, queueCount: number): Topic {
+    checkWritableTopic(name);
+    const twin = this.#byLowerCase.get(name.toLowerCase());
+    if (twin && twin.name !== name) {
+      throw new BrokerError("topic_conflict", {
+        problem: `The name ${name} differs from the topic ${twin.name} only by letter case`,
+        remedy: "use that topic, or choose another name",
+      });
+    }
+    return new Topic(name, queueCount, this.#queues);
+  }
+
+  applyDeletion({ name }: TopicDeletedEvent, logOffset: number): void {
+    this.#byName.delete(name);
+    this.#byLowerCase.delete(name.toLowerCase());
+    this.#queues.discard(name, logOffset);
+    this.#deleted.add(name);
+    for (const oldest of this.#deleted) {
+      if (this.#deleted.size <= DELETED_TOPICS_KEPT || !this.#queues.forget(oldest)) break;
+      this.#deleted.delete(oldest);
+    }
+  }
+
+  /** Makes topics for the messages that have none: RocketMQ's, or those whose topic's record a repair removed. */
+  adoptQueues(): void {
+    for (const { topic: name, queueId, minOffset, nextOffset } of this.#queues) {
+      if (minOffset === nextOffset || isSystemTopic(name) || queueId >= LIMITS.queues) continue;
+      if (queueId >= (this.find(name)?.queueCount ?? 0))
+        this.apply({ type: "topic", name, queues: queueId + 1 });
+    }
+  }
+
+  apply({ name, queues }: TopicEvent, logOffset = 0): Topic {
+    const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
+    topic.queueCount = queues;
+    this.#deleted.delete(name);
+    // An adopted topic has no such record, so its messages cannot be told from a deleted one's.
+    if (topic.madeAtOffset > 0) this.#queues.noteMade(name, topic.madeAtOffset);
+    this.#byName.set(name, topic);
+    this.#byLowerCase.set(name.toLowerCase(), topic);
+    return topic;
+  }
+}

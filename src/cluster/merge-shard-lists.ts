@@ -1,0 +1,32 @@
+/** Each shard has its own retry and dead-letter topic for a group. A cluster's lists show those of one name as one. */
+import type { GroupInfo, TopicInfo } from "../api/types.ts";
+
+export function joinTopics(topics: readonly TopicInfo[]): TopicInfo[] {
+  return Array.from(
+    Map.groupBy(topics, ({ name }) => name),
+    ([name, parts]) => ({
+      name,
+      queues: parts.flatMap(({ queues }) => queues).map((each, queue) => ({ ...each, queue })),
+    }),
+  );
+}
+
+export function joinGroups(groups: readonly GroupInfo[]): GroupInfo[] {
+  const namesakes = Map.groupBy(groups, ({ topic, name }) => `${topic}/${name}`);
+  return Array.from(namesakes.values(), (parts) => parts.reduce(sum));
+}
+
+function sum(a: GroupInfo, b: GroupInfo): GroupInfo {
+  const times = [a.oldestPendingAt, b.oldestPendingAt].filter((time) => time !== null);
+  return {
+    ...a,
+    paused: a.paused || b.paused,
+    lag: a.lag + b.lag,
+    leased: a.leased + b.leased,
+    retrying: a.retrying + b.retrying,
+    dead: a.dead + b.dead,
+    expired: a.expired + b.expired,
+    oldestPendingAt: times.length > 0 ? Math.min(...times) : null,
+    atRisk: a.atRisk || b.atRisk,
+  };
+}

@@ -1,0 +1,60 @@
+/** The two topics that RocketMQ gives each group, and the groups that its clients make. */
+
+import { isName } from "../../api/names.ts";
+import type { GroupName } from "../../broker/groups/events.ts";
+import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
+import type { Entry, Journal } from "../../broker/journal.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
+import { randomEpochTag } from "../../store/format/ids.ts";
+import { DEFAULT_RETRIES } from "../migration/groups-step.ts";
+import { LONGEST_V1_TOPIC } from "../migration/moves.ts";
+import { DEAD_PREFIX, RETRY_PREFIX } from "../migration/retries-step.ts";
+
+export { DEAD_PREFIX, RETRY_PREFIX };
+
+const LONGEST_GROUP = LONGEST_V1_TOPIC - RETRY_PREFIX.length;
+
+/** Whose retries or dead letters a topic holds. Undefined for an ordinary topic. */
+export function ownerOf(topic: string): string | undefined {
+  if (topic.startsWith(RETRY_PREFIX)) return topic.slice(RETRY_PREFIX.length);
+  return topic.startsWith(DEAD_PREFIX) ? topic.slice(DEAD_PREFIX.length) : undefined;
+}
+
+export function checkGroup(group: string): string {
+  if (isName(group) && group.length <= LONGEST_GROUP) return group;
+  throw new BrokerError("invalid_name", {
+    problem: `${quote(group)} cannot name a group`,
+    remedy: `use 1 to ${LONGEST_GROUP} of the characters A-Z a-z 0-9 _ -, and no namespace`,
+  });
+}
+
+/** The record of a new group that has stored no offset. It reads a topic that exists. */
+export function newGroup(journal: Journal, name: GroupName): Entry {
+  const { queues } = journal.state.topics.get(name.topic).info();
+  const cursors = queues.map(({ minOffset }) => minOffset);
+  return groupEntry(journal, name, cursors, [...cursors.keys()]);
+}
+
+/**
+ * The records that must come before a message on a group's retry topic. Whatever that topic held before it had
+ * a reader was taken over from RocketMQ as the group's retries, so the reader starts at the end.
+ */
+export function retryTopicFor(journal: Journal, group: string): Entry[] {
+  const name = { topic: RETRY_PREFIX + group, group };
+  const { topics, groups } = journal.state;
+  if (groups.find(name)) return [];
+  const cursors = Array.from(
+    { length: topics.find(name.topic)?.queueCount ?? 1 },
+    (_, queueId) => journal.store.queues.of(name.topic, queueId).nextOffset,
+  );
+  return [...topicFor(journal, name.topic), groupEntry(journal, name, cursors, [])];
+}
+
+export function topicFor(journal: Journal, name: string): Entry[] {
+  return journal.state.topics.find(name) ? [] : [journal.entryOf({ type: "topic", name, queues: 1 })];
+}
+
+function groupEntry(journal: Journal, name: GroupName, cursors: number[], unplaced: number[]): Entry {
+  const settings = { ...DEFAULT_SETTINGS, maxAttempts: DEFAULT_RETRIES + 1 };
+  return journal.entryOf({ type: "group", ...name, settings, secret: randomEpochTag(), cursors, unplaced });
+}

@@ -1,0 +1,162 @@
+import { totalmem } from "node:os";
+import { type GroupName, offsetOf, type Place, placeOf, queueIdOf } from "../../broker/groups/events.ts";
+import type { Group } from "../../broker/groups/group.ts";
+import type { Journal } from "../../broker/journal.ts";
+import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { isOwnRetries } from "../migration/groups-step.ts";
+import { newGroup } from "./group-topics.ts";
+
+/** Nearly every pull brings an offset. They are gathered for this long, so that consuming costs few flushes. */
+const GATHER_MS = 200;
+const WATCH_PERIOD_MS = 1000;
+/** RocketMQ's measure of a queue so young that a new group reads it from the start. */
+const YOUNG_BYTES = totalmem() * 0.4;
+
+interface Unsaved {
+  readonly name: GroupName;
+  readonly offsets: Map<number, number>;
+  /** If the group is moved before these are saved, they are out of date. */
+  readonly soughtAtOffset: number | undefined;
+}
+
+/** The offsets of RocketMQ's consumers. They are the cursors of ordinary groups. */
+export class Offsets {
+  readonly #journal: Journal;
+  readonly #task: Task;
+  readonly #unsaved = new Map<string, Unsaved>();
+  /** For each group that has been given an offset: the last seek that its consumers know of. */
+  readonly #knownSeeks = new WeakMap<Group, number>();
+  readonly #onSeek: (name: GroupName) => void;
+
+  /** `onSeek` must tell the group's consumers, which would otherwise carry on from where they were. */
+  constructor(journal: Journal, scheduler: Scheduler, onSeek: (name: GroupName) => void) {
+    this.#journal = journal;
+    this.#onSeek = onSeek;
+    const watch = (): void => {
+      for (const group of journal.state.groups) this.#noticeSeek(group);
+    };
+    scheduler.schedule("watch-seeks", watch, { periodMs: WATCH_PERIOD_MS });
+    this.#task = scheduler.schedule("save-offsets", () => this.#write());
+  }
+
+  /** Undefined if the group has none in this queue. */
+  of(name: GroupName, queueId: number): number | undefined {
+    const { state, store } = this.#journal;
+    const group = state.groups.find(name);
+    const unsaved = this.#unsavedOf(name, group)?.offsets.get(queueId);
+    if (unsaved !== undefined) return unsaved;
+    if (group) return group.unplaced.includes(queueId) ? undefined : group.cursors[queueId];
+    return isOwnRetries(name) ? (store.queues.find(name.topic, queueId)?.nextOffset ?? 0) : undefined;
+  }
+
+  /** The start of a queue that is young and has lost nothing. A topic that is made again does not start at 0. */
+  async startIfYoung(topic: string, queueId: number): Promise<number | undefined> {
+    const { store, state } = this.#journal;
+    const { log } = store;
+    const queue = store.queues.find(topic, queueId);
+    if (!queue) return 0;
+    const { minOffset, maxOffset } = queue;
+    if (minOffset > 0 && (state.topics.find(topic)?.madeAtOffset ?? 0) <= log.start) return undefined;
+    const firstAt = minOffset < maxOffset ? (await queue.entries(minOffset, 1)).logOffset(0) : log.end;
+    return log.end - firstAt <= YOUNG_BYTES ? minOffset : undefined;
+  }
+
+  /** Takes effect at once, and is saved shortly. */
+  note(name: GroupName, queueId: number, offset: number): void {
+    const { topics, groups } = this.#journal.state;
+    const group = groups.find(name);
+    if (group && this.#noticeSeek(group)) return;
+    if (group) this.#knownSeeks.set(group, group.soughtAtOffset);
+    const queue = topics.find(name.topic)?.queue(queueId);
+    // What lies before a group's place in its own retries may have been taken over, and must stay passed.
+    const least = isOwnRetries(name) ? (this.of(name, queueId) ?? 0) : 0;
+    if (queue && offset >= least) this.move(name, queueId, Math.min(offset, queue.maxOffset));
+  }
+
+  /** Like `note`, for an offset that an operator chose. */
+  move(name: GroupName, queueId: number, offset: number): void {
+    if (offset === this.of(name, queueId)) return;
+    const group = this.#journal.state.groups.find(name);
+    const unsaved = this.#unsavedOf(name, group) ?? {
+      name,
+      offsets: new Map<number, number>(),
+      soughtAtOffset: group?.soughtAtOffset,
+    };
+    unsaved.offsets.set(queueId, offset);
+    this.#unsaved.set(keyOf(name), unsaved);
+    this.#task.wakeIn(GATHER_MS);
+  }
+
+  /** Resolves once all that was noted is in the log, and flushed. */
+  save(): Promise<void> {
+    return this.#task.run();
+  }
+
+  /** Every group, even one whose first offset has only just been noted. */
+  async groups(): Promise<GroupName[]> {
+    if (this.#unsaved.size > 0) await this.save();
+    return Array.from(this.#journal.state.groups, ({ id }) => id);
+  }
+
+  #noticeSeek(group: Group): boolean {
+    if ((this.#knownSeeks.get(group) ?? group.soughtAtOffset) === group.soughtAtOffset) return false;
+    this.#knownSeeks.set(group, group.soughtAtOffset);
+    this.#onSeek(group.id);
+    return true;
+  }
+
+  #unsavedOf(name: GroupName, group: Group | undefined): Unsaved | undefined {
+    const unsaved = this.#unsaved.get(keyOf(name));
+    const isCurrent = (unsaved?.soughtAtOffset ?? 0) === (group?.soughtAtOffset ?? 0);
+    return isCurrent && (group || unsaved?.soughtAtOffset === undefined) ? unsaved : undefined;
+  }
+
+  async #write(): Promise<void> {
+    const journal = this.#journal;
+    // In case the writes fail.
+    if (this.#unsaved.size > 0 && !journal.store.flusher.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
+    if (journal.store.settings.copies?.refusal) return;
+    await Promise.all(
+      [...this.#unsaved].map(([key, { name }]) =>
+        journal.write(() => {
+          this.#record(name);
+          this.#unsaved.delete(key);
+        }),
+      ),
+    );
+  }
+
+  #record(name: GroupName): void {
+    const journal = this.#journal;
+    const topic = journal.state.topics.find(name.topic);
+    const group = journal.state.groups.find(name);
+    const unsaved = this.#unsavedOf(name, group);
+    if (!topic || !unsaved) return;
+    const cursors = [...unsaved.offsets]
+      .filter(([queueId]) => queueId < topic.queueCount)
+      .map(([queueId, offset]) => placeOf(queueId, Math.max(offset, topic.queue(queueId).minOffset)))
+      .filter((place) => !group || mayMoveTo(group, place));
+    if (cursors.length === 0) return;
+    const passed = cursors.reduce((sum, place) => sum + (group ? advance(group, place) : 0), 0);
+    const moved = journal.entryOf({ type: "offsets", ...name, cursors });
+    journal.append(group ? [moved] : [newGroup(journal, name), moved]);
+    journal.totals.acknowledged += passed;
+    if (!group) this.#knownSeeks.set(journal.state.groups.get(name), 0);
+  }
+}
+
+function keyOf({ topic, group }: GroupName): string {
+  return `${topic}@${group}`;
+}
+
+function advance({ cursors, unplaced }: Group, place: Place): number {
+  const queueId = queueIdOf(place);
+  return unplaced.includes(queueId) ? 0 : Math.max(0, offsetOf(place) - (cursors[queueId] ?? 0));
+}
+
+/** Messages that keelmq's own workers have blocked behind an order key must not be passed a second time. */
+function mayMoveTo({ chains }: Group, place: Place): boolean {
+  for (const { blocked, last } of chains.values())
+    if (blocked > 0 && queueIdOf(last) === queueIdOf(place) && last >= place) return false;
+  return true;
+}

@@ -1,0 +1,142 @@
+/** Groups and their offsets. RocketMQ has one group for all its topics, and keelmq one for each. */
+
+import { isName } from "../../api/names.ts";
+import { type GroupName, offsetOf, type Place, queueIdOf } from "../../broker/groups/events.ts";
+import type { Group } from "../../broker/groups/group.ts";
+import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
+import type { Topic } from "../../broker/topics/topics.ts";
+import { quote } from "../../runtime/errors.ts";
+import { randomEpochTag } from "../../store/format/ids.ts";
+import type { ConfigFiles } from "./config-files.ts";
+import { CONSUMER_OFFSETS, type Offsets, SUBSCRIPTIONS, type Subscription } from "./offset-files.ts";
+import type { Parts, Step } from "./step.ts";
+
+export const DEFAULT_RETRIES = 16;
+const LARGEST_JAVA_INT = 2 ** 31 - 1;
+
+export interface Roster {
+  readonly offsets: ReadonlyMap<string, Offsets>;
+  /** Every group that either file names, and keelmq can. */
+  readonly subscriptions: ReadonlyMap<string, Subscription>;
+}
+
+export async function readRoster(config: ConfigFiles): Promise<Roster> {
+  const offsets = await CONSUMER_OFFSETS.read(config);
+  const reading = Array.from(offsets.keys(), (key): [string, Subscription] => [nameOf(key).group, {}]);
+  const all = [...reading, ...(await SUBSCRIPTIONS.read(config))];
+  return { offsets, subscriptions: new Map(all.filter(([group]) => isName(group))) };
+}
+
+export const groupsStep: Step = {
+  async prepareImport(config) {
+    const roster = await readRoster(config);
+    return async (parts) => {
+      const { state, journal } = parts;
+      // RocketMQ may have added queues.
+      for (const topic of state.topics) state.groups.widen(topic);
+      for (const [key, offsets] of roster.offsets) {
+        const name = nameOf(key);
+        const topic = state.topics.find(name.topic);
+        if (!topic || isOwnRetries(name)) continue;
+        const group = state.groups.find(name);
+        if (group) await journal.write(() => follow(parts, group, topic, offsets));
+        else if (isName(name.group)) await journal.write(() => makeGroup(parts, roster, topic, name.group));
+        else parts.warn(`Did not take over the group ${quote(name.group)}: keelmq allows no such name`);
+      }
+    };
+  },
+
+  async writeConfig(config, parts) {
+    const { groups } = parts.state;
+    await CONSUMER_OFFSETS.update(config, (table) => {
+      for (const key of table.keys()) {
+        const name = nameOf(key);
+        const wasTaken = parts.state.topics.find(name.topic) && isName(name.group) && !isOwnRetries(name);
+        if (wasTaken && !groups.find(name)) table.delete(key);
+      }
+      for (const group of groups) {
+        const key = `${group.id.topic}@${group.id.group}`;
+        table.set(key, { ...table.get(key), ...Object.fromEntries(resumeOffsets(parts, group).entries()) });
+      }
+    });
+    await SUBSCRIPTIONS.update(config, (table) => {
+      const ordinary = [...groups].filter(({ id }) => !isOwnRetries(id));
+      for (const [groupName, namesakes] of Map.groupBy(ordinary, ({ id }) => id.group)) {
+        const attempts = Math.max(...namesakes.map(({ settings }) => settings.maxAttempts));
+        const subscription = {
+          ...table.get(groupName),
+          groupName,
+          retryMaxTimes: Math.min(attempts - 1, LARGEST_JAVA_INT),
+          consumeEnable: namesakes.some(({ paused }) => !paused),
+        };
+        table.set(groupName, subscription);
+      }
+    });
+  },
+};
+
+/**
+ * Where RocketMQ is to carry on in each queue. Messages that wait behind an order key can only be given
+ * back by going back to them. Whatever is unsettled before these offsets becomes a retry.
+ */
+export function resumeOffsets({ state }: Parts, group: Group): number[] {
+  const topic = state.topics.get(group.id.topic);
+  const offsets = group.cursors.map((offset, queueId) => Math.max(offset, topic.queue(queueId).minOffset));
+  const lower = (place: Place, offset: number): void => {
+    offsets[queueIdOf(place)] = Math.min(offset, offsets[queueIdOf(place)] ?? offset);
+  };
+  for (const { blocked, first, items } of group.chains.values()) {
+    if (blocked === 0) continue;
+    const { minOffset } = topic.queue(queueIdOf(first));
+    lower(first, Math.max(minOffset, offsetOf(first)));
+    if (items[0] && offsetOf(items[0].place) >= minOffset) lower(first, offsetOf(items[0].place));
+  }
+  return offsets;
+}
+
+export function isBefore(place: Place, offsets: readonly number[]): boolean {
+  return offsetOf(place) < (offsets[queueIdOf(place)] ?? 0);
+}
+
+/** Within a write. A queue with no offset is read from its start. */
+export function makeGroup({ journal }: Parts, roster: Roster, topic: Topic, group: string): void {
+  const { retryMaxTimes = DEFAULT_RETRIES, consumeEnable = true } = roster.subscriptions.get(group) ?? {};
+  const name = { topic: topic.name, group };
+  const made = journal.entryOf({
+    type: "group",
+    ...name,
+    settings: { ...DEFAULT_SETTINGS, maxAttempts: Math.max(0, retryMaxTimes) + 1 },
+    secret: randomEpochTag(),
+    cursors: cursorsOf(topic, roster.offsets.get(`${topic.name}@${group}`) ?? {}, []),
+  });
+  journal.append(consumeEnable ? [made] : [made, journal.entryOf({ type: "pause", ...name })]);
+}
+
+/** If RocketMQ has not moved a group, keelmq's own account of it is the finer one. */
+function follow(parts: Parts, group: Group, topic: Topic, offsets: Offsets): void {
+  const ours = resumeOffsets(parts, group);
+  const cursors = cursorsOf(topic, offsets, ours);
+  if (cursors.every((offset, queueId) => offset === ours[queueId])) return;
+  // A seek would drop these, and with no handover RocketMQ never had them.
+  if ([...group.pending.keys()].some((place) => isBefore(place, ours)))
+    parts.warn(
+      `The group ${group.id.group} of ${topic.name} was not handed over, and keeps keelmq's offsets`,
+    );
+  else parts.journal.record({ type: "seek", ...group.id, cursors });
+}
+
+function cursorsOf(topic: Topic, offsets: Offsets, otherwise: readonly number[]): number[] {
+  return Array.from({ length: topic.queueCount }, (_, queueId) => {
+    const { minOffset, nextOffset } = topic.queue(queueId);
+    return Math.min(nextOffset, Math.max(minOffset, offsets[queueId] ?? otherwise[queueId] ?? 0));
+  });
+}
+
+function nameOf(key: string): GroupName {
+  const [topic = "", group = ""] = key.split("@");
+  return { topic, group };
+}
+
+export function isOwnRetries({ topic, group }: GroupName): boolean {
+  return topic === `%RETRY%${group}`;
+}

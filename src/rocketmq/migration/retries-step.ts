@@ -1,0 +1,208 @@
+/** Retries and dead letters: in RocketMQ, copies on two topics of each group; in keelmq, the group's state. */
+
+import { PARKING_BYTES, parkedFor } from "../../broker/deferred/parked.ts";
+import { ErrorReader } from "../../broker/groups/error-texts.ts";
+import { offsetOf, placeOf } from "../../broker/groups/events.ts";
+import type { Adoption, Group, Item } from "../../broker/groups/group.ts";
+import { recordOf } from "../../broker/groups/sources.ts";
+import { quote } from "../../runtime/errors.ts";
+import { PROPERTY } from "../../store/format/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { delayed, dueTimeOf, noteOf, noting } from "./delaying.ts";
+import { isBefore, makeGroup, type Roster, readRoster, resumeOffsets } from "./groups-step.ts";
+import {
+  endsOf,
+  fits,
+  LONGEST_V1_TOPIC,
+  type Move,
+  moveIn,
+  moveOut,
+  type Namesake,
+  NO_MOVE,
+  redraft,
+  takeEach,
+  topicWith,
+} from "./moves.ts";
+import { CONSUMER_OFFSETS } from "./offset-files.ts";
+import type { Parts, Step } from "./step.ts";
+
+export const RETRY_PREFIX = "%RETRY%";
+export const DEAD_PREFIX = "%DLQ%";
+
+interface Failure {
+  readonly record: StoredRecord;
+  readonly namesakes: readonly Namesake[];
+  readonly group: string;
+  readonly isDead: boolean;
+}
+
+/** A message whose first record is gone is given an offset below 0. This is the last that each group gave. */
+const lastMadeUp = new WeakMap<Group, number>();
+
+export const retriesStep: Step = {
+  async prepareImport(config) {
+    const roster = await readRoster(config);
+    return async (parts) => {
+      for (const group of roster.subscriptions.keys()) {
+        const offsets = roster.offsets.get(`${RETRY_PREFIX}${group}@${group}`);
+        // There is one if RocketMQ's clients have read their retries from keelmq.
+        const reader = parts.state.groups.find({ topic: topicFor(group, false), group });
+        for (const isDead of [false, true]) {
+          await takeEach(
+            parts,
+            topicFor(group, isDead),
+            (queueId) => (isDead ? 0 : Math.max(offsets?.[queueId] ?? 0, reader?.cursors[queueId] ?? 0)),
+            (record, namesakes) => takeFailure(parts, roster, { record, namesakes, group, isDead }),
+          );
+        }
+        if (reader) await parts.journal.write(() => passTaken(parts, reader));
+      }
+      for (const { name, queues } of parts.state.topics) {
+        const isStray =
+          name.startsWith(RETRY_PREFIX) && !roster.subscriptions.has(name.slice(RETRY_PREFIX.length));
+        if (isStray && queues.some((queue) => queue.minOffset < queue.nextOffset))
+          parts.warn(
+            `${name} belongs to no group that keelmq has taken over: it can be read, but is not retried`,
+          );
+      }
+    };
+  },
+
+  async writeConfig(config, parts) {
+    const { store, state, journal } = parts;
+    const groups = [...state.groups].filter(hasTopics);
+    for (const { id, pending, dead } of groups) {
+      for (const [isDead, { size }] of [
+        [false, pending],
+        [true, dead],
+      ] as const) {
+        const name = topicFor(id.group, isDead);
+        if (size > 0 && !state.topics.find(name))
+          await journal.write(() => journal.record({ type: "topic", name, queues: 1 }));
+      }
+    }
+    // Every retry on these topics has been taken over, unless a group reads it: that step gives its offset.
+    const { subscriptions } = await readRoster(config);
+    await CONSUMER_OFFSETS.update(config, (table) => {
+      for (const group of new Set([...subscriptions.keys(), ...groups.map(({ id }) => id.group)])) {
+        const topic = topicFor(group, false);
+        if (state.topics.find(topic)) table.set(`${topic}@${group}`, { 0: 0, ...endsOf(store, topic) });
+      }
+    });
+  },
+
+  async giveBack(parts) {
+    const errors = new ErrorReader(parts.store);
+    for (const group of parts.state.groups) {
+      const offsets = resumeOffsets(parts, group);
+      // One past a cursor was sent back by a RocketMQ consumer, which will not pull it again.
+      const retries = [...group.pending.values()].filter(
+        ({ place }) => isBefore(place, offsets) || !isBefore(place, group.cursors),
+      );
+      if (hasTopics(group)) {
+        await parts.journal.writeEach(retries, (item) => giveFailure(parts, errors, item, false));
+        await parts.journal.writeEach([...group.dead.values()], (item) =>
+          giveFailure(parts, errors, item, true),
+        );
+      } else if (retries.length + group.dead.size > 0)
+        parts.warn(
+          `The retries and dead letters of ${group.id.group} stay with keelmq: its name is too long for RocketMQ`,
+        );
+    }
+  },
+};
+
+export async function takeFailure(parts: Parts, roster: Roster, failure: Failure): Promise<Move> {
+  const { record, isDead } = failure;
+  const name = { topic: record.properties.get("RETRY_TOPIC") ?? "", group: failure.group };
+  const topic = await topicWith(parts, { topic: name.topic, queueId: 0 });
+  if (!topic) {
+    parts.warn(`Did not take over ${quote(record.id)}: it names no topic that it failed on`);
+    return NO_MOVE;
+  }
+  const first = firstOf(failure, topic.name);
+  return () => {
+    if (!parts.state.groups.find(name)) makeGroup(parts, roster, topic, name.group);
+    const group = parts.state.groups.get(name);
+    const place = first && placeOf(first.queueId, first.queueOffset);
+    // A second dead letter replaces the first: one that was passed over would be taken by a later import.
+    if (place !== undefined && !isDead && group.pending.has(place)) return;
+    const own = place !== undefined && (isDead || isBefore(place, group.cursors)) ? first : undefined;
+    const adoption: Adoption = {
+      isDead,
+      attempt: Math.max(0, record.reconsumeTimes),
+      dueAt: dueTimeOf(record),
+      error: noteOf(record).error,
+    };
+    moveIn(parts, record, CONTROL_TOPIC.kept, {
+      ...parkedFor({ topic: topic.name, queueId: own?.queueId ?? 0 }),
+      [PROPERTY.keptFor]: name.group,
+      [PROPERTY.place]: `${own?.queueOffset ?? makeUpOffset(group)} ${(first ?? record).storedAt}`,
+      [PROPERTY.adopts]: JSON.stringify(adoption),
+    });
+  };
+}
+
+function passTaken({ state, journal }: Parts, { id, cursors }: Group): void {
+  const topic = state.topics.get(id.topic);
+  const ends = cursors.map((_, queueId) => topic.queue(queueId).nextOffset);
+  journal.record({ type: "seek", ...id, cursors: ends });
+}
+
+/** The record that failed. Every send of one message object has the same id, whatever its body. */
+function firstOf({ record, namesakes }: Failure, topic: string): Namesake | undefined {
+  const origin = record.properties.get("ORIGIN_MESSAGE_ID");
+  const sends = namesakes.filter((each) => each.topic === topic);
+  return (
+    sends.find((each) => each.offsetId === origin) ?? sends.find((each) => each.bornAt === record.bornAt)
+  );
+}
+
+export function makeUpOffset(group: Group): number {
+  let place = lastMadeUp.get(group) ?? 0;
+  do place = placeOf(0, offsetOf(place) - 1);
+  while (group.pending.has(place) || group.dead.has(place));
+  lastMadeUp.set(group, place);
+  return offsetOf(place);
+}
+
+async function giveFailure(parts: Parts, errors: ErrorReader, item: Item, isDead: boolean): Promise<Move> {
+  const { store } = parts;
+  const { group, place, attempt } = item;
+  const error = await errors.textOf(item);
+  const record = await recordOf(store, item);
+  if (!record) return NO_MOVE;
+  const home = { topic: topicFor(group.id.group, isDead), queueId: 0 };
+  // RocketMQ never removes a dead letter, so it may still have this one. Then keelmq's stays too.
+  const source = isDead && item.copy ? record.properties.get(PROPERTY.takenFrom) : undefined;
+  if (source && (await store.finder.at(Number(source)))?.topic === home.topic) return NO_MOVE;
+  // No worker holds a lease any more.
+  const dueAt = item.lease === undefined ? item.dueAt : 0;
+  const waits = !isDead && dueAt > store.settings.clock.now();
+  const [to, diverting] = waits ? delayed(parts, home, dueAt) : [home, {}];
+  const added = {
+    ...diverting,
+    RETRY_TOPIC: group.id.topic,
+    ORIGIN_MESSAGE_ID: record.properties.get("ORIGIN_MESSAGE_ID") ?? record.offsetId,
+  };
+  const whole = redraft(record, { ...added, ...noting({ dueAt, error }, attempt) }, attempt);
+  const draft = fits(store, whole, PARKING_BYTES) ? whole : redraft(record, added, attempt);
+  return () =>
+    moveOut(
+      parts,
+      to,
+      draft,
+      isDead
+        ? { type: "discard", ...group.id, places: [place] }
+        : { type: "settle", ...group.id, ack: [place] },
+    );
+}
+
+function topicFor(group: string, isDead: boolean): string {
+  return (isDead ? DEAD_PREFIX : RETRY_PREFIX) + group;
+}
+
+function hasTopics({ id }: Group): boolean {
+  return topicFor(id.group, false).length <= LONGEST_V1_TOPIC;
+}

@@ -1,0 +1,120 @@
+/** Reads RocketMQ's plain_acl.yml. Any value may be a secret in the wrong place, so no message quotes one. */
+import * as v from "valibot";
+import { parseDocument } from "yaml";
+import { readSettingFile } from "../../access/setting-file.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
+import { type Account, type Accounts, type Permission, Rights } from "./acl.ts";
+
+const PERMISSION = /^(DENY|ANY|(PUB|SUB)(\s*\|\s*(PUB|SUB))?)$/i;
+const CHOICES = "DENY, PUB, SUB or PUB|SUB";
+
+const text = v.pipe(v.string("must be text"), v.nonEmpty("is empty"));
+
+/** A key with nothing after it counts as left out. */
+function orBlank<T>(schema: v.GenericSchema<unknown, T>, otherwise: unknown): v.GenericSchema<unknown, T> {
+  const filled = v.transform((value: unknown) => (value === "" || value === null ? otherwise : value));
+  return v.optional(v.pipe(v.unknown(), filled, schema), "") as v.GenericSchema<unknown, T>;
+}
+
+function permissionsOf(words: string): Permission[] {
+  return (["PUB", "SUB"] as const).filter((each) => new RegExp(`${each}|ANY`, "i").test(words));
+}
+
+const permission = orBlank(
+  v.pipe(text, v.regex(PERMISSION, `must be ${CHOICES}`), v.transform(permissionsOf)),
+  "DENY",
+);
+
+const named = orBlank(
+  v.pipe(
+    v.array(
+      v.pipe(
+        text,
+        v.transform((line) => line.split("=").map((part) => part.trim())),
+        v.check(
+          (parts) => parts.length === 2 && PERMISSION.test(parts[1] as string),
+          `must be a name, = and ${CHOICES}`,
+        ),
+      ),
+      "must be a list",
+    ),
+    v.transform((pairs) => new Map(pairs.map(([name = "", words = ""]) => [name, permissionsOf(words)]))),
+  ),
+  [],
+);
+
+const noAddresses = orBlank(
+  v.custom(
+    (value) => Array.isArray(value) && value.length === 0,
+    "would let addresses in without a signature, which is not supported",
+  ),
+  [],
+);
+
+const SHAPE = "is missing, misspelt or not a mapping";
+const FILE = v.strictObject(
+  {
+    globalWhiteRemoteAddresses: noAddresses,
+    dataVersion: v.optional(v.unknown()),
+    accounts: v.pipe(
+      v.array(
+        v.strictObject(
+          {
+            accessKey: text,
+            secretKey: text,
+            whiteRemoteAddress: noAddresses,
+            admin: orBlank(
+              v.pipe(text, v.toLowerCase(), v.picklist(["true", "false"], "must be true or false")),
+              "false",
+            ),
+            defaultTopicPerm: permission,
+            defaultGroupPerm: permission,
+            topicPerms: named,
+            groupPerms: named,
+          },
+          SHAPE,
+        ),
+        "must be a list",
+      ),
+      v.nonEmpty("is empty"),
+    ),
+  },
+  SHAPE,
+);
+
+export function readAclFile(file: string): Accounts {
+  const refuse = (problem: string, remedy: string): BrokerError =>
+    new BrokerError("invalid_setting", { problem: `The ACL file ${quote(file)} ${problem}`, remedy });
+  const source = readSettingFile("ACL", file);
+  if (/[\0\ufffd]/.test(source)) throw refuse("is not UTF-8, and may be UTF-16", "save it as UTF-8");
+  // With this schema a secret such as 00123456 stays the text that it is.
+  const document = parseDocument(source, { schema: "failsafe" });
+  const [fault] = document.errors;
+  if (fault)
+    throw refuse(`is not valid YAML at line ${fault.linePos?.[0].line} (${fault.code})`, "correct it");
+  let content: unknown;
+  try {
+    content = document.toJS();
+  } catch {
+    throw refuse("is not valid YAML, as a value starts with a * and is no alias", "put that value in quotes");
+  }
+  const result = v.safeParse(FILE, content ?? {}, { abortEarly: true });
+  if (!result.success) {
+    const [issue] = result.issues;
+    // A line that lost the space after its colon is one long key, with the secret in it.
+    const where = v.getDotPath(issue)?.replace(/[^\w.].*/s, "") ?? "its top";
+    throw refuse(`is not valid: ${where} ${issue.message}`, "write it as RocketMQ's plain_acl.yml");
+  }
+  const accounts = new Map<string, Account>();
+  for (const [index, account] of result.output.accounts.entries()) {
+    const { accessKey, secretKey, admin, topicPerms, groupPerms } = account;
+    if (accounts.has(accessKey)) throw refuse(`repeats an accessKey at accounts.${index}`, "give each once");
+    const topics = { named: topicPerms, otherwise: account.defaultTopicPerm };
+    const groups = { named: groupPerms, otherwise: account.defaultGroupPerm };
+    accounts.set(accessKey, {
+      secret: secretKey,
+      rights: new Rights(accessKey, admin === "true", topics, groups),
+    });
+  }
+  return accounts;
+}

@@ -1,0 +1,64 @@
+import { messageOf } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import { type Accounts, authenticate, Rights } from "./acl.ts";
+import { notSupported, REQUEST, RESPONSE, Refusal, responseCodeOf } from "./codes.ts";
+import type { Answerer } from "./connection.ts";
+import { FLAG, type Frame, type Reply } from "./frame.ts";
+import { ADMINISTRATION } from "./handlers/administration.ts";
+import { CONSUMING } from "./handlers/consuming.ts";
+import { GROUPS } from "./handlers/groups.ts";
+import { LOOKUPS } from "./handlers/lookups.ts";
+import { MEMBERSHIP } from "./handlers/membership.ts";
+import { ROUTES } from "./handlers/routes.ts";
+import { SENDING } from "./handlers/sending.ts";
+import type { Context, Handlers } from "./request.ts";
+
+const log = logger("remoting");
+
+const HANDLERS: Handlers = {
+  ...ROUTES,
+  ...MEMBERSHIP,
+  ...SENDING,
+  ...CONSUMING,
+  ...LOOKUPS,
+  ...ADMINISTRATION,
+  ...GROUPS,
+};
+
+/** Checks each request's signature, runs its handler, and turns a failure into RocketMQ's code for it. */
+export function dispatcher(
+  { shards, members, clock }: Pick<Context, "shards" | "members" | "clock">,
+  accounts: Accounts | undefined,
+): Answerer {
+  const warned = new WeakSet<object>();
+  return async (request, connection) => {
+    try {
+      const signed = accounts ? authenticate(accounts, request) : Rights.ALL;
+      // A client that is refused a route says only that the topic is missing. Its next request tells it why.
+      if (signed instanceof Refusal && request.code !== REQUEST.route) throw signed;
+      const handler = HANDLERS[request.code];
+      if (!handler) throw notSupported(request.code);
+      const rights = signed instanceof Refusal ? Rights.NONE : signed;
+      return await handler(request, { connection, rights, shards, members, clock });
+    } catch (error) {
+      const code = responseCodeOf(error);
+      const reply = { code: code ?? RESPONSE.error, remark: messageOf(error) };
+      const facts = { request: request.code, peer: connection.peerAddress, reason: reply.remark };
+      const isSilent = isMisread(request, reply);
+      if (code === undefined) log.error("Request {request} of {peer} failed: {reason}", { ...facts, error });
+      else if ((isSilent || request.flag & FLAG.oneWay) && !warned.has(connection)) {
+        warned.add(connection);
+        log.warn("Refused request {request} of {peer}, which cannot be told: {reason}", facts);
+      }
+      return isSilent ? undefined : reply;
+    }
+  };
+}
+
+/** Refusals that would cost messages. With no answer, the client's wait runs out and it tries again. */
+function isMisread({ code, language }: Frame, reply: Reply): boolean {
+  // Go takes any answer to a send-back for success.
+  if (code === REQUEST.sendBack) return language === "GO";
+  // Java 4.9 takes any error for "no offset", and would then start at the queue's end.
+  return code === REQUEST.queryOffset && reply.code === RESPONSE.notAvailable;
+}

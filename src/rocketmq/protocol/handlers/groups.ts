@@ -1,0 +1,108 @@
+/** What mqadmin asks about groups. */
+import type { GroupName } from "../../../broker/groups/events.ts";
+import { checkGroup, ownerOf, RETRY_PREFIX } from "../../adapter/group-topics.ts";
+import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
+import {
+  type Context,
+  DONE,
+  type Handlers,
+  integer,
+  offsetTable,
+  type QueueName,
+  text,
+  withJson,
+} from "../request.ts";
+
+export const GROUPS: Handlers = {
+  async [REQUEST.consumeStats](request, context) {
+    const group = context.rights.checkGroup(text(request, "consumerGroup"));
+    const rows: [QueueName, object][] = [];
+    for (const topic of request.fields.topic ? [request.fields.topic] : await topicsOf(context, group)) {
+      for (const { standIn, queueId, name } of context.rights.may("SUB", topic)
+        ? context.shards.queuesOf(topic)
+        : []) {
+        const brokerOffset = standIn.puller.rangeOf(topic, queueId).maxOffset;
+        const consumerOffset = standIn.offsets.of({ topic, group }, queueId) ?? 0;
+        const lastTimestamp = await standIn.call(({ records }) =>
+          records.timeAt(topic, queueId, consumerOffset - 1),
+        );
+        rows.push([name, { brokerOffset, consumerOffset, lastTimestamp, pullOffset: consumerOffset }]);
+      }
+    }
+    return { ...DONE, body: offsetTable(rows, '"consumeTps":0.0,') };
+  },
+
+  async [REQUEST.groupsOfTopic](request, context) {
+    const topic = context.rights.checkEither(text(request, "topic"));
+    const { members } = context;
+    const online = members.consumerGroups.filter((group) => members.subscriptionsOf(group)?.has(topic));
+    const stored = (await storedGroups(context)).filter((each) => each.topic === topic);
+    return withJson({ groupList: [...new Set([...online, ...stored.map(({ group }) => group)])] });
+  },
+
+  /** In keelmq a group is nothing but its progress, so that goes whatever `cleanOffset` says. */
+  async [REQUEST.deleteGroup](request, { shards, rights }) {
+    rights.checkAdmin();
+    const doomed = text(request, "groupName");
+    for (const { standIn } of shards.allLed()) {
+      for (const { topic, group } of await standIn.call(({ offsets }) => offsets.groups()))
+        if (group === doomed) await standIn.broker.deleteGroup(topic, group);
+    }
+    return DONE;
+  },
+
+  async [REQUEST.resetOffsets](request, { shards, members, rights }) {
+    rights.checkAdmin();
+    const name = { topic: text(request, "topic"), group: checkGroup(text(request, "group")) };
+    const { topic } = name;
+    const timeMs = integer(request, "timestamp");
+    const [onlyQueue, given] = [integer(request, "queueId", -1), integer(request, "offset", -1)];
+    const isForce = request.fields.isForce === "true" || given >= 0;
+    if (ownerOf(topic) === undefined) await shards.of(topic);
+    const queues = shards.queuesOf(topic).filter((each) => onlyQueue < 0 || each.name.queueId === onlyQueue);
+    const rows: [QueueName, number][] = [];
+    for (const { standIn, queueId, name: queue } of queues) {
+      await standIn.call(async ({ puller, records, offsets }) => {
+        const { minOffset, maxOffset } = puller.rangeOf(topic, queueId);
+        if (given >= 0 && (given < minOffset || given > maxOffset))
+          throw new Refusal(RESPONSE.error, `Offset ${given} is not from ${minOffset} to ${maxOffset}`);
+        const found =
+          given >= 0 ? given : timeMs < 0 ? maxOffset : await records.offsetAt(topic, queueId, timeMs);
+        const offset = isForce ? found : Math.min(found, offsets.of(name, queueId) ?? found);
+        offsets.move(name, queueId, offset);
+        rows.push([queue, offset]);
+      });
+    }
+    for (const standIn of new Set(queues.map((each) => each.standIn)))
+      await standIn.call(({ offsets }) => offsets.save());
+    resetConsumers({ shards, members }, name);
+    return { ...DONE, body: offsetTable(rows) };
+  },
+};
+
+/** Has a group's running consumers start again from its stored offsets. */
+export function resetConsumers(
+  { shards, members }: Pick<Context, "shards" | "members">,
+  name: GroupName,
+): void {
+  const rows = shards.queuesOf(name.topic).flatMap(({ standIn, queueId, name: queue }) => {
+    const offset = standIn.offsets.of(name, queueId);
+    return offset === undefined ? [] : [[queue, offset] as const];
+  });
+  // Clients only log the last two, but must find them.
+  const fields = { ...name, timestamp: "-1", isForce: "true" };
+  members.tell(name.group, { code: REQUEST.resetClientOffsets, fields, body: offsetTable(rows) });
+}
+
+async function storedGroups({ shards }: Context): Promise<GroupName[]> {
+  const led = shards.allLed().map(({ standIn }) => standIn.call(({ offsets }) => offsets.groups()));
+  return (await Promise.all(led)).flat();
+}
+
+/** Those in which the group has offsets, and its retry topic. */
+async function topicsOf(context: Context, group: string): Promise<Set<string>> {
+  const topics = (await storedGroups(context))
+    .filter((each) => each.group === group)
+    .map(({ topic }) => topic);
+  return new Set(topics.length > 0 ? [...topics, RETRY_PREFIX + group] : []);
+}

@@ -1,0 +1,19 @@
+import { quote } from "../../runtime/errors.ts";
+import { RESPONSE, Refusal } from "./codes.ts";
+import type { Subscription } from "./members.ts";
+
+export type Filter = Pick<Subscription, "subString" | "expressionType" | "classFilterMode">;
+
+/** Undefined lets every message through. The codes that clients send are not used, since Go's can be wrong. */
+export function tagsOf({ subString, expressionType, classFilterMode }: Filter): string[] | undefined {
+  if (classFilterMode || (expressionType !== "TAG" && expressionType !== "")) {
+    const what = classFilterMode ? "A class filter" : `A filter of the type ${quote(expressionType)}`;
+    throw new Refusal(RESPONSE.error, `${what} is not supported by keelmq; subscribe by tags`);
+  }
+  if (subString === "*" || subString === "") return undefined;
+  const tags = subString
+    .split("||")
+    .map((tag) => tag.trim())
+    .filter(Boolean);
+  return tags.length > 0 ? tags : undefined;
+}

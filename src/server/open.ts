@@ -1,0 +1,79 @@
+import type { Keelmq } from "../api/types.ts";
+import { Broker } from "../broker/broker.ts";
+import { BROKER_SETTINGS, type BrokerOptions } from "../broker/settings.ts";
+import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "../cluster/settings.ts";
+import { HTTP_SETTINGS, type HttpOptions } from "../http/settings.ts";
+import { REMOTING_SETTINGS, type RemotingOptions } from "../rocketmq/protocol/settings.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { parseSettings, toggle } from "../runtime/settings.ts";
+import { pathsOf } from "../store/directory.ts";
+
+export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, RemotingOptions {
+  /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
+  readonly reuse?: boolean | undefined;
+}
+
+export interface OpenBroker extends Keelmq {
+  /** Where it serves HTTP, if it was opened with `port`. */
+  readonly url?: string;
+  /** Where it answers RocketMQ's clients, as `host:port`. */
+  readonly rocketmq?: readonly string[];
+}
+
+const OPEN_SETTINGS = {
+  ...BROKER_SETTINGS,
+  ...HTTP_SETTINGS,
+  ...CLUSTER_SETTINGS,
+  ...REMOTING_SETTINGS,
+  reuse: { schema: toggle(), help: "give the open broker" },
+};
+
+type Held = OpenBroker & Pick<Broker, "isOpen" | "closed">;
+
+/** On the global object, because a hot reload evaluates this module again. */
+const REGISTRY = Symbol.for("keelmq.brokers");
+const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Held>> };
+
+/**
+ * Opens the store in a directory, making it if need be, and recovers it if it was not closed.
+ *
+ * ```ts
+ * await using mq = await open("../data");
+ * await mq.send("orders", { total: 42 });
+ * ```
+ */
+export async function open(directory: string, options: OpenOptions = {}): Promise<OpenBroker> {
+  const { reuse, ...settings } = parseSettings(OPEN_SETTINGS, options);
+  const serves = wantsCluster(settings) || wantsHttp(options);
+  const { root } = pathsOf(directory);
+  shared[REGISTRY] ??= new Map();
+  const brokers = shared[REGISTRY];
+  const earlier = brokers.get(root);
+  const opening = (async (): Promise<Held> => {
+    const broker = await earlier?.catch(() => undefined);
+    if (reuse && broker?.isOpen) return broker;
+    // One that is closing still has the lock.
+    if (broker && !broker.isOpen) await broker.closed;
+    if (!serves) return Broker.open(root, settings);
+    // Only now, so that a program that serves nothing does not load the routes.
+    const { mq, url, rocketmq } = await (await import("./serving.ts")).startServing(root, settings);
+    return Object.assign(mq, { url, rocketmq });
+  })();
+  const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
+  brokers.set(root, current);
+  const forget = (): void => void (brokers.get(root) === current && brokers.delete(root));
+  current.then((broker) => broker.closed.then(forget), forget);
+  return opening;
+}
+
+function wantsHttp(options: HttpOptions): boolean {
+  if (options.port !== undefined) return true;
+  const idle = Object.keys({ ...HTTP_SETTINGS, ...REMOTING_SETTINGS }).find(
+    (name) => options[name as keyof HttpOptions] !== undefined,
+  );
+  if (idle === undefined) return false;
+  throw new BrokerError("invalid_setting", {
+    problem: `The setting ${idle} is for serving, which this broker was not asked to do`,
+    remedy: "add port, or leave it out",
+  });
+}

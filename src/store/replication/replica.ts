@@ -1,0 +1,323 @@
+import type { Clock } from "../../runtime/clock.ts";
+import { hasCode } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
+import { Turns } from "../../runtime/mutex.ts";
+import { MIB } from "../../runtime/units.ts";
+import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
+import type { Disk, DiskFile } from "../disk/disk.ts";
+import { makeDirectories, removeDurably, together } from "../disk/files.ts";
+import { PADDING } from "../format/record.ts";
+import {
+  FIRST_FORMAT,
+  NEWEST_FORMAT,
+  newerFormat,
+  readFormat,
+  versionIn,
+  writeFormat,
+} from "../format/version.ts";
+import { type Fault, LogScanner } from "../log/scanner.ts";
+import { listSegments, type SegmentChain, segmentPath, surveySegments } from "../mapped/segment-names.ts";
+import { memoryOf } from "../mapped/write-buffers.ts";
+import {
+  type Checkpoint,
+  CheckpointFile,
+  NOTHING_DISPATCHED,
+  readCheckpoint,
+} from "../recovery/checkpoint-file.ts";
+import { foreignTest } from "../recovery/survey.ts";
+import { cutTail, rewriteUnflushed } from "../recovery/tail.ts";
+import { deriveUpTo } from "./derive.ts";
+import { type History, type Lineage, partingOffset, readLineage, writeLineage } from "./epoch-history.ts";
+
+const log = logger("store", "replica");
+
+const DURABLE_MARK_MS = 1000;
+/** More than a leader can hold unacknowledged by default. A longer cut is of data that the leader has too. */
+const LARGEST_SALVAGE_BYTES = 256 * MIB;
+const BLANK: Checkpoint = { flushed: 0, highWater: 0, dispatched: NOTHING_DISPATCHED };
+
+/** A leader's log, as a follower needs to know it before copying. */
+export interface Source extends Lineage, History {
+  readonly epochs: Lineage["epochs"];
+  readonly segmentBytes: number;
+  readonly start: number;
+}
+
+export interface ReplicaOptions {
+  readonly disk: Disk;
+  readonly clock: Clock;
+  /** Read the whole log, and not just what follows the checkpoint. */
+  readonly thorough?: boolean;
+  readonly signal?: AbortSignal;
+}
+
+/**
+ * A store that only takes another's log bytes. It maps no segment and keeps no state.
+ * Invariant: the log is sound and durable up to `end`, which is never inside a record or a batch.
+ */
+export class Replica implements AsyncDisposable {
+  end = 0;
+  /** Why this copy may lack something that it once acknowledged. */
+  loss: string | undefined;
+  readonly #paths: StorePaths;
+  readonly #options: ReplicaOptions;
+  readonly #disk: Disk;
+  readonly #file: CheckpointFile;
+  readonly #opened: AsyncDisposableStack;
+  /** Cuts and upkeep both change the derived files. */
+  readonly #turns = new Turns();
+  #chain: SegmentChain;
+  #lineage: Lineage = { epochs: [], foreign: [] };
+  #checkpoint = BLANK;
+  #formatVersion = FIRST_FORMAT;
+  #markedAtMs = 0;
+  #segment: { readonly base: number; readonly file: DiskFile } | undefined;
+
+  private constructor(
+    paths: StorePaths,
+    options: ReplicaOptions,
+    file: CheckpointFile,
+    opened: AsyncDisposableStack,
+  ) {
+    this.#paths = paths;
+    this.#options = options;
+    this.#disk = options.disk;
+    this.#file = file;
+    this.#opened = opened;
+    this.#chain = { directory: paths.log, segmentBytes: undefined, start: 0, end: 0 };
+  }
+
+  /** Locks the directory and finds the log's end. It cuts nothing. */
+  static async open(directory: string, options: ReplicaOptions): Promise<Replica> {
+    const paths = pathsOf(directory);
+    const { disk } = options;
+    await using opened = new AsyncDisposableStack();
+    await makeDirectories(disk, paths.root, 0);
+    const lock = await lockStore(disk, paths);
+    opened.defer(() => lock.close());
+    const format = await readFormat(disk, paths);
+    await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
+    const checkpoint = await readCheckpoint(disk, paths.checkpoint);
+    const file = await CheckpointFile.open(disk, paths.checkpoint);
+    opened.defer(() => file.close());
+    const replica = new Replica(paths, options, file, opened.move());
+    replica.#formatVersion = versionIn(format);
+    await replica.#findEnd(checkpoint).catch(async (error: unknown) => {
+      await replica[Symbol.asyncDispose]();
+      throw error;
+    });
+    return replica;
+  }
+
+  get start(): number {
+    return this.#chain.start;
+  }
+
+  /** The derived files are durable up to here. */
+  get dispatched(): number {
+    return this.#checkpoint.dispatched;
+  }
+
+  partingFrom(source: Source): number | undefined {
+    return partingOffset({ epochs: this.#lineage.epochs, end: this.end }, source);
+  }
+
+  /** How much of this log a leader's log continues. Undefined if the copy has to start afresh. */
+  sharedWith(source: Source): number | undefined {
+    const shared = this.partingFrom(source);
+    const fits = this.#chain.segmentBytes === source.segmentBytes;
+    return shared !== undefined && fits && shared >= Math.max(source.start, this.start) ? shared : undefined;
+  }
+
+  /** Cuts the log back to what it shares with a leader's, and takes on that leader's lineage. */
+  follow(source: Source): Promise<void> {
+    return this.#turns.take(async () => {
+      const shared = this.sharedWith(source);
+      await this.#closeSegment();
+      if (shared === undefined) await this.#startAt(source.start, source.segmentBytes);
+      else await this.#cutAt(shared);
+      this.#lineage = source;
+      await writeLineage(this.#disk, this.#paths, source);
+      this.loss = undefined;
+    });
+  }
+
+  /** Call it with the leader's version before appending, so that an older release refuses this copy too. */
+  async raiseFormat(version: number): Promise<void> {
+    if (version <= this.#formatVersion) return;
+    if (version > NEWEST_FORMAT) throw newerFormat("The leader's log", version);
+    await this.#turns.take(async () => {
+      await writeFormat(this.#disk, this.#paths, version);
+      this.#formatVersion = version;
+    });
+  }
+
+  /**
+   * Takes the whole, sound records at the front of `bytes`, which begin at `end`, and flushes them.
+   * Gives the fault that stopped it, if one did.
+   */
+  async append(bytes: Uint8Array): Promise<Fault | undefined> {
+    const from = this.end;
+    const scanner = new LogScanner(this.#disk, this.#chain, from, foreignTest(this.#lineage.foreign));
+    const last = scanner
+      .parseWhole(memoryOf(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)))
+      .at(-1);
+    const recordsEnd = last ? last.logOffset + last.size : from;
+    if (scanner.position === from) return scanner.fault;
+    const length = recordsEnd - from + (scanner.position > recordsEnd ? PADDING.sizeBytes : 0);
+    const { base, file } = await this.#segmentAt(from);
+    // After a failure the same bytes are written again, so no flush is trusted with pages that one has dropped.
+    await file.write(bytes.subarray(0, length), from - base);
+    await file.sync();
+    this.end = scanner.position;
+    const nowMs = this.#options.clock.elapsed();
+    const durable = nowMs - this.#markedAtMs >= DURABLE_MARK_MS;
+    if (durable) this.#markedAtMs = nowMs;
+    // Not waited for: a mark that trails only means that more is read at the next start.
+    this.#mark({ flushed: this.end }, durable).catch(() => {});
+    return scanner.fault;
+  }
+
+  /**
+   * Brings the queues and the index up to a snapshot, so that taking over has little to read, and deletes
+   * what the leader has trimmed. The snapshot and the trim must lie below the high-water mark.
+   */
+  keepUp(snapshotAt: number, start: number, signal?: AbortSignal): Promise<void> {
+    return this.#turns.take(async () => {
+      const disk = this.#disk;
+      const paths = this.#paths;
+      await this.#mark({ highWater: Math.max(this.#checkpoint.highWater, snapshotAt) }, true);
+      try {
+        if (snapshotAt < this.start) return;
+        const { clock } = this.#options;
+        const record = (dispatched: number): Promise<void> => this.#mark({ dispatched }, true);
+        await deriveUpTo(snapshotAt, { disk, clock, paths, start, signal, record, lineage: this.#lineage });
+        // The format file promises a snapshot.
+        if ((await readFormat(disk, paths)) !== this.#formatVersion)
+          await writeFormat(disk, paths, this.#formatVersion);
+      } finally {
+        // On a full disk, only this can make room for the derived files.
+        if (!signal?.aborted) await this.#removeSegmentsBelow(start);
+      }
+    });
+  }
+
+  /** Deletes the copy, for a shard that has moved to other brokers. */
+  erase(): Promise<void> {
+    return this.#turns.take(async () => {
+      await this.#closeSegment();
+      await this.#startAt(0, undefined);
+    });
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await using _ = this.#opened;
+    await this.#turns.take(() => this.#closeSegment());
+    if (this.#checkpoint !== BLANK) await this.#mark({}, true).catch(() => {});
+  }
+
+  async #findEnd(checkpoint: Checkpoint | undefined): Promise<void> {
+    const { thorough, signal } = this.#options;
+    const disk = this.#disk;
+    const lineage = await readLineage(disk, this.#paths);
+    const chain = await surveySegments(disk, this.#paths.log).catch((error: unknown) => {
+      if (!hasCode(error, "store_damaged")) throw error;
+      this.loss = (error as Error).message;
+    });
+    if (!chain?.segmentBytes || !lineage || !checkpoint) {
+      this.loss ??= `${this.#paths.root} holds no whole copy`;
+      return;
+    }
+    [this.#chain, this.#lineage, this.#checkpoint] = [chain, lineage, checkpoint];
+    const { flushed } = checkpoint;
+    const from = thorough || flushed > chain.end ? chain.start : Math.max(chain.start, flushed);
+    const scanner = new LogScanner(disk, chain, from, foreignTest(lineage.foreign));
+    for await (const _ of scanner.records(chain.end, true)) signal?.throwIfAborted();
+    this.end = scanner.position;
+    if (this.end < flushed) {
+      const reason = scanner.fault?.reason ?? "the segment is missing";
+      this.loss = `its log was flushed up to ${flushed}, but at ${scanner.fault?.offset ?? this.end} ${reason}`;
+    } else if (this.end > flushed)
+      await rewriteUnflushed(disk, chain, Math.max(chain.start, flushed), this.end);
+  }
+
+  async #cutAt(offset: number): Promise<void> {
+    const size = this.#chain.segmentBytes as number;
+    const keptEnd = Math.min(this.#chain.end, offset - (offset % size) + size);
+    const { highWater, flushed } = this.#checkpoint;
+    // Derived files cannot be cut back, so any that reach past the cut are made again.
+    const derived = offset < highWater ? { highWater: 0, dispatched: NOTHING_DISPATCHED } : {};
+    await this.#mark({ flushed: offset, ...derived }, true);
+    if (offset < this.end) {
+      log.warn("Cutting log offsets {from} to {to} of {root}, which the leader does not have", {
+        from: offset,
+        to: this.end,
+        root: this.#paths.root,
+      });
+    }
+    if (Math.max(flushed, this.end) - offset > LARGEST_SALVAGE_BYTES) await this.#removeSegmentsFrom(keptEnd);
+    await cutTail(this.#disk, this.#paths, this.#chain, offset, this.#options.clock.now());
+    await this.#removeSegmentsFrom(keptEnd);
+    this.end = offset;
+  }
+
+  /** The lineage goes first, so a crash half-way leaves a copy that counts as lost. */
+  async #startAt(start: number, segmentBytes: number | undefined): Promise<void> {
+    const { lineage, format, index, queues, log: directory } = this.#paths;
+    for (const path of [lineage, format, index, queues]) await removeDurably(this.#disk, path);
+    this.#formatVersion = FIRST_FORMAT;
+    await makeDirectories(this.#disk, queues);
+    await this.#removeSegmentsFrom(0);
+    await this.#mark({ ...BLANK, flushed: start }, true);
+    this.#chain = { directory, segmentBytes, start, end: start };
+    this.end = start;
+  }
+
+  async #removeSegmentsBelow(start: number): Promise<void> {
+    const size = this.#chain.segmentBytes as number;
+    while (this.start < start && this.start + size < this.#chain.end) {
+      const [from, to] = [this.start, this.start + size];
+      await removeDurably(this.#disk, segmentPath(this.#paths.log, from));
+      this.#chain = { ...this.#chain, start: to };
+      log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", { from, to });
+    }
+  }
+
+  /** Newest first, so that a crash leaves no hole. */
+  async #removeSegmentsFrom(offset: number): Promise<void> {
+    const { directory, end } = this.#chain;
+    const bases = (await listSegments(this.#disk, directory)).filter((base) => base >= offset);
+    this.#chain = { ...this.#chain, end: Math.min(end, offset) };
+    for (const base of bases.reverse()) await removeDurably(this.#disk, segmentPath(directory, base));
+  }
+
+  async #segmentAt(offset: number): Promise<{ base: number; file: DiskFile }> {
+    const size = this.#chain.segmentBytes as number;
+    const base = offset - (offset % size);
+    if (this.#segment?.base === base) return this.#segment;
+    await this.#closeSegment();
+    const file = await this.#disk.open(segmentPath(this.#paths.log, base), "create");
+    try {
+      await file.resize(size);
+      await together([file.sync(), this.#disk.syncDirectory(this.#paths.log)]);
+    } catch (error) {
+      await file.close();
+      throw error;
+    }
+    this.#chain = { ...this.#chain, end: Math.max(this.#chain.end, base + size) };
+    this.#segment = { base, file };
+    return this.#segment;
+  }
+
+  async #closeSegment(): Promise<void> {
+    const file = this.#segment?.file;
+    this.#segment = undefined;
+    await file?.close();
+  }
+
+  #mark(change: Partial<Checkpoint>, durable: boolean): Promise<void> {
+    const { flushed, highWater, dispatched } = { ...this.#checkpoint, ...change };
+    this.#checkpoint = { flushed, highWater, dispatched };
+    return this.#file.write(this.#checkpoint, durable);
+  }
+}

@@ -1,0 +1,75 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { createApp } from "../../../src/http/app.ts";
+import { listen } from "../../../src/http/listen.ts";
+import { ManualClock } from "../../support/manual-clock.ts";
+import { scratchDir } from "../../support/server.ts";
+import { interceptedDisk, openBroker, readAll, systemError } from "../../support/store.ts";
+import { SMALL } from "./stores.ts";
+
+/** The real disk, on which one call to the log fails while `fault.code` is set. */
+function diskFailing(failingCall) {
+  const fault = { code: undefined };
+  const disk = interceptedDisk((call, path, proceed) =>
+    fault.code && call === failingCall && path.includes("commitlog")
+      ? Promise.reject(systemError(fault.code))
+      : proceed(),
+  );
+  return { disk, fault };
+}
+
+const CALLS = [
+  ["mapped", "mapping.sync"],
+  ["buffered", "file.sync"],
+  ["buffered", "file.write"],
+];
+
+for (const [writeMode, call] of CALLS) {
+  for (const code of ["EIO", "EROFS"]) {
+    test(`S7 ${writeMode}: after ${code} from ${call}, sends get 503 and reads work`, async () => {
+      using dir = scratchDir();
+      const { disk, fault } = diskFailing(call);
+      await using mq = await openBroker(dir.path, { ...SMALL, writeMode }, { disk });
+      await using stack = new AsyncDisposableStack();
+      const { url } = stack.adopt(listen(createApp(mq), { host: "127.0.0.1", port: 0 }), (each) =>
+        each.stop(200),
+      );
+      const send = async (body) => {
+        const response = await fetch(`${url}/v1/topics/t/messages`, { method: "POST", body });
+        return [response.ok || response.status, (await response.json()).code];
+      };
+      assert.deepEqual(await send("before"), [true, undefined]);
+      fault.code = code;
+      assert.deepEqual(await send("during"), [503, "outcome_unknown"]);
+      // The disk seems well again, but a failed flush is never tried again.
+      fault.code = undefined;
+      assert.deepEqual(await send("after"), [503, "read_only"]);
+      const { messages } = await (await fetch(`${url}/v1/topics/t/queues/0/messages`)).json();
+      assert.deepEqual(
+        messages.map((message) => message.body),
+        ["before"],
+      );
+      await mq.close();
+      await using again = await openBroker(dir.path);
+      await again.send("t", "restarted");
+      assert.match(
+        (await readAll(again, "t")).map((each) => each.text()).join(),
+        /^before,(during,)?restarted$/,
+      );
+    });
+  }
+
+  test(`async, ${writeMode}: close() rejects if the last ${call} failed`, async () => {
+    using dir = scratchDir();
+    const { disk, fault } = diskFailing(call);
+    const mq = await openBroker(
+      dir.path,
+      { ...SMALL, flush: "async", writeMode },
+      { disk, clock: new ManualClock() },
+    );
+    fault.code = "EIO";
+    await mq.send("t", "acknowledged");
+    await assert.rejects(mq.close(), { code: "read_only", message: /EIO/ });
+    await (await openBroker(dir.path)).close();
+  });
+}

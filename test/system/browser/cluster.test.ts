@@ -1,0 +1,42 @@
+import { test } from "node:test";
+import { until } from "../../support/server.ts";
+import { SLOW, sharedZooKeeper, startCluster } from "../cluster/support.ts";
+import { showsTexts, startExecutable, useBrowser } from "./support.ts";
+
+const zookeeper = sharedZooKeeper();
+const openTab = useBrowser();
+
+test("the cluster view follows a cluster as it loses brokers, and knows a lone one", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, {
+    shards: 3,
+    replicas: 2,
+    sessionTimeout: "20s",
+  });
+  const [a, b, c] = cluster.brokers;
+  await using tab = await openTab(c.url, { at: "cluster" });
+  const column = (card, number) => tab.card(card).locator(`td:nth-child(${number})`);
+  await showsTexts(column("Brokers", 1), ["1 Controller", "2 ", "3 "]);
+  await showsTexts(column("Shards", 2), ["In sync", "In sync", "In sync"]);
+  await showsTexts(column("Shards", 3), ["1", "2", "1"]);
+  await showsTexts(column("Shards", 7), ["0 B", "0 B", "0 B"]);
+  await tab.go("log");
+  await tab.card("Commit log of shard 0").waitFor();
+
+  await c.mq.reassign(2, [3, 1]);
+  await cluster.until(({ shards }) => shards[2].replicas.join() === "3,1");
+  // A new leader opens only while it has enough copies, so broker 3 must serve before broker 1 goes.
+  await c.mq.electPreferred();
+  await cluster.until(({ shards }) => shards[2].leader === 3, c);
+  await until(() => c.mq.topics().catch(() => undefined));
+  await a.stop();
+  await b.stop();
+  await tab.card("Commit log of shard 2").waitFor();
+  await tab.go("cluster");
+  await showsTexts(column("Shards", 2), ["No leader", "No leader", "Too few copies"]);
+  await showsTexts(column("Shards", 4), ["1, 2", "1, 2", "1, 3"]);
+  await showsTexts(column("Brokers", 1), ["3 Controller"]);
+
+  await using lone = await startExecutable();
+  await using loneTab = await openTab(lone.url, { at: "cluster" });
+  await loneTab.see("This broker runs alone");
+});

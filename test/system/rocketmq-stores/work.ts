@@ -1,0 +1,62 @@
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { interceptedDisk, openBroker, systemError } from "../../support/store.ts";
+
+/** Leaves the group `workers` of `jobs` with a message in every state. Gives their ids, by body. */
+export async function leaveWork(mq, delay) {
+  const ids = {};
+  const send = async (body, options = {}) => {
+    const marks = { keys: [`key-${body}`], tag: "tag", properties: { from: body } };
+    ids[body] = (await mq.send("jobs", body, { ...marks, ...options })).id;
+  };
+  await mq.putGroup("jobs", "workers", { lease: "1h" });
+  for (const body of ["leased", "retry", "dead", "done"]) await send(body);
+  const [, retry, dead, done] = (await mq.receive("jobs", "workers", { max: 4 })).messages;
+  await mq.settle("jobs", "workers", {
+    ack: [done.receipt],
+    retry: [{ receipt: retry.receipt, delay, error: "busy" }],
+    dead: [{ receipt: dead.receipt, error: "broken" }],
+  });
+  await send("unread");
+  await send("delayed", { delay });
+  await send("cancelled", { delay });
+  await mq.cancel(ids.cancelled);
+  await send("open", { prepare: true });
+  return ids;
+}
+
+/** Receives and acknowledges all that a group has ready. */
+export async function drain(mq, topic, group) {
+  const all = [];
+  for (;;) {
+    const { messages } = await mq.receive(topic, group, { max: 1000 });
+    if (messages.length === 0) return all;
+    await mq.settle(topic, group, { ack: messages.map(({ receipt }) => receipt) });
+    all.push(...messages);
+  }
+}
+
+/** A disk on which every call that makes something durable fails, from one on. */
+export function failingDisk() {
+  const plan = { calls: 0, failAt: Number.POSITIVE_INFINITY };
+  const disk = interceptedDisk((call, _path, proceed) =>
+    /\.(sync|syncDirectory|remove|rename)$/.test(call) && ++plan.calls >= plan.failAt
+      ? Promise.reject(systemError("EIO"))
+      : proceed(),
+  );
+  return { plan, disk };
+}
+
+export async function handOver(dir, clock) {
+  await using mq = await openBroker(dir, {}, { clock });
+  return await mq.handOver();
+}
+
+/** Lets the broker's tasks run, and wait for the disk. */
+export async function waitFor(clock, isDone) {
+  for (let tries = 0; !(await isDone()); tries++) {
+    assert.ok(tries < 1000, "it never happened");
+    await clock.advance(100);
+    await sleep(5);
+  }
+}

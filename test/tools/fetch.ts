@@ -1,5 +1,0 @@
-/** Fetches the tools ahead of their tests, for .ci/run. */
-import { promtool, schemathesis } from "../../scripts/outside-tools.ts";
-
-promtool();
-schemathesis();
