@@ -6,7 +6,7 @@ import { CLIENT_SETTINGS, LOG_SETTINGS, SERVE_SETTINGS, STORE_SETTINGS } from ".
 import { flagOf, variableOf } from "../src/cli/spelling.ts";
 import { CLUSTER_SETTINGS } from "../src/cluster/settings.ts";
 import { HTTP_SETTINGS } from "../src/http/settings.ts";
-import { REMOTING_SETTINGS } from "../src/rocketmq/protocol/settings.ts";
+import { ROCKETMQ_SETTINGS } from "../src/rocketmq/protocol/settings.ts";
 import type { Setting, SettingTable } from "../src/runtime/settings.ts";
 import { ROOT, tool } from "./project.ts";
 
@@ -77,7 +77,7 @@ export function settingsPage(): string {
     "The store": { ...STORE_SETTINGS, ...BROKER_SETTINGS },
     HTTP: HTTP_SETTINGS,
     "The cluster": CLUSTER_SETTINGS,
-    "RocketMQ's clients": REMOTING_SETTINGS,
+    "RocketMQ's clients": ROCKETMQ_SETTINGS,
     Logs: LOG_SETTINGS,
   };
   const others = Object.entries(SERVE_SETTINGS).filter(

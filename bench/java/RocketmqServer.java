@@ -31,7 +31,7 @@ public final class RocketmqServer {
     if (!broker.initialize()) throw new IllegalStateException("The broker did not start");
     broker.getTopicConfigManager().updateTopicConfig(new TopicConfig("bench", 1, 1));
     broker.start();
-    // Replication listens on every address, and there is no replica.
+    // Copies listens on every address, and there is no replica.
     broker.getMessageStore().getHaService().shutdown();
     // A registration is skipped until the broker has found its name server alive.
     while (names.getRouteInfoManager().pickupTopicRouteData("bench") == null) {

@@ -8,7 +8,7 @@ import { Scheduler } from "../runtime/scheduler.ts";
 import { type LogSource, StoreLogSource } from "../store/backup/source.ts";
 import type { Disk } from "../store/disk/disk.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
-import type { Copies } from "../store/replication/replication.ts";
+import type { Replication } from "../store/replication/replication.ts";
 import { Store } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
 import { OpenCalls } from "./open-calls.ts";
@@ -19,8 +19,8 @@ import { BrokerState } from "./state.ts";
 import { healthOf, statusOf } from "./status.ts";
 
 /** What a cluster adds, and what a test replaces. */
-export interface Surroundings {
-  readonly copies?: Copies;
+export interface Dependencies {
+  readonly copies?: Replication;
   readonly disk?: Disk;
   readonly clock?: Clock;
   readonly queueFileBytes?: number;
@@ -52,9 +52,9 @@ export class Broker implements api.Keelmq {
   static async open(
     directory: string,
     settings: BrokerSettings,
-    surroundings: Surroundings = {},
+    dependencies: Dependencies = {},
   ): Promise<Broker> {
-    const { disk = realDisk, clock = systemClock, queueFileBytes, copies } = surroundings;
+    const { disk = realDisk, clock = systemClock, queueFileBytes, copies } = dependencies;
     await using parts = new AsyncDisposableStack();
     const state = new BrokerState();
     const store = parts.use(

@@ -14,7 +14,7 @@ import type { Topic } from "./topics/topics.ts";
 
 const WRITES_AT_ONCE = 256;
 /** A place in a group's event takes at most about this much, and a text beside it is counted on its own. */
-const BYTES_PER_PLACE = 20;
+const BYTES_PER_POSITION = 20;
 
 /** One record to append: a message, a parked message, or an event. */
 export interface Entry {
@@ -46,8 +46,8 @@ export class Journal {
   }
 
   /** How many messages one event may name. */
-  get placesPerEvent(): number {
-    return Math.floor(this.batchBytes / BYTES_PER_PLACE);
+  get positionsPerEvent(): number {
+    return Math.floor(this.batchBytes / BYTES_PER_POSITION);
   }
 
   /** A control write: see `Writer.write`. */

@@ -1,7 +1,7 @@
 import type { Scheduler } from "../runtime/scheduler.ts";
 import type { Store } from "../store/store.ts";
 import { writeOffTransactions } from "./deferred/lost.ts";
-import { HeldQuota } from "./deferred/quota.ts";
+import { DeferredQuota } from "./deferred/quota.ts";
 import { Timers } from "./deferred/timers.ts";
 import { Transactions } from "./deferred/transactions.ts";
 import { GroupAdmin } from "./groups/admin.ts";
@@ -28,7 +28,7 @@ export class Services {
   readonly sender: Sender;
   readonly reader: QueueReader;
   readonly lookups: Lookups;
-  readonly quota: HeldQuota;
+  readonly quota: DeferredQuota;
   readonly timers: Timers;
   readonly transactions: Transactions;
   readonly groups: GroupAdmin;
@@ -49,7 +49,7 @@ export class Services {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.settings.clock);
     const journal = new Journal(store, state, polls);
-    const quota = new HeldQuota(journal, settings.maxHeld);
+    const quota = new DeferredQuota(journal, settings.maxHeld);
     const timers = new Timers(journal, scheduler);
     const transactions = new Transactions(journal, scheduler, settings.transactionTimeout);
     const deadlines = new Deadlines(journal, scheduler, stopping);

@@ -4,7 +4,7 @@ import * as v from "valibot";
 import { BROKER_SETTINGS } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
 import { HTTP_SETTINGS } from "../http/settings.ts";
-import { REMOTING_SETTINGS } from "../rocketmq/protocol/settings.ts";
+import { ROCKETMQ_SETTINGS } from "../rocketmq/protocol/settings.ts";
 import {
   choice,
   type Parsed,
@@ -41,7 +41,7 @@ export const SERVE_SETTINGS = {
   ...HTTP_SETTINGS,
   ...BROKER_SETTINGS,
   ...CLUSTER_SETTINGS,
-  ...REMOTING_SETTINGS,
+  ...ROCKETMQ_SETTINGS,
   ...LOG_SETTINGS,
 } as const satisfies SettingTable;
 

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { BrokerError } from "../runtime/errors.ts";
-import { Turns } from "../runtime/mutex.ts";
+import { Mutex } from "../runtime/mutex.ts";
 import { pathsOf } from "../store/directory.ts";
 import { readFile, replaceFile } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
@@ -14,7 +14,7 @@ export class Acknowledged {
   offset = 0;
   readonly #shard: number;
   readonly #path: string;
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
   #saved: number | undefined;
 
   constructor(shard: number, directory: string) {
@@ -31,7 +31,7 @@ export class Acknowledged {
   }
 
   save(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       const { offset } = this;
       if (offset === (this.#saved ?? offset)) return;
       await replaceFile(realDisk, this.#path, `${offset}\n`);
@@ -47,7 +47,7 @@ export class Acknowledged {
 
   /** Throws if a leader lacks something that was acknowledged. */
   check(replica: Replica, leader: number, source: Source): void {
-    const parting = replica.partingFrom(source) ?? Number.POSITIVE_INFINITY;
+    const parting = replica.divergenceFrom(source) ?? Number.POSITIVE_INFINITY;
     if (source.end >= this.offset && parting >= Math.min(this.offset, replica.end)) return;
     throw new BrokerError("wrong_cluster", {
       problem: `Broker ${leader} leads shard ${this.#shard} but lacks acknowledged writes, so this copy is kept as it is. Was ZooKeeper, or that broker's disk, restored from a backup?`,

@@ -11,7 +11,7 @@ import { joinGroups, joinTopics } from "./merge-shard-lists.ts";
 import * as operations from "./operations.ts";
 import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } from "./overview.ts";
 import { Router } from "./router.ts";
-import { SendLines } from "./send-queues.ts";
+import { SendQueues } from "./send-queues.ts";
 import { takeBatch, takeSend } from "./taken-send.ts";
 
 /** How long a broker that closes waits for the sends under way, before it hands its shards over. */
@@ -57,7 +57,7 @@ export interface ClusterBroker extends api.Keelmq {
 export function clusterBroker(member: Member, stop: () => Promise<void>): ClusterBroker {
   const { membership, options } = member;
   const router = new Router(member);
-  const sends = new SendLines(router, options.clock, options.settings.maxPending);
+  const sends = new SendQueues(router, options.clock, options.settings.maxPending);
   const startedAt = options.clock.now();
   const noteView = membership.onView;
   membership.onView = (view) => {

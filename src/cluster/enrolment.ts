@@ -10,7 +10,7 @@ import { pathsOf, refuseOtherUse, type StorePaths } from "../store/directory.ts"
 import { makeDirectories, readFile, removeDurably, replaceFile } from "../store/disk/files.ts";
 import { realDisk as disk } from "../store/disk/real-disk.ts";
 import { listSegments } from "../store/mapped/segment-names.ts";
-import { type Lineage, writeLineage } from "../store/replication/epoch-history.ts";
+import { type EpochHistory, writeEpochHistory } from "../store/replication/epoch-history.ts";
 import { placementPath } from "./placements.ts";
 import type { MemberSettings } from "./settings.ts";
 import type { Operation } from "./zookeeper/connection.ts";
@@ -76,7 +76,7 @@ export async function enrol(applicant: Applicant): Promise<Identity> {
 }
 
 interface LoneStore {
-  readonly lineage: Lineage;
+  readonly lineage: EpochHistory;
   readonly topics: readonly string[];
 }
 
@@ -114,7 +114,7 @@ async function found(
     const state = { replicas: [FOUNDER], leader: null, epoch: 0, inSync: [FOUNDER] };
     operations.push({ create: NODES.shards.at(0), data: NODES.shards.encode(state) });
     await writeMember(paths, { cluster: id });
-    await writeLineage(disk, paths, store.lineage);
+    await writeEpochHistory(disk, paths, store.lineage);
   }
   if (await session.commit(...operations)) {
     log.info(

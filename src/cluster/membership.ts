@@ -1,6 +1,6 @@
 import type { Clock } from "../runtime/clock.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
-import { Turns } from "../runtime/mutex.ts";
+import { Mutex } from "../runtime/mutex.ts";
 import type { Scheduler, Task } from "../runtime/scheduler.ts";
 import { Signal } from "../runtime/signal.ts";
 import { control } from "./controller.ts";
@@ -20,7 +20,7 @@ export class Membership {
   onView: (view: View) => void = () => {};
   readonly #refresh: Task;
   readonly #control: Task;
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
   #view: View | undefined;
   #registration: Registration;
   #registered: { readonly connection: number; readonly registration: Registration } | undefined;
@@ -37,7 +37,7 @@ export class Membership {
     this.changed = new Signal(clock);
     this.#registration = registration;
     this.#refresh = whileConnected(scheduler, "watch-cluster", () =>
-      this.#turns.take(() => this.#view && this.#readAgain()),
+      this.#mutex.run(() => this.#view && this.#readAgain()),
     );
     this.#control = whileConnected(scheduler, "control-cluster", () =>
       control(session, this.view, identity.broker),
@@ -54,7 +54,7 @@ export class Membership {
 
   /** The first registration and view. A failure is the caller's to report. */
   register(): Promise<void> {
-    return this.#turns.take(() => this.#readAgain());
+    return this.#mutex.run(() => this.#readAgain());
   }
 
   refresh(): Promise<void> {

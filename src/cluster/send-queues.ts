@@ -18,7 +18,7 @@ interface Send extends TakenSend {
 }
 
 /** The sends to one topic that have no answer yet. */
-class Line {
+class SendQueue {
   readonly topic: string;
   waiting: Send[] = [];
   underWay = 0;
@@ -41,11 +41,11 @@ class Line {
  * are therefore under way together only if they went to the same store in this process, or in one request to
  * another broker. Batches for another broker do not wait for each other, just as with `connect`.
  */
-export class SendLines {
+export class SendQueues {
   readonly #router: Router;
   readonly #clock: Clock;
   readonly #limitBytes: number;
-  readonly #lines = new KeyedPool((topic: string) => new Line(topic));
+  readonly #lines = new KeyedPool((topic: string) => new SendQueue(topic));
   readonly #unanswered = new Set<Send>();
   #heldBytes = 0;
   #turn = 0;
@@ -91,7 +91,7 @@ export class SendLines {
     return this.#router.localLeader(shard) ?? (isBatch ? this.#router.leaderUrl(shard) : undefined);
   }
 
-  #start(line: Line, shard: number, send: Send): void {
+  #start(line: SendQueue, shard: number, send: Send): void {
     line.underWay++;
     const end = (): void => {
       if (--line.underWay > 0) return;
@@ -113,12 +113,12 @@ export class SendLines {
     );
   }
 
-  #wait(line: Line, send: Send): void {
+  #wait(line: SendQueue, send: Send): void {
     if (line.waiting.push(send) === 1) void this.#serve(line);
   }
 
   /** Runs for as long as any send waits. */
-  async #serve(line: Line): Promise<void> {
+  async #serve(line: SendQueue): Promise<void> {
     do {
       if (line.underWay > 0) {
         line.emptied = deferred();
@@ -140,7 +140,7 @@ export class SendLines {
   }
 
   /** Puts the sends that came back in their old places, and refuses those that have waited long enough. */
-  #giveUpOverdue(line: Line): void {
+  #giveUpOverdue(line: SendQueue): void {
     const nowMs = this.#clock.elapsed();
     const all = line.waiting.sort((a, b) => a.turn - b.turn);
     line.waiting = [];
@@ -152,7 +152,7 @@ export class SendLines {
     line.refusal = undefined;
   }
 
-  #startRound(line: Line, shard: number, most: number): void {
+  #startRound(line: SendQueue, shard: number, most: number): void {
     const { waiting } = line;
     const lane = this.#laneOf(shard, waiting[0] as Send);
     let count = 0;

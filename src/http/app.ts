@@ -8,7 +8,6 @@ import { MIB, parseSize, type Size } from "../runtime/units.ts";
 import { respond } from "./answer.ts";
 import { answerAcrossOrigins } from "./guard/cors.ts";
 import { Guard } from "./guard/guard.ts";
-import { HeldRequests } from "./held-requests.ts";
 import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";
 import { BodyBudget, BodyReader } from "./request-body.ts";
@@ -16,6 +15,7 @@ import type { Route } from "./route.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { AccessOptions } from "./settings.ts";
 import { validate } from "./validate.ts";
+import { WaitingRequests } from "./waiting-requests.ts";
 
 interface ServingOptions {
   /** How many bytes of request bodies may be in memory at once, past which a request gets 429. 128 MiB. */
@@ -34,7 +34,7 @@ interface Shared {
   readonly guard: Guard | undefined;
   readonly bodies: BodyBudget;
   readonly unread: PeerBudget;
-  readonly held: HeldRequests;
+  readonly held: WaitingRequests;
 }
 
 type Handler = (context: Context) => Response | Promise<Response>;
@@ -49,7 +49,7 @@ export function guardedApp(mq: Keelmq, guard: Guard | undefined, options: Servin
   const { maxInFlight = 128 * MIB, maxUnread = 128 * MIB, draining } = options;
   const bodies = new BodyBudget(parseSize(maxInFlight, "maxInFlight"), systemClock);
   const unread = new PeerBudget(parseSize(maxUnread, "maxUnread"), systemClock);
-  const shared = { mq, guard, bodies, unread, held: new HeldRequests(draining) };
+  const shared = { mq, guard, bodies, unread, held: new WaitingRequests(draining) };
   const app = new Hono();
   for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
     const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, shared)]));

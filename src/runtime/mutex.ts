@@ -1,5 +1,5 @@
 /** Runs asynchronous steps one at a time, in the order asked. A failure does not stop those after it. */
-export class Turns {
+export class Mutex {
   #last: Promise<unknown> = Promise.resolve();
   #waiting = 0;
 
@@ -7,7 +7,7 @@ export class Turns {
     return this.#waiting === 0;
   }
 
-  take<T>(step: () => T | Promise<T>): Promise<T> {
+  run<T>(step: () => T | Promise<T>): Promise<T> {
     this.#waiting++;
     const done = this.#last.then(step);
     const leave = (): number => this.#waiting--;

@@ -3,12 +3,12 @@ import { Broker } from "../broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerOptions } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "../cluster/settings.ts";
 import { HTTP_SETTINGS, type HttpOptions } from "../http/settings.ts";
-import { REMOTING_SETTINGS, type RemotingOptions } from "../rocketmq/protocol/settings.ts";
+import { ROCKETMQ_SETTINGS, type RocketmqOptions } from "../rocketmq/protocol/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { parseSettings, toggle } from "../runtime/settings.ts";
 import { pathsOf } from "../store/directory.ts";
 
-export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, RemotingOptions {
+export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, RocketmqOptions {
   /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
   readonly reuse?: boolean | undefined;
 }
@@ -24,15 +24,15 @@ const OPEN_SETTINGS = {
   ...BROKER_SETTINGS,
   ...HTTP_SETTINGS,
   ...CLUSTER_SETTINGS,
-  ...REMOTING_SETTINGS,
+  ...ROCKETMQ_SETTINGS,
   reuse: { schema: toggle(), help: "give the open broker" },
 };
 
-type Held = OpenBroker & Pick<Broker, "isOpen" | "closed">;
+type Registered = OpenBroker & Pick<Broker, "isOpen" | "closed">;
 
 /** On the global object, because a hot reload evaluates this module again. */
 const REGISTRY = Symbol.for("keelmq.brokers");
-const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Held>> };
+const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Registered>> };
 
 /**
  * Opens the store in a directory, making it if need be, and recovers it if it was not closed.
@@ -49,7 +49,7 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
   shared[REGISTRY] ??= new Map();
   const brokers = shared[REGISTRY];
   const earlier = brokers.get(root);
-  const opening = (async (): Promise<Held> => {
+  const opening = (async (): Promise<Registered> => {
     const broker = await earlier?.catch(() => undefined);
     if (reuse && broker?.isOpen) return broker;
     // One that is closing still has the lock.
@@ -68,7 +68,7 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
 
 function wantsHttp(options: HttpOptions): boolean {
   if (options.port !== undefined) return true;
-  const idle = Object.keys({ ...HTTP_SETTINGS, ...REMOTING_SETTINGS }).find(
+  const idle = Object.keys({ ...HTTP_SETTINGS, ...ROCKETMQ_SETTINGS }).find(
     (name) => options[name as keyof HttpOptions] !== undefined,
   );
   if (idle === undefined) return false;

@@ -8,9 +8,9 @@ import { type MemberSettings, wantsCluster } from "../cluster/settings.ts";
 import { prepareServer } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import type { RemotingServer } from "../rocketmq/protocol/server.ts";
-import { checkRemotingWanted, type RemotingSettings } from "../rocketmq/protocol/settings.ts";
+import { checkRemotingWanted, type RocketmqSettings } from "../rocketmq/protocol/settings.ts";
 
-type Settings = BrokerSettings & HttpSettings & MemberSettings & RemotingSettings;
+type Settings = BrokerSettings & HttpSettings & MemberSettings & RocketmqSettings;
 
 export interface Serving {
   /** Closing it stops the servers too. */

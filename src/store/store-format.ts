@@ -8,7 +8,7 @@ import { NEWEST_FORMAT, writeFormat } from "./format/version.ts";
 import type { CommitLog } from "./log/commit-log.ts";
 import type { Room, Writer } from "./log/writer.ts";
 import type { Queues } from "./queues/queues.ts";
-import type { Copies } from "./replication/replication.ts";
+import type { Replication } from "./replication/replication.ts";
 
 const log = logger("store", "format");
 
@@ -19,7 +19,7 @@ export interface StoreFormatParts {
   readonly writer: Writer;
   readonly queues: Queues;
   readonly space: Pick<Room, "releaseReserve">;
-  readonly copies?: Pick<Copies, "readableFormat"> | undefined;
+  readonly copies?: Pick<Replication, "readableFormat"> | undefined;
 }
 
 /** The format version of an open store. It rises before the store first holds what the older one lacks. */

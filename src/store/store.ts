@@ -21,7 +21,7 @@ import { StoreTimes } from "./log/store-times.ts";
 import { Writer } from "./log/writer.ts";
 import { Finder } from "./lookup/finder.ts";
 import type { KeyIndex } from "./lookup/key-index.ts";
-import type { SegmentChain } from "./mapped/segment-names.ts";
+import type { SegmentRange } from "./mapped/segment-names.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
@@ -33,12 +33,12 @@ import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recover
 import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./recovery/takeover.ts";
 import {
   continued,
-  type Lineage,
-  readLineage,
+  type EpochHistory,
+  readEpochHistory,
   refuseCopy,
-  writeLineage,
+  writeEpochHistory,
 } from "./replication/epoch-history.ts";
-import type { Copies } from "./replication/replication.ts";
+import type { Replication } from "./replication/replication.ts";
 import { Cleaner, type Keeper } from "./retention/cleaner.ts";
 import {
   DEFAULT_RETENTION_MS,
@@ -72,7 +72,7 @@ export interface StoreOptions extends Partial<RetentionOptions> {
   /** Called if RocketMQ had the store last. */
   readonly importer?: Importer;
   /** For a shard's leader. It needs the `sync` flush. */
-  readonly copies?: Copies | undefined;
+  readonly copies?: Replication | undefined;
 }
 
 type Settings = Required<Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk">> &
@@ -95,7 +95,7 @@ const DEFAULTS: Omit<Settings, "clock"> = {
 };
 
 /** For a user who keeps no state. It carries along the state of one who does. */
-function bystander(): StateMachine {
+function opaqueState(): StateMachine {
   let kept: unknown;
   return {
     restore: (state) => {
@@ -211,7 +211,7 @@ export class Store implements AsyncDisposable {
     const { reader } = this;
     recovered.source.start({
       isForeign,
-      get chain(): SegmentChain {
+      get chain(): SegmentRange {
         return reader.chain;
       },
       get flushed(): number {
@@ -225,7 +225,7 @@ export class Store implements AsyncDisposable {
 
   /** Builds a store and starts it, for a user who needs no record past its retention. */
   static async open(directory: string, options: StoreOptions = {}, machine?: StateMachine): Promise<Store> {
-    const carrier = bystander();
+    const carrier = opaqueState();
     const store = await Store.build(directory, options, machine ?? carrier);
     // Only a broker knows which of its records are timers, transactions or protected jobs.
     const isBrokers = carrier.snapshot() !== undefined;
@@ -283,7 +283,7 @@ export class Store implements AsyncDisposable {
     return (this.epochs.at(-1) as Epoch)[0];
   }
 
-  get lineage(): Lineage {
+  get lineage(): EpochHistory {
     return { epochs: this.#allEpochs ?? [...this.epochs], foreign: this.#foreign };
   }
 
@@ -350,9 +350,9 @@ export class Store implements AsyncDisposable {
     const event: StoreEvent = { type: "epoch", epoch, tag, retentionMs: this.cleaner.retentionMs };
     await this.space.check();
     if (this.settings.copies) {
-      const known = (await readLineage(disk, this.paths))?.epochs ?? this.epochs;
+      const known = (await readEpochHistory(disk, this.paths))?.epochs ?? this.epochs;
       this.#allEpochs = continued(known, this.epochs.at(-1) as Epoch, this.log.start);
-      await writeLineage(disk, this.paths, this.lineage);
+      await writeEpochHistory(disk, this.paths, this.lineage);
       this.settings.copies.attach(this);
     }
     const queue = this.queues.of(CONTROL_TOPIC.store, 0);

@@ -10,7 +10,7 @@ const BODY_BYTES = 2048;
 const SENDS = 300;
 
 for (const mode of MODES) {
-  const name = `S13 (${mode.flush}, ${mode.writeMode}): while flushes take 2 s, health answers and overload is 429`;
+  const name = `${mode.flush}, ${mode.writeMode}: while flushes take 2 s, health answers and overload is 429`;
   test(name, PATIENT, async () => {
     using dir = scratchDir();
     const clock = new ManualClock();

@@ -47,7 +47,7 @@ contract("the image of a record inside a body is not a message", async (mq) => {
   await refused(mq.get(idAt(id, image.logOffset)), "message_not_found");
 });
 
-contract("S14: keys that RocketMQ hashes alike are told apart", async (mq) => {
+contract("keys that RocketMQ hashes alike are told apart", async (mq) => {
   await mq.send("t", "wanted", { keys: ["Aa"] });
   await mq.sendBatch("t", Array(100).fill({ body: "other", keys: ["BB"] }));
   const found = await mq.find("t", { key: "Aa", limit: 1 });

@@ -166,7 +166,7 @@ test("an upload that is cut off stores nothing", PATIENT, async () => {
   assert.equal((await server.mq.send("t", "whole")).offset, 0);
 });
 
-test("G6: a long poll ends when its client hangs up", PATIENT, async () => {
+test("a long poll ends when its client hangs up", PATIENT, async () => {
   let signal: AbortSignal | undefined;
   const wrap = (mq) => ({
     read(topic, options) {

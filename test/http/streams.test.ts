@@ -78,31 +78,27 @@ test("a drain ends streams, and answers a waiting receive with nothing", PATIENT
   assert.deepEqual(await (await poll).json(), { messages: [] });
 });
 
-test(
-  "G6: a stream that is never read stops reading, and ends when its client hangs up",
-  PATIENT,
-  async () => {
-    const reads = [];
-    await using server = await startServer({
-      broker: { flush: "async" },
-      wrap: spying("read", (options) => reads.push(options)),
-    });
-    const pages = 120;
-    const page = Array(100).fill({ body: "x".repeat(5000) });
-    for (let n = 0; n < pages; n++) await server.mq.sendBatch("t", page);
-    const socket = rawRequest(server.url, "GET /v1/topics/t/events?from=earliest").pause();
-    await until(async () => {
-      const before = reads.length;
-      await pause(300);
-      return before > 0 && reads.length === before;
-    });
-    assert.ok(reads.length < pages / 2, `${reads.length} of ${pages} pages were read`);
-    socket.destroy();
-    await until(() => reads[0].signal.aborted);
-  },
-);
+test(": a stream that is never read stops reading, and ends when its client hangs up", PATIENT, async () => {
+  const reads = [];
+  await using server = await startServer({
+    broker: { flush: "async" },
+    wrap: spying("read", (options) => reads.push(options)),
+  });
+  const pages = 120;
+  const page = Array(100).fill({ body: "x".repeat(5000) });
+  for (let n = 0; n < pages; n++) await server.mq.sendBatch("t", page);
+  const socket = rawRequest(server.url, "GET /v1/topics/t/events?from=earliest").pause();
+  await until(async () => {
+    const before = reads.length;
+    await pause(300);
+    return before > 0 && reads.length === before;
+  });
+  assert.ok(reads.length < pages / 2, `${reads.length} of ${pages} pages were read`);
+  socket.destroy();
+  await until(() => reads[0].signal.aborted);
+});
 
-test("G6: nothing is leased to a client that hung up in a receive", PATIENT, async () => {
+test("nothing is leased to a client that hung up in a receive", PATIENT, async () => {
   const polls = [];
   await using server = await startServer({ wrap: spying("receive", (options) => polls.push(options)) });
   const socket = rawRequest(server.url, "POST /v1/topics/t/groups/g/receive");
@@ -122,7 +118,7 @@ test("G6: nothing is leased to a client that hung up in a receive", PATIENT, asy
 
 const onBun = process.versions.bun ? test : () => {};
 
-onBun("G6: a receive and a stream outlast the idle limit of a host's server", PATIENT, async () => {
+onBun("a receive and a stream outlast the idle limit of a host's server", PATIENT, async () => {
   await using broker = await startBroker();
   await broker.mq.putGroup("t", "g");
   const host = Bun.serve({

@@ -37,7 +37,7 @@ const SYNCHRONOUS = new Set([
 ]);
 
 test(
-  "S9: a second process is refused before any byte changes, and opens once the owner is killed",
+  "a second process is refused before any byte changes, and opens once the owner is killed",
   PATIENT,
   async () => {
     using dir = scratchDir();
@@ -60,7 +60,7 @@ test(
 );
 
 test(
-  "S9: a second open in one process is refused, by any name, and the first keeps its lock",
+  "a second open in one process is refused, by any name, and the first keeps its lock",
   PATIENT,
   async () => {
     using dir = scratchDir();

@@ -116,7 +116,7 @@ export class SimulatedDisk implements Disk {
 
   open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile> {
     return this.#call(mode === "create" ? "create" : "open", path, () => {
-      const [{ entries }, name] = this.#placeOf(path);
+      const [{ entries }, name] = this.#positionOf(path);
       if (mode === "create" && !entries.has(name)) entries.set(name, new Inode());
       const node = entries.get(name);
       if (!(node instanceof Inode)) throw failure(node ? "EISDIR" : "ENOENT", path);
@@ -142,7 +142,7 @@ export class SimulatedDisk implements Disk {
 
   makeDirectory(path: string): Promise<void> {
     return this.#call("create", path, () => {
-      const [{ entries }, name] = this.#placeOf(path);
+      const [{ entries }, name] = this.#positionOf(path);
       if (!entries.has(name)) entries.set(name, new Directory());
     });
   }
@@ -153,14 +153,14 @@ export class SimulatedDisk implements Disk {
       if (!node) return;
       this.#usedPages -= node.usedPages;
       if (node instanceof Directory) node.empty();
-      const [{ entries }, name] = this.#placeOf(path);
+      const [{ entries }, name] = this.#positionOf(path);
       entries.delete(name);
     });
   }
 
   rename(from: string, to: string): Promise<void> {
     return this.#call("rename", to, () => {
-      const [[source, oldName], [target, newName]] = [this.#placeOf(from), this.#placeOf(to)];
+      const [[source, oldName], [target, newName]] = [this.#positionOf(from), this.#positionOf(to)];
       const node = source.entries.get(oldName);
       if (!node) throw failure("ENOENT", from);
       source.entries.delete(oldName);
@@ -310,7 +310,7 @@ export class SimulatedDisk implements Disk {
     return node;
   }
 
-  #placeOf(path: string): [parent: Directory, name: string] {
+  #positionOf(path: string): [parent: Directory, name: string] {
     const names = namesIn(path);
     const parent = this.#walk(names, names.length - 1);
     if (!(parent instanceof Directory)) throw failure("ENOENT", path);

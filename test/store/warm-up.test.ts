@@ -18,7 +18,7 @@ const WARM = { warm: true, segmentSize: SEGMENT };
 /** Two of these fit no segment. */
 const LARGE = new Uint8Array(40_000).fill(7);
 
-linuxTest("S12: locked memory stays within a few segments over 50 rolls", PATIENT, async () => {
+linuxTest("locked memory stays within a few segments over 50 rolls", PATIENT, async () => {
   using dir = scratchDir();
   const before = lockedBytes();
   await using mq = await openBroker(dir.path, WARM);
@@ -36,7 +36,7 @@ linuxTest("S12: locked memory stays within a few segments over 50 rolls", PATIEN
   assert.equal(lockedBytes(), before);
 });
 
-linuxTest("S12: a segment is reserved whole, and unlocked 6 s after it fills", PATIENT, async () => {
+linuxTest("a segment is reserved whole, and unlocked 6 s after it fills", PATIENT, async () => {
   using dir = scratchDir();
   const clock = new ManualClock();
   const unlocked = [];
@@ -58,7 +58,7 @@ linuxTest("S12: a segment is reserved whole, and unlocked 6 s after it fills", P
   assert.deepEqual(unlocked, [mq.store.log.files.files[0].path]);
 });
 
-test("S12: a refused lock is one warning, and sends go on", PATIENT, async () => {
+test("a refused lock is one warning, and sends go on", PATIENT, async () => {
   using dir = scratchDir();
   using warnings = captureWarnings();
   let refusals = 0;

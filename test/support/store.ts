@@ -21,8 +21,8 @@ const RUN_FLAGS = { bun: [], deno: ["run", "-A", "--v8-flags=--expose-gc"] };
 /** For tests that look in /proc. */
 export const linuxTest = process.platform === "linux" ? test : () => {};
 
-export function openBroker(directory, settings = {}, surroundings = {}) {
-  return Broker.open(directory, parseSettings(BROKER_SETTINGS, settings), surroundings);
+export function openBroker(directory, settings = {}, dependencies = {}) {
+  return Broker.open(directory, parseSettings(BROKER_SETTINGS, settings), dependencies);
 }
 
 /** Starts one of `programs/`. */

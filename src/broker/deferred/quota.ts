@@ -6,7 +6,7 @@ const BUDGET_SHARE = 1 / 4;
 const MAX_OPEN_TRANSACTIONS = 100_000;
 
 /** Bounds what is copied forward past retention: delayed and prepared messages, retries and dead letters. */
-export class HeldQuota {
+export class DeferredQuota {
   readonly #journal: Journal;
   readonly #givenBytes: number | undefined;
 

@@ -1,6 +1,6 @@
 import { checkText, messageNotFound } from "../../api/arguments.ts";
 import { BrokerError, quote, stopping } from "../../runtime/errors.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { STEP_MS, type SteadyClock, WATCH_CLOCK_MS } from "../../runtime/steady-clock.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
@@ -33,7 +33,7 @@ export class Timers {
   readonly #task: Task;
   readonly #recount: Task;
   /** Firing, cancelling and copying each read before they write, so they take turns. */
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
   #firingUpToMs = 0;
 
   constructor(journal: Journal, scheduler: Scheduler) {
@@ -73,7 +73,7 @@ export class Timers {
   /** Cancelling twice succeeds. */
   async cancel(id: string): Promise<void> {
     await this.#awaitRecount();
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       if ((await this.#journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
       let delivered = false;
       for await (const record of this.#store.finder.byId(id)) {
@@ -111,7 +111,7 @@ export class Timers {
     await this.#awaitRecount();
     // A turn for each page, so that timers keep firing meanwhile.
     for await (const records of this.pages(start)) {
-      await this.#turns.take(async () => {
+      await this.#mutex.run(async () => {
         const counted = await this.#counted(records, this.#state);
         if (counted.length > 0) await this.#journal.write(() => this.#copy(counted));
       });
@@ -187,7 +187,7 @@ export class Timers {
     let waitMs = LOOK_AHEAD_MS;
     try {
       // Firing adds data, so it waits while the store is full, as a send would.
-      if (!this.#store.writer.refusal) waitMs = await this.#turns.take(() => this.#fireDue());
+      if (!this.#store.writer.refusal) waitMs = await this.#mutex.run(() => this.#fireDue());
     } finally {
       this.#firingUpToMs = 0;
       if (waitMs === 0) this.#task.wake();

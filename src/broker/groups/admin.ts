@@ -94,7 +94,7 @@ export class GroupAdmin {
     const group = this.get(name);
     const topic = journal.state.topics.get(name.topic);
     // In the group's turn, so that no receive comes between the count and the move.
-    return group.turns.take(async () => {
+    return group.mutex.run(async () => {
       const locate = await this.#locate(topic, to);
       const effect = await effectOfSeek(journal.store, group, locate(topic));
       if (dryRun) return effect;

@@ -14,16 +14,16 @@ import { checkLimit } from "../reading/queue-reader.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { ErrorReader } from "./error-texts.ts";
-import { type GroupName, type Place, placeOf } from "./events.ts";
-import type { Group, Item } from "./group.ts";
-import { keptPlaceOf } from "./groups.ts";
+import { type GroupName, positionOf, type QueuePosition } from "./events.ts";
+import type { Group, TrackedMessage } from "./group.ts";
+import { keptPositionOf } from "./groups.ts";
 import { StoredDeadLetter } from "./messages.ts";
 import { recordOf } from "./sources.ts";
 
 const LIST_OPTIONS: ReadonlySet<string> = new Set(["limit", "cursor"]);
 const SELECTION_OPTIONS: ReadonlySet<string> = new Set(["ids"]);
 
-type Order = Pick<Item, "dueAt" | "place">;
+type Order = Pick<TrackedMessage, "dueAt" | "place">;
 
 function compare(a: Order, b: Order): number {
   return a.dueAt - b.dueAt || a.place - b.place;
@@ -81,7 +81,7 @@ export class DeadLetters {
       selection.ids === undefined ? undefined : await this.#placesOf(this.#admin.get(name), selection.ids);
     let count = 0;
     do {
-      const part = chosen?.splice(0, journal.placesPerEvent);
+      const part = chosen?.splice(0, journal.positionsPerEvent);
       count += await journal.write(() => {
         const { id, dead } = this.#admin.get(name);
         const before = dead.size;
@@ -94,13 +94,13 @@ export class DeadLetters {
     return count;
   }
 
-  async #placesOf(group: Group, ids: readonly string[]): Promise<Place[]> {
-    const places = new Set<Place>();
+  async #placesOf(group: Group, ids: readonly string[]): Promise<QueuePosition[]> {
+    const places = new Set<QueuePosition>();
     for (const id of checkList("ids", ids, LIMITS.batchMessages).map((each) => checkText("An id", each))) {
       for await (const record of this.#journal.store.finder.byId(id)) {
         if (this.#journal.topicOf(record)?.name !== group.id.topic) continue;
-        if (record.topic === group.id.topic) places.add(placeOf(record.queueId, record.queueOffset));
-        else if (record.topic === CONTROL_TOPIC.kept) places.add(keptPlaceOf(record.properties).place);
+        if (record.topic === group.id.topic) places.add(positionOf(record.queueId, record.queueOffset));
+        else if (record.topic === CONTROL_TOPIC.kept) places.add(keptPositionOf(record.properties).place);
       }
     }
     return [...places];

@@ -1,7 +1,7 @@
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import type { Journal } from "../journal.ts";
-import { type Item, LEASE_LAPSED } from "./group.ts";
+import { LEASE_LAPSED, type TrackedMessage } from "./group.ts";
 
 const log = logger("broker", "groups");
 
@@ -13,9 +13,9 @@ export class Deadlines {
   readonly #journal: Journal;
   readonly #task: Task;
   readonly #pullIn: Task;
-  readonly #spent = new Set<Item>();
+  readonly #spent = new Set<TrackedMessage>();
   /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
-  readonly #late = new Map<Item, { readonly was: number; readonly dueAt: number }>();
+  readonly #late = new Map<TrackedMessage, { readonly was: number; readonly dueAt: number }>();
 
   constructor(journal: Journal, scheduler: Scheduler, stopping: AbortSignal) {
     this.#journal = journal;
@@ -42,7 +42,7 @@ export class Deadlines {
   }
 
   /** Has a ready item dead-lettered, if it has had its last attempt. */
-  review(item: Item): void {
+  review(item: TrackedMessage): void {
     if (!item.group.isSpent(item)) return;
     this.#spent.add(item);
     this.#task.wake();
@@ -85,7 +85,7 @@ export class Deadlines {
     this.catchUp();
   }
 
-  #bury(item: Item): void {
+  #bury(item: TrackedMessage): void {
     const { group, place } = item;
     if (group.ready.has(item) && group.isSpent(item)) {
       const deadAt = this.#journal.store.settings.clock.now();

@@ -10,8 +10,8 @@ import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { Store } from "../../store/store.ts";
 import type { Journal } from "../journal.ts";
 import { errorBytesOf } from "./error-ledger.ts";
-import type { ErrorsEvent, Place } from "./events.ts";
-import type { Item } from "./group.ts";
+import type { ErrorsEvent, QueuePosition } from "./events.ts";
+import type { TrackedMessage } from "./group.ts";
 
 const log = logger("broker", "groups");
 
@@ -24,13 +24,13 @@ const BYTES_BESIDE_A_TEXT = 24;
 /** For one page or one pass. It keeps the last record, which often holds the next text too. */
 export class ErrorReader {
   readonly #store: Store;
-  #last: { readonly logOffset: number; readonly texts: ReadonlyMap<Place, string> } | undefined;
+  #last: { readonly logOffset: number; readonly texts: ReadonlyMap<QueuePosition, string> } | undefined;
 
   constructor(store: Store) {
     this.#store = store;
   }
 
-  async textOf(item: Item): Promise<string | undefined> {
+  async textOf(item: TrackedMessage): Promise<string | undefined> {
     for (;;) {
       const { error } = item;
       if (typeof error !== "object") return error;
@@ -42,7 +42,7 @@ export class ErrorReader {
     }
   }
 
-  async #read(logOffset: number): Promise<Map<Place, string>> {
+  async #read(logOffset: number): Promise<Map<QueuePosition, string>> {
     const store = this.#store;
     // A location is known from its append, and can be read only after its flush.
     if (logOffset >= store.log.highWater) await store.flusher.acknowledge(undefined);
@@ -65,8 +65,12 @@ export async function moveErrorsToLog(journal: Journal): Promise<void> {
 }
 
 /** Copies the texts that lie below a log offset, for those of the items whose messages will outlive it. */
-export function copyErrorsForward(journal: Journal, items: readonly Item[], start: number): Promise<void> {
-  const offsetOf = ({ error }: Item): number => (typeof error === "object" ? error[0] : start);
+export function copyErrorsForward(
+  journal: Journal,
+  items: readonly TrackedMessage[],
+  start: number,
+): Promise<void> {
+  const offsetOf = ({ error }: TrackedMessage): number => (typeof error === "object" ? error[0] : start);
   const due = items.filter((item) => item.copy && offsetOf(item) < start);
   return writeErrors(
     journal,
@@ -74,17 +78,17 @@ export function copyErrorsForward(journal: Journal, items: readonly Item[], star
   );
 }
 
-async function writeErrors(journal: Journal, items: readonly Item[]): Promise<void> {
+async function writeErrors(journal: Journal, items: readonly TrackedMessage[]): Promise<void> {
   const reader = new ErrorReader(journal.store);
   // JSON can make a text six times as long, and that must still fit in a segment.
   const recordBytes = Math.min(LARGEST_RECORD_BYTES, journal.batchBytes / 2);
   await journal.writeEach(inBatches(items, recordBytes), async (batch) => {
-    const read: { item: Item; error: Item["error"]; text: string | undefined }[] = [];
+    const read: { item: TrackedMessage; error: TrackedMessage["error"]; text: string | undefined }[] = [];
     for (const item of batch) read.push({ item, error: item.error, text: await reader.textOf(item) });
     return () => {
-      const { group } = batch[0] as Item;
+      const { group } = batch[0] as TrackedMessage;
       // One that has failed again since it was read has a newer text.
-      const textsIn = (list: ReadonlyMap<Place, Item>): [Place, string][] =>
+      const textsIn = (list: ReadonlyMap<QueuePosition, TrackedMessage>): [QueuePosition, string][] =>
         read.flatMap(({ item, error, text }) =>
           text !== undefined && item.error === error && list.get(item.place) === item
             ? [[item.place, text]]
@@ -104,8 +108,8 @@ async function writeErrors(journal: Journal, items: readonly Item[]): Promise<vo
 }
 
 /** A batch is of one group, and names a place once: after a seek, a message can be both pending and dead. */
-function inBatches(items: readonly Item[], batchBytes: number): Item[][] {
-  const batches: Map<Place, Item>[] = [];
+function inBatches(items: readonly TrackedMessage[], batchBytes: number): TrackedMessage[][] {
+  const batches: Map<QueuePosition, TrackedMessage>[] = [];
   for (const ofGroup of Map.groupBy(items, (item) => item.group).values()) {
     let bytes = Number.POSITIVE_INFINITY;
     for (const item of ofGroup) {

@@ -1,20 +1,22 @@
 /** The records that make a group what it is. Times are by the wall clock, so that they outlive the process. */
-import { LIMITS } from "../../api/limits.ts";
 import type { GroupSettings } from "../../api/types.ts";
 
 /** A message's queue and offset, as one number. */
-export type Place = number;
+export type QueuePosition = number;
 
-export function placeOf(queueId: number, offset: number): Place {
-  return offset * LIMITS.queues + queueId;
+/** What separates two neighbouring offsets of a queue. Positions are stored, so this is part of the disk format. */
+export const POSITION_STEP = 1024;
+
+export function positionOf(queueId: number, offset: number): QueuePosition {
+  return offset * POSITION_STEP + queueId;
 }
 
-export function offsetOf(place: Place): number {
-  return Math.floor(place / LIMITS.queues);
+export function offsetOf(place: QueuePosition): number {
+  return Math.floor(place / POSITION_STEP);
 }
 
-export function queueIdOf(place: Place): number {
-  return place - offsetOf(place) * LIMITS.queues;
+export function queueIdOf(place: QueuePosition): number {
+  return place - offsetOf(place) * POSITION_STEP;
 }
 
 export interface GroupName {
@@ -37,31 +39,31 @@ export interface LeaseEvent extends GroupName {
   readonly lease: string;
   readonly until: number;
   /** Where the cursors that moved now stand. */
-  readonly cursors: Place[];
+  readonly cursors: QueuePosition[];
   /** First deliveries: a place, or with an order key a place and its chain. */
-  readonly fresh: (Place | [Place, chain: string])[];
+  readonly fresh: (QueuePosition | [QueuePosition, chain: string])[];
   /** First deliveries from behind an order key. */
-  readonly unblocked?: [Place, chain: string][];
-  readonly again?: Place[];
+  readonly unblocked?: [QueuePosition, chain: string][];
+  readonly again?: QueuePosition[];
   /** Messages that the cursors passed because their order key was busy. */
-  readonly blocked?: [chain: string, first: Place, last: Place, count: number][];
+  readonly blocked?: [chain: string, first: QueuePosition, last: QueuePosition, count: number][];
 }
 
 export interface SettleEvent extends GroupName {
   readonly type: "settle";
-  readonly ack?: Place[];
-  readonly retry?: [Place, dueAt: number, error?: string][];
-  readonly extend?: [Place, until: number][];
-  readonly dead?: [Place, deadAt: number, error?: string][];
-  readonly release?: Place[];
+  readonly ack?: QueuePosition[];
+  readonly retry?: [QueuePosition, dueAt: number, error?: string][];
+  readonly extend?: [QueuePosition, until: number][];
+  readonly dead?: [QueuePosition, deadAt: number, error?: string][];
+  readonly release?: QueuePosition[];
 }
 
 /** Messages that went, by retention or by a repair, before the group had settled them. */
 export interface ExpireEvent extends GroupName {
   readonly type: "expire";
-  readonly cursors: Place[];
-  readonly pending: Place[];
-  readonly dead: Place[];
+  readonly cursors: QueuePosition[];
+  readonly pending: QueuePosition[];
+  readonly dead: QueuePosition[];
   /** Chains with nothing left behind their head. */
   readonly chains: string[];
 }
@@ -69,7 +71,7 @@ export interface ExpireEvent extends GroupName {
 export interface DeadLettersEvent extends GroupName {
   readonly type: "redrive" | "discard";
   /** Left out, it means all. */
-  readonly places?: Place[];
+  readonly places?: QueuePosition[];
 }
 
 export interface SeekEvent extends GroupName {
@@ -84,13 +86,13 @@ export interface SwitchEvent extends GroupName {
 /** A RocketMQ consumer has come this far. Unlike a seek, it leaves retries alone. */
 export interface OffsetsEvent extends GroupName {
   readonly type: "offsets";
-  readonly cursors: Place[];
+  readonly cursors: QueuePosition[];
 }
 
 /** A RocketMQ consumer, which holds no lease, has failed on a message. */
 export interface SentBackEvent extends GroupName {
   readonly type: "sent-back";
-  readonly place: Place;
+  readonly place: QueuePosition;
   readonly attempt: number;
   readonly dueAt: number;
 }
@@ -98,8 +100,8 @@ export interface SentBackEvent extends GroupName {
 /** The error texts of some retries and dead letters, which are read from this record from now on. Format 2. */
 export interface ErrorsEvent extends GroupName {
   readonly type: "errors";
-  readonly pending?: [Place, error: string][];
-  readonly dead?: [Place, error: string][];
+  readonly pending?: [QueuePosition, error: string][];
+  readonly dead?: [QueuePosition, error: string][];
 }
 
 export type GroupEvent =

@@ -5,14 +5,14 @@ import { PROPERTY } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { Store } from "../../store/store.ts";
 import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../deferred/parked.ts";
-import type { HeldQuota } from "../deferred/quota.ts";
+import type { DeferredQuota } from "../deferred/quota.ts";
 import type { Journal } from "../journal.ts";
 import { errorBytesOf } from "./error-ledger.ts";
 import { copyErrorsForward, moveErrorsToLog } from "./error-texts.ts";
-import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
-import type { Group, Item } from "./group.ts";
+import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
+import type { Group, TrackedMessage } from "./group.ts";
 import { keptPosition } from "./messages.ts";
-import { firstNeededPlaces, infoOf, outlivesRetention } from "./progress.ts";
+import { firstNeededPositions, infoOf, outlivesRetention } from "./progress.ts";
 import { isGone, queueOf, recordOf } from "./sources.ts";
 
 const log = logger("broker", "groups");
@@ -24,7 +24,7 @@ const WATCHES_PER_RETENTION = 20;
 const PLACES_PER_CHAIN = 16;
 
 interface Lost {
-  readonly pending: readonly Place[];
+  readonly pending: readonly QueuePosition[];
   readonly chains: readonly string[];
 }
 
@@ -32,14 +32,14 @@ interface Lost {
 export class GroupExpiry {
   readonly #journal: Journal;
   readonly #store: Store;
-  readonly #quota: HeldQuota;
+  readonly #quota: DeferredQuota;
   readonly #keepUnconsumed: boolean;
   readonly #follow: Task;
   readonly #warned = new WeakSet<Group>();
   /** How many of each group's expired messages have been warned of. */
   readonly #reported = new WeakMap<Group, number>();
 
-  constructor(journal: Journal, quota: HeldQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
+  constructor(journal: Journal, quota: DeferredQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
     this.#journal = journal;
     this.#store = journal.store;
     this.#quota = quota;
@@ -67,7 +67,7 @@ export class GroupExpiry {
   /** Whether `keepUnconsumed` holds back the log below an offset. */
   async holdsBack(start: number): Promise<boolean> {
     for (const group of this.#keepUnconsumed ? [...this.#journal.state.groups] : []) {
-      for (const place of firstNeededPlaces(group)) {
+      for (const place of firstNeededPositions(group)) {
         const queue = queueOf(this.#store, group, place);
         if (Math.max(offsetOf(place), queue.minOffset) < (await queue.firstFrom(start))) return true;
       }
@@ -85,7 +85,7 @@ export class GroupExpiry {
         if (!firstKept.has(queueIdOf(place)))
           firstKept.set(queueIdOf(place), await queueOf(this.#store, group, place).firstFrom(start));
       }
-      const isBelow = ({ copy, place }: Item): boolean =>
+      const isBelow = ({ copy, place }: TrackedMessage): boolean =>
         copy ? copy[0] < start : offsetOf(place) < (firstKept.get(queueIdOf(place)) ?? 0);
       const due = items.filter((item) => isBelow(item) && !isGone(this.#store, item));
       await this.#journal.writeEach(due, (item) => this.#copier(item));
@@ -107,20 +107,21 @@ export class GroupExpiry {
   /** Counts as expired whatever the group still expects and the log no longer has. */
   async follow(group: Group, lost?: Lost): Promise<void> {
     const store = this.#store;
-    const isExpired = (place: Place): boolean => offsetOf(place) < queueOf(store, group, place).minOffset;
-    const gone = (items: Map<Place, Item>): Place[] =>
+    const isExpired = (place: QueuePosition): boolean =>
+      offsetOf(place) < queueOf(store, group, place).minOffset;
+    const gone = (items: Map<QueuePosition, TrackedMessage>): QueuePosition[] =>
       [...items.values()].filter((item) => isGone(store, item)).map((item) => item.place);
     const pending = [...new Set([...gone(group.pending), ...(lost?.pending ?? [])])];
     const dead = gone(group.dead);
     const emptied = [...group.chains.values()].filter((chain) => chain.blocked > 0 && isExpired(chain.last));
     const chains = [...emptied.map((chain) => chain.name), ...(lost?.chains ?? [])];
     const lasts = new Map(chains.map((name) => [name, group.chains.get(name)?.last]));
-    const behind = (): Place[] =>
+    const behind = (): QueuePosition[] =>
       group.cursors.flatMap((offset, queueId) => {
         const minOffset = store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
-        return offset < minOffset ? [placeOf(queueId, minOffset)] : [];
+        return offset < minOffset ? [positionOf(queueId, minOffset)] : [];
       });
-    const room = Math.ceil(this.#journal.placesPerEvent / 2);
+    const room = Math.ceil(this.#journal.positionsPerEvent / 2);
     while (pending.length + dead.length + chains.length + behind().length > 0) {
       const part = { pending: pending.splice(0, room), dead: dead.splice(0, room) };
       const names = chains.splice(0, Math.ceil(room / PLACES_PER_CHAIN));
@@ -157,7 +158,7 @@ export class GroupExpiry {
     this.#journal.polls.wake(group.id.topic);
   }
 
-  async #copier(item: Item): Promise<() => void> {
+  async #copier(item: TrackedMessage): Promise<() => void> {
     const { group, place } = item;
     const record = await recordOf(this.#store, item);
     if (!record || record.size + (item.copy ? 0 : PARKING_BYTES) > this.#store.log.largestAppendBytes)

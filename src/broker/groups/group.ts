@@ -1,7 +1,7 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { GroupSettings } from "../../api/types.ts";
 import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { type ErrorLedger, type ErrorLocation, errorBytesOf } from "./error-ledger.ts";
 import {
   type ErrorsEvent,
@@ -9,20 +9,21 @@ import {
   type GroupName,
   type LeaseEvent,
   offsetOf,
-  type Place,
+  POSITION_STEP,
+  type QueuePosition,
   queueIdOf,
   type SettleEvent,
 } from "./events.ts";
-import { Chain, type SavedChain } from "./ordered-keys.ts";
-import { ItemsSnapshot, type SavedItem } from "./saved-messages.ts";
+import { OrderedKey, type SavedOrderedKey } from "./ordered-keys.ts";
+import { MessagesSnapshot, type SavedMessage } from "./saved-messages.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
 const ENDINGS_REMEMBERED = 10_000;
 
 /** A message that has been delivered and not acknowledged. */
-export interface Item {
+export interface TrackedMessage {
   readonly group: Group;
-  readonly place: Place;
+  readonly place: QueuePosition;
   readonly chain: string | undefined;
   attempt: number;
   /** The end of its lease, the time of its retry, or the time of its death. */
@@ -37,11 +38,11 @@ export interface Item {
   error: string | ErrorLocation | undefined;
   /** Where it is once its own segment has gone. */
   copy: [logOffset: number, weight: number] | undefined;
-  timer: Delayed<Item> | undefined;
+  timer: Delayed<TrackedMessage> | undefined;
 }
 
 /** A retry or a dead letter that comes from RocketMQ. */
-export interface Adoption extends Pick<Item, "attempt" | "dueAt"> {
+export interface Adoption extends Pick<TrackedMessage, "attempt" | "dueAt"> {
   readonly error: string | undefined;
   readonly isDead: boolean;
 }
@@ -54,16 +55,16 @@ export interface SavedGroup extends GroupName {
   readonly paused?: boolean;
   readonly expired?: number;
   readonly soughtAtOffset?: number;
-  readonly pending?: Iterable<SavedItem>;
-  readonly dead?: Iterable<SavedItem>;
-  readonly chains?: SavedChain[];
-  readonly endings?: [Place, lease: string | null][];
+  readonly pending?: Iterable<SavedMessage>;
+  readonly dead?: Iterable<SavedMessage>;
+  readonly chains?: SavedOrderedKey[];
+  readonly endings?: [QueuePosition, lease: string | null][];
 }
 
 /** What all groups share. */
-export interface Commons {
+export interface SharedGroupState {
   /** Leases and retries, by when they fall due. */
-  readonly due: DelayQueue<Item>;
+  readonly due: DelayQueue<TrackedMessage>;
   readonly errors: ErrorLedger;
   /** What the items that have outlived their segment count against the quota. */
   keptBytes: number;
@@ -86,27 +87,27 @@ export class Group {
   /** Leases from before this log offset were ended by a seek. */
   soughtAtOffset: number;
   leasedCount = 0;
-  readonly pending = new Map<Place, Item>();
+  readonly pending = new Map<QueuePosition, TrackedMessage>();
   /** In the order they died. */
-  readonly dead = new Map<Place, Item>();
-  readonly chains = new Map<string, Chain>();
+  readonly dead = new Map<QueuePosition, TrackedMessage>();
+  readonly chains = new Map<string, OrderedKey>();
   /** Items whose time has come. */
-  readonly ready = new Set<Item>();
+  readonly ready = new Set<TrackedMessage>();
   /** Chains with no head and something blocked. */
-  readonly freed = new Set<Chain>();
+  readonly freed = new Set<OrderedKey>();
   /** For the last items that had a lease go to waste: the lease that acknowledged them, if one did. */
-  readonly endings = new Map<Place, string | undefined>();
+  readonly endings = new Map<QueuePosition, string | undefined>();
   /** Receivers choose their messages in turn. */
-  readonly turns = new Turns();
+  readonly mutex = new Mutex();
   /** Rises with each change that can spoil a choice under way. */
   version = 0;
   /** How many choices this process has made. */
   choices = 0;
-  readonly #commons: Commons;
+  readonly #commons: SharedGroupState;
   /** Invariant: `#preserve` comes before any change to what a snapshot holds of an item. */
-  readonly #unreadSnapshots = new Set<ItemsSnapshot>();
+  readonly #unreadSnapshots = new Set<MessagesSnapshot>();
 
-  constructor(saved: SavedGroup, commons: Commons) {
+  constructor(saved: SavedGroup, commons: SharedGroupState) {
     this.#commons = commons;
     this.id = { topic: saved.topic, group: saved.group };
     this.secret = saved.secret;
@@ -134,37 +135,37 @@ export class Group {
       soughtAtOffset,
       cursors: [...this.cursors],
       ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
-      pending: new ItemsSnapshot(this.pending.values(), this.#unreadSnapshots),
-      dead: new ItemsSnapshot(this.dead.values(), this.#unreadSnapshots),
+      pending: new MessagesSnapshot(this.pending.values(), this.#unreadSnapshots),
+      dead: new MessagesSnapshot(this.dead.values(), this.#unreadSnapshots),
       chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
       endings: Array.from(this.endings, ([place, lease]) => [place, lease ?? null]),
     };
   }
 
   /** Its lease or its wait is over. This follows from the time, so it needs no record. */
-  fallDue(item: Item): void {
+  fallDue(item: TrackedMessage): void {
     this.#unschedule(item);
     this.ready.add(item);
   }
 
   /** Whether its last lease has run out, so that it is to be dead-lettered and not delivered. */
-  isSpent(item: Item): boolean {
+  isSpent(item: TrackedMessage): boolean {
     return item.lease !== undefined && item.attempt >= this.settings.maxAttempts;
   }
 
   applyLease({ lease, until, cursors, fresh, unblocked = [], again = [], blocked = [] }: LeaseEvent): void {
-    const deliver = (place: Place, chain?: string): void =>
+    const deliver = (place: QueuePosition, chain?: string): void =>
       this.#enter(this.#newItem(place, chain, 1, until, lease));
     for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
     for (const [place, name] of unblocked) {
       const chain = this.#chain(name);
       chain.blocked = place >= chain.last ? this.#loseBlocked(chain, 1) : Math.max(1, chain.blocked - 1);
-      chain.first = place + LIMITS.queues;
+      chain.first = place + POSITION_STEP;
       while ((chain.known.at(-1) ?? chain.first) < chain.first) chain.known.pop();
       deliver(place, name);
     }
     this.#forPending(
-      again.map((place): [Place] => [place]),
+      again.map((place): [QueuePosition] => [place]),
       (item) => {
         if (item.lease !== undefined) this.#amend(item, { error: LEASE_LAPSED });
         item.attempt++;
@@ -176,7 +177,7 @@ export class Group {
     this.applyOffsets(cursors);
   }
 
-  applyOffsets(cursors: readonly Place[]): void {
+  applyOffsets(cursors: readonly QueuePosition[]): void {
     for (const place of cursors) this.cursors[queueIdOf(place)] = offsetOf(place);
     if (this.unplaced.length > 0)
       this.unplaced = this.unplaced.filter((queueId) => !cursors.some((each) => queueIdOf(each) === queueId));
@@ -193,7 +194,7 @@ export class Group {
       this.#schedule(item, dueAt, undefined);
     });
     this.#forPending(
-      release.map((place): [Place] => [place]),
+      release.map((place): [QueuePosition] => [place]),
       (item) => {
         item.attempt--;
         this.#schedule(item, 0, undefined);
@@ -227,7 +228,7 @@ export class Group {
     }
   }
 
-  applyDeadLetters(places: readonly Place[] | undefined, redrive: boolean): void {
+  applyDeadLetters(places: readonly QueuePosition[] | undefined, redrive: boolean): void {
     for (const item of (places ?? [...this.dead.keys()]).flatMap((place) => this.dead.get(place) ?? [])) {
       // After a seek, the same message may be on its way already.
       if (!redrive || this.pending.has(item.place)) this.#drop(item, this.dead);
@@ -249,43 +250,47 @@ export class Group {
     this.soughtAtOffset = logOffset;
   }
 
-  applyAdoption(place: Place, chain: string | undefined, { isDead, attempt, dueAt, error }: Adoption): void {
+  applyAdoption(
+    place: QueuePosition,
+    chain: string | undefined,
+    { isDead, attempt, dueAt, error }: Adoption,
+  ): void {
     const item = Object.assign(this.#newItem(place, chain, attempt, dueAt, undefined), { error });
     this.#count(item);
     if (isDead) this.bury(item);
     else this.#enter(item);
   }
 
-  applyCopy(place: Place, logOffset: number, weight: number): void {
+  applyCopy(place: QueuePosition, logOffset: number, weight: number): void {
     for (const item of [this.pending.get(place), this.dead.get(place)]) {
       if (item) this.#amend(item, { copy: [logOffset, weight] });
     }
   }
 
   applyErrors({ pending = [], dead = [] }: ErrorsEvent, logOffset: number): void {
-    const locate = (item: Item | undefined, text: string): void =>
+    const locate = (item: TrackedMessage | undefined, text: string): void =>
       item && this.#amend(item, { error: [logOffset, Buffer.byteLength(text)] });
     for (const [place, text] of pending) locate(this.pending.get(place), text);
     for (const [place, text] of dead) locate(this.dead.get(place), text);
   }
 
   /** Past the limit, the oldest dead letter goes, and counts as expired. */
-  bury(item: Item): void {
+  bury(item: TrackedMessage): void {
     const earlier = this.dead.get(item.place);
     if (earlier) this.#drop(earlier, this.dead);
     this.dead.set(item.place, item);
     if (this.dead.size <= LIMITS.deadLetters) return;
-    this.#drop(this.dead.values().next().value as Item, this.dead);
+    this.#drop(this.dead.values().next().value as TrackedMessage, this.dead);
     this.expired++;
   }
 
   #newItem(
-    place: Place,
+    place: QueuePosition,
     chain: string | undefined,
     attempt: number,
     dueAt: number,
     lease: string | undefined,
-  ): Item {
+  ): TrackedMessage {
     const redelivered = attempt > 1;
     return {
       group: this,
@@ -302,37 +307,46 @@ export class Group {
     };
   }
 
-  #restored([place, attempt, dueAt, lease, chain, error, copy, redelivered = attempt > 1]: SavedItem): Item {
+  #restored([
+    place,
+    attempt,
+    dueAt,
+    lease,
+    chain,
+    error,
+    copy,
+    redelivered = attempt > 1,
+  ]: SavedMessage): TrackedMessage {
     const item = this.#newItem(place, chain ?? undefined, attempt, dueAt, lease ?? undefined);
     this.#count(Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined, redelivered }));
     return item;
   }
 
-  #preserve(item: Item): void {
+  #preserve(item: TrackedMessage): void {
     if (this.#unreadSnapshots.size > 0) for (const snapshot of this.#unreadSnapshots) snapshot.preserve(item);
   }
 
   /** The one way to change an item's error or copy, since the totals depend on them. */
-  #amend(item: Item, changes: Partial<Item>): void {
+  #amend(item: TrackedMessage, changes: Partial<TrackedMessage>): void {
     this.#preserve(item);
     this.#uncount(item);
     this.#count(Object.assign(item, changes));
   }
 
-  #count(item: Item): void {
+  #count(item: TrackedMessage): void {
     if (item.copy) this.#commons.keptBytes += item.copy[1] + errorBytesOf(item);
     this.#commons.errors.add(item);
   }
 
-  #uncount(item: Item): void {
+  #uncount(item: TrackedMessage): void {
     if (item.copy) this.#commons.keptBytes -= item.copy[1] + errorBytesOf(item);
     this.#commons.errors.remove(item);
   }
 
   /** A record that a repair removed can leave a later one naming an item that is not there. */
-  #forPending<Change extends readonly [Place, ...unknown[]]>(
+  #forPending<Change extends readonly [QueuePosition, ...unknown[]]>(
     list: readonly Change[],
-    apply: (item: Item, change: Change) => void,
+    apply: (item: TrackedMessage, change: Change) => void,
   ): void {
     for (const change of list) {
       const item = this.pending.get(change[0]);
@@ -342,7 +356,7 @@ export class Group {
     }
   }
 
-  #enter(item: Item): void {
+  #enter(item: TrackedMessage): void {
     this.pending.set(item.place, item);
     if (item.chain !== undefined) {
       const chain = this.#chain(item.chain);
@@ -352,7 +366,7 @@ export class Group {
     this.#schedule(item, item.dueAt, item.lease);
   }
 
-  #leave(item: Item): void {
+  #leave(item: TrackedMessage): void {
     this.#unschedule(item);
     this.pending.delete(item.place);
     const chain = item.chain === undefined ? undefined : this.chains.get(item.chain);
@@ -364,17 +378,17 @@ export class Group {
     this.#review(chain);
   }
 
-  #drop(item: Item, from: Map<Place, Item>, acknowledged = false): void {
+  #drop(item: TrackedMessage, from: Map<QueuePosition, TrackedMessage>, acknowledged = false): void {
     if (from === this.pending) this.#leave(item);
     else from.delete(item.place);
     this.#uncount(item);
     if (acknowledged && !item.redelivered) return;
     this.endings.set(item.place, acknowledged ? item.lease : undefined);
     if (this.endings.size > ENDINGS_REMEMBERED)
-      this.endings.delete(this.endings.keys().next().value as Place);
+      this.endings.delete(this.endings.keys().next().value as QueuePosition);
   }
 
-  #schedule(item: Item, dueAt: number, lease: string | undefined): void {
+  #schedule(item: TrackedMessage, dueAt: number, lease: string | undefined): void {
     this.#unschedule(item);
     item.dueAt = dueAt;
     item.lease = lease;
@@ -383,7 +397,7 @@ export class Group {
     item.timer = this.#commons.due.add(item, dueAt);
   }
 
-  #unschedule(item: Item): void {
+  #unschedule(item: TrackedMessage): void {
     if (item.timer) this.#commons.due.remove(item.timer);
     else this.ready.delete(item);
     if (item.leased) this.leasedCount--;
@@ -391,26 +405,26 @@ export class Group {
     item.leased = false;
   }
 
-  #chain(name: string): Chain {
-    const chain = this.chains.get(name) ?? new Chain(name);
+  #chain(name: string): OrderedKey {
+    const chain = this.chains.get(name) ?? new OrderedKey(name);
     this.chains.set(name, chain);
     return chain;
   }
 
-  #block(name: string, first: Place, last: Place, count: number): void {
+  #block(name: string, first: QueuePosition, last: QueuePosition, count: number): void {
     const chain = this.#chain(name);
     chain.block(first, last, count);
     this.#review(chain);
   }
 
   /** The chain's range is used up. Whatever it still counts, beyond `found`, has expired. Gives the new count. */
-  #loseBlocked(chain: Chain, found: number): number {
+  #loseBlocked(chain: OrderedKey, found: number): number {
     this.expired += Math.max(0, chain.blocked - found);
     chain.known = [];
     return 0;
   }
 
-  #review(chain: Chain): void {
+  #review(chain: OrderedKey): void {
     if (chain.items.length > 0) return;
     if (chain.blocked > 0) this.freed.add(chain);
     else {

@@ -6,19 +6,19 @@ import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Topic } from "../topics/topics.ts";
 import { ErrorLedger } from "./error-ledger.ts";
-import { type GroupEvent, type GroupName, type Place, placeOf } from "./events.ts";
-import { type Commons, Group, type Item, type SavedGroup } from "./group.ts";
-import { chainName } from "./ordered-keys.ts";
+import { type GroupEvent, type GroupName, positionOf, type QueuePosition } from "./events.ts";
+import { Group, type SavedGroup, type SharedGroupState, type TrackedMessage } from "./group.ts";
+import { orderedKeyName } from "./ordered-keys.ts";
 
 /** Where the message in a kept copy was, and when it was stored there. */
-export function keptPlaceOf(properties: Properties): { place: Place; storedAt: number } {
+export function keptPositionOf(properties: Properties): { place: QueuePosition; storedAt: number } {
   const [offset = 0, storedAt = 0] = properties.get(PROPERTY.place)?.split(" ").map(Number) ?? [];
-  return { place: placeOf(destinationOf(properties).queueId, offset), storedAt };
+  return { place: positionOf(destinationOf(properties).queueId, offset), storedAt };
 }
 
 /** Every group of every topic. */
-export class Groups implements Commons {
-  readonly due = new DelayQueue<Item>();
+export class Groups implements SharedGroupState {
+  readonly due = new DelayQueue<TrackedMessage>();
   readonly errors = new ErrorLedger();
   keptBytes = 0;
   readonly #byTopic = new KeyedPool((_topic: string) => new Map<string, Group>());
@@ -73,10 +73,10 @@ export class Groups implements Commons {
     const adoption = properties.get(PROPERTY.adopts);
     if (adoption !== undefined) {
       const orderKey = properties.get(PROPERTY.orderKey);
-      const chain = orderKey && chainName(destinationOf(properties).queueId, orderKey);
-      group?.applyAdoption(keptPlaceOf(properties).place, chain, JSON.parse(adoption));
+      const chain = orderKey && orderedKeyName(destinationOf(properties).queueId, orderKey);
+      group?.applyAdoption(keptPositionOf(properties).place, chain, JSON.parse(adoption));
     }
-    group?.applyCopy(keptPlaceOf(properties).place, logOffset, weight);
+    group?.applyCopy(keptPositionOf(properties).place, logOffset, weight);
   }
 
   apply(event: GroupEvent, logOffset: number): void {

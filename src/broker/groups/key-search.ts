@@ -5,10 +5,10 @@ import { tagCodeOf } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
 import type { Store } from "../../store/store.ts";
-import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
+import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group } from "./group.ts";
-import type { Chain } from "./ordered-keys.ts";
-import { chainOf, queueOf, recordAt, tagsOf } from "./sources.ts";
+import type { OrderedKey } from "./ordered-keys.ts";
+import { orderedKeyOf, queueOf, recordAt, tagsOf } from "./sources.ts";
 
 const BLOCK_OFFSETS = 1024;
 /** 16 MiB, for all groups together. */
@@ -39,9 +39,9 @@ function hashOf(chain: string): number {
 export class KeySearch {
   readonly #store: Store;
   /** Each group's blocks, by their first place. They hold only for the tags that they were read with. */
-  readonly #ofGroup = new WeakMap<Group, { tags: readonly string[]; blocks: Map<Place, Block> }>();
+  readonly #ofGroup = new WeakMap<Group, { tags: readonly string[]; blocks: Map<QueuePosition, Block> }>();
   /** Oldest first: the map that each block is in, and its key there. */
-  readonly #all: [Map<Place, Block>, Place][] = [];
+  readonly #all: [Map<QueuePosition, Block>, QueuePosition][] = [];
   #steps = 0;
 
   constructor(store: Store) {
@@ -49,7 +49,7 @@ export class KeySearch {
   }
 
   /** The first of a chain's blocked messages. Undefined if they are all gone. */
-  async firstBlocked(group: Group, chain: Chain): Promise<StoredRecord | undefined> {
+  async firstBlocked(group: Group, chain: OrderedKey): Promise<StoredRecord | undefined> {
     const queue = queueOf(this.#store, group, chain.first);
     const hash = hashOf(chain.name);
     const blocks = this.#blocksOf(group);
@@ -70,8 +70,8 @@ export class KeySearch {
         limit *= 4;
       } else if (block.hashes[index] === hash) {
         // Two keys can share a hash.
-        const record = await recordAt(this.#store, group, placeOf(queue.queueId, offset++));
-        if (record && chainOf(record) === chain.name) return record;
+        const record = await recordAt(this.#store, group, positionOf(queue.queueId, offset++));
+        if (record && orderedKeyOf(record) === chain.name) return record;
       }
       if (++this.#steps < STEPS_PER_TURN) continue;
       this.#steps = 0;
@@ -80,18 +80,18 @@ export class KeySearch {
     return undefined;
   }
 
-  #blocksOf(group: Group): Map<Place, Block> {
+  #blocksOf(group: Group): Map<QueuePosition, Block> {
     const { tags } = group.settings;
     const known = this.#ofGroup.get(group);
     if (known?.tags === tags) return known.blocks;
-    const blocks = new Map<Place, Block>();
+    const blocks = new Map<QueuePosition, Block>();
     this.#ofGroup.set(group, { tags, blocks });
     return blocks;
   }
 
-  #blockAt(blocks: Map<Place, Block>, queueId: number, offset: number): Block {
+  #blockAt(blocks: Map<QueuePosition, Block>, queueId: number, offset: number): Block {
     const firstOffset = offset - (offset % BLOCK_OFFSETS);
-    const place = placeOf(queueId, firstOffset);
+    const place = positionOf(queueId, firstOffset);
     const known = blocks.get(place);
     if (known) return known;
     const block = { firstOffset, hashes: new Int32Array(BLOCK_OFFSETS), unreadCount: BLOCK_OFFSETS };
@@ -128,7 +128,7 @@ function note(block: Block, fromOffset: number, { records, nextOffset }: RecordP
   }
   for (const record of records) {
     const index = record.queueOffset - firstOffset;
-    const chain = chainOf(record);
+    const chain = orderedKeyOf(record);
     if (index < end && chain !== undefined) hashes[index] = hashOf(chain);
   }
 }
@@ -137,19 +137,19 @@ function note(block: Block, fromOffset: number, { records, nextOffset }: RecordP
 export async function* allBlocked(
   store: Store,
   group: Group,
-  chains: readonly Chain[],
-): AsyncGenerator<Place[]> {
+  chains: readonly OrderedKey[],
+): AsyncGenerator<QueuePosition[]> {
   for (const [queueId, inQueue] of Map.groupBy(chains, ({ first }) => queueIdOf(first))) {
     const queue = store.queues.of(group.id.topic, queueId);
-    const byName = new Map<string | undefined, Chain>(inQueue.map((chain) => [chain.name, chain]));
+    const byName = new Map<string | undefined, OrderedKey>(inQueue.map((chain) => [chain.name, chain]));
     const from = inQueue.reduce((least, { first }) => Math.min(least, offsetOf(first)), queue.maxOffset);
     const last = inQueue.reduce((most, chain) => Math.max(most, offsetOf(chain.last)), 0);
     const selection = { limit: LIMITS.pageMessages, maxBytes: LIMITS.pageBytes, tags: tagsOf(group) };
     for (let offset = Math.max(from, queue.minOffset); offset <= last && offset < queue.maxOffset; ) {
       const page = await store.reader.read(queue, offset, selection);
       yield page.records.flatMap((record) => {
-        const chain = byName.get(chainOf(record));
-        const place = placeOf(queueId, record.queueOffset);
+        const chain = byName.get(orderedKeyOf(record));
+        const place = positionOf(queueId, record.queueOffset);
         return chain && place >= chain.first && place <= chain.last ? place : [];
       });
       offset = page.nextOffset;

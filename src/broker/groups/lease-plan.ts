@@ -3,11 +3,11 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import type { Store } from "../../store/store.ts";
 import { PageBudget } from "../reading/page-limit.ts";
 import { ErrorReader } from "./error-texts.ts";
-import { type Place, placeOf } from "./events.ts";
-import type { Group, Item } from "./group.ts";
+import { positionOf, type QueuePosition } from "./events.ts";
+import type { Group, TrackedMessage } from "./group.ts";
 import type { KeySearch } from "./key-search.ts";
-import type { Chain } from "./ordered-keys.ts";
-import { chainOf, recordAt, recordOf, tagsOf } from "./sources.ts";
+import type { OrderedKey } from "./ordered-keys.ts";
+import { orderedKeyOf, recordAt, recordOf, tagsOf } from "./sources.ts";
 
 /** Bounds one turn, when nearly everything is blocked or filtered out. */
 const MOST_SCANNED = 8192;
@@ -17,16 +17,21 @@ const EVENT_BYTES_PER_MESSAGE = 20;
  * What one receive would deliver: retries first, then messages whose order key has come free, then new ones.
  * Making it reads the disk and changes nothing. It holds for as long as the group's version does.
  */
-export class Choice {
+export class LeasePlan {
   /** `text` is that of `error`, which the item had when it was read. */
-  readonly again: { item: Item; record: StoredRecord; error: Item["error"]; text: string | undefined }[] = [];
-  readonly unblocked: { chain: Chain; place: Place; record: StoredRecord }[] = [];
-  readonly fresh: { chain: string | undefined; place: Place; record: StoredRecord }[] = [];
+  readonly again: {
+    item: TrackedMessage;
+    record: StoredRecord;
+    error: TrackedMessage["error"];
+    text: string | undefined;
+  }[] = [];
+  readonly unblocked: { chain: OrderedKey; place: QueuePosition; record: StoredRecord }[] = [];
+  readonly fresh: { chain: string | undefined; place: QueuePosition; record: StoredRecord }[] = [];
   /** The places that were passed over, by chain. */
-  readonly blocked = new Map<string, Place[]>();
-  readonly cursors: Place[] = [];
+  readonly blocked = new Map<string, QueuePosition[]>();
+  readonly cursors: QueuePosition[] = [];
   /** What should have been there and was not. */
-  readonly lost = { pending: [] as Place[], chains: [] as string[] };
+  readonly lost = { pending: [] as QueuePosition[], chains: [] as string[] };
   readonly #store: Store;
   readonly #group: Group;
   /** Chains that get a head from this choice. */
@@ -50,8 +55,8 @@ export class Choice {
     group: Group,
     max: number,
     eventBytes: number,
-  ): Promise<Choice> {
-    const choice = new Choice(store, group, max, eventBytes);
+  ): Promise<LeasePlan> {
+    const choice = new LeasePlan(store, group, max, eventBytes);
     if (group.ready.size > 0) await choice.#takeReady();
     if (group.freed.size > 0) await choice.#takeFreed(search);
     const queueCount = group.cursors.length;
@@ -78,7 +83,7 @@ export class Choice {
 
   async #takeReady(): Promise<void> {
     // An item that is settled late can leave the set and return to it during a read.
-    const taken = new Set<Item>();
+    const taken = new Set<TrackedMessage>();
     const errors = new ErrorReader(this.#store);
     for (const item of this.#group.ready) {
       if (!this.#hasRoom) return;
@@ -100,7 +105,7 @@ export class Choice {
         (known === undefined ? undefined : await recordAt(this.#store, group, known)) ??
         (await search.firstBlocked(group, chain));
       if (!record) return void this.lost.chains.push(chain.name);
-      const place = placeOf(record.queueId, record.queueOffset);
+      const place = positionOf(record.queueId, record.queueOffset);
       if (this.#admit(record, chain.name)) this.unblocked.push({ chain, place, record });
     }
   }
@@ -125,15 +130,15 @@ export class Choice {
       this.#scanned += nextOffset - offset;
       offset = leftOver?.queueOffset ?? nextOffset;
     }
-    if (offset > from) this.cursors.push(placeOf(queueId, offset));
+    if (offset > from) this.cursors.push(positionOf(queueId, offset));
     this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE;
   }
 
   /** False if the choice is full, and the cursor must stop before this message. */
   #consider(record: StoredRecord): boolean {
     if (!this.#hasRoom) return false;
-    const place = placeOf(record.queueId, record.queueOffset);
-    const chain = chainOf(record);
+    const place = positionOf(record.queueId, record.queueOffset);
+    const chain = orderedKeyOf(record);
     // A chain that is passed over once stays so, even if its head is settled while this choice is made.
     const busy =
       chain !== undefined &&

@@ -3,19 +3,19 @@ import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson } from "../../a
 import type { StoredRecord } from "../../store/format/record.ts";
 import { StoredMessage } from "../reading/stored-message.ts";
 import { offsetOf, queueIdOf } from "./events.ts";
-import type { Item } from "./group.ts";
-import { keptPlaceOf } from "./groups.ts";
+import type { TrackedMessage } from "./group.ts";
+import { keptPositionOf } from "./groups.ts";
 import { receiptOf } from "./receipts.ts";
 
 export function keptPosition(record: StoredRecord): { queue: number; offset: number; storedAt: number } {
-  const { place, storedAt } = keptPlaceOf(record.properties);
+  const { place, storedAt } = keptPositionOf(record.properties);
   return { queue: queueIdOf(place), offset: offsetOf(place), storedAt };
 }
 
 class GroupMessage extends StoredMessage {
   readonly lastError: string | undefined;
 
-  constructor(item: Item, record: StoredRecord, lastError: string | undefined) {
+  constructor(item: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
     const { topic } = item.group.id;
     super(topic, record, item.copy && record.topic !== topic ? keptPosition(record) : undefined);
     this.lastError = lastError;
@@ -31,7 +31,7 @@ export class StoredDelivery extends GroupMessage implements Delivery {
   readonly attempt: number;
   readonly leaseUntil: number;
 
-  constructor(item: Item, record: StoredRecord, lastError: string | undefined) {
+  constructor(item: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
     super(item, record, lastError);
     this.receipt = receiptOf(item.group, item.lease as string, item.place);
     this.attempt = item.attempt;
@@ -47,7 +47,7 @@ export class StoredDeadLetter extends GroupMessage implements DeadLetter {
   readonly attempts: number;
   readonly deadAt: number;
 
-  constructor(item: Item, record: StoredRecord, lastError: string | undefined) {
+  constructor(item: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
     super(item, record, lastError);
     this.attempts = item.attempt;
     this.deadAt = item.dueAt;

@@ -3,17 +3,17 @@ import type { GroupInfo, Sought } from "../../api/types.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { Store } from "../../store/store.ts";
-import { offsetOf, type Place, placeOf, queueIdOf } from "./events.ts";
-import type { Group, Item } from "./group.ts";
+import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
+import type { Group, TrackedMessage } from "./group.ts";
 import { allBlocked } from "./key-search.ts";
 import { keptPosition } from "./messages.ts";
-import type { Chain } from "./ordered-keys.ts";
+import type { OrderedKey } from "./ordered-keys.ts";
 import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
 
 /** For each queue, the first place that the group has yet to deliver, or has delivered once and still waits on. */
-export function firstNeededPlaces(group: Group): Place[] {
-  const first = group.cursors.map((offset, queueId) => placeOf(queueId, offset));
-  const lower = (place: Place): void => {
+export function firstNeededPositions(group: Group): QueuePosition[] {
+  const first = group.cursors.map((offset, queueId) => positionOf(queueId, offset));
+  const lower = (place: QueuePosition): void => {
     first[queueIdOf(place)] = Math.min(place, first[queueIdOf(place)] ?? place);
   };
   for (const chain of group.chains.values()) if (chain.blocked > 0) lower(chain.first);
@@ -22,7 +22,7 @@ export function firstNeededPlaces(group: Group): Place[] {
 }
 
 /** A retry is copied forward. A message on its first delivery expires as one that was never delivered does. */
-export function outlivesRetention(item: Item): boolean {
+export function outlivesRetention(item: TrackedMessage): boolean {
   return (
     item.copy !== undefined ||
     item.error !== undefined ||
@@ -41,11 +41,11 @@ function ifReadable(reading: Promise<StoredRecord | undefined>): Promise<StoredR
 
 async function oldestTimes(store: Store, group: Group): Promise<{ pending: number; perishable: number }> {
   let perishable = Number.POSITIVE_INFINITY;
-  for (const place of firstNeededPlaces(group)) {
+  for (const place of firstNeededPositions(group)) {
     const record = await ifReadable(firstRecordFrom(store, group, place, tagsOf(group)));
     perishable = Math.min(perishable, record?.storedAt ?? perishable);
   }
-  const firstRetries = new Map<number, Item>();
+  const firstRetries = new Map<number, TrackedMessage>();
   for (const item of group.pending.values()) {
     const first = firstRetries.get(queueIdOf(item.place));
     if (outlivesRetention(item) && item.place < (first?.place ?? Number.POSITIVE_INFINITY))
@@ -95,7 +95,7 @@ export async function infoOf(store: Store, group: Group, keepUnconsumed: boolean
 export async function effectOfSeek(store: Store, group: Group, targets: readonly number[]): Promise<Sought> {
   let skipped = 0;
   let replayed = 0;
-  const unsettled = (place: Place, count: number): void => {
+  const unsettled = (place: QueuePosition, count: number): void => {
     const queueId = queueIdOf(place);
     if (offsetOf(place) < (targets[queueId] ?? 0)) skipped += count;
     else if (offsetOf(place) < (group.cursors[queueId] ?? 0)) replayed -= count;
@@ -109,7 +109,7 @@ export async function effectOfSeek(store: Store, group: Group, targets: readonly
     else replayed += cursor - target;
   });
   for (const place of group.pending.keys()) unsettled(place, 1);
-  const divided: Chain[] = [];
+  const divided: OrderedKey[] = [];
   for (const chain of [...group.chains.values()].filter(({ blocked }) => blocked > 0)) {
     const target = targets[queueIdOf(chain.first)] ?? 0;
     if (offsetOf(chain.first) >= target || offsetOf(chain.last) < target)

@@ -2,7 +2,7 @@
 import { crc32 } from "node:zlib";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { ASCII_ZERO } from "../../store/format/record.ts";
-import type { Place } from "./events.ts";
+import type { QueuePosition } from "./events.ts";
 import type { Group } from "./group.ts";
 
 const LONGEST_RECEIPT = 100;
@@ -10,7 +10,7 @@ const LONGEST_RECEIPT = 100;
 export interface Claim {
   readonly receipt: string;
   readonly lease: string;
-  readonly place: Place;
+  readonly place: QueuePosition;
 }
 
 /** Receipts come and go in runs from one lease, so what they share is worked out once. */
@@ -23,13 +23,13 @@ function leaseOf({ secret }: Group, lease: string): typeof last {
 }
 
 /** It catches a receipt that was altered or went to the wrong group. Who may settle is for tokens to say. */
-function markOf(seed: number, place: Place): number {
+function markOf(seed: number, place: QueuePosition): number {
   const low = Math.imul(seed ^ place, 0x85ebca6b);
   const mixed = Math.imul(low ^ (low >>> 15) ^ (place / 2 ** 32), 0xc2b2ae35);
   return (mixed ^ (mixed >>> 16)) & 0x7fffffff;
 }
 
-export function receiptOf(group: Group, lease: string, place: Place): string {
+export function receiptOf(group: Group, lease: string, place: QueuePosition): string {
   const { prefix, seed } = leaseOf(group, lease);
   return `${prefix}${place}.${markOf(seed, place)}`;
 }

@@ -9,11 +9,11 @@ import type { Journal } from "../journal.ts";
 import { checkWait } from "../reading/queue-reader.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
-import type { GroupName, LeaseEvent, Place } from "./events.ts";
+import type { GroupName, LeaseEvent, QueuePosition } from "./events.ts";
 import type { GroupExpiry } from "./expiry.ts";
-import type { Group, Item } from "./group.ts";
+import type { Group, TrackedMessage } from "./group.ts";
 import { KeySearch } from "./key-search.ts";
-import { Choice, hasWork } from "./lease-plan.ts";
+import { hasWork, LeasePlan } from "./lease-plan.ts";
 import { StoredDelivery } from "./messages.ts";
 import { checkLease } from "./options.ts";
 import type { Settler } from "./settler.ts";
@@ -96,7 +96,7 @@ export class Receiver {
           await this.#leasing.wait(page, LIMITS.pageBytes, stopping);
         const { version } = group;
         if (!hasWork(journal.store, group)) return resolve([]);
-        const choice = await Choice.make(
+        const choice = await LeasePlan.make(
           journal.store,
           this.#search,
           group,
@@ -126,11 +126,11 @@ export class Receiver {
           journal.write(operation).then(resolve, reject).finally(endTurn);
         });
       };
-      group.turns.take(takeTurn).catch(reject);
+      group.mutex.run(takeTurn).catch(reject);
     }).finally(() => this.#leasing.release(page));
   }
 
-  #record(group: Group, choice: Choice, leaseMs: number): Delivery[] {
+  #record(group: Group, choice: LeasePlan, leaseMs: number): Delivery[] {
     const { journal, deadlines } = this.#parts;
     const { epochs, log, settings } = journal.store;
     const { cursors, fresh, unblocked } = choice;
@@ -150,8 +150,8 @@ export class Receiver {
       ...(blocked.length > 0 && {
         blocked: blocked.map(([chain, places]) => [
           chain,
-          places[0] as Place,
-          places.at(-1) as Place,
+          places[0] as QueuePosition,
+          places.at(-1) as QueuePosition,
           places.length,
         ]),
       }),
@@ -164,7 +164,7 @@ export class Receiver {
         new StoredDelivery(item, record, typeof item.error === "string" ? item.error : text),
     );
     for (const { place, record } of [...unblocked, ...fresh]) {
-      deliveries.push(new StoredDelivery(group.pending.get(place) as Item, record, undefined));
+      deliveries.push(new StoredDelivery(group.pending.get(place) as TrackedMessage, record, undefined));
     }
     journal.totals.delivered += deliveries.length;
     deadlines.catchUp();
@@ -173,7 +173,7 @@ export class Receiver {
 }
 
 /** Adds places that were just blocked to their chain's cache, if it held all that came before them. */
-function remember(group: Group, name: string, places: Place[]): void {
+function remember(group: Group, name: string, places: QueuePosition[]): void {
   const chain = group.chains.get(name);
   if (!chain || chain.known.length + places.length !== chain.blocked) return;
   const room =

@@ -1,19 +1,28 @@
 /** A group's retries and dead letters, as a snapshot holds them. */
-import type { Place } from "./events.ts";
-import type { Item } from "./group.ts";
+import type { QueuePosition } from "./events.ts";
+import type { TrackedMessage } from "./group.ts";
 
-export type SavedItem = [
-  Place,
+export type SavedMessage = [
+  QueuePosition,
   attempt: number,
   dueAt: number,
   lease: string | null,
   chain: string | null,
-  error: NonNullable<Item["error"]> | null,
-  copy: Item["copy"] | null,
+  error: NonNullable<TrackedMessage["error"]> | null,
+  copy: TrackedMessage["copy"] | null,
   redelivered?: boolean,
 ];
 
-function save({ place, attempt, dueAt, lease, chain, error, copy, redelivered }: Item): SavedItem {
+function save({
+  place,
+  attempt,
+  dueAt,
+  lease,
+  chain,
+  error,
+  copy,
+  redelivered,
+}: TrackedMessage): SavedMessage {
   return [place, attempt, dueAt, lease ?? null, chain ?? null, error ?? null, copy ?? null, redelivered];
 }
 
@@ -21,26 +30,26 @@ function save({ place, attempt, dueAt, lease, chain, error, copy, redelivered }:
  * Some items as they were at one instant, to be read once, later. Making it copies only the list of them:
  * until it has been read it is in `unread`, where their owner calls `preserve` before changing one.
  */
-export class ItemsSnapshot implements Iterable<SavedItem> {
-  readonly #items: readonly Item[];
-  readonly #unread: Set<ItemsSnapshot>;
-  readonly #preserved = new Map<Item, SavedItem>();
+export class MessagesSnapshot implements Iterable<SavedMessage> {
+  readonly #items: readonly TrackedMessage[];
+  readonly #unread: Set<MessagesSnapshot>;
+  readonly #preserved = new Map<TrackedMessage, SavedMessage>();
 
-  constructor(items: Iterable<Item>, unread: Set<ItemsSnapshot>) {
+  constructor(items: Iterable<TrackedMessage>, unread: Set<MessagesSnapshot>) {
     this.#items = [...items];
     this.#unread = unread.add(this);
   }
 
-  preserve(item: Item): void {
+  preserve(item: TrackedMessage): void {
     if (!this.#preserved.has(item)) this.#preserved.set(item, save(item));
   }
 
-  *[Symbol.iterator](): Iterator<SavedItem> {
+  *[Symbol.iterator](): Iterator<SavedMessage> {
     for (const item of this.#items) yield this.#preserved.get(item) ?? save(item);
     this.#unread.delete(this);
   }
 
-  toJSON(): SavedItem[] {
+  toJSON(): SavedMessage[] {
     return [...this];
   }
 }

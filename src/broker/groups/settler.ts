@@ -2,14 +2,14 @@ import { checkDelay, checkList, checkOptions, invalid } from "../../api/argument
 import { LIMITS } from "../../api/limits.ts";
 import type { Settled, Settlement } from "../../api/types.ts";
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { MappedFile } from "../../store/mapped/mapped-file.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
-import type { GroupName, Place, SettleEvent } from "./events.ts";
-import type { Group, Item } from "./group.ts";
+import type { GroupName, QueuePosition, SettleEvent } from "./events.ts";
+import type { Group, TrackedMessage } from "./group.ts";
 import { backoffMs, checkLease } from "./options.ts";
 import { type Claim, claimOf } from "./receipts.ts";
 
@@ -37,7 +37,7 @@ type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
 export class Settler {
   readonly #journal: Journal;
   readonly #deadlines: Deadlines;
-  readonly #errorMoves = new Turns();
+  readonly #errorMoves = new Mutex();
 
   constructor(journal: Journal, deadlines: Deadlines) {
     this.#journal = journal;
@@ -57,7 +57,7 @@ export class Settler {
   /** The caller waits for this, so that texts cannot enter memory faster than they leave it. */
   async #moveErrors(): Promise<void> {
     try {
-      await this.#errorMoves.take(() => moveErrorsToLog(this.#journal));
+      await this.#errorMoves.run(() => moveErrorsToLog(this.#journal));
     } catch (error) {
       // The settlement is stored all the same. The task `move-errors` tries again, and reports what fails.
       if (!(error instanceof BrokerError)) throw error;
@@ -68,7 +68,7 @@ export class Settler {
   #record(group: Group, orders: readonly Order[]): Order[] {
     const nowMs = this.#journal.store.settings.clock.now();
     const lists: Lists = {};
-    const ended = new Map<Place, Order>();
+    const ended = new Map<QueuePosition, Order>();
     const failed = orders.filter((order) => {
       const item = group.pending.get(order.place);
       const earlier = ended.get(order.place);
@@ -109,7 +109,12 @@ export class Settler {
   }
 }
 
-function addTo(lists: Lists, { verb, place, durationMs, error }: Order, item: Item, nowMs: number): void {
+function addTo(
+  lists: Lists,
+  { verb, place, durationMs, error }: Order,
+  item: TrackedMessage,
+  nowMs: number,
+): void {
   const { maxAttempts, backoff } = item.group.settings;
   const why: [] | [string] = error === undefined ? [] : [error];
   if (verb === "ack" || verb === "release") {

@@ -4,26 +4,26 @@ import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Store } from "../../store/store.ts";
-import { offsetOf, type Place, queueIdOf } from "./events.ts";
-import type { Group, Item } from "./group.ts";
-import { chainName } from "./ordered-keys.ts";
+import { offsetOf, type QueuePosition, queueIdOf } from "./events.ts";
+import type { Group, TrackedMessage } from "./group.ts";
+import { orderedKeyName } from "./ordered-keys.ts";
 
 const ONE = { limit: 1, maxBytes: 0 };
 
-export function queueOf(store: Store, group: Group, place: Place): ConsumeQueue {
+export function queueOf(store: Store, group: Group, place: QueuePosition): ConsumeQueue {
   return store.queues.of(group.id.topic, queueIdOf(place));
 }
 
-export function chainOf(record: StoredRecord): string | undefined {
+export function orderedKeyOf(record: StoredRecord): string | undefined {
   const orderKey = record.mayHave(PROPERTY.orderKey) ? record.properties.get(PROPERTY.orderKey) : undefined;
-  return orderKey === undefined ? undefined : chainName(record.queueId, orderKey);
+  return orderKey === undefined ? undefined : orderedKeyName(record.queueId, orderKey);
 }
 
 /** The first message at or after a place, among those that are kept. */
 export async function firstRecordFrom(
   store: Store,
   group: Group,
-  place: Place,
+  place: QueuePosition,
   tags?: readonly string[],
 ): Promise<StoredRecord | undefined> {
   const queue = queueOf(store, group, place);
@@ -34,17 +34,21 @@ export async function firstRecordFrom(
 }
 
 /** Undefined if it is gone. */
-export async function recordAt(store: Store, group: Group, place: Place): Promise<StoredRecord | undefined> {
+export async function recordAt(
+  store: Store,
+  group: Group,
+  place: QueuePosition,
+): Promise<StoredRecord | undefined> {
   const record = await firstRecordFrom(store, group, place);
   return record?.queueOffset === offsetOf(place) ? record : undefined;
 }
 
-export function isGone(store: Store, { group, place, copy }: Item): boolean {
+export function isGone(store: Store, { group, place, copy }: TrackedMessage): boolean {
   return copy ? copy[0] < store.log.start : offsetOf(place) < queueOf(store, group, place).minOffset;
 }
 
 /** The item's message, or its copy. Undefined if it is gone. */
-export async function recordOf(store: Store, item: Item): Promise<StoredRecord | undefined> {
+export async function recordOf(store: Store, item: TrackedMessage): Promise<StoredRecord | undefined> {
   while (!isGone(store, item)) {
     const { copy, group, place } = item;
     // A copy is known from its append, and can be read only after its flush.

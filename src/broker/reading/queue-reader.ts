@@ -4,7 +4,7 @@ import { totalOf, type WatchingRead } from "../../api/topic-watch.ts";
 import type { Page } from "../../api/types.ts";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { type Duration, parseDuration, parseTime } from "../../runtime/units.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
@@ -43,7 +43,7 @@ export class QueueReader {
   readonly #clock: Clock;
   readonly #stopping: AbortSignal;
   /** One send wakes all who wait. If they read at once, each would hold a page before any had passed one on. */
-  readonly #wokenReads = new Turns();
+  readonly #wokenReads = new Mutex();
 
   constructor(store: Store, topics: Topics, polls: LongPolls, stopping: AbortSignal) {
     this.#store = store;
@@ -68,7 +68,7 @@ export class QueueReader {
     for (let wasWoken = false; ; ) {
       if (this.#hasGrown(name, whileTotal))
         return { messages: [], nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
-      const page: RecordPage = await (wasWoken ? this.#wokenReads.take(readPage) : readPage());
+      const page: RecordPage = await (wasWoken ? this.#wokenReads.run(readPage) : readPage());
       // A time still ahead starts at the queue's end, where earlier messages may yet arrive.
       const records =
         sinceMs === undefined ? page.records : page.records.filter((each) => each.storedAt >= sinceMs);

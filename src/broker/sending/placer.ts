@@ -5,7 +5,7 @@ import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { PARKING_BYTES, parkedFor, weightOf, withProperties } from "../deferred/parked.ts";
-import type { HeldQuota } from "../deferred/quota.ts";
+import type { DeferredQuota } from "../deferred/quota.ts";
 import type { Timers } from "../deferred/timers.ts";
 import type { Transactions } from "../deferred/transactions.ts";
 import type { Entry, Journal } from "../journal.ts";
@@ -17,7 +17,7 @@ export interface PlacerParts {
   readonly journal: Journal;
   readonly timers: Timers;
   readonly transactions: Transactions;
-  readonly quota: HeldQuota;
+  readonly quota: DeferredQuota;
 }
 
 interface Placed extends Entry {

@@ -3,7 +3,7 @@ import { batchTooLarge, LIMITS } from "../../api/limits.ts";
 import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import type { Journal } from "../journal.ts";
 import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
 import { Placer, type PlacerParts } from "./placer.ts";
@@ -21,7 +21,7 @@ export class Sender {
   /** The most that goes into one write, of messages that need not stay together. */
   readonly #partBytes: number;
   /** The topics that have a send looking something up, and those behind it. */
-  readonly #lines = new KeyedPool((_topic: string) => new Turns());
+  readonly #lines = new KeyedPool((_topic: string) => new Mutex());
   /** Keys whose records may be appended and not yet visible, each with the end of its send. */
   readonly #underWay = new Map<string, Promise<unknown>>();
   /** A request's first try can arrive after its second. */
@@ -80,7 +80,7 @@ export class Sender {
 
   /** Resolves once every send that was made before has reached the writer. */
   async drain(): Promise<void> {
-    await Promise.all(Array.from(this.#lines, ([, line]) => line.take(() => {})));
+    await Promise.all(Array.from(this.#lines, ([, line]) => line.run(() => {})));
   }
 
   #isClear(name: string): boolean {
@@ -118,7 +118,7 @@ export class Sender {
         );
       };
       line
-        .take(takeTurn)
+        .run(takeTurn)
         .catch(reject)
         .then(() => line.isIdle && this.#lines.remove(topic));
     }).finally(() => submission.leaveBacklog(backlog));

@@ -6,7 +6,7 @@ import { Signal } from "../../runtime/signal.ts";
 import { withFile } from "../../store/disk/files.ts";
 import type { Epoch } from "../../store/log/epochs.ts";
 import { segmentPath } from "../../store/mapped/segment-names.ts";
-import type { Copies } from "../../store/replication/replication.ts";
+import type { Replication } from "../../store/replication/replication.ts";
 import type { Store } from "../../store/store.ts";
 import { isPresent, readableFormat } from "../decisions.ts";
 import { isConnectionLoss, type Membership } from "../membership.ts";
@@ -37,7 +37,7 @@ interface Attached {
 }
 
 /** One broker's time as a shard's leader: it feeds the followers, and tells its store how far they have got. */
-export class Leadership implements Copies {
+export class Leadership implements Replication {
   readonly shard: number;
   copiedTo = 0;
   refusal: BrokerError | undefined;

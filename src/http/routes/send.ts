@@ -100,11 +100,13 @@ export const SEND_ROUTES: readonly Route[] = [
     status: 200,
     response: v.object({ results: v.array(v.union([stored, refused])) }),
     async handle({ mq, params: { topic }, query, body: { messages }, request }) {
-      const shapely = messages.filter((member): member is BatchMessage => !(member instanceof BrokerError));
+      const wellFormed = messages.filter(
+        (member): member is BatchMessage => !(member instanceof BrokerError),
+      );
       const answers =
-        shapely.length === 0 && messages.length > 0
+        wellFormed.length === 0 && messages.length > 0
           ? []
-          : await mq.sendEach(topic, shapely, markIfResent(query));
+          : await mq.sendEach(topic, wellFormed, markIfResent(query));
       let next = 0;
       const results = messages.map((member) =>
         member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),

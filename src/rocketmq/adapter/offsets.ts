@@ -1,5 +1,11 @@
 import { totalmem } from "node:os";
-import { type GroupName, offsetOf, type Place, placeOf, queueIdOf } from "../../broker/groups/events.ts";
+import {
+  type GroupName,
+  offsetOf,
+  positionOf,
+  type QueuePosition,
+  queueIdOf,
+} from "../../broker/groups/events.ts";
 import type { Group } from "../../broker/groups/group.ts";
 import type { Journal } from "../../broker/journal.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
@@ -134,7 +140,7 @@ export class Offsets {
     if (!topic || !unsaved) return;
     const cursors = [...unsaved.offsets]
       .filter(([queueId]) => queueId < topic.queueCount)
-      .map(([queueId, offset]) => placeOf(queueId, Math.max(offset, topic.queue(queueId).minOffset)))
+      .map(([queueId, offset]) => positionOf(queueId, Math.max(offset, topic.queue(queueId).minOffset)))
       .filter((place) => !group || mayMoveTo(group, place));
     if (cursors.length === 0) return;
     const passed = cursors.reduce((sum, place) => sum + (group ? advance(group, place) : 0), 0);
@@ -149,13 +155,13 @@ function keyOf({ topic, group }: GroupName): string {
   return `${topic}@${group}`;
 }
 
-function advance({ cursors, unplaced }: Group, place: Place): number {
+function advance({ cursors, unplaced }: Group, place: QueuePosition): number {
   const queueId = queueIdOf(place);
   return unplaced.includes(queueId) ? 0 : Math.max(0, offsetOf(place) - (cursors[queueId] ?? 0));
 }
 
 /** Messages that keelmq's own workers have blocked behind an order key must not be passed a second time. */
-function mayMoveTo({ chains }: Group, place: Place): boolean {
+function mayMoveTo({ chains }: Group, place: QueuePosition): boolean {
   for (const { blocked, last } of chains.values())
     if (blocked > 0 && queueIdOf(last) === queueIdOf(place) && last >= place) return false;
   return true;

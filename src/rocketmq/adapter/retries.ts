@@ -1,10 +1,10 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { Sent } from "../../api/types.ts";
 import { parkedFor, weightOf, withProperties } from "../../broker/deferred/parked.ts";
-import type { HeldQuota } from "../../broker/deferred/quota.ts";
+import type { DeferredQuota } from "../../broker/deferred/quota.ts";
 import type { Deadlines } from "../../broker/groups/deadlines.ts";
-import { type GroupName, placeOf } from "../../broker/groups/events.ts";
-import type { Adoption, Item } from "../../broker/groups/group.ts";
+import { type GroupName, positionOf } from "../../broker/groups/events.ts";
+import type { Adoption, TrackedMessage } from "../../broker/groups/group.ts";
 import { recordOf } from "../../broker/groups/sources.ts";
 import type { Journal } from "../../broker/journal.ts";
 import type { Outgoing } from "../../broker/sending/outgoing.ts";
@@ -47,7 +47,7 @@ export interface RetryReader {
 export class Retries {
   readonly #journal: Journal;
   readonly #deadlines: Deadlines;
-  readonly #quota: HeldQuota;
+  readonly #quota: DeferredQuota;
   readonly #intake: Intake;
   readonly #records: Records;
   readonly #task: Task;
@@ -97,7 +97,7 @@ export class Retries {
       const known = journal.state.groups.find(name);
       const isReadable = first && journal.state.topics.find(name.topic) && !isOwnRetries(name);
       if (!isReadable || (known?.pending.size ?? 0) >= LIMITS.unsettled) return false;
-      const place = placeOf(first.queueId, first.queueOffset);
+      const place = positionOf(first.queueId, first.queueOffset);
       const sentBack = journal.entryOf({ type: "sent-back", ...name, place, attempt, dueAt });
       if (!known?.pending.has(place))
         journal.append(known ? [sentBack] : [newGroup(journal, name), sentBack]);
@@ -177,7 +177,7 @@ export class Retries {
     }
   }
 
-  async #release(item: Item): Promise<() => void> {
+  async #release(item: TrackedMessage): Promise<() => void> {
     const journal = this.#journal;
     const { group, place, attempt } = item;
     const record = await recordOf(journal.store, item);

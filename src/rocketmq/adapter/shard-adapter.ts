@@ -12,7 +12,7 @@ import { Puller } from "./puller.ts";
 import { Records } from "./records.ts";
 import { Retries } from "./retries.ts";
 
-export interface StandInOptions {
+export interface ShardAdapterOptions {
   readonly delayLevelsMs: readonly number[];
   readonly producers: Producers;
   /** A group has been moved by other means than its consumers' own. */
@@ -20,7 +20,7 @@ export interface StandInOptions {
 }
 
 /** What RocketMQ's clients need of one broker. It is closed with that broker, before the store. */
-export class StandIn implements AsyncDisposable {
+export class ShardAdapter implements AsyncDisposable {
   readonly broker: Broker;
   readonly topics: Topics;
   readonly intake: Intake;
@@ -35,7 +35,7 @@ export class StandIn implements AsyncDisposable {
   readonly #calls = new OpenCalls();
   #closing: Promise<void> | undefined;
 
-  constructor(broker: Broker, { delayLevelsMs, producers, onSeek }: StandInOptions) {
+  constructor(broker: Broker, { delayLevelsMs, producers, onSeek }: ShardAdapterOptions) {
     const { services, store } = broker;
     const { journal } = services;
     const scheduler = new Scheduler(store.settings.clock);
@@ -54,7 +54,7 @@ export class StandIn implements AsyncDisposable {
   }
 
   /** The store stays open until every call that started before the close has ended. */
-  call<T>(work: (standIn: StandIn) => T | Promise<T>): Promise<T> {
+  call<T>(work: (adapter: ShardAdapter) => T | Promise<T>): Promise<T> {
     return this.#calls.run(() => {
       this.#stopping.signal.throwIfAborted();
       return work(this);

@@ -1,7 +1,7 @@
 /** Groups and their offsets. RocketMQ has one group for all its topics, and keelmq one for each. */
 
 import { isName } from "../../api/names.ts";
-import { type GroupName, offsetOf, type Place, queueIdOf } from "../../broker/groups/events.ts";
+import { type GroupName, offsetOf, type QueuePosition, queueIdOf } from "../../broker/groups/events.ts";
 import type { Group } from "../../broker/groups/group.ts";
 import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
 import type { Topic } from "../../broker/topics/topics.ts";
@@ -82,7 +82,7 @@ export const groupsStep: Step = {
 export function resumeOffsets({ state }: Parts, group: Group): number[] {
   const topic = state.topics.get(group.id.topic);
   const offsets = group.cursors.map((offset, queueId) => Math.max(offset, topic.queue(queueId).minOffset));
-  const lower = (place: Place, offset: number): void => {
+  const lower = (place: QueuePosition, offset: number): void => {
     offsets[queueIdOf(place)] = Math.min(offset, offsets[queueIdOf(place)] ?? offset);
   };
   for (const { blocked, first, items } of group.chains.values()) {
@@ -94,7 +94,7 @@ export function resumeOffsets({ state }: Parts, group: Group): number[] {
   return offsets;
 }
 
-export function isBefore(place: Place, offsets: readonly number[]): boolean {
+export function isBefore(place: QueuePosition, offsets: readonly number[]): boolean {
   return offsetOf(place) < (offsets[queueIdOf(place)] ?? 0);
 }
 

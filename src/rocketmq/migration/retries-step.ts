@@ -2,8 +2,8 @@
 
 import { PARKING_BYTES, parkedFor } from "../../broker/deferred/parked.ts";
 import { ErrorReader } from "../../broker/groups/error-texts.ts";
-import { offsetOf, placeOf } from "../../broker/groups/events.ts";
-import type { Adoption, Group, Item } from "../../broker/groups/group.ts";
+import { offsetOf, positionOf } from "../../broker/groups/events.ts";
+import type { Adoption, Group, TrackedMessage } from "../../broker/groups/group.ts";
 import { recordOf } from "../../broker/groups/sources.ts";
 import { quote } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
@@ -125,7 +125,7 @@ export async function takeFailure(parts: Parts, roster: Roster, failure: Failure
   return () => {
     if (!parts.state.groups.find(name)) makeGroup(parts, roster, topic, name.group);
     const group = parts.state.groups.get(name);
-    const place = first && placeOf(first.queueId, first.queueOffset);
+    const place = first && positionOf(first.queueId, first.queueOffset);
     // A second dead letter replaces the first: one that was passed over would be taken by a later import.
     if (place !== undefined && !isDead && group.pending.has(place)) return;
     const own = place !== undefined && (isDead || isBefore(place, group.cursors)) ? first : undefined;
@@ -161,13 +161,18 @@ function firstOf({ record, namesakes }: Failure, topic: string): Namesake | unde
 
 export function makeUpOffset(group: Group): number {
   let place = lastMadeUp.get(group) ?? 0;
-  do place = placeOf(0, offsetOf(place) - 1);
+  do place = positionOf(0, offsetOf(place) - 1);
   while (group.pending.has(place) || group.dead.has(place));
   lastMadeUp.set(group, place);
   return offsetOf(place);
 }
 
-async function giveFailure(parts: Parts, errors: ErrorReader, item: Item, isDead: boolean): Promise<Move> {
+async function giveFailure(
+  parts: Parts,
+  errors: ErrorReader,
+  item: TrackedMessage,
+  isDead: boolean,
+): Promise<Move> {
   const { store } = parts;
   const { group, place, attempt } = item;
   const error = await errors.textOf(item);

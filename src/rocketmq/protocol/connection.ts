@@ -4,7 +4,7 @@ import process from "node:process";
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import { messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { PeerBudget, Share } from "../../runtime/peer-budget.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
 import type { Host } from "../adapter/records.ts";
@@ -38,7 +38,7 @@ export class Connection {
   readonly peerAddress: string;
   readonly own: OwnAddress;
   /** Keeps sends in order while one of them waits for its topic to be made. */
-  readonly sendTurns = new Turns();
+  readonly sendMutex = new Mutex();
   /** The topic that this client last found no route for. */
   unrouted: string | undefined;
   heardAtMs: number;

@@ -15,7 +15,7 @@ import { Connection } from "./connection.ts";
 import { dispatcher } from "./dispatch.ts";
 import { resetConsumers } from "./handlers/groups.ts";
 import { Members, SILENCE_MS } from "./members.ts";
-import { ADDRESS, type RemotingSettings } from "./settings.ts";
+import { ADDRESS, type RocketmqSettings } from "./settings.ts";
 import { Shards } from "./shards.ts";
 
 const log = logger("remoting");
@@ -23,7 +23,7 @@ const log = logger("remoting");
 const DRAIN_MS = 1000;
 const SWEEP_PERIOD_MS = 1000;
 
-type Settings = RemotingSettings & Pick<HttpSettings, "host" | "insecure" | "token" | "tokenFile">;
+type Settings = RocketmqSettings & Pick<HttpSettings, "host" | "insecure" | "token" | "tokenFile">;
 
 /** Disposing ends held pulls at once, lets other requests finish, and saves offsets. It leaves the brokers open. */
 export interface RemotingServer extends AsyncDisposable {

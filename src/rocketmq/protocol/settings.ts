@@ -8,7 +8,7 @@ const name = v.pipe(text, v.regex(/^[\w.-]{1,120}$/, "use 1 to 120 of the charac
 
 export const ADDRESS: RegExp = /^([\w.-]+|\[[\da-f:.]+\])(?::(\d{1,5}))?$/i;
 
-export const REMOTING_SETTINGS = {
+export const ROCKETMQ_SETTINGS = {
   rocketmqPort: {
     schema: v.array(wholeNumber(0, 65535)),
     placeholder: "PORT",
@@ -51,10 +51,10 @@ export const REMOTING_SETTINGS = {
   },
 } as const satisfies SettingTable;
 
-export type RemotingSettings = Parsed<typeof REMOTING_SETTINGS>;
+export type RocketmqSettings = Parsed<typeof ROCKETMQ_SETTINGS>;
 
 /** They need `port`, since RocketMQ's clients are served beside HTTP. */
-export interface RemotingOptions {
+export interface RocketmqOptions {
   /** Answer RocketMQ's clients on these ports, as name server and as broker. */
   readonly rocketmqPort?: number | readonly number[] | undefined;
   /** The broker's `host` or `host:port` in routes, if not the one that a client reached. */
@@ -73,7 +73,7 @@ export function checkRemotingWanted({
   rocketmqPort,
   rocketmqAcl,
   rocketmqAdvertise,
-}: RemotingSettings): void {
+}: RocketmqSettings): void {
   if (rocketmqPort?.length || (rocketmqAcl ?? rocketmqAdvertise) === undefined) return;
   throw new BrokerError("invalid_setting", {
     problem: `--rocketmq-${rocketmqAcl ? "acl" : "advertise"} is for RocketMQ's clients, which have no port`,

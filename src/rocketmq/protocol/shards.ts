@@ -3,19 +3,19 @@ import type { Broker } from "../../broker/broker.ts";
 import type { ShardMap } from "../../broker/shard-map.ts";
 import { quote } from "../../runtime/errors.ts";
 import { ownerOf } from "../adapter/group-topics.ts";
-import { StandIn, type StandInOptions } from "../adapter/shard-adapter.ts";
+import { ShardAdapter, type ShardAdapterOptions } from "../adapter/shard-adapter.ts";
 import { RESPONSE, Refusal } from "./codes.ts";
 import type { Connection } from "./connection.ts";
 import type { QueueName } from "./request.ts";
 
 export interface Led {
   readonly id: number;
-  readonly standIn: StandIn;
+  readonly adapter: ShardAdapter;
 }
 
 /** A queue that a client named, as its shard knows it. */
 export interface Located {
-  readonly standIn: StandIn;
+  readonly adapter: ShardAdapter;
   readonly queueId: number;
 }
 
@@ -35,11 +35,11 @@ export class Shards implements AsyncDisposable {
   readonly map: ShardMap;
   readonly clusterName: string;
   readonly #brokerName: string;
-  readonly #options: StandInOptions;
-  readonly #standIns = new Map<Broker, StandIn>();
+  readonly #options: ShardAdapterOptions;
+  readonly #adapters = new Map<Broker, ShardAdapter>();
   #isClosed = false;
 
-  constructor(map: ShardMap, { brokerName, clusterName }: Names, options: StandInOptions) {
+  constructor(map: ShardMap, { brokerName, clusterName }: Names, options: ShardAdapterOptions) {
     this.map = map;
     this.clusterName = clusterName;
     this.#brokerName = brokerName;
@@ -67,43 +67,43 @@ export class Shards implements AsyncDisposable {
     });
   }
 
-  led(shard: number): StandIn | undefined {
+  led(shard: number): ShardAdapter | undefined {
     const broker = this.map.led(shard);
     if (!broker?.isOpen || this.#isClosed) return undefined;
-    const known = this.#standIns.get(broker);
+    const known = this.#adapters.get(broker);
     if (known) return known;
-    const standIn = new StandIn(broker, this.#options);
-    this.#standIns.set(broker, standIn);
-    broker.closed.then(() => this.#standIns.delete(broker));
-    return standIn;
+    const adapter = new ShardAdapter(broker, this.#options);
+    this.#adapters.set(broker, adapter);
+    broker.closed.then(() => this.#adapters.delete(broker));
+    return adapter;
   }
 
   allLed(): Led[] {
     return this.map.shards.flatMap(({ id }) => {
-      const standIn = this.led(id);
-      return standIn ? [{ id, standIn }] : [];
+      const adapter = this.led(id);
+      return adapter ? [{ id, adapter }] : [];
     });
   }
 
-  anyLed(): StandIn {
-    const standIn = this.allLed()[0]?.standIn;
-    if (!standIn) throw notLedHere("any shard");
-    return standIn;
+  anyLed(): ShardAdapter {
+    const adapter = this.allLed()[0]?.adapter;
+    if (!adapter) throw notLedHere("any shard");
+    return adapter;
   }
 
   /** The shard that is led here and has an ordinary topic. It asks nobody, and so is the path of most requests. */
-  having(topic: string): StandIn | undefined {
+  having(topic: string): ShardAdapter | undefined {
     for (const { id } of this.map.shards) {
-      const standIn = this.led(id);
-      if (standIn?.topics.find(topic)) return standIn;
+      const adapter = this.led(id);
+      if (adapter?.topics.find(topic)) return adapter;
     }
     return undefined;
   }
 
   /** Like `having`, and says why if there is none. */
-  async of(topic: string): Promise<StandIn> {
-    const standIn = this.having(topic);
-    if (standIn) return standIn;
+  async of(topic: string): Promise<ShardAdapter> {
+    const adapter = this.having(topic);
+    if (adapter) return adapter;
     const shard = await this.map.shardOf(topic, false);
     if (shard !== undefined && !this.led(shard)) throw notLedHere(quote(topic));
     const made = this.having(topic);
@@ -114,29 +114,29 @@ export class Shards implements AsyncDisposable {
   /** Undefined for a queue of a group's own topic that belongs to another leader. */
   async locate(topic: string, queueId: number): Promise<Located | undefined> {
     if (ownerOf(topic) === undefined) {
-      const standIn = this.having(topic) ?? (await this.of(topic));
+      const adapter = this.having(topic) ?? (await this.of(topic));
       if (queueId < 0) throw noQueue(topic, queueId);
-      standIn.topics.get(topic).queue(queueId);
-      return { standIn, queueId };
+      adapter.topics.get(topic).queue(queueId);
+      return { adapter, queueId };
     }
     if (queueId < 0 || queueId >= this.count) throw noQueue(topic, queueId);
-    const standIn = this.led(queueId);
-    return standIn && { standIn, queueId: 0 };
+    const adapter = this.led(queueId);
+    return adapter && { adapter, queueId: 0 };
   }
 
   /** The queues of a topic that are led here, each with the name that clients know it by. */
   queuesOf(topic: string): (Located & { name: QueueName })[] {
     const led = this.allLed();
-    return led.flatMap(({ id, standIn }) => {
+    return led.flatMap(({ id, adapter }) => {
       if (ownerOf(topic) !== undefined) {
         return {
-          standIn,
+          adapter,
           queueId: 0,
           name: { brokerName: this.nameOf(led[0]?.id ?? id), queueId: id, topic },
         };
       }
-      return Array.from({ length: standIn.topics.find(topic)?.queueCount ?? 0 }, (_, queueId) => ({
-        standIn,
+      return Array.from({ length: adapter.topics.find(topic)?.queueCount ?? 0 }, (_, queueId) => ({
+        adapter,
         queueId,
         name: { brokerName: this.nameOf(id), queueId, topic },
       }));
@@ -145,7 +145,7 @@ export class Shards implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     this.#isClosed = true;
-    await Promise.all(Array.from(this.#standIns.values(), (standIn) => standIn[Symbol.asyncDispose]()));
+    await Promise.all(Array.from(this.#adapters.values(), (adapter) => adapter[Symbol.asyncDispose]()));
   }
 }
 

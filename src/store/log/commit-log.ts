@@ -10,7 +10,7 @@ import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import type { Memory } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
-import type { Copies } from "../replication/replication.ts";
+import type { Replication } from "../replication/replication.ts";
 import { Allocator, NoRoom } from "./allocator.ts";
 import type { StoreTimes } from "./store-times.ts";
 import { Warmer } from "./warmer.ts";
@@ -24,7 +24,7 @@ export interface CommitLogOptions {
   readonly times: StoreTimes;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
-  readonly copies?: Pick<Copies, "copiedTo"> | undefined;
+  readonly copies?: Pick<Replication, "copiedTo"> | undefined;
 }
 
 /** Every topic's records, in the order of arrival. Appends are synchronous, and go straight into the segment. */

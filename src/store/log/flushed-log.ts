@@ -1,12 +1,12 @@
 import { hasCode } from "../../runtime/errors.ts";
 import type { Disk } from "../disk/disk.ts";
 import type { StoredRecord } from "../format/record.ts";
-import type { SegmentChain } from "../mapped/segment-names.ts";
+import type { SegmentRange } from "../mapped/segment-names.ts";
 import { type Fault, type IsForeign, LogScanner } from "./scanner.ts";
 
 /** How far the log reaches. It moves once the store takes appends. */
 export interface Extent {
-  readonly chain: SegmentChain;
+  readonly chain: SegmentRange;
   readonly flushed: number;
   readonly highWater: number;
   readonly isForeign: IsForeign;
@@ -19,7 +19,7 @@ export class FlushedLog {
   #isLive = false;
 
   /** It begins as the log that recovery found, in which every record is visible. */
-  constructor(disk: Disk, chain: SegmentChain, isForeign: IsForeign) {
+  constructor(disk: Disk, chain: SegmentRange, isForeign: IsForeign) {
     this.#disk = disk;
     this.#extent = { chain, flushed: chain.end, highWater: Number.POSITIVE_INFINITY, isForeign };
   }

@@ -3,7 +3,7 @@ import { BrokerError, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
-import type { Copies } from "../replication/replication.ts";
+import type { Replication } from "../replication/replication.ts";
 import type { CommitLog } from "./commit-log.ts";
 
 const log = logger("store", "flush");
@@ -25,7 +25,7 @@ export interface FlusherOptions {
   readonly maxPendingBytes: number;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
-  readonly copies?: Copies | undefined;
+  readonly copies?: Replication | undefined;
   readonly onHighWater: () => void;
   readonly onFlushed: () => void;
 }

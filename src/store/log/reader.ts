@@ -4,7 +4,7 @@ import { PROPERTY, tagCodeOf } from "../format/properties.ts";
 import { LONGEST_HEADER_BYTES, StoredRecord } from "../format/record.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
-import type { SegmentChain } from "../mapped/segment-names.ts";
+import type { SegmentRange } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE, LOST_SIZE } from "../queues/entries.ts";
@@ -56,7 +56,7 @@ export class Reader {
     this.#openedAtOffset = files.maxOffset;
   }
 
-  get chain(): SegmentChain {
+  get chain(): SegmentRange {
     const { directory, fileSize, minOffset, files } = this.#files;
     return { directory, segmentBytes: fileSize, start: minOffset, end: minOffset + files.length * fileSize };
   }

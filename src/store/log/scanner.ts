@@ -5,7 +5,7 @@ import { withFile } from "../disk/files.ts";
 import { getInt64 } from "../format/layout.ts";
 import { HEADER, LONGEST_HEADER_BYTES, MAGIC, PADDING, StoredRecord } from "../format/record.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
-import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
+import { type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 
 const FIRST_CHUNK_BYTES = 64 * KIB;
@@ -29,7 +29,7 @@ export function contentFaultOf(record: StoredRecord, foreign: boolean): string |
   return isControlTopic(topic) ? record.contentFault(false) : undefined;
 }
 
-export function damage(chain: SegmentChain, { offset, reason }: Fault, details: object = {}): BrokerError {
+export function damage(chain: SegmentRange, { offset, reason }: Fault, details: object = {}): BrokerError {
   const position = offset % (chain.segmentBytes ?? 1);
   const file = segmentPath(chain.directory, offset - position);
   return new BrokerError("store_damaged", {
@@ -46,7 +46,7 @@ export class LogScanner {
   /** Why the last scan stopped short of its limit. The unwritten end of the log is a fault like any other. */
   fault: Fault | undefined;
   readonly #disk: Disk;
-  readonly #chain: SegmentChain;
+  readonly #chain: SegmentRange;
   readonly #segmentBytes: number;
   readonly #isForeign: IsForeign;
   #buffer = Buffer.alloc(0);
@@ -54,7 +54,7 @@ export class LogScanner {
   /** The bytes that the record or batch at `position` turned out to need. */
   #neededBytes = 0;
 
-  constructor(disk: Disk, chain: SegmentChain, from: number, isForeign: IsForeign) {
+  constructor(disk: Disk, chain: SegmentRange, from: number, isForeign: IsForeign) {
     this.#disk = disk;
     this.#chain = chain;
     this.#segmentBytes = chain.segmentBytes ?? 0;

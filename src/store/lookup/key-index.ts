@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
 import { hasCode, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk } from "../disk/disk.ts";
 import { makeDirectories } from "../disk/files.ts";
 import { PROPERTY, type Properties } from "../format/properties.ts";
@@ -30,7 +30,7 @@ export class KeyIndex {
   readonly #directory: string;
   readonly #source: FlushedLog;
   /** For what replaces runs: expiry, merges and mends. */
-  readonly #replacing = new Turns();
+  readonly #replacing = new Mutex();
   /** Damaged runs whose part of the log is damaged too, each with the error that says where. */
   readonly #unmendable = new WeakMap<Run, unknown>();
   readonly #closed = new AbortController();
@@ -117,7 +117,7 @@ export class KeyIndex {
         for (const run of runs) run.references.release();
       }
       const run = runs.find((each) => each.path === damage.file) as Run;
-      await this.#replacing.take(() => this.#mend(run, damage));
+      await this.#replacing.run(() => this.#mend(run, damage));
       if (this.#unmendable.has(run)) throw this.#unmendable.get(run);
     }
   }
@@ -141,9 +141,9 @@ export class KeyIndex {
 
   /** Deletes the runs that lie before the log's start, and merges others. One call at a time. */
   async compact(start: number, signal: AbortSignal): Promise<void> {
-    await this.#replacing.take(() => this.#replace(this.#runs.filter((run) => run.to <= start)));
+    await this.#replacing.run(() => this.#replace(this.#runs.filter((run) => run.to <= start)));
     for (const mended = new Set<string>(); this.#mergeable() && !signal.aborted; ) {
-      await this.#replacing.take(async () => {
+      await this.#replacing.run(async () => {
         const pair = this.#mergeable();
         if (!pair) return;
         const [older, newer] = pair;
@@ -162,7 +162,7 @@ export class KeyIndex {
   async close(): Promise<void> {
     this.#closed.abort(stopping());
     await this.#turn;
-    await this.#replacing.take(() => this.#closeRuns());
+    await this.#replacing.run(() => this.#closeRuns());
   }
 
   async #closeRuns(): Promise<void> {

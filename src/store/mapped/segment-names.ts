@@ -35,7 +35,7 @@ export async function listSegments(disk: Disk, directory: string): Promise<numbe
 }
 
 /** An unbroken run of equal segments, which holds the offsets from `start` up to `end`. */
-export interface SegmentChain {
+export interface SegmentRange {
   readonly directory: string;
   /** Undefined if there are no segments. */
   readonly segmentBytes: number | undefined;
@@ -44,7 +44,7 @@ export interface SegmentChain {
 }
 
 /** Reads a directory's layout and changes nothing. A last file of length 0 was being made, and is left out. */
-export async function surveySegments(disk: Disk, directory: string): Promise<SegmentChain> {
+export async function surveySegments(disk: Disk, directory: string): Promise<SegmentRange> {
   const offsets = await listSegments(disk, directory);
   const facts = await Promise.all(offsets.map((offset) => disk.stat(segmentPath(directory, offset))));
   const sizes = facts.map((fact) => fact?.size ?? 0);

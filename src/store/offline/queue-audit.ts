@@ -160,7 +160,10 @@ export class QueueAudit {
     return this.#last;
   }
 
-  #placeOf({ topic, queueId }: Cursor, offset: number): { file: string; position: number; fileEnd: number } {
+  #positionOf(
+    { topic, queueId }: Cursor,
+    offset: number,
+  ): { file: string; position: number; fileEnd: number } {
     const first = offset - (offset % this.#entriesPerFile);
     const file = segmentPath(join(this.#store.paths.queues, topic, String(queueId)), first * WIDTH);
     return { file, position: (offset - first) * WIDTH, fileEnd: first + this.#entriesPerFile };
@@ -169,7 +172,7 @@ export class QueueAudit {
   /** False if the file is missing. */
   async #read(cursor: Cursor, offset: number): Promise<boolean> {
     const { view } = this.#store;
-    const { file, position, fileEnd } = this.#placeOf(cursor, offset);
+    const { file, position, fileEnd } = this.#positionOf(cursor, offset);
     if (!(await view.stat(file))) {
       this.#missingFiles++;
       cursor.checkFrom = fileEnd;
@@ -192,7 +195,7 @@ export class QueueAudit {
       entries.recordBytes(index) === record.size &&
       entries.tagCode(index) === tagCodeOfRecord(record, topic);
     if (agrees) return;
-    const { file, position, fileEnd } = this.#placeOf(cursor, queueOffset);
+    const { file, position, fileEnd } = this.#positionOf(cursor, queueOffset);
     const reason = `the entry for offset ${queueOffset} does not match its record`;
     cursor.faults.push({ kind: "queue", file, position, logOffset, reason });
     cursor.checkFrom = fileEnd;

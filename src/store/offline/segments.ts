@@ -5,7 +5,7 @@ import { GIB } from "../../runtime/units.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { LogScanner } from "../log/scanner.ts";
-import { listSegments, type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
+import { listSegments, type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { readCheckpoint } from "../recovery/checkpoint-file.ts";
 
 /** A wider hole is a stray file's name, not a loss. */
@@ -68,7 +68,7 @@ async function sizeOfOnlySegment(
   start: number,
   size: number,
 ): Promise<number> {
-  const chain: SegmentChain = { directory: paths.log, segmentBytes: size, start, end: start + size };
+  const chain: SegmentRange = { directory: paths.log, segmentBytes: size, start, end: start + size };
   const flushed = (await readCheckpoint(disk, paths.checkpoint))?.flushed ?? 0;
   if (start % size === 0) {
     if (flushed < chain.end) return size;

@@ -8,7 +8,7 @@ import { Findings, type LostOffsets, type StoreFault } from "./findings.ts";
 import { auditIndex } from "./index-audit.ts";
 import { QueueAudit } from "./queue-audit.ts";
 import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
-import { LogWalk, placeOf } from "./walk.ts";
+import { LogWalk, positionOf } from "./walk.ts";
 
 export interface OfflineOptions {
   readonly disk?: Disk;
@@ -83,7 +83,7 @@ function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): G
   const { chain } = store.survey;
   if (firstSegment < chain.start) {
     const reason = `the log up to offset ${chain.start} is missing, and no clean-up deleted it`;
-    yield { kind: "segment", ...placeOf(chain, firstSegment), logOffset: firstSegment, reason };
+    yield { kind: "segment", ...positionOf(chain, firstSegment), logOffset: firstSegment, reason };
   }
   for (const { baseOffset, bytes } of store.broken) {
     const position = Math.min(bytes ?? 0, chain.segmentBytes as number);
@@ -98,7 +98,7 @@ function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): G
     const extent = endsLog
       ? `the log was flushed up to offset ${to}`
       : `the next sound record is at offset ${to}`;
-    yield { kind: "log", ...placeOf(chain, offset), logOffset: offset, reason: `${reason}; ${extent}` };
+    yield { kind: "log", ...positionOf(chain, offset), logOffset: offset, reason: `${reason}; ${extent}` };
   }
   if (store.snapshotLost)
     yield { kind: "snapshot", file: chain.directory, position: 0, reason: "the log holds no snapshot" };

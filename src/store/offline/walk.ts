@@ -3,7 +3,7 @@ import { decodeControl, type StoreEvent } from "../format/control.ts";
 import { HEADER, type StoredRecord } from "../format/record.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import { type Fault, type IsForeign, LogScanner } from "../log/scanner.ts";
-import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
+import { type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { foreignTest } from "../recovery/survey.ts";
 import { isDamage } from "../recovery/tail.ts";
 import { smallestFillerBytes } from "./filler.ts";
@@ -22,7 +22,7 @@ export interface Damage extends Fault {
   readonly storedAt: number;
 }
 
-export function placeOf(chain: SegmentChain, logOffset: number): { file: string; position: number } {
+export function positionOf(chain: SegmentRange, logOffset: number): { file: string; position: number } {
   const position = chain.segmentBytes ? logOffset % chain.segmentBytes : 0;
   return { file: segmentPath(chain.directory, logOffset - position), position };
 }
@@ -93,7 +93,7 @@ export class LogWalk {
   /** A body can hold the image of a record, so the search starts past all that is known to be the bad one. */
   async #nextSoundAfter({ offset, reason }: Fault): Promise<number | undefined> {
     const { view, survey } = this.#store;
-    const { file, position } = placeOf(survey.chain, offset);
+    const { file, position } = positionOf(survey.chain, offset);
     let bytes = smallestFillerBytes(this.#isForeign(offset));
     // A checksum is tried only once the record's lengths have added up.
     if (reason.endsWith("checksum")) {

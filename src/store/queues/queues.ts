@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { BrokerError, messageOf, quote, stopping } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { logger } from "../../runtime/logging.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
 import type { FlushedLog } from "../log/flushed-log.ts";
 import { ConsumeQueue, type QueueOwner, type QueueState } from "./consume-queue.ts";
@@ -41,9 +41,9 @@ export class Queues implements QueueOwner {
 
   /** For each topic that is known to exist, the log offset of the record that made it. */
   readonly #madeAt = new Map<string, number>();
-  readonly #mends = new Turns();
+  readonly #mends = new Mutex();
   /** For what touches more than one queue's files. */
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
   readonly #closed = new AbortController();
 
   constructor(paths: QueuePaths, fileOptions: QueueFileOptions, source: FlushedLog, sums: QueueSums[] = []) {
@@ -167,7 +167,7 @@ export class Queues implements QueueOwner {
 
   /** Damage seldom comes alone, so this checks every queue, and mends all that need it in one pass over the log. */
   mend(queue: ConsumeQueue): Promise<void> {
-    return this.#mends.take(async () => {
+    return this.#mends.run(async () => {
       if (!queue.written.fault) return;
       const { signal } = this.#closed;
       await forEachQueue([...this], signal, (each) => each.audit());
@@ -212,7 +212,7 @@ export class Queues implements QueueOwner {
 
   /** Writes out the entries that point below a flushed log offset, in queues that have `leastEntries`. */
   async write(belowLogOffset: number, leastEntries: number, signal?: AbortSignal): Promise<void> {
-    await this.#turns.take(() => this.#sweep(belowLogOffset, signal));
+    await this.#mutex.run(() => this.#sweep(belowLogOffset, signal));
     const due = [...this.#unwritten].filter((queue) => queue.unwrittenCount >= leastEntries);
     await this.#forEach(due, signal, async (queue) => {
       await queue.write(belowLogOffset).finally(() => this.#unflushed.add(queue));
@@ -234,13 +234,13 @@ export class Queues implements QueueOwner {
 
   async close(): Promise<void> {
     this.#closed.abort(stopping());
-    await this.#mends.take(() => {});
+    await this.#mends.run(() => {});
     const open = Array.from(this.#open, ([written]) => written);
     await Promise.allSettled([...this.#closing, ...open.map((written) => written.close())]);
   }
 
   #saveSums(): Promise<void> {
-    return this.#turns.take(() => {
+    return this.#mutex.run(() => {
       const kept = [...this].filter((queue) => queue.isBookkeeping || !queue.written.isEmpty);
       const sums = kept.map(({ topic, queueId, written }) => ({ topic, queueId, ...written.sums }));
       return writeSums(this.fileOptions.disk, this.paths.queueSums, sums);

@@ -1,5 +1,5 @@
 import { messageOf } from "../../runtime/errors.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { BlockSums, type SavedSums } from "./block-sums.ts";
 import { ENTRY, Entries, filler } from "./entries.ts";
 import { type FileFault, faultsIn } from "./file-check.ts";
@@ -19,7 +19,7 @@ export class WrittenEntries {
   readonly directory: string;
   readonly #owner: FilesOwner;
   readonly #sums: BlockSums;
-  #turns = new Turns();
+  #mutex = new Mutex();
   #end: number;
   #files: QueueFiles | undefined;
   #unflushed = false;
@@ -56,7 +56,7 @@ export class WrittenEntries {
   /** An empty run of entries from `offset`, whose calls wait until these files are closed for good. */
   successor(offset: number): WrittenEntries {
     const next = new WrittenEntries(this.directory, this.#owner, offset);
-    next.#turns = this.#turns;
+    next.#mutex = this.#mutex;
     this.condemn("it has been replaced");
     // Whoever closes the store waits for this turn, and an unmapping that fails leaves nothing to do.
     this.close().catch(() => {});
@@ -94,7 +94,7 @@ export class WrittenEntries {
   }
 
   flush(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       if (this.#unflushed && this.#fault) throw new QueueDamage(this.#fault);
       await this.#flush();
     });
@@ -109,7 +109,7 @@ export class WrittenEntries {
 
   /** Reads every entry from an offset on, and sets `fault` if one is damaged. */
   audit(from: number): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       const { disk, fileBytes } = this.#owner.fileOptions;
       const faults = faultsIn({ disk, fileBytes, directory: this.directory }, this.#sums, from, this.#end);
       this.#fault = (await faults.next()).value ?? this.#fault;
@@ -118,7 +118,7 @@ export class WrittenEntries {
 
   /** Sets `fault` if an open file has lost its name or its length. */
   checkSelf(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       const [reason] = (await this.#files?.checkSelf()) ?? [];
       if (reason) this.condemn(reason);
     });
@@ -126,14 +126,14 @@ export class WrittenEntries {
 
   /** Removes what a predecessor left in the directory, unless entries have taken its place. */
   erase(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       if (this.isEmpty && !this.#files) await this.#owner.fileOptions.disk.remove(this.directory);
     });
   }
 
   /** Lets go of the mappings. The next use opens them again. */
   close(): Promise<void> {
-    return this.#turns.take(() => this.#close());
+    return this.#mutex.run(() => this.#close());
   }
 
   async #close(): Promise<void> {
@@ -158,7 +158,7 @@ export class WrittenEntries {
   }
 
   #withFiles<T>(use: (files: QueueFiles) => T | Promise<T>): Promise<T> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       if (this.#fault) throw new QueueDamage(this.#fault);
       const { fileOptions } = this.#owner;
       this.#owner.noteOpen(this);

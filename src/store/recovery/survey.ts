@@ -5,12 +5,12 @@ import { readFile, together } from "../disk/files.ts";
 import { isControlTopic } from "../format/topics.ts";
 import { type FormatFile, readFormat } from "../format/version.ts";
 import { type IsForeign, LogScanner } from "../log/scanner.ts";
-import { type SegmentChain, surveySegments } from "../mapped/segment-names.ts";
+import { type SegmentRange, surveySegments } from "../mapped/segment-names.ts";
 import { type Checkpoint, readCheckpoint } from "./checkpoint-file.ts";
 import { type ForeignRange, findSnapshot, type Snapshot } from "./snapshot.ts";
 
 export interface Survey {
-  readonly chain: SegmentChain;
+  readonly chain: SegmentRange;
   readonly format: FormatFile;
   readonly checkpoint: Checkpoint | undefined;
   readonly snapshot: Snapshot | undefined;

@@ -6,7 +6,7 @@ import type { Disk } from "../disk/disk.ts";
 import { createWhole, isOutOfSpace, makeDirectories, withFile } from "../disk/files.ts";
 import { type Fault, LogScanner } from "../log/scanner.ts";
 import { PAGE_BYTES } from "../mapped/mapped-file.ts";
-import { type SegmentChain, segmentPath } from "../mapped/segment-names.ts";
+import { type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { readCheckpoint } from "./checkpoint-file.ts";
 import { foreignTest, type Survey } from "./survey.ts";
 
@@ -48,7 +48,7 @@ export async function isDamage(
 export async function cutTail(
   disk: Disk,
   paths: StorePaths,
-  chain: SegmentChain,
+  chain: SegmentRange,
   end: number,
   nowMs: number,
 ): Promise<void> {
@@ -84,7 +84,7 @@ export async function cutTail(
 export async function salvage(
   disk: Disk,
   paths: StorePaths,
-  chain: SegmentChain,
+  chain: SegmentRange,
   from: number,
   to: number,
   label: string,
@@ -105,7 +105,7 @@ export async function salvage(
  */
 export async function rewriteUnflushed(
   disk: Disk,
-  chain: SegmentChain,
+  chain: SegmentRange,
   from: number,
   end: number,
 ): Promise<void> {
@@ -115,7 +115,7 @@ export async function rewriteUnflushed(
   await syncFrom(disk, chain, from);
 }
 
-export async function syncFrom(disk: Disk, chain: SegmentChain, from: number): Promise<void> {
+export async function syncFrom(disk: Disk, chain: SegmentRange, from: number): Promise<void> {
   const size = chain.segmentBytes ?? 1;
   for (let base = from - (from % size); base < chain.end; base += size) {
     await withFile(disk, segmentPath(chain.directory, base), "read", (file) => file.sync());
@@ -125,7 +125,7 @@ export async function syncFrom(disk: Disk, chain: SegmentChain, from: number): P
 /** Writes a range of one segment back, changed, and leaves out each page of zeros: it may have no block. */
 async function rewrite(
   disk: Disk,
-  chain: SegmentChain,
+  chain: SegmentRange,
   offset: number,
   length: number,
   change: (bytes: Uint8Array) => Uint8Array,

@@ -8,7 +8,7 @@ import { openDerived } from "../recovery/recover.ts";
 import { Replay, type StateMachine } from "../recovery/replay.ts";
 import { findSnapshot, type Snapshot } from "../recovery/snapshot.ts";
 import { foreignTest, type Survey, surveyStore } from "../recovery/survey.ts";
-import type { Lineage } from "./epoch-history.ts";
+import type { EpochHistory } from "./epoch-history.ts";
 
 /** The snapshot that a take-over starts from holds the state, so a follower need not work it out. */
 const STATELESS: StateMachine = { restore() {}, apply() {}, snapshot() {} };
@@ -17,7 +17,7 @@ export interface Derivation {
   readonly disk: Disk;
   readonly clock: Clock;
   readonly paths: StorePaths;
-  readonly lineage: Lineage;
+  readonly lineage: EpochHistory;
   /** The leader's first offset. */
   readonly start: number;
   readonly signal: AbortSignal | undefined;

@@ -7,25 +7,29 @@ import { readFile, replaceFile } from "../disk/files.ts";
 import type { Epoch } from "../log/epochs.ts";
 import type { ForeignRange } from "../recovery/snapshot.ts";
 
-export interface Lineage {
+export interface EpochHistory {
   /** A follower holds its leader's list, so the last ones may start beyond its own end. */
   readonly epochs: Epoch[];
   readonly foreign: ForeignRange[];
 }
 
-export const LINEAGE = v.object({
+export const EPOCH_HISTORY = v.object({
   epochs: v.array(v.strictTuple([v.number(), v.string(), v.number()])),
   foreign: v.array(v.strictTuple([v.number(), v.nullable(v.number())])),
 });
-const LINEAGE_FILE = v.pipe(v.string(), v.parseJson(), LINEAGE);
+const EPOCH_HISTORY_FILE = v.pipe(v.string(), v.parseJson(), EPOCH_HISTORY);
 
 /** Undefined if the file is missing or spoilt. The copy then counts as lost, and is made again. */
-export async function readLineage(disk: Disk, paths: StorePaths): Promise<Lineage | undefined> {
-  const result = v.safeParse(LINEAGE_FILE, (await readFile(disk, paths.lineage))?.toString());
+export async function readEpochHistory(disk: Disk, paths: StorePaths): Promise<EpochHistory | undefined> {
+  const result = v.safeParse(EPOCH_HISTORY_FILE, (await readFile(disk, paths.lineage))?.toString());
   return result.success ? result.output : undefined;
 }
 
-export function writeLineage(disk: Disk, paths: StorePaths, { epochs, foreign }: Lineage): Promise<void> {
+export function writeEpochHistory(
+  disk: Disk,
+  paths: StorePaths,
+  { epochs, foreign }: EpochHistory,
+): Promise<void> {
   return replaceFile(disk, paths.lineage, JSON.stringify({ epochs, foreign }));
 }
 
@@ -56,7 +60,7 @@ export interface History {
 }
 
 /** The offset up to which two logs are the same. Undefined if they share no epoch. */
-export function partingOffset(own: History, other: History): number | undefined {
+export function divergenceOffset(own: History, other: History): number | undefined {
   const placeIn = ({ epochs }: History, [number, tag]: Epoch): number =>
     epochs.findIndex((epoch) => epoch[0] === number && epoch[1] === tag);
   const shared = own.epochs.findLast((epoch) => placeIn(other, epoch) !== -1);

@@ -1,7 +1,7 @@
 import type { Clock } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { Turns } from "../../runtime/mutex.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { MIB } from "../../runtime/units.ts";
 import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
@@ -16,7 +16,7 @@ import {
   writeFormat,
 } from "../format/version.ts";
 import { type Fault, LogScanner } from "../log/scanner.ts";
-import { listSegments, type SegmentChain, segmentPath, surveySegments } from "../mapped/segment-names.ts";
+import { listSegments, type SegmentRange, segmentPath, surveySegments } from "../mapped/segment-names.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
 import {
   type Checkpoint,
@@ -27,7 +27,13 @@ import {
 import { foreignTest } from "../recovery/survey.ts";
 import { cutTail, rewriteUnflushed } from "../recovery/tail.ts";
 import { deriveUpTo } from "./derive.ts";
-import { type History, type Lineage, partingOffset, readLineage, writeLineage } from "./epoch-history.ts";
+import {
+  divergenceOffset,
+  type EpochHistory,
+  type History,
+  readEpochHistory,
+  writeEpochHistory,
+} from "./epoch-history.ts";
 
 const log = logger("store", "replica");
 
@@ -37,8 +43,8 @@ const LARGEST_SALVAGE_BYTES = 256 * MIB;
 const BLANK: Checkpoint = { flushed: 0, highWater: 0, dispatched: NOTHING_DISPATCHED };
 
 /** A leader's log, as a follower needs to know it before copying. */
-export interface Source extends Lineage, History {
-  readonly epochs: Lineage["epochs"];
+export interface Source extends EpochHistory, History {
+  readonly epochs: EpochHistory["epochs"];
   readonly segmentBytes: number;
   readonly start: number;
 }
@@ -65,9 +71,9 @@ export class Replica implements AsyncDisposable {
   readonly #file: CheckpointFile;
   readonly #opened: AsyncDisposableStack;
   /** Cuts and upkeep both change the derived files. */
-  readonly #turns = new Turns();
-  #chain: SegmentChain;
-  #lineage: Lineage = { epochs: [], foreign: [] };
+  readonly #mutex = new Mutex();
+  #chain: SegmentRange;
+  #lineage: EpochHistory = { epochs: [], foreign: [] };
   #checkpoint = BLANK;
   #formatVersion = FIRST_FORMAT;
   #markedAtMs = 0;
@@ -118,26 +124,26 @@ export class Replica implements AsyncDisposable {
     return this.#checkpoint.dispatched;
   }
 
-  partingFrom(source: Source): number | undefined {
-    return partingOffset({ epochs: this.#lineage.epochs, end: this.end }, source);
+  divergenceFrom(source: Source): number | undefined {
+    return divergenceOffset({ epochs: this.#lineage.epochs, end: this.end }, source);
   }
 
   /** How much of this log a leader's log continues. Undefined if the copy has to start afresh. */
   sharedWith(source: Source): number | undefined {
-    const shared = this.partingFrom(source);
+    const shared = this.divergenceFrom(source);
     const fits = this.#chain.segmentBytes === source.segmentBytes;
     return shared !== undefined && fits && shared >= Math.max(source.start, this.start) ? shared : undefined;
   }
 
   /** Cuts the log back to what it shares with a leader's, and takes on that leader's lineage. */
   follow(source: Source): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       const shared = this.sharedWith(source);
       await this.#closeSegment();
       if (shared === undefined) await this.#startAt(source.start, source.segmentBytes);
       else await this.#cutAt(shared);
       this.#lineage = source;
-      await writeLineage(this.#disk, this.#paths, source);
+      await writeEpochHistory(this.#disk, this.#paths, source);
       this.loss = undefined;
     });
   }
@@ -146,7 +152,7 @@ export class Replica implements AsyncDisposable {
   async raiseFormat(version: number): Promise<void> {
     if (version <= this.#formatVersion) return;
     if (version > NEWEST_FORMAT) throw newerFormat("The leader's log", version);
-    await this.#turns.take(async () => {
+    await this.#mutex.run(async () => {
       await writeFormat(this.#disk, this.#paths, version);
       this.#formatVersion = version;
     });
@@ -183,7 +189,7 @@ export class Replica implements AsyncDisposable {
    * what the leader has trimmed. The snapshot and the trim must lie below the high-water mark.
    */
   keepUp(snapshotAt: number, start: number, signal?: AbortSignal): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       const disk = this.#disk;
       const paths = this.#paths;
       await this.#mark({ highWater: Math.max(this.#checkpoint.highWater, snapshotAt) }, true);
@@ -204,7 +210,7 @@ export class Replica implements AsyncDisposable {
 
   /** Deletes the copy, for a shard that has moved to other brokers. */
   erase(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       await this.#closeSegment();
       await this.#startAt(0, undefined);
     });
@@ -212,14 +218,14 @@ export class Replica implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     await using _ = this.#opened;
-    await this.#turns.take(() => this.#closeSegment());
+    await this.#mutex.run(() => this.#closeSegment());
     if (this.#checkpoint !== BLANK) await this.#mark({}, true).catch(() => {});
   }
 
   async #findEnd(checkpoint: Checkpoint | undefined): Promise<void> {
     const { thorough, signal } = this.#options;
     const disk = this.#disk;
-    const lineage = await readLineage(disk, this.#paths);
+    const lineage = await readEpochHistory(disk, this.#paths);
     const chain = await surveySegments(disk, this.#paths.log).catch((error: unknown) => {
       if (!hasCode(error, "store_damaged")) throw error;
       this.loss = (error as Error).message;

@@ -2,7 +2,7 @@ import type { BrokerError } from "../../runtime/errors.ts";
 import type { Store } from "../store.ts";
 
 /** The other copies of a store, as its leader sees them. Call `flusher.noteCopies` whenever a figure changes. */
-export interface Copies {
+export interface Replication {
   /** It goes into every id. */
   readonly shard: number;
   /** Every copy that could take over has flushed the log up to here. The high-water mark stops at it. */

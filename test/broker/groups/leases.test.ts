@@ -7,7 +7,7 @@ import { rig } from "../../support/rig.ts";
 import { openBroker } from "../../support/store.ts";
 import { bodies, counts, crash, NONE, settle, take, test } from "./support.ts";
 
-test("G1: an acknowledgement sticks, and a stale one leaves the new lease alone", async () => {
+test("an acknowledgement sticks, and a stale one leaves the new lease alone", async () => {
   await using r = await rig();
   await r.mq.send("t", "first");
   const first = await take(r.mq, { lease: "10s" });
@@ -33,7 +33,7 @@ test("G1: an acknowledgement sticks, and a stale one leaves the new lease alone"
   assert.deepEqual(await counts(r.mq), NONE);
 });
 
-test("G2: a message that kills its process every time ends as a dead letter", async () => {
+test("a message that kills its process every time ends as a dead letter", async () => {
   await using r = await rig();
   await r.mq.putGroup("t", "g", { maxAttempts: 4, lease: "10s" });
   const { id } = await r.mq.send("t", "poison");
@@ -51,7 +51,7 @@ test("G2: a message that kills its process every time ends as a dead letter", as
   assert.deepEqual(await counts(r.mq), { ...NONE, dead: 1 });
 });
 
-test("G5: after `async` loses the log's end, new messages are delivered and old names match none", async () => {
+test("after `async` loses the log's end, new messages are delivered and old names match none", async () => {
   let disk = new SimulatedDisk(new Random(1), 2 ** 26);
   const start = () =>
     openBroker("/data", { flush: "async", segmentSize: "1MiB" }, { disk, clock: new ManualClock() });
@@ -85,7 +85,7 @@ test("G5: after `async` loses the log's end, new messages are delivered and old 
   assert.deepEqual(await counts(mq), { ...NONE, lag: 5, leased: 5 });
 });
 
-test("G7: a failing order key with 100,000 behind it holds back no other, and costs no memory", async () => {
+test("a failing order key with 100,000 behind it holds back no other, and costs no memory", async () => {
   await using r = await rig({ segmentSize: "64MiB" });
   for (let from = 0; from <= 100_000; from += 10_000) {
     const length = Math.min(10_000, 100_001 - from);

@@ -16,7 +16,7 @@ import {
   test,
 } from "./support.ts";
 
-test("G3: of ten leased messages, the five that expire are counted, and the rest stay acknowledged", async () => {
+test("of ten leased messages, the five that expire are counted, and the rest stay acknowledged", async () => {
   using warnings = captureWarnings();
   await using r = await rig();
   await r.fill(5);
@@ -35,7 +35,7 @@ test("G3: of ten leased messages, the five that expire are counted, and the rest
   assert.deepEqual(await counts(r.mq), { ...NONE, expired: 5 });
 });
 
-test("G4: a delay of 30 days outlives a retention of an hour, and fires once through a crash", async () => {
+test("a delay of 30 days outlives a retention of an hour, and fires once through a crash", async () => {
   let onFlush: (() => void) | undefined;
   const around = (call, path, proceed) => {
     if (/sync|flush/i.test(call) && path.includes("commitlog/")) onFlush?.();
@@ -71,7 +71,7 @@ test("G4: a delay of 30 days outlives a retention of an hour, and fires once thr
 });
 
 for (const whenFull of ["refuse", "drop-oldest"]) {
-  test(`G8: a full store with keepUnconsumed is drained, freed and written again, under ${whenFull}`, async () => {
+  test(`a full store with keepUnconsumed is drained, freed and written again, under ${whenFull}`, async () => {
     await using r = await rig({ segmentSize: "256KiB", maxSize: 4 * MIB, keepUnconsumed: true, whenFull });
     await r.mq.putGroup("t", "g");
     const flood = async () => {

@@ -10,11 +10,11 @@ import { batchOf, frameOf, startRig } from "./support.ts";
 
 const seed = 8;
 const rig = await startRig();
-const bystander = await rig.client();
+const opaqueState = await rig.client();
 after(() => rig[Symbol.asyncDispose]());
 
 async function assertServing() {
-  assert.equal((await bystander.send("bystander", "x")).code, 0);
+  assert.equal((await opaqueState.send("opaqueState", "x")).code, 0);
 }
 
 const sound = fc.record({

@@ -19,9 +19,9 @@ export function logOf(url, before = async (_count) => {}) {
   return { extent: log.extent, range: (request) => before(count++).then(() => log.range(request)) };
 }
 
-export async function restore(path, surroundings = {}) {
+export async function restore(path, dependencies = {}) {
   assert.deepEqual((await verifyStore(path)).faults, []);
-  return openBroker(path, {}, surroundings);
+  return openBroker(path, {}, dependencies);
 }
 
 /** Sends this many KiB, in messages of one. */

@@ -7,7 +7,7 @@ import { PATIENT, scratchDir, until } from "../../support/server.ts";
 import { openBroker, readAll } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
 import { countingDisk, FILE_HARMS, flipBit } from "../recovery/derived-support.ts";
-import { filesIn, overwrite, placeOf, writeStore } from "../recovery/stores.ts";
+import { filesIn, overwrite, positionOf, writeStore } from "../recovery/stores.ts";
 
 const runsIn = (directory) => filesIn(join(directory, "keelmq/index"));
 const times = (count, call) => Promise.all(Array.from({ length: count }, (_, n) => call(n)));
@@ -79,7 +79,7 @@ test("one look-up mends every run that it finds damaged", PATIENT, async () => {
 test("a damaged run over a damaged log blames the log, and reads it only once", async () => {
   using dir = scratchDir();
   const sent = await writeStore(dir.path, 30);
-  const { file, position, logOffset } = placeOf(dir.path, sent[5]);
+  const { file, position, logOffset } = positionOf(dir.path, sent[5]);
   flipBit(file, position + 90);
   overwrite(runsIn(dir.path)[0], 32, Buffer.alloc(16));
   const disk = countingDisk();

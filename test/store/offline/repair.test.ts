@@ -29,7 +29,7 @@ import {
 const isSnapshot = (record) => record.topic === "rmq_sys_keel_snapshot";
 const endOf = (record) => record.commitLogOffset + record.size;
 
-test("S4: a flipped bit in any field costs that record alone, and is saved", PATIENT, async () => {
+test("a flipped bit in any field costs that record alone, and is saved", PATIENT, async () => {
   using sample = await sampleStore();
   const victim = sample.records.find((record) => record.properties.KEYS === "o-15");
   const { commitLogOffset: from, size } = victim;

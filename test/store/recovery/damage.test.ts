@@ -6,7 +6,7 @@ import { realDisk } from "../../../src/store/disk/real-disk.ts";
 import { PATIENT, scratchDir } from "../../support/server.ts";
 import { fingerprint, openBroker, readAll } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
-import { bodyOf, contentsOf, filesIn, fill, overwrite, placeOf, SMALL, writeStore } from "./stores.ts";
+import { bodyOf, contentsOf, filesIn, fill, overwrite, positionOf, SMALL, writeStore } from "./stores.ts";
 
 async function contentsAt(directory) {
   await using mq = await openBroker(directory);
@@ -21,10 +21,10 @@ const PARTS = {
 };
 
 for (const [part, find] of Object.entries(PARTS)) {
-  test(`S4: a flipped bit in the ${part} of record 50 is named, and costs no other record`, async () => {
+  test(`a flipped bit in the ${part} of record 50 is named, and costs no other record`, async () => {
     using dir = scratchDir();
     const sent = await writeStore(dir.path, 100);
-    const { file, position, logOffset, bytes } = placeOf(dir.path, sent[49]);
+    const { file, position, logOffset, bytes } = positionOf(dir.path, sent[49]);
     const at = find(bytes);
     overwrite(file, position + at, Buffer.of(bytes[at] ^ 4));
     const isNamed = (error) =>
@@ -60,7 +60,7 @@ const HARMS = {
 };
 
 for (const [harm, apply] of Object.entries(HARMS)) {
-  test(`S6: with any one file beside the log ${harm}, the store comes back the same`, PATIENT, async () => {
+  test(`with any one file beside the log ${harm}, the store comes back the same`, PATIENT, async () => {
     using original = scratchDir();
     await writeStore(original.path, 30, 2);
     const files = filesIn(original.path)
@@ -82,7 +82,7 @@ for (const [harm, apply] of Object.entries(HARMS)) {
   });
 }
 
-test("S6: a zero-filled snapshot, or log, stops the start with file and remedy, and never resets to 0", async () => {
+test("a zero-filled snapshot, or log, stops the start with file and remedy, and never resets to 0", async () => {
   for (const whole of [false, true]) {
     using dir = scratchDir();
     await writeStore(dir.path, 5);
@@ -124,7 +124,7 @@ for (const gone of [
 test("a torn tail is saved aside, cut and reported", async () => {
   using dir = scratchDir();
   const [sent] = await writeStore(dir.path, 3);
-  const { file, bytes } = placeOf(dir.path, sent);
+  const { file, bytes } = positionOf(dir.path, sent);
   const end = readFileSync(file).findLastIndex((byte) => byte !== 0) + 1;
   const torn = Buffer.concat([bytes, bytes, bytes, bytes, bytes]);
   overwrite(file, end, torn);

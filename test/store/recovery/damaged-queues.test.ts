@@ -9,7 +9,7 @@ import { PATIENT, scratchDir } from "../../support/server.ts";
 import { openBroker, readAll } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
 import { countingDisk, FILE_HARMS, flipBit } from "./derived-support.ts";
-import { overwrite, placeOf, SMALL, writeStore } from "./stores.ts";
+import { overwrite, positionOf, SMALL, writeStore } from "./stores.ts";
 
 const FIRST_FILE = "consumequeue/t/0/00000000000000000000";
 const ENTRY_BYTES = 20;
@@ -139,7 +139,7 @@ test(
 test("a mend that meets damage in the log keeps the other messages, blames the log, and is not repeated", async () => {
   using dir = scratchDir();
   const sent = await writeStore(dir.path, 30);
-  const { file, position, logOffset } = placeOf(dir.path, sent[5]);
+  const { file, position, logOffset } = positionOf(dir.path, sent[5]);
   flipBit(file, position + 90);
   flipBit(join(dir.path, FIRST_FILE), 7);
   const disk = countingDisk();

@@ -26,7 +26,7 @@ const CALLS = [
 
 for (const [writeMode, call] of CALLS) {
   for (const code of ["EIO", "EROFS"]) {
-    test(`S7 ${writeMode}: after ${code} from ${call}, sends get 503 and reads work`, async () => {
+    test(`${writeMode}: after ${code} from ${call}, sends get 503 and reads work`, async () => {
       using dir = scratchDir();
       const { disk, fault } = diskFailing(call);
       await using mq = await openBroker(dir.path, { ...SMALL, writeMode }, { disk });

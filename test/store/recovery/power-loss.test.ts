@@ -36,7 +36,7 @@ async function cutAtStep(disk, step, work) {
 }
 
 for (const writeMode of WRITE_MODES) {
-  test(`S1 ${writeMode}: 1,000 acknowledged messages outlive every unflushed page and name`, async () => {
+  test(`${writeMode}: 1,000 acknowledged messages outlive every unflushed page and name`, async () => {
     const disk = new SimulatedDisk(1);
     const mq = await start(disk, { writeMode });
     const sent = await fill(mq, 1000);
@@ -48,7 +48,7 @@ for (const writeMode of WRITE_MODES) {
     );
   });
 
-  test(`S2 ${writeMode}: what followed a torn record never comes back`, async () => {
+  test(`${writeMode}: what followed a torn record never comes back`, async () => {
     const settings = { flush: "async", writeMode };
     let disk = new SimulatedDisk(2);
     const mq = await start(disk, settings);
@@ -71,7 +71,7 @@ for (const writeMode of WRITE_MODES) {
     assert.deepEqual(await textsOf(third), ["A", b2]);
   });
 
-  test(`S3 ${writeMode}: a queue's lost pages, and then every derived file, come back the same`, async () => {
+  test(`${writeMode}: a queue's lost pages, and then every derived file, come back the same`, async () => {
     let disk = new SimulatedDisk(3);
     disk.skipsFlush = (call, path) => call !== "syncDirectory" && path.includes("consumequeue/t/1/");
     const mq = await start(disk, { writeMode });
@@ -93,7 +93,7 @@ for (const writeMode of WRITE_MODES) {
   });
 
   test(
-    `S5 ${writeMode}: a cut at each step of making files, and in recovery, needs no help`,
+    `${writeMode}: a cut at each step of making files, and in recovery, needs no help`,
     PATIENT,
     async () => {
       let step = 0;

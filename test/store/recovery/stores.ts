@@ -26,7 +26,7 @@ export async function writeStore(directory, count, queues = 1) {
 }
 
 /** Where a sent message's record lies, and its bytes. */
-export function placeOf(directory, { id }) {
+export function positionOf(directory, { id }) {
   const logOffset = offsetInId(id);
   const position = logOffset % SEGMENT_BYTES;
   const file = segmentPath(join(directory, "commitlog"), logOffset - position);

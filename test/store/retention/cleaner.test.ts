@@ -43,7 +43,7 @@ for (const [name, downMs, minOffset] of [
   });
 }
 
-test("R1: on a volume that others have filled to 92 %, only what has expired goes", PATIENT, async () => {
+test("on a volume that others have filled to 92 %, only what has expired goes", PATIENT, async () => {
   await using r = await rig(SOON);
   r.volume.freeBytes = 80 * GIB;
   await r.fill(50);
@@ -56,7 +56,7 @@ test("R1: on a volume that others have filled to 92 %, only what has expired goe
   assert.deepEqual(await r.range(), [50, 100]);
 });
 
-test("R2: a queue whose messages have all expired keeps its next offset", PATIENT, async () => {
+test("a queue whose messages have all expired keeps its next offset", PATIENT, async () => {
   await using r = await rig();
   await r.fill(250, "A");
   r.skip(HOUR);
@@ -72,7 +72,7 @@ test("R2: a queue whose messages have all expired keeps its next offset", PATIEN
   assert.equal((await r.mq.send("A", "next")).offset, 250);
 });
 
-test("R3: file times and a clock that steps back delete nothing early", PATIENT, async () => {
+test("file times and a clock that steps back delete nothing early", PATIENT, async () => {
   await using r = await rig();
   await r.fill(30);
   r.skip(60_000);
@@ -88,7 +88,7 @@ test("R3: file times and a clock that steps back delete nothing early", PATIENT,
   assert.equal((await r.mq.find("t", { since: storedAt })).messages.length, 31);
 });
 
-test("R4: sends and space checks carry on while 100 segments are slow to unlink", PATIENT, async () => {
+test("sends and space checks carry on while 100 segments are slow to unlink", PATIENT, async () => {
   let gate: (() => void)[] | undefined;
   const around = (call, path, proceed) =>
     gate && call === "disk.remove" && path.includes("commitlog")
@@ -144,7 +144,7 @@ test("closing does not wait out the pauses of a requested run", PATIENT, async (
   assert.equal((await cleaning).deletedSegments, 1);
 });
 
-test("S10: a held segment is forced after 120 s, and a body that was read outlives it", PATIENT, async () => {
+test("a held segment is forced after 120 s, and a body that was read outlives it", PATIENT, async () => {
   using warnings = captureWarnings();
   await using r = await rig({ cleanDelay: "1d", cleanInterval: "1d" });
   await r.fill(20);

@@ -137,7 +137,7 @@ test("a send that finds too few blocks has what expired deleted at once", PATIEN
   assert.ok(min > 0 && max === 150, `${min} to ${max}`);
 });
 
-test("S10: a topic deleted and made again under load never shows an old message", PATIENT, async () => {
+test("a topic deleted and made again under load never shows an old message", PATIENT, async () => {
   await using r = await rig({}, { queueFileBytes: 400 });
   let generation = 0;
   const load = Array.from({ length: 4 }, async () => {

@@ -24,7 +24,7 @@ const ledByOtherThan =
   ({ shards: [shard] }) =>
     shard.leader !== null && shard.leader !== id;
 
-test("C1: a leader that was paused past its session acknowledges nothing on its own", SLOW, async () => {
+test("a leader that was paused past its session acknowledges nothing on its own", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, { links: true });
   const [a, b, c] = cluster.brokers;
   await a.mq.send("t", "before");
@@ -47,7 +47,7 @@ test("C1: a leader that was paused past its session acknowledges nothing on its 
   assert.equal(differenceIn(cluster.brokers), undefined);
 });
 
-test("C2: an unreplicated tail is cut, with all that was derived from it", SLOW, async () => {
+test("an unreplicated tail is cut, with all that was derived from it", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, { links: true, sessionTimeout: "3s" });
   const [a, b] = cluster.brokers;
   await a.mq.send("t", "shared", { keys: ["k"] });
@@ -82,7 +82,7 @@ test("C2: an unreplicated tail is cut, with all that was derived from it", SLOW,
 });
 
 test(
-  "C3: no copy that lacks acknowledged data leads, and the shard waits for the one that has it",
+  "no copy that lacks acknowledged data leads, and the shard waits for the one that has it",
   SLOW,
   async () => {
     await using cluster = await startCluster(zookeeper.server);
@@ -112,7 +112,7 @@ test(
 );
 
 test(
-  "C4: brokers with data refuse an empty ZooKeeper and another cluster's, and delete nothing",
+  "brokers with data refuse an empty ZooKeeper and another cluster's, and delete nothing",
   SLOW,
   async () => {
     await using other = await startCluster(zookeeper.server, { brokers: 1, replicas: 1 });
@@ -152,7 +152,7 @@ async function fill(mq) {
   return bodies;
 }
 
-test("C5: a copy with a damaged record cannot lead, and is mended from another", SLOW, async () => {
+test("a copy with a damaged record cannot lead, and is mended from another", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, { brokers: 2, replicas: 2 });
   const [a, b] = cluster.brokers;
   const bodies = await fill(a.mq);
@@ -179,7 +179,7 @@ for (const [finder, provoke] of Object.entries({
     await cluster.broker(3).start();
   },
 })) {
-  test(`C5: a leader whose damage ${finder} meets steps down, and is mended`, SLOW, async () => {
+  test(`a leader whose damage ${finder} meets steps down, and is mended`, SLOW, async () => {
     await using cluster = await startCluster(zookeeper.server);
     const [a] = cluster.brokers;
     const bodies = await fill(a.mq);
@@ -192,7 +192,7 @@ for (const [finder, provoke] of Object.entries({
   });
 }
 
-test("C5: a leader whose last record claims to be longer than the log is found out", SLOW, async () => {
+test("a leader whose last record claims to be longer than the log is found out", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, {
     brokers: 2,
     replicas: 2,
@@ -211,7 +211,7 @@ test("C5: a leader whose last record claims to be longer than the log is found o
   await until(() => /Broker 2 found a damaged record/.test(a.log));
 });
 
-test("S12: a follower's locked memory stays within a few segments while 50 roll", SLOW, async () => {
+test("a follower's locked memory stays within a few segments while 50 roll", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, {
     brokers: 2,
     replicas: 2,

@@ -30,77 +30,69 @@ for (const mode of WRITE_MODES) {
     const start = (volume, ...more) =>
       serve(["--dir", volume.store, "--write-mode", mode, ...flags, ...more]);
 
-    test(
-      `S8, ${variant}: a full volume is 507, across a restart too, until there is room`,
-      PATIENT,
-      async () => {
-        using volume = smallVolume();
-        // Small files, so that the log and the queue both roll once the volume is full.
-        await (await openBroker(volume.store, { segmentSize: "64KiB" }, { queueFileBytes: 400 })).close();
-        const sent = [];
-        for (const ending of ["SIGTERM", "SIGKILL"]) {
-          await using server = await start(volume);
-          await using mq = connect(server.url);
-          if (sent.length > 0) {
-            await refused(mq.send("t", BODY), "store_full");
-            assert.equal((await readAll(mq, "t")).length, sent.length);
-            volume.free();
-          }
-          await sendMany(mq, sent, 100);
-          volume.fill();
-          assert.equal((await refused(sendMany(mq, sent, 10_000), "store_full")).status, 507);
-          await refused(mq.send("new-topic", BODY, { keys: ["k"] }), "store_full");
-          await sleep(1200); // The queues are written after a second.
-          assert.equal((await readAll(mq, "t")).length, sent.length);
-          await refused(mq.get(sent[0].id.slice(0, -4).concat("FFF0")), "message_not_found");
-          volume.free();
-          await sendMany(mq, sent, 100);
-          volume.fill();
-          if (ending === "SIGTERM") await stop(server);
-        }
+    test(`${variant}: a full volume is 507, across a restart too, until there is room`, PATIENT, async () => {
+      using volume = smallVolume();
+      // Small files, so that the log and the queue both roll once the volume is full.
+      await (await openBroker(volume.store, { segmentSize: "64KiB" }, { queueFileBytes: 400 })).close();
+      const sent = [];
+      for (const ending of ["SIGTERM", "SIGKILL"]) {
         await using server = await start(volume);
         await using mq = connect(server.url);
-        assert.deepEqual(
-          (await readAll(mq, "t")).map(({ id }) => id),
-          sent.map(({ id }) => id),
-        );
-        assert.equal((await mq.find("t", { key: `k${sent.length - 1}` })).messages[0].id, sent.at(-1).id);
-        await stop(server);
-      },
-    );
+        if (sent.length > 0) {
+          await refused(mq.send("t", BODY), "store_full");
+          assert.equal((await readAll(mq, "t")).length, sent.length);
+          volume.free();
+        }
+        await sendMany(mq, sent, 100);
+        volume.fill();
+        assert.equal((await refused(sendMany(mq, sent, 10_000), "store_full")).status, 507);
+        await refused(mq.send("new-topic", BODY, { keys: ["k"] }), "store_full");
+        await sleep(1200); // The queues are written after a second.
+        assert.equal((await readAll(mq, "t")).length, sent.length);
+        await refused(mq.get(sent[0].id.slice(0, -4).concat("FFF0")), "message_not_found");
+        volume.free();
+        await sendMany(mq, sent, 100);
+        volume.fill();
+        if (ending === "SIGTERM") await stop(server);
+      }
+      await using server = await start(volume);
+      await using mq = connect(server.url);
+      assert.deepEqual(
+        (await readAll(mq, "t")).map(({ id }) => id),
+        sent.map(({ id }) => id),
+      );
+      assert.equal((await mq.find("t", { key: `k${sent.length - 1}` })).messages[0].id, sent.at(-1).id);
+      await stop(server);
+    });
 
-    test(
-      `R5, ${variant}: a program that takes every freed block does not stop cleaning`,
-      PATIENT,
-      async () => {
-        using volume = smallVolume();
-        await using server = await start(
-          volume,
-          "--segment-size",
-          "64KiB",
-          "--retention",
-          "1500ms",
-          "--clean-pause",
-          "0",
-        );
-        await using mq = connect(server.url);
-        const names = Array.from({ length: 600 }, (_, n) => `${n}`.padEnd(120, "x"));
-        await Promise.all(names.map((name) => mq.putTopic(name, { queues: 1 })));
-        for (let n = 0; n < 50; n++) await mq.sendBatch("t", Array(10).fill({ body: BODY }));
-        const reserveBytes = () => statSync(join(volume.store, "keelmq/reserve")).size;
-        const whole = reserveBytes();
-        volume.fill();
-        while (reserveBytes() === whole) await mq.deleteTopic(names.pop());
-        volume.fill();
-        await sleep(1600);
-        assert.ok((await mq.clean()).deletedSegments > 30);
-        await stop(server);
-      },
-    );
+    test(`${variant}: a program that takes every freed block does not stop cleaning`, PATIENT, async () => {
+      using volume = smallVolume();
+      await using server = await start(
+        volume,
+        "--segment-size",
+        "64KiB",
+        "--retention",
+        "1500ms",
+        "--clean-pause",
+        "0",
+      );
+      await using mq = connect(server.url);
+      const names = Array.from({ length: 600 }, (_, n) => `${n}`.padEnd(120, "x"));
+      await Promise.all(names.map((name) => mq.putTopic(name, { queues: 1 })));
+      for (let n = 0; n < 50; n++) await mq.sendBatch("t", Array(10).fill({ body: BODY }));
+      const reserveBytes = () => statSync(join(volume.store, "keelmq/reserve")).size;
+      const whole = reserveBytes();
+      volume.fill();
+      while (reserveBytes() === whole) await mq.deleteTopic(names.pop());
+      volume.fill();
+      await sleep(1600);
+      assert.ok((await mq.clean()).deletedSegments > 30);
+      await stop(server);
+    });
 
     for (const segmentSize of ["256KiB", "1GiB"]) {
       test(
-        `R5, ${variant}, ${segmentSize}: what expires on a full volume goes, and sends resume`,
+        `${variant}, ${segmentSize}: what expires on a full volume goes, and sends resume`,
         PATIENT,
         async () => {
           using volume = smallVolume();

@@ -23,7 +23,7 @@ const SHOP_TOPICS = {
 };
 
 const idOf = (record) => record.properties.UNIQ_KEY ?? record.offsetMsgId;
-const placeOf = (message) => `${message.topic}/${message.queue}/${message.offset}`;
+const positionOf = (message) => `${message.topic}/${message.queue}/${message.offset}`;
 const recordPlace = (record) => `${record.topic}/${record.queueId}/${record.queueOffset}`;
 
 /** With nothing left to deliver, so that the queues stay as RocketMQ left them. */
@@ -63,13 +63,13 @@ async function checkSample(mq, name) {
   assert.ok(queued.length > 100);
   queued.sort((a, b) => a.commitLogOffset - b.commitLogOffset);
   for (const [id, [first]] of Map.groupBy(queued, idOf))
-    assert.equal(placeOf(await mq.get(id)), recordPlace(first));
+    assert.equal(positionOf(await mq.get(id)), recordPlace(first));
   for (const { topic, key } of factsOf(name, "keys.jsonl").filter(isUsers)) {
     const wanted = queued.filter(
       (each) => each.topic === topic && each.properties.KEYS?.split(" ").includes(key),
     );
     const { messages } = await mq.find(topic, { key, limit: 1000 });
-    assert.deepEqual(messages.map(placeOf), wanted.map(recordPlace));
+    assert.deepEqual(messages.map(positionOf), wanted.map(recordPlace));
   }
 }
 

@@ -15,7 +15,7 @@ import { drain, failingDisk, handOver, waitFor } from "./work.ts";
 const HOST = { address: Uint8Array.of(127, 0, 0, 1), port: 10_911 };
 const SCHEDULE = "SCHEDULE_TOPIC_XXXX";
 const textsOf = (messages) => messages.map((each) => each.text());
-const open = (dir, surroundings) => openBroker(dir.path, {}, { clock: new ManualClock(), ...surroundings });
+const open = (dir, dependencies) => openBroker(dir.path, {}, { clock: new ManualClock(), ...dependencies });
 
 /** A store that awaits its import, with records as RocketMQ writes them. `put` gives an offset message id. */
 async function storeWith(offsetTable, fill) {

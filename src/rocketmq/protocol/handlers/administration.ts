@@ -28,10 +28,10 @@ export const ADMINISTRATION: Handlers = {
   async [REQUEST.deleteTopic](request, { shards, rights }) {
     rights.checkAdmin();
     const topic = text(request, "topic");
-    const holders = shards.allLed().filter(({ standIn }) => standIn.topics.find(topic));
+    const holders = shards.allLed().filter(({ adapter }) => adapter.topics.find(topic));
     for (const mq of ownerOf(topic) === undefined
       ? [shards.mq]
-      : holders.map(({ standIn }) => standIn.broker)) {
+      : holders.map(({ adapter }) => adapter.broker)) {
       // Tools ask every broker, and only the first finds it.
       await mq.deleteTopic(topic).catch((error: unknown) => {
         if (!hasCode(error, "topic_not_found")) throw error;
@@ -55,7 +55,7 @@ export const ADMINISTRATION: Handlers = {
 
   [REQUEST.allTopicSettings](_, { shards, rights, clock }) {
     rights.checkAdmin();
-    const topics = shards.allLed().flatMap(({ standIn }) => [...standIn.topics]);
+    const topics = shards.allLed().flatMap(({ adapter }) => [...adapter.topics]);
     return withJson({
       dataVersion: { counter: 0, timestamp: clock.now() },
       topicConfigTable: Object.fromEntries(
@@ -68,9 +68,9 @@ export const ADMINISTRATION: Handlers = {
     const topic = rights.checkEither(text(request, "topic"));
     if (ownerOf(topic) === undefined) await shards.of(topic);
     const rows: [QueueName, object][] = [];
-    for (const { standIn, queueId, name } of shards.queuesOf(topic)) {
-      const { minOffset, maxOffset } = standIn.puller.rangeOf(topic, queueId);
-      const lastUpdateTimestamp = await standIn.call(({ records }) =>
+    for (const { adapter, queueId, name } of shards.queuesOf(topic)) {
+      const { minOffset, maxOffset } = adapter.puller.rangeOf(topic, queueId);
+      const lastUpdateTimestamp = await adapter.call(({ records }) =>
         records.timeAt(topic, queueId, maxOffset - 1),
       );
       rows.push([name, { lastUpdateTimestamp, maxOffset, minOffset }]);

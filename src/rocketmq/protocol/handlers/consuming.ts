@@ -33,7 +33,7 @@ export const CONSUMING: Handlers = {
     const at = await context.shards.locate(name.topic, integer(request, "queueId"));
     const offset = !at
       ? 0
-      : await at.standIn.call(async ({ offsets }) => {
+      : await at.adapter.call(async ({ offsets }) => {
           const known = offsets.of(name, at.queueId);
           if (known !== undefined || request.fields.setZeroIfNotFound === "false") return known;
           return offsets.startIfYoung(name.topic, at.queueId);
@@ -46,7 +46,7 @@ export const CONSUMING: Handlers = {
     const name = nameOf(request, context);
     const offset = integer(request, "commitOffset");
     const at = await context.shards.locate(name.topic, integer(request, "queueId"));
-    await at?.standIn.call(({ offsets }) => {
+    await at?.adapter.call(({ offsets }) => {
       offsets.note(name, at.queueId, offset);
       return request.flag & FLAG.oneWay ? undefined : offsets.save();
     });
@@ -62,15 +62,15 @@ export const CONSUMING: Handlers = {
     // Several shards can have a record at one offset. The id tells them apart, or failing that the topic does.
     const { originTopic = "", originMsgId } = request.fields;
     const home = originTopic.startsWith("%") ? undefined : shards.having(originTopic);
-    const tries = shards.allLed().map(({ standIn }) => ({ standIn, needsId: shards.count > 1 }));
-    if (home && shards.count > 1) tries.push({ standIn: home, needsId: false });
-    for (const { standIn, needsId } of tries) {
+    const tries = shards.allLed().map(({ adapter }) => ({ adapter, needsId: shards.count > 1 }));
+    if (home && shards.count > 1) tries.push({ adapter: home, needsId: false });
+    for (const { adapter, needsId } of tries) {
       const isDone = await connection.pace(() =>
-        standIn.call(async ({ records, retries, topics }) => {
+        adapter.call(async ({ records, retries, topics }) => {
           const record = await records.at(logOffset);
           if (!record || !topics.find(record.topic) || (needsId && record.id !== originMsgId)) return false;
           // A message that was forwarded to another topic keeps its id.
-          if (home && home !== standIn && !record.topic.startsWith(RETRY_PREFIX)) return false;
+          if (home && home !== adapter && !record.topic.startsWith(RETRY_PREFIX)) return false;
           rights.checkTopic("SUB", record.topic);
           await retries.sendBack({ record, group, delayLevel, maxRetries });
           return true;
@@ -115,8 +115,8 @@ async function pull(request: Frame, context: Context): Promise<Reply> {
       context,
     );
   }
-  const { standIn, queueId } = at;
-  const pulled = await standIn.call(({ offsets, puller, retries }) => {
+  const { adapter, queueId } = at;
+  const pulled = await adapter.call(({ offsets, puller, retries }) => {
     const consuming = members.consuming(name.group);
     const isPushed =
       consuming?.consumeType === "CONSUME_PASSIVELY" && consuming.messageModel === "CLUSTERING";

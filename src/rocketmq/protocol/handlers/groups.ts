@@ -18,12 +18,12 @@ export const GROUPS: Handlers = {
     const group = context.rights.checkGroup(text(request, "consumerGroup"));
     const rows: [QueueName, object][] = [];
     for (const topic of request.fields.topic ? [request.fields.topic] : await topicsOf(context, group)) {
-      for (const { standIn, queueId, name } of context.rights.may("SUB", topic)
+      for (const { adapter, queueId, name } of context.rights.may("SUB", topic)
         ? context.shards.queuesOf(topic)
         : []) {
-        const brokerOffset = standIn.puller.rangeOf(topic, queueId).maxOffset;
-        const consumerOffset = standIn.offsets.of({ topic, group }, queueId) ?? 0;
-        const lastTimestamp = await standIn.call(({ records }) =>
+        const brokerOffset = adapter.puller.rangeOf(topic, queueId).maxOffset;
+        const consumerOffset = adapter.offsets.of({ topic, group }, queueId) ?? 0;
+        const lastTimestamp = await adapter.call(({ records }) =>
           records.timeAt(topic, queueId, consumerOffset - 1),
         );
         rows.push([name, { brokerOffset, consumerOffset, lastTimestamp, pullOffset: consumerOffset }]);
@@ -44,9 +44,9 @@ export const GROUPS: Handlers = {
   async [REQUEST.deleteGroup](request, { shards, rights }) {
     rights.checkAdmin();
     const doomed = text(request, "groupName");
-    for (const { standIn } of shards.allLed()) {
-      for (const { topic, group } of await standIn.call(({ offsets }) => offsets.groups()))
-        if (group === doomed) await standIn.broker.deleteGroup(topic, group);
+    for (const { adapter } of shards.allLed()) {
+      for (const { topic, group } of await adapter.call(({ offsets }) => offsets.groups()))
+        if (group === doomed) await adapter.broker.deleteGroup(topic, group);
     }
     return DONE;
   },
@@ -61,8 +61,8 @@ export const GROUPS: Handlers = {
     if (ownerOf(topic) === undefined) await shards.of(topic);
     const queues = shards.queuesOf(topic).filter((each) => onlyQueue < 0 || each.name.queueId === onlyQueue);
     const rows: [QueueName, number][] = [];
-    for (const { standIn, queueId, name: queue } of queues) {
-      await standIn.call(async ({ puller, records, offsets }) => {
+    for (const { adapter, queueId, name: queue } of queues) {
+      await adapter.call(async ({ puller, records, offsets }) => {
         const { minOffset, maxOffset } = puller.rangeOf(topic, queueId);
         if (given >= 0 && (given < minOffset || given > maxOffset))
           throw new Refusal(RESPONSE.error, `Offset ${given} is not from ${minOffset} to ${maxOffset}`);
@@ -73,8 +73,8 @@ export const GROUPS: Handlers = {
         rows.push([queue, offset]);
       });
     }
-    for (const standIn of new Set(queues.map((each) => each.standIn)))
-      await standIn.call(({ offsets }) => offsets.save());
+    for (const adapter of new Set(queues.map((each) => each.adapter)))
+      await adapter.call(({ offsets }) => offsets.save());
     resetConsumers({ shards, members }, name);
     return { ...DONE, body: offsetTable(rows) };
   },
@@ -85,8 +85,8 @@ export function resetConsumers(
   { shards, members }: Pick<Context, "shards" | "members">,
   name: GroupName,
 ): void {
-  const rows = shards.queuesOf(name.topic).flatMap(({ standIn, queueId, name: queue }) => {
-    const offset = standIn.offsets.of(name, queueId);
+  const rows = shards.queuesOf(name.topic).flatMap(({ adapter, queueId, name: queue }) => {
+    const offset = adapter.offsets.of(name, queueId);
     return offset === undefined ? [] : [[queue, offset] as const];
   });
   // Clients only log the last two, but must find them.
@@ -95,7 +95,7 @@ export function resetConsumers(
 }
 
 async function storedGroups({ shards }: Context): Promise<GroupName[]> {
-  const led = shards.allLed().map(({ standIn }) => standIn.call(({ offsets }) => offsets.groups()));
+  const led = shards.allLed().map(({ adapter }) => adapter.call(({ offsets }) => offsets.groups()));
   return (await Promise.all(led)).flat();
 }
 

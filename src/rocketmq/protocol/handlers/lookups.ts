@@ -3,20 +3,25 @@
 import { quote } from "../../../runtime/errors.ts";
 import { ownerOf } from "../../adapter/group-topics.ts";
 import { bodyOf, noRecordAt, type StoredRecord } from "../../adapter/records.ts";
-import type { StandIn } from "../../adapter/shard-adapter.ts";
+import type { ShardAdapter } from "../../adapter/shard-adapter.ts";
 import { REQUEST, RESPONSE } from "../codes.ts";
 import type { Frame } from "../frame.ts";
 import { type Handler, type Handlers, integer, text, withFields } from "../request.ts";
 
 const MOST_FOUND = 64;
 
-type Measure = (standIn: StandIn, topic: string, queueId: number, request: Frame) => number | Promise<number>;
+type Measure = (
+  adapter: ShardAdapter,
+  topic: string,
+  queueId: number,
+  request: Frame,
+) => number | Promise<number>;
 
 function aboutQueue(field: string, measure: Measure): Handler {
   return async (request, { shards, rights }) => {
     const topic = rights.checkEither(text(request, "topic"));
     const at = await shards.locate(topic, integer(request, "queueId"));
-    const value = await at?.standIn.call((standIn) => measure(standIn, topic, at.queueId, request));
+    const value = await at?.adapter.call((adapter) => measure(adapter, topic, at.queueId, request));
     return withFields({ [field]: String(value ?? 0) });
   };
 }
@@ -41,8 +46,8 @@ export const LOOKUPS: Handlers = {
     const logOffset = integer(request, "offset");
     const { topic = "" } = request.fields;
     const home = ownerOf(topic) === undefined ? shards.having(topic) : undefined;
-    for (const standIn of home ? [home] : shards.allLed().map((led) => led.standIn)) {
-      const found = await connection.pace(() => standIn.call(({ records }) => records.view(logOffset)));
+    for (const adapter of home ? [home] : shards.allLed().map((led) => led.adapter)) {
+      const found = await connection.pace(() => adapter.call(({ records }) => records.view(logOffset)));
       if (!found) continue;
       rights.checkTopic("SUB", found.topic);
       return { code: RESPONSE.success, body: bodyOf([found], connection.own.host) };
@@ -62,9 +67,9 @@ export const LOOKUPS: Handlers = {
         limit: isById ? MOST_FOUND : Math.max(1, Math.min(integer(request, "maxNum"), MOST_FOUND)),
       };
       let found: StoredRecord[] = [];
-      for (const { standIn } of shards.allLed()) {
-        if (found.length === 0 && standIn.topics.find(topic))
-          found = await standIn.call(({ records }) => records.withKey(topic, key, span));
+      for (const { adapter } of shards.allLed()) {
+        if (found.length === 0 && adapter.topics.find(topic))
+          found = await adapter.call(({ records }) => records.withKey(topic, key, span));
       }
       const newest = found.at(-1);
       if (!newest) return { code: RESPONSE.notFound, remark: `No message has the key ${quote(key)}` };

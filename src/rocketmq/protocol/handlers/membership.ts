@@ -133,10 +133,10 @@ function eachLock(
   for (const { topic } of mqSet) rights.checkTopic("SUB", topic);
   return mqSet.filter(({ topic, queueId }) => {
     const isOwn = ownerOf(topic) !== undefined;
-    const standIn = isOwn ? (shards.led(queueId) ?? shards.anyLed()) : shards.having(topic);
-    const count = isOwn ? shards.count : (standIn?.topics.get(topic).queueCount ?? 0);
-    if (!standIn || queueId < 0 || queueId >= count) return false;
-    return act(standIn.locks, consumerGroup, `${topic} ${queueId}`, clientId);
+    const adapter = isOwn ? (shards.led(queueId) ?? shards.anyLed()) : shards.having(topic);
+    const count = isOwn ? shards.count : (adapter?.topics.get(topic).queueCount ?? 0);
+    if (!adapter || queueId < 0 || queueId >= count) return false;
+    return act(adapter.locks, consumerGroup, `${topic} ${queueId}`, clientId);
   });
 }
 

@@ -7,7 +7,7 @@ import type { Outgoing } from "../../../broker/sending/outgoing.ts";
 import { hasCode, quote } from "../../../runtime/errors.ts";
 import { checkGroup, DEAD_PREFIX, ownerOf } from "../../adapter/group-topics.ts";
 import { type Incoming, illegal, type Origin } from "../../adapter/intake.ts";
-import type { StandIn } from "../../adapter/shard-adapter.ts";
+import type { ShardAdapter } from "../../adapter/shard-adapter.ts";
 import { FIRST_VERSION_5, REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import type { Frame, Reply } from "../frame.ts";
 import { type Context, DONE, type Handlers, integer, optionalInteger, text } from "../request.ts";
@@ -58,12 +58,12 @@ export const SENDING: Handlers = {
     if (outcome !== OUTCOME.commit && outcome !== OUTCOME.rollback) return DONE;
     const [logOffset, group] = [integer(request, "commitLogOffset"), text(request, "producerGroup")];
     const { msgId, transactionId } = request.fields;
-    for (const { standIn } of shards.allLed()) {
-      const open = await standIn.call(({ checkBack }) => checkBack.find(logOffset, group));
+    for (const { adapter } of shards.allLed()) {
+      const open = await adapter.call(({ checkBack }) => checkBack.find(logOffset, group));
       // Another shard can have a half record at the same offset.
       if (!open || (shards.count > 1 && open.id !== msgId && open.id !== transactionId)) continue;
       rights.checkTopic("PUB", open.topic);
-      await standIn.call(({ checkBack }) => checkBack.end(open, outcome === OUTCOME.commit));
+      await adapter.call(({ checkBack }) => checkBack.end(open, outcome === OUTCOME.commit));
       return DONE;
     }
     throw new Refusal(RESPONSE.error, `${quote(group)} has no open transaction at log offset ${logOffset}`);
@@ -75,11 +75,11 @@ function send(request: Frame, names: Names, context: Context): Promise<Reply> {
   const topic = rights.checkTopic("PUB", text(request, names.topic));
   const owner = ownerOf(topic);
   if (owner !== undefined) return sendRetry(request, names, context, checkGroup(owner));
-  const standIn = connection.sendTurns.isIdle && shards.having(topic);
-  if (standIn) return store(standIn, topic, request, names, context);
+  const adapter = connection.sendMutex.isIdle && shards.having(topic);
+  if (adapter) return store(adapter, topic, request, names, context);
   // The turn ends once the send has reached the writer, so its promise is wrapped.
-  return connection.sendTurns
-    .take(async () => {
+  return connection.sendMutex
+    .run(async () => {
       const home = shards.having(topic) ?? (await makeTopic(topic, request, names, context));
       return { stored: store(home, topic, request, names, context) };
     })
@@ -87,7 +87,7 @@ function send(request: Frame, names: Names, context: Context): Promise<Reply> {
 }
 
 function store(
-  { intake }: StandIn,
+  { intake }: ShardAdapter,
   topic: string,
   request: Frame,
   names: Names,
@@ -158,20 +158,25 @@ function stored({ queue, offset = 0 }: Sent, msgId: string, message?: Outgoing):
   return { code: RESPONSE.success, fields: transactionId ? { ...fields, transactionId } : fields };
 }
 
-async function makeTopic(topic: string, request: Frame, names: Names, { shards }: Context): Promise<StandIn> {
+async function makeTopic(
+  topic: string,
+  request: Frame,
+  names: Names,
+  { shards }: Context,
+): Promise<ShardAdapter> {
   if (isSystemTopic(topic))
     throw new Refusal(RESPONSE.noPermission, `The topic ${quote(topic)} is the broker's own; choose another`);
   if (request.fields[names.template] !== TEMPLATE.topic) return shards.of(topic);
   checkName("topic", topic);
-  const standIn = shards.led((await shards.map.shardOf(topic, true)) ?? -1);
-  if (!standIn) throw notLedHere(quote(topic));
+  const adapter = shards.led((await shards.map.shardOf(topic, true)) ?? -1);
+  if (!adapter) throw notLedHere(quote(topic));
   const queues = Math.max(1, Math.min(integer(request, names.queues), TEMPLATE.queues));
-  if (standIn.topics.find(topic)) return standIn;
-  await standIn.broker.putTopic(topic, { queues }).catch((error: unknown) => {
+  if (adapter.topics.find(topic)) return adapter;
+  await adapter.broker.putTopic(topic, { queues }).catch((error: unknown) => {
     // Another producer may have been first.
-    if (!hasCode(error, "topic_conflict") || !standIn.topics.find(topic)) throw error;
+    if (!hasCode(error, "topic_conflict") || !adapter.topics.find(topic)) throw error;
   });
-  return standIn;
+  return adapter;
 }
 
 /** Java sends these when a send-back has failed, and when an orderly consumer gives up. */
@@ -187,8 +192,8 @@ async function sendRetry(request: Frame, names: Names, context: Context, group: 
     rights.checkGroup(group);
     rights.checkTopic("SUB", topic);
   }
-  const standIn = shards.having(topic ?? "") ?? shards.anyLed();
-  const sent = await standIn.call(({ retries, locks }) => {
+  const adapter = shards.having(topic ?? "") ?? shards.anyLed();
+  const sent = await adapter.call(({ retries, locks }) => {
     const allowed = retries.retriesAllowed(
       { topic: topic ?? "", group },
       optionalInteger(request, names.maxRetries),

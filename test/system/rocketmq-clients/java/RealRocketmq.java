@@ -33,7 +33,7 @@ public final class RealRocketmq {
           configured(new AuthConfig(), settings));
       if (!broker.initialize()) throw new IllegalStateException("RocketMQ refused the store");
       broker.start();
-      // Replication listens on every address, and there is no replica.
+      // Copies listens on every address, and there is no replica.
       broker.getMessageStore().getHaService().shutdown();
       System.out.println("RocketMQ is listening");
 

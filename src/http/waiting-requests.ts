@@ -1,5 +1,5 @@
 /** The requests that are waiting, such as long polls, so that a drain can end them. */
-export class HeldRequests {
+export class WaitingRequests {
   readonly #held = new Set<AbortController>();
   readonly #draining: AbortSignal | undefined;
 
