@@ -105,8 +105,20 @@ function bystander(): StateMachine {
   };
 }
 
+/** A snapshot is written over many turns, and only as plain data. A program's own state may change, or hold dates. */
+function copyingSnapshots(machine: StateMachine): StateMachine {
+  return {
+    restore: (state, queues) => machine.restore(state, queues),
+    apply: (record, topic) => machine.apply(record, topic),
+    caughtUp: () => machine.caughtUp?.(),
+    snapshot: () => JSON.parse(JSON.stringify({ state: machine.snapshot() })).state,
+  };
+}
+
 /** The commit log, and the queues and the index over it, open and recovered. It knows nothing of groups. */
 export class Store implements AsyncDisposable {
+  /** Set by the start. A program that uses the bare store may then assign its own. */
+  onHighWater: StoreUser["onHighWater"] = () => {};
   readonly paths: StorePaths;
   readonly settings: Settings;
   /** The last few, ending with this one. */
@@ -132,7 +144,6 @@ export class Store implements AsyncDisposable {
   #foreignFrom: number | undefined;
   /** A copy's, which go back to the log's start. */
   #allEpochs: Epoch[] | undefined;
-  #user: StoreUser | undefined;
   #opened = new AsyncDisposableStack();
   #closed: Promise<void> | undefined;
 
@@ -163,7 +174,7 @@ export class Store implements AsyncDisposable {
     this.#scheduler.schedule("watch-clock", () => times.review(), { periodMs: WATCH_CLOCK_MS });
     const isForeign = foreignTest(this.#foreign);
     const log = new CommitLog(files, { ...given, ids: this.ids, start: replay.start, times });
-    const onHighWater = (): void => this.#user?.onHighWater();
+    const onHighWater = (): void => this.onHighWater();
     const flusher = new Flusher(log, {
       ...given,
       onHighWater,
@@ -189,10 +200,6 @@ export class Store implements AsyncDisposable {
       { ...parts, checkpointer, scheduler: this.#housekeeping },
       settings,
       retentionMs,
-      {
-        beforeTrim: (start) => (this.#user as StoreUser).beforeTrim(start),
-        afterTrim: () => (this.#user as StoreUser).afterTrim(),
-      },
     );
     scheduleSelfChecks(this.#housekeeping, disk, files, queues, flusher);
     this.log = log;
@@ -220,7 +227,7 @@ export class Store implements AsyncDisposable {
   /** Builds a store and starts it, for a user who needs no record past its retention. */
   static async open(directory: string, options: StoreOptions = {}, machine?: StateMachine): Promise<Store> {
     const carrier = bystander();
-    const store = await Store.build(directory, options, machine ?? carrier);
+    const store = await Store.build(directory, options, machine ? copyingSnapshots(machine) : carrier);
     // Only a broker knows which of its records are timers, transactions or protected jobs.
     const isBrokers = carrier.snapshot() !== undefined;
     if (isBrokers)
@@ -286,7 +293,9 @@ export class Store implements AsyncDisposable {
   }
 
   start(user: StoreUser): void {
-    this.#user = user;
+    this.onHighWater = () => user.onHighWater();
+    this.cleaner.beforeTrim = (start, expired) => user.beforeTrim(start, expired);
+    this.cleaner.afterTrim = () => user.afterTrim();
     this.#housekeeping.start();
   }
 

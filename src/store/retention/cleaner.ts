@@ -36,18 +36,23 @@ export interface CleanerParts {
 
 /** Knows which of the log's records are still wanted. */
 export interface Keeper {
-  /** Asked before the log below an offset goes, to save what must outlive it. False holds the segment back. */
-  beforeTrim(start: number): Promise<boolean>;
+  /**
+   * Asked before the log below an offset goes, to save what must outlive it. False holds the segment back.
+   * `expired` is false when it goes only to make room.
+   */
+  beforeTrim(start: number, expired: boolean): Promise<boolean>;
   /** Told once the queues have followed the log's start. */
   afterTrim(): Promise<void>;
 }
 
 /** Deletes the log's oldest segments, and has the queues and the index follow. */
 export class Cleaner {
+  /** Keeps everything until the store is started. A program that uses the bare store may then assign its own. */
+  beforeTrim: Keeper["beforeTrim"] = async () => false;
+  afterTrim: Keeper["afterTrim"] = async () => {};
   readonly retentionMs: number;
   readonly #parts: CleanerParts;
   readonly #options: RetentionOptions;
-  readonly #keeper: Keeper;
   readonly #task: Task;
   readonly #total = { deletedSegments: 0, freedBytes: 0 };
   #lookedAtMs: number;
@@ -58,9 +63,8 @@ export class Cleaner {
   #padding: Promise<void> | undefined;
   #pause: AbortController | undefined;
 
-  constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number, keeper: Keeper) {
+  constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number) {
     this.#parts = parts;
-    this.#keeper = keeper;
     this.#options = options;
     this.retentionMs = retentionMs;
     // From the last message, so that an hour which went by while the process was down still counts.
@@ -205,7 +209,7 @@ export class Cleaner {
   ): Promise<boolean> {
     const { log: commitLog, space, checkpointer } = this.#parts;
     const start = segment.baseOffset + segment.size;
-    if (commitLog.start < start && !(await this.#trim(start))) return false;
+    if (commitLog.start < start && !(await this.#trim(start, expired))) return false;
     // A queue may need blocks to follow, and on a full volume only this deletion can free any.
     const followed = await this.#follow().then(
       () => true,
@@ -244,13 +248,13 @@ export class Cleaner {
 
   async #follow(): Promise<void> {
     await this.#parts.queues.follow(this.#parts.log.start);
-    await this.#keeper.afterTrim();
+    await this.afterTrim();
   }
 
   /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */
-  async #trim(start: number): Promise<boolean> {
+  async #trim(start: number, expired: boolean): Promise<boolean> {
     const { log: commitLog, writer, flusher, queues, checkpointer } = this.#parts;
-    if (!(await this.#keeper.beforeTrim(start))) return false;
+    if (!(await this.beforeTrim(start, expired))) return false;
     await checkpointer.snapshotFrom(start);
     const draft = controlDraft({ type: "trim", start } satisfies StoreEvent);
     await writer.write("control", () => commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft));
