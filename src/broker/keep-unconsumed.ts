@@ -1,7 +1,10 @@
 import { logger } from "../runtime/logging.ts";
+import type { Scheduler } from "../runtime/scheduler.ts";
 import type { Journal } from "./journal.ts";
 
 const log = logger("broker");
+
+const RETRY_MS = 1000;
 
 /** The store remembers the setting, so that a start which leaves it out expires nothing that it protects. */
 export interface KeepUnconsumedEvent {
@@ -9,12 +12,22 @@ export interface KeepUnconsumedEvent {
   readonly on: boolean;
 }
 
-export async function rememberKeepUnconsumed(journal: Journal, on: boolean): Promise<void> {
+/** It needs the second format. While the store cannot rise to that, as in a rolling upgrade, a task keeps trying. */
+export async function rememberKeepUnconsumed(
+  journal: Journal,
+  scheduler: Scheduler,
+  on: boolean,
+): Promise<void> {
   const { store, state } = journal;
+  const record = async (): Promise<void> => {
+    if (on !== state.keepUnconsumed && !store.flusher.refusal && (await store.format.raise()))
+      await journal.write(() => journal.record({ type: "keep-unconsumed", on }));
+  };
+  await record();
   if (on === state.keepUnconsumed) return;
-  if (await store.format.raise()) await journal.write(() => journal.record({ type: "keep-unconsumed", on }));
-  else if (!store.settings.copies)
+  scheduler.schedule("remember-keep-unconsumed", record, { periodMs: RETRY_MS });
+  if (!store.settings.copies)
     log.warn(
-      "The volume is too full for the store to remember keepUnconsumed; give it at the next start too",
+      "The volume is too full for the store to remember keepUnconsumed; give it at every start until there is room",
     );
 }

@@ -37,6 +37,7 @@ export class Services {
   readonly receiver: Receiver;
   readonly settler: Settler;
   readonly deadLetters: DeadLetters;
+  readonly #scheduler: Scheduler;
   readonly #keepUnconsumed: boolean;
 
   constructor(
@@ -54,6 +55,7 @@ export class Services {
     const transactions = new Transactions(journal, scheduler, settings.transactionTimeout);
     const deadlines = new Deadlines(journal, scheduler, stopping);
     const expiry = new GroupExpiry(journal, quota, scheduler, keepUnconsumed);
+    this.#scheduler = scheduler;
     this.#keepUnconsumed = keepUnconsumed;
     this.journal = journal;
     this.quota = quota;
@@ -82,7 +84,7 @@ export class Services {
   async start(): Promise<void> {
     const { journal, timers } = this;
     const { store, polls } = journal;
-    await rememberKeepUnconsumed(journal, this.#keepUnconsumed);
+    await rememberKeepUnconsumed(journal, this.#scheduler, this.#keepUnconsumed);
     await writeOffTransactions(journal);
     await timers.allowRewind();
     store.start({ ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) });

@@ -5,6 +5,7 @@ import { nextTurn } from "../../src/runtime/clock.ts";
 import { Store } from "../../src/store/index.ts";
 import { advanceUntil, bodies, crash, DAY, outliveRetention, take, test } from "../groups/support.ts";
 import { until } from "../support/server.ts";
+import { systemError } from "../support/store.ts";
 import { captureWarnings } from "../support/warnings.ts";
 import { HOUR, rig } from "./rig.ts";
 
@@ -122,6 +123,26 @@ for (const [way, restart] of [
     assert.equal((await r.mq.group("t", "g")).expired, 40);
   });
 }
+
+test("keepUnconsumed is remembered later, if the format could not rise at the start", async () => {
+  let isFull = false;
+  const around = (call, path, proceed) =>
+    isFull && call === "disk.open" && /keelmq\/format./.test(path)
+      ? Promise.reject(systemError("ENOSPC"))
+      : proceed();
+  await using r = await rig({}, { around });
+  await r.mq.putGroup("t", "g");
+  await r.fill(40);
+  isFull = true;
+  using warnings = captureWarnings();
+  await r.restart({ keepUnconsumed: true });
+  assert.match(warnings.lines.join(), /too full for the store to remember keepUnconsumed/);
+
+  isFull = false;
+  await advanceUntil(r, () => r.mq.services.journal.state.keepUnconsumed);
+  await r.restart();
+  assert.equal(await outliveRetention(r), 0);
+});
 
 test("drop-oldest drops about an eighth at a time, however slowly messages come", async () => {
   await using r = await rig({ segmentSize: "1GiB", maxSize: "16MiB", whenFull: "drop-oldest" });
