@@ -14,6 +14,7 @@ import {
 } from "../../broker/groups/support.ts";
 import { HOUR, rig } from "../../support/rig.ts";
 import { until } from "../../support/server.ts";
+import { systemError } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
 
 const LASTING = { transactionTimeout: "60d", deleteWhen: "any" };
@@ -130,6 +131,26 @@ for (const [way, restart] of [
     assert.equal((await r.mq.group("t", "g")).expired, 40);
   });
 }
+
+test("keepUnconsumed is remembered later, if the format could not rise at the start", async () => {
+  let isFull = false;
+  const around = (call, path, proceed) =>
+    isFull && call === "disk.open" && /keelmq\/format./.test(path)
+      ? Promise.reject(systemError("ENOSPC"))
+      : proceed();
+  await using r = await rig({}, { around });
+  await r.mq.putGroup("t", "g");
+  await r.fill(40);
+  isFull = true;
+  using warnings = captureWarnings();
+  await r.restart({ keepUnconsumed: true });
+  assert.match(warnings.lines.join(), /too full for the store to remember keepUnconsumed/);
+
+  isFull = false;
+  await advanceUntil(r, () => r.mq.services.journal.state.keepUnconsumed);
+  await r.restart();
+  assert.equal(await outliveRetention(r), 0);
+});
 
 test("drop-oldest drops about an eighth at a time, however slowly messages come", async () => {
   await using r = await rig({ segmentSize: "1GiB", maxSize: "16MiB", whenFull: "drop-oldest" });
