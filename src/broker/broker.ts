@@ -1,15 +1,14 @@
 import { eventsOf } from "../api/events.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
-import { type Handover, handOver, importerFor } from "../rocketmq/migration/migration.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { type BrokerError, stopping } from "../runtime/errors.ts";
 import { Scheduler } from "../runtime/scheduler.ts";
 import { type LogSource, StoreLogSource } from "../store/backup/source.ts";
 import type { Disk } from "../store/disk/disk.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
-import type { Replication } from "../store/replication/replication.ts";
-import { Store } from "../store/store.ts";
+import type { MigratingStore } from "../store/message-store.ts";
+import { type Importer, Store, type StoreReplication } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
 import { OpenCalls } from "./open-calls.ts";
 import { limitFound, limitPage } from "./reading/page-limit.ts";
@@ -18,17 +17,26 @@ import { type BrokerSettings, storeOptionsOf } from "./settings.ts";
 import { BrokerState } from "./state.ts";
 import { healthOf, statusOf } from "./status.ts";
 
-/** What a cluster adds, and what a test replaces. */
+/** What a broker is handed. A cluster adds `copies`, and a test replaces the rest. */
 export interface Dependencies {
-  readonly copies?: Replication;
+  /** Takes the state of RocketMQ's store over, if RocketMQ had it last. */
+  readonly importerFor: (state: BrokerState, settings: BrokerSettings) => Importer;
+  readonly copies?: StoreReplication;
   readonly disk?: Disk;
   readonly clock?: Clock;
   readonly queueFileBytes?: number;
 }
 
+/** `Broker.open`, with the importer supplied. */
+export type BrokerOpener = (
+  directory: string,
+  settings: BrokerSettings,
+  dependencies?: Omit<Dependencies, "importerFor">,
+) => Promise<Broker>;
+
 /** Owns the parts: starts them in order, stops them in reverse, and hands each call to the one that serves it. */
 export class Broker implements api.Keelmq {
-  readonly store: Store;
+  readonly store: MigratingStore;
   readonly services: Services;
   readonly #scheduler: Scheduler;
   readonly #workers: Workers;
@@ -40,8 +48,13 @@ export class Broker implements api.Keelmq {
   #closing: Promise<void> | undefined;
   #refusesCalls = false;
 
-  private constructor(store: Store, state: BrokerState, settings: BrokerSettings, scheduler: Scheduler) {
-    const { clock } = store.settings;
+  private constructor(
+    store: MigratingStore,
+    state: BrokerState,
+    settings: BrokerSettings,
+    scheduler: Scheduler,
+  ) {
+    const { clock } = store;
     this.store = store;
     this.services = new Services(store, state, settings, scheduler, this.#stopping.signal);
     this.#scheduler = scheduler;
@@ -52,9 +65,9 @@ export class Broker implements api.Keelmq {
   static async open(
     directory: string,
     settings: BrokerSettings,
-    dependencies: Dependencies = {},
+    dependencies: Dependencies,
   ): Promise<Broker> {
-    const { disk = realDisk, clock = systemClock, queueFileBytes, copies } = dependencies;
+    const { disk = realDisk, clock = systemClock, queueFileBytes, copies, importerFor } = dependencies;
     await using parts = new AsyncDisposableStack();
     const state = new BrokerState();
     const store = parts.use(
@@ -66,7 +79,7 @@ export class Broker implements api.Keelmq {
           copies,
           disk,
           clock,
-          importer: importerFor(state, settings.transactionTimeout),
+          importer: importerFor(state, settings),
         },
         state,
       ),
@@ -75,7 +88,7 @@ export class Broker implements api.Keelmq {
     parts.defer(() => scheduler.shutdown());
     const broker = new Broker(store, state, settings, scheduler);
     parts.defer(() => broker.#endCalls());
-    await broker.services.start();
+    store.start(await broker.services.prepare());
     scheduler.start();
     broker.#parts = parts.move();
     return broker;
@@ -227,7 +240,7 @@ export class Broker implements api.Keelmq {
   }
 
   clean(): Promise<api.Cleaned> {
-    return this.#call(() => this.store.cleaner.clean(this.#stopping.signal));
+    return this.#call(() => this.store.clean(this.#stopping.signal));
   }
 
   status(): Promise<api.Status> {
@@ -256,9 +269,9 @@ export class Broker implements api.Keelmq {
     return this.#call(() => use(new StoreLogSource(this.store)));
   }
 
-  /** Closes the broker, and leaves its directory ready for RocketMQ. For a broker that has no users. */
-  handOver(): Promise<Handover> {
-    return this.#call((services) => this.#scheduler.shutdown().then(() => handOver(services)));
+  /** Stops the broker's own tasks for good, and lends out its parts. For a broker that has no users. */
+  takeApart<T>(use: (services: Services) => Promise<T>): Promise<T> {
+    return this.#call((services) => this.#scheduler.shutdown().then(() => use(services)));
   }
 
   /** Gives the broker something to stop when it closes, such as a server. It is stopped before the store. */

@@ -5,8 +5,8 @@ import { PROPERTY, type Properties } from "../store/format/properties.ts";
 import type { StoredRecord } from "../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../store/format/topics.ts";
 import { endingTerm } from "../store/lookup/terms.ts";
+import type { MessageStore } from "../store/message-store.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
-import type { Store } from "../store/store.ts";
 import { destinationOf } from "./deferred/parked.ts";
 import type { LongPolls } from "./reading/long-polls.ts";
 import type { BrokerEvent, BrokerState } from "./state.ts";
@@ -28,13 +28,13 @@ export type Outcome = "cancelled" | "committed" | "rolled back" | "timed out";
 
 /** The one way that the broker's state changes: a record is appended and applied in the same step. */
 export class Journal {
-  readonly store: Store;
+  readonly store: MessageStore;
   readonly state: BrokerState;
   readonly polls: LongPolls;
   /** Raised by the write that does the work, and not by a replay. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
 
-  constructor(store: Store, state: BrokerState, polls: LongPolls) {
+  constructor(store: MessageStore, state: BrokerState, polls: LongPolls) {
     this.store = store;
     this.state = state;
     this.polls = polls;
@@ -52,7 +52,7 @@ export class Journal {
 
   /** A control write: see `Writer.write`. */
   write<T>(operation: () => T): Promise<T> {
-    return this.store.writer.write("control", operation);
+    return this.store.write("control", operation);
   }
 
   /** Prepares and writes an operation for each item. They share flushes, and only so many are in memory. */
@@ -118,7 +118,7 @@ export class Journal {
       if (event) state.applyEvent(event, draft.logOffset);
       else if (queue.topic === announced) continue;
       else if (isControlTopic(queue.topic)) {
-        const { logOffset, bodyBytes, givenId = store.ids.idAt(logOffset) } = draft;
+        const { logOffset, bodyBytes, givenId = store.idAt(logOffset) } = draft;
         const properties = draft.properties as Properties;
         state.applyParked(queue.topic, {
           id: givenId,

@@ -20,13 +20,13 @@ export async function rememberKeepUnconsumed(
 ): Promise<void> {
   const { store, state } = journal;
   const record = async (): Promise<void> => {
-    if (on !== state.keepUnconsumed && !store.flusher.refusal && (await store.format.raise()))
+    if (on !== state.keepUnconsumed && !store.writeRefusal && (await store.format.raise()))
       await journal.write(() => journal.record({ type: "keep-unconsumed", on }));
   };
   await record();
   if (on === state.keepUnconsumed) return;
   scheduler.schedule("remember-keep-unconsumed", record, { periodMs: RETRY_MS });
-  if (!store.settings.copies)
+  if (!store.isReplicated)
     log.warn(
       "The volume is too full for the store to remember keepUnconsumed; give it at every start until there is room",
     );

@@ -17,7 +17,7 @@ export function keeperOf({ journal, timers, transactions, expiry }: KeeperParts)
     async beforeTrim(start) {
       if (await expiry.holdsBack(start)) return false;
       // Timers are found through their queue, which shows only what has been acknowledged.
-      await journal.store.flusher.acknowledge(undefined);
+      await journal.store.acknowledge();
       await timers.copyForward(start);
       await transactions.copyForward(start);
       // Asked again, as a group may have been made or moved meanwhile.

@@ -1,5 +1,6 @@
 import type { Scheduler } from "../runtime/scheduler.ts";
-import type { Store } from "../store/store.ts";
+import type { MessageStore } from "../store/message-store.ts";
+import type { StoreUser } from "../store/store.ts";
 import { writeOffTransactions } from "./deferred/lost.ts";
 import { DeferredQuota } from "./deferred/quota.ts";
 import { Timers } from "./deferred/timers.ts";
@@ -41,14 +42,14 @@ export class Services {
   readonly #keepUnconsumed: boolean;
 
   constructor(
-    store: Store,
+    store: MessageStore,
     state: BrokerState,
     settings: BrokerSettings,
     scheduler: Scheduler,
     stopping: AbortSignal,
   ) {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
-    const polls = new LongPolls(scheduler, store.settings.clock);
+    const polls = new LongPolls(scheduler, store.clock);
     const journal = new Journal(store, state, polls);
     const quota = new DeferredQuota(journal, settings.maxHeld);
     const timers = new Timers(journal, scheduler);
@@ -80,13 +81,13 @@ export class Services {
     this.deadLetters = new DeadLetters(journal, this.groups, deadlines);
   }
 
-  /** Puts the state in order and starts the store, whose cleaner then knows what to keep. */
-  async start(): Promise<void> {
+  /** Puts the state in order and gives what the store must be started with, so that its cleaner knows what to keep. */
+  async prepare(): Promise<StoreUser> {
     const { journal, timers } = this;
     const { store, polls } = journal;
     await rememberKeepUnconsumed(journal, this.#scheduler, this.#keepUnconsumed);
     await writeOffTransactions(journal);
     await timers.allowRewind();
-    store.start({ ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) });
+    return { ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) };
   }
 }

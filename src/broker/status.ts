@@ -1,13 +1,10 @@
-import type { Health, SegmentInfo, Status, TaskStatus } from "../api/types.ts";
+import type { Health, Status, TaskStatus } from "../api/types.ts";
 import { VERSION } from "../runtime/version.ts";
-import { MappedFile } from "../store/mapped/mapped-file.ts";
-import type { Store } from "../store/store.ts";
+import type { MessageStore } from "../store/message-store.ts";
 import { lagOf } from "./groups/progress.ts";
 import type { Services } from "./services.ts";
 
-const SEGMENTS_AT_EACH_END = 100;
-
-export function healthOf({ writer: { refusal } }: Store): Health {
+export function healthOf({ sendRefusal: refusal }: MessageStore): Health {
   return refusal
     ? { writable: false, refusal: { code: refusal.code, detail: refusal.message } }
     : { writable: true };
@@ -16,28 +13,12 @@ export function healthOf({ writer: { refusal } }: Store): Health {
 export async function statusOf(services: Services, startedAt: number, tasks: TaskStatus[]): Promise<Status> {
   const { journal, quota } = services;
   const { store, state } = journal;
-  const { settings, log, space } = store;
-  const { files } = log;
-  await space.check();
+  const { tasks: storeTasks, ...ofStore } = await store.status();
   return {
     version: VERSION,
     startedAt,
-    epoch: store.epoch,
-    flush: settings.flush,
-    writeMode: settings.writeMode,
     ...healthOf(store),
-    positions: {
-      start: log.start,
-      written: log.end,
-      committed: files.committedOffset,
-      flushed: files.flushedOffset,
-      highWater: log.highWater,
-      dispatched: store.checkpointer.dispatched,
-    },
-    segments: { count: files.files.length, size: files.fileSize, list: segmentsOf(store) },
-    mapped: MappedFile.mapped,
-    disk: space.usage,
-    retentionMs: store.cleaner.retentionMs,
+    ...ofStore,
     topics: state.topics.size,
     groups: groupSums(services),
     totals: { ...journal.totals },
@@ -47,18 +28,8 @@ export async function statusOf(services: Services, startedAt: number, tasks: Tas
       bytes: quota.usedBytes,
       quotaBytes: quota.limitBytes,
     },
-    tasks: [...store.tasks, ...tasks],
+    tasks: [...storeTasks, ...tasks],
   };
-}
-
-function segmentsOf({ log, cleaner }: Store): SegmentInfo[] {
-  const { files } = log.files;
-  const between = Math.max(0, files.length - 2 * SEGMENTS_AT_EACH_END);
-  return files.toSpliced(SEGMENTS_AT_EACH_END, between).map((file) => ({
-    offset: file.baseOffset,
-    newestAt: log.times.lastWriteOf(file) || null,
-    expiresAt: file === files.at(-1) ? null : log.times.lastWriteOf(file) + cleaner.retentionMs,
-  }));
 }
 
 /** From memory alone, so that it stays cheap to ask often. */

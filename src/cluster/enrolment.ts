@@ -2,7 +2,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { join } from "node:path";
 import * as v from "valibot";
-import { Broker } from "../broker/broker.ts";
+import type { BrokerOpener } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
@@ -41,6 +41,7 @@ export interface Applicant {
   readonly directory: string;
   readonly url: string;
   readonly settings: BrokerSettings & MemberSettings;
+  readonly openBroker: BrokerOpener;
 }
 
 /** Shard 0 is the directory itself, so that a lone broker's store can become it where it lies. */
@@ -80,8 +81,8 @@ interface LoneStore {
   readonly topics: readonly string[];
 }
 
-async function surveyLoneStore({ directory, settings }: Applicant): Promise<LoneStore> {
-  await using broker = await Broker.open(directory, settings);
+async function surveyLoneStore({ directory, settings, openBroker }: Applicant): Promise<LoneStore> {
+  await using broker = await openBroker(directory, settings);
   return { lineage: broker.store.lineage, topics: (await broker.topics()).map(({ name }) => name) };
 }
 

@@ -20,8 +20,7 @@ export async function deleteAskedTopics({ membership, shards }: Member): Promise
     const madeAtOffset = broker.services.journal.state.topics.find(topic)?.madeAtOffset;
     try {
       // An earlier try may have left a deletion that is not yet acknowledged.
-      if (madeAtOffset === undefined || madeAtOffset >= before)
-        await broker.store.flusher.acknowledge(undefined);
+      if (madeAtOffset === undefined || madeAtOffset >= before) await broker.store.acknowledge();
       else await broker.deleteTopic(topic);
     } catch (error) {
       if (hasCode(error, "too_few_copies", "no_leader", "stopping", "topic_not_found")) continue;

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import type { BrokerOpener } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
@@ -30,6 +31,7 @@ export interface MemberOptions {
   readonly url: string;
   readonly settings: BrokerSettings & MemberSettings;
   readonly clock: Clock;
+  readonly openBroker: BrokerOpener;
   readonly signal?: AbortSignal | undefined;
 }
 
@@ -93,7 +95,7 @@ export class Member implements AsyncDisposable {
     });
     const connecting = session.run();
     parts.defer(() => session.close().then(() => connecting));
-    const identity = await patiently(options, () => enrol({ session, directory, url, settings }));
+    const identity = await patiently(options, () => enrol({ ...options, session }));
     session.admit = (read) => checkCluster(session, read, identity.cluster);
 
     const scheduler = new Scheduler(clock);
@@ -135,7 +137,7 @@ export class Member implements AsyncDisposable {
 
   #noteView(view: View): void {
     const { membership } = this;
-    const { directory, settings } = this.options;
+    const { directory, settings, openBroker } = this.options;
     for (const [id, { replicas }] of view.shards) {
       const shard = this.shards.get(id);
       if (shard) shard.noteView();
@@ -148,6 +150,7 @@ export class Member implements AsyncDisposable {
             membership,
             settings,
             clock: this.#clock,
+            openBroker,
           }),
         );
     }

@@ -1,7 +1,7 @@
 import type { Keelmq } from "../api/types.ts";
 import { connectToPeer } from "../client/connect.ts";
-import { ownerOf } from "../rocketmq/adapter/group-topics.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
+import { ownerOf } from "../store/format/topics.ts";
 import type { Member } from "./member.ts";
 import { Placements } from "./placements.ts";
 import { noLeader, tooFewCopies } from "./refusals.ts";

@@ -1,4 +1,4 @@
-import { Broker } from "../broker/broker.ts";
+import type { Broker, BrokerOpener } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { Transport } from "../client/transport.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
@@ -38,6 +38,7 @@ export interface ShardOptions {
   readonly membership: Membership;
   readonly settings: BrokerSettings & { readonly sessionTimeout: number };
   readonly clock: Clock;
+  readonly openBroker: BrokerOpener;
 }
 
 /** This broker's copy of one shard. It plays one role at a time, and ends it before it takes the next. */
@@ -310,10 +311,14 @@ export class Shard {
       if (!ending.disposed) ending.defer(clock.after(this.broker ? HANDOVER_STEP_MS : 0, () => copies.end()));
     });
     try {
-      await using broker = await Broker.open(directory, settingsFor(settings, membership.view.config), {
-        copies,
-        clock,
-      });
+      await using broker = await this.#options.openBroker(
+        directory,
+        settingsFor(settings, membership.view.config),
+        {
+          copies,
+          clock,
+        },
+      );
       copies.noteServing();
       log.info("Leading shard {shard} in epoch {epoch}", { shard, epoch: state.epoch });
       this.broker = broker;

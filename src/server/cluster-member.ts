@@ -1,4 +1,5 @@
 /** Starts one broker of a cluster: its HTTP server first, since the others must reach it as soon as it registers. */
+
 import type { BrokerSettings } from "../broker/settings.ts";
 import { LEADER_HEADER, topicInPath } from "../client/servers.ts";
 import { type ClusterBroker, clusterBroker } from "../cluster/cluster-broker.ts";
@@ -13,6 +14,7 @@ import type { HttpSettings } from "../http/settings.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { pathsOf } from "../store/directory.ts";
+import { openBroker } from "./open-broker.ts";
 
 /** What a slow hand-over leaves of the 10 s that a stop may take. */
 const DRAIN_MS = 3000;
@@ -38,7 +40,9 @@ export async function serveCluster(
   let answer: Fetch = () => problemResponse(notJoined());
   const server = parts.use(listen((request, env) => answer(request, env), DRAIN_MS));
   const url = settings.advertise ?? new URL(server.url).origin;
-  const member = parts.use(await Member.join({ signal, directory: root, url, settings, clock: systemClock }));
+  const member = parts.use(
+    await Member.join({ signal, directory: root, url, settings, clock: systemClock, openBroker }),
+  );
   const mq: ClusterBroker = clusterBroker(member, async () => {
     await using _ = member;
     await member.handOver();

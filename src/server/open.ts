@@ -1,5 +1,5 @@
 import type { Keelmq } from "../api/types.ts";
-import { Broker } from "../broker/broker.ts";
+import type { Broker } from "../broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerOptions } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "../cluster/settings.ts";
 import { HTTP_SETTINGS, type HttpOptions } from "../http/settings.ts";
@@ -7,6 +7,7 @@ import { ROCKETMQ_SETTINGS, type RocketmqOptions } from "../rocketmq/protocol/se
 import { BrokerError } from "../runtime/errors.ts";
 import { parseSettings, toggle } from "../runtime/settings.ts";
 import { pathsOf } from "../store/directory.ts";
+import { openBroker } from "./open-broker.ts";
 
 export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, RocketmqOptions {
   /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
@@ -54,7 +55,7 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
     if (reuse && broker?.isOpen) return broker;
     // One that is closing still has the lock.
     if (broker && !broker.isOpen) await broker.closed;
-    if (!serves) return Broker.open(root, settings);
+    if (!serves) return openBroker(root, settings);
     // Only now, so that a program that serves nothing does not load the routes.
     const { mq, url, rocketmq } = await (await import("./serving.ts")).startServing(root, settings);
     return Object.assign(mq, { url, rocketmq });

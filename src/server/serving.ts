@@ -1,7 +1,7 @@
 /** Wires a broker, alone or of a cluster, to the servers that its settings ask for. */
 
 import type { Keelmq } from "../api/types.ts";
-import { Broker } from "../broker/broker.ts";
+import type { Broker } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { loneShard } from "../broker/shard-map.ts";
 import { type MemberSettings, wantsCluster } from "../cluster/settings.ts";
@@ -9,6 +9,7 @@ import { prepareServer } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import type { RemotingServer } from "../rocketmq/protocol/server.ts";
 import { checkRemotingWanted, type RocketmqSettings } from "../rocketmq/protocol/settings.ts";
+import { openBroker } from "./open-broker.ts";
 
 type Settings = BrokerSettings & HttpSettings & MemberSettings & RocketmqSettings;
 
@@ -42,7 +43,7 @@ export async function startServing(
 
   if (!wantsCluster(settings)) {
     const startServer = prepareServer(settings);
-    const broker = unlessStarted.use(await Broker.open(directory, settings));
+    const broker = unlessStarted.use(await openBroker(directory, settings));
     const { url } = broker.own(servers).use(startServer(broker));
     return started(broker, url, servers.use(await startRemoting?.(loneShard(broker))));
   }

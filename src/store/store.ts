@@ -1,3 +1,5 @@
+import type { Cleaned } from "../api/types.ts";
+import type { Backlog } from "../runtime/backlog.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { BrokerError, messageOf, stopping } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
@@ -17,11 +19,13 @@ import { CommitLog } from "./log/commit-log.ts";
 import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
 import { Reader } from "./log/reader.ts";
+import { logStatus } from "./log/status.ts";
 import { StoreTimes } from "./log/store-times.ts";
-import { Writer } from "./log/writer.ts";
+import { type WriteKind, Writer } from "./log/writer.ts";
 import { Finder } from "./lookup/finder.ts";
 import type { KeyIndex } from "./lookup/key-index.ts";
 import type { SegmentRange } from "./mapped/segment-names.ts";
+import type { LogFiles, MigratingStore, ReplicatedStore, StoreStatus } from "./message-store.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
@@ -56,7 +60,12 @@ const log = logger("store");
 const CLOSING_BUDGET_MS = 5000;
 
 /** Reads RocketMQ's files while nothing has been changed. What it returns runs once the store takes appends. */
-export type Importer = (disk: Disk, paths: StorePaths) => Promise<(store: Store) => Promise<void>>;
+export type Importer = (disk: Disk, paths: StorePaths) => Promise<(store: MigratingStore) => Promise<void>>;
+
+export interface StoreReplication extends Replication {
+  /** Called before the first append, since opening waits for that to be copied. */
+  attach(store: ReplicatedStore): void;
+}
 
 export interface StoreOptions extends Partial<RetentionOptions> {
   readonly flush?: "sync" | "async";
@@ -72,7 +81,7 @@ export interface StoreOptions extends Partial<RetentionOptions> {
   /** Called if RocketMQ had the store last. */
   readonly importer?: Importer;
   /** For a shard's leader. It needs the `sync` flush. */
-  readonly copies?: Replication | undefined;
+  readonly copies?: StoreReplication | undefined;
 }
 
 type Settings = Required<Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk">> &
@@ -122,7 +131,7 @@ function copyingSnapshots(machine: StateMachine): StateMachine {
 }
 
 /** The commit log, and the queues and the index over it, open and recovered. It knows nothing of groups. */
-export class Store implements AsyncDisposable {
+export class Store implements MigratingStore, AsyncDisposable {
   /** Set by the start. A program that uses the bare store may then assign its own. */
   onHighWater: StoreUser["onHighWater"] = () => {};
   readonly paths: StorePaths;
@@ -294,6 +303,58 @@ export class Store implements AsyncDisposable {
     return { epochs: this.#allEpochs ?? [...this.epochs], foreign: this.#foreign };
   }
 
+  get clock(): SteadyClock {
+    return this.settings.clock;
+  }
+
+  get disk(): Disk {
+    return this.settings.disk;
+  }
+
+  get files(): LogFiles {
+    return this.log.files;
+  }
+
+  get segmentBytes(): number {
+    return this.log.files.fileSize;
+  }
+
+  get retentionMs(): number {
+    return this.cleaner.retentionMs;
+  }
+
+  get budgetBytes(): number {
+    return this.space.budgetBytes;
+  }
+
+  get backlog(): Backlog {
+    return this.writer.backlog;
+  }
+
+  get dispatched(): number {
+    return this.checkpointer.dispatched;
+  }
+
+  get isReplicated(): boolean {
+    return this.settings.copies !== undefined;
+  }
+
+  get failure(): BrokerError | undefined {
+    return this.flusher.failure;
+  }
+
+  get replicationRefusal(): BrokerError | undefined {
+    return this.settings.copies?.refusal;
+  }
+
+  get writeRefusal(): BrokerError | undefined {
+    return this.flusher.refusal;
+  }
+
+  get sendRefusal(): BrokerError | undefined {
+    return this.writer.refusal;
+  }
+
   get tasks(): TaskStatus[] {
     return [...this.#scheduler.status(), ...this.#housekeeping.status()];
   }
@@ -305,12 +366,61 @@ export class Store implements AsyncDisposable {
     this.#housekeeping.start();
   }
 
-  /** Within an operation given to `writer.write`. */
+  write<T>(
+    kind: WriteKind,
+    operation: () => T,
+    payload?: Draft | readonly Draft[],
+    isInBacklog?: boolean,
+  ): Promise<T> {
+    return this.writer.write(kind, operation, payload, isInBacklog);
+  }
+
+  acknowledge<T = void>(result?: T): Promise<T> {
+    return this.flusher.acknowledge(result as T);
+  }
+
+  flush(): Promise<void> {
+    return this.flusher.flushAll();
+  }
+
+  checkpoint(): Promise<void> {
+    return this.checkpointer.checkpoint();
+  }
+
+  noteReplication(): void {
+    this.flusher.noteCopies();
+  }
+
+  idAt(logOffset: number): string {
+    return this.ids.idAt(logOffset);
+  }
+
+  segmentSince(timeMs: number): number | undefined {
+    return this.log.files.findByTime(timeMs)?.baseOffset;
+  }
+
+  clean(signal?: AbortSignal): Promise<Cleaned> {
+    return this.cleaner.clean(signal);
+  }
+
+  async status(): Promise<StoreStatus> {
+    const { log, space, settings, retentionMs } = this;
+    await space.check();
+    return {
+      epoch: this.epoch,
+      flush: settings.flush,
+      writeMode: settings.writeMode,
+      ...logStatus(log, this.dispatched, retentionMs),
+      disk: space.usage,
+      retentionMs,
+      tasks: this.tasks,
+    };
+  }
+
   append(queue: ConsumeQueue, draft: Draft): void {
     this.log.append(queue, draft);
   }
 
-  /** Within an operation given to `writer.write`: `drafts[i]` to `queues[i]`, all or nothing. */
   appendBatch(queues: readonly ConsumeQueue[], drafts: readonly Draft[]): void {
     this.log.appendBatch(queues, drafts);
   }

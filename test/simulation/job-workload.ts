@@ -121,7 +121,7 @@ export class JobWorkload implements Workload {
       await broker.putTopic(JOBS, { queues: QUEUES });
       await broker.putGroup(JOBS, GROUP, { maxAttempts: 1000 });
     }
-    await broker.store.flusher.flushAll();
+    await broker.store.flush();
     const open = new Set((await broker.transactions()).map(({ id }) => id));
     for (const job of this.#jobs.values())
       assert.ok(
@@ -323,7 +323,7 @@ export class JobWorkload implements Workload {
       { kind: "skip", fact, givenAt: clock.trueNow, notBefore: Number.POSITIVE_INFINITY },
     ];
     for (const job of jobs) Object.assign(job, { verdicts: skip(newFact()), lease: undefined, keeps: [] });
-    const seeking = broker.seek(JOBS, GROUP, { to }).then(() => broker.store.flusher.flushAll());
+    const seeking = broker.seek(JOBS, GROUP, { to }).then(() => broker.store.flush());
     const fact = newFact();
     await life.until(this.#call(life, fact, seeking));
     if (!fact.holds) return;
@@ -374,7 +374,7 @@ export class JobWorkload implements Workload {
       assert.ok(waits < 200, "Lost a timer, or left a transaction open");
       await clock.advance(10);
     }
-    await broker.store.flusher.flushAll();
+    await broker.store.flush();
     await this.#drain(life);
   }
 
@@ -402,7 +402,7 @@ export class JobWorkload implements Workload {
 
     await broker.discard(JOBS, GROUP);
     if (this.#hazards.has("seeks")) await this.#expireAll(life);
-    await broker.store.flusher.flushAll();
+    await broker.store.flush();
     assert.equal(broker.services.quota.usedBytes, 0, "The quota counts what is gone");
     if (!life.isAlive()) return;
     tally.audits++;

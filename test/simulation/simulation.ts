@@ -1,9 +1,12 @@
 /** Runs workloads through the real broker on a simulated disk, stopping it again and again in every way. */
+
 import assert from "node:assert/strict";
-import { Broker } from "../../src/broker/broker.ts";
+import type { Broker } from "../../src/broker/broker.ts";
 import { nextTurn, sleep } from "../../src/runtime/clock.ts";
 import { BrokerError, hasCode, messageOf } from "../../src/runtime/errors.ts";
 import type { TaskStatus } from "../../src/runtime/scheduler.ts";
+import { openBroker } from "../../src/server/open-broker.ts";
+import type { Store } from "../../src/store/store.ts";
 import { damageDerivedFile } from "./damage.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
@@ -201,7 +204,7 @@ class Simulation {
     const keepUnconsumed = this.#chooseKeepUnconsumed();
     this.#options.trace?.(`start at ${this.#clock.trueNow}, keepUnconsumed ${keepUnconsumed}`);
     this.#retention.noteStarting(this.#clock, keepUnconsumed);
-    const broker = await Broker.open(
+    const broker = await openBroker(
       "/data",
       keepUnconsumed === undefined ? settings : { ...settings, keepUnconsumed },
       { disk: this.#disk, clock: this.#clock, queueFileBytes },
@@ -249,7 +252,7 @@ class Simulation {
     else if (roll < 72) await random.pick(this.#workloads).act(life);
     else if (roll < 86) await this.#until(this.#clock.advance(random.pick([10, 200, 1000, 2500])));
     else if (roll < 90) life.broker.clean().catch(() => {});
-    else if (roll < 95) life.broker.store.checkpointer.checkpoint().catch(() => {});
+    else if (roll < 95) life.broker.store.checkpoint().catch(() => {});
     else if (roll < 97) {
       this.#hadFault = true;
       disk.foreignBytes += Math.max(0, disk.freeBytes - random.below(3) * 4096);

@@ -3,9 +3,9 @@ import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
-import { Broker } from "../../src/broker/broker.ts";
 import { BROKER_SETTINGS } from "../../src/broker/settings.ts";
 import { parseSettings } from "../../src/runtime/settings.ts";
+import { openBroker as openWith } from "../../src/server/open-broker.ts";
 import { realDisk } from "../../src/store/disk/real-disk.ts";
 import { launch, ROOT } from "./server.ts";
 
@@ -22,7 +22,7 @@ const RUN_FLAGS = { bun: [], deno: ["run", "-A", "--v8-flags=--expose-gc"] };
 export const linuxTest = process.platform === "linux" ? test : () => {};
 
 export function openBroker(directory, settings = {}, dependencies = {}) {
-  return Broker.open(directory, parseSettings(BROKER_SETTINGS, settings), dependencies);
+  return openWith(directory, parseSettings(BROKER_SETTINGS, settings), dependencies);
 }
 
 /** Starts one of `programs/`. */

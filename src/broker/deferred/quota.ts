@@ -16,9 +16,7 @@ export class DeferredQuota {
   }
 
   get limitBytes(): number {
-    return (
-      this.#givenBytes ?? Math.floor(Math.min(GIB, this.#journal.store.space.budgetBytes * BUDGET_SHARE))
-    );
+    return this.#givenBytes ?? Math.floor(Math.min(GIB, this.#journal.store.budgetBytes * BUDGET_SHARE));
   }
 
   get usedBytes(): number {

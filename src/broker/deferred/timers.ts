@@ -8,7 +8,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Hit } from "../../store/lookup/pairs.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import type { Entry, Journal } from "../journal.ts";
 import { writeOffTimers } from "./lost.ts";
 import { copyOf, destinationOf, parkedFor, weightOf } from "./parked.ts";
@@ -26,7 +26,7 @@ export function dueAtOf(record: StoredRecord): number {
 
 /** Puts delayed messages into their queues when they fall due, each in one batch with the record that it has. */
 export class Timers {
-  readonly #store: Store;
+  readonly #store: MessageStore;
   readonly #journal: Journal;
   readonly #state: TimerState;
   readonly #clock: SteadyClock;
@@ -40,7 +40,7 @@ export class Timers {
     this.#journal = journal;
     this.#store = journal.store;
     this.#state = journal.state.timers;
-    this.#clock = journal.store.settings.clock;
+    this.#clock = journal.store.clock;
     this.#task = scheduler.schedule("fire-timers", () => this.#run());
     this.#task.wake();
     this.#recount = scheduler.schedule("recount-timers", (signal) => this.#countAgain(signal));
@@ -51,7 +51,7 @@ export class Timers {
   /** If timers have fired at a time that the clock now puts in the future, new ones will need the mark moved back. */
   async allowRewind(): Promise<void> {
     const nowMs = Math.min(this.#clock.now(), this.#clock.reading);
-    if (this.#state.next.term > nowMs + STEP_MS && !this.#store.flusher.refusal)
+    if (this.#state.next.term > nowMs + STEP_MS && !this.#store.writeRefusal)
       await this.#store.format.raise();
   }
 
@@ -134,12 +134,11 @@ export class Timers {
 
   /** Holds the count, as it is now, against the log. Timers fire meanwhile, but cancelling and copying wait. */
   async #countAgain(signal: AbortSignal): Promise<void> {
-    const { log, flusher } = this.#store;
     if (!this.#mayHaveLost) return;
     const then = new TimerState(this.#state.saved);
-    const { start, end } = log;
+    const { start, end } = this.#store.log;
     const lost = { count: then.count, bytes: then.bytes };
-    await flusher.acknowledge(undefined);
+    await this.#store.acknowledge();
     for await (const records of this.pages(end, then)) {
       if (signal.aborted) return;
       const found = tally(await this.#counted(records, then));
@@ -187,7 +186,7 @@ export class Timers {
     let waitMs = LOOK_AHEAD_MS;
     try {
       // Firing adds data, so it waits while the store is full, as a send would.
-      if (!this.#store.writer.refusal) waitMs = await this.#mutex.run(() => this.#fireDue());
+      if (!this.#store.sendRefusal) waitMs = await this.#mutex.run(() => this.#fireDue());
     } finally {
       this.#firingUpToMs = 0;
       if (waitMs === 0) this.#task.wake();
@@ -199,7 +198,7 @@ export class Timers {
   async #fireDue(): Promise<number> {
     const nowMs = this.#clock.now();
     this.#firingUpToMs = nowMs;
-    const hits = await this.#store.index.find({
+    const hits = await this.#store.finder.inRange({
       ...this.#state.next,
       lastTerm: nowMs + LOOK_AHEAD_MS,
       limit: TIMERS_AT_ONCE,

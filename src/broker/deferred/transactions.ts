@@ -6,7 +6,7 @@ import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import type { Entry, Journal, Outcome } from "../journal.ts";
 import { sentOfRecord } from "../sending/repeats.ts";
 import { copyOf, destinationOf, parkedFor } from "./parked.ts";
@@ -18,7 +18,7 @@ const CHECK_PERIOD_MS = 1000;
 
 /** Ends prepared messages: by a commit, by a rollback, or when their time is up. */
 export class Transactions {
-  readonly #store: Store;
+  readonly #store: MessageStore;
   readonly #journal: Journal;
   readonly #state: TransactionState;
   readonly #timeoutMs: number;
@@ -36,7 +36,7 @@ export class Transactions {
   /** When a transaction that is prepared now will be rolled back. */
   admit(): number {
     this.#task.wakeIn(Math.min(CHECK_PERIOD_MS, this.#timeoutMs));
-    return this.#store.settings.clock.now() + this.#timeoutMs;
+    return this.#store.clock.now() + this.#timeoutMs;
   }
 
   list(): Transaction[] {
@@ -53,7 +53,7 @@ export class Transactions {
     const open = this.#state.open.get(checkText("The id", id));
     if (open) {
       const prepared = await this.#store.reader.recordAt(open.logOffset);
-      const sent = await this.#store.writer.write("send", () => this.#deliver(prepared));
+      const sent = await this.#store.write("send", () => this.#deliver(prepared));
       if (sent) return sent;
     }
     await this.#confirm(id, "committed");
@@ -112,10 +112,10 @@ export class Transactions {
   }
 
   async #endOverdue(): Promise<void> {
-    if (this.#state.open.size === 0 || this.#store.flusher.failure) return;
+    if (this.#state.open.size === 0 || this.#store.failure) return;
     this.#task.wakeIn(CHECK_PERIOD_MS);
-    if (this.#store.flusher.refusal) return;
-    const nowMs = this.#store.settings.clock.earliest();
+    if (this.#store.writeRefusal) return;
+    const nowMs = this.#store.clock.earliest();
     await this.#journal.writeEach(
       this.#state.saved.filter((open) => open.expiresAt <= nowMs),
       async ({ id, topic }: OpenTransaction) =>

@@ -22,7 +22,7 @@ export class Deadlines {
     this.#pullIn = scheduler.schedule("pull-in-deadlines", () => this.#recordPulledIn());
     stopping.addEventListener(
       "abort",
-      journal.store.settings.clock.onStep((stepMs) => this.#noteStep(stepMs)),
+      journal.store.clock.onStep((stepMs) => this.#noteStep(stepMs)),
     );
     this.#task = scheduler.schedule("end-leases", () => this.#run());
     this.#task.wake();
@@ -32,7 +32,7 @@ export class Deadlines {
   catchUp(): void {
     const { state, store, polls } = this.#journal;
     const { due } = state.groups;
-    const nowMs = store.settings.clock.now();
+    const nowMs = store.clock.now();
     for (let item = due.poll(nowMs); item; item = due.poll(nowMs)) {
       item.group.fallDue(item);
       this.review(item);
@@ -56,10 +56,10 @@ export class Deadlines {
 
   async #run(): Promise<void> {
     this.catchUp();
-    if (this.#spent.size === 0 || this.#journal.store.flusher.failure) return;
+    if (this.#spent.size === 0 || this.#journal.store.failure) return;
     // In case the writes fail.
     this.#task.wakeIn(LONGEST_SLEEP_MS);
-    if (this.#journal.store.flusher.refusal) return;
+    if (this.#journal.store.writeRefusal) return;
     await this.#journal.writeEach([...this.#spent], async (item) => () => this.#bury(item));
   }
 
@@ -73,10 +73,10 @@ export class Deadlines {
   }
 
   async #recordPulledIn(): Promise<void> {
-    if (this.#late.size === 0 || this.#journal.store.flusher.failure) return;
+    if (this.#late.size === 0 || this.#journal.store.failure) return;
     // In case the writes fail.
     this.#pullIn.wakeIn(LONGEST_SLEEP_MS);
-    if (this.#journal.store.flusher.refusal) return;
+    if (this.#journal.store.writeRefusal) return;
     await this.#journal.writeEach([...this.#late], async ([item, { was, dueAt }]) => () => {
       if (item.timer && item.dueAt === was)
         this.#journal.record({ type: "settle", ...item.group.id, extend: [[item.place, dueAt]] });
@@ -88,7 +88,7 @@ export class Deadlines {
   #bury(item: TrackedMessage): void {
     const { group, place } = item;
     if (group.ready.has(item) && group.isSpent(item)) {
-      const deadAt = this.#journal.store.settings.clock.now();
+      const deadAt = this.#journal.store.clock.now();
       this.#journal.record({ type: "settle", ...group.id, dead: [[place, deadAt, LEASE_LAPSED]] });
       log.warn("A message of {topic} is a dead letter of {group}: the lease of its last attempt ran out", {
         ...group.id,

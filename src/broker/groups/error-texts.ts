@@ -7,7 +7,7 @@ import { logger } from "../../runtime/logging.ts";
 import { KIB } from "../../runtime/units.ts";
 import { decodeControl } from "../../store/format/control.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import type { Journal } from "../journal.ts";
 import { errorBytesOf } from "./error-ledger.ts";
 import type { ErrorsEvent, QueuePosition } from "./events.ts";
@@ -23,10 +23,10 @@ const BYTES_BESIDE_A_TEXT = 24;
 
 /** For one page or one pass. It keeps the last record, which often holds the next text too. */
 export class ErrorReader {
-  readonly #store: Store;
+  readonly #store: MessageStore;
   #last: { readonly logOffset: number; readonly texts: ReadonlyMap<QueuePosition, string> } | undefined;
 
-  constructor(store: Store) {
+  constructor(store: MessageStore) {
     this.#store = store;
   }
 
@@ -45,7 +45,7 @@ export class ErrorReader {
   async #read(logOffset: number): Promise<Map<QueuePosition, string>> {
     const store = this.#store;
     // A location is known from its append, and can be read only after its flush.
-    if (logOffset >= store.log.highWater) await store.flusher.acknowledge(undefined);
+    if (logOffset >= store.log.highWater) await store.acknowledge();
     const record = await store.finder.at(logOffset).catch((error: unknown) => {
       // The messages themselves are sound, and must still be delivered and copied forward.
       if (!hasCode(error, "store_damaged")) throw error;

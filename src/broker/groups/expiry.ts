@@ -3,7 +3,7 @@ import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../deferred/parked.ts";
 import type { DeferredQuota } from "../deferred/quota.ts";
 import type { Journal } from "../journal.ts";
@@ -31,7 +31,7 @@ interface Lost {
 /** What retention means for groups: what it must wait for, what it must copy, and what it costs them. */
 export class GroupExpiry {
   readonly #journal: Journal;
-  readonly #store: Store;
+  readonly #store: MessageStore;
   readonly #quota: DeferredQuota;
   readonly #keepUnconsumed: boolean;
   readonly #follow: Task;
@@ -50,7 +50,7 @@ export class GroupExpiry {
     });
     this.#follow.wake();
     const { least, most } = WATCH_PERIOD_MS;
-    const periodMs = Math.min(most, Math.max(least, this.#store.cleaner.retentionMs / WATCHES_PER_RETENTION));
+    const periodMs = Math.min(most, Math.max(least, this.#store.retentionMs / WATCHES_PER_RETENTION));
     scheduler.schedule("watch-lag", () => this.#watch(), { periodMs });
     // For the texts that no settlement has moved: those found at a start, or kept while the format could not rise.
     scheduler.schedule("move-errors", () => moveErrorsToLog(journal), {

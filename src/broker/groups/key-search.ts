@@ -4,7 +4,7 @@ import { nextTurn } from "../../runtime/clock.ts";
 import { tagCodeOf } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group } from "./group.ts";
 import type { OrderedKey } from "./ordered-keys.ts";
@@ -37,14 +37,14 @@ function hashOf(chain: string): number {
  * them again. With 10,000 keys in turn, each would otherwise read 10,000 records to find one.
  */
 export class KeySearch {
-  readonly #store: Store;
+  readonly #store: MessageStore;
   /** Each group's blocks, by their first place. They hold only for the tags that they were read with. */
   readonly #ofGroup = new WeakMap<Group, { tags: readonly string[]; blocks: Map<QueuePosition, Block> }>();
   /** Oldest first: the map that each block is in, and its key there. */
   readonly #all: [Map<QueuePosition, Block>, QueuePosition][] = [];
   #steps = 0;
 
-  constructor(store: Store) {
+  constructor(store: MessageStore) {
     this.#store = store;
   }
 
@@ -135,7 +135,7 @@ function note(block: Block, fromOffset: number, { records, nextOffset }: RecordP
 
 /** The places of all that is blocked in some chains, found in one pass over each queue. */
 export async function* allBlocked(
-  store: Store,
+  store: MessageStore,
   group: Group,
   chains: readonly OrderedKey[],
 ): AsyncGenerator<QueuePosition[]> {

@@ -1,6 +1,6 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import { PageBudget } from "../reading/page-limit.ts";
 import { ErrorReader } from "./error-texts.ts";
 import { positionOf, type QueuePosition } from "./events.ts";
@@ -32,7 +32,7 @@ export class LeasePlan {
   readonly cursors: QueuePosition[] = [];
   /** What should have been there and was not. */
   readonly lost = { pending: [] as QueuePosition[], chains: [] as string[] };
-  readonly #store: Store;
+  readonly #store: MessageStore;
   readonly #group: Group;
   /** Chains that get a head from this choice. */
   readonly #started = new Set<string>();
@@ -41,7 +41,7 @@ export class LeasePlan {
   #eventRoomBytes: number;
   #scanned = 0;
 
-  private constructor(store: Store, group: Group, max: number, eventBytes: number) {
+  private constructor(store: MessageStore, group: Group, max: number, eventBytes: number) {
     this.#store = store;
     this.#group = group;
     this.#wanted = max;
@@ -50,7 +50,7 @@ export class LeasePlan {
 
   /** `eventBytes` is the room for the record of it. */
   static async make(
-    store: Store,
+    store: MessageStore,
     search: KeySearch,
     group: Group,
     max: number,
@@ -157,14 +157,14 @@ export class LeasePlan {
 }
 
 /** A group with too much unsettled takes on nothing new, which bounds its memory. */
-function hasUnseen(store: Store, group: Group, queueId: number): boolean {
+function hasUnseen(store: MessageStore, group: Group, queueId: number): boolean {
   const maxOffset = store.queues.find(group.id.topic, queueId)?.maxOffset ?? 0;
   return (
     (group.cursors[queueId] as number) < maxOffset && group.pending.size + group.freed.size < LIMITS.unsettled
   );
 }
 
-export function hasWork(store: Store, group: Group): boolean {
+export function hasWork(store: MessageStore, group: Group): boolean {
   if (group.paused) return false;
   if (group.freed.size > 0 || group.cursors.some((_, queueId) => hasUnseen(store, group, queueId)))
     return true;

@@ -2,7 +2,7 @@
 import type { GroupInfo, Sought } from "../../api/types.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { allBlocked } from "./key-search.ts";
@@ -39,7 +39,10 @@ function ifReadable(reading: Promise<StoredRecord | undefined>): Promise<StoredR
   });
 }
 
-async function oldestTimes(store: Store, group: Group): Promise<{ pending: number; perishable: number }> {
+async function oldestTimes(
+  store: MessageStore,
+  group: Group,
+): Promise<{ pending: number; perishable: number }> {
   let perishable = Number.POSITIVE_INFINITY;
   for (const place of firstNeededPositions(group)) {
     const record = await ifReadable(firstRecordFrom(store, group, place, tagsOf(group)));
@@ -63,7 +66,7 @@ async function oldestTimes(store: Store, group: Group): Promise<{ pending: numbe
   return { pending, perishable };
 }
 
-export function lagOf(store: Store, group: Group): number {
+export function lagOf(store: MessageStore, group: Group): number {
   let lag = group.pending.size;
   for (const chain of group.chains.values()) lag += chain.blocked;
   group.cursors.forEach((offset, queueId) => {
@@ -73,7 +76,7 @@ export function lagOf(store: Store, group: Group): number {
   return lag;
 }
 
-export async function infoOf(store: Store, group: Group, keepUnconsumed: boolean): Promise<GroupInfo> {
+export async function infoOf(store: MessageStore, group: Group, keepUnconsumed: boolean): Promise<GroupInfo> {
   const oldest = await oldestTimes(store, group);
   return {
     topic: group.id.topic,
@@ -86,13 +89,16 @@ export async function infoOf(store: Store, group: Group, keepUnconsumed: boolean
     dead: group.dead.size,
     expired: group.expired,
     oldestPendingAt: Number.isFinite(oldest.pending) ? oldest.pending : null,
-    atRisk:
-      !keepUnconsumed && store.settings.clock.now() - oldest.perishable >= store.cleaner.retentionMs / 2,
+    atRisk: !keepUnconsumed && store.clock.now() - oldest.perishable >= store.retentionMs / 2,
   };
 }
 
 /** What moving the cursors to `targets` would do. With tags, it counts the messages that the filter would drop too. */
-export async function effectOfSeek(store: Store, group: Group, targets: readonly number[]): Promise<Sought> {
+export async function effectOfSeek(
+  store: MessageStore,
+  group: Group,
+  targets: readonly number[],
+): Promise<Sought> {
   let skipped = 0;
   let replayed = 0;
   const unsettled = (place: QueuePosition, count: number): void => {

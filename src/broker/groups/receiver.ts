@@ -48,7 +48,7 @@ export class Receiver {
 
   constructor(parts: ReceiverParts) {
     this.#parts = parts;
-    this.#leasing = new PeerBudget(LEASING_BYTES, parts.journal.store.settings.clock);
+    this.#leasing = new PeerBudget(LEASING_BYTES, parts.journal.store.clock);
     this.#search = new KeySearch(parts.journal.store);
   }
 
@@ -57,7 +57,7 @@ export class Receiver {
     const { journal, admin, deadlines, settler, stopping } = this.#parts;
     const { store, state, polls } = journal;
     const { signal } = options;
-    const deadlineMs = store.settings.clock.elapsed() + checkWait(options.wait);
+    const deadlineMs = store.clock.elapsed() + checkWait(options.wait);
     const max = checkInteger("max", options.max ?? 1, 1, LIMITS.pageMessages);
     const request = {
       max,
@@ -80,7 +80,7 @@ export class Receiver {
         await nextTurn();
         continue;
       }
-      if (store.settings.clock.elapsed() >= deadlineMs) return { messages: [] };
+      if (store.clock.elapsed() >= deadlineMs) return { messages: [] };
       stopping.throwIfAborted();
       await polls.wait(name.topic, deadlineMs, signal);
     }
@@ -132,7 +132,7 @@ export class Receiver {
 
   #record(group: Group, choice: LeasePlan, leaseMs: number): Delivery[] {
     const { journal, deadlines } = this.#parts;
-    const { epochs, log, settings } = journal.store;
+    const { epochs, log, clock } = journal.store;
     const { cursors, fresh, unblocked } = choice;
     // The holder of a lease that ran out may have settled it while the choice was made.
     const again = choice.again.filter(({ item, error }) => group.ready.has(item) && item.error === error);
@@ -142,7 +142,7 @@ export class Receiver {
       type: "lease",
       ...group.id,
       lease: cursorAt(epochs, log.end),
-      until: settings.clock.now() + leaseMs,
+      until: clock.now() + leaseMs,
       cursors,
       fresh: fresh.map(({ place, chain }) => (chain === undefined ? place : [place, chain])),
       ...(unblocked.length > 0 && { unblocked: unblocked.map(({ place, chain }) => [place, chain.name]) }),

@@ -4,7 +4,6 @@ import type { Settled, Settlement } from "../../api/types.ts";
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
-import type { MappedFile } from "../../store/mapped/mapped-file.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
@@ -66,7 +65,7 @@ export class Settler {
 
   /** Gives the orders that failed. */
   #record(group: Group, orders: readonly Order[]): Order[] {
-    const nowMs = this.#journal.store.settings.clock.now();
+    const nowMs = this.#journal.store.clock.now();
     const lists: Lists = {};
     const ended = new Map<QueuePosition, Order>();
     const failed = orders.filter((order) => {
@@ -96,8 +95,7 @@ export class Settler {
     try {
       // Under `async`, a crash can take back the lease itself. If it did not fit in its segment, the
       // padding can outlive it: so an epoch that ended with that segment proves nothing.
-      const { epochs, log } = this.#journal.store;
-      const segmentBytes = (log.files.files[0] as MappedFile).size;
+      const { epochs, segmentBytes } = this.#journal.store;
       const segmentEnd = givenAtOffset - (givenAtOffset % segmentBytes) + segmentBytes;
       const reached = offsetOfCursor(epochs, lease.replace(/\d+$/, String(segmentEnd + 1)));
       const survived = reached > givenAtOffset && reached !== segmentEnd;

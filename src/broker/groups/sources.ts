@@ -2,15 +2,15 @@
 import { hasCode } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
-import type { Store } from "../../store/store.ts";
 import { offsetOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { orderedKeyName } from "./ordered-keys.ts";
 
 const ONE = { limit: 1, maxBytes: 0 };
 
-export function queueOf(store: Store, group: Group, place: QueuePosition): ConsumeQueue {
+export function queueOf(store: MessageStore, group: Group, place: QueuePosition): ConsumeQueue {
   return store.queues.of(group.id.topic, queueIdOf(place));
 }
 
@@ -21,7 +21,7 @@ export function orderedKeyOf(record: StoredRecord): string | undefined {
 
 /** The first message at or after a place, among those that are kept. */
 export async function firstRecordFrom(
-  store: Store,
+  store: MessageStore,
   group: Group,
   place: QueuePosition,
   tags?: readonly string[],
@@ -35,7 +35,7 @@ export async function firstRecordFrom(
 
 /** Undefined if it is gone. */
 export async function recordAt(
-  store: Store,
+  store: MessageStore,
   group: Group,
   place: QueuePosition,
 ): Promise<StoredRecord | undefined> {
@@ -43,16 +43,16 @@ export async function recordAt(
   return record?.queueOffset === offsetOf(place) ? record : undefined;
 }
 
-export function isGone(store: Store, { group, place, copy }: TrackedMessage): boolean {
+export function isGone(store: MessageStore, { group, place, copy }: TrackedMessage): boolean {
   return copy ? copy[0] < store.log.start : offsetOf(place) < queueOf(store, group, place).minOffset;
 }
 
 /** The item's message, or its copy. Undefined if it is gone. */
-export async function recordOf(store: Store, item: TrackedMessage): Promise<StoredRecord | undefined> {
+export async function recordOf(store: MessageStore, item: TrackedMessage): Promise<StoredRecord | undefined> {
   while (!isGone(store, item)) {
     const { copy, group, place } = item;
     // A copy is known from its append, and can be read only after its flush.
-    if (copy && copy[0] >= store.log.highWater) await store.flusher.acknowledge(undefined);
+    if (copy && copy[0] >= store.log.highWater) await store.acknowledge();
     const record = await (copy ? store.finder.at(copy[0]) : recordAt(store, group, place)).catch(
       (error: unknown) => {
         if (!hasCode(error, "offset_expired")) throw error;

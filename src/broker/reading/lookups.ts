@@ -5,7 +5,7 @@ import { parseTime } from "../../runtime/units.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { cursorAt, offsetOfCursor } from "../../store/log/epochs.ts";
-import type { Store } from "../../store/store.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { keptPosition } from "../groups/messages.ts";
@@ -20,7 +20,7 @@ const FIND_OPTIONS: ReadonlySet<string> = new Set(["key", "since", "until", "lim
 export class Lookups {
   readonly #journal: Journal;
   readonly #timers: Timers;
-  readonly #store: Store;
+  readonly #store: MessageStore;
   readonly #topics: Topics;
 
   constructor(journal: Journal, timers: Timers) {

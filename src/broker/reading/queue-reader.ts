@@ -7,8 +7,8 @@ import { BrokerError } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { type Duration, parseDuration, parseTime } from "../../runtime/units.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
-import type { Store } from "../../store/store.ts";
 import type { Topics } from "../topics/topics.ts";
 import type { LongPolls } from "./long-polls.ts";
 import { StoredMessage } from "./stored-message.ts";
@@ -37,7 +37,7 @@ export function checkLimit(limit: number = DEFAULT_PAGE_MESSAGES): number {
 
 /** Reads one queue from an offset or a time, and waits for more if asked. */
 export class QueueReader {
-  readonly #store: Store;
+  readonly #store: MessageStore;
   readonly #topics: Topics;
   readonly #polls: LongPolls;
   readonly #clock: Clock;
@@ -45,11 +45,11 @@ export class QueueReader {
   /** One send wakes all who wait. If they read at once, each would hold a page before any had passed one on. */
   readonly #wokenReads = new Mutex();
 
-  constructor(store: Store, topics: Topics, polls: LongPolls, stopping: AbortSignal) {
+  constructor(store: MessageStore, topics: Topics, polls: LongPolls, stopping: AbortSignal) {
     this.#store = store;
     this.#topics = topics;
     this.#polls = polls;
-    this.#clock = store.settings.clock;
+    this.#clock = store.clock;
     this.#stopping = stopping;
   }
 

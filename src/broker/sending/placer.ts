@@ -81,8 +81,8 @@ export class Placer {
     const bound = topic.queueFor(draft, queueId);
     if (delayMs === undefined && atMs === undefined && !prepare) return { queue: bound, bound, draft };
     const { journal, timers, transactions, quota } = this.#parts;
-    const { queues, log, settings } = journal.store;
-    const nowMs = settings.clock.now();
+    const { queues, log, clock } = journal.store;
+    const nowMs = clock.now();
     const dueAt = atMs ?? nowMs + (delayMs ?? 0);
     if (dueAt <= nowMs && !prepare) return { queue: bound, bound, draft };
 
@@ -105,15 +105,14 @@ export class Placer {
   /** Counts a message that has been appended, and gives its answer. */
   #sent(queue: ConsumeQueue, draft: Draft): Sent {
     const { store, totals } = this.#journal;
-    const { ids, log } = store;
     totals.sent++;
     totals.sentBytes += draft.bodyBytes;
     return {
-      id: ids.idAt(draft.logOffset),
+      id: store.idAt(draft.logOffset),
       topic: queue.topic,
       queue: queue.queueId,
       offset: draft.queueOffset,
-      storedAt: log.storedAt,
+      storedAt: store.log.storedAt,
     };
   }
 }

@@ -42,9 +42,9 @@ export async function holderOfKey(
   key: string,
   windowMs: number,
 ): Promise<StoredRecord | undefined> {
-  const { finder, log, settings } = journal.store;
-  const sinceMs = settings.clock.earliest() - windowMs;
-  const from = log.files.findByTime(sinceMs)?.baseOffset;
+  const { finder, clock } = journal.store;
+  const sinceMs = clock.earliest() - windowMs;
+  const from = journal.store.segmentSince(sinceMs);
   // A send is stored only when its key is free, so none but the newest can hold it.
   for await (const record of finder.newestFirst(idempotencyTerm(topic, key), from)) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)

@@ -37,9 +37,9 @@ export class Sender {
   /** Not `async`, which would add a promise to every send. */
   send(name: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
-      const message = outgoingOf(body, options, SEND_OPTIONS, this.#journal.store.settings.clock);
+      const message = outgoingOf(body, options, SEND_OPTIONS, this.#journal.store.clock);
       if (message.idempotencyKey === undefined && this.#isClear(name)) {
-        return this.#journal.store.writer.write("send", () => this.#appendOne(name, message), message.draft);
+        return this.#journal.store.write("send", () => this.#appendOne(name, message), message.draft);
       }
       return this.#submit(new Submission(name, [message], true, this.#partBytes)).then(
         ([sent]) => sent as Sent,
@@ -100,7 +100,7 @@ export class Sender {
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(requestKey ?? []);
     if (isOneWrite && !isRetry && idempotencyKeys.length === 0 && this.#isClear(topic))
       return this.#write(submission, keys);
-    const { backlog } = this.#journal.store.writer;
+    const { backlog } = this.#journal.store;
     submission.joinBacklog(backlog);
     const line = this.#lines.getOrCreate(topic);
     return new Promise<Result[]>((resolve, reject) => {
@@ -108,7 +108,7 @@ export class Sender {
         const earlier = keys.flatMap((key) => this.#underWay.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
         // A write in doubt cannot be found while this lasts, and it could end between the search and the write.
-        const refusal = this.#journal.store.settings.copies?.refusal;
+        const refusal = this.#journal.store.replicationRefusal;
         if (refusal) throw refusal;
         if (requestKey !== undefined && this.#retried.has(requestKey))
           await submission.findEarlierTries(this.#journal);
@@ -140,7 +140,7 @@ export class Sender {
       if (typeof message !== "object" || message?.body === undefined) {
         throw invalid(`It is ${quote(message)}, with no body`, "write it as { body: ... }");
       }
-      return outgoingOf(message.body, message, BATCH_MEMBERS, this.#journal.store.settings.clock);
+      return outgoingOf(message.body, message, BATCH_MEMBERS, this.#journal.store.clock);
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
       if (!atomic) return error;

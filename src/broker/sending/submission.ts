@@ -130,7 +130,7 @@ export class Submission {
         return sent;
       };
       try {
-        const writing = journal.store.writer.write(
+        const writing = journal.store.write(
           "send",
           operation,
           messages.map(({ draft }) => draft),

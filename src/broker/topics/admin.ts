@@ -25,7 +25,7 @@ export class TopicAdmin {
   async put(name: string, options: TopicOptions): Promise<TopicInfo> {
     checkOptions(options, TOPIC_OPTIONS);
     const queues = checkInteger("queues", options.queues, 1, LIMITS.queues);
-    return this.#journal.store.writer.write("send", () => {
+    return this.#journal.store.write("send", () => {
       const topic = this.#topics.find(name);
       if (!topic) this.#topics.propose(name, queues);
       else if (topic.queueCount > queues) {

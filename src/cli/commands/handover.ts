@@ -1,8 +1,9 @@
 import type { Command } from "commander";
-import { Broker } from "../../broker/broker.ts";
 import { BROKER_SETTINGS } from "../../broker/settings.ts";
+import { handOverToRocketmq } from "../../rocketmq/migration/migration.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { parseSettings } from "../../runtime/settings.ts";
+import { openBroker } from "../../server/open-broker.ts";
 import { notAStore, pathsOf } from "../../store/directory.ts";
 import { realDisk } from "../../store/disk/real-disk.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
@@ -20,8 +21,8 @@ export function addHandover(program: Command): void {
   command.option("--json", "print the result as JSON").action(async ({ json }: { json?: boolean }) => {
     const { dir } = settings();
     await checkIsOurs(dir);
-    await using broker = await Broker.open(dir, parseSettings(BROKER_SETTINGS, NO_CLEANING));
-    const handover = await broker.handOver();
+    await using broker = await openBroker(dir, parseSettings(BROKER_SETTINGS, NO_CLEANING));
+    const handover = await handOverToRocketmq(broker);
     if (json) return print([JSON.stringify(handover)]);
     for (const warning of handover.warnings) warn(warning);
     await print([

@@ -6,8 +6,8 @@ import { Signal } from "../../runtime/signal.ts";
 import { withFile } from "../../store/disk/files.ts";
 import type { Epoch } from "../../store/log/epochs.ts";
 import { segmentPath } from "../../store/mapped/segment-names.ts";
-import type { Replication } from "../../store/replication/replication.ts";
-import type { Store } from "../../store/store.ts";
+import type { ReplicatedStore } from "../../store/message-store.ts";
+import type { StoreReplication } from "../../store/store.ts";
 import { isPresent, readableFormat } from "../decisions.ts";
 import { isConnectionLoss, type Membership } from "../membership.ts";
 import { belowMinimum, cannotDrop, noLeader } from "../refusals.ts";
@@ -31,13 +31,13 @@ export interface LeadershipOptions {
 }
 
 interface Attached {
-  readonly store: Store;
+  readonly store: ReplicatedStore;
   readonly term: string;
   readonly followers: InSync;
 }
 
 /** One broker's time as a shard's leader: it feeds the followers, and tells its store how far they have got. */
-export class Leadership implements Replication {
+export class Leadership implements StoreReplication {
   readonly shard: number;
   copiedTo = 0;
   refusal: BrokerError | undefined;
@@ -85,7 +85,7 @@ export class Leadership implements Replication {
     return readableFormat(this.#options.membership.view);
   }
 
-  attach(store: Store): void {
+  attach(store: ReplicatedStore): void {
     const [number, tag, start] = store.epochs.at(-1) as Epoch;
     this.#attached = {
       store,
@@ -124,7 +124,7 @@ export class Leadership implements Replication {
   end(): void {
     this.#hasEnded = true;
     this.refusal = noLeader(this.shard, "this broker has stopped leading it");
-    this.#attached?.store.flusher.noteCopies();
+    this.#attached?.store.noteReplication();
     this.#toFollowers.raise();
     this.#fromFollowers.raise();
     this.#scheduler.shutdown();
@@ -138,11 +138,11 @@ export class Leadership implements Replication {
     this.noteView();
     if (this.#hasEnded) return;
     const noteSnapshot = (): void => {
-      at = store.checkpointer.dispatched;
+      at = store.dispatched;
       this.#toFollowers.raise();
       this.#fromFollowers.raise();
     };
-    store.checkpointer.checkpoint().then(noteSnapshot, noteSnapshot);
+    store.checkpoint().then(noteSnapshot, noteSnapshot);
     const { self, view } = this.#options.membership;
     const isReady = (broker: number): boolean =>
       broker === self || !isPresent(view, this.shard, broker) || followers.of(broker).dispatched >= at;
@@ -152,30 +152,30 @@ export class Leadership implements Replication {
   async offer(greeting: Greeting): Promise<Offer> {
     await this.#toFollowers.until(() => this.#attached || this.#hasEnded, this.#holdMs);
     const { store, term } = this.#checked(greeting);
-    const { log, lineage } = store;
-    return { ...lineage, term, segmentBytes: log.files.fileSize, start: log.start, end: log.end };
+    const { log, files, lineage } = store;
+    return { ...lineage, term, segmentBytes: files.fileSize, start: log.start, end: log.end };
   }
 
   async fetch(request: Fetch): Promise<Fetched> {
     const { store, term } = this.#checked(request);
-    const { log, checkpointer, format } = store;
+    const { log, files, format } = store;
     const { offset } = request;
     const isReplica = this.#state.replicas.includes(request.broker);
-    if (!isReplica || request.term !== term || offset < log.start || offset > log.files.committedOffset)
+    if (!isReplica || request.term !== term || offset < log.start || offset > files.committedOffset)
       throw startAgain(this.shard);
     if (request.damaged) this.#options.onTrouble(damagedAt(this.shard, request));
     this.#noteFetch(request);
     // Only a request can show that a follower is ready to join, or to take over.
     const isSettled = this.#state.inSync.includes(request.broker) && !this.#isLeaving;
     const holdMs = isSettled ? this.#holdMs : SHORT_HOLD_MS;
-    if (log.files.committedOffset === offset) await this.#toFollowers.next(holdMs);
+    if (files.committedOffset === offset) await this.#toFollowers.next(holdMs);
     const bytes = await this.#read(store, offset, request.mostBytes);
     // A leader that has been replaced may have cut its log, and filled it with another's.
     this.#checked(request);
     return {
       bytes,
       highWater: log.highWater,
-      dispatched: checkpointer.dispatched,
+      dispatched: store.dispatched,
       start: log.start,
       format: format.version,
     };
@@ -195,18 +195,15 @@ export class Leadership implements Replication {
     });
   }
 
-  async #read({ log, settings }: Store, offset: number, mostBytes: number): Promise<Uint8Array> {
-    const { directory, fileSize, committedOffset } = log.files;
+  async #read({ log, files, disk }: ReplicatedStore, offset: number, mostBytes: number): Promise<Uint8Array> {
+    const { directory, fileSize, committedOffset } = files;
     const base = offset - (offset % fileSize);
     const length = Math.min(committedOffset, base + fileSize, offset + mostBytes) - offset;
     if (length === 0 || this.#hasEnded) return NO_BYTES;
     const bytes = Buffer.allocUnsafeSlow(length);
     try {
       const path = segmentPath(directory, base);
-      return bytes.subarray(
-        0,
-        await withFile(settings.disk, path, "read", (file) => file.read(bytes, offset - base)),
-      );
+      return bytes.subarray(0, await withFile(disk, path, "read", (file) => file.read(bytes, offset - base)));
     } catch (error) {
       throw hasCode(error, "ENOENT") && offset < log.start ? startAgain(this.shard) : error;
     }
@@ -214,7 +211,7 @@ export class Leadership implements Replication {
 
   #noteFetch({ broker, offset, dispatched, revision }: Fetch): void {
     const { store, followers } = this.#attached as Attached;
-    const hasCaughtUp = followers.noteFetch(broker, offset, dispatched, store.log.files.committedOffset);
+    const hasCaughtUp = followers.noteFetch(broker, offset, dispatched, store.files.committedOffset);
     // A copy that finds itself short changes the revision, so what it said before cannot bring it in sync.
     if (
       hasCaughtUp &&
@@ -235,9 +232,9 @@ export class Leadership implements Replication {
     this.#ticks++;
     followers.tick();
     const { shrunk } = followers;
-    if (store.flusher.failure && this.#state.inSync.length > 1) onTrouble(store.flusher.failure);
+    if (store.failure && this.#state.inSync.length > 1) onTrouble(store.failure);
     else if (shrunk) this.#propose(shrunk, `a follower did not catch up within ${lagTimeoutMs} ms`);
-    else if (store.log.files.flushedOffset > 0) this.#beginAlone();
+    else if (store.files.flushedOffset > 0) this.#beginAlone();
     this.#account();
   }
 
@@ -268,7 +265,7 @@ export class Leadership implements Replication {
     const isOwing = this.refusal !== undefined && store.log.highWater < store.log.end;
     this.shortage = this.#shortageOf(followers) ?? (isOwing ? this.shortage : undefined);
     this.refusal = this.#isServing ? this.shortage : undefined;
-    store.flusher.noteCopies();
+    store.noteReplication();
   }
 
   #shortageOf(followers: InSync): BrokerError | undefined {

@@ -71,7 +71,7 @@ export class CheckBack {
 
   async #scan(signal: AbortSignal): Promise<void> {
     const { state, store } = this.#journal;
-    const nowMs = store.settings.clock.now();
+    const nowMs = store.clock.now();
     for (const open of state.transactions.saved) {
       if (signal.aborted) return;
       if (nowMs - open.preparedAt < SCAN_PERIOD_MS) continue;

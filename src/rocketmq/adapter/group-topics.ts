@@ -6,19 +6,11 @@ import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
 import type { Entry, Journal } from "../../broker/journal.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { randomEpochTag } from "../../store/format/ids.ts";
+import { RETRY_PREFIX } from "../../store/format/topics.ts";
 import { DEFAULT_RETRIES } from "../migration/groups-step.ts";
 import { LONGEST_V1_TOPIC } from "../migration/moves.ts";
-import { DEAD_PREFIX, RETRY_PREFIX } from "../migration/retries-step.ts";
-
-export { DEAD_PREFIX, RETRY_PREFIX };
 
 const LONGEST_GROUP = LONGEST_V1_TOPIC - RETRY_PREFIX.length;
-
-/** Whose retries or dead letters a topic holds. Undefined for an ordinary topic. */
-export function ownerOf(topic: string): string | undefined {
-  if (topic.startsWith(RETRY_PREFIX)) return topic.slice(RETRY_PREFIX.length);
-  return topic.startsWith(DEAD_PREFIX) ? topic.slice(DEAD_PREFIX.length) : undefined;
-}
 
 export function checkGroup(group: string): string {
   if (isName(group) && group.length <= LONGEST_GROUP) return group;

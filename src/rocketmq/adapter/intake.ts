@@ -71,7 +71,7 @@ export class Intake {
       (message.delayMs ?? message.atMs) === undefined
         ? this.#placer.appendPlain(state.topics.get(name), message.draft, message.queueId)
         : this.#append(name, message);
-    return store.writer.write("send", operation, message.draft);
+    return store.write("send", operation, message.draft);
   }
 
   /** All or nothing, and all to one queue. */
@@ -85,7 +85,7 @@ export class Intake {
       const bound = asked === undefined ? messages.map((each) => ({ ...each, queueId })) : messages;
       return this.#placer.append(name, bound, false);
     };
-    return store.writer.write(
+    return store.write(
       "send",
       operation,
       messages.map(({ draft }) => draft),
@@ -103,7 +103,7 @@ export class Intake {
     const id = draft.givenId ?? "";
     const earlier = state.transactions.open.get(id);
     if (earlier) {
-      await store.flusher.acknowledge(undefined);
+      await store.acknowledge();
       const { bodyChecksum, properties } = await store.reader.recordAt(earlier.logOffset);
       if (destinationOf(properties).topic !== name || bodyChecksum !== checksumOf(draft.body as Uint8Array))
         throw idInUse(id);
@@ -112,7 +112,7 @@ export class Intake {
       if (!earlier && state.transactions.open.has(id)) throw idInUse(id);
       return this.#append(name, message);
     };
-    return store.writer.write("send", operation, draft);
+    return store.write("send", operation, draft);
   }
 
   #waitOf(properties: ReadonlyMap<string, string>): { delayMs?: number; atMs?: number } {
@@ -129,7 +129,7 @@ export class Intake {
     const seconds = numberIn("TIMER_DELAY_SEC");
     const delayMs = seconds === undefined ? numberIn("TIMER_DELAY_MS") : seconds * 1000;
     const atMs = numberIn("TIMER_DELIVER_MS");
-    const waitMs = delayMs ?? (atMs ?? 0) - this.#journal.store.settings.clock.now();
+    const waitMs = delayMs ?? (atMs ?? 0) - this.#journal.store.clock.now();
     if (waitMs <= 0) return {};
     if (waitMs > LIMITS.delayMs) throw illegal("The timer is over a hundred years", "give a shorter one");
     return delayMs === undefined ? { atMs: atMs as number } : { delayMs };

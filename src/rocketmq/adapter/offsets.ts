@@ -120,8 +120,8 @@ export class Offsets {
   async #write(): Promise<void> {
     const journal = this.#journal;
     // In case the writes fail.
-    if (this.#unsaved.size > 0 && !journal.store.flusher.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
-    if (journal.store.settings.copies?.refusal) return;
+    if (this.#unsaved.size > 0 && !journal.store.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
+    if (journal.store.replicationRefusal) return;
     await Promise.all(
       [...this.#unsaved].map(([key, { name }]) =>
         journal.write(() => {

@@ -2,9 +2,9 @@ import type { GroupName } from "../../broker/groups/events.ts";
 import type { Journal } from "../../broker/journal.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
+import { ownerOf } from "../../store/format/topics.ts";
 import type { Selection } from "../../store/log/reader.ts";
 import { isOwnRetries } from "../migration/groups-step.ts";
-import { ownerOf } from "./group-topics.ts";
 import type { Offsets } from "./offsets.ts";
 
 export interface Pull {
@@ -50,7 +50,7 @@ export class Puller {
 
   async pull({ name, queueId, offset: asked, selection, holdMs, signal, pace }: Pull): Promise<Pulled> {
     const { store, state, polls, totals } = this.#journal;
-    const { clock } = store.settings;
+    const { clock } = store;
     const deadlineMs = clock.elapsed() + holdMs;
     let offset = asked;
     let waited = false;

@@ -51,8 +51,8 @@ export class Records {
     key: string,
     { sinceMs, untilMs, limit }: { sinceMs: number; untilMs: number; limit: number },
   ): Promise<StoredRecord[]> {
-    const { finder, log } = this.#journal.store;
-    const from = log.files.findByTime(sinceMs)?.baseOffset ?? 0;
+    const { finder } = this.#journal.store;
+    const from = this.#journal.store.segmentSince(sinceMs) ?? 0;
     const found: StoredRecord[] = [];
     let bytes = 0;
     for (const records of [finder.byKey(topic, key, from), finder.byId(key)]) {

@@ -14,11 +14,11 @@ import type { Draft } from "../../store/format/encoder.ts";
 import { offsetInId } from "../../store/format/ids.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
-import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { CONTROL_TOPIC, DEAD_PREFIX, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { DEFAULT_RETRIES, isOwnRetries } from "../migration/groups-step.ts";
 import { NO_MOVE, redraft } from "../migration/moves.ts";
 import { makeUpOffset } from "../migration/retries-step.ts";
-import { DEAD_PREFIX, newGroup, RETRY_PREFIX, retryTopicFor, topicFor } from "./group-topics.ts";
+import { newGroup, retryTopicFor, topicFor } from "./group-topics.ts";
 import type { Intake } from "./intake.ts";
 import type { Records } from "./records.ts";
 
@@ -92,7 +92,7 @@ export class Retries {
     }
     const delayMs = this.#intake.delayOfLevel(delayLevel || FIRST_LEVEL + retries);
     const first = record.topic === name.topic ? record : await this.#firstOf(copy(), name.topic);
-    const dueAt = journal.store.settings.clock.now() + delayMs;
+    const dueAt = journal.store.clock.now() + delayMs;
     const isKept = await journal.write(() => {
       const known = journal.state.groups.find(name);
       const isReadable = first && journal.state.topics.find(name.topic) && !isOwnRetries(name);
@@ -129,11 +129,11 @@ export class Retries {
     const home = DEAD_PREFIX + group;
     const name = { topic: draft.properties?.get("RETRY_TOPIC") ?? "", group };
     const first = await this.#firstOf(draft, name.topic);
-    const sent = await store.writer.write("send", (): Sent => {
+    const sent = await store.write("send", (): Sent => {
       const made = state.topics.find(name.topic) && !state.groups.find(name) ? [newGroup(journal, name)] : [];
       journal.append([...made, ...topicFor(journal, home), { queue: store.queues.of(home, 0), draft }]);
       const { logOffset, queueOffset: offset } = draft;
-      return { id: store.ids.idAt(logOffset), topic: home, queue: 0, offset, storedAt: store.log.storedAt };
+      return { id: store.idAt(logOffset), topic: home, queue: 0, offset, storedAt: store.log.storedAt };
     });
     await journal.write(() => {
       const known = state.groups.find(name);
@@ -167,7 +167,7 @@ export class Retries {
     if (this.#readers.size === 0) return;
     this.#task.wakeIn(RELEASE_PERIOD_MS);
     // Moving adds data, so it waits while the store is full, as a send would.
-    if (journal.store.writer.refusal) return;
+    if (journal.store.sendRefusal) return;
     this.#deadlines.catchUp();
     for (const group of [...journal.state.groups].filter(({ ready, paused }) => ready.size > 0 && !paused)) {
       const isRead = [...this.#readers].some(

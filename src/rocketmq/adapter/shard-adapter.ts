@@ -38,7 +38,7 @@ export class ShardAdapter implements AsyncDisposable {
   constructor(broker: Broker, { delayLevelsMs, producers, onSeek }: ShardAdapterOptions) {
     const { services, store } = broker;
     const { journal } = services;
-    const scheduler = new Scheduler(store.settings.clock);
+    const scheduler = new Scheduler(store.clock);
     scheduler.start();
     this.#scheduler = scheduler;
     this.broker = broker;
@@ -49,7 +49,7 @@ export class ShardAdapter implements AsyncDisposable {
     this.retries = new Retries(services, this.intake, this.records, scheduler);
     this.puller = new Puller(journal, this.offsets, this.#stopping.signal);
     this.checkBack = new CheckBack(services, this.records, producers, scheduler);
-    this.locks = new QueueLocks(store.settings.clock, scheduler);
+    this.locks = new QueueLocks(store.clock, scheduler);
     broker.own(this);
   }
 

@@ -50,7 +50,7 @@ export function dueTimeOf(record: StoredRecord): number {
 
 /** Where to put a message, and what to add to it, for RocketMQ to deliver it no earlier than `dueAt`. */
 export function delayed(parts: Parts, to: Destination, dueAt: number): [Destination, Record<string, string>] {
-  const waitMs = dueAt - parts.store.settings.clock.now();
+  const waitMs = dueAt - parts.store.clock.now();
   const queueId = DELAY_LEVELS_MS.findIndex((delayMs) => delayMs >= waitMs);
   if (queueId >= 0)
     return [

@@ -1,11 +1,12 @@
 /** Delayed messages, and the retries that wait among them. */
+
 import { LIMITS } from "../../api/limits.ts";
 import { destinationOf, parkedFor, weightOf } from "../../broker/deferred/parked.ts";
 import { dueAtOf } from "../../broker/deferred/timers.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { SCHEDULE_TOPIC } from "../../store/format/tag-code.ts";
-import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { CONTROL_TOPIC, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { delayed, dueTimeOf, noting, TIMER_TOPIC } from "./delaying.ts";
 import { readRoster } from "./groups-step.ts";
 import {
@@ -21,7 +22,7 @@ import {
   takeEach,
 } from "./moves.ts";
 import { DELAY_OFFSETS } from "./offset-files.ts";
-import { RETRY_PREFIX, takeFailure } from "./retries-step.ts";
+import { takeFailure } from "./retries-step.ts";
 import type { Parts, Step } from "./step.ts";
 import { emptyTimerWheel } from "./timer-wheel.ts";
 
@@ -62,7 +63,7 @@ export const delaysStep: Step = {
       for (const { queueId, nextOffset } of store.queues.ofTopic(SCHEDULE_TOPIC))
         table.set(String(queueId + 1), nextOffset);
     });
-    const { disk, clock } = store.settings;
+    const { disk, clock } = store;
     const taken = store.queues.find(TIMER_TOPIC, 0)?.nextOffset;
     if (taken) await emptyTimerWheel(disk, store.paths, taken, clock.now());
   },
@@ -93,7 +94,7 @@ export const delaysStep: Step = {
 async function takeDelay(parts: Parts, record: StoredRecord): Promise<Move> {
   const destination = await realDestination(parts, record);
   if (!destination) return NO_MOVE;
-  const latest = parts.store.settings.clock.now() + LIMITS.delayMs;
+  const latest = parts.store.clock.now() + LIMITS.delayMs;
   // A timer behind those that have fired would never be seen.
   const dueAt = Math.max(Math.min(dueTimeOf(record), latest), parts.state.timers.next.term);
   return () =>

@@ -1,11 +1,14 @@
 /** Takes a store over from RocketMQ, and hands one back. */
 
+import type { Broker } from "../../broker/broker.ts";
 import { Journal } from "../../broker/journal.ts";
 import { LongPolls } from "../../broker/reading/long-polls.ts";
 import type { Services } from "../../broker/services.ts";
+import type { BrokerSettings } from "../../broker/settings.ts";
 import type { BrokerState } from "../../broker/state.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
+import type { MigratingStore } from "../../store/message-store.ts";
 import { removeRocketmqFiles } from "../../store/recovery/takeover.ts";
 import type { Importer } from "../../store/store.ts";
 import { ConfigFiles } from "./config-files.ts";
@@ -31,13 +34,13 @@ export interface Handover {
   readonly warnings: readonly string[];
 }
 
-export function importerFor(state: BrokerState, transactionTimeoutMs: number): Importer {
+export function importerFor(state: BrokerState, { transactionTimeout }: BrokerSettings): Importer {
   return async (disk, paths) => {
     const config = new ConfigFiles(disk, paths);
     const prepared: Awaited<ReturnType<Step["prepareImport"]>>[] = [];
     for (const step of STEPS) prepared.push(await step.prepareImport(config));
     return async (store) => {
-      const { clock } = store.settings;
+      const { clock } = store;
       const scheduler = new Scheduler(clock);
       await using tasks = new AsyncDisposableStack();
       scheduler.start();
@@ -45,18 +48,21 @@ export function importerFor(state: BrokerState, transactionTimeoutMs: number): I
       const journal = new Journal(store, state, new LongPolls(scheduler, clock));
       const warn = (text: string): void => logger("broker", "rocketmq").warn("{text}", { text });
       for (const apply of prepared) {
-        await apply({ store, state, journal, warn, transactionTimeoutMs });
-        await store.flusher.flushAll();
+        await apply({ store, state, journal, warn, transactionTimeoutMs: transactionTimeout });
+        await store.flush();
       }
     };
   };
 }
 
-/** Closes the store, ready for RocketMQ. The broker's own tasks must have stopped. */
-export async function handOver({ journal, timers }: Services): Promise<Handover> {
-  const { store, state } = journal;
-  const { paths, queues, log } = store;
-  const { disk } = store.settings;
+/** Closes the broker's store, and leaves its directory ready for RocketMQ. */
+export function handOverToRocketmq(broker: Broker): Promise<Handover> {
+  return broker.takeApart((services) => handOver(broker.store, services));
+}
+
+async function handOver(store: MigratingStore, { journal, timers }: Services): Promise<Handover> {
+  const { state } = journal;
+  const { disk, paths, queues, files } = store;
   const config = new ConfigFiles(disk, paths);
   const warnings = new Set<string>();
   const parts = { store, state, journal, timers, warn: (text: string): void => void warnings.add(text) };
@@ -65,7 +71,7 @@ export async function handOver({ journal, timers }: Services): Promise<Handover>
   for (const step of STEPS) await step.giveBack?.(parts);
 
   await store.closeForRocketmq(async () => {
-    for (const { topic } of await exportQueues(paths.queues, queues, log.files.minOffset)) {
+    for (const { topic } of await exportQueues(paths.queues, queues, files.minOffset)) {
       if (state.topics.find(topic))
         warnings.add(`RocketMQ will show deleted messages of ${topic} until their segments expire`);
     }
@@ -84,9 +90,9 @@ export async function handOver({ journal, timers }: Services): Promise<Handover>
     settings: {
       storePathRootDir: paths.root,
       storePathCommitLog: paths.log,
-      mappedFileSizeCommitLog: log.files.fileSize,
+      mappedFileSizeCommitLog: files.fileSize,
       mappedFileSizeConsumeQueue: queues.fileOptions.fileBytes,
-      fileReservedTime: Math.ceil(store.cleaner.retentionMs / HOUR_MS),
+      fileReservedTime: Math.ceil(store.retentionMs / HOUR_MS),
     },
     warnings: [...warnings],
   };

@@ -20,8 +20,8 @@ import {
   SYS_FLAG,
 } from "../../store/format/record.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../../store/format/topics.ts";
+import type { MigratingStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
-import type { Store } from "../../store/store.ts";
 import type { Offsets } from "./offset-files.ts";
 import type { Parts } from "./step.ts";
 
@@ -36,7 +36,11 @@ export type Move = () => void;
 
 export const NO_MOVE: Move = () => {};
 
-export async function* pagesOf(store: Store, queue: ConsumeQueue, from = 0): AsyncGenerator<StoredRecord[]> {
+export async function* pagesOf(
+  store: MigratingStore,
+  queue: ConsumeQueue,
+  from = 0,
+): AsyncGenerator<StoredRecord[]> {
   for (let offset = Math.max(from, queue.minOffset); offset < queue.maxOffset; ) {
     const page = await store.reader.read(queue, offset, PAGE);
     yield page.records;
@@ -90,7 +94,7 @@ export function hasMovedOn(record: StoredRecord, namesakes: readonly Namesake[])
   return namesakes.some(({ logOffset, errand }) => logOffset > record.logOffset && errand === own);
 }
 
-export function endsOf(store: Store, topic: string): Offsets {
+export function endsOf(store: MigratingStore, topic: string): Offsets {
   return Object.fromEntries(store.queues.ofTopic(topic).map((queue) => [queue.queueId, queue.nextOffset]));
 }
 
@@ -105,7 +109,7 @@ export async function topicWith(
   if (queueId >= (state.topics.find(name)?.queueCount ?? 0)) {
     state.groups.widen(state.topics.apply({ type: "topic", name, queues: queueId + 1 }));
     // An import that is repeated passes over what it has parked, and would not make the topic again.
-    await store.checkpointer.checkpoint();
+    await store.checkpoint();
   }
   return state.topics.find(name);
 }
@@ -141,7 +145,7 @@ export function redraft(
   });
 }
 
-export function fits(store: Store, draft: Draft, besideBytes = 0): boolean {
+export function fits(store: MigratingStore, draft: Draft, besideBytes = 0): boolean {
   return (
     draft.storedPropertiesBytes + BATCH_TRAILER.sizeBytes <= MAX_PROPERTIES_BYTES &&
     draft.sizeUnder(LONGEST_V1_TOPIC) + besideBytes <= store.log.largestAppendBytes

@@ -8,7 +8,7 @@ import { recordOf } from "../../broker/groups/sources.ts";
 import { quote } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
-import { CONTROL_TOPIC } from "../../store/format/topics.ts";
+import { CONTROL_TOPIC, DEAD_PREFIX, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { delayed, dueTimeOf, noteOf, noting } from "./delaying.ts";
 import { isBefore, makeGroup, type Roster, readRoster, resumeOffsets } from "./groups-step.ts";
 import {
@@ -26,9 +26,6 @@ import {
 } from "./moves.ts";
 import { CONSUMER_OFFSETS } from "./offset-files.ts";
 import type { Parts, Step } from "./step.ts";
-
-export const RETRY_PREFIX = "%RETRY%";
-export const DEAD_PREFIX = "%DLQ%";
 
 interface Failure {
   readonly record: StoredRecord;
@@ -184,7 +181,7 @@ async function giveFailure(
   if (source && (await store.finder.at(Number(source)))?.topic === home.topic) return NO_MOVE;
   // No worker holds a lease any more.
   const dueAt = item.lease === undefined ? item.dueAt : 0;
-  const waits = !isDead && dueAt > store.settings.clock.now();
+  const waits = !isDead && dueAt > store.clock.now();
   const [to, diverting] = waits ? delayed(parts, home, dueAt) : [home, {}];
   const added = {
     ...diverting,

@@ -1,12 +1,12 @@
 import type { Timers } from "../../broker/deferred/timers.ts";
 import type { Journal } from "../../broker/journal.ts";
 import type { BrokerState } from "../../broker/state.ts";
-import type { Store } from "../../store/store.ts";
+import type { MigratingStore } from "../../store/message-store.ts";
 import type { ConfigFiles } from "./config-files.ts";
 
 /** An open store that takes appends, and has no users. */
 export interface Parts {
-  readonly store: Store;
+  readonly store: MigratingStore;
   readonly state: BrokerState;
   readonly journal: Journal;
   readonly warn: (text: string) => void;

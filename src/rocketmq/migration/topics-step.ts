@@ -63,7 +63,7 @@ export const topicsStep: Step = {
     const counter = (file?.dataVersion?.counter ?? 0) + 1;
     await config.write(FILE, {
       ...file,
-      dataVersion: { ...file?.dataVersion, counter, timestamp: store.settings.clock.now() },
+      dataVersion: { ...file?.dataVersion, counter, timestamp: store.clock.now() },
       topicConfigTable: Object.fromEntries(table),
     });
   },

@@ -4,7 +4,7 @@ import { destinationOf, parkedFor } from "../../broker/deferred/parked.ts";
 import { quote } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
-import type { Store } from "../../store/store.ts";
+import type { MigratingStore } from "../../store/message-store.ts";
 import {
   divertedFrom,
   endsOf,
@@ -32,7 +32,7 @@ export const transactionsStep: Step = {
     const from = (await CONSUMER_OFFSETS.read(config)).get(`${HALF_TOPIC}@${CHECKER}`)?.[0] ?? 0;
     return async (parts) => {
       const ended = await endedFrom(parts.store, from);
-      const expiresAt = String(parts.store.settings.clock.now() + parts.transactionTimeoutMs);
+      const expiresAt = String(parts.store.clock.now() + parts.transactionTimeoutMs);
       await takeEach(
         parts,
         HALF_TOPIC,
@@ -73,7 +73,7 @@ export const transactionsStep: Step = {
 };
 
 /** An op record holds the queue offset of one half record or, from 5.x, several with commas. */
-async function endedFrom(store: Store, from: number): Promise<Set<number>> {
+async function endedFrom(store: MigratingStore, from: number): Promise<Set<number>> {
   const ended = new Set<number>();
   const decoder = new TextDecoder();
   for (const queue of store.queues.ofTopic(OP_TOPIC)) {

@@ -1,7 +1,8 @@
 /** RocketMQ's signatures, and what each account may do. */
+
 import { createHmac, randomUUID, timingSafeEqual } from "node:crypto";
 import { quote } from "../../runtime/errors.ts";
-import { ownerOf, RETRY_PREFIX } from "../adapter/group-topics.ts";
+import { ownerOf, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { RESPONSE, Refusal } from "./codes.ts";
 import type { Frame } from "./frame.ts";
 

@@ -2,7 +2,7 @@ import type { Keelmq } from "../../api/types.ts";
 import type { Broker } from "../../broker/broker.ts";
 import type { ShardMap } from "../../broker/shard-map.ts";
 import { quote } from "../../runtime/errors.ts";
-import { ownerOf } from "../adapter/group-topics.ts";
+import { ownerOf } from "../../store/format/topics.ts";
 import { ShardAdapter, type ShardAdapterOptions } from "../adapter/shard-adapter.ts";
 import { RESPONSE, Refusal } from "./codes.ts";
 import type { Connection } from "./connection.ts";

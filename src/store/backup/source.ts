@@ -2,7 +2,7 @@
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
 import type { Epoch } from "../log/epochs.ts";
 import { type RawRange, readRawRange } from "../log/raw-reader.ts";
-import type { Store } from "../store.ts";
+import type { ReplicatedStore } from "../message-store.ts";
 
 /**
  * A stretch of the log that is a whole store. The start moves only once a later snapshot, and a copy of
@@ -32,19 +32,19 @@ export interface LogSource {
 }
 
 export class StoreLogSource implements LogSource {
-  readonly #store: Store;
+  readonly #store: ReplicatedStore;
 
-  constructor(store: Store) {
+  constructor(store: ReplicatedStore) {
     this.#store = store;
   }
 
   async extent(): Promise<LogExtent> {
-    const { flusher, log, format } = this.#store;
+    const { failure, log, files, format } = this.#store;
     // What a store flushed before its disk failed is the most worth saving.
-    if (!flusher.failure) await flusher.flushAll();
+    if (!failure) await this.#store.flush();
     return {
       epoch: this.#epoch,
-      segmentBytes: log.files.fileSize,
+      segmentBytes: files.fileSize,
       start: log.start,
       end: this.#end,
       format: format.version,
@@ -52,7 +52,7 @@ export class StoreLogSource implements LogSource {
   }
 
   async range({ epoch, offset, end }: RangeRequest): Promise<RawRange> {
-    const { log, settings } = this.#store;
+    const { log, files, disk } = this.#store;
     if (epoch !== this.#epoch) throw otherEpoch(epoch, this.#epoch);
     if (!(offset < end && end <= this.#end)) {
       throw new BrokerError("invalid_offset", {
@@ -60,9 +60,9 @@ export class StoreLogSource implements LogSource {
         remedy: "give an offset below the end that GET /v1/admin/log answered",
       });
     }
-    const { directory, fileSize: segmentBytes } = log.files;
+    const { directory, fileSize: segmentBytes } = files;
     try {
-      return await readRawRange({ disk: settings.disk, directory, segmentBytes }, offset, end);
+      return await readRawRange({ disk, directory, segmentBytes }, offset, end);
     } catch (error) {
       throw hasCode(error, "ENOENT") && offset < log.start ? deleted(offset, log.start) : error;
     }
@@ -74,8 +74,8 @@ export class StoreLogSource implements LogSource {
   }
 
   get #end(): number {
-    const { log } = this.#store;
-    return Math.min(log.highWater, log.files.flushedOffset);
+    const { log, files } = this.#store;
+    return Math.min(log.highWater, files.flushedOffset);
   }
 }
 

@@ -21,3 +21,13 @@ export function isControlTopic(topic: string): boolean {
 export function isBookkeepingTopic(topic: string): boolean {
   return topic === CONTROL_TOPIC.store || topic === CONTROL_TOPIC.snapshot;
 }
+
+/** RocketMQ gives each group two topics, named by these and the group. */
+export const RETRY_PREFIX = "%RETRY%";
+export const DEAD_PREFIX = "%DLQ%";
+
+/** The group whose retries or dead letters a topic holds. Undefined for an ordinary topic. */
+export function ownerOf(topic: string): string | undefined {
+  if (topic.startsWith(RETRY_PREFIX)) return topic.slice(RETRY_PREFIX.length);
+  return topic.startsWith(DEAD_PREFIX) ? topic.slice(DEAD_PREFIX.length) : undefined;
+}

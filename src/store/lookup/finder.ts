@@ -8,7 +8,7 @@ import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE } from "../queues/entries.ts";
 import type { Queues } from "../queues/queues.ts";
 import type { KeyIndex } from "./key-index.ts";
-import type { Hit } from "./pairs.ts";
+import type { Hit, Span } from "./pairs.ts";
 import { idTerm, keyTerm } from "./terms.ts";
 
 const HITS_AT_ONCE = 128;
@@ -25,6 +25,11 @@ export class Finder {
     this.#reader = reader;
     this.#queues = queues;
     this.#index = index;
+  }
+
+  /** Where the records with a range of terms lie, in the order of their terms. It includes unacknowledged ones. */
+  inRange(span: Span): Promise<Hit[]> {
+    return this.#index.find(span);
   }
 
   /** A message's first record, and each copy of it. */

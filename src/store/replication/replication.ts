@@ -1,7 +1,6 @@
 import type { BrokerError } from "../../runtime/errors.ts";
-import type { Store } from "../store.ts";
 
-/** The other copies of a store, as its leader sees them. Call `flusher.noteCopies` whenever a figure changes. */
+/** The other copies of a store, as its leader sees them. Call its `noteReplication` whenever a figure changes. */
 export interface Replication {
   /** It goes into every id. */
   readonly shard: number;
@@ -11,8 +10,6 @@ export interface Replication {
   readonly refusal: BrokerError | undefined;
   /** The newest format that every broker of the cluster can read. */
   readonly readableFormat: number;
-  /** Called before the first append, since opening waits for that to be copied. */
-  attach(store: Store): void;
   /** There is more of the log to send. It is sent while this copy flushes. */
   noteCommitted(): void;
 }

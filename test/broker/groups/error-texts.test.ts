@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { handOverToRocketmq } from "../../../src/rocketmq/migration/migration.ts";
 import { dumpRecords } from "../../../src/store/offline/dump.ts";
 import { repairStore } from "../../../src/store/offline/repair.ts";
 import { MIB, rig } from "../../support/rig.ts";
@@ -128,7 +129,7 @@ test("texts that have left memory come back whole from a handover to RocketMQ", 
   await using r = await rig(SETTINGS);
   await fail(r.mq, MANY);
   await r.mq.discard("t", "g", { ids: (await listDead(r.mq)).slice(20).map(({ id }) => id) });
-  await r.mq.handOver();
+  await handOverToRocketmq(r.mq);
   await using mq = await openBroker(r.path, {}, { clock: r.clock });
   assertWhole(await listDead(mq), 20);
 });

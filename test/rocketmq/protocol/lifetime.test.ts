@@ -1,10 +1,12 @@
 /** What holds over time: flushes, restarts, retention, check-backs, silence, and moves to and from RocketMQ. */
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { loneShard } from "../../../src/broker/shard-map.ts";
 import { parseFastjson } from "../../../src/rocketmq/migration/config-files.ts";
+import { handOverToRocketmq } from "../../../src/rocketmq/migration/migration.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
 import { scratchDir, until } from "../../support/server.ts";
 import { interceptedDisk, openBroker } from "../../support/store.ts";
@@ -137,7 +139,7 @@ test("offsets, delays, retries and transactions are handed over, and reach a run
     await client.send("orders", "delayed", { DELAY: 2 });
     await client.send("orders", "half", { ...HALF, UNIQ_KEY: "HALF" }, { e: 1 });
   }
-  await (await openBroker(dir.path, {}, { clock })).handOver();
+  await handOverToRocketmq(await openBroker(dir.path, {}, { clock }));
   const config = (name) => parseFastjson(readFileSync(join(dir.path, "config", name), "utf8"));
   const { offsetTable } = config("consumerOffset.json");
   assert.deepEqual([offsetTable["orders@g"][0], offsetTable["%RETRY%g@g"][0]], [2, 1]);

@@ -1,11 +1,12 @@
 /** A leader's store and a follower's, on simulated disks. The test carries the bytes between them. */
+
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { Broker } from "../../../src/broker/broker.ts";
 import { BROKER_SETTINGS } from "../../../src/broker/settings.ts";
 import { isRepeat } from "../../../src/client/index.ts";
 import { tooFewCopies } from "../../../src/cluster/refusals.ts";
 import { parseSettings } from "../../../src/runtime/settings.ts";
+import { openBroker } from "../../../src/server/open-broker.ts";
 import { withFile } from "../../../src/store/disk/files.ts";
 import { segmentPath } from "../../../src/store/mapped/segment-names.ts";
 import { Replica } from "../../../src/store/replication/replica.ts";
@@ -32,7 +33,7 @@ class Machine {
 
   async lead() {
     const copies = { shard: 0, copiedTo: Number.POSITIVE_INFINITY, attach() {}, noteCommitted() {} };
-    return Broker.open("/store", SETTINGS, {
+    return openBroker("/store", SETTINGS, {
       disk: this.disk,
       clock: this.clock,
       copies,

@@ -1,6 +1,8 @@
 /** Against RocketMQ's own broker, name server and clients, from Maven. */
+
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { handOverToRocketmq } from "../../../src/rocketmq/migration/migration.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
 import { scratchDir } from "../../support/server.ts";
 import { openBroker, readAll } from "../../support/store.ts";
@@ -23,7 +25,7 @@ for (const version of BROKER_RELEASES) {
     await mq.putTopic("other", { queues: 1 });
     await mq.putTopic("timed", { queues: 1 });
     const far = await mq.send("timed", "far", { delay: "10d" });
-    const { settings } = await mq.handOver();
+    const { settings } = await handOverToRocketmq(mq);
 
     const timed = (body, properties) => ({ do: "send", topic: "timed", body, properties });
     const transaction = (outcome) => ({ do: "send", topic: "other", body: outcome, outcome });
@@ -97,7 +99,7 @@ test("RocketMQ 5 fires a timer that keelmq gave it, and none that keelmq has fir
   const clock = new ManualClock(Date.now());
   const mq = await openBroker(dir.path, SETTINGS, { clock });
   await mq.putTopic("timed", { queues: 1 });
-  const { settings } = await mq.handOver();
+  const { settings } = await handOverToRocketmq(mq);
   const send = { do: "send", topic: "timed", body: "theirs", properties: { TIMER_DELAY_SEC: 12 } };
   await askBroker(version, dir.path, settings, [send]);
 

@@ -1,10 +1,11 @@
 /** Unfinished work that RocketMQ can leave, and no sample store has. */
+
 import assert from "node:assert/strict";
 import { cpSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { BrokerState } from "../../../src/broker/state.ts";
-import { importerFor } from "../../../src/rocketmq/migration/migration.ts";
+import { handOverToRocketmq, importerFor } from "../../../src/rocketmq/migration/migration.ts";
 import { Draft } from "../../../src/store/format/encoder.ts";
 import { Store } from "../../../src/store/store.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
@@ -30,7 +31,7 @@ async function storeWith(offsetTable, fill) {
     await store.writer.write("control", () => store.append(store.queues.of(topic, 0), draft));
     return (await store.reader.recordAt(draft.logOffset)).offsetId;
   });
-  await mq.handOver();
+  await handOverToRocketmq(mq);
   const config = (name) => join(dir.path, "config", name);
   for (const name of ["delayOffset.json", "delayOffset.json.bak"]) rmSync(config(name), { force: true });
   writeFileSync(config("consumerOffset.json"), JSON.stringify({ offsetTable }));

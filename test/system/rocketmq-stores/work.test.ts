@@ -1,9 +1,11 @@
 /** Groups, delays, retries, dead letters and transactions, on their way from RocketMQ and back. */
+
 import assert from "node:assert/strict";
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { parseFastjson } from "../../../src/rocketmq/migration/config-files.ts";
+import { handOverToRocketmq } from "../../../src/rocketmq/migration/migration.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
 import { PATIENT, scratchDir } from "../../support/server.ts";
 import { fingerprint, openBroker, readAll } from "../../support/store.ts";
@@ -181,7 +183,7 @@ for (const delay of [90_000, 50 * HOUR_MS]) {
     const clock = new ManualClock();
     const mq = await openBroker(dir.path, SMALL, { clock });
     const ids = await leaveWork(mq, delay);
-    const { warnings } = await mq.handOver();
+    const { warnings } = await handOverToRocketmq(mq);
     assert.equal(/more than 2 hours/.test(warnings.join()), delay > 2 * HOUR_MS);
     assert.deepEqual(configOf(dir.path, "consumerOffset.json").offsetTable, {
       "jobs@workers": { 0: 4 },
@@ -213,7 +215,7 @@ test("a handover that is cut short loses nothing and repeats nothing", { timeout
     const { plan, disk } = failingDisk();
     const mq = await openBroker(dir.path, {}, { disk, clock: new ManualClock() });
     plan.failAt = plan.calls + step;
-    finished = await mq.handOver().then(Boolean, () => false);
+    finished = await handOverToRocketmq(mq).then(Boolean, () => false);
     await mq.close().catch(() => {});
     await finishWork(dir.path, new ManualClock(), ids, start.now() + 90_000);
   }
@@ -228,7 +230,7 @@ test("the offset goes back to messages that wait behind an order key", async () 
   const [b1, a1] = await receive();
   await mq.settle("jobs", "workers", { ack: [b1.receipt], retry: [{ receipt: a1.receipt, delay: 1000 }] });
   await mq.settle("jobs", "workers", { ack: (await receive()).map(({ receipt }) => receipt) });
-  await mq.handOver();
+  await handOverToRocketmq(mq);
   assert.deepEqual(configOf(dir.path, "consumerOffset.json").offsetTable["jobs@workers"], { 0: 1 });
   clock.skip(1000);
   await using back = await openBroker(dir.path, {}, { clock });
@@ -255,7 +257,7 @@ test("retries and dead letters whose first records have expired come back too", 
   clock.skip(2 * HOUR_MS);
   await mq.send("other", "new");
   assert.ok((await mq.clean()).deletedSegments > 0);
-  await mq.handOver();
+  await handOverToRocketmq(mq);
   await using back = await openBroker(dir.path, {}, { clock });
   assert.deepEqual(await back.redrive("jobs", "workers", { ids: [c.id] }), { redriven: 1 });
   const messages = await drain(back, "jobs", "workers");
@@ -275,7 +277,7 @@ test("two groups each get back their retry of one message", async () => {
     const [{ receipt }] = (await mq.receive("jobs", group)).messages;
     await mq.settle("jobs", group, { retry: [{ receipt, delay: 1000 }] });
   }
-  await mq.handOver();
+  await handOverToRocketmq(mq);
   clock.skip(1000);
   await using back = await openBroker(dir.path, {}, { clock });
   for (const group of ["a", "b"])

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
+import { handOverToRocketmq } from "../../../src/rocketmq/migration/migration.ts";
 import { interceptedDisk, openBroker, systemError } from "../../support/store.ts";
 
 /** Leaves the group `workers` of `jobs` with a message in every state. Gives their ids, by body. */
@@ -49,7 +50,7 @@ export function failingDisk() {
 
 export async function handOver(dir, clock) {
   await using mq = await openBroker(dir, {}, { clock });
-  return await mq.handOver();
+  return await handOverToRocketmq(mq);
 }
 
 /** Lets the broker's tasks run, and wait for the disk. */

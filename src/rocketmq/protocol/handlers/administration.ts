@@ -2,7 +2,7 @@
 
 import { hasCode, quote } from "../../../runtime/errors.ts";
 import { VERSION } from "../../../runtime/version.ts";
-import { ownerOf } from "../../adapter/group-topics.ts";
+import { ownerOf } from "../../../store/format/topics.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import { DONE, type Handlers, integer, offsetTable, type QueueName, text, withJson } from "../request.ts";
 import { noTopic } from "../shards.ts";

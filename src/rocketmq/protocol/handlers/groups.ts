@@ -1,6 +1,8 @@
 /** What mqadmin asks about groups. */
+
 import type { GroupName } from "../../../broker/groups/events.ts";
-import { checkGroup, ownerOf, RETRY_PREFIX } from "../../adapter/group-topics.ts";
+import { ownerOf, RETRY_PREFIX } from "../../../store/format/topics.ts";
+import { checkGroup } from "../../adapter/group-topics.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import {
   type Context,

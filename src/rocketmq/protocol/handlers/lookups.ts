@@ -1,7 +1,7 @@
 /** Offsets by time, and messages by id and by key. */
 
 import { quote } from "../../../runtime/errors.ts";
-import { ownerOf } from "../../adapter/group-topics.ts";
+import { ownerOf } from "../../../store/format/topics.ts";
 import { bodyOf, noRecordAt, type StoredRecord } from "../../adapter/records.ts";
 import type { ShardAdapter } from "../../adapter/shard-adapter.ts";
 import { REQUEST, RESPONSE } from "../codes.ts";

@@ -1,8 +1,10 @@
 /** Heartbeats, the members of groups, and the locks of orderly consumers. */
+
 import * as v from "valibot";
 import { quote } from "../../../runtime/errors.ts";
 import { MIB } from "../../../runtime/units.ts";
-import { checkGroup, ownerOf } from "../../adapter/group-topics.ts";
+import { ownerOf } from "../../../store/format/topics.ts";
+import { checkGroup } from "../../adapter/group-topics.ts";
 import type { QueueLocks } from "../../adapter/locks.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import type { Frame } from "../frame.ts";

@@ -1,7 +1,8 @@
 /** The name server's part. */
+
 import { isName, isSystemTopic } from "../../../api/names.ts";
 import { hasCode } from "../../../runtime/errors.ts";
-import { DEAD_PREFIX, ownerOf, RETRY_PREFIX } from "../../adapter/group-topics.ts";
+import { DEAD_PREFIX, ownerOf, RETRY_PREFIX } from "../../../store/format/topics.ts";
 import { REQUEST } from "../codes.ts";
 import type { Reply } from "../frame.ts";
 import { type Context, type Handlers, text, withJson } from "../request.ts";
