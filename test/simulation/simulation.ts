@@ -320,9 +320,10 @@ class Simulation {
 
   #stop(): void {
     const cut = this.#random.chance(0.8);
-    const flushedOffset = this.#broker?.store.log.files.flushedOffset ?? 0;
+    const store = this.#broker?.store as Store | undefined;
+    const flushedOffset = store?.files.flushedOffset ?? 0;
     this.#options.trace?.(`${cut ? "power cut" : "kill"}, flushed to ${flushedOffset}`);
-    this.#tasksAtStop = this.#broker?.store.tasks ?? [];
+    this.#tasksAtStop = store?.tasks ?? [];
     if (cut) this.#disk.cutPower();
     else this.#disk.kill();
     this.#tally[cut ? "powerCuts" : "kills"]++;
