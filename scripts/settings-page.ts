@@ -6,8 +6,8 @@ import { CLIENT_SETTINGS, LOG_SETTINGS, SERVE_SETTINGS, STORE_SETTINGS } from ".
 import { flagOf, variableOf } from "../src/cli/spelling.ts";
 import { CLUSTER_SETTINGS } from "../src/cluster/settings.ts";
 import { HTTP_SETTINGS } from "../src/http/settings.ts";
-import { ROCKETMQ_SETTINGS } from "../src/rocketmq/protocol/settings.ts";
 import type { Setting, SettingTable } from "../src/runtime/settings.ts";
+import { PROTOCOLS } from "../src/server/protocols.ts";
 import { ROOT, tool } from "./project.ts";
 
 export const SETTINGS_PAGE = new URL("../docs/settings.md", import.meta.url);
@@ -77,7 +77,7 @@ export function settingsPage(): string {
     "The store": { ...STORE_SETTINGS, ...BROKER_SETTINGS },
     HTTP: HTTP_SETTINGS,
     "The cluster": CLUSTER_SETTINGS,
-    "RocketMQ's clients": ROCKETMQ_SETTINGS,
+    ...Object.fromEntries(Object.values(PROTOCOLS).map(({ clients, settings }) => [clients, settings])),
     Logs: LOG_SETTINGS,
   };
   const others = Object.entries(SERVE_SETTINGS).filter(

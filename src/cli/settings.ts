@@ -1,21 +1,19 @@
 import process from "node:process";
 import { type Command, Option } from "commander";
-import * as v from "valibot";
 import { BROKER_SETTINGS } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
 import { HTTP_SETTINGS } from "../http/settings.ts";
-import { ROCKETMQ_SETTINGS } from "../rocketmq/protocol/settings.ts";
 import {
   choice,
+  filled,
   type Parsed,
   parseSettings,
   type Setting,
   type SettingTable,
   unknownSetting,
 } from "../runtime/settings.ts";
+import { PROTOCOL_SETTINGS } from "../server/protocols.ts";
 import { flagOf, type Given, variableOf } from "./spelling.ts";
-
-const filled = v.pipe(v.string(), v.nonEmpty("it is empty; give a value"));
 
 export const STORE_SETTINGS = {
   dir: { schema: filled, placeholder: "DIR", default: "./keelmq-data", help: "the store's directory" },
@@ -41,7 +39,7 @@ export const SERVE_SETTINGS = {
   ...HTTP_SETTINGS,
   ...BROKER_SETTINGS,
   ...CLUSTER_SETTINGS,
-  ...ROCKETMQ_SETTINGS,
+  ...PROTOCOL_SETTINGS,
   ...LOG_SETTINGS,
 } as const satisfies SettingTable;
 
@@ -49,7 +47,7 @@ export const CLIENT_SETTINGS = {
   url: {
     schema: filled,
     placeholder: "URL",
-    default: "http://127.0.0.1:7480",
+    default: `http://${HTTP_SETTINGS.host.default}:${HTTP_SETTINGS.port.default}`,
     help: "the broker's address, or several of a cluster's between commas",
   },
   token: { ...HTTP_SETTINGS.token, help: "the token to show the broker" },

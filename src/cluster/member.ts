@@ -11,7 +11,7 @@ import { makeDirectories } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
 import { NEWEST_FORMAT } from "../store/format/version.ts";
 import { decide } from "./decisions.ts";
-import { enrol, shardDirectory } from "./enrolment.ts";
+import { enrol, type Identity, shardDirectory } from "./enrolment.ts";
 import { deleteAskedTopics, publishGroups } from "./leader-duties.ts";
 import { isConnectionLoss, Membership, whileConnected } from "./membership.ts";
 import { type MemberSettings, SHAPE_SETTINGS, type ZooKeeperAddress } from "./settings.ts";
@@ -86,17 +86,19 @@ export class Member implements AsyncDisposable {
     parts.defer(() => lock.close());
 
     let membership: Membership | undefined;
-    const session = new Session({
+    let identity: Identity | undefined;
+    const session: Session = new Session({
       ...(settings.zookeeper as ZooKeeperAddress),
       auth: settings.zookeeperAuth,
       timeoutMs: settings.sessionTimeout,
       clock,
+      // Until this broker has enrolled, it belongs to no cluster that a server could be held against.
+      admit: async (read) => identity && checkCluster(session, read, identity.cluster),
       onChange: () => membership?.wake(),
     });
     const connecting = session.run();
     parts.defer(() => session.close().then(() => connecting));
-    const identity = await patiently(options, () => enrol({ ...options, session }));
-    session.admit = (read) => checkCluster(session, read, identity.cluster);
+    identity = await patiently(options, () => enrol({ ...options, session }));
 
     const scheduler = new Scheduler(clock);
     scheduler.start();

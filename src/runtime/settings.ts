@@ -21,6 +21,8 @@ function quantity(parse: (value: string | number, name: string) => number): Quan
   );
 }
 
+export const filled = v.pipe(v.string("it must be a string"), v.nonEmpty("it is empty; give a value"));
+
 export function duration(minMs = 0): Quantity {
   return v.pipe(quantity(parseDuration), v.minValue(minMs, `it is too short; give at least ${minMs}ms`));
 }

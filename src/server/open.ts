@@ -3,29 +3,27 @@ import type { Broker } from "../broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerOptions } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "../cluster/settings.ts";
 import { HTTP_SETTINGS, type HttpOptions } from "../http/settings.ts";
-import { ROCKETMQ_SETTINGS, type RocketmqOptions } from "../rocketmq/protocol/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { parseSettings, toggle } from "../runtime/settings.ts";
 import { pathsOf } from "../store/directory.ts";
 import { openBroker } from "./open-broker.ts";
+import { PROTOCOL_SETTINGS, type ProtocolAddresses, type ProtocolOptions } from "./protocols.ts";
 
-export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, RocketmqOptions {
+export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, ProtocolOptions {
   /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
   readonly reuse?: boolean | undefined;
 }
 
-export interface OpenBroker extends Keelmq {
+export interface OpenBroker extends Keelmq, Partial<ProtocolAddresses> {
   /** Where it serves HTTP, if it was opened with `port`. */
   readonly url?: string;
-  /** Where it answers RocketMQ's clients, as `host:port`. */
-  readonly rocketmq?: readonly string[];
 }
 
 const OPEN_SETTINGS = {
   ...BROKER_SETTINGS,
   ...HTTP_SETTINGS,
   ...CLUSTER_SETTINGS,
-  ...ROCKETMQ_SETTINGS,
+  ...PROTOCOL_SETTINGS,
   reuse: { schema: toggle(), help: "give the open broker" },
 };
 
@@ -39,7 +37,7 @@ const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Registered>> };
  * Opens the store in a directory, making it if need be, and recovers it if it was not closed.
  *
  * ```ts
- * await using mq = await open("../data");
+ * await using mq = await open("./data");
  * await mq.send("orders", { total: 42 });
  * ```
  */
@@ -57,8 +55,8 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
     if (broker && !broker.isOpen) await broker.closed;
     if (!serves) return openBroker(root, settings);
     // Only now, so that a program that serves nothing does not load the routes.
-    const { mq, url, rocketmq } = await (await import("./serving.ts")).startServing(root, settings);
-    return Object.assign(mq, { url, rocketmq });
+    const { mq, url, addresses } = await (await import("./serving.ts")).startServing(root, settings);
+    return Object.assign(mq, { url, ...addresses });
   })();
   const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
   brokers.set(root, current);
@@ -69,7 +67,7 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
 
 function wantsHttp(options: HttpOptions): boolean {
   if (options.port !== undefined) return true;
-  const idle = Object.keys({ ...HTTP_SETTINGS, ...ROCKETMQ_SETTINGS }).find(
+  const idle = Object.keys({ ...HTTP_SETTINGS, ...PROTOCOL_SETTINGS }).find(
     (name) => options[name as keyof HttpOptions] !== undefined,
   );
   if (idle === undefined) return false;

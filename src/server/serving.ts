@@ -1,24 +1,23 @@
 /** Wires a broker, alone or of a cluster, to the servers that its settings ask for. */
-
 import type { Keelmq } from "../api/types.ts";
 import type { Broker } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
-import { loneShard } from "../broker/shard-map.ts";
+import { loneShard, type ShardMap } from "../broker/shard-map.ts";
+import type { Member } from "../cluster/member.ts";
 import { type MemberSettings, wantsCluster } from "../cluster/settings.ts";
 import { prepareServer } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
-import type { RemotingServer } from "../rocketmq/protocol/server.ts";
-import { checkRemotingWanted, type RocketmqSettings } from "../rocketmq/protocol/settings.ts";
+import type { Parsed } from "../runtime/settings.ts";
 import { openBroker } from "./open-broker.ts";
+import { type PROTOCOL_SETTINGS, PROTOCOLS, type ProtocolAddresses } from "./protocols.ts";
 
-type Settings = BrokerSettings & HttpSettings & MemberSettings & RocketmqSettings;
+type Settings = BrokerSettings & HttpSettings & MemberSettings & Parsed<typeof PROTOCOL_SETTINGS>;
 
 export interface Serving {
   /** Closing it stops the servers too. */
   readonly mq: Keelmq & Pick<Broker, "isOpen" | "closed">;
   readonly url: string;
-  /** Where RocketMQ's clients are answered, as `host:port`. */
-  readonly rocketmq: readonly string[];
+  readonly addresses: ProtocolAddresses;
   /** Dispose of these before `mq`, and the requests under way are served to their end. */
   readonly servers: AsyncDisposable;
 }
@@ -29,29 +28,32 @@ export async function startServing(
   settings: Settings,
   signal?: AbortSignal,
 ): Promise<Serving> {
-  checkRemotingWanted(settings);
-  // What is not asked for is not loaded, which keeps a plain start quick.
-  const startRemoting = settings.rocketmqPort?.length
-    ? (await import("../rocketmq/protocol/server.ts")).prepareRemoting(settings)
-    : undefined;
+  const prepared = await Promise.all(
+    Object.entries(PROTOCOLS).map(async ([name, { prepare }]) => ({ name, start: await prepare(settings) })),
+  );
   await using unlessStarted = new AsyncDisposableStack();
   const servers = new AsyncDisposableStack();
-  const started = (mq: Serving["mq"], url: string, remoting: RemotingServer | undefined): Serving => {
+  const startProtocols = async (
+    mq: Serving["mq"],
+    url: string,
+    shards: ShardMap,
+    member?: Member,
+  ): Promise<Serving> => {
+    const addresses: Record<string, readonly string[]> = {};
+    for (const { name, start } of prepared)
+      addresses[name] = servers.use(await start?.(shards, member))?.addresses ?? [];
     unlessStarted.move();
-    return { mq, url, rocketmq: remoting?.addresses ?? [], servers };
+    return { mq, url, addresses: addresses as ProtocolAddresses, servers };
   };
 
-  if (!wantsCluster(settings)) {
-    const startServer = prepareServer(settings);
-    const broker = unlessStarted.use(await openBroker(directory, settings));
-    const { url } = broker.own(servers).use(startServer(broker));
-    return started(broker, url, servers.use(await startRemoting?.(loneShard(broker))));
+  if (wantsCluster(settings)) {
+    const { serveCluster } = await import("./cluster-member.ts");
+    const mq = unlessStarted.use(await serveCluster(directory, settings, signal));
+    mq.own(servers);
+    return await startProtocols(mq, mq.url, mq.shardMap, mq.member);
   }
-  const mq = unlessStarted.use(
-    await (await import("./cluster-member.ts")).serveCluster(directory, settings, signal),
-  );
-  const remoting = mq.own(servers).use(await startRemoting?.(mq.shardMap));
-  if (remoting)
-    mq.member.membership.noteRocketmq(remoting.addressFor(new URL(mq.member.options.url).hostname));
-  return started(mq, mq.url, remoting);
+  const startServer = prepareServer(settings);
+  const broker = unlessStarted.use(await openBroker(directory, settings));
+  const { url } = broker.own(servers).use(startServer(broker));
+  return await startProtocols(broker, url, loneShard(broker));
 }

@@ -2,6 +2,7 @@ import process from "node:process";
 import type { Command } from "commander";
 import { logger } from "../../runtime/logging.ts";
 import type { Parsed } from "../../runtime/settings.ts";
+import { PROTOCOLS, type ProtocolName } from "../../server/protocols.ts";
 import { startServing } from "../../server/serving.ts";
 import { logToStandardError } from "../log-sink.ts";
 import { addSettings, SERVE_SETTINGS } from "../settings.ts";
@@ -38,11 +39,13 @@ async function serve(settings: Parsed<typeof SERVE_SETTINGS>): Promise<void> {
   }
   const stopping = new AbortController();
   const stopSignal = nextStopSignal().finally(() => stopping.abort());
-  const { mq, servers, url, rocketmq } = await startServing(settings.dir, settings, stopping.signal);
+  const { mq, servers, url, addresses } = await startServing(settings.dir, settings, stopping.signal);
   await using _broker = mq;
   await using _servers = servers;
-  if (rocketmq.length > 0)
-    console.log("%s", `keelmq answers RocketMQ's clients on ${rocketmq.join(" and ")}`);
+  for (const name of Object.keys(addresses) as ProtocolName[]) {
+    if (addresses[name].length > 0)
+      console.log("%s", `keelmq answers ${PROTOCOLS[name].clients} on ${addresses[name].join(" and ")}`);
+  }
   console.log("%s", `keelmq is listening on ${url}`);
   log.info("Stopping on {signal}", { signal: await stopSignal });
 }

@@ -14,6 +14,8 @@ export interface SessionOptions extends ZooKeeperAddress {
   readonly auth: string | undefined;
   readonly timeoutMs: number;
   readonly clock: Clock;
+  /** Asked of each new connection before anything else may use it. It throws to refuse. */
+  readonly admit?: (read: Session["read"]) => Promise<void>;
   /** Called when something that was watched has changed, and when the connection comes or goes. */
   readonly onChange: () => void;
 }
@@ -22,8 +24,6 @@ export interface SessionOptions extends ZooKeeperAddress {
 export class Session {
   /** Goes up with each connection. Watches and ephemeral nodes must then be seen to again. */
   connections = 0;
-  /** Asked of each new connection before anything else may use it. It throws to refuse. */
-  admit: (read: Session["read"]) => Promise<void> = async () => {};
   readonly #options: SessionOptions;
   /** Watches fire once, so an entry lasts until its watch has, and the next read sets another. */
   readonly #watched = new Map<string, Promise<unknown>>();
@@ -117,7 +117,7 @@ export class Session {
 
   async #isAdmitted(connection: Connection): Promise<boolean> {
     try {
-      await this.admit((path) => connection.read(this.#under(path)));
+      await this.#options.admit?.((path) => connection.read(this.#under(path)));
       this.#lastRefusal = undefined;
       return true;
     } catch (error) {

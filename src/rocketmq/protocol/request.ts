@@ -7,7 +7,7 @@ import { RESPONSE, Refusal } from "./codes.ts";
 import type { Connection } from "./connection.ts";
 import type { Fields, Frame, Reply } from "./frame.ts";
 import type { Members } from "./members.ts";
-import type { Shards } from "./shards.ts";
+import type { QueueName, Shards } from "./shards.ts";
 
 export interface Context {
   readonly connection: Connection;
@@ -60,12 +60,6 @@ export function withFields(fields: Fields): Reply {
 
 export function withJson(value: object): Reply {
   return { code: RESPONSE.success, body: [Buffer.from(JSON.stringify(value))] };
-}
-
-export interface QueueName {
-  readonly brokerName: string;
-  readonly queueId: number;
-  readonly topic: string;
 }
 
 /** Java writes a queue that is a map's key as a bare object, which is not JSON. */

@@ -25,8 +25,8 @@ const SWEEP_PERIOD_MS = 1000;
 
 type Settings = RocketmqSettings & Pick<HttpSettings, "host" | "insecure" | "token" | "tokenFile">;
 
-/** Disposing ends held pulls at once, lets other requests finish, and saves offsets. It leaves the brokers open. */
-export interface RemotingServer extends AsyncDisposable {
+/** Disposing ends waiting pulls at once, lets other requests finish, and saves offsets. It leaves the brokers open. */
+export interface RocketmqServer extends AsyncDisposable {
   /** Where it listens, as `host:port`, in the order of the settings. */
   readonly addresses: readonly string[];
   /** The port that routes name, unless another is advertised. */
@@ -36,9 +36,9 @@ export interface RemotingServer extends AsyncDisposable {
 }
 
 /** Like `prepareServer`, it takes two steps so that a mistake is reported before a store is made or recovered. */
-export function prepareRemoting(
+export function prepareRocketmqServer(
   settings: Settings,
-): (map: ShardMap, clock?: Clock) => Promise<RemotingServer> {
+): (map: ShardMap, clock?: Clock) => Promise<RocketmqServer> {
   const { host, insecure, rocketmqAcl } = settings;
   const accounts = rocketmqAcl === undefined ? undefined : readAclFile(rocketmqAcl);
   const hasTokens = (settings.token ?? settings.tokenFile) !== undefined;
@@ -58,7 +58,7 @@ async function start(
   accounts: Accounts | undefined,
   map: ShardMap,
   clock: Clock,
-): Promise<RemotingServer> {
+): Promise<RocketmqServer> {
   const { host, rocketmqPort = [], rocketmqAdvertise, delayLevels } = settings;
   await using parts = new AsyncDisposableStack();
   const members = new Members(clock);

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import { duration, type Parsed, type SettingTable, wholeNumber } from "../../runtime/settings.ts";
+import { duration, filled, type Parsed, type SettingTable, wholeNumber } from "../../runtime/settings.ts";
 
 const text = v.string("it must be a string");
 const name = v.pipe(text, v.regex(/^[\w.-]{1,120}$/, "use 1 to 120 of the characters A-Z a-z 0-9 _ - ."));
@@ -27,7 +27,7 @@ export const ROCKETMQ_SETTINGS = {
     help: "the broker's address in routes, if not the one that a client reached",
   },
   rocketmqAcl: {
-    schema: v.pipe(text, v.nonEmpty("it is empty; give a value")),
+    schema: filled,
     placeholder: "FILE",
     help: "RocketMQ's plain_acl.yml, with the accounts that its clients must sign as",
   },
@@ -69,12 +69,9 @@ export interface RocketmqOptions {
   readonly delayLevels?: string | undefined;
 }
 
-export function checkRemotingWanted({
-  rocketmqPort,
-  rocketmqAcl,
-  rocketmqAdvertise,
-}: RocketmqSettings): void {
-  if (rocketmqPort?.length || (rocketmqAcl ?? rocketmqAdvertise) === undefined) return;
+export function wantsRocketmq({ rocketmqPort, rocketmqAcl, rocketmqAdvertise }: RocketmqSettings): boolean {
+  if (rocketmqPort?.length) return true;
+  if ((rocketmqAcl ?? rocketmqAdvertise) === undefined) return false;
   throw new BrokerError("invalid_setting", {
     problem: `--rocketmq-${rocketmqAcl ? "acl" : "advertise"} is for RocketMQ's clients, which have no port`,
     remedy: "add --rocketmq-port, or leave it out",

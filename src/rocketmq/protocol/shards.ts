@@ -6,7 +6,12 @@ import { ownerOf } from "../../store/format/topics.ts";
 import { ShardAdapter, type ShardAdapterOptions } from "../adapter/shard-adapter.ts";
 import { RESPONSE, Refusal } from "./codes.ts";
 import type { Connection } from "./connection.ts";
-import type { QueueName } from "./request.ts";
+
+export interface QueueName {
+  readonly brokerName: string;
+  readonly queueId: number;
+  readonly topic: string;
+}
 
 export interface Led {
   readonly id: number;

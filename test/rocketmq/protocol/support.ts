@@ -5,14 +5,14 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { loneShard } from "../../../src/broker/shard-map.ts";
 import { HTTP_SETTINGS } from "../../../src/http/settings.ts";
-import { prepareRemoting } from "../../../src/rocketmq/protocol/server.ts";
+import { prepareRocketmqServer } from "../../../src/rocketmq/protocol/server.ts";
 import { ROCKETMQ_SETTINGS } from "../../../src/rocketmq/protocol/settings.ts";
 import { parseSettings } from "../../../src/runtime/settings.ts";
 import { scratchDir, until } from "../../support/server.ts";
 import { openBroker } from "../../support/store.ts";
 
 export function prepare(settings = {}) {
-  return prepareRemoting(
+  return prepareRocketmqServer(
     parseSettings({ ...HTTP_SETTINGS, ...ROCKETMQ_SETTINGS }, { rocketmqPort: 0, ...settings }),
   );
 }

@@ -4,7 +4,8 @@ import { hasCode, quote } from "../../../runtime/errors.ts";
 import { VERSION } from "../../../runtime/version.ts";
 import { ownerOf } from "../../../store/format/topics.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
-import { DONE, type Handlers, integer, offsetTable, type QueueName, text, withJson } from "../request.ts";
+import { DONE, type Handlers, integer, offsetTable, text, withJson } from "../request.ts";
+import type { QueueName } from "../shards.ts";
 import { noTopic } from "../shards.ts";
 import { queueCountOf, READ_AND_WRITE } from "./routes.ts";
 

@@ -9,7 +9,8 @@ import type { QueueLocks } from "../../adapter/locks.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import type { Frame } from "../frame.ts";
 import type { Client } from "../members.ts";
-import { bodyAs, type Context, DONE, type Handlers, type QueueName, text, withJson } from "../request.ts";
+import { bodyAs, type Context, DONE, type Handlers, text, withJson } from "../request.ts";
+import type { QueueName } from "../shards.ts";
 import { tagsOf } from "../subscription.ts";
 
 /** These bound the memory that one connection can ask for. */

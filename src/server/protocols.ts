@@ -1,0 +1,62 @@
+/** The protocols that a broker can speak beside HTTP. `open`, `serve` and the manual's settings all read this list. */
+import type { ShardMap } from "../broker/shard-map.ts";
+import type { Member } from "../cluster/member.ts";
+import type { HttpSettings } from "../http/settings.ts";
+import { ROCKETMQ_SETTINGS, type RocketmqOptions, wantsRocketmq } from "../rocketmq/protocol/settings.ts";
+import type { Parsed, SettingTable } from "../runtime/settings.ts";
+
+/** Disposing lets the requests under way finish, and leaves the broker open. */
+export interface ProtocolServer extends AsyncDisposable {
+  /** Where it listens, as `host:port`. */
+  readonly addresses: readonly string[];
+}
+
+/** `member` is given in a cluster. */
+type StartServer = (shards: ShardMap, member: Member | undefined) => Promise<ProtocolServer>;
+
+interface Protocol<Table extends SettingTable> {
+  /** Whom it serves, as in "keelmq answers ... on port 9876". */
+  readonly clients: string;
+  readonly settings: Table;
+  /**
+   * Checks the settings before a store is made or recovered. It gives undefined if they do not ask for this
+   * protocol, whose code is then never loaded.
+   */
+  prepare(settings: Parsed<Table> & HttpSettings): Promise<StartServer | undefined>;
+}
+
+/** By the name under which `open` gives each one's addresses. */
+export const PROTOCOLS = {
+  rocketmq: {
+    clients: "RocketMQ's clients",
+    settings: ROCKETMQ_SETTINGS,
+    async prepare(settings) {
+      if (!wantsRocketmq(settings)) return undefined;
+      const start = (await import("../rocketmq/protocol/server.ts")).prepareRocketmqServer(settings);
+      return async (shards, member) => {
+        const server = await start(shards);
+        member?.membership.noteRocketmq(server.addressFor(new URL(member.options.url).hostname));
+        return server;
+      };
+    },
+  } satisfies Protocol<typeof ROCKETMQ_SETTINGS>,
+};
+
+/** The documented form of every protocol's settings, as `open` takes them. */
+export type ProtocolOptions = RocketmqOptions;
+
+export type ProtocolName = keyof typeof PROTOCOLS;
+
+/** Where each protocol is answered, as `host:port`. */
+export type ProtocolAddresses = { readonly [Name in ProtocolName]: readonly string[] };
+
+type Intersection<Union> = (Union extends unknown ? (each: Union) => void : never) extends (
+  all: infer All,
+) => void
+  ? All
+  : never;
+
+export const PROTOCOL_SETTINGS: Intersection<(typeof PROTOCOLS)[ProtocolName]["settings"]> = Object.assign(
+  {},
+  ...Object.values(PROTOCOLS).map(({ settings }) => settings),
+);
