@@ -4,16 +4,8 @@ import type { GroupName } from "../../../broker/groups/events.ts";
 import { ownerOf, RETRY_PREFIX } from "../../../store/format/topics.ts";
 import { checkGroup } from "../../adapter/group-topics.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
-import {
-  type Context,
-  DONE,
-  type Handlers,
-  integer,
-  offsetTable,
-  type QueueName,
-  text,
-  withJson,
-} from "../request.ts";
+import { type Context, DONE, type Handlers, integer, offsetTable, text, withJson } from "../request.ts";
+import type { QueueName } from "../shards.ts";
 
 export const GROUPS: Handlers = {
   async [REQUEST.consumeStats](request, context) {
