@@ -1,7 +1,7 @@
 import { logger } from "../runtime/logging.ts";
 import type { StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
-import { isOutOfSpace } from "./disk/files.ts";
+import { explainFailure, isOutOfSpace } from "./disk/files.ts";
 import { controlDraft, type StoreEvent } from "./format/control.ts";
 import { CONTROL_TOPIC } from "./format/topics.ts";
 import { NEWEST_FORMAT, writeFormat } from "./format/version.ts";
@@ -71,7 +71,7 @@ export class StoreFormat {
         await writeFormat(disk, paths, NEWEST_FORMAT);
         return true;
       } catch (error) {
-        if (!isOutOfSpace(error)) throw error;
+        if (!isOutOfSpace(error)) throw explainFailure(error);
         if (!(await space.releaseReserve())) return false;
       }
     }

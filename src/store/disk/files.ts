@@ -78,8 +78,9 @@ export async function removeDurably(disk: Disk, path: string): Promise<void> {
   await disk.syncDirectory(dirname(path));
 }
 
+/** Whether the volume refused a call, before or after `explainFailure`. */
 export function isOutOfSpace(error: unknown): boolean {
-  return hasCode(error, "ENOSPC", "EDQUOT");
+  return hasCode(hasCode(error, "store_full") ? (error as Error).cause : error, "ENOSPC", "EDQUOT");
 }
 
 /** Gives a failed system call a code and a remedy. Any other error passes through. */

@@ -1,5 +1,6 @@
 import { BrokerError } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
+import { explainFailure } from "../disk/files.ts";
 import { PROPERTY, tagCodeOf } from "../format/properties.ts";
 import { LONGEST_HEADER_BYTES, StoredRecord } from "../format/record.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
@@ -169,7 +170,8 @@ export class Reader {
       runEnd = logOffset + size;
     });
     // Under `async`, a message can be seen while it is still in a write buffer.
-    if (runEnd > this.#files.committedOffset) await this.#files.commit();
+    if (runEnd > this.#files.committedOffset)
+      await this.#files.commit().catch((error: unknown) => Promise.reject(explainFailure(error)));
 
     const cold = runs.filter(({ file, position, length }) => {
       return file.baseOffset + position < recent && !file.isResident(position, length);

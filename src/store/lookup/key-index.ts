@@ -4,10 +4,10 @@ import { hasCode, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk } from "../disk/disk.ts";
-import { makeDirectories } from "../disk/files.ts";
+import { explainFailure, makeDirectories } from "../disk/files.ts";
 import { PROPERTY, type Properties } from "../format/properties.ts";
 import type { FlushedLog } from "../log/flushed-log.ts";
-import { compareHits, type Hit, type Span, sortByTerm } from "./pairs.ts";
+import { collectSorted, compareHits, type Hit, type Span, sortByTerm } from "./pairs.ts";
 import { RecentEntries } from "./recent-entries.ts";
 import { merged, Run } from "./run.ts";
 import { type Coverage, coverageOf, RunDamage } from "./run-file.ts";
@@ -19,6 +19,9 @@ const log = logger("store", "index");
 const LARGEST_MERGE_PAIRS = 8 * 1024 * 1024;
 /** Bounds the memory of a mend, which may make several runs out of one. */
 const LARGEST_MEND_PAIRS = 1024 * 1024;
+
+/** The sorted entries for a stretch of the log. */
+type Piece = [Coverage, Float64Array];
 
 /**
  * Finds records by term. New entries gather in memory, each checkpoint sorts them into a run, and runs of
@@ -33,12 +36,14 @@ export class KeyIndex {
   readonly #replacing = new Mutex();
   /** Damaged runs whose part of the log is damaged too, each with the error that says where. */
   readonly #unmendable = new WeakMap<Run, unknown>();
+  /** Damaged runs whose replacement the disk would not take. Look-ups use these entries until it does. */
+  readonly #mendedInMemory = new WeakMap<Run, Piece[]>();
+  readonly #writing = new Mutex();
   readonly #closed = new AbortController();
   readonly #recent = new RecentEntries();
   #runs: Run[] = [];
   #end = 0;
   #newestOffset = -1;
-  #turn: Promise<unknown> = Promise.resolve();
 
   constructor(disk: Disk, clock: Clock, directory: string, source: FlushedLog) {
     this.#source = source;
@@ -108,7 +113,11 @@ export class KeyIndex {
       const runs = this.#runs.filter((run) => (!exact || run.to > span.logOffset) && run.references.hold());
       let damage: RunDamage;
       try {
-        for (const run of runs) await run.collect(span, hits);
+        for (const run of runs) {
+          const pieces = this.#mendedInMemory.get(run);
+          if (!pieces) await run.collect(span, hits);
+          else for (const [, pairs] of pieces) collectSorted(pairs, span, hits, hits.length + span.limit);
+        }
         return hits.sort(compareHits).slice(0, span.limit);
       } catch (error) {
         if (!isFirstDamage(error, mended)) throw error;
@@ -124,7 +133,7 @@ export class KeyIndex {
 
   /** Makes durable the entries that point below a flushed log offset. */
   write(belowLogOffset: number): Promise<void> {
-    const written = this.#turn.then(async () => {
+    return this.#writing.run(async () => {
       const pairs = this.#recent.below(belowLogOffset);
       if (pairs.length === 0) return;
       await makeDirectories(this.#disk, this.#directory);
@@ -135,13 +144,17 @@ export class KeyIndex {
       this.#end = run.to;
       this.#recent.dropOldest(run.count);
     });
-    this.#turn = written.catch(() => {});
-    return written;
   }
 
-  /** Deletes the runs that lie before the log's start, and merges others. One call at a time. */
+  /** Deletes the runs that lie before the log's start, writes those mended in memory, and merges others. One call at a time. */
   async compact(start: number, signal: AbortSignal): Promise<void> {
     await this.#replacing.run(() => this.#replace(this.#runs.filter((run) => run.to <= start)));
+    await this.#replacing.run(async () => {
+      for (const run of this.#runs) {
+        const pieces = this.#mendedInMemory.get(run);
+        if (pieces) await this.#rewrite(run, pieces);
+      }
+    });
     for (const mended = new Set<string>(); this.#mergeable() && !signal.aborted; ) {
       await this.#replacing.run(async () => {
         const pair = this.#mergeable();
@@ -161,7 +174,7 @@ export class KeyIndex {
 
   async close(): Promise<void> {
     this.#closed.abort(stopping());
-    await this.#turn;
+    await this.#writing.run(() => {});
     await this.#replacing.run(() => this.#closeRuns());
   }
 
@@ -179,24 +192,41 @@ export class KeyIndex {
 
   /** Derives a run again from its own stretch of the log, so that mending all of them reads the log once. */
   async #mend(run: Run, damage: RunDamage): Promise<void> {
-    if (!this.#runs.includes(run) || this.#unmendable.has(run)) return;
+    if (!this.#runs.includes(run) || this.#isDamaged(run)) return;
     warnOf(damage);
-    const fresh: Run[] = [];
     try {
-      for await (const [coverage, pairs] of this.#derive(run))
-        fresh.push(await this.#writeRun(coverage, [await sortByTerm(pairs, nextTurn)]));
+      await this.#rewrite(run, this.#derive(run)).catch(async (error: unknown) => {
+        if (isLogDamage(error) || this.#closed.signal.aborted) throw error;
+        this.#mendedInMemory.set(run, await Array.fromAsync(this.#derive(run)));
+        log.warn("Cannot write {file} again, so its entries stay in memory for now: {reason}", {
+          file: run.path,
+          reason: messageOf(error),
+        });
+      });
     } catch (error) {
-      await Promise.all(fresh.map((each) => each.close()));
-      if (error instanceof RunDamage || !hasCode(error, "store_damaged")) throw error;
+      if (!isLogDamage(error)) throw explainFailure(error);
       // A run without the damaged record's entries would pass over a timer in silence.
       log.error("Cannot mend {file}: {reason}", { file: run.path, reason: messageOf(error) });
       this.#unmendable.set(run, error);
-      return;
+    }
+  }
+
+  async #rewrite(run: Run, pieces: AsyncIterable<Piece> | Piece[]): Promise<void> {
+    const fresh: Run[] = [];
+    try {
+      for await (const [coverage, pairs] of pieces) fresh.push(await this.#writeRun(coverage, [pairs]));
+    } catch (error) {
+      await Promise.all(fresh.map((each) => each.close()));
+      throw error;
     }
     await this.#replace([run], ...fresh);
   }
 
-  async *#derive({ from, to }: Coverage): AsyncGenerator<[Coverage, Float64Array]> {
+  #isDamaged(run: Run): boolean {
+    return this.#unmendable.has(run) || this.#mendedInMemory.has(run);
+  }
+
+  async *#derive({ from, to }: Coverage): AsyncGenerator<Piece> {
     let pairs: number[] = [];
     let pieceFrom = from;
     for await (const records of this.#source.records(from, to)) {
@@ -204,20 +234,20 @@ export class KeyIndex {
       for (const record of records) {
         const { logOffset } = record;
         if (pairs.length >= 2 * LARGEST_MEND_PAIRS) {
-          yield [{ from: pieceFrom, to: logOffset }, Float64Array.from(pairs)];
+          yield [{ from: pieceFrom, to: logOffset }, await sortByTerm(Float64Array.from(pairs), nextTurn)];
           [pairs, pieceFrom] = [[], logOffset];
         }
         if (!record.isQueued) continue;
         for (const term of termsOf(record.topic, record.properties, logOffset)) pairs.push(term, logOffset);
       }
     }
-    yield [{ from: pieceFrom, to }, Float64Array.from(pairs)];
+    yield [{ from: pieceFrom, to }, await sortByTerm(Float64Array.from(pairs), nextTurn)];
   }
 
   #mergeable(): [Run, Run] | undefined {
     const index = this.#runs.findLastIndex((newer, at) => {
       const older = this.#runs[at - 1];
-      if (!older || this.#unmendable.has(older) || this.#unmendable.has(newer)) return false;
+      if (!older || this.#isDamaged(older) || this.#isDamaged(newer)) return false;
       return older.count <= 2 * newer.count && older.count + newer.count <= LARGEST_MERGE_PAIRS;
     });
     return index === -1 ? undefined : (this.#runs.slice(index - 1, index + 1) as [Run, Run]);
@@ -242,6 +272,10 @@ function isFirstDamage(error: unknown, mended: Set<string>): error is RunDamage 
   if (!(error instanceof RunDamage) || mended.has(error.file)) return false;
   mended.add(error.file);
   return true;
+}
+
+function isLogDamage(error: unknown): boolean {
+  return hasCode(error, "store_damaged") && !(error instanceof RunDamage);
 }
 
 function warnOf({ file, reason }: RunDamage): void {

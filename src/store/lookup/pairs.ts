@@ -36,6 +36,15 @@ export function countBefore(pairs: Float64Array, hit: Hit): number {
   return low;
 }
 
+/** Adds the span's entries among these sorted pairs until `hits` has `most`. True if later pairs can add none. */
+export function collectSorted(pairs: Float64Array, span: Span, hits: Hit[], most: number): boolean {
+  for (let at = 2 * countBefore(pairs, span); at < pairs.length; at += 2) {
+    const term = pairs[at] as number;
+    if (term > span.lastTerm || hits.push({ term, logOffset: pairs[at + 1] as number }) === most) return true;
+  }
+  return false;
+}
+
 /**
  * Sorts pairs that are in log order, using their array as scratch. A radix sort: it is stable, so equal terms
  * stay in log order, and it comes in passes short enough to let the event loop turn between them.

@@ -2,7 +2,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import type { Disk, DiskFile, Mapping } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { ReferenceCount } from "../mapped/reference-count.ts";
-import { bytesOf, countBefore, type Hit, PAIR_BYTES, type Span } from "./pairs.ts";
+import { bytesOf, collectSorted, countBefore, type Hit, PAIR_BYTES, type Span } from "./pairs.ts";
 import {
   asDamage,
   CHUNK_PAIRS,
@@ -91,10 +91,7 @@ export class Run implements Coverage {
       }
       this.#mapping.read(bytesOf(pairs), position);
       checkPage(this.path, this.#table, index, pairs);
-      for (let at = 2 * countBefore(pairs, span); at < pairs.length; at += 2) {
-        const term = pairs[at] as number;
-        if (term > span.lastTerm || hits.push({ term, logOffset: pairs[at + 1] as number }) === full) return;
-      }
+      if (collectSorted(pairs, span, hits, full)) return;
     }
   }
 

@@ -3,6 +3,7 @@ import { BrokerError, messageOf, quote, stopping } from "../../runtime/errors.ts
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
+import { explainFailure } from "../disk/files.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
 import type { FlushedLog } from "../log/flushed-log.ts";
 import { ConsumeQueue, type QueueOwner, type QueueState } from "./consume-queue.ts";
@@ -177,7 +178,7 @@ export class Queues implements QueueOwner {
           ...written.fault,
         });
       await mendQueues(damaged, this.source, signal).catch((error: unknown) => {
-        if (queue.written.fault) throw error;
+        if (queue.written.fault) throw explainFailure(error);
       });
       // Unsaved sums cost only another mend, after a crash.
       await this.#saveSums().catch((error: unknown) => {

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { rig } from "../../support/rig.ts";
 import { PATIENT, scratchDir, until } from "../../support/server.ts";
-import { openBroker, readAll } from "../../support/store.ts";
+import { openBroker, readAll, systemError } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
 import { countingDisk, FILE_HARMS, flipBit } from "../recovery/derived-support.ts";
 import { filesIn, overwrite, positionOf, writeStore } from "../recovery/stores.ts";
@@ -90,3 +90,29 @@ test("a damaged run over a damaged log blames the log, and reads it only once", 
   await assert.rejects(mq.find("t", { key: "key7" }), blamesLog);
   assert.equal(disk.logBytes, 0);
 });
+
+for (const code of ["ENOSPC", "EIO"]) {
+  test(`a run that ${code} keeps from being mended serves look-ups from memory, and is written later`, async () => {
+    let isFailing = false;
+    const around = (call, path, proceed) =>
+      isFailing && call === "file.write" && path.includes("/index/")
+        ? Promise.reject(systemError(code))
+        : proceed();
+    await using r = await rig({ segmentSize: "1MiB" }, { around });
+    const sent = await r.fill(150);
+    await r.mq.store.checkpoint();
+    const [file] = runsIn(r.path);
+    const sound = readFileSync(file);
+    flipBit(file, 14);
+    isFailing = true;
+    for (const [n, { id }] of sent.entries())
+      assert.deepEqual(
+        (await r.mq.find("t", { key: `k${n}` })).messages.map((message) => message.id),
+        [id],
+      );
+    assert.notDeepEqual(readFileSync(file), sound);
+    isFailing = false;
+    await r.mq.store.checkpoint();
+    await until(() => readFileSync(file).equals(sound));
+  });
+}

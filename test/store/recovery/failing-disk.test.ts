@@ -1,11 +1,14 @@
 import assert from "node:assert/strict";
+import { join } from "node:path";
 import { test } from "node:test";
 import { createApp } from "../../../src/http/app.ts";
 import { listen } from "../../../src/http/listen.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
+import { rig } from "../../support/rig.ts";
 import { scratchDir } from "../../support/server.ts";
 import { interceptedDisk, openBroker, readAll, systemError } from "../../support/store.ts";
-import { SMALL } from "./stores.ts";
+import { flipBit } from "./derived-support.ts";
+import { filesIn, SMALL } from "./stores.ts";
 
 /** The real disk, on which one call to the log fails while `fault.code` is set. */
 function diskFailing(failingCall) {
@@ -71,5 +74,28 @@ for (const [writeMode, call] of CALLS) {
     await mq.send("t", "acknowledged");
     await assert.rejects(mq.close(), { code: "read_only", message: /EIO/ });
     await (await openBroker(dir.path)).close();
+  });
+}
+
+for (const [code, expected] of [
+  ["ENOSPC", "store_full"],
+  ["EIO", "system_call_failed"],
+]) {
+  test(`a queue that ${code} keeps from being mended fails with ${expected}, and is mended by the next call`, async () => {
+    let isFailing = false;
+    const around = (call, path, proceed) =>
+      isFailing && call === "file.reserve" && path.includes("consumequeue/t/")
+        ? Promise.reject(systemError(code))
+        : proceed();
+    await using r = await rig({}, { around });
+    await r.fill(10);
+    await r.mq.store.checkpoint();
+    flipBit(filesIn(join(r.path, "consumequeue/t/0"))[0], 7);
+    const { reader, queues } = r.mq.store;
+    const read = () => reader.read(queues.of("t", 0), 0, { limit: 100, maxBytes: 1e6 });
+    isFailing = true;
+    await assert.rejects(read(), { name: "BrokerError", code: expected });
+    isFailing = false;
+    assert.equal((await read()).records.length, 10);
   });
 }
