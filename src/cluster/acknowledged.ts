@@ -7,8 +7,8 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import type { Replica, Source } from "../store/replication/replica.ts";
 
 /**
- * `keelmq/acknowledged`: a log offset below which this copy knows that all was acknowledged. It may trail.
- * Every rightful leader has that much, so it exposes one that ZooKeeper, or its own disk, has from an old backup.
+ * `keelmq/acknowledged`: a log offset below which this replica knows that every write was acknowledged.
+ * A true leader has at least that much. One that has less was restored from an old backup, or ZooKeeper was.
  */
 export class Acknowledged {
   offset = 0;
@@ -39,7 +39,7 @@ export class Acknowledged {
     });
   }
 
-  /** Before the copy is cut back to an offset. */
+  /** Call this before the replica is truncated to an offset. */
   lowerTo(offset: number): Promise<void> {
     this.offset = Math.min(this.offset, offset);
     return this.save();
@@ -47,8 +47,8 @@ export class Acknowledged {
 
   /** Throws if a leader lacks something that was acknowledged. */
   check(replica: Replica, leader: number, source: Source): void {
-    const parting = replica.divergenceFrom(source) ?? Number.POSITIVE_INFINITY;
-    if (source.end >= this.offset && parting >= Math.min(this.offset, replica.end)) return;
+    const divergence = replica.divergenceFrom(source) ?? Number.POSITIVE_INFINITY;
+    if (source.end >= this.offset && divergence >= Math.min(this.offset, replica.end)) return;
     throw new BrokerError("wrong_cluster", {
       problem: `Broker ${leader} leads shard ${this.#shard} but lacks acknowledged writes, so this copy is kept as it is. Was ZooKeeper, or that broker's disk, restored from a backup?`,
       remedy: `stop broker ${leader}, and name the fullest copy to \`keelmq cluster force\`; naming ${leader} gives the writes up`,

@@ -1,4 +1,4 @@
-/** The controller's turn: stand for election and, if elected, write down what `decide` says. */
+/** One round of the controller: it stands for election and, if elected, writes down what `decide` says. */
 import { logger } from "../runtime/logging.ts";
 import { decide, hasMovedTo } from "./decisions.ts";
 import type { Operation } from "./zookeeper/connection.ts";
@@ -8,10 +8,10 @@ import { type View, watchChildren } from "./zookeeper/view.ts";
 
 const log = logger("cluster", "controller");
 
-/** A write that fails has met a newer state, which brings another turn. So none is tried again here. */
+/** A write fails only if the state has changed. That change starts another round, so nothing is retried here. */
 export async function control(session: Session, view: View, self: number): Promise<void> {
   const { controller } = view;
-  if (!controller) return stand(session, self);
+  if (!controller) return standForElection(session, self);
   if (!controller.isOurs) return;
   const fenced = (operation: Operation): Promise<boolean> =>
     session.commit({ check: NODES.controllerEpoch.path, revision: controller.epoch }, operation);
@@ -51,7 +51,7 @@ export async function control(session: Session, view: View, self: number): Promi
 }
 
 /** Whether it won shows in the next view, so an answer that is lost does no harm. */
-async function stand(session: Session, broker: number): Promise<void> {
+async function standForElection(session: Session, broker: number): Promise<void> {
   const { controller, controllerEpoch } = NODES;
   const last = await session.read(controllerEpoch.path);
   if (!last) return;

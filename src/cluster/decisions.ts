@@ -2,7 +2,7 @@
 import { FIRST_FORMAT } from "../store/format/version.ts";
 import type { Config, Registration, ShardState } from "./zookeeper/nodes.ts";
 
-export interface Situation {
+export interface ClusterState {
   readonly config: Pick<Config, "shards" | "replicas" | "minInSync">;
   readonly brokers: ReadonlyMap<number, Pick<Registration, "sound" | "stopping" | "format">>;
   readonly shards: ReadonlyMap<number, ShardState>;
@@ -10,7 +10,7 @@ export interface Situation {
   readonly wantsPreferred: boolean;
 }
 
-const UNBORN: ShardState = { replicas: [], leader: null, epoch: 0, inSync: [] };
+const NEW_SHARD: ShardState = { replicas: [], leader: null, epoch: 0, inSync: [] };
 
 class Tally<Key> {
   readonly #counts = new Map<Key, number>();
@@ -25,28 +25,32 @@ class Tally<Key> {
 }
 
 /** The new state of each shard that must change. Deciding again on the result changes nothing. */
-export function decide(situation: Situation): Map<number, ShardState> {
-  const shards = place(situation);
+export function decide(cluster: ClusterState): Map<number, ShardState> {
+  const shards = place(cluster);
   const led = new Tally<number | null>();
   for (const { leader } of shards.values()) led.add(leader);
   const changes = new Map<number, ShardState>();
   for (const [id, placed] of shards) {
-    const next = settle(situation, id, placed, led);
+    const next = nextState(cluster, id, placed, led);
     led.add(placed.leader, -1);
     led.add(next.leader);
-    if (!isSame(next, situation.shards.get(id))) changes.set(id, next);
+    if (!isSame(next, cluster.shards.get(id))) changes.set(id, next);
   }
   return changes;
 }
 
 /** The newest store format that every broker can read. One that is down may come back with any release. */
-export function readableFormat({ brokers, shards }: Pick<Situation, "brokers" | "shards">): number {
+export function readableFormat({ brokers, shards }: Pick<ClusterState, "brokers" | "shards">): number {
   const all = new Set([...brokers.keys(), ...[...shards.values()].flatMap(({ replicas }) => replicas)]);
   return Math.min(...Array.from(all, (broker) => brokers.get(broker)?.format ?? FIRST_FORMAT));
 }
 
-/** Whether a broker is there to hold, or to lead, its copy of a shard. */
-export function isPresent({ brokers }: Pick<Situation, "brokers">, shard: number, broker: number): boolean {
+/** Whether a broker is running with a checked replica of a shard, and so can follow or lead. */
+export function isPresent(
+  { brokers }: Pick<ClusterState, "brokers">,
+  shard: number,
+  broker: number,
+): boolean {
   const registration = brokers.get(broker);
   return registration !== undefined && !registration.stopping && registration.sound.includes(shard);
 }
@@ -75,26 +79,26 @@ function isSame(a: ShardState, b: ShardState | undefined): boolean {
 }
 
 /** Gives replicas to the shards that have never had a leader, once there are brokers enough. */
-function place({ config, brokers, shards: existing }: Situation): Map<number, ShardState> {
+function place({ config, brokers, shards: existing }: ClusterState): Map<number, ShardState> {
   const shards = new Map(existing);
   const live = [...brokers].filter(([, { stopping }]) => !stopping).map(([id]) => id);
   if (live.length < config.replicas) return shards;
-  const [copies, preferred, pairs] = [new Tally<number>(), new Tally<number>(), new Tally<string>()];
+  const [replicaCounts, preferred, pairs] = [new Tally<number>(), new Tally<number>(), new Tally<string>()];
   const count = (replicas: readonly number[], from = 0): void => {
     for (const [index, broker] of replicas.entries()) {
       if (index < from) continue;
-      copies.add(broker);
+      replicaCounts.add(broker);
       if (index === 0) preferred.add(broker);
       else pairs.add(`${replicas[0]},${broker}`);
     }
   };
   for (const { replicas } of shards.values()) count(replicas);
   const fresh = Array.from({ length: config.shards }, (_, id) => id).filter((id) => !shards.get(id)?.epoch);
-  // Leaders first, so that followers can even out what they leave.
+  // Leaders are placed first, so that the followers can then even out the load.
   for (const id of fresh.filter((each) => !shards.has(each))) {
-    const replicas = [least(live, (broker) => [preferred.of(broker), copies.of(broker)]) as number];
+    const replicas = [cheapest(live, (broker) => [preferred.of(broker), replicaCounts.of(broker)]) as number];
     count(replicas);
-    shards.set(id, { ...UNBORN, replicas });
+    shards.set(id, { ...NEW_SHARD, replicas });
   }
   for (const id of fresh) {
     const state = shards.get(id) as ShardState;
@@ -103,7 +107,10 @@ function place({ config, brokers, shards: existing }: Situation): Map<number, Sh
       const others = live.filter((broker) => !replicas.includes(broker));
       // Varying a leader's followers lets many brokers share its shards when it fails.
       replicas.push(
-        least(others, (broker) => [copies.of(broker), pairs.of(`${replicas[0]},${broker}`)]) as number,
+        cheapest(others, (broker) => [
+          replicaCounts.of(broker),
+          pairs.of(`${replicas[0]},${broker}`),
+        ]) as number,
       );
     }
     count(replicas, state.replicas.length);
@@ -112,26 +119,33 @@ function place({ config, brokers, shards: existing }: Situation): Map<number, Sh
   return shards;
 }
 
-function settle(situation: Situation, id: number, state: ShardState, led: Tally<number | null>): ShardState {
-  const { config, brokers, reassignments, wantsPreferred } = situation;
+function nextState(
+  cluster: ClusterState,
+  id: number,
+  state: ShardState,
+  led: Tally<number | null>,
+): ShardState {
+  const { config, brokers, reassignments, wantsPreferred } = cluster;
   if (state.epoch === 0 && state.replicas.length < config.replicas) return state;
   const isUnwritten = state.inSync.length === 0;
-  const isHere = (broker: number): boolean => isPresent(situation, id, broker);
+  const isAvailable = (broker: number): boolean => isPresent(cluster, id, broker);
   let { replicas, inSync } = state;
   const target = reassignments.get(id)?.replicas;
   if (target) {
-    const hasArrived = isUnwritten || target.every((broker) => inSync.includes(broker) && isHere(broker));
+    const hasArrived =
+      isUnwritten || target.every((broker) => inSync.includes(broker) && isAvailable(broker));
     replicas = hasArrived ? [...target] : [...new Set([...replicas, ...target])];
     inSync = inSync.filter((broker) => replicas.includes(broker));
   }
-  inSync = shrink(inSync, (broker) => !isHere(broker), config.minInSync);
+  inSync = shrink(inSync, (broker) => !isAvailable(broker), config.minInSync);
   const eligible = replicas.filter((broker) =>
-    isUnwritten ? brokers.get(broker)?.stopping === false : inSync.includes(broker) && isHere(broker),
+    isUnwritten ? brokers.get(broker)?.stopping === false : inSync.includes(broker) && isAvailable(broker),
   );
   const prefers = (wantsPreferred || state.epoch === 0) && eligible[0] === replicas[0];
   const stays = state.leader !== null && eligible.includes(state.leader);
   const leader =
-    (prefers ? eligible[0] : stays ? state.leader : least(eligible, (broker) => [led.of(broker), 0])) ?? null;
+    (prefers ? eligible[0] : stays ? state.leader : cheapest(eligible, (broker) => [led.of(broker), 0])) ??
+    null;
   const { epoch, overruled } = state;
   return {
     replicas,
@@ -143,7 +157,10 @@ function settle(situation: Situation, id: number, state: ShardState, led: Tally<
 }
 
 /** The first with the lowest cost. The second figure breaks ties. */
-function least(brokers: readonly number[], costOf: (broker: number) => [number, number]): number | undefined {
+function cheapest(
+  brokers: readonly number[],
+  costOf: (broker: number) => [number, number],
+): number | undefined {
   let best: { broker: number; cost: [number, number] } | undefined;
   for (const broker of brokers) {
     const cost = costOf(broker);

@@ -23,7 +23,7 @@ const log = logger("cluster");
 const CALLS_AT_ONCE = 256;
 const FOUNDER = 1;
 
-/** Without `broker`, the founding of that cluster was begun here and may not have happened. */
+/** It lacks `broker` while this directory is founding the cluster, which may yet fail. */
 const MEMBER_FILE = v.pipe(
   v.string(),
   v.parseJson(),
@@ -49,7 +49,7 @@ export function shardDirectory(directory: string, shard: number): string {
   return shard === 0 ? directory : join(directory, "shards", String(shard));
 }
 
-/** Each step can be taken again, after a lost connection or a crash. A refusal comes before any change. */
+/** Safe to repeat after a lost connection or a crash. If it refuses, it has changed nothing. */
 export async function enrol(applicant: Applicant): Promise<Identity> {
   const { session, directory, url } = applicant;
   const paths = pathsOf(directory);
@@ -63,10 +63,10 @@ export async function enrol(applicant: Applicant): Promise<Identity> {
   const isFounder = member !== undefined && member.cluster === cluster?.id;
   // A founding that did not happen leaves the lone broker's store as it was.
   if (member && !isFounder) for (const path of [paths.lineage, paths.member]) await removeDurably(disk, path);
-  if (!isFounder) await refuseStrayCopies(paths);
+  if (!isFounder) await refuseStrayReplicas(paths);
   const hasStore = (await disk.stat(paths.log)) && (await listSegments(disk, paths.log)).length > 0;
   if (!cluster) {
-    await found(applicant, paths, hasStore ? await surveyLoneStore(applicant) : undefined);
+    await foundCluster(applicant, paths, hasStore ? await surveyLoneStore(applicant) : undefined);
     return enrol(applicant);
   }
   if (hasStore && !isFounder) throw clusterExists(paths, session);
@@ -87,7 +87,7 @@ async function surveyLoneStore({ directory, settings, openBroker }: Applicant): 
 }
 
 /** Makes the cluster's nodes, unless another broker is first. */
-async function found(
+async function foundCluster(
   { session, url, settings }: Applicant,
   paths: StorePaths,
   store?: LoneStore,
@@ -174,7 +174,7 @@ async function writeMember(paths: StorePaths, member: { cluster: string; broker?
   await replaceFile(disk, paths.member, `${JSON.stringify(member)}\n`);
 }
 
-async function refuseStrayCopies(paths: StorePaths): Promise<void> {
+async function refuseStrayReplicas(paths: StorePaths): Promise<void> {
   const shards = (await disk.list(join(paths.root, "shards"))).some((name) => /^\d+$/.test(name));
   if (!shards && !(await disk.stat(paths.lineage))) return;
   throw new BrokerError("wrong_cluster", {

@@ -3,7 +3,7 @@ import { BrokerError } from "../runtime/errors.ts";
 import { duration, type Parsed, type SettingTable, wholeNumber } from "../runtime/settings.ts";
 import type { Duration } from "../runtime/units.ts";
 
-/** An id has four hex digits for it, but every shard costs each of its brokers a store and a connection. */
+/** A message id has room for more shards, but each shard costs its brokers a store and a connection. */
 export const MOST_SHARDS = 1024;
 export const MOST_REPLICAS = 9;
 

@@ -21,7 +21,7 @@ const log = logger("cluster", "shard");
 const FIRST_PAUSE_MS = 20;
 const LONGEST_PAUSE_MS = 1000;
 const HANDOVER_STEP_MS = 2000;
-/** A check reads the whole log, and the fault that asked for it may lie elsewhere. */
+/** Checks are rare, because each reads the whole log, and the trouble may lie outside this replica. */
 const BETWEEN_CHECKS_MS = 60_000;
 const ROUTINE_CODES = [
   "no_leader",
@@ -41,7 +41,7 @@ export interface ShardOptions {
   readonly openBroker: BrokerOpener;
 }
 
-/** This broker's copy of one shard. It plays one role at a time, and ends it before it takes the next. */
+/** This broker's replica of one shard. It leads, follows or waits, and ends one role before it takes the next. */
 export class Shard {
   readonly id: number;
   /** Set while this broker leads the shard and takes its requests. */
@@ -77,7 +77,10 @@ export class Shard {
     if (this.#role?.name !== this.#roleName) this.#role?.end.abort();
   }
 
-  /** A leader that meets damage steps down and checks its copy, so that another can serve and mend it. */
+  /**
+   * A leader that meets damage steps down and checks its replica. Another can then lead, and send it sound
+   * records.
+   */
   noteTrouble(trouble: BrokerError): void {
     const nowMs = this.#options.clock.elapsed();
     if (nowMs - this.#suspectedAtMs < BETWEEN_CHECKS_MS) return;
@@ -88,7 +91,7 @@ export class Shard {
     this.#role?.end.abort();
   }
 
-  /** A failure only leaves the mark trailing, and the log's own writes report a disk that is full or broken. */
+  /** Errors are ignored: the saved offset may trail, and the log's own writes report a full or broken disk. */
   saveAcknowledged(): Promise<void> {
     this.#acknowledged.note(this.broker?.store.log.highWater ?? 0);
     return this.#acknowledged.save().catch(() => {});
@@ -157,7 +160,7 @@ export class Shard {
     const replica = await this.#openReplica(role !== "none");
     await this.#acknowledged.load();
     if (signal.aborted) return;
-    if (role === "none") return this.#giveUp(replica, signal);
+    if (role === "none") return this.#dropReplica(replica, signal);
     const trouble = replica.loss ?? this.#failure;
     this.#failure = undefined;
     membership.noteSound(this.id, replica.loss === undefined);
@@ -199,8 +202,8 @@ export class Shard {
   }
 
   /**
-   * False if this is the only copy in sync. It writes even if this copy is not in the set, so that a leader's
-   * write to add it, made on what the copy once said, fails.
+   * False if this is the only replica in sync. It writes the node even if this replica is not in the set. That
+   * changes the revision, so a leader that is just adding the replica fails to.
    */
   async #leaveInSync(reason: string): Promise<boolean> {
     const { membership } = this.#options;
@@ -223,19 +226,19 @@ export class Shard {
       if (!isDone) continue;
       if (state.inSync.includes(self))
         log.warn("Shard {shard} left the in-sync set: {reason}", { shard: this.id, reason });
-      // The view must not be older than the write, or this copy could take a role that it has given up.
+      // Wait until the view shows the write, or this replica could take a role that it has just given up.
       if (this.#state.revision > state.revision) return true;
     }
   }
 
-  async #giveUp(replica: Replica, signal: AbortSignal): Promise<void> {
+  async #dropReplica(replica: Replica, signal: AbortSignal): Promise<void> {
     const { membership } = this.#options;
-    // Until a leader has shown that it has all, an operator may need this copy.
+    // Keep the replica until the leader has shown that it has every acknowledged write. An operator may need it.
     membership.noteSound(this.id, replica.loss === undefined);
     if (replica.end > 0) {
       const state = this.#state;
       const greeting = { broker: membership.self, epoch: state.epoch };
-      this.#checkLeader(replica, state, await offerOf(this.#lineTo(state), greeting, signal));
+      this.#checkLeader(replica, state, await offerOf(this.#transportTo(state), greeting, signal));
     }
     membership.noteSound(this.id, false);
     if (replica.end > 0 && (await this.#leaveInSync("the shard has moved")) && !signal.aborted) {
@@ -247,7 +250,7 @@ export class Shard {
     await aborted(signal);
   }
 
-  #lineTo({ leader }: ShardState): Transport {
+  #transportTo({ leader }: ShardState): Transport {
     const { membership, settings } = this.#options;
     const url = membership.view.brokers.get(leader as number)?.url;
     if (url === undefined) throw noLeader(this.id, "none is registered");
@@ -266,18 +269,18 @@ export class Shard {
     const { membership } = this.#options;
     return follow({
       replica,
-      leader: this.#lineTo(state),
+      leader: this.#transportTo(state),
       signal,
       greeting: { broker: membership.self, epoch: state.epoch },
       revision: () => this.#state.revision,
       leaveInSync: async (reason) => {
         if (!(await this.#leaveInSync(reason))) throw noLeader(this.id, "this is its only copy in sync");
       },
-      beforeCut: (offer) => {
+      beforeTruncate: (offer) => {
         this.#checkLeader(replica, state, offer);
         return this.#acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
       },
-      onLevelled: () => membership.noteSound(this.id, true),
+      onTruncated: () => membership.noteSound(this.id, true),
       onAcknowledged: (offset) => this.#acknowledged.note(offset),
     });
   }
@@ -291,7 +294,7 @@ export class Shard {
     if (signal.aborted) return;
     const state = this.#state;
     const onTrouble = (trouble: BrokerError): void => this.noteTrouble(trouble);
-    const copies = new Leadership({
+    const leadership = new Leadership({
       shard,
       state,
       membership,
@@ -301,25 +304,26 @@ export class Shard {
     });
     using ending = new DisposableStack();
     ending.defer(() => {
-      copies.end();
+      leadership.end();
       this.leadership = undefined;
     });
-    this.leadership = copies;
+    this.leadership = leadership;
     membership.noteSound(shard, true);
     // A store that is open gets time to answer its writers. One that is waiting for followers gets none.
     signal.addEventListener("abort", () => {
-      if (!ending.disposed) ending.defer(clock.after(this.broker ? HANDOVER_STEP_MS : 0, () => copies.end()));
+      if (!ending.disposed)
+        ending.defer(clock.after(this.broker ? HANDOVER_STEP_MS : 0, () => leadership.end()));
     });
     try {
       await using broker = await this.#options.openBroker(
         directory,
         settingsFor(settings, membership.view.config),
         {
-          copies,
+          copies: leadership,
           clock,
         },
       );
-      copies.noteServing();
+      leadership.noteServing();
       log.info("Leading shard {shard} in epoch {epoch}", { shard, epoch: state.epoch });
       this.broker = broker;
       membership.changed.raise();

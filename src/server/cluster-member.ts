@@ -16,7 +16,7 @@ import { BrokerError } from "../runtime/errors.ts";
 import { pathsOf } from "../store/directory.ts";
 import { openBroker } from "./open-broker.ts";
 
-/** What a slow hand-over leaves of the 10 s that a stop may take. */
+/** A stop may take 10 s. This much is left for requests after the slowest hand-over of shards. */
 const DRAIN_MS = 3000;
 
 export interface ServedCluster extends ClusterBroker {

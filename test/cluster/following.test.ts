@@ -32,8 +32,8 @@ test("a batch larger than one fetch gets longer than one fetch's time to arrive"
     greeting: { broker: 2, epoch: 1 },
     signal: new AbortController().signal,
     revision: () => 1,
-    beforeCut() {},
-    onLevelled() {},
+    beforeTruncate() {},
+    onTruncated() {},
     onAcknowledged() {},
   });
   await assert.rejects(following, /It arrived whole/);

@@ -26,11 +26,11 @@ export interface Following {
   readonly greeting: Greeting;
   readonly signal: AbortSignal;
   revision(): number;
-  /** Resolves once this copy is out of the in-sync set, and may be emptied. */
+  /** Resolves once this replica is out of the in-sync set, and so may be emptied. */
   leaveInSync(reason: string): Promise<void>;
-  /** Throws unless the copy may be cut back to what it shares with this leader. */
-  beforeCut(offer: Offer): Promise<void>;
-  onLevelled(): void;
+  /** Throws unless the replica may be truncated to what it shares with this leader. */
+  beforeTruncate(offer: Offer): Promise<void>;
+  onTruncated(): void;
   onAcknowledged(offset: number): void;
 }
 
@@ -38,18 +38,18 @@ export function offerOf(leader: Transport, greeting: Greeting, signal: AbortSign
   return leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, signal });
 }
 
-/** Cuts the copy back to what the leader has too, and copies from there. It ends only by throwing. */
+/** Truncates the replica to what the leader has too, and fetches from there. It ends only by throwing. */
 export async function follow(following: Following): Promise<never> {
   const { replica, leader, greeting, signal } = following;
   const offer = await offerOf(leader, greeting, signal);
-  await following.beforeCut(offer);
+  await following.beforeTruncate(offer);
   if (!replica.loss && replica.sharedWith(offer) === undefined)
     await following.leaveInSync("its copy is older than all that the leader has");
   signal.throwIfAborted();
   await replica.follow(offer);
-  following.onLevelled();
+  following.onTruncated();
 
-  const keepUp = upkeep(replica, signal);
+  const keepUp = checkpointFollower(replica, signal);
   let mostBytes = FETCH_BYTES;
   for (let damage: BrokerError | undefined; ; ) {
     const request: Fetch = {
@@ -65,7 +65,7 @@ export async function follow(following: Following): Promise<never> {
       method: "GET",
       path: `/log?${queryOf(request)}`,
       framed: true,
-      // A large batch that never came within the usual time would hold this copy back for good.
+      // A large batch gets more time. If it always timed out, this replica could never get past it.
       waitMs: (mostBytes - FETCH_BYTES) / SLOWEST_BYTES_PER_MS,
       signal,
     });
@@ -87,8 +87,8 @@ export async function follow(following: Following): Promise<never> {
   }
 }
 
-/** Follows the leader's checkpoints and trims beside the copying, which writers are waiting for. */
-function upkeep(replica: Replica, signal: AbortSignal): (marks: Marks) => void {
+/** Applies the leader's checkpoints and trims in the background, because writers are waiting for the fetch loop. */
+function checkpointFollower(replica: Replica, signal: AbortSignal): (marks: Marks) => void {
   let last = { dispatched: replica.dispatched, start: replica.start };
   let isBusy = false;
   return ({ highWater, dispatched, start }) => {

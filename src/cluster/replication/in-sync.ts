@@ -8,9 +8,9 @@ const TICKS_TO_STALL = 20;
 interface Progress {
   flushed: number;
   dispatched: number;
-  /** Where the log ended when it last caught up. It catches up again by getting there. */
+  /** Where the leader's log ended when this follower last caught up. Getting there counts as catching up again. */
   goal: number;
-  /** Ticks and not times, so that a pause of the leader is not held against it. */
+  /** Counted in ticks, not in time, so that a pause of the leader does not count against the follower. */
   ticksBehind: number;
 }
 
@@ -23,7 +23,10 @@ export class InSync {
   /** An earlier leader may have acknowledged anything below this. */
   readonly #termStart: number;
   readonly #progress = new Map<number, Progress>();
-  /** Writes wait for these too, so that they can get level and stay so until ZooKeeper has them. */
+  /**
+   * Followers on their way into the set. Writes wait for them too, so they stay caught up until ZooKeeper lists
+   * them.
+   */
   readonly #joining = new Set<number>();
   #members: readonly number[] = [];
   #revision = -1;
@@ -48,7 +51,7 @@ export class InSync {
     return this.#awaited.filter((broker) => this.of(broker).ticksBehind > TICKS_TO_STALL);
   }
 
-  /** The set without those that lag, if writing it down would let writes go on without one of them. */
+  /** The in-sync set without its lagging followers. Undefined if no follower can be dropped. */
   get shrunk(): number[] | undefined {
     const lags = (broker: number): boolean =>
       broker !== this.#self && this.of(broker).ticksBehind > TICKS_TO_LAG;
@@ -60,7 +63,7 @@ export class InSync {
     return this.#progressOf(broker);
   }
 
-  /** A newer revision settles every write that was based on an older one: it has been made, or never will be. */
+  /** Once the node has a newer revision, no write based on an older one can still succeed, so nobody is joining. */
   noteState(
     { inSync, revision }: Pick<ShardState, "inSync"> & { revision: number },
     minInSync: number,
@@ -77,12 +80,12 @@ export class InSync {
     const progress = Object.assign(this.#progressOf(broker), { flushed, dispatched });
     const wasInTime = progress.ticksBehind <= TICKS_TO_LAG;
     if (flushed < progress.goal) return false;
-    const isLevel = flushed >= logEnd || (wasInTime && progress.goal > 0);
+    const hasCaughtUp = flushed >= logEnd || (wasInTime && progress.goal > 0);
     Object.assign(progress, { goal: logEnd, ticksBehind: 0 });
-    return isLevel;
+    return hasCaughtUp;
   }
 
-  /** For a follower that has caught up. Gives the set with it, once it has all that was acknowledged. */
+  /** For a follower that has caught up. Once it has every acknowledged write, this gives the set with it added. */
   admit(broker: number, highWater: number): number[] | undefined {
     const { flushed } = this.of(broker);
     if (this.#members.includes(broker) || flushed <= this.#termStart) return undefined;

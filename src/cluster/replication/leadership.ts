@@ -16,8 +16,8 @@ import { changeInSync } from "../zookeeper/shard-changes.ts";
 import { InSync, TICKS_TO_LAG } from "./in-sync.ts";
 import type { Fetch, Fetched, Greeting, Offer } from "./protocol.ts";
 
-const SHORT_HOLD_MS = 20;
-const LONGEST_HOLD_MS = 1000;
+const SHORT_WAIT_MS = 20;
+const LONGEST_WAIT_MS = 1000;
 const NO_BYTES = new Uint8Array(0);
 
 export interface LeadershipOptions {
@@ -26,7 +26,7 @@ export interface LeadershipOptions {
   readonly membership: Membership;
   readonly lagTimeoutMs: number;
   readonly clock: Clock;
-  /** Called when this copy should be looked at before it leads on. */
+  /** Called when this replica must be checked before it goes on leading. */
   readonly onTrouble: (trouble: BrokerError) => void;
 }
 
@@ -41,7 +41,10 @@ export class Leadership implements StoreReplication {
   readonly shard: number;
   copiedTo = 0;
   refusal: BrokerError | undefined;
-  /** Why writes are not being acknowledged. It refuses none until the store is open, since opening must wait. */
+  /**
+   * Why writes cannot be acknowledged. It becomes `refusal` only once the store is open: opening must wait, not
+   * fail.
+   */
   shortage: BrokerError | undefined;
   readonly #options: LeadershipOptions;
   readonly #scheduler: Scheduler;
@@ -103,21 +106,21 @@ export class Leadership implements StoreReplication {
 
   noteServing(): void {
     this.#isServing = true;
-    this.#account();
+    this.#review();
   }
 
   noteView(): void {
     const { shards, config, brokers } = this.#options.membership.view;
     const state = shards.get(this.shard);
     const running = state?.inSync.filter((broker) => brokers.has(broker)).length ?? 0;
-    // One that is leaving has nothing to wait for if no write can be acknowledged.
+    // A leader that is shutting down stops at once if too few brokers are left to acknowledge a write.
     if (state?.epoch !== this.#state.epoch || (this.#isLeaving && running < config.minInSync)) {
       this.end();
       return;
     }
     this.#state = state;
     this.#attached?.followers.noteState(state, config.minInSync);
-    this.#account();
+    this.#review();
   }
 
   /** From here on nothing is acknowledged, and nothing is sent. */
@@ -150,7 +153,7 @@ export class Leadership implements StoreReplication {
   }
 
   async offer(greeting: Greeting): Promise<Offer> {
-    await this.#toFollowers.until(() => this.#attached || this.#hasEnded, this.#holdMs);
+    await this.#toFollowers.until(() => this.#attached || this.#hasEnded, this.#waitMs);
     const { store, term } = this.#checked(greeting);
     const { log, files, lineage } = store;
     return { ...lineage, term, segmentBytes: files.fileSize, start: log.start, end: log.end };
@@ -165,10 +168,11 @@ export class Leadership implements StoreReplication {
       throw startAgain(this.shard);
     if (request.damaged) this.#options.onTrouble(damagedAt(this.shard, request));
     this.#noteFetch(request);
-    // Only a request can show that a follower is ready to join, or to take over.
+    // A follower shows by its next fetch that it is ready to join or to take over, so keep such a one waiting only
+    // briefly.
     const isSettled = this.#state.inSync.includes(request.broker) && !this.#isLeaving;
-    const holdMs = isSettled ? this.#holdMs : SHORT_HOLD_MS;
-    if (files.committedOffset === offset) await this.#toFollowers.next(holdMs);
+    const waitMs = isSettled ? this.#waitMs : SHORT_WAIT_MS;
+    if (files.committedOffset === offset) await this.#toFollowers.next(waitMs);
     const bytes = await this.#read(store, offset, request.mostBytes);
     // A leader that has been replaced may have cut its log, and filled it with another's.
     this.#checked(request);
@@ -182,8 +186,8 @@ export class Leadership implements StoreReplication {
   }
 
   /** Short enough that a follower with nothing to copy is never thought to lag. */
-  get #holdMs(): number {
-    return Math.min(LONGEST_HOLD_MS, this.#options.lagTimeoutMs / 4);
+  get #waitMs(): number {
+    return Math.min(LONGEST_WAIT_MS, this.#options.lagTimeoutMs / 4);
   }
 
   #checked({ broker, epoch }: Greeting): Attached {
@@ -212,7 +216,8 @@ export class Leadership implements StoreReplication {
   #noteFetch({ broker, offset, dispatched, revision }: Fetch): void {
     const { store, followers } = this.#attached as Attached;
     const hasCaughtUp = followers.noteFetch(broker, offset, dispatched, store.files.committedOffset);
-    // A copy that finds itself short changes the revision, so what it said before cannot bring it in sync.
+    // A follower that finds itself damaged changes the node's revision. So a fetch from before that cannot bring it
+    // in sync.
     if (
       hasCaughtUp &&
       revision === this.#state.revision &&
@@ -221,7 +226,7 @@ export class Leadership implements StoreReplication {
       const grown = followers.admit(broker, store.log.highWater);
       if (grown) this.#propose(grown, `broker ${broker} has caught up`);
     }
-    this.#account();
+    this.#review();
     this.#fromFollowers.raise();
   }
 
@@ -235,10 +240,13 @@ export class Leadership implements StoreReplication {
     if (store.failure && this.#state.inSync.length > 1) onTrouble(store.failure);
     else if (shrunk) this.#propose(shrunk, `a follower did not catch up within ${lagTimeoutMs} ms`);
     else if (store.files.flushedOffset > 0) this.#beginAlone();
-    this.#account();
+    this.#review();
   }
 
-  /** Otherwise the first follower to catch up begins the set. The store must exist by now. */
+  /**
+   * With `minInSync` 1, the leader starts the in-sync set alone, once its store exists. Otherwise the first
+   * follower to catch up does.
+   */
   #beginAlone(): void {
     const { self, view } = this.#options.membership;
     if (this.#state.inSync.length === 0 && view.config.minInSync === 1)
@@ -256,14 +264,15 @@ export class Leadership implements StoreReplication {
       });
   }
 
-  #account(): void {
+  #review(): void {
     if (this.#hasEnded || !this.#attached) return;
     const { store, followers } = this.#attached;
-    // The mark never goes back, whoever joins.
+    // The high-water mark must not go back when a follower joins that is behind it.
     this.copiedTo = Math.max(store.log.highWater, followers.copiedTo);
-    // A retry must be able to find the write that was in doubt, so the refusal lasts until readers can.
-    const isOwing = this.refusal !== undefined && store.log.highWater < store.log.end;
-    this.shortage = this.#shortageOf(followers) ?? (isOwing ? this.shortage : undefined);
+    // Keep refusing until the writes in doubt are visible. A retry that could not find its first try would store it
+    // twice.
+    const hasWritesInDoubt = this.refusal !== undefined && store.log.highWater < store.log.end;
+    this.shortage = this.#shortageOf(followers) ?? (hasWritesInDoubt ? this.shortage : undefined);
     this.refusal = this.#isServing ? this.shortage : undefined;
     store.noteReplication();
   }

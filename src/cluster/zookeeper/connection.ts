@@ -105,7 +105,7 @@ export class Connection {
     return this.#client.getSessionTimeout();
   }
 
-  /** `watcher` is called once, at the node's next change, be that its making. */
+  /** `watcher` is called once, when the node next changes or is created. */
   async read(path: string, watcher?: () => void): Promise<Stored | undefined> {
     const client = this.#client;
     for (;;) {
@@ -134,7 +134,7 @@ export class Connection {
       if ("create" in operation) {
         const { create: path, data = Buffer.alloc(0), mode = "persistent" } = operation;
         transaction.create(path, data, acl, MODES[mode]);
-        // The library takes revision 0 to mean any, so no node is left at it.
+        // The library takes revision 0 to mean "any revision", so a new node is set once more to raise it to 1.
         if (mode !== "sequential") transaction.setData(path, data);
       } else if ("set" in operation) transaction.setData(operation.set, operation.data, operation.revision);
       else if ("check" in operation) transaction.check(operation.check, operation.revision);
@@ -178,7 +178,7 @@ export class Connection {
     if (!this.#isOpen) return Promise.reject(noZooKeeper(server));
     const { promise, resolve, reject } = Promise.withResolvers<T | undefined>();
     const fail = (): void => reject(kind === "write" ? inDoubt(server) : noZooKeeper(server));
-    // A third of the session is then left for reaching another server.
+    // With the pause between heartbeats this is two thirds of the session, which leaves time to reach another server.
     const cancel = clock.after(this.timeoutMs / 2, () => this.cut());
     this.#calls.add(fail);
     start((error, result) => {

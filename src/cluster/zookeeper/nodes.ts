@@ -10,7 +10,7 @@ const wholes = v.array(whole);
 
 export type Read<Value> = Value & Pick<Stored, "revision" | "isOurs">;
 
-/** One node or, where `at` is used, the children of one. */
+/** Describes one node. If `at` is used, it describes that node's children. */
 export class NodeKind<Entries extends v.ObjectEntries> {
   readonly path: string;
   readonly #schema: v.ObjectSchema<Entries, undefined>;
@@ -80,7 +80,10 @@ export const NODES = {
     leader: v.nullable(whole),
     epoch: whole,
     inSync: wholes,
-    /** After `force`: the brokers that must give up what they have beyond the leader, acknowledged or not. */
+    /**
+     * Set by `force`: these brokers must drop whatever they have beyond the leader's log, even acknowledged
+     * writes.
+     */
     overruled: v.optional(wholes),
   }),
   /** Ephemeral. Its writes hold only while `/controller_epoch` is at the revision `epoch`. */
@@ -89,9 +92,12 @@ export const NODES = {
   /** By shard id, until the shard has moved. */
   reassignments: new NodeKind("/admin/reassign_partitions", { replicas: wholes }),
   preferredElection: new NodeKind("/admin/preferred_replica_election", {}),
-  /** Sequential. A topic of that name that was made at or after the log offset `before` is spared. */
+  /**
+   * Sequential requests to delete a topic. One that was made again, at or after the log offset `before`, is
+   * spared.
+   */
   deletions: new NodeKind("/admin/delete_topics", { topic: v.string(), shard: whole, before: whole }),
-  /** `SHARD/TOPIC:GROUP`, kept by the shard's leader. The names are all that they hold. */
+  /** Empty nodes named `SHARD/TOPIC:GROUP`, kept by the shard's leader. */
   groups: new NodeKind("/consumers", {}),
 } as const;
 

@@ -22,7 +22,7 @@ export interface SessionOptions extends ZooKeeperAddress {
 
 /** A ZooKeeper session that outlives its connections, and is replaced when it expires. Paths are under the root. */
 export class Session {
-  /** Goes up with each connection. Watches and ephemeral nodes must then be seen to again. */
+  /** Counts connections. After each new one, watches must be set and ephemeral nodes checked again. */
   connections = 0;
   readonly #options: SessionOptions;
   /** Watches fire once, so an entry lasts until its watch has, and the next read sets another. */

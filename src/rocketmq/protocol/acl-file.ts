@@ -10,7 +10,7 @@ const CHOICES = "DENY, PUB, SUB or PUB|SUB";
 
 const text = v.pipe(v.string("must be text"), v.nonEmpty("is empty"));
 
-/** A key with nothing after it counts as left out. */
+/** A key with no value counts as left out. */
 function orBlank<T>(schema: v.GenericSchema<unknown, T>, otherwise: unknown): v.GenericSchema<unknown, T> {
   const filled = v.transform((value: unknown) => (value === "" || value === null ? otherwise : value));
   return v.optional(v.pipe(v.unknown(), filled, schema), "") as v.GenericSchema<unknown, T>;

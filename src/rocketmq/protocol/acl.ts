@@ -27,7 +27,7 @@ export class Rights {
   readonly #groups: Grants;
 
   constructor(account: string, isAdmin: boolean, topics: Grants, groups: Grants) {
-    // As in RocketMQ, an admin is held back only if it names a topic or a group.
+    // As in RocketMQ, an admin account is restricted only if it lists topics or groups.
     const isFree = isAdmin && topics.named.size + groups.named.size === 0;
     this.#account = account;
     this.#isAdmin = isAdmin;
@@ -35,7 +35,7 @@ export class Rights {
     this.#groups = isFree ? EVERYTHING : groups;
   }
 
-  /** A retry topic goes with its group. */
+  /** A retry topic has the permissions of its group. */
   may(permission: Permission, topic: string): boolean {
     return topic.startsWith(RETRY_PREFIX)
       ? allows(this.#groups, "SUB", ownerOf(topic) as string)
@@ -47,7 +47,7 @@ export class Rights {
     throw this.#refusal(`${permission} on the topic ${quote(topic)}`);
   }
 
-  /** For what producers and consumers both ask. */
+  /** For requests that both producers and consumers make: either permission is enough. */
   checkEither(topic: string): string {
     return this.may("PUB", topic) ? topic : this.checkTopic("SUB", topic);
   }
@@ -90,7 +90,7 @@ export function authenticate(accounts: Accounts, request: Frame): Rights | Refus
   };
   const isSigned =
     matchesWithout() ||
-    // Go leaves the first unsigned, and Java before 4.9.4 the second.
+    // Go's client leaves the first of these fields unsigned, and Java before 4.9.4 the second.
     (SecurityToken !== undefined && matchesWithout("SecurityToken")) ||
     (_UNIQUE_KEY_QUERY !== undefined && matchesWithout("_UNIQUE_KEY_QUERY"));
   if (isSigned && account) return account.rights;

@@ -17,7 +17,7 @@ export interface OwnAddress {
   readonly idPrefix: string;
 }
 
-/** Every port serves both roles. Routes name the one that was RocketMQ's broker's, as far as that can be told. */
+/** Every port acts as name server and as broker. Routes name the one that looks most like a RocketMQ broker's. */
 export function brokerPortOf(ports: readonly number[], advertised: string | undefined): number {
   const named = Number(ADDRESS.exec(advertised ?? "")?.[2]);
   if (ports.includes(named)) return named;

@@ -18,7 +18,10 @@ const MOST_UNSENT_BYTES = 2 * MIB;
 const MOST_UNANSWERED_BYTES = 32 * MIB;
 /** What a request costs beyond its frame. */
 const REQUEST_BYTES = KIB;
-/** A write is heard of only when all of it has gone, so a slow client's progress shows in steps of this. */
+/**
+ * A socket reports a write only when all of it has gone. Writes are cut to this size, so that a slow client shows
+ * progress.
+ */
 const WRITE_BYTES = 256 * KIB;
 const READS_AT_ONCE = 8;
 /** Set aside for a read until the size of its reply is known. */
@@ -33,7 +36,7 @@ export type Answerer = (request: Frame, connection: Connection) => Promise<Reply
 
 /** One client's socket: frames in, replies out in any order, and bounds on what either may hold. */
 export class Connection {
-  /** The client's end. */
+  /** The client's address. */
   readonly peer: Host;
   readonly peerAddress: string;
   readonly own: OwnAddress;
@@ -47,7 +50,7 @@ export class Connection {
   readonly #clock: Clock;
   readonly #reader = new FrameReader();
   readonly #closed = new AbortController();
-  /** Ends held pulls. */
+  /** Ends the pulls that are waiting for messages. */
   readonly #leaving = new AbortController();
   readonly #replies = new Share();
   readonly #frames = new Share();
@@ -87,12 +90,12 @@ export class Connection {
     return this.#unsentBytes >= MOST_UNSENT_BYTES;
   }
 
-  /** A held pull must leave room for the requests behind it. */
-  get canHold(): boolean {
+  /** A waiting pull must not use up the room that the requests behind it need. */
+  get canWait(): boolean {
     return this.#unansweredBytes < MOST_UNANSWERED_BYTES / 2;
   }
 
-  /** A one-way request of the broker's own. Each kind is repeated or can be done without, so it may be dropped. */
+  /** Sends the client a one-way request. It may be dropped, since each kind is either repeated or optional. */
   notify(request: Reply): void {
     if (!this.isCongested) this.#write(request, 0, FLAG.oneWay, false);
   }
@@ -180,7 +183,7 @@ export class Connection {
       this.close();
       return;
     }
-    // While this side is not reading, the client is not to blame for a frame that does not end.
+    // A frame that is slow to end is not the client's fault while the broker has paused reading.
     if (this.#frames.bytes === 0 || this.#unread.length > 0) PARTIAL_FRAMES.unwatch(this.#frames);
     else PARTIAL_FRAMES.watch(this.#frames, this.#cutOff);
     if (this.#isPaused === this.#unread.length > 0) return;

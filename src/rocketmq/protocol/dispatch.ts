@@ -34,7 +34,8 @@ export function dispatcher(
   return async (request, connection) => {
     try {
       const signed = accounts ? authenticate(accounts, request) : Rights.ALL;
-      // A client that is refused a route says only that the topic is missing. Its next request tells it why.
+      // Routes are given without a signature: a client would report a refusal as "no such topic". Its next request
+      // shows the real cause.
       if (signed instanceof Refusal && request.code !== REQUEST.route) throw signed;
       const handler = HANDLERS[request.code];
       if (!handler) throw notSupported(request.code);
@@ -55,7 +56,10 @@ export function dispatcher(
   };
 }
 
-/** Refusals that would cost messages. With no answer, the client's wait runs out and it tries again. */
+/**
+ * Refusals that a client would misread, and lose messages by. These get no answer, so it times out and tries
+ * again.
+ */
 function isMisread({ code, language }: Frame, reply: Reply): boolean {
   // Go takes any answer to a send-back for success.
   if (code === REQUEST.sendBack) return language === "GO";

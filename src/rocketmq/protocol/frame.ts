@@ -2,7 +2,7 @@
 import { MIB } from "../../runtime/units.ts";
 
 export const LARGEST_FRAME_BYTES: number = 16 * MIB;
-/** Properties of the largest size, with every byte escaped, fit several times over. */
+/** Several times what the largest properties take, even with every byte escaped. */
 const LARGEST_HEADER_BYTES = MIB;
 const LENGTH_BYTES = 4;
 const PREFIX_BYTES = 8;
@@ -44,7 +44,7 @@ export class FrameReader {
   #partial: Buffer = Buffer.alloc(0);
   #filled = 0;
 
-  /** The frames that a chunk completes. They are views of it, and so it must not be used again. */
+  /** Gives the frames that a chunk completes. They share its memory, so the caller must not reuse the chunk. */
   *read(chunk: Buffer): Generator<Frame> {
     let at = 0;
     while (at < chunk.length) {

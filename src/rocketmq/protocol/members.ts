@@ -7,7 +7,7 @@ import type { Connection } from "./connection.ts";
 import type { Reply } from "./frame.ts";
 
 export const SILENCE_MS = 120_000;
-/** What a member or a subscription costs, with names of the greatest length. */
+/** The memory that a member or a subscription takes, with names of the greatest length. */
 const ENTRY_BYTES = 512;
 
 export interface Subscription {
@@ -34,7 +34,7 @@ export interface Client {
   readonly rights: Rights;
 }
 
-class Roll {
+class GroupMembers {
   /** By client id. */
   readonly members = new Map<string, Client & { readonly heardAtMs: number }>();
   readonly subscriptions = new Map<string, Subscription>();
@@ -43,11 +43,11 @@ class Roll {
   turn = 0;
 }
 
-/** Who is in each producer and consumer group. Clients tell each address, so this is one process's knowledge. */
+/** Who is in each producer and consumer group. Clients send heartbeats to every broker, so each keeps its own list. */
 export class Members implements Producers {
   readonly #clock: Clock;
-  readonly #producers = new KeyedPool((_group: string) => new Roll());
-  readonly #consumers = new KeyedPool((_group: string) => new Roll());
+  readonly #producers = new KeyedPool((_group: string) => new GroupMembers());
+  readonly #consumers = new KeyedPool((_group: string) => new GroupMembers());
   /** Whoever is in a group is told of a change once, however many changes come together. */
   readonly #changed = new Set<string>();
 

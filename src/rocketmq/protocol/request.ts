@@ -30,7 +30,7 @@ export function text({ fields }: Frame, name: string): string {
   return value;
 }
 
-/** One past 2^53 is rounded, which does no harm to a time or a version. */
+/** A value above 2^53 is rounded, which does no harm to a time or a version. */
 export function integer(request: Frame, name: string, otherwise?: number): number {
   if (otherwise !== undefined && !request.fields[name]) return otherwise;
   const digits = text(request, name);

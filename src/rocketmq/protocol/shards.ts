@@ -96,7 +96,10 @@ export class Shards implements AsyncDisposable {
     return adapter;
   }
 
-  /** The shard that is led here and has an ordinary topic. It asks nobody, and so is the path of most requests. */
+  /**
+   * The shard that has an ordinary topic, if this broker leads it. It answers from memory, so most requests try it
+   * first.
+   */
   having(topic: string): ShardAdapter | undefined {
     for (const { id } of this.map.shards) {
       const adapter = this.led(id);

@@ -4,7 +4,10 @@ import type { Subscription } from "./members.ts";
 
 export type Filter = Pick<Subscription, "subString" | "expressionType" | "classFilterMode">;
 
-/** Undefined lets every message through. The codes that clients send are not used, since Go's can be wrong. */
+/**
+ * Undefined lets every message through. Tags are hashed here, because the hashes that Go's client sends can be
+ * wrong.
+ */
 export function tagsOf({ subString, expressionType, classFilterMode }: Filter): string[] | undefined {
   if (classFilterMode || (expressionType !== "TAG" && expressionType !== "")) {
     const what = classFilterMode ? "A class filter" : `A filter of the type ${quote(expressionType)}`;

@@ -33,7 +33,7 @@ export const ADMINISTRATION: Handlers = {
     for (const mq of ownerOf(topic) === undefined
       ? [shards.mq]
       : holders.map(({ adapter }) => adapter.broker)) {
-      // Tools ask every broker, and only the first finds it.
+      // Tools send this to every broker, and only the first still finds the topic.
       await mq.deleteTopic(topic).catch((error: unknown) => {
         if (!hasCode(error, "topic_not_found")) throw error;
       });
@@ -94,7 +94,7 @@ export const ADMINISTRATION: Handlers = {
       msgGetTotalTodayNow: totals.delivered,
       earliestMessageTimeStamp: await shards.anyLed().call(({ records }) => records.earliestTime()),
       commitLogDiskRatio: 1 - disk.freeBytes / disk.totalBytes,
-      // What mqadmin must find, and keelmq has no counterpart of.
+      // mqadmin requires these keys, and keelmq has nothing to report under them.
       ...Object.fromEntries(UNMEASURED.map((name) => [name, 0])),
     };
     return withJson({

@@ -104,10 +104,10 @@ async function pull(request: Frame, context: Context): Promise<Reply> {
     limit: Math.max(1, Math.min(integer(request, "maxMsgNums"), LIMITS.pageMessages)),
     maxBytes: Math.min(Math.max(0, integer(request, "maxMsgBytes", 0)) || REPLY_BYTES, REPLY_BYTES),
   };
-  const isHeld = flags & PULL_FLAG.hold;
-  if (isHeld && !connection.canHold)
+  const mayWait = flags & PULL_FLAG.hold;
+  if (mayWait && !connection.canWait)
     throw new Refusal(RESPONSE.busy, "Too many pulls wait on this connection");
-  const holdMs = isHeld ? Math.min(integer(request, "suspendTimeoutMillis"), LONGEST_HOLD_MS) : 0;
+  const holdMs = mayWait ? Math.min(integer(request, "suspendTimeoutMillis"), LONGEST_HOLD_MS) : 0;
   const signal = connection.leaving;
   if (!at) {
     await sleep(context.clock, holdMs, signal);
@@ -122,7 +122,7 @@ async function pull(request: Frame, context: Context): Promise<Reply> {
     const isPushed =
       consuming?.consumeType === "CONSUME_PASSIVELY" && consuming.messageModel === "CLUSTERING";
     if (flags & PULL_FLAG.commit) offsets.note(name, queueId, integer(request, "commitOffset"));
-    // Where a push consumer starts is its offset, so retention counts it from its first pull.
+    // Store a push consumer's first offset, so that retention knows of its backlog from the first pull.
     else if (isPushed && offsets.of(name, queueId) === undefined) offsets.note(name, queueId, offset);
     const read = (): Promise<Pulled> =>
       puller.pull({ name, queueId, offset, selection, holdMs, signal, pace: connection.pace });
@@ -135,7 +135,7 @@ async function pull(request: Frame, context: Context): Promise<Reply> {
   return replyOf(pulled, context);
 }
 
-/** A push consumer leaves its filter to its heartbeat. */
+/** A push consumer sends its filter in heartbeats, and not with each pull. */
 function filterOf(request: Frame, { members }: Context, flags: number): Filter {
   const { subscription = "", expressionType = "", consumerGroup = "", topic = "" } = request.fields;
   const classFilterMode = (flags & PULL_FLAG.classFilter) !== 0;

@@ -74,7 +74,7 @@ export const GROUPS: Handlers = {
   },
 };
 
-/** Has a group's running consumers start again from its stored offsets. */
+/** Tells a group's running consumers to start again from its stored offsets. */
 export function resetConsumers(
   { shards, members }: Pick<Context, "shards" | "members">,
   name: GroupName,
@@ -83,7 +83,7 @@ export function resetConsumers(
     const offset = adapter.offsets.of(name, queueId);
     return offset === undefined ? [] : [[queue, offset] as const];
   });
-  // Clients only log the last two, but must find them.
+  // Clients require the last two fields, though they only log them.
   const fields = { ...name, timestamp: "-1", isForce: "true" };
   members.tell(name.group, { code: REQUEST.resetClientOffsets, fields, body: offsetTable(rows) });
 }
@@ -93,7 +93,7 @@ async function storedGroups({ shards }: Context): Promise<GroupName[]> {
   return (await Promise.all(led)).flat();
 }
 
-/** Those in which the group has offsets, and its retry topic. */
+/** The topics in which the group has offsets, and its retry topic. */
 async function topicsOf(context: Context, group: string): Promise<Set<string>> {
   const topics = (await storedGroups(context))
     .filter((each) => each.group === group)

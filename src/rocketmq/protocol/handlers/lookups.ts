@@ -59,7 +59,7 @@ export const LOOKUPS: Handlers = {
     connection.pace(async () => {
       const topic = rights.checkTopic("SUB", text(request, "topic"));
       const key = text(request, "key");
-      // A client works out the time from the id, and an id of keelmq's holds none.
+      // A client reads a time range out of the id. keelmq's ids hold no time, so that range is ignored.
       const isById = request.fields._UNIQUE_KEY_QUERY === "true";
       const span = {
         sinceMs: isById ? 0 : integer(request, "beginTimestamp"),

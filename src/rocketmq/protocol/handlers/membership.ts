@@ -20,7 +20,7 @@ const MOST_MEMBERSHIP_BYTES = 16 * MIB;
 const name = v.pipe(v.string(), v.maxLength(255));
 const list = <T>(item: v.GenericSchema<unknown, T>): v.GenericSchema<unknown, T[]> =>
   v.nullish(v.pipe(v.array(item), v.maxLength(MOST_LISTED)), []);
-/** Some clients give the number of a choice in place of its name. */
+/** Some clients send an enum's number in place of its name. */
 const word = (...words: string[]): v.GenericSchema<unknown, string> =>
   v.pipe(
     v.nullish(v.union([name, v.number()]), 0),

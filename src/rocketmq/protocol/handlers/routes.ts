@@ -1,4 +1,4 @@
-/** The name server's part. */
+/** What RocketMQ's name server would answer: routes, and lists of topics and brokers. */
 
 import { isName, isSystemTopic } from "../../../api/names.ts";
 import { hasCode } from "../../../runtime/errors.ts";
@@ -62,7 +62,7 @@ export const ROUTES: Handlers = {
   },
 };
 
-/** As clients see it. Undefined if there is no such topic. */
+/** A topic's route as clients see it. Undefined if there is no such topic. */
 export async function queueCountOf(
   { shards, connection }: Context,
   topic: string,
@@ -88,7 +88,10 @@ export async function queueCountOf(
   }
 }
 
-/** A producer asks for the template just after its own topic, and should send where that topic will live. */
+/**
+ * A producer whose topic has no route asks for the template's next. It is given the shard where its topic will
+ * live.
+ */
 async function templateLeaders(
   { shards, connection, rights }: Context,
   leaders: Leader[],
@@ -100,7 +103,7 @@ async function templateLeaders(
   return leaders.filter(({ id }) => id === shard);
 }
 
-/** A client keeps the route that it has after this, and would drop its queues after an empty one. */
+/** After this error a client keeps its old route. An empty route would make it drop its queues. */
 function noLeader(): Error {
   return notLedHere("the topic's shard, and no other does yet");
 }

@@ -78,7 +78,7 @@ function send(request: Frame, names: Names, context: Context): Promise<Reply> {
   if (owner !== undefined) return sendRetry(request, names, context, checkGroup(owner));
   const adapter = connection.sendMutex.isIdle && shards.having(topic);
   if (adapter) return store(adapter, topic, request, names, context);
-  // The turn ends once the send has reached the writer, so its promise is wrapped.
+  // The mutex is released once the send has reached the writer. The promise is wrapped so that it is not awaited.
   return connection.sendMutex
     .run(async () => {
       const home = shards.having(topic) ?? (await makeTopic(topic, request, names, context));
@@ -97,7 +97,7 @@ function store(
   const incoming = incomingOf(request, names, context);
   if (request.code !== REQUEST.sendBatch && request.fields[names.batch] !== "true") {
     const message = intake.check(incoming);
-    // A request is an ordinary send, whose producer would wait in vain for the reply.
+    // Request-reply is not offered. Its request looks like an ordinary send, and the producer would wait in vain.
     if (message.draft.properties?.has("REPLY_TO_CLIENT"))
       throw new Refusal(RESPONSE.notSupported, "Request and reply is not supported by keelmq");
     return intake.send(topic, message).then((sent) => stored(sent, idOf(sent, context), message));
@@ -123,7 +123,7 @@ function incomingOf(request: Frame, names: Names, { connection }: Context): Inco
   return { body: request.body, properties, origin, queueId: queueId < 0 ? undefined : queueId };
 }
 
-/** The header's properties are the batch's own. Its id, in particular, would hide each message's. */
+/** The header's properties describe the batch, and are not given to its messages: its id would replace theirs. */
 function* itemsOf(bytes: Buffer, batch: Incoming): Generator<Incoming> {
   let at = 0;
   let count = 0;
@@ -174,7 +174,7 @@ async function makeTopic(
   const queues = Math.max(1, Math.min(integer(request, names.queues), TEMPLATE.queues));
   if (adapter.topics.find(topic)) return adapter;
   await adapter.broker.putTopic(topic, { queues }).catch((error: unknown) => {
-    // Another producer may have been first.
+    // Another producer may have made the topic first.
     if (!hasCode(error, "topic_conflict") || !adapter.topics.find(topic)) throw error;
   });
   return adapter;
