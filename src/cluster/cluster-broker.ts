@@ -59,11 +59,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
   const router = new Router(member);
   const sends = new SendQueues(router, options.clock, options.settings.maxPending);
   const startedAt = options.clock.now();
-  const noteView = membership.onView;
-  membership.onView = (view) => {
-    noteView(view);
-    router.noteView();
-  };
+  membership.subscribe(() => router.noteView());
   const statusOf = (shards: readonly number[]): Promise<api.Status> =>
     Promise.all(
       shards.map((shard) =>

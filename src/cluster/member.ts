@@ -73,7 +73,7 @@ export class Member implements AsyncDisposable {
       () => Promise.all(Array.from(this.shards.values(), (shard) => shard.saveAcknowledged())),
       { periodMs: DUTIES_PERIOD_MS },
     );
-    membership.onView = (view) => this.#noteView(view);
+    membership.subscribe((view) => this.#noteView(view));
   }
 
   static async join(options: MemberOptions): Promise<Member> {

@@ -17,7 +17,7 @@ export class Membership {
   readonly identity: Identity;
   /** Raised by each new view, and when a shard here begins or ends serving. */
   readonly changed: Signal;
-  onView: (view: View) => void = () => {};
+  readonly #viewListeners: ((view: View) => void)[] = [];
   readonly #refresh: Task;
   readonly #control: Task;
   readonly #mutex = new Mutex();
@@ -50,6 +50,11 @@ export class Membership {
 
   get self(): number {
     return this.identity.broker;
+  }
+
+  /** Calls `listener` with each later view, after those who subscribed earlier and before `changed` is raised. */
+  subscribe(listener: (view: View) => void): void {
+    this.#viewListeners.push(listener);
   }
 
   /** The first registration and view. A failure is the caller's to report. */
@@ -95,7 +100,7 @@ export class Membership {
     const view = await readView(this.session, this.identity.cluster);
     if (this.#view) refuseOlder(this.session, view, this.#view);
     this.#view = view;
-    this.onView(this.#view);
+    for (const listener of this.#viewListeners) listener(view);
     this.changed.raise();
     this.#control.wake();
   }
