@@ -2,7 +2,7 @@ import process from "node:process";
 import type { Command } from "commander";
 import type { Keelmq } from "../../api/types.ts";
 import { Transport } from "../../client/transport.ts";
-import { remoteLog } from "../../http/remote-log.ts";
+import { remoteLog } from "../../cluster/remote-log.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { wholeNumber } from "../../runtime/settings.ts";
 import { formatSize } from "../../runtime/units.ts";

@@ -3,10 +3,10 @@ import type { Broker } from "../../broker/broker.ts";
 import { Transport } from "../../client/transport.ts";
 import type { ClusterBroker } from "../../cluster/cluster-broker.ts";
 import { noSuchShard } from "../../cluster/refusals.ts";
+import { remoteLog } from "../../cluster/remote-log.ts";
 import { shardPath } from "../../cluster/replication/protocol.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { LogSource } from "../../store/backup/source.ts";
-import { remoteLog } from "../remote-log.ts";
 
 export function withShardLog<T>(
   { member: { membership }, router }: ClusterBroker,

@@ -3,9 +3,9 @@ import { ADMIN_ROUTES } from "./admin.ts";
 import { BACKUP_ROUTES } from "./backup.ts";
 import { CLUSTER_ROUTES } from "./cluster.ts";
 import { CONSOLE_ROUTES } from "./console.ts";
+import { DEFERRED_ROUTES } from "./deferred.ts";
 import { EVENT_ROUTES } from "./events.ts";
 import { GROUP_ROUTES } from "./groups.ts";
-import { HELD_ROUTES } from "./held.ts";
 import { LOOKUP_ROUTES } from "./lookup.ts";
 import { METRICS_ROUTES } from "./metrics.ts";
 import { OPENAPI_ROUTES } from "./openapi.ts";
@@ -20,7 +20,7 @@ export const ROUTES: readonly Route[] = [
   ...READ_ROUTES,
   ...LOOKUP_ROUTES,
   ...EVENT_ROUTES,
-  ...HELD_ROUTES,
+  ...DEFERRED_ROUTES,
   ...GROUP_ROUTES,
   ...WORK_ROUTES,
   ...TOPIC_ROUTES,

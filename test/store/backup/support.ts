@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { Transport } from "../../../src/client/transport.ts";
-import { remoteLog } from "../../../src/http/remote-log.ts";
+import { remoteLog } from "../../../src/cluster/remote-log.ts";
 import { verifyStore } from "../../../src/store/offline/verify.ts";
 import { scratchDir } from "../../support/server.ts";
 import { openBroker } from "../../support/store.ts";

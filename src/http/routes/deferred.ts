@@ -12,7 +12,7 @@ const transaction = v.object({
 });
 
 /** Delayed and prepared messages. */
-export const HELD_ROUTES: readonly Route[] = [
+export const DEFERRED_ROUTES: readonly Route[] = [
   route({
     method: "DELETE",
     path: "/v1/messages/{id}",
