@@ -4,7 +4,7 @@ import { setTimeout as pause } from "node:timers/promises";
 import { connect, isRepeat } from "../../src/client/index.ts";
 import { BrokerError } from "../../src/runtime/errors.ts";
 import { refused, texts } from "../contract/suite.ts";
-import { PATIENT, scratchDir, serve, startServer } from "../support/server.ts";
+import { PATIENT, scratchDir, serve, startServer, until } from "../support/server.ts";
 import { readAll } from "../support/store.ts";
 
 const numbers = (count) => Array.from({ length: count }, (_, n) => String(n));
@@ -59,12 +59,15 @@ test("a request that a browser or a proxy repeats by itself is stored once", PAT
 
 test("sends and batches keep their order when the first request is slow", PATIENT, async () => {
   await using server = await startServer();
-  const { mq } = watched(server.url, (count, go) => pause(count === 1 ? 60 : 0).then(go));
+  const gate = Promise.withResolvers();
+  const { mq, requests } = watched(server.url, (count, go) => (count === 1 ? gate.promise.then(go) : go()));
   const reused = new TextEncoder().encode("a");
   const sends = [mq.send("t", reused)];
   reused.fill(0);
-  await pause(10);
+  await until(() => requests.length === 1);
   sends.push(mq.send("t", "b"), mq.sendBatch("t", [{ body: "c" }]), mq.send("t", "d"));
+  await pause(50); // Time in which a later request would overtake the first, if one were made.
+  gate.resolve();
   await Promise.all(sends);
   assert.deepEqual(texts(await mq.read("t")), ["a", "b", "c", "d"]);
 });

@@ -8,28 +8,10 @@ import { createApp } from "../../src/http/app.ts";
 import { listen } from "../../src/http/listen.ts";
 import { makeCertificate, NO_PROXIES } from "../support/network.ts";
 import { launch, PATIENT, ROOT, scratchDir, startBroker, startServer, until } from "../support/server.ts";
+import { waitingPolls } from "../support/waiting.ts";
 
 /** More than Bun's `fetch` runs at once, and than one HTTP/2 connection carries. The cluster's test holds 5,000. */
 const CALLS = 300;
-
-/** Counts the calls that are waiting in a broker. */
-function countingWaits() {
-  const counter = {
-    waiting: 0,
-    wrap: (mq) =>
-      new Proxy(mq, {
-        get(_, name) {
-          if (typeof mq[name] !== "function") return mq[name];
-          return (...args) => {
-            if (!args.at(-1)?.wait) return mq[name](...args);
-            counter.waiting++;
-            return mq[name](...args).finally(() => counter.waiting--);
-          };
-        },
-      }),
-  };
-  return counter;
-}
 
 for (const [kind, begin] of [
   ["long polls", (mq, topic) => mq.read(topic, { wait: "100s" }).catch(() => {})],
@@ -37,15 +19,14 @@ for (const [kind, begin] of [
   ["idle workers", (mq, topic) => mq.consume(topic, "g", () => {})],
 ]) {
   test(`${kind} hold up no send, no acknowledgement and no fetch of the program's own`, PATIENT, async () => {
-    const counter = countingWaits();
-    await using server = await startServer({ wrap: counter.wrap });
+    await using server = await startServer();
     await using mq = connect(server.url);
     // A topic for each, so that no two can share a call.
     const topics = Array.from({ length: CALLS }, (_, index) => `idle-${index}`);
     await Promise.all(topics.map((topic) => server.mq.putTopic(topic, { queues: 1 })));
     await mq.putGroup("busy", "g");
     for (const topic of topics) begin(mq, topic);
-    await until(() => counter.waiting >= CALLS);
+    await until(() => waitingPolls() >= CALLS);
 
     await mq.send("busy", "x");
     const { messages } = await mq.receive("busy", "g", { wait: "20s" });
@@ -53,18 +34,17 @@ for (const [kind, begin] of [
     assert.equal((await (await fetch(`${server.url}/healthz`)).json()).writable, true);
 
     await mq.close();
-    await until(() => counter.waiting === 0);
+    await until(() => waitingPolls() === 0);
   });
 }
 
 test("long polls over TLS hold up no send", PATIENT, async () => {
   using dir = scratchDir();
   const { tlsCert, tlsKey } = makeCertificate(dir.path, "server");
-  const counter = countingWaits();
   await using broker = await startBroker();
   await broker.mq.putTopic("idle", { queues: 1 });
   const tls = { cert: readFileSync(tlsCert, "utf8"), key: readFileSync(tlsKey, "utf8") };
-  const listener = listen(createApp(counter.wrap(broker.mq)), { host: "127.0.0.1", port: 0, tls });
+  const listener = listen(createApp(broker.mq), { host: "127.0.0.1", port: 0, tls });
   await using _ = { [Symbol.asyncDispose]: () => listener.stop(200) };
 
   // A runtime reads its authorities as it starts, so the client is a process of its own.
@@ -72,7 +52,7 @@ test("long polls over TLS hold up no send", PATIENT, async () => {
     command: process.versions.deno ? [process.execPath, "run", "-A"] : [process.execPath],
     env: { ...NO_PROXIES, NODE_EXTRA_CA_CERTS: tlsCert },
   });
-  await until(() => counter.waiting === CALLS);
+  await until(() => waitingPolls() === CALLS);
   client.child.stdin.end("go\n");
   assert.equal((await client.ended).stdout, `${CALLS}\n`);
 });

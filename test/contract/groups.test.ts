@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { Unrecoverable } from "../../src/client/index.ts";
 import { until } from "../support/server.ts";
+import { untilPollWaits } from "../support/waiting.ts";
 import { contract, refused, texts } from "./suite.ts";
 
 const receipts = (page) => page.messages.map((message) => message.receipt);
@@ -39,6 +40,7 @@ contract("each group has its own progress, start and filter, and can be listed a
 contract("a waiting receive gets the next send, or ends with its signal's reason", async (mq) => {
   await mq.putGroup("t", "g");
   const waiting = mq.receive("t", "g", { wait: "20s" });
+  await untilPollWaits("t");
   await mq.send("t", "x");
   assert.deepEqual(texts(await waiting), ["x"]);
   await assert.rejects(mq.receive("t", "g", { wait: "20s", signal: AbortSignal.timeout(20) }), {
@@ -116,6 +118,7 @@ contract("a paused group delivers nothing until it is resumed", async (mq) => {
   await mq.send("t", "x");
   assert.deepEqual(texts(await mq.receive("t", "g")), []);
   const waiting = mq.receive("t", "g", { wait: "20s" });
+  await untilPollWaits("t");
   assert.equal((await mq.resume("t", "g")).paused, false);
   assert.deepEqual(texts(await waiting), ["x"]);
 });

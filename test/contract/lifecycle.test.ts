@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { setTimeout as pause } from "node:timers/promises";
+import { untilPollWaits } from "../support/waiting.ts";
 import { contract, refused } from "./suite.ts";
 
 contract("status shows an acknowledged send as flushed", async (mq) => {
@@ -15,7 +15,7 @@ contract("status shows an acknowledged send as flushed", async (mq) => {
 contract("close finishes sends, ends waiting reads and refuses later calls", async (mq) => {
   await mq.putTopic("quiet", { queues: 1 });
   const poll = refused(mq.read("quiet", { wait: "5m" }), "stopping");
-  await pause(20);
+  await untilPollWaits("quiet");
   const send = mq.send("t", "x");
   await Promise.all([mq.close(), poll]);
   assert.equal((await send).offset, 0);

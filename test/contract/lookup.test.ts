@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { Draft, RecordEncoder } from "../../src/store/format/encoder.ts";
 import { memoryOf } from "../../src/store/mapped/write-buffers.ts";
 import { PATIENT, startServer } from "../support/server.ts";
+import { untilPollWaits, untilTimePasses } from "../support/waiting.ts";
 import { contract, refused, texts } from "./suite.ts";
 
 const idAt = (id, logOffset) => id.slice(0, 16) + logOffset.toString(16).toUpperCase().padStart(16, "0");
@@ -60,7 +60,7 @@ contract("a search by key and time goes across queues, oldest first, in pages", 
   const times = [];
   for (let n = 0; n < 8; n++) {
     times.push((await mq.send("t", `${n}`, { keys: n % 2 ? ["odd"] : ["even", "zoë&", "even"] })).storedAt);
-    await sleep(3);
+    await untilTimePasses(times[n]);
   }
   assert.deepEqual(await pages(mq, { limit: 3 }), ["012", "345", "67"]);
   assert.deepEqual(await pages(mq, { key: "even", limit: 2 }), ["02", "46"]);
@@ -77,7 +77,7 @@ contract("a search by key and time goes across queues, oldest first, in pages", 
 contract("deleting a topic ends its long polls, and its offsets go on", async (mq) => {
   const { id } = await mq.send("t", "old", { keys: ["k"] });
   const polling = refused(mq.read("t", { offset: 1, wait: "5m" }), "topic_not_found");
-  await sleep(50);
+  await untilPollWaits("t");
   await mq.deleteTopic("t");
   await polling;
   assert.deepEqual(await mq.topics(), []);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { setTimeout as pause } from "node:timers/promises";
+import { untilPollWaits, untilTimePasses } from "../support/waiting.ts";
 import { contract, refused, texts } from "./suite.ts";
 
 contract("pages follow one another", async (mq) => {
@@ -32,8 +32,7 @@ contract("a tag filter tells equal hashes apart, and moves past what it skips", 
 });
 
 contract("reading by time takes milliseconds, a Date or ISO 8601", async (mq) => {
-  await mq.send("t", "old");
-  await pause(5);
+  await untilTimePasses((await mq.send("t", "old")).storedAt);
   const { storedAt } = await mq.send("t", "new");
   for (const since of [storedAt, new Date(storedAt), new Date(storedAt).toISOString()]) {
     assert.deepEqual(texts(await mq.read("t", { since })), ["new"]);
@@ -44,9 +43,9 @@ contract("reading by time takes milliseconds, a Date or ISO 8601", async (mq) =>
 contract("a long poll waits for a message with its tag", async (mq) => {
   await mq.putTopic("t", { queues: 1 });
   const poll = mq.read("t", { tag: "wanted", wait: "5m" });
-  await pause(20);
+  await untilPollWaits("t");
   await mq.send("t", "other");
-  await pause(20);
+  await untilPollWaits("t");
   await mq.send("t", "mine", { tag: "wanted" });
   assert.deepEqual(texts(await poll), ["mine"]);
 });
@@ -56,9 +55,11 @@ contract("a long poll ends empty on time, or with its signal's reason", async (m
   assert.deepEqual(texts(await mq.read("t", { wait: "20ms" })), []);
   const controller = new AbortController();
   const reason = new Error("enough");
-  setTimeout(() => controller.abort(reason), 20);
   const poll = () => mq.read("t", { wait: "1m", signal: controller.signal });
-  await assert.rejects(poll(), (error) => error === reason);
+  const ended = assert.rejects(poll(), (error) => error === reason);
+  await untilPollWaits("t");
+  controller.abort(reason);
+  await ended;
   await assert.rejects(poll(), (error) => error === reason);
 });
 

@@ -5,6 +5,7 @@ import { connect } from "../../src/client/connect.ts";
 import { createApp } from "../../src/http/index.ts";
 import { BrokerError } from "../../src/runtime/errors.ts";
 import { PATIENT, startBroker, startServer, until } from "../support/server.ts";
+import { untilPollWaits } from "../support/waiting.ts";
 
 const STREAMS = 20;
 
@@ -60,6 +61,7 @@ test("a read with whileTotal ends when any queue grows", PATIENT, async () => {
   await using server = await startServer();
   await server.mq.putTopic("t", { queues: 2 });
   const poll = fetch(`${server.url}/v1/topics/t/queues/0/messages?wait=5m&whileTotal=0`);
+  await untilPollWaits("t");
   await server.mq.send("t", "x", { queue: 1 });
   assert.deepEqual(await (await poll).json(), { messages: [], nextOffset: 0, minOffset: 0, maxOffset: 0 });
 });

@@ -3,7 +3,10 @@ import { connect as connectSocket } from "node:net";
 import { test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 import { createApp } from "../../src/http/index.ts";
+import { testOnlyIf } from "../support/not-run.ts";
 import { PATIENT, startBroker, startServer, until } from "../support/server.ts";
+import { THIS_RUNTIME } from "../support/store.ts";
+import { waitingPolls } from "../support/waiting.ts";
 
 /** Splits a stream as an `EventSource` does. `next` gives the fields of one block, or undefined at the end. */
 function blocksOf(response) {
@@ -72,13 +75,13 @@ test("a drain ends streams, and answers a waiting receive with nothing", PATIENT
   const stream = blocksOf(await app.request("/v1/topics/t/events"));
   await stream.next();
   const poll = app.request("/v1/topics/t/groups/g/receive", { method: "POST", body: '{"wait":"5m"}' });
-  await pause(20);
+  await until(() => waitingPolls() === 2);
   draining.abort();
   assert.equal(await stream.next(), undefined);
   assert.deepEqual(await (await poll).json(), { messages: [] });
 });
 
-test(": a stream that is never read stops reading, and ends when its client hangs up", PATIENT, async () => {
+test("a stream that is never read stops reading, and ends when its client hangs up", PATIENT, async () => {
   const reads = [];
   await using server = await startServer({
     broker: { flush: "async" },
@@ -116,9 +119,9 @@ test("nothing is leased to a client that hung up in a receive", PATIENT, async (
   );
 });
 
-const onBun = process.versions.bun ? test : () => {};
+const bunTest = testOnlyIf(THIS_RUNTIME === "bun", "Only Bun's server has an idle limit");
 
-onBun("a receive and a stream outlast the idle limit of a host's server", PATIENT, async () => {
+bunTest("a receive and a stream outlast the idle limit of a host's server", PATIENT, async () => {
   await using broker = await startBroker();
   await broker.mq.putGroup("t", "g");
   const host = Bun.serve({

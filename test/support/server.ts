@@ -32,18 +32,31 @@ export async function startBroker(options = {}) {
   };
 }
 
-/** The same, behind a real socket. `wrap` can stand between the routes and the broker. */
-export async function startServer({ broker: brokerOptions = {}, app = {}, wrap = (mq) => mq } = {}) {
-  const broker = await startBroker(brokerOptions);
+/** Puts a broker behind a real socket. Disposing leaves the broker open. */
+export function listenFor(mq, app = {}) {
   const draining = new AbortController();
-  const routes = createApp(wrap(broker.mq), { ...app, draining: draining.signal });
-  const listener = listen(routes, { host: "127.0.0.1", port: 0 });
+  const listener = listen(createApp(mq, { ...app, draining: draining.signal }), {
+    host: "127.0.0.1",
+    port: 0,
+  });
   return {
-    mq: broker.mq,
     url: listener.url,
     async [Symbol.asyncDispose]() {
       draining.abort();
       await listener.stop(200);
+    },
+  };
+}
+
+/** A broker on a new store, behind a real socket. `wrap` can stand between the routes and the broker. */
+export async function startServer({ broker: brokerOptions = {}, app = {}, wrap = (mq) => mq } = {}) {
+  const broker = await startBroker(brokerOptions);
+  const listener = listenFor(wrap(broker.mq), app);
+  return {
+    mq: broker.mq,
+    url: listener.url,
+    async [Symbol.asyncDispose]() {
+      await listener[Symbol.asyncDispose]();
       await broker[Symbol.asyncDispose]();
     },
   };

@@ -2,11 +2,11 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
-import { test } from "node:test";
 import { BROKER_SETTINGS } from "../../src/broker/settings.ts";
 import { parseSettings } from "../../src/runtime/settings.ts";
 import { openBroker as openWith } from "../../src/server/open-broker.ts";
 import { realDisk } from "../../src/store/disk/real-disk.ts";
+import { testOnlyIf } from "./not-run.ts";
 import { launch, ROOT } from "./server.ts";
 
 export const WRITE_MODES = ["mapped", "buffered"];
@@ -18,8 +18,7 @@ export const OTHER_RUNTIME = process.versions.bun ? "deno" : "bun";
 
 const RUN_FLAGS = { bun: [], deno: ["run", "-A", "--v8-flags=--expose-gc"] };
 
-/** For tests that look in /proc. */
-export const linuxTest = process.platform === "linux" ? test : () => {};
+export const linuxTest = testOnlyIf(process.platform === "linux", "It needs /proc or a system call of Linux");
 
 export function openBroker(directory, settings = {}, dependencies = {}) {
   return openWith(directory, parseSettings(BROKER_SETTINGS, settings), dependencies);

@@ -3,7 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { RetryAfter, Unrecoverable } from "../../../src/client/index.ts";
 import { contract } from "../../contract/suite.ts";
 import { until } from "../../support/server.ts";
-import { aborted, numbered, untilGroup } from "./support.ts";
+import { untilPollWaits } from "../../support/waiting.ts";
+import { aborted, contractOnManualClock, numbered, startWorker, untilGroup } from "./support.ts";
 
 const NO_BACKOFF = { initial: 1, max: 1 };
 
@@ -106,19 +107,27 @@ contract("any thrown value is a failure, and a failing onError ends nothing", as
   assert.equal(reasons[3].length, 1000);
 });
 
-contract("a handler that outlasts its lease keeps the message", async (mq) => {
+contractOnManualClock("a handler that outlasts its lease keeps the message", async (mq, clock) => {
   await mq.send("t", "job");
+  const gate = Promise.withResolvers();
   const runs = [];
-  const handler = async ({ attempt }, { signal }) => {
-    await sleep(1500);
-    runs.push([attempt, signal.aborted]);
-  };
-  mq.consume("t", "g", handler, { lease: 1000, concurrency: 2 });
+  const handler = ({ attempt }, { signal }) => runs.push({ attempt, signal }) && gate.promise;
+  await using worker = startWorker(mq, clock, handler, { lease: 900, concurrency: 2, backoff: NO_BACKOFF });
+  await until(() => runs.length > 0);
+  // A lease is renewed after each third of it, so this is three leases long.
+  for (let renewals = 1; renewals <= 9; renewals++) {
+    await clock.advance(300);
+    await until(() => worker.settled.length === renewals);
+  }
+  gate.resolve();
   await untilGroup(mq, { lag: 0 });
-  assert.deepEqual(runs, [[1, false]]);
+  assert.deepEqual(
+    runs.map(({ attempt, signal }) => [attempt, signal.aborted]),
+    [[1, false]],
+  );
 });
 
-contract("a lost lease aborts the signal, and onError hears of it", async (mq) => {
+contractOnManualClock("a lost lease aborts the signal, and onError hears of it", async (mq, clock) => {
   const { id } = await mq.send("t", "job");
   const heard = [];
   const started = Promise.withResolvers();
@@ -126,14 +135,16 @@ contract("a lost lease aborts the signal, and onError hears of it", async (mq) =
     started.resolve(signal);
     return aborted(signal);
   };
-  mq.consume("t", "g", handler, {
-    lease: 600,
+  await using _worker = startWorker(mq, clock, handler, {
+    lease: 900,
     onError: (error, message) => heard.push([error.code, message.id]),
   });
-  const lent = await started.promise;
+  const signal = await started.promise;
   await mq.seek("t", "g", { to: "latest" });
-  await aborted(lent);
-  assert.equal(lent.reason.code, "lease_lost");
+  // Only as far as the first renewal, so that it is the refusal that aborts, and not the lease's end.
+  await clock.advance(300);
+  await aborted(signal);
+  assert.equal(signal.reason.code, "lease_lost");
   assert.deepEqual(heard, [["lease_lost", id]]);
 });
 
@@ -148,7 +159,7 @@ contract("a group that is deleted under an idle worker is made again with its se
   const heard = [];
   mq.consume("t", "g", assert.fail, { maxAttempts: 3, onError: (error) => heard.push(error.code) });
   await untilGroup(mq, { maxAttempts: 3 });
-  await sleep(200);
+  await untilPollWaits("t");
   await mq.deleteGroup("t", "g");
   await untilGroup(mq, { maxAttempts: 3 });
   assert.deepEqual(heard, ["group_not_found"]);

@@ -4,8 +4,17 @@ import { setTimeout as pause } from "node:timers/promises";
 import { freePort } from "../../../scripts/serving.ts";
 import { connect } from "../../../src/client/index.ts";
 import { createApp } from "../../../src/http/index.ts";
-import { PATIENT, scratchDir, serve, startBroker, startServer, until } from "../../support/server.ts";
-import { aborted, numbered, untilGroup } from "./support.ts";
+import { rig } from "../../support/rig.ts";
+import {
+  listenFor,
+  PATIENT,
+  scratchDir,
+  serve,
+  startBroker,
+  startServer,
+  until,
+} from "../../support/server.ts";
+import { aborted, numbered, startWorker, untilGroup } from "./support.ts";
 
 test("a worker waits for the executable, and rides out its kill -9", PATIENT, async () => {
   using dir = scratchDir();
@@ -36,53 +45,70 @@ test("a worker waits for the executable, and rides out its kill -9", PATIENT, as
 
 /** A client whose requests go unanswered from `cut` until `mend`. */
 function cutOff(url) {
-  let line = { promise: Promise.resolve() };
+  let mended = { promise: Promise.resolve() };
   const through = async (address, init) => {
-    await Promise.race([line.promise, aborted(init.signal)]);
+    await Promise.race([mended.promise, aborted(init.signal)]);
     return fetch(address, init);
   };
   return {
     mq: connect(url, { fetch: through }),
     cut() {
-      line = Promise.withResolvers();
+      mended = Promise.withResolvers();
     },
-    mend: () => line.resolve(),
+    mend: () => mended.resolve(),
   };
 }
 
 test("a lease that cannot be renewed aborts, and returning then acknowledges nothing", PATIENT, async () => {
-  await using server = await startServer();
-  const line = cutOff(server.url);
-  await using mq = line.mq;
+  await using broker = await rig();
+  await using server = listenFor(broker.mq);
+  const network = cutOff(server.url);
+  await using mq = network.mq;
   await mq.send("t", "job");
+  const gate = Promise.withResolvers();
   const runs = [];
-  const handler = async ({ attempt }, { signal }) => {
-    if (attempt === 1) {
-      line.cut();
-      await aborted(signal);
-      line.mend();
-    }
-    runs.push([attempt, signal.reason?.code]);
-  };
-  mq.consume("t", "g", handler, { lease: 400, backoff: { initial: 1 }, onError() {} });
-  await untilGroup(server.mq, { lag: 0 });
-  assert.deepEqual(runs, [
-    [1, "lease_lost"],
-    [2, undefined],
-  ]);
+  const handler = ({ attempt, receipt }, { signal }) =>
+    runs.push({ attempt, receipt, signal }) && gate.promise;
+  const options = { lease: 900, backoff: { initial: 1 }, onError() {} };
+  await using worker = startWorker(mq, broker.clock, handler, options);
+  await until(() => runs.length > 0);
+  network.cut();
+  await broker.clock.advance(899);
+  assert.equal(runs[0].signal.aborted, false);
+  await broker.clock.advance(1);
+  assert.equal(runs[0].signal.reason.code, "lease_lost");
+
+  // The renewal arrives at last. Whatever the broker makes of it has run out before the handler returns.
+  network.mend();
+  await until(() => worker.settled.length > 0);
+  await broker.clock.advance(1000);
+  gate.resolve();
+  await until(() => worker.settled.some(({ ack }) => ack?.length > 0));
+  assert.deepEqual(
+    runs.map(({ attempt, signal }) => [attempt, signal.aborted]),
+    [
+      [1, true],
+      [2, false],
+    ],
+  );
+  assert.deepEqual(
+    worker.settled.flatMap(({ ack = [] }) => ack),
+    [runs[1].receipt],
+  );
+  await untilGroup(mq, { lag: 0 });
 });
 
 test("stop ends although the broker never answers", PATIENT, async () => {
   await using server = await startServer();
-  const line = cutOff(server.url);
-  await using mq = line.mq;
+  const network = cutOff(server.url);
+  await using mq = network.mq;
   await mq.send("t", "job");
   const ran = Promise.withResolvers();
-  const worker = mq.consume("t", "g", () => ran.resolve(line.cut()));
+  const worker = mq.consume("t", "g", () => ran.resolve(network.cut()));
   await ran.promise;
   await worker.stop({ timeout: 10 });
   assert.equal((await server.mq.group("t", "g")).leased, 1);
-  line.mend();
+  network.mend();
 });
 
 test("neither a worker nor an event reader spins on a broker that is draining", PATIENT, async () => {

@@ -7,7 +7,8 @@ import { connect, open } from "../../../src/index.ts";
 import { contract } from "../../contract/suite.ts";
 import { launch, PATIENT, scratchDir, startServer, until } from "../../support/server.ts";
 import { THIS_RUNTIME } from "../../support/store.ts";
-import { aborted, numbered, untilGroup } from "./support.ts";
+import { untilPollWaits } from "../../support/waiting.ts";
+import { aborted, numbered } from "./support.ts";
 
 async function counts(mq) {
   const { lag, leased } = await mq.group("t", "g");
@@ -68,8 +69,7 @@ contract("a busy worker leaves nothing leased, whenever it is stopped", async (m
 
 contract("a worker that is stopped while idle takes nothing later", async (mq) => {
   const worker = mq.consume("t", "g", assert.fail);
-  await untilGroup(mq, { lag: 0 });
-  await sleep(30);
+  await untilPollWaits("t");
   await worker[Symbol.asyncDispose]();
   await mq.send("t", "job");
   const { messages } = await mq.receive("t", "g", { wait: "10s" });
@@ -83,14 +83,19 @@ for (const kind of ["open", "connect"]) {
     const reach = () => (server ? connect(server.url) : open(dir.path));
     const mq = await reach();
     await mq.sendBatch("t", numbered(2));
-    const gate = Promise.withResolvers();
-    mq.consume("t", "g", () => gate.promise.then(() => mq.send("results", "done")));
+    const [started, gate] = [Promise.withResolvers(), Promise.withResolvers()];
+    mq.consume("t", "g", async () => {
+      started.resolve();
+      await gate.promise;
+      await mq.send("results", "done");
+    });
     mq.consume("quiet", "g", assert.fail);
-    await untilGroup(mq, { leased: 1 });
-    await sleep(50);
+    await started.promise;
+    await untilPollWaits("quiet");
     const closing = mq.close();
     assert.throws(() => mq.consume("t", "g", () => {}), { code: "stopping" });
-    await sleep(20).then(gate.resolve);
+    assert.equal(await Promise.race([closing, sleep(20, "waiting")]), "waiting");
+    gate.resolve();
     await closing;
     await using again = await reach();
     assert.deepEqual(await counts(again), { lag: 1, leased: 0 });

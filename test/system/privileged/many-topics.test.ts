@@ -5,7 +5,7 @@ import { smallVolume } from "./volume.ts";
 
 const TOPICS = 20_000;
 
-linuxTest(": 20,000 topics take bounded mappings, descriptors and disk", { timeout: 120_000 }, async () => {
+linuxTest("20,000 topics take bounded mappings, descriptors and disk", { timeout: 120_000 }, async () => {
   // On a disk, making and deleting this many directories takes minutes.
   using volume = smallVolume("1g");
   const names = Array.from({ length: TOPICS }, (_, n) => `t${n}`);
