@@ -1,7 +1,9 @@
 /** What a token allows. Knows nothing of HTTP. */
-export const RIGHTS = ["send", "consume", "admin"] as const;
+import type { Right } from "../api/operations.ts";
 
-export type GrantedRight = (typeof RIGHTS)[number];
+export type GrantedRight = Exclude<Right, "none">;
+
+export const RIGHTS: readonly GrantedRight[] = ["send", "consume", "admin"];
 
 export class Grant {
   /** Names, and prefixes ending in `*`. */

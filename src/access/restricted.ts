@@ -1,54 +1,40 @@
 /** A broker as a token for only some topics sees it. Knows nothing of HTTP. */
 import { checkInteger, messageNotFound } from "../api/arguments.ts";
+import { methodsFrom, type OperationsWith } from "../api/operations.ts";
 import type { GroupInfo, Keelmq, ListOptions } from "../api/types.ts";
-import type { Broker } from "../broker/broker.ts";
+import { capabilitiesOf } from "../broker/capabilities.ts";
 import { transactionNotFound } from "../broker/deferred/transactions.ts";
 import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import type { Grant } from "./grant.ts";
 
-/** The methods whose first argument is the only topic that they touch. */
-const ON_ONE_TOPIC = [
-  "send",
-  "sendBatch",
-  "sendEach",
-  "read",
-  "find",
-  "topic",
-  "putTopic",
-  "deleteTopic",
-  "putGroup",
-  "group",
-  "deleteGroup",
-  "receive",
-  "settle",
-  "dead",
-  "redrive",
-  "discard",
-  "seek",
-  "pause",
-  "resume",
-] as const satisfies readonly (keyof Keelmq)[];
-
-/** Whatever is not given a rule here is refused, so a method that the broker gains starts out closed. */
+/** The view refuses whatever has no rule here: the operations on the whole broker, and all that has no row. */
 export function restrict(mq: Keelmq, grant: Grant): Keelmq {
-  /** An id of RocketMQ's clients' choosing may be in several topics, and then all must be the token's. */
+  const { withId } = capabilitiesOf(mq);
+  /** A RocketMQ client chooses its own ids, so one id may be in several topics. The token must cover them all. */
   const ifOwn =
-    <T>(act: (id: string) => Promise<T>, unknown: (id: string) => BrokerError) =>
-    async (id: string): Promise<T> => {
-      const topics = await topicsOfId(mq, id);
-      if (topics.length === 0 || !topics.every((topic) => grant.covers(topic))) throw unknown(id);
-      return act(id);
-    };
+    <T>(act: (holder: Keelmq, id: string) => Promise<T>, notFound: (id: string) => BrokerError) =>
+    (id: string): Promise<T> =>
+      withId(id, async (topics, holder) => {
+        if (topics.length === 0 || !topics.every((topic) => grant.covers(topic))) throw notFound(id);
+        return act(holder, id);
+      });
 
-  const rules: Partial<Keelmq> = {
+  const rules: Pick<Keelmq, OperationsWith<{ scope: "topic" | "id" | "list" }>> = {
+    ...methodsFrom<OperationsWith<{ scope: "topic" }>>((name, { scope }) => {
+      if (scope !== "topic") return undefined;
+      return (topic: string, ...rest: unknown[]) =>
+        grant.covers(topic)
+          ? Reflect.apply(mq[name], mq, [topic, ...rest])
+          : Promise.reject(foreignTopic(topic));
+    }),
     async get(id) {
       const message = await mq.get(id);
       if (!grant.covers(message.topic)) throw messageNotFound(id);
       return message;
     },
-    cancel: ifOwn((id) => mq.cancel(id), messageNotFound),
-    commit: ifOwn((id) => mq.commit(id), transactionNotFound),
-    rollback: ifOwn((id) => mq.rollback(id), transactionNotFound),
+    cancel: ifOwn((holder, id) => holder.cancel(id), messageNotFound),
+    commit: ifOwn((holder, id) => holder.commit(id), transactionNotFound),
+    rollback: ifOwn((holder, id) => holder.rollback(id), transactionNotFound),
     transactions: async () => (await mq.transactions()).filter(({ topic }) => grant.covers(topic)),
     // The limit counts what is left after filtering, or a short page would be taken for the last.
     async topics({ limit, ...options } = {}) {
@@ -61,12 +47,6 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       return mq.groups(topic, options);
     },
   };
-  for (const name of ON_ONE_TOPIC) {
-    rules[name] = (topic: string, ...rest: unknown[]) =>
-      grant.covers(topic)
-        ? Reflect.apply(mq[name], mq, [topic, ...rest])
-        : Promise.reject(foreignTopic(topic));
-  }
   const closed = new Proxy(
     {},
     {
@@ -101,18 +81,6 @@ async function ownGroups(mq: Keelmq, grant: Grant, options: ListOptions): Promis
     }
   }
   return page;
-}
-
-/** A broker in another process does not say whose a cancelled or rolled-back id was, so that is nobody's. */
-async function topicsOfId(mq: Keelmq & Partial<Pick<Broker, "topicsOfId">>, id: string): Promise<string[]> {
-  if (mq.topicsOfId) return mq.topicsOfId(id);
-  const open = (await mq.transactions()).find((transaction) => transaction.id === id);
-  try {
-    return [(open ?? (await mq.get(id))).topic];
-  } catch (error) {
-    if (hasCode(error, "message_not_found")) return [];
-    throw error;
-  }
 }
 
 export function checkTopic(grant: Grant, topic: string): void {

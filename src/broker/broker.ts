@@ -10,6 +10,7 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import type { MigratingStore } from "../store/message-store.ts";
 import { type Importer, Store, type StoreReplication } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
+import { type CapableBroker, noSuchShard } from "./capabilities.ts";
 import { OpenCalls } from "./open-calls.ts";
 import { limitFound, limitPage } from "./reading/page-limit.ts";
 import { Services } from "./services.ts";
@@ -35,7 +36,7 @@ export type BrokerOpener = (
 ) => Promise<Broker>;
 
 /** Owns the parts: starts them in order, stops them in reverse, and hands each call to the one that serves it. */
-export class Broker implements api.Keelmq {
+export class Broker implements CapableBroker {
   readonly store: MigratingStore;
   readonly services: Services;
   readonly #scheduler: Scheduler;
@@ -137,10 +138,6 @@ export class Broker implements api.Keelmq {
 
   get(id: string): Promise<api.Message> {
     return this.#call(({ lookups }) => lookups.get(id));
-  }
-
-  topicsOfId(id: string): Promise<string[]> {
-    return this.#call(({ lookups }) => lookups.topicsOfId(id));
   }
 
   find(topic: string, options?: api.FindOptions): Promise<api.Found> {
@@ -264,9 +261,18 @@ export class Broker implements api.Keelmq {
   readonly configure = refuseAlone;
   readonly forceLeader = refuseAlone;
 
-  /** The log as raw bytes, for a backup. The store stays open until `use` has ended. */
-  withLog<T>(use: (log: LogSource) => Promise<T>): Promise<T> {
+  get ownShare(): api.Keelmq {
+    return this;
+  }
+
+  /** The store stays open until `use` has ended. */
+  withLog<T>(use: (log: LogSource) => Promise<T>, shard?: number): Promise<T> {
+    if (shard) return Promise.reject(noSuchShard(shard, 1));
     return this.#call(() => use(new StoreLogSource(this.store)));
+  }
+
+  async withId<T>(id: string, use: (topics: string[], holder: api.Keelmq) => Promise<T>): Promise<T> {
+    return use(await this.#call(({ lookups }) => lookups.topicsOfId(id)), this);
   }
 
   /** Stops the broker's own tasks for good, and lends out its parts. For a broker that has no users. */

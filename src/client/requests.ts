@@ -20,7 +20,7 @@ export function topicPath(name: string): string {
   return `/v1/topics/${nameSegment("topic", name)}`;
 }
 
-function nameSegment(kind: "topic" | "group", name: string): string {
+export function nameSegment(kind: "topic" | "group", name: string): string {
   // Any of these would lead to another route, or to none.
   const travels = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
   if (travels) return encodeURIComponent(name);

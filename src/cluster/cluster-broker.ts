@@ -1,7 +1,9 @@
 import { copyArgument } from "../api/copy-argument.ts";
 import { eventsOf } from "../api/events.ts";
+import { methodsFrom, type OperationsWith } from "../api/operations.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
+import { type CapableBroker, noSuchShard } from "../broker/capabilities.ts";
 import { pageOf } from "../broker/listing.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
 import { BrokerError } from "../runtime/errors.ts";
@@ -17,37 +19,11 @@ import { takeBatch, takeSend } from "./taken-send.ts";
 /** How long a broker that closes waits for the sends under way, before it hands its shards over. */
 const LAST_SENDS_MS = 2000;
 
-type Method = keyof api.Keelmq;
-
-/** The methods whose first argument is a topic, by whether they make one that is missing. Sends go their own way. */
-const MAKING = ["putTopic", "putGroup", "receive"] as const satisfies Method[];
-const USING = [
-  "read",
-  "find",
-  "topic",
-  "group",
-  "deleteGroup",
-  "settle",
-  "dead",
-  "redrive",
-  "discard",
-  "seek",
-  "pause",
-  "resume",
-] as const satisfies Method[];
-const BY_ID = ["get", "cancel", "commit", "rollback"] as const satisfies Method[];
-
-type Routed = (typeof MAKING | typeof USING | typeof BY_ID)[number];
-
-/** What this broker reports of itself, so that sums over the brokers count nothing twice. */
-export type OwnShare = Pick<api.Keelmq, "status" | "topics" | "groups" | "cluster">;
-
-export interface ClusterBroker extends api.Keelmq {
+export interface ClusterBroker extends CapableBroker {
   readonly isOpen: boolean;
   readonly closed: Promise<void>;
   readonly member: Member;
   readonly router: Router;
-  readonly ownShare: OwnShare;
   readonly shardMap: ShardMap;
   /** Gives the broker something to stop when it closes, before it hands its shards over. */
   own<Part extends AsyncDisposable>(part: Part): Part;
@@ -105,6 +81,10 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       status: async () => ({ ...(await statusOf(led())), ...clusterHealth(member, router) }),
       cluster: async () => clusterInfo(member, lagsHere(member)),
     },
+    withId: (id, use) => router.onId(id, (leader) => leader.withId(id, use)),
+    // Only a shard's leader knows how much of its log is acknowledged.
+    withLog: async (use, shard) =>
+      router.onShard(shardToBackUp(shard, membership.view.config.shards), (leader) => leader.withLog(use)),
     groups(topic, given) {
       const list = copyArgument(given);
       return topic === undefined
@@ -154,24 +134,31 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
   return mq;
 }
 
-function routedMethods(router: Router): Pick<api.Keelmq, Routed> {
-  const entries = (
-    names: readonly Routed[],
-    route: (key: string, call: Call, signal: AbortSignal | undefined) => Promise<unknown>,
-  ): [string, unknown][] =>
-    names.map((name) => [
-      name,
-      (key: string, ...given: unknown[]) => {
-        // The call may wait for a shard or a leader, while its caller goes on.
-        const args = [key, ...given.map((each) => copyArgument(each))];
-        return route(key, (mq) => Reflect.apply(mq[name], mq, args), signalIn(args.at(-1)));
-      },
-    ]);
-  return Object.fromEntries([
-    ...entries(MAKING, (topic, call, signal) => router.onTopic(topic, true, call, signal)),
-    ...entries(USING, (topic, call, signal) => router.onTopic(topic, false, call, signal)),
-    ...entries(BY_ID, (id, call) => router.onId(id, call)),
-  ]) as Pick<api.Keelmq, Routed>;
+/** The operations on one topic or one id, each of which goes to one shard. */
+function routedMethods(router: Router): Pick<api.Keelmq, OperationsWith<{ scope: "topic" | "id" }>> {
+  return methodsFrom((name, { scope, makesTopic = false }) => {
+    if (scope !== "topic" && scope !== "id") return undefined;
+    return (key: string, ...given: unknown[]) => {
+      // The call may wait for a leader, and its caller may change the arguments meanwhile.
+      const args = [key, ...given.map((each) => copyArgument(each))];
+      const call: Call = (mq) => Reflect.apply(mq[name], mq, args);
+      return scope === "id"
+        ? router.onId(key, call)
+        : router.onTopic(key, makesTopic, call, signalIn(args.at(-1)));
+    };
+  });
+}
+
+function shardToBackUp(asked: number | undefined, shards: number): number {
+  if (asked === undefined && shards > 1) {
+    throw new BrokerError("invalid_request", {
+      problem: `This cluster has ${shards} shards, and a backup holds one`,
+      remedy: `back up each in turn, with --shard (or ?shard=) from 0 to ${shards - 1}`,
+    });
+  }
+  const shard = asked ?? 0;
+  if (shard >= shards) throw noSuchShard(shard, shards);
+  return shard;
 }
 
 function signalIn(options: unknown): AbortSignal | undefined {

@@ -1,9 +1,9 @@
 /** An operator's requests. Each is checked here and left in ZooKeeper, for the controller or a leader to carry out. */
 import { checkInteger, invalid } from "../api/arguments.ts";
 import type { ClusterAdmin } from "../api/cluster-types.ts";
+import { noSuchShard } from "../broker/capabilities.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import type { Membership } from "./membership.ts";
-import { noSuchShard } from "./refusals.ts";
 import { MOST_REPLICAS } from "./settings.ts";
 import { changedConfig } from "./shared-settings.ts";
 import { type Deletion, NODES, type Read, type ShardState } from "./zookeeper/nodes.ts";

@@ -27,11 +27,3 @@ export function cannotDrop(shard: number, followers: readonly number[]): BrokerE
     details: { shard },
   });
 }
-
-export function noSuchShard(shard: number, count: number): BrokerError {
-  return new BrokerError("not_found", {
-    problem: `There is no shard ${shard}`,
-    remedy:
-      count > 0 ? `use one from 0 to ${count - 1}` : "start more brokers, so that the shards can be placed",
-  });
-}

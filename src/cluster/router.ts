@@ -1,8 +1,9 @@
 import type { Keelmq } from "../api/types.ts";
-import { connectToPeer } from "../client/connect.ts";
+import type { CapableBroker } from "../broker/capabilities.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
 import { ownerOf } from "../store/format/topics.ts";
 import type { Member } from "./member.ts";
+import { peerBroker } from "./peer-broker.ts";
 import { Placements } from "./placements.ts";
 import { noLeader, tooFewCopies } from "./refusals.ts";
 import { shardPath } from "./replication/protocol.ts";
@@ -15,11 +16,11 @@ const RETRY_MS = 25;
 const LAST_ANSWERS_MS = 1000;
 const ID_SHARD = /^([0-9A-F]{4})[0-9A-F]{28}$/i;
 
-type Call<T> = (mq: Keelmq) => Promise<T>;
+type Call<T> = (mq: CapableBroker) => Promise<T>;
 
 interface Line {
   readonly url: string;
-  readonly mq: Keelmq;
+  readonly mq: CapableBroker;
   readonly cut: AbortController;
 }
 
@@ -193,7 +194,7 @@ export class Router {
     if (this.#isClosed) throw stopping();
   }
 
-  #remote(shard: number): Keelmq {
+  #remote(shard: number): CapableBroker {
     this.#checkOpen();
     const refusal = this.refusalOf(shard);
     if (refusal) throw refusal;
@@ -206,7 +207,7 @@ export class Router {
     const url = this.leaderUrl(shard) as string;
     const cut = new AbortController();
     const token = this.#member.membership.identity.secret;
-    const mq = connectToPeer(url + shardPath(shard), { token, cut: cut.signal });
+    const mq = peerBroker(url + shardPath(shard), { token, cut: cut.signal });
     return { url, mq, cut };
   }
 }

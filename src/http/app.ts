@@ -82,16 +82,16 @@ function fromAllowedSites(guard: Guard | undefined, handle: Handler): Handler {
 
 function handler(route: Route, { mq: whole, guard, bodies, unread, held }: Shared): Handler {
   const decodeQuery = queryDecoder(route.query);
-  const namesTopic = route.path.includes("{topic}");
   return async (context) => {
     const request = context.req.raw;
     const reader = new BodyReader(bodies);
     const reserved = new Share();
     try {
       const inPath: Record<string, string> = context.req.param();
-      // An app that mounts the routes may have a parameter of that name too.
-      const topic = namesTopic ? inPath.topic : undefined;
-      const { mq, url } = guard?.admit(whole, request, route, topic) ?? { mq: whole, url: request.url };
+      const { mq, url } = guard?.admit(whole, request, route, inPath.topic) ?? {
+        mq: whole,
+        url: request.url,
+      };
       const params = route.params && validate(route.params, inPath, "path parameter");
       const query = decodeQuery(url);
       const body = route.body?.decode(await reader.read(request, route.body), request);

@@ -9,7 +9,7 @@ import type {
   Status,
   TopicInfo,
 } from "../api/types.ts";
-import type { OwnShare } from "../cluster/cluster-broker.ts";
+import { capabilitiesOf } from "../broker/capabilities.ts";
 
 /** How many topics, and how many groups, get series of their own: the first by name. */
 export const LISTED = 1000;
@@ -103,8 +103,8 @@ const CLUSTER: readonly Family<ClusterInfo>[] = [
 ];
 
 /** A broker of a cluster counts only the shards that it leads. */
-export async function metricsOf(whole: Keelmq & { readonly ownShare?: OwnShare }): Promise<string> {
-  const mq = whole.ownShare ?? whole;
+export async function metricsOf(whole: Keelmq): Promise<string> {
+  const mq = capabilitiesOf(whole).ownShare;
   const [cluster, status, topics, groups] = await Promise.all([
     mq.cluster(),
     mq.status(),

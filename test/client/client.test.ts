@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { createServer } from "node:net";
 import { test } from "node:test";
-import { connectToPeer } from "../../src/client/connect.ts";
 import { connect } from "../../src/client/index.ts";
+import { peerBroker } from "../../src/cluster/peer-broker.ts";
 import { refused } from "../contract/suite.ts";
 
 /** A server that is not keelmq, and does `respond` once a request begins to arrive. */
@@ -64,7 +64,7 @@ test("a waiting call over TLS to a server without it is unreachable, since nothi
 test("cutting the line to a peer leaves a send in doubt, and refuses later calls unsent", async () => {
   const cut = new AbortController();
   await using server = await impostor(() => cut.abort());
-  const mq = connectToPeer(server.url, { cut: cut.signal });
+  const mq = peerBroker(server.url, { cut: cut.signal });
   await refused(mq.send("t", "x"), "outcome_unknown", /stopped waiting/);
   await refused(mq.send("t", "x"), "unreachable", /stopped waiting/);
 });

@@ -1,11 +1,13 @@
 /** What a broker serves to the other brokers of its cluster: its logs, and the shards that it leads. */
-import { Hono } from "hono";
+
+import { type Context, Hono } from "hono";
 import * as v from "valibot";
 import { Keyring } from "../../access/keyring.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
 import type { Member } from "../../cluster/member.ts";
 import { lagsHere } from "../../cluster/overview.ts";
+import { TOPICS_OF_ID_PATH } from "../../cluster/peer-broker.ts";
 import { noLeader } from "../../cluster/refusals.ts";
 import type { Leadership } from "../../cluster/replication/leadership.ts";
 import { MOST_FETCH_BYTES, PEER_PATH, shardPath } from "../../cluster/replication/protocol.ts";
@@ -36,9 +38,7 @@ export function peerApp(member: Member): Hono {
     throw notLed(Number(id));
   };
   const app = new Hono().basePath(PEER_PATH);
-  app.onError((error, { req }) =>
-    problemResponse(error instanceof BrokerError ? error : unexpected(req.method, PEER_PATH, error)),
-  );
+  app.onError(answerError);
   app.use((context, next) => {
     if (keyring.find(bearerToken(context.req.raw) ?? "")) return next();
     throw new BrokerError("unauthorized", {
@@ -65,7 +65,7 @@ export function peerApp(member: Member): Hono {
     const shard = member.shards.get(id);
     const broker = shard?.broker;
     if (!broker) throw shard?.leadership ? shard.refusal : notLed(id);
-    if (!apps.has(broker)) apps.set(broker, new Hono().route(shardPath(id), createApp(broker)));
+    if (!apps.has(broker)) apps.set(broker, shardApp(id, broker));
     const response = await (apps.get(broker) as Hono).fetch(req.raw, env);
     if (response.status === 500) {
       const { code, detail } = (await response.clone().json()) as { code: string; detail: string };
@@ -74,6 +74,20 @@ export function peerApp(member: Member): Hono {
     return response;
   });
   return app;
+}
+
+function shardApp(shard: number, broker: Broker): Hono {
+  return new Hono()
+    .onError(answerError)
+    .get(shardPath(shard) + TOPICS_OF_ID_PATH, ({ req }, next) => {
+      const id = req.query("withId");
+      return id === undefined ? next() : broker.withId(id, async (topics) => Response.json(topics));
+    })
+    .route(shardPath(shard), createApp(broker));
+}
+
+function answerError(error: unknown, { req }: Context): Response {
+  return problemResponse(error instanceof BrokerError ? error : unexpected(req.method, PEER_PATH, error));
 }
 
 function notLed(shard: number): BrokerError {

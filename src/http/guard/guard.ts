@@ -1,28 +1,13 @@
 import type { Grant } from "../../access/grant.ts";
 import { Keyring } from "../../access/keyring.ts";
 import { checkTopic, needsAllTopics, restrict } from "../../access/restricted.ts";
+import type { Operation } from "../../api/operations.ts";
 import type { Keelmq } from "../../api/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { type Parsed, parseSettings } from "../../runtime/settings.ts";
-import type { Route } from "../route.ts";
 import { ACCESS_SETTINGS, type AccessOptions } from "../settings.ts";
 import { bearerToken, takeUrlToken } from "./presented.ts";
 import { hostRefusal, originRefusal } from "./sites.ts";
-
-/**
- * The routes that name no topic, and yet are open to a token for only some: `restrict` filters what they reach.
- * Any other route without `{topic}` in its path needs a token for all topics.
- */
-const FILTERED_PATHS: ReadonlySet<string> = new Set([
-  "/v1/topics",
-  "/v1/groups",
-  "/v1/messages/{id}",
-  "/v1/messages/{id}/body",
-  "/v1/transactions",
-  "/v1/transactions/{id}/commit",
-  "/v1/transactions/{id}/rollback",
-  "/openapi.json",
-]);
 
 /** What a route gets to work with. */
 export interface Admission {
@@ -70,7 +55,7 @@ export class Guard {
   }
 
   /** Throws a refusal. `topic` is the path's. A guard serves one `mq`. */
-  admit(mq: Keelmq, request: Request, route: Route, topic: string | undefined): Admission {
+  admit(mq: Keelmq, request: Request, route: Operation, topic: string | undefined): Admission {
     if (!this.hasTokens) return { mq, url: request.url };
     const inUrl = takeUrlToken(request.url);
     const url = inUrl?.url ?? request.url;
@@ -83,8 +68,8 @@ export class Guard {
       });
     }
     if (grant.coversAll) return { mq, url };
-    if (topic !== undefined) checkTopic(grant, topic);
-    else if (!FILTERED_PATHS.has(route.path)) throw needsAllTopics(`${route.method} ${route.path}`);
+    if (route.scope === "broker") throw needsAllTopics(`${route.method} ${route.path}`);
+    if (route.scope === "topic") checkTopic(grant, topic ?? "");
     if (!this.#views.has(grant)) this.#views.set(grant, restrict(mq, grant));
     return { mq: this.#views.get(grant) as Keelmq, url };
   }

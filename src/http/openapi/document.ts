@@ -2,42 +2,11 @@
 import { FRAME_TYPE } from "../../client/frame.ts";
 import { VERSION } from "../../runtime/version.ts";
 import type { Route } from "../route.ts";
-import { ROUTES } from "../routes/index.ts";
 import { problem } from "../schemas.ts";
 import { jsonSchemaOf, namedSchemas } from "./json-schema.ts";
 import { headerParameter, parametersOf } from "./parameters.ts";
 
 const JSON_TYPE = "application/json";
-
-/** What a handler does beyond its schemas. */
-interface Extras {
-  readonly headers?: readonly object[];
-  /** It answers a repeat with 200. */
-  readonly repeats?: true;
-  readonly takesFrame?: true;
-  readonly givesFrame?: true;
-  readonly problems?: readonly number[];
-}
-
-const EXTRAS: Readonly<Record<string, Extras>> = {
-  postTopicMessages: {
-    headers: [headerParameter("Idempotency-Key", "A later send to the topic with this key stores nothing.")],
-    repeats: true,
-  },
-  postTopicBatch: { takesFrame: true, givesFrame: true },
-  postTopicEach: { takesFrame: true, givesFrame: true },
-  postTopicGroupReceive: { givesFrame: true },
-  getTopicQueueMessages: { givesFrame: true, problems: [410] },
-  getTopicEvents: {
-    headers: [
-      headerParameter("Last-Event-ID", "An event's id, to go on after it. It takes the place of from."),
-    ],
-    problems: [410],
-  },
-  getAdminLog: { problems: [404] },
-  getAdminLogRange: { problems: [404, 409, 410] },
-  getHealthz: { problems: [507] },
-};
 
 const PROBLEMS: readonly [
   status: number,
@@ -72,9 +41,9 @@ const RETRY_AFTER = {
   "Retry-After": { description: "Seconds to wait.", required: true, schema: { type: "integer" } },
 };
 
-export function openApiDocument(): object {
+export function openApiDocument(allRoutes: readonly Route[]): object {
   const paths = Array.from(
-    Map.groupBy(ROUTES, (route) => route.path),
+    Map.groupBy(allRoutes, (route) => route.path),
     ([path, routes]) => [
       path,
       Object.fromEntries(routes.map((each) => [each.method.toLowerCase(), operationOf(each)])),
@@ -108,12 +77,14 @@ export function openApiDocument(): object {
 }
 
 function operationOf(route: Route): object {
-  const operationId = operationIdOf(route);
-  const { headers = [], repeats, takesFrame, givesFrame, problems = [] } = EXTRAS[operationId] ?? {};
+  const { repeats, takesFrame, givesFrame, problems = [] } = route;
+  const headers = Object.entries(route.headers ?? {}).map(([name, meaning]) =>
+    headerParameter(name, meaning),
+  );
   const content = contentOf(route.produces ?? JSON_TYPE, route.response, givesFrame);
   const refusals = PROBLEMS.filter(([status, , , applies]) => applies(route) || problems.includes(status));
   return {
-    operationId,
+    operationId: operationIdOf(route),
     summary: route.summary,
     security: route.right === "none" ? [] : [{ token: [route.right] }],
     parameters: [...parametersOf("path", route.params), ...parametersOf("query", route.query), ...headers],

@@ -1,26 +1,16 @@
 import * as v from "valibot";
-import type { Keelmq } from "../../api/types.ts";
-import type { Broker } from "../../broker/broker.ts";
+import { capabilitiesOf } from "../../broker/capabilities.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
-import type { ClusterBroker } from "../../cluster/cluster-broker.ts";
-import { noSuchShard } from "../../cluster/refusals.ts";
-import { BrokerError } from "../../runtime/errors.ts";
-import type { LogSource } from "../../store/backup/source.ts";
 import { Answer } from "../answer.ts";
-import { withShardLog } from "../cluster/shard-log.ts";
-import { type Route, route } from "../route.ts";
+import { route } from "../route.ts";
 import { digits } from "../schemas.ts";
 
 const shard = v.optional(digits);
 
-export const BACKUP_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/v1/admin/log",
+export const BACKUP_ROUTES = [
+  route("logExtent", {
     summary: "Flush the log, and name the stretch of it that a backup must copy",
-    right: "admin",
     query: v.strictObject({ shard }),
-    status: 200,
     response: v.object({
       epoch: v.string(),
       segmentBytes: v.number(),
@@ -28,35 +18,20 @@ export const BACKUP_ROUTES: readonly Route[] = [
       end: v.number(),
       format: v.optional(v.number()),
     }),
-    handle: ({ mq, query }) => withLog(mq, query.shard, (log) => log.extent()),
+    problems: [404],
+    handle: ({ mq, query }) => capabilitiesOf(mq).withLog((log) => log.extent(), query.shard),
   }),
-  route({
-    method: "GET",
-    path: "/v1/admin/log/range",
+  route("logRange", {
     summary: "Read whole records of the log as a frame of one body, whose head has the next offset",
-    right: "admin",
     query: v.strictObject({ shard, epoch: v.string(), offset: digits, end: digits }),
-    status: 200,
     produces: FRAME_TYPE,
     response: v.instance(Uint8Array),
+    problems: [404, 409, 410],
     async handle({ mq, query }) {
-      const { bytes, next } = await withLog(mq, query.shard, (log) => log.range(query));
+      const { bytes, next } = await capabilitiesOf(mq).withLog((log) => log.range(query), query.shard);
       const frame = new FrameWriter(bytes.length);
       frame.add(bytes, NO_FIELDS);
       return new Answer(frame.finish({ next }), { "content-type": FRAME_TYPE });
     },
   }),
 ];
-
-/** The routes can also be served over `connect`, which has no log. */
-function withLog<T>(mq: Keelmq, shard: number | undefined, use: (log: LogSource) => Promise<T>): Promise<T> {
-  if ("router" in mq) return withShardLog(mq as ClusterBroker, shard, use);
-  if ("withLog" in mq) {
-    if (shard) throw noSuchShard(shard, 1);
-    return (mq as Broker).withLog(use);
-  }
-  throw new BrokerError("not_found", {
-    problem: "This server passes requests on, and has no log of its own",
-    remedy: "back up the broker that has the store",
-  });
-}

@@ -1,11 +1,10 @@
 import * as v from "valibot";
 import { jsonBody } from "../json-body.ts";
-import { type Route, route } from "../route.ts";
-import { digits, whole } from "../schemas.ts";
+import { plainRoute, route } from "../route.ts";
+import { whole } from "../schemas.ts";
 
 const ids = v.array(whole);
 const value = v.union([v.string(), v.number(), v.boolean()]);
-const shardParams = v.strictObject({ shard: digits });
 const nothing = v.object({});
 
 export const shardInfo = v.object({
@@ -18,13 +17,9 @@ export const shardInfo = v.object({
   lag: v.optional(v.array(v.object({ broker: whole, bytes: whole }))),
 });
 
-export const CLUSTER_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/v1/cluster",
+export const CLUSTER_ROUTES = [
+  route("cluster", {
     summary: "Show the controller, the brokers, and each shard's leader and copies",
-    right: "admin",
-    status: 200,
     response: v.object({
       controller: v.nullable(whole),
       brokers: v.array(v.object({ id: whole, url: v.string() })),
@@ -41,53 +36,28 @@ export const CLUSTER_ROUTES: readonly Route[] = [
       };
     },
   }),
-  route({
-    method: "GET",
-    path: "/v1/cluster/groups",
+  plainRoute("clusterGroups", {
     summary: "List every group with its shard, also while a shard has no leader",
-    right: "admin",
-    status: 200,
     response: v.object({ groups: v.array(v.object({ topic: v.string(), name: v.string(), shard: whole })) }),
-    handle: async ({ mq }) => ({ groups: await mq.clusterGroups() }),
   }),
-  route({
-    method: "POST",
-    path: "/v1/cluster/settings",
+  plainRoute("configure", {
     summary: "Change settings on every broker; null takes one back",
-    right: "admin",
     body: jsonBody(v.record(v.string(), v.nullable(value))),
-    status: 200,
     response: nothing,
-    handle: ({ mq, body }) => mq.configure(body).then(() => ({})),
   }),
-  route({
-    method: "POST",
-    path: "/v1/cluster/elect",
+  plainRoute("electPreferred", {
     summary: "Give each shard back to its first replica, if that is in sync",
-    right: "admin",
-    status: 200,
     response: nothing,
-    handle: ({ mq }) => mq.electPreferred().then(() => ({})),
   }),
-  route({
-    method: "POST",
-    path: "/v1/cluster/shards/{shard}/reassign",
+  route("reassign", {
     summary: "Move a shard to other brokers",
-    right: "admin",
-    params: shardParams,
     body: jsonBody(v.strictObject({ replicas: ids })),
-    status: 200,
     response: nothing,
     handle: ({ mq, params, body }) => mq.reassign(params.shard, body.replicas).then(() => ({})),
   }),
-  route({
-    method: "POST",
-    path: "/v1/cluster/shards/{shard}/force",
+  route("forceLeader", {
     summary: "Make a copy that is not in sync the leader, and lose the writes that it lacks",
-    right: "admin",
-    params: shardParams,
     body: jsonBody(v.strictObject({ broker: whole })),
-    status: 200,
     response: nothing,
     handle: ({ mq, params, body }) => mq.forceLeader(params.shard, body.broker).then(() => ({})),
   }),

@@ -1,16 +1,12 @@
 import * as v from "valibot";
 import { Answer } from "../answer.ts";
-import { type Route, route } from "../route.ts";
+import { route } from "../route.ts";
 
 const HTML_TYPE = "text/html";
 
-export const CONSOLE_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/",
+export const CONSOLE_ROUTES = [
+  route("console", {
     summary: "Serve the console, which asks for a token if its data needs one",
-    right: "none",
-    status: 200,
     produces: HTML_TYPE,
     response: v.string(),
     async handle() {

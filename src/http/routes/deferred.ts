@@ -1,7 +1,6 @@
 import * as v from "valibot";
-import { type Route, route } from "../route.ts";
+import { plainRoute } from "../route.ts";
 import { whole } from "../schemas.ts";
-import { idParams } from "./lookup.ts";
 import { sent } from "./send.ts";
 
 const transaction = v.object({
@@ -12,44 +11,12 @@ const transaction = v.object({
 });
 
 /** Delayed and prepared messages. */
-export const DEFERRED_ROUTES: readonly Route[] = [
-  route({
-    method: "DELETE",
-    path: "/v1/messages/{id}",
-    summary: "Cancel a delayed message",
-    right: "send",
-    params: idParams,
-    status: 200,
-    response: v.object({}),
-    handle: ({ mq, params }) => mq.cancel(params.id).then(() => ({})),
-  }),
-  route({
-    method: "GET",
-    path: "/v1/transactions",
+export const DEFERRED_ROUTES = [
+  plainRoute("cancel", { summary: "Cancel a delayed message", response: v.object({}) }),
+  plainRoute("transactions", {
     summary: "List the prepared messages that are still open",
-    right: "send",
-    status: 200,
     response: v.object({ transactions: v.array(transaction) }),
-    handle: async ({ mq }) => ({ transactions: await mq.transactions() }),
   }),
-  route({
-    method: "POST",
-    path: "/v1/transactions/{id}/commit",
-    summary: "Put a prepared message into its queue",
-    right: "send",
-    params: idParams,
-    status: 200,
-    response: sent,
-    handle: ({ mq, params }) => mq.commit(params.id),
-  }),
-  route({
-    method: "POST",
-    path: "/v1/transactions/{id}/rollback",
-    summary: "Drop a prepared message",
-    right: "send",
-    params: idParams,
-    status: 200,
-    response: v.object({}),
-    handle: ({ mq, params }) => mq.rollback(params.id).then(() => ({})),
-  }),
+  plainRoute("commit", { summary: "Put a prepared message into its queue", response: sent }),
+  plainRoute("rollback", { summary: "Drop a prepared message", response: v.object({}) }),
 ];

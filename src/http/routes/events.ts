@@ -1,15 +1,14 @@
 import * as v from "valibot";
 import { type EventPage, Follower } from "../../api/events.ts";
+import { ENDPOINTS } from "../../api/operations.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { type PeerBudget, Share } from "../../runtime/peer-budget.ts";
 import { likelyBytesOf, takeRoom } from "../answer.ts";
 import { Feed } from "../feed.ts";
 import { problemOf, unexpected } from "../problem.ts";
-import { type Route, route } from "../route.ts";
-import { topicParams } from "../schemas.ts";
+import { route } from "../route.ts";
 
-const PATH = "/v1/topics/{topic}/events";
 /** An empty page is sent as a heartbeat if nothing was sent for this long. */
 const QUIET_MS = 5000;
 const HEADERS = {
@@ -20,17 +19,14 @@ const HEADERS = {
 
 const encoder = new TextEncoder();
 
-export const EVENT_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: PATH,
+export const EVENT_ROUTES = [
+  route("events", {
     summary: "Follow a topic as server-sent events",
-    right: "consume",
-    params: topicParams,
     query: v.strictObject({ from: v.optional(v.string()), tag: v.optional(v.string()) }),
-    status: 200,
     produces: "text/event-stream",
     response: v.instance(Uint8Array),
+    headers: { "Last-Event-ID": "An event's id, to go on after it. It takes the place of from." },
+    problems: [410],
     async handle({ mq, params, query, request, unread, hold }) {
       const ended = new AbortController();
       const { signal } = ended;
@@ -99,7 +95,9 @@ function eventStream(
         } catch (error) {
           feed.drop();
           if (signal.aborted) return;
-          const problem = problemOf(error instanceof BrokerError ? error : unexpected("GET", PATH, error));
+          const problem = problemOf(
+            error instanceof BrokerError ? error : unexpected("GET", ENDPOINTS.events.path, error),
+          );
           controller.enqueue(encoder.encode(`event: problem\ndata: ${JSON.stringify(problem)}\n\n`));
           ended.abort();
         }

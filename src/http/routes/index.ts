@@ -1,3 +1,4 @@
+import type { EndpointName } from "../../api/operations.ts";
 import type { Route } from "../route.ts";
 import { ADMIN_ROUTES } from "./admin.ts";
 import { BACKUP_ROUTES } from "./backup.ts";
@@ -8,14 +9,14 @@ import { EVENT_ROUTES } from "./events.ts";
 import { GROUP_ROUTES } from "./groups.ts";
 import { LOOKUP_ROUTES } from "./lookup.ts";
 import { METRICS_ROUTES } from "./metrics.ts";
-import { OPENAPI_ROUTES } from "./openapi.ts";
+import { openApiRoute } from "./openapi.ts";
 import { READ_ROUTES } from "./read.ts";
 import { SEND_ROUTES } from "./send.ts";
 import { STATUS_ROUTES } from "./status.ts";
 import { TOPIC_ROUTES } from "./topics.ts";
 import { WORK_ROUTES } from "./work.ts";
 
-export const ROUTES: readonly Route[] = [
+const LISTED = [
   ...SEND_ROUTES,
   ...READ_ROUTES,
   ...LOOKUP_ROUTES,
@@ -29,6 +30,11 @@ export const ROUTES: readonly Route[] = [
   ...CLUSTER_ROUTES,
   ...STATUS_ROUTES,
   ...METRICS_ROUTES,
-  ...OPENAPI_ROUTES,
+  openApiRoute((): readonly Route[] => LISTED),
   ...CONSOLE_ROUTES,
 ];
+
+/** Fails to compile, and names the row, if a row of the table of operations has no route. */
+type EveryRoute<_Unrouted extends never> = readonly Route[];
+
+export const ROUTES: EveryRoute<Exclude<EndpointName, (typeof LISTED)[number]["name"]>> = LISTED;

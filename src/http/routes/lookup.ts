@@ -1,20 +1,14 @@
 import * as v from "valibot";
 import { Answer, PageAnswer } from "../answer.ts";
-import { type Route, route } from "../route.ts";
-import { digits, topicParams } from "../schemas.ts";
+import { route } from "../route.ts";
+import { digits } from "../schemas.ts";
 import { message } from "./read.ts";
-
-export const idParams = v.strictObject({ id: v.string() });
 
 const HEADER_SAFE = /^[!-~][ -~]{0,254}$/;
 
-export const LOOKUP_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/v1/topics/{topic}/messages",
+export const LOOKUP_ROUTES = [
+  route("find", {
     summary: "Search all of a topic's queues, by key and by time",
-    right: "consume",
-    params: topicParams,
     query: v.strictObject({
       key: v.optional(v.string()),
       since: v.optional(v.string()),
@@ -22,7 +16,6 @@ export const LOOKUP_ROUTES: readonly Route[] = [
       limit: v.optional(digits),
       cursor: v.optional(v.string()),
     }),
-    status: 200,
     response: v.object({ messages: v.array(message), cursor: v.optional(v.string()) }),
     async handle({ mq, params, query }) {
       const found = await mq.find(params.topic, query);
@@ -32,23 +25,13 @@ export const LOOKUP_ROUTES: readonly Route[] = [
       }));
     },
   }),
-  route({
-    method: "GET",
-    path: "/v1/messages/{id}",
+  route("get", {
     summary: "Show a message",
-    right: "consume",
-    params: idParams,
-    status: 200,
     response: message,
     handle: async ({ mq, params }) => (await mq.get(params.id)).toJSON(),
   }),
-  route({
-    method: "GET",
-    path: "/v1/messages/{id}/body",
+  route("messageBody", {
     summary: "Download a message's body",
-    right: "consume",
-    params: idParams,
-    status: 200,
     produces: "*/*",
     response: v.instance(Uint8Array),
     async handle({ mq, params }) {

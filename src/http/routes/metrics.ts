@@ -1,16 +1,12 @@
 import * as v from "valibot";
 import { Answer } from "../answer.ts";
-import { type Route, route } from "../route.ts";
+import { route } from "../route.ts";
 
 const HEADERS = { "content-type": "text/plain; version=0.0.4; charset=utf-8" };
 
-export const METRICS_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/metrics",
+export const METRICS_ROUTES = [
+  route("metrics", {
     summary: "Show metrics in Prometheus's text format",
-    right: "admin",
-    status: 200,
     produces: "text/plain",
     response: v.string(),
     async handle({ mq }) {

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import type { Page } from "../../api/types.ts";
 import { PageAnswer } from "../answer.ts";
 import { pageFrame, wantsFrame } from "../frames.ts";
-import { type Route, route } from "../route.ts";
+import { route } from "../route.ts";
 import { digits, textMap, whole } from "../schemas.ts";
 
 export const message = v.object({
@@ -21,13 +21,9 @@ export const message = v.object({
   bodyBase64: v.optional(v.string()),
 });
 
-export const READ_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/v1/topics/{topic}/queues/{queue}/messages",
+export const READ_ROUTES = [
+  route("read", {
     summary: "Read one queue from an offset or a time",
-    right: "consume",
-    params: v.strictObject({ topic: v.string(), queue: digits }),
     query: v.strictObject({
       offset: v.optional(digits),
       since: v.optional(v.string()),
@@ -36,13 +32,14 @@ export const READ_ROUTES: readonly Route[] = [
       wait: v.optional(v.string()),
       whileTotal: v.optional(digits),
     }),
-    status: 200,
     response: v.object({
       messages: v.array(message),
       nextOffset: whole,
       minOffset: whole,
       maxOffset: whole,
     }),
+    givesFrame: true,
+    problems: [410],
     async handle({ mq, params: { topic, queue }, query, request, hold }) {
       const readNow = (): Promise<Page> => mq.read(topic, { ...query, queue, wait: undefined });
       const poll = (signal: AbortSignal): Promise<Page> =>

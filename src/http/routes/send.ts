@@ -8,8 +8,8 @@ import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";
 import { resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
 import { markIfResent } from "../resent.ts";
-import { type Route, route } from "../route.ts";
-import { digits, flag, textMap, topicParams, whole } from "../schemas.ts";
+import { route } from "../route.ts";
+import { digits, flag, textMap, whole } from "../schemas.ts";
 import { headerName, idempotencyKeyOf, keptHeaders } from "../webhook.ts";
 
 export const sent = v.object({
@@ -30,13 +30,9 @@ function storedJson(result: Sent): v.InferOutput<typeof stored> {
   return isRepeat(result) ? { ...result, repeat: true } : result;
 }
 
-export const SEND_ROUTES: readonly Route[] = [
-  route({
-    method: "POST",
-    path: "/v1/topics/{topic}/messages",
+export const SEND_ROUTES = [
+  route("send", {
     summary: "Store the request's body as one message",
-    right: "send",
-    params: topicParams,
     query: v.strictObject({
       key: v.optional(v.array(v.string())),
       tag: v.optional(v.string()),
@@ -58,6 +54,8 @@ export const SEND_ROUTES: readonly Route[] = [
     },
     status: 201,
     response: sent,
+    headers: { "Idempotency-Key": "A later send to the topic with this key stores nothing." },
+    repeats: true,
     async handle({ mq, params, query, body, request }) {
       const result = await mq.send(params.topic, body, {
         keys: query.key,
@@ -74,31 +72,26 @@ export const SEND_ROUTES: readonly Route[] = [
       return isRepeat(result) ? Answer.json(result, 200) : result;
     },
   }),
-  route({
-    method: "POST",
-    path: "/v1/topics/{topic}/batch",
+  route("sendBatch", {
     summary: "Store several messages, all or none",
-    right: "send",
-    params: topicParams,
     query: batchQuery,
     body: atomicBatchBody,
     status: 201,
     response: v.object({ results: v.array(stored) }),
+    takesFrame: true,
+    givesFrame: true,
     async handle({ mq, params: { topic }, query, body, request }) {
       const results = await mq.sendBatch(topic, body.messages, markIfResent(query));
       return wantsFrame(request) ? resultsFrame(topic, results) : { results: results.map(storedJson) };
     },
   }),
-  route({
-    method: "POST",
-    path: "/v1/topics/{topic}/each",
+  route("sendEach", {
     summary: "Store several messages, each of which may be refused alone",
-    right: "send",
-    params: topicParams,
     query: batchQuery,
     body: separateBatchBody,
-    status: 200,
     response: v.object({ results: v.array(v.union([stored, refused])) }),
+    takesFrame: true,
+    givesFrame: true,
     async handle({ mq, params: { topic }, query, body: { messages }, request }) {
       const wellFormed = messages.filter(
         (member): member is BatchMessage => !(member instanceof BrokerError),

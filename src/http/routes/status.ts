@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { BrokerError, type ErrorCode } from "../../runtime/errors.ts";
-import { type Route, route } from "../route.ts";
+import { plainRoute, route } from "../route.ts";
 import { whole } from "../schemas.ts";
 
 const health = v.object({
@@ -41,24 +41,13 @@ export const status = v.object({
   tasks: v.array(task),
 });
 
-export const STATUS_ROUTES: readonly Route[] = [
-  route({
-    method: "GET",
-    path: "/v1/status",
-    summary: "Show positions, segments, mappings, disk and tasks",
-    right: "admin",
-    status: 200,
-    response: status,
-    handle: ({ mq }) => mq.status(),
-  }),
-  route({
-    method: "GET",
-    path: "/healthz",
+export const STATUS_ROUTES = [
+  plainRoute("status", { summary: "Show positions, segments, mappings, disk and tasks", response: status }),
+  route("health", {
     summary: "Answer 200 when serving; with ?write, only when sends are taken",
-    right: "none",
     query: v.strictObject({ write: v.optional(v.string()) }),
-    status: 200,
     response: health,
+    problems: [507],
     async handle({ mq, query }) {
       const state = await mq.health();
       if (query.write === undefined || !state.refusal) return state;

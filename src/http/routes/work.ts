@@ -5,9 +5,8 @@ import { MIB } from "../../runtime/units.ts";
 import { PageAnswer } from "../answer.ts";
 import { deliveriesFrame, wantsFrame } from "../frames.ts";
 import { jsonBody } from "../json-body.ts";
-import { type Route, route } from "../route.ts";
-import { digits, groupParams, textOrNumber, whole } from "../schemas.ts";
-import { GROUP_PATH } from "./groups.ts";
+import { plainRoute, route } from "../route.ts";
+import { digits, textOrNumber, whole } from "../schemas.ts";
 import { message } from "./read.ts";
 
 const receipt = v.string();
@@ -47,18 +46,14 @@ function releaseOf(mq: Keelmq, topic: string, group: string, release: string[]):
   return () => mq.settle(topic, group, { release });
 }
 
-export const WORK_ROUTES: readonly Route[] = [
-  route({
-    method: "POST",
-    path: `${GROUP_PATH}/receive`,
+export const WORK_ROUTES = [
+  route("receive", {
     summary: "Lease messages, waiting for them if asked",
-    right: "consume",
-    params: groupParams,
     body: jsonBody(
       v.optional(v.strictObject({ max: v.optional(whole), wait: duration, lease: duration }), {}),
     ),
-    status: 200,
     response: v.object({ messages: v.array(delivery) }),
+    givesFrame: true,
     async handle({ mq, params: { topic, group }, body, request, isRerun, hold }) {
       const wait = isRerun ? undefined : body.wait;
       // Held even with no wait, so that the broker takes back what it leased to a caller who has hung up.
@@ -79,25 +74,14 @@ export const WORK_ROUTES: readonly Route[] = [
       );
     },
   }),
-  route({
-    method: "POST",
-    path: `${GROUP_PATH}/settle`,
+  plainRoute("settle", {
     summary: "Acknowledge, retry, extend, give up on or hand back leased messages",
-    right: "consume",
-    params: groupParams,
     body: jsonBody(settlement, LIMITS.batchBytes, "settle fewer at a time"),
-    status: 200,
     response: v.object({ failed: v.array(v.object({ receipt, code: v.literal("lease_lost") })) }),
-    handle: ({ mq, params, body }) => mq.settle(params.topic, params.group, body),
   }),
-  route({
-    method: "GET",
-    path: `${GROUP_PATH}/dead`,
+  route("dead", {
     summary: "List a group's dead letters",
-    right: "consume",
-    params: groupParams,
     query: v.strictObject({ limit: v.optional(digits), cursor: optionalText }),
-    status: 200,
     response: v.object({ messages: v.array(deadLetter), cursor: optionalText }),
     async handle({ mq, params, query }) {
       const page = await mq.dead(params.topic, params.group, query);
@@ -107,26 +91,14 @@ export const WORK_ROUTES: readonly Route[] = [
       }));
     },
   }),
-  route({
-    method: "POST",
-    path: `${GROUP_PATH}/redrive`,
+  plainRoute("redrive", {
     summary: "Deliver dead letters again, to this group alone",
-    right: "admin",
-    params: groupParams,
     body: selection,
-    status: 200,
     response: v.object({ redriven: whole }),
-    handle: ({ mq, params, body }) => mq.redrive(params.topic, params.group, body),
   }),
-  route({
-    method: "POST",
-    path: `${GROUP_PATH}/discard`,
+  plainRoute("discard", {
     summary: "Drop dead letters",
-    right: "admin",
-    params: groupParams,
     body: selection,
-    status: 200,
     response: v.object({ discarded: whole }),
-    handle: ({ mq, params, body }) => mq.discard(params.topic, params.group, body),
   }),
 ];

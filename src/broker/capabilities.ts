@@ -1,0 +1,53 @@
+import type { Keelmq } from "../api/types.ts";
+import { BrokerError, hasCode } from "../runtime/errors.ts";
+import type { LogSource } from "../store/backup/source.ts";
+
+/** What a server needs of a broker beyond the public interface. */
+export interface Capabilities {
+  /** What this process reports in its metrics. In a cluster that is the shards it leads, so sums count nothing twice. */
+  readonly ownShare: Pick<Keelmq, "status" | "topics" | "groups" | "cluster">;
+  /** Lends out the log as raw bytes, for a backup. A cluster of several shards must be told which. */
+  withLog<T>(use: (log: LogSource) => Promise<T>, shard?: number): Promise<T>;
+  /**
+   * Calls `use` with the topics that have a message with this id, and with the broker whose store holds them.
+   * In a cluster, a 404 from `use` moves on to the next shard, so `use` always acts on the shard that it checked.
+   */
+  withId<T>(id: string, use: (topics: string[], holder: Keelmq) => Promise<T>): Promise<T>;
+}
+
+export type CapableBroker = Keelmq & Capabilities;
+
+/** The routes can be served over any `Keelmq`, such as a client. What it lacks is made from its public methods. */
+export function capabilitiesOf(mq: Keelmq & Partial<Capabilities>): Capabilities {
+  return {
+    ownShare: mq.ownShare ?? mq,
+    withLog: mq.withLog?.bind(mq) ?? (() => Promise.reject(noLog())),
+    withId: mq.withId?.bind(mq) ?? (async (id, use) => use(await searchTopicsOfId(mq, id), mq)),
+  };
+}
+
+/** The public methods do not show a cancelled or rolled-back message, so its id is found in no topic. */
+export async function searchTopicsOfId(mq: Keelmq, id: string): Promise<string[]> {
+  const open = (await mq.transactions()).find((transaction) => transaction.id === id);
+  try {
+    return [(open ?? (await mq.get(id))).topic];
+  } catch (error) {
+    if (hasCode(error, "message_not_found")) return [];
+    throw error;
+  }
+}
+
+export function noSuchShard(shard: number, count: number): BrokerError {
+  return new BrokerError("not_found", {
+    problem: `There is no shard ${shard}`,
+    remedy:
+      count > 0 ? `use one from 0 to ${count - 1}` : "start more brokers, so that the shards can be placed",
+  });
+}
+
+function noLog(): BrokerError {
+  return new BrokerError("not_found", {
+    problem: "This server passes requests on, and has no log of its own",
+    remedy: "back up the broker that has the store",
+  });
+}

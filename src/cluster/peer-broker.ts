@@ -1,0 +1,33 @@
+import { OPERATIONS } from "../api/operations.ts";
+import { type CapableBroker, searchTopicsOfId } from "../broker/capabilities.ts";
+import { remoteBroker } from "../client/connect.ts";
+import { queryOf } from "../client/requests.ts";
+import { type PeerOptions, Transport } from "../client/transport.ts";
+import { hasCode } from "../runtime/errors.ts";
+import { remoteLog } from "./remote-log.ts";
+
+/**
+ * With `?withId=`, a shard's leader answers this path with the names of the topics that have that id. It is no path of
+ * its own, because an older release answers an unknown path in a way that looks like an unreachable broker.
+ */
+export const TOPICS_OF_ID_PATH: string = OPERATIONS.topics.path;
+
+/** A shard that another broker leads. A send gets one try: its caller decides about more, under its own request key. */
+export function peerBroker(shardUrl: string, options: PeerOptions): CapableBroker {
+  const transport = Transport.toPeer(shardUrl, options);
+  const mq = remoteBroker(transport, 0);
+  const topicsOfId = (id: string): Promise<string[]> =>
+    transport
+      .call<string[]>({ method: "GET", path: `${TOPICS_OF_ID_PATH}?${queryOf({ withId: id })}` })
+      .catch((error) => {
+        // During a rolling upgrade, the leader may be of a release that refuses the parameter.
+        if (hasCode(error, "invalid_request")) return searchTopicsOfId(mq, id);
+        throw error;
+      });
+  return {
+    ...mq,
+    ownShare: mq,
+    withLog: (use) => use(remoteLog(transport)),
+    withId: async (id, use) => use(await topicsOfId(id), mq),
+  };
+}
