@@ -1,8 +1,8 @@
 /** The one place that knows how Bun and Deno serve HTTP. */
 
+import { cannotListen } from "../access/listening.ts";
 import type { Tls } from "../access/tls.ts";
 import { systemClock } from "../runtime/clock.ts";
-import { BrokerError, hasCode, messageOf, quote } from "../runtime/errors.ts";
 import { KIB, MIB } from "../runtime/units.ts";
 
 /** `server` is what the runtime passes after the request. */
@@ -73,17 +73,6 @@ function bind(app: App, address: Address): Server {
 }
 
 /** `flag` is the one that chose the port. */
-export function cannotListen({ host, port }: Address, flag: string, cause: unknown): BrokerError {
-  const inUse = hasCode(cause, "EADDRINUSE");
-  return new BrokerError("system_call_failed", {
-    problem: `Cannot listen on port ${port} of ${quote(host)}: ${inUse ? "it is in use" : messageOf(cause)}`,
-    remedy: inUse
-      ? `stop the program that has it, or choose another with ${flag}`
-      : `give --host an address of this machine, and ${flag} a port that you may use`,
-    cause,
-  });
-}
-
 function serveOnBun(app: App, { host, port, tls }: Address): Server {
   const server = Bun.serve({
     hostname: host,

@@ -1,4 +1,5 @@
 import type { Hono } from "hono";
+import { LOOPBACK } from "../access/listening.ts";
 import { loadTls } from "../access/tls.ts";
 import type { Keelmq } from "../api/types.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
@@ -12,7 +13,6 @@ const log = logger("http");
 
 /** What requests get of the 10 s that a stop may take. The rest is for the last flush. */
 const DRAIN_MS = 7000;
-export const LOOPBACK: RegExp = /^(localhost|127(\.\d{1,3}){3}|::1)$/i;
 
 /** Disposing ends long polls at once and lets other requests finish. It leaves the broker open. */
 export interface HttpServer extends AsyncDisposable {

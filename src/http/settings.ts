@@ -1,9 +1,7 @@
 import * as v from "valibot";
 import { tokenText } from "../access/token-file.ts";
-import { type Parsed, type SettingTable, toggle, wholeNumber } from "../runtime/settings.ts";
+import { filled, type Parsed, type SettingTable, toggle, wholeNumber } from "../runtime/settings.ts";
 import { hostName, origin } from "./guard/sites.ts";
-
-const filled = v.pipe(v.string("it must be a string"), v.nonEmpty("it is empty; give a value"));
 
 export const ACCESS_SETTINGS = {
   token: {

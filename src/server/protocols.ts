@@ -1,7 +1,8 @@
 /** The protocols that a broker can speak beside HTTP. `open`, `serve` and the manual's settings all read this list. */
+
+import type { Exposure } from "../access/listening.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
 import type { Member } from "../cluster/member.ts";
-import type { HttpSettings } from "../http/settings.ts";
 import { ROCKETMQ_SETTINGS, type RocketmqOptions, wantsRocketmq } from "../rocketmq/protocol/settings.ts";
 import type { Parsed, SettingTable } from "../runtime/settings.ts";
 
@@ -22,7 +23,7 @@ interface Protocol<Table extends SettingTable> {
    * Checks the settings before a store is made or recovered. It gives undefined if they do not ask for this
    * protocol, whose code is then never loaded.
    */
-  prepare(settings: Parsed<Table> & HttpSettings): Promise<StartServer | undefined>;
+  prepare(settings: Parsed<Table> & Exposure): Promise<StartServer | undefined>;
 }
 
 /** By the name under which `open` gives each one's addresses. */

@@ -1,9 +1,7 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import { cannotListen, type Exposure, LOOPBACK } from "../../access/listening.ts";
 import type { ShardMap } from "../../broker/shard-map.ts";
-import { cannotListen } from "../../http/listen.ts";
-import { LOOPBACK } from "../../http/server.ts";
-import type { HttpSettings } from "../../http/settings.ts";
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import { BrokerError, messageOf, quote } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
@@ -23,7 +21,7 @@ const log = logger("remoting");
 const DRAIN_MS = 1000;
 const SWEEP_PERIOD_MS = 1000;
 
-type Settings = RocketmqSettings & Pick<HttpSettings, "host" | "insecure" | "token" | "tokenFile">;
+type Settings = RocketmqSettings & Exposure;
 
 /** Disposing ends waiting pulls at once, lets other requests finish, and saves offsets. It leaves the brokers open. */
 export interface RocketmqServer extends AsyncDisposable {
