@@ -1,6 +1,7 @@
 /** The public types of groups, workers and transactions. */
 import type { Duration, Time } from "../runtime/units.ts";
-import type { ListOptions, Message, MessageJson } from "./types.ts";
+import type { Message, MessageJson } from "./message-types.ts";
+import type { ListOptions } from "./topic-types.ts";
 
 /** The oldest message that is kept, the next to be sent, or the first stored at or after a time. */
 export type Position = "earliest" | "latest" | Time;
