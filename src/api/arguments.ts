@@ -9,15 +9,34 @@ export function invalid(problem: string, remedy: string): BrokerError {
   return new BrokerError("invalid_request", { problem, remedy });
 }
 
-/** A misspelt option would otherwise be ignored, and the caller never know. */
-export function checkOptions(options: object, known: ReadonlySet<string>): void {
-  if (typeof options !== "object" || options === null) {
-    throw invalid(`The options are ${quote(options)}`, "pass an object");
+export function checkObject<T>(value: T, subject = "The options are"): T {
+  if (typeof value === "object" && value !== null) return value;
+  throw invalid(`${subject} ${quote(value)}`, "pass an object");
+}
+
+export function isPlainObject(value: unknown): value is Record<string, unknown> {
+  return Object.prototype.toString.call(value) === "[object Object]";
+}
+
+/** Refuses a name that is not known. A misspelt option would otherwise be ignored, and the caller never know. */
+export function checkOptions(
+  options: object,
+  known: ReadonlySet<string>,
+  noun: "option" | "setting" = "option",
+): void {
+  for (const name in checkObject(options)) {
+    if (known.has(name)) continue;
+    throw new BrokerError(noun === "option" ? "invalid_request" : "invalid_setting", {
+      problem: `There is no ${noun} ${quote(name)}`,
+      remedy: `the nearest is ${nearest(name, [...known])}`,
+    });
   }
-  for (const name in options) {
-    if (!known.has(name))
-      throw invalid(`There is no option ${quote(name)}`, `the nearest is ${nearest(name, [...known])}`);
-  }
+}
+
+/** The error of one message, as the error of its whole batch. */
+export function inBatch(error: BrokerError, index: number): BrokerError {
+  const problem = `Message ${index} of the batch: ${error.message}`;
+  return new BrokerError(error.code, { problem, details: { ...error.details, index } });
 }
 
 export function checkInteger(

@@ -1,4 +1,6 @@
-/** A settlement holds lists, which hold orders. No valid argument goes deeper. */
+import { isPlainObject } from "./arguments.ts";
+
+/** The deepest valid argument is a settlement: an object of lists of objects. */
 const DEEPEST = 3;
 
 /**
@@ -10,9 +12,9 @@ export function copyArgument<T>(value: T, depth: number = DEEPEST): T {
   if (value instanceof Date) return new Date(value) as T;
   if (depth === 0) return value;
   if (Array.isArray(value)) return value.map((each) => copyArgument(each, depth - 1)) as T;
-  if (Object.prototype.toString.call(value) !== "[object Object]") return value;
+  if (!isPlainObject(value)) return value;
   // Spread first, so that a property named `__proto__` stays a property.
-  const copy = { ...value };
+  const copy: Record<string, unknown> = { ...value };
   for (const name in value) copy[name] = copyArgument(value[name], depth - 1);
-  return copy;
+  return copy as T;
 }

@@ -1,11 +1,12 @@
 /** Follows a topic across its queues, on top of `read`: for the library's `events` and for server-sent events. */
-import { BrokerError, quote } from "../runtime/errors.ts";
-import { nearest } from "../runtime/nearest.ts";
+
+import { quote } from "../runtime/errors.ts";
 import { parseTime } from "../runtime/units.ts";
+import { checkOptions, invalid } from "./arguments.ts";
 import { type Source, watchTopic } from "./topic-watch.ts";
 import type { EventOptions, QueueInfo, TopicEvent, TopicInfo } from "./types.ts";
 
-const OPTION_NAMES = ["from", "tag", "cursor", "signal"];
+const EVENT_OPTIONS: ReadonlySet<string> = new Set(["from", "tag", "cursor", "signal"]);
 /** Also how late a second queue that was added meanwhile is noticed. */
 const BUSY_POLL_MS = 2000;
 
@@ -104,13 +105,7 @@ interface Start {
 }
 
 async function startOf(mq: Source, topic: string, options: EventOptions): Promise<Start> {
-  const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name));
-  if (unknown !== undefined) {
-    throw new BrokerError("invalid_request", {
-      problem: `There is no option ${quote(unknown)}`,
-      remedy: `the nearest is ${nearest(unknown, OPTION_NAMES)}`,
-    });
-  }
+  checkOptions(options, EVENT_OPTIONS);
   const { from = "latest", cursor, tag } = options;
   const word = String(from).toLowerCase();
   const since = word === "earliest" || word === "latest" ? undefined : parseTime(from, "from");
@@ -135,8 +130,8 @@ function offsetsIn(cursor: string, queues: readonly QueueInfo[]): number[] {
   const parts = String(cursor).split(".");
   if (parts.length <= queues.length && parts.every((part) => /^\d{1,15}$/.test(part)))
     return parts.map(Number);
-  throw new BrokerError("invalid_request", {
-    problem: `${quote(cursor)} is not the id of one of this topic's events`,
-    remedy: "pass the last one unchanged, or none",
-  });
+  throw invalid(
+    `${quote(cursor)} is not the id of one of this topic's events`,
+    "pass the last one unchanged, or none",
+  );
 }

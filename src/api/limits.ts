@@ -44,4 +44,20 @@ export function batchTooLarge(): BrokerError {
   return tooLarge("The batch", LIMITS.batchBytes, "send it as several batches");
 }
 
+export function propertiesTooLarge(): BrokerError {
+  return tooLarge(
+    "The sum of the tag, keys and properties",
+    LIMITS.propertiesBytes,
+    "move some of it to the body",
+  );
+}
+
+export function checkBatchCount(count: number): void {
+  if (count <= LIMITS.batchMessages) return;
+  throw new BrokerError("too_large", {
+    problem: `The batch has ${count} messages, and the limit is ${LIMITS.batchMessages}`,
+    remedy: "send it as several batches",
+  });
+}
+
 export const DEFAULT_PAGE_MESSAGES = 100;

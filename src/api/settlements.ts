@@ -3,17 +3,51 @@ import { BrokerError } from "../runtime/errors.ts";
 import { LIMITS } from "./limits.ts";
 import type { Settled, Settlement } from "./types.ts";
 
-type Verb = keyof Settlement;
-type Order<V extends Verb = Verb> = NonNullable<Settlement[V]>[number];
+export type Verb = keyof Settlement;
+/** A receipt, alone or with what its verb needs. */
+export type SettlementEntry<V extends Verb = Verb> = NonNullable<Settlement[V]>[number];
 
 /** How long to wait before trying a broker again, after this many failures in a row. */
 export function pauseAfter(failures: number): number {
   return Math.min(2000, 50 * 2 ** failures) * (0.5 + Math.random() / 2);
 }
 
-/** Whether a call that is safe to repeat may pass later. */
-export function mayPass(error: unknown): boolean {
+/** Whether a call that is safe to repeat may succeed later. */
+function isTransient(error: unknown): boolean {
   return error instanceof BrokerError && (error.retryable || error.code === "outcome_unknown");
+}
+
+const alreadyMerged = new WeakSet<Settlement>();
+
+/** Whether a `MergedSettlement` made it. Waiting to merge it again would only delay it. */
+export function isMerged(settlement: Settlement): boolean {
+  return alreadyMerged.has(settlement);
+}
+
+/** Gathers the entries that are added in one turn of the event loop, and then sends them in one call. */
+export class MergedSettlement<Answer> {
+  readonly answer: Promise<Answer>;
+  readonly #lists: { [V in Verb]?: SettlementEntry[] } = {};
+  #count = 0;
+  #isSent = false;
+
+  constructor(send: (settlement: Settlement) => Promise<Answer>) {
+    this.answer = nextTurn().then(() => {
+      this.#isSent = true;
+      alreadyMerged.add(this.#lists as Settlement);
+      return send(this.#lists as Settlement);
+    });
+  }
+
+  hasRoomFor(count: number): boolean {
+    return !this.#isSent && this.#count + count <= LIMITS.pageMessages;
+  }
+
+  add<V extends Verb>(verb: V, entry: SettlementEntry<V>): void {
+    this.#lists[verb] ??= [];
+    this.#lists[verb].push(entry);
+    this.#count++;
+  }
 }
 
 export interface SettlementsParts {
@@ -29,22 +63,19 @@ export interface SettlementsParts {
 export class Settlements {
   readonly #parts: SettlementsParts;
   readonly #calls = new Set<Promise<void>>();
-  #open: { settlement: { [V in Verb]?: Order[] }; count: number } | undefined;
+  #open: MergedSettlement<void> | undefined;
 
   constructor(parts: SettlementsParts) {
     this.#parts = parts;
   }
 
-  add<V extends Verb>(verb: V, order: Order<V>): void {
-    if (!this.#open || this.#open.count === LIMITS.pageMessages) {
-      this.#open = { settlement: {}, count: 0 };
-      const call = this.#send(this.#open.settlement as Settlement).finally(() => this.#calls.delete(call));
+  add<V extends Verb>(verb: V, entry: SettlementEntry<V>): void {
+    if (!this.#open?.hasRoomFor(1)) {
+      this.#open = new MergedSettlement((settlement) => this.#send(settlement));
+      const call = this.#open.answer.finally(() => this.#calls.delete(call));
       this.#calls.add(call);
     }
-    const { settlement } = this.#open;
-    settlement[verb] ??= [];
-    settlement[verb].push(order);
-    this.#open.count++;
+    this.#open.add(verb, entry);
   }
 
   async drain(): Promise<void> {
@@ -53,15 +84,13 @@ export class Settlements {
 
   async #send(settlement: Settlement): Promise<void> {
     const { settle, clock, giveUp, onSettled, onError } = this.#parts;
-    await nextTurn();
-    if (this.#open?.settlement === settlement) this.#open = undefined;
     for (let failures = 0; ; failures++) {
       try {
         const askedAtMs = clock.elapsed();
         return onSettled(settlement, await settle(settlement), askedAtMs);
       } catch (error) {
         onError(error);
-        if (!mayPass(error) || giveUp.aborted) return;
+        if (!isTransient(error) || giveUp.aborted) return;
         await sleep(clock, pauseAfter(failures), giveUp);
       }
     }

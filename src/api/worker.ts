@@ -1,8 +1,8 @@
 import { type Cancel, type Clock, nextTurn, sleep } from "../runtime/clock.ts";
 import { deferred } from "../runtime/deferred.ts";
 import { BrokerError, hasCode, messageOf, quote, stopping } from "../runtime/errors.ts";
-import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
+import { checkInteger, checkOptions, invalid } from "./arguments.ts";
 import { LIMITS } from "./limits.ts";
 import { pauseAfter, Settlements } from "./settlements.ts";
 import type {
@@ -24,7 +24,7 @@ const POLL_GAP_MS = 250;
 const RENEWALS_PER_LEASE = 3;
 /** After a stop's time is up, how long its last settlements may still take. */
 const LAST_CALL_MS = 2000;
-const OPTION_NAMES: readonly string[] = [
+const CONSUME_OPTIONS: ReadonlySet<string> = new Set([
   "concurrency",
   "onError",
   "from",
@@ -32,7 +32,7 @@ const OPTION_NAMES: readonly string[] = [
   "lease",
   "maxAttempts",
   "backoff",
-];
+]);
 
 /** One run of the handler. */
 class Job implements JobContext {
@@ -271,17 +271,12 @@ export class GroupWorker implements Worker {
 /** The values of the group's settings are the broker's to check. */
 function checkArguments(handler: Handler, options: ConsumeOptions): void {
   if (typeof handler !== "function")
-    throw misuse(`The handler is ${quote(handler)}`, "pass a function, then the options");
-  if (typeof options !== "object" || options === null)
-    throw misuse(`The options are ${quote(options)}`, "pass an object, such as { concurrency: 8 }");
-  const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name));
-  if (unknown !== undefined)
-    throw misuse(`There is no option ${quote(unknown)}`, `the nearest is ${nearest(unknown, OPTION_NAMES)}`);
+    throw invalid(`The handler is ${quote(handler)}`, "pass a function, then the options");
+  checkOptions(options, CONSUME_OPTIONS);
   const { concurrency = 1, onError } = options;
-  if (!(Number.isInteger(concurrency) && concurrency >= 1 && concurrency <= LIMITS.unsettled))
-    throw misuse(`concurrency is ${quote(concurrency)}`, `give a whole number from 1 to ${LIMITS.unsettled}`);
+  checkInteger("concurrency", concurrency, 1, LIMITS.unsettled);
   if (onError !== undefined && typeof onError !== "function")
-    throw misuse(`onError is ${quote(onError)}`, "pass a function");
+    throw invalid(`onError is ${quote(onError)}`, "pass a function");
 }
 
 /** A refusal of the names, the settings or the token will not pass by waiting. */
@@ -302,10 +297,6 @@ function acknowledgedLate(): BrokerError {
     problem: "A handler finished after its lease had ended, so its message may be worked on twice",
     remedy: "give the group a longer lease, or do not block the event loop for so long",
   });
-}
-
-function misuse(problem: string, remedy: string): BrokerError {
-  return new BrokerError("invalid_request", { problem, remedy });
 }
 
 function leaseLost(): BrokerError {

@@ -1,5 +1,6 @@
 /** What the frames that a broker answers with hold. A column has one value for each message. */
 
+import type { PlainField } from "../api/message-fields.ts";
 import type { Delivery, Message, Page, Sent } from "../api/types.ts";
 import type { Frame } from "./frame.ts";
 
@@ -22,8 +23,7 @@ export interface LeaseColumns {
 }
 
 export type PageFields = Partial<
-  Pick<Message, "dueAt" | "keys" | "tag" | "orderKey" | "contentType" | "properties"> &
-    Pick<Delivery, "lastError">
+  Pick<Message, "dueAt" | "keys" | PlainField | "properties"> & Pick<Delivery, "lastError">
 >;
 
 export interface ResultFields extends Pick<Sent, "dueAt" | "expiresAt"> {

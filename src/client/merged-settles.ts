@@ -1,24 +1,23 @@
 import { LIMITS } from "../api/limits.ts";
+import { isMerged, MergedSettlement, type Verb } from "../api/settlements.ts";
 import type { Settled, Settlement } from "../api/types.ts";
-import { nextTurn } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { jsonExchange } from "./requests.ts";
 import type { Transport } from "./transport.ts";
 
 const VERBS: ReadonlySet<string> = new Set(["ack", "retry", "extend", "dead", "release"]);
 
-interface Merged {
-  readonly settlement: Record<string, unknown[]>;
+interface SharedRequest {
+  readonly merged: MergedSettlement<Settled>;
   readonly receipts: Set<unknown>;
-  readonly answer: Promise<Settled>;
   callers: number;
 }
 
-/** Merges the `settle` calls that one turn makes for one group. */
+/** Lets the `settle` calls that one turn makes for one group share a request, and gives each its own answer. */
 export class MergedSettles {
   readonly #transport: Transport;
   /** By the route's path. */
-  readonly #open = new Map<string, Merged>();
+  readonly #open = new Map<string, SharedRequest>();
   readonly #calls = new Set<Promise<Settled>>();
 
   constructor(transport: Transport) {
@@ -36,38 +35,36 @@ export class MergedSettles {
   }
 
   async #settle(path: string, settlement: Settlement): Promise<Settled> {
-    const receipts = receiptsOf(settlement);
+    const receipts = isMerged(settlement) ? undefined : receiptsOf(settlement);
     if (!receipts || receipts.length >= LIMITS.pageMessages) return this.#post(path, settlement);
-    const merged = this.#requestFor(path, receipts);
-    merged.callers++;
-    for (const receipt of receipts) merged.receipts.add(receipt);
-    for (const [verb, orders = []] of Object.entries(settlement)) {
-      merged.settlement[verb] ??= [];
-      merged.settlement[verb].push(...orders);
-    }
+    const request = this.#requestFor(path, receipts);
+    request.callers++;
+    for (const receipt of receipts) request.receipts.add(receipt);
+    for (const [verb, entries = []] of Object.entries(settlement))
+      for (const entry of entries) request.merged.add(verb as Verb, entry);
     try {
-      const { failed } = await merged.answer;
+      const { failed } = await request.merged.answer;
       return { failed: failed.filter(({ receipt }) => receipts.includes(receipt)) };
     } catch (error) {
       // A refused request changed nothing, so each caller can learn alone whether the fault was its own.
       const isRefusal = error instanceof BrokerError && (error.status === 400 || error.status === 413);
-      if (isRefusal && merged.callers > 1) return this.#post(path, settlement);
+      if (isRefusal && request.callers > 1) return this.#post(path, settlement);
       throw error;
     }
   }
 
   /** Two callers with one receipt never share a request, whose answer could not say which of them failed. */
-  #requestFor(path: string, receipts: readonly unknown[]): Merged {
+  #requestFor(path: string, receipts: readonly unknown[]): SharedRequest {
     const open = this.#open.get(path);
-    const fits = open && open.receipts.size + receipts.length <= LIMITS.pageMessages;
-    if (fits && !receipts.some((receipt) => open.receipts.has(receipt))) return open;
-    const answer = nextTurn().then(() => {
-      if (this.#open.get(path) === merged) this.#open.delete(path);
-      return this.#post(path, merged.settlement);
+    if (open?.merged.hasRoomFor(receipts.length) && !receipts.some((receipt) => open.receipts.has(receipt)))
+      return open;
+    const merged = new MergedSettlement((settlement) => {
+      if (this.#open.get(path) === request) this.#open.delete(path);
+      return this.#post(path, settlement);
     });
-    const merged: Merged = { settlement: {}, receipts: new Set(), answer, callers: 0 };
-    this.#open.set(path, merged);
-    return merged;
+    const request: SharedRequest = { merged, receipts: new Set(), callers: 0 };
+    this.#open.set(path, request);
+    return request;
   }
 
   #post(path: string, settlement: object): Promise<Settled> {
@@ -75,10 +72,10 @@ export class MergedSettles {
   }
 }
 
-/** Undefined if the settlement has a shape that only the broker can explain. */
+/** Undefined if the settlement is malformed. It is then sent alone, and the broker says what is wrong. */
 function receiptsOf(settlement: Settlement): unknown[] | undefined {
   if (typeof settlement !== "object" || settlement === null) return undefined;
   const lists = Object.entries(settlement);
-  if (!lists.every(([verb, orders = []]) => VERBS.has(verb) && Array.isArray(orders))) return undefined;
-  return lists.flatMap(([, orders = []]) => orders).map((order) => order?.receipt ?? order);
+  if (!lists.every(([verb, entries = []]) => VERBS.has(verb) && Array.isArray(entries))) return undefined;
+  return lists.flatMap(([, entries = []]) => entries).map((entry) => entry?.receipt ?? entry);
 }

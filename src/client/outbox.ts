@@ -1,3 +1,4 @@
+import { checkObject } from "../api/arguments.ts";
 import { LIMITS } from "../api/limits.ts";
 import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../api/types.ts";
 import { Backlog } from "../runtime/backlog.ts";
@@ -6,7 +7,7 @@ import { deferred } from "../runtime/deferred.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { MIB } from "../runtime/units.ts";
 import { FrameWriter } from "./frame.ts";
-import { addMessage, batchFrame, checkObject, topicPath } from "./requests.ts";
+import { addMessage, batchFrame, topicPath } from "./requests.ts";
 import { type Result, sendWithRetries } from "./retried-send.ts";
 import type { Transport } from "./transport.ts";
 

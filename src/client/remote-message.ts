@@ -1,36 +1,12 @@
-import { messageJson } from "../api/message-json.ts";
-import type {
-  DeadLetter,
-  DeadLetterJson,
-  Delivery,
-  DeliveryJson,
-  Message,
-  MessageJson,
-} from "../api/types.ts";
+import { BaseMessage, definePlainFields } from "../api/message.ts";
+import { PLAIN_FIELDS } from "../api/message-fields.ts";
+import type { DeadLetter, DeadLetterJson, Delivery, DeliveryJson, MessageJson } from "../api/types.ts";
 import { type DeliveriesFrame, idIn, type LeaseColumns, type MessagesFrame } from "./answer-frames.ts";
 
 const encoder = new TextEncoder();
-const decoder = new TextDecoder();
 
-abstract class Readable {
-  abstract readonly body: Uint8Array;
-  abstract toJSON(): MessageJson;
-
-  text(): string {
-    return decoder.decode(this.body);
-  }
-
-  json<T>(): T {
-    return JSON.parse(this.text());
-  }
-
-  [Symbol.for("nodejs.util.inspect.custom")](): MessageJson {
-    return this.toJSON();
-  }
-}
-
-/** A message that came as JSON. */
-export class RemoteMessage extends Readable implements Message {
+/** A message that came as JSON. All of its fields but the body are its own properties. */
+export class RemoteMessage extends BaseMessage {
   readonly id: string;
   readonly topic: string;
   readonly queue: number;
@@ -38,10 +14,7 @@ export class RemoteMessage extends Readable implements Message {
   readonly storedAt: number;
   readonly dueAt: number | undefined;
   readonly keys: readonly string[];
-  readonly tag: string | undefined;
-  readonly orderKey: string | undefined;
-  readonly contentType: string | undefined;
-  readonly properties: Readonly<Record<string, string>>;
+  declare readonly properties: Readonly<Record<string, string>>;
   readonly #wire: MessageJson;
   #body: Uint8Array | undefined;
 
@@ -54,9 +27,7 @@ export class RemoteMessage extends Readable implements Message {
     this.storedAt = wire.storedAt;
     this.dueAt = wire.dueAt;
     this.keys = wire.keys;
-    this.tag = wire.tag;
-    this.orderKey = wire.orderKey;
-    this.contentType = wire.contentType;
+    for (const name of PLAIN_FIELDS) (this as Record<string, unknown>)[name] = wire[name];
     this.properties = wire.properties;
     this.#wire = wire;
   }
@@ -66,13 +37,10 @@ export class RemoteMessage extends Readable implements Message {
     this.#body ??= bodyBase64 === undefined ? encoder.encode(body) : fromBase64(bodyBase64);
     return this.#body;
   }
-
-  toJSON(): MessageJson {
-    return messageJson(this);
-  }
 }
 
 export class RemoteDeadLetter extends RemoteMessage implements DeadLetter {
+  declare readonly toJSON: () => DeadLetterJson;
   readonly attempts: number;
   readonly deadAt: number;
   readonly lastError: string | undefined;
@@ -83,15 +51,10 @@ export class RemoteDeadLetter extends RemoteMessage implements DeadLetter {
     this.deadAt = wire.deadAt;
     this.lastError = wire.lastError;
   }
-
-  override toJSON(): DeadLetterJson {
-    const { attempts, deadAt, lastError } = this;
-    return { ...super.toJSON(), ...(lastError !== undefined && { lastError }), attempts, deadAt };
-  }
 }
 
 /** A message in a frame. Its body is a view of the frame's bytes, made when first used. */
-export class FramedMessage extends Readable implements Message {
+export class FramedMessage extends BaseMessage {
   readonly topic: string;
   readonly queue: number;
   readonly offset: number;
@@ -99,6 +62,16 @@ export class FramedMessage extends Readable implements Message {
   readonly #frame: MessagesFrame;
   readonly #index: number;
   #body: Uint8Array | undefined;
+
+  static {
+    definePlainFields(
+      FramedMessage.prototype,
+      (name) =>
+        function () {
+          return this.#frame.fields(this.#index)[name];
+        },
+    );
+  }
 
   constructor(frame: MessagesFrame, index: number) {
     super();
@@ -119,18 +92,6 @@ export class FramedMessage extends Readable implements Message {
     return this.#frame.fields(this.#index).dueAt;
   }
 
-  get tag(): string | undefined {
-    return this.#frame.fields(this.#index).tag;
-  }
-
-  get orderKey(): string | undefined {
-    return this.#frame.fields(this.#index).orderKey;
-  }
-
-  get contentType(): string | undefined {
-    return this.#frame.fields(this.#index).contentType;
-  }
-
   /** A copy, as are the properties, because the messages of a frame share them. */
   get keys(): readonly string[] {
     return this.#frame.fields(this.#index).keys?.slice() ?? [];
@@ -144,13 +105,10 @@ export class FramedMessage extends Readable implements Message {
     this.#body ??= this.#frame.body(this.#index);
     return this.#body;
   }
-
-  toJSON(): MessageJson {
-    return messageJson(this);
-  }
 }
 
 export class FramedDelivery extends FramedMessage implements Delivery {
+  declare readonly toJSON: () => DeliveryJson;
   readonly receipt: string;
   readonly attempt: number;
   readonly leaseUntil: number;
@@ -163,11 +121,6 @@ export class FramedDelivery extends FramedMessage implements Delivery {
     this.attempt = leases.attempt[index] as number;
     this.leaseUntil = leases.leaseUntil[index] as number;
     this.lastError = frame.fields(index).lastError;
-  }
-
-  override toJSON(): DeliveryJson {
-    const { receipt, attempt, leaseUntil, lastError } = this;
-    return { ...super.toJSON(), ...(lastError !== undefined && { lastError }), receipt, attempt, leaseUntil };
   }
 }
 

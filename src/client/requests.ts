@@ -1,7 +1,8 @@
 /** Turns calls into HTTP requests. The server judges the values; this refuses only what cannot travel. */
 
+import { checkObject, inBatch, invalid, isPlainObject } from "../api/arguments.ts";
 import { impliedContentType, textOrBytes } from "../api/body.ts";
-import { batchTooLarge, bodyTooLarge, LIMITS, tooLarge } from "../api/limits.ts";
+import { batchTooLarge, bodyTooLarge, LIMITS, propertiesTooLarge } from "../api/limits.ts";
 import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "../api/types.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime } from "../runtime/units.ts";
@@ -46,20 +47,13 @@ function fieldsOf(options: SendOptions | undefined, impliedType: string | undefi
   if (options === undefined) return impliedType === undefined ? NO_FIELDS : JSON_FIELDS;
   const { contentType = impliedType, properties } = checkObject(options);
   if (properties !== undefined && !isPlainObject(properties)) {
-    throw new BrokerError("invalid_request", {
-      problem: "The properties are not a plain object",
-      remedy: 'pass { name: "value", ... }',
-    });
+    throw invalid("The properties are not a plain object", 'pass { name: "value", ... }');
   }
   const fields = { ...options, contentType, body: undefined };
   checkFlat(fields);
   const json = jsonOf(fields);
   if (json.length <= LONGEST_FIELDS) return json;
-  throw tooLarge(
-    "The sum of the tag, keys and properties",
-    LIMITS.propertiesBytes,
-    "move some of it to the body",
-  );
+  throw propertiesTooLarge();
 }
 
 /** Deep JSON has a whole request refused, and with it the messages of other callers. */
@@ -67,10 +61,7 @@ function checkFlat(fields: Record<string, unknown>): void {
   for (const name in fields) {
     const value = fields[name];
     if (!isObject(value) || !Object.values(value).some(isObject)) continue;
-    throw new BrokerError("invalid_request", {
-      problem: `The option ${quote(name)} holds a nested object or array`,
-      remedy: "give each value as a string",
-    });
+    throw invalid(`The option ${quote(name)} holds a nested object or array`, "give each value as a string");
   }
 }
 
@@ -80,10 +71,7 @@ export function batchFrame(
   atomic: boolean,
 ): { frame: FrameWriter; refused: Map<number, BrokerError> } {
   if (!Array.isArray(batch)) {
-    throw new BrokerError("invalid_request", {
-      problem: "The batch is not an array",
-      remedy: "pass [{ body }, ...]",
-    });
+    throw invalid("The batch is not an array", "pass [{ body }, ...]");
   }
   const frame = new FrameWriter(Math.min(LIMITS.batchBytes, batch.reduce(withLikelyBytes, 0)));
   const refused = new Map<number, BrokerError>();
@@ -107,32 +95,16 @@ function withLikelyBytes(sum: number, message: BatchMessage | undefined): number
   return sum + ENTRY_BYTES + (typeof body === "string" || body instanceof Uint8Array ? body.length : 0);
 }
 
-export function inBatch(error: BrokerError, index: number): BrokerError {
-  const problem = `Message ${index} of the batch: ${error.message}`;
-  return new BrokerError(error.code, { problem, details: { ...error.details, index } });
-}
-
 function hasOptions(message: BatchMessage): boolean {
   for (const name in message) if (name !== "body") return true;
   return false;
-}
-
-export function checkObject<T>(value: T, subject = "The options are"): T {
-  if (isObject(value)) return value;
-  throw new BrokerError("invalid_request", {
-    problem: `${subject} ${quote(value)}`,
-    remedy: "pass an object",
-  });
 }
 
 function jsonOf(value: unknown): string {
   try {
     return JSON.stringify(value);
   } catch (error) {
-    throw new BrokerError("invalid_request", {
-      problem: `The options cannot be sent as JSON (${messageOf(error)})`,
-      remedy: "pass plain data",
-    });
+    throw invalid(`The options cannot be sent as JSON (${messageOf(error)})`, "pass plain data");
   }
 }
 
@@ -154,10 +126,7 @@ export async function polled<T extends { messages: unknown[] }>(
 export function queueRead(topic: string, options: ReadOptions, waitMs: number | undefined): Exchange {
   const { queue = 0, since, signal, ...others } = options;
   if (!Number.isSafeInteger(queue)) {
-    throw new BrokerError("invalid_request", {
-      problem: `The queue is ${quote(queue)}`,
-      remedy: "give a whole number of zero or more",
-    });
+    throw invalid(`The queue is ${quote(queue)}`, "give a whole number of zero or more");
   }
   const given = { ...others, since: timeOf(since, "since"), wait: waitMs };
   return {
@@ -176,10 +145,7 @@ export function search(topic: string, { since, until, ...others }: FindOptions):
 
 export function idSegment(id: string): string {
   if (isText(id) && !/^\.{0,2}$/.test(id)) return encodeURIComponent(id);
-  throw new BrokerError("invalid_request", {
-    problem: `${quote(id)} is not an id`,
-    remedy: "pass one that a send gave",
-  });
+  throw invalid(`${quote(id)} is not an id`, "pass one that a send gave");
 }
 
 function timeOf(time: Time | undefined, name: string): number | undefined {
@@ -197,8 +163,4 @@ function isText(value: unknown): value is string {
 
 function isObject(value: unknown): value is object {
   return typeof value === "object" && value !== null;
-}
-
-function isPlainObject(value: unknown): boolean {
-  return Object.prototype.toString.call(value) === "[object Object]";
 }

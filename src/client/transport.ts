@@ -1,5 +1,5 @@
+import { checkOptions } from "../api/arguments.ts";
 import { BrokerError, type ErrorCode, type ErrorDetails, messageOf, quote } from "../runtime/errors.ts";
-import { nearest } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import type { Answer, Carrier } from "./carrier.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
@@ -41,7 +41,7 @@ interface Call {
   readonly controller: AbortController;
 }
 
-const OPTION_NAMES: readonly (keyof ConnectOptions)[] = ["token", "timeout", "retryFor", "fetch"];
+const CONNECT_OPTIONS: ReadonlySet<keyof ConnectOptions> = new Set(["token", "timeout", "retryFor", "fetch"]);
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
 const NEVER_CONNECTED =
@@ -75,13 +75,7 @@ export class Transport {
   }
 
   constructor(url: Urls, options: ConnectOptions, isToPeer = false) {
-    const unknown = Object.keys(options).find((name) => !OPTION_NAMES.includes(name as keyof ConnectOptions));
-    if (unknown !== undefined) {
-      throw new BrokerError("invalid_setting", {
-        problem: `There is no setting ${quote(unknown)}`,
-        remedy: `the nearest is ${nearest(unknown, OPTION_NAMES)}`,
-      });
-    }
+    checkOptions({ ...options }, CONNECT_OPTIONS, "setting");
     this.#servers = new Servers(url);
     this.#headers = options.token === undefined ? {} : { authorization: bearer(options.token) };
     this.#timeoutMs = parseDuration(options.timeout ?? "60s", "timeout");

@@ -1,14 +1,15 @@
 /** The messages of a batch, from JSON or from a frame. */
 import * as v from "valibot";
-import { batchTooLarge, LIMITS } from "../api/limits.ts";
+import { invalid, isPlainObject } from "../api/arguments.ts";
+import { batchTooLarge, checkBatchCount, LIMITS } from "../api/limits.ts";
+import { FIELD_NAMES } from "../api/message-fields.ts";
 import type { BatchMessage } from "../api/types.ts";
 import { Frame } from "../client/frame.ts";
-import { inBatch } from "../client/requests.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { isFrame } from "./frames.ts";
 import { jsonBody, parseJson } from "./json-body.ts";
 import type { RequestBody } from "./route.ts";
-import { base64, text, textMap, textOrNumber } from "./schemas.ts";
+import { base64, fieldEntries, IN_JSON, text } from "./schemas.ts";
 import { validate } from "./validate.ts";
 
 /** Base64 adds a third to a full batch; the rest is room for member names and escapes. */
@@ -17,21 +18,12 @@ const BATCH_JSON_BYTES = 2 * LIMITS.batchBytes;
 /** A message of the wrong shape is here as its error. */
 export type Member = BatchMessage | BrokerError;
 
-const sendOptions = v.strictObject({
-  keys: v.optional(v.array(text)),
-  tag: v.optional(text),
-  orderKey: v.optional(text),
-  queue: v.optional(v.number()),
-  contentType: v.optional(text),
-  properties: v.optional(textMap),
-  delay: v.optional(textOrNumber),
-  at: v.optional(textOrNumber),
-  idempotencyKey: v.optional(text),
-  prepare: v.optional(v.boolean()),
-});
-
 const batchMessage = v.pipe(
-  v.strictObject({ body: v.optional(text), bodyBase64: v.optional(base64), ...sendOptions.entries }),
+  v.strictObject({
+    body: v.optional(text),
+    bodyBase64: v.optional(base64),
+    ...fieldEntries(FIELD_NAMES, IN_JSON),
+  }),
   v.check(
     ({ body, bodyBase64 }) => (body === undefined) !== (bodyBase64 === undefined),
     "has both or neither of body and bodyBase64; give exactly one",
@@ -44,59 +36,47 @@ const batchMessage = v.pipe(
 
 const batch = v.strictObject({ messages: v.array(batchMessage) });
 const looseBatch = v.strictObject({ messages: v.array(v.unknown()) });
-const described = jsonBody(batch, BATCH_JSON_BYTES, "send it as several batches");
+const jsonBatchBody = jsonBody(batch, BATCH_JSON_BYTES, "send it as several batches");
 
 export const atomicBatchBody: RequestBody<{ messages: BatchMessage[] }> = {
-  ...described,
-  decode(bytes, request) {
-    if (!isFrame(request)) return described.decode(bytes, request);
-    const messages = membersOfFrame(bytes);
-    const index = messages.findIndex((member) => member instanceof BrokerError);
-    if (index !== -1) throw inBatch(messages[index] as BrokerError, index);
-    return { messages: messages as BatchMessage[] };
-  },
+  ...jsonBatchBody,
+  decode: (bytes, request) =>
+    isFrame(request) ? { messages: messagesOfFrame(bytes) } : jsonBatchBody.decode(bytes, request),
 };
 
 export const separateBatchBody: RequestBody<{ messages: Member[] }> = {
-  ...described,
+  ...jsonBatchBody,
   decode(bytes, request) {
-    if (isFrame(request)) return { messages: membersOfFrame(bytes) };
+    if (isFrame(request)) return { messages: messagesOfFrame(bytes) };
     const { messages } = validate(looseBatch, parseJson(bytes), "JSON member");
-    checkCount(messages.length);
-    return { messages: messages.map((message) => checked(batchMessage, message)) };
+    checkBatchCount(messages.length);
+    return { messages: messages.map(memberOf) };
   },
 };
 
-function membersOfFrame(bytes: Uint8Array): Member[] {
-  const frame = new Frame(bytes, parseJson);
-  checkCount(Math.max(frame.count, frame.head.fields.length));
-  const options = frame.head.fields.map((fields) => checked(sendOptions, fields));
-  const lengths = frame.head.fields.map((fields) => JSON.stringify(fields).length);
-  const members: Member[] = [];
+/** The options go to the broker as they are, so a client's send is checked just as an embedded one is. */
+function messagesOfFrame(bytes: Uint8Array): BatchMessage[] {
+  const frame = new Frame<unknown, object>(bytes, parseJson);
+  checkBatchCount(Math.max(frame.count, frame.head.fields.length));
+  const lengths = frame.head.fields.map((fields) => {
+    if (isPlainObject(fields) && !("body" in fields)) return JSON.stringify(fields).length;
+    throw invalid("An entry of the frame's fields is not an object of send options", "give {} for none");
+  });
+  const messages: BatchMessage[] = [];
   // Messages can share fields, so a small frame could otherwise ask for a great deal of work.
-  for (let index = 0, spelledOut = 0; index < frame.count; index++) {
-    const which = frame.fieldsIndex(index);
-    spelledOut += lengths[which] as number;
-    if (spelledOut > BATCH_JSON_BYTES) throw batchTooLarge();
-    const fields = options[which];
-    members.push(fields instanceof BrokerError ? fields : { body: frame.body(index), ...fields });
+  for (let index = 0, expandedLength = 0; index < frame.count; index++) {
+    expandedLength += lengths[frame.fieldsIndex(index)] as number;
+    if (expandedLength > BATCH_JSON_BYTES) throw batchTooLarge();
+    messages.push({ body: frame.body(index), ...frame.fields(index) });
   }
-  return members;
+  return messages;
 }
 
-function checked<T>(schema: v.GenericSchema<unknown, T>, input: unknown): T | BrokerError {
+function memberOf(json: unknown): Member {
   try {
-    return validate(schema, input, "JSON member");
+    return validate(batchMessage, json, "JSON member");
   } catch (error) {
     if (error instanceof BrokerError) return error;
     throw error;
   }
-}
-
-function checkCount(count: number): void {
-  if (count <= LIMITS.batchMessages) return;
-  throw new BrokerError("too_large", {
-    problem: `The batch has ${count} messages, and the limit is ${LIMITS.batchMessages}`,
-    remedy: "send it as several batches",
-  });
 }

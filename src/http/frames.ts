@@ -1,5 +1,6 @@
 /** Answers in the binary encoding, for a caller whose `Accept` asks for it. */
 
+import { copyPlainFields } from "../api/message.ts";
 import { isRepeat } from "../api/repeats.ts";
 import type { Delivery, Message, Sent } from "../api/types.ts";
 import { StoredMessage } from "../broker/reading/stored-message.ts";
@@ -76,14 +77,10 @@ function columnsOf(topic: string, rows: readonly (Sent | Message)[]): Columns {
 }
 
 function fieldsOf(message: Message & PageFields): string {
-  const { dueAt, keys, tag, orderKey, contentType, properties, lastError } = message;
-  return JSON.stringify({
-    dueAt,
-    keys: keys.length > 0 ? keys : undefined,
-    tag,
-    orderKey,
-    contentType,
-    properties: Object.keys(properties).length > 0 ? properties : undefined,
-    lastError,
-  });
+  const { dueAt, keys, properties, lastError } = message;
+  const fields: Record<string, unknown> = { dueAt, keys: keys.length > 0 ? keys : undefined };
+  copyPlainFields(message, fields);
+  if (Object.keys(properties).length > 0) fields.properties = properties;
+  if (lastError !== undefined) fields.lastError = lastError;
+  return JSON.stringify(fields);
 }

@@ -1,5 +1,7 @@
 /** Schemas give a request its shape. Which values are allowed is for the broker to say. */
+
 import * as v from "valibot";
+import { type FieldKind, type FieldName, type KindOf, MESSAGE_FIELDS } from "../api/message-fields.ts";
 import { quote } from "../runtime/errors.ts";
 
 const WHOLE_CHARACTERS = "holds half of a surrogate pair, which UTF-8 cannot store; send whole characters";
@@ -63,6 +65,37 @@ export const flag = v.pipe(
   v.regex(/^(true|false|1|0|)$/i, (issue) => `is ${quote(issue.input)}; give true or false`),
   v.transform((value) => !/^(false|0)$/i.test(value)),
 );
+
+type SchemaByKind = Readonly<Record<FieldKind, v.GenericSchema>>;
+
+/** How a message field of each kind is written in JSON, and in a query. */
+export const IN_JSON = {
+  text,
+  whole,
+  switch: v.boolean(),
+  duration: textOrNumber,
+  time: textOrNumber,
+  words: v.array(text),
+  pairs: textMap,
+} satisfies SchemaByKind;
+export const IN_QUERY = {
+  text: v.string(),
+  whole: digits,
+  switch: flag,
+  duration: v.string(),
+  time: v.string(),
+  words: v.array(v.string()),
+  pairs: textMap,
+} satisfies SchemaByKind;
+
+/** The entries of an object schema that has these message fields, all optional. */
+export function fieldEntries<Name extends FieldName, Schemas extends SchemaByKind>(
+  names: readonly Name[],
+  schemas: Schemas,
+): { [Each in Name]: v.OptionalSchema<Schemas[KindOf<Each>], undefined> } {
+  const entries = names.map((name) => [name, v.optional(schemas[MESSAGE_FIELDS[name].kind])]);
+  return Object.fromEntries(entries);
+}
 
 /** An error. Some codes add members, such as `limitBytes`. */
 export const problem = v.looseObject({

@@ -20,13 +20,10 @@ class GroupMessage extends StoredMessage {
     super(topic, record, item.copy && record.topic !== topic ? keptPosition(record) : undefined);
     this.lastError = lastError;
   }
-
-  override toJSON(): ReturnType<StoredMessage["toJSON"]> & { lastError?: string } {
-    return { ...super.toJSON(), ...(this.lastError !== undefined && { lastError: this.lastError }) };
-  }
 }
 
 export class StoredDelivery extends GroupMessage implements Delivery {
+  declare readonly toJSON: () => DeliveryJson;
   readonly receipt: string;
   readonly attempt: number;
   readonly leaseUntil: number;
@@ -37,13 +34,10 @@ export class StoredDelivery extends GroupMessage implements Delivery {
     this.attempt = item.attempt;
     this.leaseUntil = item.dueAt;
   }
-
-  override toJSON(): DeliveryJson {
-    return { ...super.toJSON(), receipt: this.receipt, attempt: this.attempt, leaseUntil: this.leaseUntil };
-  }
 }
 
 export class StoredDeadLetter extends GroupMessage implements DeadLetter {
+  declare readonly toJSON: () => DeadLetterJson;
   readonly attempts: number;
   readonly deadAt: number;
 
@@ -51,9 +45,5 @@ export class StoredDeadLetter extends GroupMessage implements DeadLetter {
     super(item, record, lastError);
     this.attempts = item.attempt;
     this.deadAt = item.dueAt;
-  }
-
-  override toJSON(): DeadLetterJson {
-    return { ...super.toJSON(), attempts: this.attempts, deadAt: this.deadAt };
   }
 }

@@ -1,10 +1,9 @@
-import { messageJson } from "../../api/message-json.ts";
-import type { Message, MessageJson } from "../../api/types.ts";
+import { BaseMessage, definePlainFields } from "../../api/message.ts";
+import { MESSAGE_FIELDS } from "../../api/message-fields.ts";
+import type { Message } from "../../api/types.ts";
 import { codecName, decompress } from "../../store/format/compression.ts";
 import { isReservedProperty, keysOf, PROPERTY } from "../../store/format/properties.ts";
 import { type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
-
-const decoder = new TextDecoder();
 
 /** Names the codec of a body that would not decompress, and so is given as it was stored. */
 const STILL_COMPRESSED = "__kCompressed";
@@ -27,7 +26,7 @@ export function bodyOf(record: StoredRecord): Uint8Array {
 }
 
 /** A message over a copy of its record. What is never asked for is never decoded. */
-export class StoredMessage implements Message {
+export class StoredMessage extends BaseMessage {
   readonly topic: string;
   readonly queue: number;
   readonly offset: number;
@@ -35,11 +34,24 @@ export class StoredMessage implements Message {
   readonly #record: StoredRecord;
   #body: Uint8Array | undefined;
 
-  constructor(topic: string, record: StoredRecord, parked?: Pick<Message, "queue" | "offset" | "storedAt">) {
+  static {
+    definePlainFields(StoredMessage.prototype, (name) => {
+      const property = PROPERTY[name];
+      const isText = MESSAGE_FIELDS[name].kind === "text";
+      return function () {
+        const stored = this.#record.properties.get(property);
+        return isText || stored === undefined ? stored : Number(stored);
+      };
+    });
+  }
+
+  /** `origin` is for a record that lies outside its message's queue: one that is deferred, or was copied forward. */
+  constructor(topic: string, record: StoredRecord, origin?: Pick<Message, "queue" | "offset" | "storedAt">) {
+    super();
     this.topic = topic;
-    this.queue = parked ? parked.queue : record.queueId;
-    this.offset = parked ? parked.offset : record.queueOffset;
-    this.storedAt = parked ? parked.storedAt : record.storedAt;
+    this.queue = origin ? origin.queue : record.queueId;
+    this.offset = origin ? origin.offset : record.queueOffset;
+    this.storedAt = origin ? origin.storedAt : record.storedAt;
     this.#record = record;
   }
 
@@ -74,18 +86,6 @@ export class StoredMessage implements Message {
     return keysOf(this.#record.properties);
   }
 
-  get tag(): string | undefined {
-    return this.#record.properties.get(PROPERTY.tag);
-  }
-
-  get orderKey(): string | undefined {
-    return this.#record.properties.get(PROPERTY.orderKey);
-  }
-
-  get contentType(): string | undefined {
-    return this.#record.properties.get(PROPERTY.contentType);
-  }
-
   get properties(): Readonly<Record<string, string>> {
     const pairs = [...this.#record.properties].filter(([name]) => !isReservedProperty(name));
     if (isCompressed(this.#record) && !plainBodyOf(this.#record))
@@ -96,21 +96,5 @@ export class StoredMessage implements Message {
   get body(): Uint8Array {
     this.#body ??= bodyOf(this.#record);
     return this.#body;
-  }
-
-  text(): string {
-    return decoder.decode(this.body);
-  }
-
-  json<T>(): T {
-    return JSON.parse(this.text());
-  }
-
-  toJSON(): MessageJson {
-    return messageJson(this);
-  }
-
-  [Symbol.for("nodejs.util.inspect.custom")](): MessageJson {
-    return this.toJSON();
   }
 }

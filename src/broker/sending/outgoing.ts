@@ -1,8 +1,19 @@
-/** Turns what a sender passes into a draft record, or refuses it. */
+/**
+ * Turns what a sender passes into a draft record, or refuses it. The values of send options are checked here and
+ * nowhere else. Every send comes through, so each option is written out and no table is walked.
+ */
 
-import { checkDelay, checkInteger, checkOptions, checkText, invalid } from "../../api/arguments.ts";
+import {
+  checkDelay,
+  checkInteger,
+  checkOptions,
+  checkText,
+  invalid,
+  isPlainObject,
+} from "../../api/arguments.ts";
 import { impliedContentType, textOrBytes } from "../../api/body.ts";
-import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
+import { bodyTooLarge, LIMITS, propertiesTooLarge } from "../../api/limits.ts";
+import { FIELD_NAMES } from "../../api/message-fields.ts";
 import type { Body, SendOptions } from "../../api/types.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { quote } from "../../runtime/errors.ts";
@@ -11,20 +22,8 @@ import { Draft } from "../../store/format/encoder.ts";
 import { isReservedProperty, PROPERTY, type Properties } from "../../store/format/properties.ts";
 
 const NO_OPTIONS: SendOptions = {};
-const OPTIONS = [
-  "keys",
-  "tag",
-  "orderKey",
-  "queue",
-  "contentType",
-  "properties",
-  "delay",
-  "at",
-  "idempotencyKey",
-  "prepare",
-];
-export const SEND_OPTIONS: ReadonlySet<string> = new Set(OPTIONS);
-export const BATCH_MEMBERS: ReadonlySet<string> = new Set([...OPTIONS, "body"]);
+export const SEND_OPTIONS: ReadonlySet<string> = new Set(FIELD_NAMES);
+export const BATCH_MEMBERS: ReadonlySet<string> = new Set([...FIELD_NAMES, "body"]);
 
 /** A message that has been checked, with all that is needed of its sender's options. */
 export interface Outgoing {
@@ -60,13 +59,7 @@ function draftOf(body: Body, options: SendOptions | undefined, known: ReadonlySe
   if (options !== undefined) checkOptions(options, known);
   const draft = new Draft(content, propertiesOf(options, impliedContentType(body)));
   if (draft.bodyBytes > LIMITS.bodyBytes) throw bodyTooLarge();
-  if (draft.propertiesBytes > LIMITS.propertiesBytes) {
-    throw tooLarge(
-      "The sum of the tag, keys and properties",
-      LIMITS.propertiesBytes,
-      "move some of it to the body",
-    );
-  }
+  if (draft.propertiesBytes > LIMITS.propertiesBytes) throw propertiesTooLarge();
   return draft;
 }
 
@@ -120,7 +113,7 @@ function addKeys(stored: Map<string, string>, keys: readonly string[]): void {
 }
 
 function addProperties(stored: Map<string, string>, properties: Readonly<Record<string, string>>): void {
-  if (Object.prototype.toString.call(properties) !== "[object Object]") {
+  if (!isPlainObject(properties)) {
     throw invalid("properties is not a plain object", "pass names and values, as in { region: 'eu' }");
   }
   for (const [name, value] of Object.entries(properties)) {

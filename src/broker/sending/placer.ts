@@ -11,7 +11,7 @@ import type { Transactions } from "../deferred/transactions.ts";
 import type { Entry, Journal } from "../journal.ts";
 import type { Topic } from "../topics/topics.ts";
 import type { Outgoing } from "./outgoing.ts";
-import { waitOf } from "./repeats.ts";
+import { deferralOf } from "./repeats.ts";
 
 export interface PlacerParts {
   readonly journal: Journal;
@@ -21,11 +21,11 @@ export interface PlacerParts {
 }
 
 interface Placed extends Entry {
-  /** The topic's queue that the message is bound for. Its record goes elsewhere if it has to wait. */
-  readonly bound: ConsumeQueue;
+  /** The queue where the message will be read. A deferred message's record goes to a control topic first. */
+  readonly destination: ConsumeQueue;
 }
 
-/** Gives messages their queues and appends them. Each method is the operation of a write. */
+/** Gives messages their queues and appends them. Call its methods only inside a write of the store. */
 export class Placer {
   readonly #parts: PlacerParts;
   readonly #journal: Journal;
@@ -35,7 +35,7 @@ export class Placer {
     this.#journal = parts.journal;
   }
 
-  /** One message that waits for nothing. This is the path that most sends take, and it allocates least. */
+  /** One message that is not deferred. This is the path that most sends take, and it allocates least. */
   appendPlain(topic: Topic, draft: Draft, queueId: number | undefined): Sent {
     const queue = topic.queueFor(draft, queueId);
     this.#journal.store.append(queue, draft);
@@ -44,60 +44,62 @@ export class Placer {
   }
 
   /**
-   * Appends all of the messages or, if `some` will do, those before the first that is refused. A new topic is
-   * made in the same batch, so a refused send leaves no topic behind. `mark` gives properties for the first record.
+   * Appends all of the messages or none. With `allowPartial`, it appends those before the first that is refused.
+   * A new topic is made in the same batch, so a refused send leaves no topic behind. `mark` gives extra properties
+   * for the first record.
    */
   append(
     name: string,
     messages: readonly Outgoing[],
-    some: boolean,
+    allowPartial: boolean,
     mark?: (count: number) => Record<string, string>,
   ): Sent[] {
     const journal = this.#journal;
     const known = journal.state.topics.find(name);
     const topic = known ?? journal.state.topics.propose(name, 1);
-    const held = { bytes: 0, transactions: 0 };
+    const deferred = { bytes: 0, transactions: 0 };
     const placed: Placed[] = [];
     try {
-      for (const message of messages) placed.push(this.#place(topic, message, held));
+      for (const message of messages) placed.push(this.#place(topic, message, deferred));
     } catch (error) {
-      if (!(some && placed.length > 0 && error instanceof BrokerError)) throw error;
+      if (!(allowPartial && placed.length > 0 && error instanceof BrokerError)) throw error;
     }
     const first = placed[0] as Placed;
     if (mark) placed[0] = { ...first, draft: withProperties(first.draft, mark(placed.length)) };
     journal.append(known ? placed : [journal.entryOf({ type: "topic", name, queues: 1 }), ...placed]);
-    return placed.map(({ queue, bound, draft }) => {
-      if (queue === bound) return this.#sent(queue, draft);
-      const { offset: _, ...sent } = this.#sent(bound, draft);
-      return { ...sent, ...waitOf(queue.topic, draft.properties as Properties) };
+    return placed.map(({ queue, destination, draft }) => {
+      if (queue === destination) return this.#sent(queue, draft);
+      const { offset: _, ...sent } = this.#sent(destination, draft);
+      return { ...sent, ...deferralOf(queue.topic, draft.properties as Properties) };
     });
   }
 
   #place(
     topic: Topic,
     { draft, queueId, delayMs, atMs, prepare }: Outgoing,
-    held: { bytes: number; transactions: number },
+    deferred: { bytes: number; transactions: number },
   ): Placed {
-    const bound = topic.queueFor(draft, queueId);
-    if (delayMs === undefined && atMs === undefined && !prepare) return { queue: bound, bound, draft };
+    const destination = topic.queueFor(draft, queueId);
+    if (delayMs === undefined && atMs === undefined && !prepare)
+      return { queue: destination, destination, draft };
     const { journal, timers, transactions, quota } = this.#parts;
     const { queues, log, clock } = journal.store;
     const nowMs = clock.now();
     const dueAt = atMs ?? nowMs + (delayMs ?? 0);
-    if (dueAt <= nowMs && !prepare) return { queue: bound, bound, draft };
+    if (dueAt <= nowMs && !prepare) return { queue: destination, destination, draft };
 
-    const wait: Record<string, string> = prepare
+    const deferral: Record<string, string> = prepare
       ? { [PROPERTY.expiresAt]: String(transactions.admit()) }
       : { [PROPERTY.dueAt]: String(timers.admit(dueAt)) };
-    const parked = withProperties(draft, { ...parkedFor(bound), ...wait });
+    const parked = withProperties(draft, { ...parkedFor(destination), ...deferral });
     // It must still fit when it is delivered, beside the record that says so.
-    log.checkFits(draft.sizeUnder(bound.topicBytes.length) + PARKING_BYTES);
-    held.bytes += weightOf(parked.bodyBytes, parked.properties as Properties);
-    held.transactions += prepare ? 1 : 0;
-    quota.check(held.bytes, held.transactions);
+    log.checkFits(draft.sizeUnder(destination.topicBytes.length) + PARKING_BYTES);
+    deferred.bytes += weightOf(parked.bodyBytes, parked.properties as Properties);
+    deferred.transactions += prepare ? 1 : 0;
+    quota.check(deferred.bytes, deferred.transactions);
     return {
       queue: queues.of(prepare ? CONTROL_TOPIC.prepared : CONTROL_TOPIC.timer, 0),
-      bound,
+      destination,
       draft: parked,
     };
   }

@@ -15,10 +15,10 @@ export function sentOfRecord(record: StoredRecord): Sent {
   if (!isControlTopic(topic))
     return { id, topic, queue: record.queueId, offset: record.queueOffset, storedAt };
   const { topic: destination, queueId } = destinationOf(properties);
-  return { id, topic: destination, queue: queueId, storedAt, ...waitOf(topic, properties) };
+  return { id, topic: destination, queue: queueId, storedAt, ...deferralOf(topic, properties) };
 }
 
-export function waitOf(
+export function deferralOf(
   controlTopic: string,
   properties: ReadonlyMap<string, string>,
 ): Pick<Sent, "dueAt" | "expiresAt"> {
@@ -35,8 +35,8 @@ export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8A
   });
 }
 
-/** The record of the send that holds this key of a topic: one within the window, which was not taken back. */
-export async function holderOfKey(
+/** The record that was sent to a topic with this key, unless it is older than the window, cancelled or rolled back. */
+export async function findByIdempotencyKey(
   journal: Journal,
   topic: string,
   key: string,
@@ -45,7 +45,7 @@ export async function holderOfKey(
   const { finder, clock } = journal.store;
   const sinceMs = clock.earliest() - windowMs;
   const from = journal.store.segmentSince(sinceMs);
-  // A send is stored only when its key is free, so none but the newest can hold it.
+  // A send is stored only when its key is free, so only the newest record can still be using it.
   for await (const record of finder.newestFirst(idempotencyTerm(topic, key), from)) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
       continue;
@@ -57,14 +57,14 @@ export async function holderOfKey(
   return undefined;
 }
 
-/** Marks the first of `count` records, which hold a request's messages from the one at `index` on. */
+/** The property for the first record of a write: the next `count` records are the request's messages from `index` on. */
 export function requestMark(key: string, index: number, count: number): Record<string, string> {
   return { [PROPERTY.request]: `${key} ${index} ${count}` };
 }
 
 /**
- * What earlier tries of a request stored, by each message's index in it. Messages with an idempotency key
- * are left out on both sides, since only the new ones among them have a record here.
+ * What earlier tries of a request stored, by each message's index in the request. Messages with an idempotency key
+ * are skipped, in the request and in the log: a repeated one has no record here, and their own key finds them.
  */
 export async function storedForRequest(
   journal: Journal,

@@ -1,5 +1,5 @@
-import { checkOptions, invalid } from "../../api/arguments.ts";
-import { batchTooLarge, LIMITS } from "../../api/limits.ts";
+import { checkOptions, inBatch, invalid } from "../../api/arguments.ts";
+import { batchTooLarge, checkBatchCount, LIMITS } from "../../api/limits.ts";
 import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
@@ -7,41 +7,40 @@ import { Mutex } from "../../runtime/mutex.ts";
 import type { Journal } from "../journal.ts";
 import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
 import { Placer, type PlacerParts } from "./placer.ts";
+import { isRequestKey, RecentKeys } from "./request-keys.ts";
 import { type Result, Submission } from "./submission.ts";
 
 const BATCH_OPTIONS: ReadonlySet<string> = new Set(["requestKey", "retry"]);
-const REQUEST_KEY = /^[\w-]{8,64}$/;
-const RETRIES_REMEMBERED = 10_000;
 
 /** Takes messages in. Sends to one topic are stored in the order they were made, whatever each must look up first. */
 export class Sender {
   readonly #journal: Journal;
   readonly #placer: Placer;
-  readonly #windowMs: number;
-  /** The most that goes into one write, of messages that need not stay together. */
-  readonly #partBytes: number;
-  /** The topics that have a send looking something up, and those behind it. */
-  readonly #lines = new KeyedPool((_topic: string) => new Mutex());
-  /** Keys whose records may be appended and not yet visible, each with the end of its send. */
-  readonly #underWay = new Map<string, Promise<unknown>>();
-  /** A request's first try can arrive after its second. */
-  readonly #retried = new Set<string>();
+  readonly #dedupWindowMs: number;
+  /** Messages that need not be stored together are split into writes of at most this size. */
+  readonly #maxWriteBytes: number;
+  /** A topic has a lock only while one of its sends is looking something up, or others wait behind such a send. */
+  readonly #topicLocks = new KeyedPool((_topic: string) => new Mutex());
+  /** Idempotency and request keys whose records a search cannot find yet. Each maps to the end of its send. */
+  readonly #keysInFlight = new Map<string, Promise<unknown>>();
+  /** The keys of requests that were retried. A first try can arrive after the second, and must then find it. */
+  readonly #retried = new RecentKeys();
 
   constructor(parts: PlacerParts, dedupWindowMs: number) {
     this.#journal = parts.journal;
     this.#placer = new Placer(parts);
-    this.#windowMs = dedupWindowMs;
-    this.#partBytes = parts.journal.store.log.largestAppendBytes / 4;
+    this.#dedupWindowMs = dedupWindowMs;
+    this.#maxWriteBytes = parts.journal.store.log.largestAppendBytes / 4;
   }
 
   /** Not `async`, which would add a promise to every send. */
-  send(name: string, body: Body, options?: SendOptions): Promise<Sent> {
+  send(topicName: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
       const message = outgoingOf(body, options, SEND_OPTIONS, this.#journal.store.clock);
-      if (message.idempotencyKey === undefined && this.#isClear(name)) {
-        return this.#journal.store.write("send", () => this.#appendOne(name, message), message.draft);
+      if (message.idempotencyKey === undefined && this.#isUnlocked(topicName)) {
+        return this.#journal.store.write("send", () => this.#appendOne(topicName, message), message.draft);
       }
-      return this.#submit(new Submission(name, [message], true, this.#partBytes)).then(
+      return this.#submit(new Submission(topicName, [message], true, this.#maxWriteBytes)).then(
         ([sent]) => sent as Sent,
       );
     } catch (error) {
@@ -51,91 +50,91 @@ export class Sender {
 
   /** With `atomic`, the first refusal is thrown, and no result is an error. */
   async sendMany(
-    name: string,
+    topicName: string,
     messages: readonly BatchMessage[],
     atomic: boolean,
     options: BatchOptions = {},
   ): Promise<Result[]> {
     checkOptions(options, BATCH_OPTIONS);
     const { requestKey, retry } = options;
-    if (requestKey !== undefined && !(typeof requestKey === "string" && REQUEST_KEY.test(requestKey))) {
+    if (requestKey !== undefined && !isRequestKey(requestKey)) {
       throw invalid(`requestKey is ${quote(requestKey)}`, "use 8 to 64 of A-Z a-z 0-9 _ -, chosen at random");
     }
-    checkBatchLength(messages);
+    if (!Array.isArray(messages) || messages.length === 0) {
+      throw invalid("The batch has no messages", "pass an array with at least one, as in [{ body: 'text' }]");
+    }
+    checkBatchCount(messages.length);
     let bytes = 0;
     // Spread first, since `map` would pass over the holes of a sparse array.
     const outgoing = [...messages].map((message, index) => {
-      const checked = this.#member(message, index, atomic);
+      const checked = this.#checkMember(message, index, atomic);
       if (!(checked instanceof BrokerError)) bytes += checked.draft.bodyBytes + checked.draft.propertiesBytes;
       if (bytes > LIMITS.batchBytes) throw batchTooLarge();
       return checked;
     });
-    if (requestKey !== undefined && retry) {
-      this.#retried.add(requestKey);
-      if (this.#retried.size > RETRIES_REMEMBERED)
-        this.#retried.delete(this.#retried.values().next().value as string);
-    }
-    return this.#submit(new Submission(name, outgoing, atomic, this.#partBytes, requestKey));
+    if (requestKey !== undefined && retry) this.#retried.add(requestKey);
+    return this.#submit(new Submission(topicName, outgoing, atomic, this.#maxWriteBytes, requestKey));
   }
 
   /** Resolves once every send that was made before has reached the writer. */
   async drain(): Promise<void> {
-    await Promise.all(Array.from(this.#lines, ([, line]) => line.run(() => {})));
+    await Promise.all(Array.from(this.#topicLocks, ([, lock]) => lock.run(() => {})));
   }
 
-  #isClear(name: string): boolean {
-    return this.#lines.size === 0 || !this.#lines.get(name);
+  #isUnlocked(topicName: string): boolean {
+    return this.#topicLocks.size === 0 || !this.#topicLocks.get(topicName);
   }
 
-  #appendOne(name: string, message: Outgoing): Sent {
-    const topic = this.#journal.state.topics.find(name);
-    const waits = message.delayMs !== undefined || message.atMs !== undefined || message.prepare;
-    if (topic && !waits) return this.#placer.appendPlain(topic, message.draft, message.queueId);
-    return this.#placer.append(name, [message], false)[0] as Sent;
+  #appendOne(topicName: string, message: Outgoing): Sent {
+    const topic = this.#journal.state.topics.find(topicName);
+    const mayBeDeferred = message.delayMs !== undefined || message.atMs !== undefined || message.prepare;
+    if (topic && !mayBeDeferred) return this.#placer.appendPlain(topic, message.draft, message.queueId);
+    return this.#placer.append(topicName, [message], false)[0] as Sent;
   }
 
   #submit(submission: Submission): Promise<Result[]> {
     const { topic, requestKey, idempotencyKeys, isOneWrite } = submission;
     const isRetry = requestKey !== undefined && this.#retried.has(requestKey);
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(requestKey ?? []);
-    if (isOneWrite && !isRetry && idempotencyKeys.length === 0 && this.#isClear(topic))
+    if (isOneWrite && !isRetry && idempotencyKeys.length === 0 && this.#isUnlocked(topic))
       return this.#write(submission, keys);
     const { backlog } = this.#journal.store;
     submission.joinBacklog(backlog);
-    const line = this.#lines.getOrCreate(topic);
+    const lock = this.#topicLocks.getOrCreate(topic);
     return new Promise<Result[]>((resolve, reject) => {
-      const takeTurn = async (): Promise<void> => {
-        const earlier = keys.flatMap((key) => this.#underWay.get(key) ?? []);
+      const searchAndWrite = async (): Promise<void> => {
+        const earlier = keys.flatMap((key) => this.#keysInFlight.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
-        // A write in doubt cannot be found while this lasts, and it could end between the search and the write.
+        // While replication is refused, a search misses a write whose outcome is unknown. If the refusal ended
+        // between the search and the write, that message would be stored twice. So fail now.
         const refusal = this.#journal.store.replicationRefusal;
         if (refusal) throw refusal;
         if (requestKey !== undefined && this.#retried.has(requestKey))
           await submission.findEarlierTries(this.#journal);
-        if (idempotencyKeys.length > 0) await submission.findRepeats(this.#journal, this.#windowMs);
-        await new Promise<void>((endTurn) =>
-          this.#write(submission, keys, endTurn).then(resolve, reject).finally(endTurn),
+        if (idempotencyKeys.length > 0) await submission.findRepeats(this.#journal, this.#dedupWindowMs);
+        await new Promise<void>((unlock) =>
+          this.#write(submission, keys, unlock).then(resolve, reject).finally(unlock),
         );
       };
-      line
-        .run(takeTurn)
+      lock
+        .run(searchAndWrite)
         .catch(reject)
-        .then(() => line.isIdle && this.#lines.remove(topic));
+        .then(() => lock.isIdle && this.#topicLocks.remove(topic));
     }).finally(() => submission.leaveBacklog(backlog));
   }
 
-  #write(submission: Submission, keys: readonly string[], onPlaced?: () => void): Promise<Result[]> {
-    const writing = submission.write(this.#journal, this.#placer, onPlaced);
+  #write(submission: Submission, keys: readonly string[], onOrdered?: () => void): Promise<Result[]> {
+    const writing = submission.write(this.#journal, this.#placer, onOrdered);
     if (keys.length === 0) return writing;
     const forget = (): void => {
-      for (const key of keys) this.#underWay.delete(key);
+      for (const key of keys) this.#keysInFlight.delete(key);
     };
     const ended = writing.then(forget, forget);
-    for (const key of keys) this.#underWay.set(key, ended);
+    for (const key of keys) this.#keysInFlight.set(key, ended);
     return writing;
   }
 
-  #member(message: BatchMessage, index: number, atomic: boolean): Outgoing | BrokerError {
+  #checkMember(message: BatchMessage, index: number, atomic: boolean): Outgoing | BrokerError {
     try {
       if (typeof message !== "object" || message?.body === undefined) {
         throw invalid(`It is ${quote(message)}, with no body`, "write it as { body: ... }");
@@ -144,20 +143,7 @@ export class Sender {
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
       if (!atomic) return error;
-      const problem = `Message ${index} of the batch: ${error.message}`;
-      throw new BrokerError(error.code, { problem, details: { ...error.details, index } });
+      throw inBatch(error, index);
     }
-  }
-}
-
-function checkBatchLength(messages: readonly BatchMessage[]): void {
-  if (!Array.isArray(messages) || messages.length === 0) {
-    throw invalid("The batch has no messages", "pass an array with at least one, as in [{ body: 'text' }]");
-  }
-  if (messages.length > LIMITS.batchMessages) {
-    throw new BrokerError("too_large", {
-      problem: `The batch has ${messages.length} messages, and the limit is ${LIMITS.batchMessages}`,
-      remedy: "send it as several batches",
-    });
   }
 }

@@ -6,43 +6,49 @@ import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { Journal } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 import type { Placer } from "./placer.ts";
-import { checkSameBody, holderOfKey, requestMark, sentOfRecord, storedForRequest } from "./repeats.ts";
+import {
+  checkSameBody,
+  findByIdempotencyKey,
+  requestMark,
+  sentOfRecord,
+  storedForRequest,
+} from "./repeats.ts";
 
 export type Result = Sent | BrokerError;
 
 const RECORD_OVERHEAD_BYTES = 400;
-/** What a submission that waits in line takes beyond its messages, roughly. */
+/** Roughly the memory that a submission takes beyond its messages, while it waits for its topic's lock. */
 const WAITING_BYTES = 1024;
 
-/** Some messages for one topic, on their way in: which were stored before, and what became of the rest. */
+/** The messages of one call on their way into a topic. It finds those that were stored before, and writes the rest. */
 export class Submission {
   readonly topic: string;
   readonly requestKey: string | undefined;
-  /** Those that were refused on sight are here as their errors. */
+  /** A message that failed its checks is here as its error. */
   readonly messages: readonly (Outgoing | BrokerError)[];
-  /** One that may take several writes must keep later sends from coming between them. */
+  /** If false, the topic must stay locked until the last write, so that no later send comes between the writes. */
   readonly isOneWrite: boolean;
-  readonly #partBytes: number;
+  readonly #maxWriteBytes: number;
   /** Whether one refusal refuses all. */
   readonly #atomic: boolean;
   readonly #results: (Result | undefined)[];
-  /** For a message whose idempotency key an earlier one here has too: that one's index. */
-  readonly #twins = new Map<number, number>();
+  /** Maps a message's index to that of an earlier message of this call with the same idempotency key. */
+  readonly #duplicates = new Map<number, number>();
   #backlogBytes = 0;
 
   constructor(
     topic: string,
     messages: readonly (Outgoing | BrokerError)[],
     atomic: boolean,
-    partBytes: number,
+    maxWriteBytes: number,
     requestKey?: string,
   ) {
     this.topic = topic;
     this.messages = messages;
     this.requestKey = requestKey;
     this.#atomic = atomic;
-    this.#partBytes = partBytes;
-    this.isOneWrite = atomic || messages.length === 1 || standTogether(messages, partBytes);
+    this.#maxWriteBytes = maxWriteBytes;
+    this.isOneWrite = atomic || messages.length === 1 || fitOneWrite(messages, maxWriteBytes);
     this.#results = messages.map((message) => (message instanceof BrokerError ? message : undefined));
   }
 
@@ -88,15 +94,15 @@ export class Submission {
     const firstIndexes = new Map<string, number>();
     for (const [index, message] of this.messages.entries()) {
       if (message instanceof BrokerError || message.idempotencyKey === undefined) continue;
-      const twin = firstIndexes.get(message.idempotencyKey);
+      const original = firstIndexes.get(message.idempotencyKey);
       const record =
-        twin === undefined
-          ? await holderOfKey(journal, this.topic, message.idempotencyKey, windowMs)
+        original === undefined
+          ? await findByIdempotencyKey(journal, this.topic, message.idempotencyKey, windowMs)
           : undefined;
       try {
-        if (twin !== undefined) {
-          checkSameBody(message, (this.messages[twin] as Outgoing).draft.body);
-          this.#twins.set(index, twin);
+        if (original !== undefined) {
+          checkSameBody(message, (this.messages[original] as Outgoing).draft.body);
+          this.#duplicates.set(index, original);
         } else if (record) {
           checkSameBody(message, record.body);
           this.#results[index] = markRepeat(sentOfRecord(record));
@@ -108,12 +114,12 @@ export class Submission {
     }
   }
 
-  /** Writes what is new. `onPlaced` is called once no later write can come before the last of these. */
-  async write(journal: Journal, placer: Placer, onPlaced?: () => void): Promise<Result[]> {
+  /** Writes what is new. `onOrdered` is called once no later write can come before the last of these. */
+  async write(journal: Journal, placer: Placer, onOrdered?: () => void): Promise<Result[]> {
     const results = this.#results;
     const indexes: number[] = [];
     for (let index = 0; index < results.length; index++)
-      if (!results[index] && !this.#twins.has(index)) indexes.push(index);
+      if (!results[index] && !this.#duplicates.has(index)) indexes.push(index);
     for (let done = 0; done < indexes.length; ) {
       const part = this.#atomic ? indexes : this.#partFrom(indexes, done);
       const messages = part.map((index) => this.messages[index] as Outgoing);
@@ -122,11 +128,11 @@ export class Submission {
         requestKey === undefined
           ? undefined
           : (count: number) => requestMark(requestKey, part[0] as number, count);
-      let reached = false;
+      let hasRun = false;
       const operation = (): Sent[] => {
-        reached = true;
+        hasRun = true;
         const sent = placer.append(this.topic, messages, !this.#atomic, mark);
-        if (done + sent.length === indexes.length) onPlaced?.();
+        if (done + sent.length === indexes.length) onOrdered?.();
         return sent;
       };
       try {
@@ -137,19 +143,20 @@ export class Submission {
           this.#backlogBytes > 0,
         );
         // The writer keeps the order from here on.
-        if (this.isOneWrite) onPlaced?.();
+        if (this.isOneWrite) onOrdered?.();
         for (const sent of await writing) results[indexes[done++] as number] = sent;
       } catch (error) {
         if (this.#atomic || !(error instanceof BrokerError)) throw error;
-        // A fault of the message is its own. One of the store meets all that are left. So does any fault of a
-        // single write: a second would be out of turn, with bodies that the sender may have reused.
-        const own = !this.isOneWrite && ((reached && error.status < 500) || error.code === "quota_exceeded");
-        for (const index of indexes.slice(done, own ? done + 1 : undefined)) results[index] = error;
-        done = own ? done + 1 : indexes.length;
+        // A fault in a message fails only that message. A fault of the store fails all that are left. So does any
+        // fault when one write was planned: later sends have gone ahead, and the sender may have reused the bodies.
+        const isOwnFault =
+          !this.isOneWrite && ((hasRun && error.status < 500) || error.code === "quota_exceeded");
+        for (const index of indexes.slice(done, isOwnFault ? done + 1 : undefined)) results[index] = error;
+        done = isOwnFault ? done + 1 : indexes.length;
       }
     }
-    for (const [index, twin] of this.#twins) {
-      const first = results[twin] as Result;
+    for (const [index, original] of this.#duplicates) {
+      const first = results[original] as Result;
       results[index] = first instanceof BrokerError ? first : markRepeat({ ...first });
     }
     return results as Result[];
@@ -162,13 +169,13 @@ export class Submission {
       const index = indexes[to] as number;
       const { draft } = this.messages[index] as Outgoing;
       bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
-      if (to > from && (bytes > this.#partBytes || this.#skipsKeyless(indexes[to - 1] as number, index)))
+      if (to > from && (bytes > this.#maxWriteBytes || this.#skipsKeyless(indexes[to - 1] as number, index)))
         break;
     }
     return indexes.slice(from, to);
   }
 
-  /** A request's mark counts keyless messages from its first, so one that an earlier try stored ends a part. */
+  /** A request's mark describes consecutive keyless messages. So a part ends where an earlier try stored one. */
   #skipsKeyless(after: number, before: number): boolean {
     if (before === after + 1) return false;
     return this.messages
@@ -178,7 +185,7 @@ export class Submission {
 }
 
 /** Whether the messages fit one write, and none has anything for which it alone could be refused there. */
-function standTogether(messages: readonly (Outgoing | BrokerError)[], partBytes: number): boolean {
+function fitOneWrite(messages: readonly (Outgoing | BrokerError)[], maxWriteBytes: number): boolean {
   let bytes = 0;
   for (const message of messages) {
     if (message instanceof BrokerError || message.prepare) return false;
@@ -186,5 +193,5 @@ function standTogether(messages: readonly (Outgoing | BrokerError)[], partBytes:
     if ((queueId ?? delayMs ?? atMs ?? idempotencyKey) !== undefined) return false;
     bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
   }
-  return bytes <= partBytes;
+  return bytes <= maxWriteBytes;
 }

@@ -1,5 +1,6 @@
 import process from "node:process";
 import type { Command } from "commander";
+import { labelledFields } from "../../api/message-fields.ts";
 import type { Message } from "../../api/types.ts";
 import { toggle } from "../../runtime/settings.ts";
 import { formatSize } from "../../runtime/units.ts";
@@ -32,7 +33,7 @@ export function addGet(program: Command): void {
 }
 
 function facts(message: Message): Row[] {
-  const { id, topic, queue, offset, storedAt, dueAt, keys, tag, orderKey, contentType, properties } = message;
+  const { id, topic, queue, offset, storedAt, dueAt, keys, properties } = message;
   const rows = [
     ["Id", id],
     ["Topic", topic],
@@ -41,9 +42,7 @@ function facts(message: Message): Row[] {
     ["Stored", formatTime(storedAt)],
     ["Due", dueAt && formatTime(dueAt)],
     ["Keys", keys.join(" ") || undefined],
-    ["Tag", tag],
-    ["Order key", orderKey],
-    ["Content type", contentType],
+    ...labelledFields(message),
     ...Object.entries(properties).map(([name, value]) => ["Property", `${name}=${value}`]),
     ["Size", formatSize(message.body.length)],
     ["Body", bodyText(message)],

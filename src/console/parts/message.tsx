@@ -1,5 +1,7 @@
 /** One message, in a row or in full. */
+
 import type { JSX } from "preact";
+import { labelledFields } from "../../api/message-fields.ts";
 import type { DeadLetter, Message } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { fromNow, legible, localTime, whole } from "../format.ts";
@@ -56,9 +58,7 @@ export function MessageDetails({
     ["Died", moment(message.deadAt)],
     ["Attempts", message.attempts],
     ["Keys", keys.join(" ") || undefined],
-    ["Tag", message.tag],
-    ["Order key", message.orderKey],
-    ["Content type", message.contentType],
+    ...labelledFields(message),
   ];
   return (
     <div class="message">

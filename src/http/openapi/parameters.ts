@@ -1,4 +1,5 @@
 import type * as v from "valibot";
+import { MESSAGE_FIELDS, QUERY_FIELDS } from "../../api/message-fields.ts";
 import { kindOf, unwrapped } from "../query.ts";
 import type { Fields } from "../route.ts";
 import { jsonSchemaOf } from "./json-schema.ts";
@@ -6,19 +7,21 @@ import { jsonSchemaOf } from "./json-schema.ts";
 const DURATION = "A duration, such as 250ms, 30s, 5m, 72h or 7d, or milliseconds.";
 const TIME = "A time: ISO 8601 with a zone, or epoch milliseconds.";
 
+const FORMATS: Readonly<Record<string, string>> = { duration: ` ${DURATION}`, time: ` ${TIME}` };
+
+const SEND_OPTION_MEANINGS = QUERY_FIELDS.map((name) => {
+  const { query, kind } = MESSAGE_FIELDS[name];
+  return [name, query + (FORMATS[kind] ?? "")];
+});
+
 /** A name means the same on every route that takes it. */
 const MEANINGS: Readonly<Record<string, string>> = {
+  ...Object.fromEntries(SEND_OPTION_MEANINGS),
   topic: "A topic's name: 1 to 127 of A-Z a-z 0-9 _ -.",
   group: "A group's name: 1 to 127 of A-Z a-z 0-9 _ -.",
   id: "The id that a send answered with.",
   shard: "A shard's id, from 0.",
-  queue: "One of the topic's queues, from 0.",
   key: "A word to find a message by. It holds no space.",
-  tag: "A label that readers can filter on.",
-  orderKey: "Messages with one order key share a queue, and are worked on one at a time.",
-  delay: `The message joins its queue this much later. ${DURATION}`,
-  at: `When the message joins its queue. ${TIME}`,
-  prepare: "Nobody sees the message until it is committed.",
   prop: "The message's properties, each as prop.NAME=VALUE.",
   header: "A header of this request to keep as a property.",
   idempotencyHeader: "The header that holds the idempotency key, in place of Idempotency-Key.",
