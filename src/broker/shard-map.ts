@@ -13,8 +13,8 @@ export interface ShardMap {
   readonly shards: readonly ShardInfo[];
   /** The open broker of a shard that this process leads. */
   led(shard: number): Broker | undefined;
-  /** Where a topic lives; with `place`, chooses a shard for a new one. */
-  shardOf(topic: string, place: boolean): Promise<number | undefined>;
+  /** Where a topic lives; with `makesTopic`, chooses a shard for a new one. */
+  shardOf(topic: string, makesTopic: boolean): Promise<number | undefined>;
   /** The topic's own interface wherever it is led, for routes and administration. */
   readonly mq: Keelmq;
 }
@@ -23,8 +23,8 @@ export function loneShard(broker: Broker): ShardMap {
   return {
     shards: [{ id: 0, rocketmqAddress: undefined }],
     led: (shard) => (shard === 0 && broker.isOpen ? broker : undefined),
-    shardOf: async (topic, place) =>
-      place || broker.services.journal.state.topics.find(topic) ? 0 : undefined,
+    shardOf: async (topic, makesTopic) =>
+      makesTopic || broker.services.journal.state.topics.find(topic) ? 0 : undefined,
     mq: broker,
   };
 }

@@ -9,7 +9,7 @@ import type { ShardMap } from "../broker/shard-map.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { readGroups } from "./leader-duties.ts";
 import type { Member } from "./member.ts";
-import { joinGroups, joinTopics } from "./merge-shard-lists.ts";
+import { mergeGroups, mergeTopics } from "./merge-shard-lists.ts";
 import * as operations from "./operations.ts";
 import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } from "./overview.ts";
 import { Router } from "./router.ts";
@@ -35,15 +35,15 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
   const router = new Router(member);
   const sends = new SendQueues(router, options.clock, options.settings.maxPending);
   const startedAt = options.clock.now();
-  membership.subscribe(() => router.noteView());
+  membership.subscribe(() => router.dropReplacedLeaders());
   const statusOf = (shards: readonly number[]): Promise<api.Status> =>
     Promise.all(
       shards.map((shard) =>
-        router.now(shard, async (mq) => ({ ...(await mq.status()), shard })).catch(asAnswer),
+        router.now(shard, async (mq) => ({ ...(await mq.status()), shard })).catch(keepBrokerError),
       ),
     ).then((answers) => mergedStatus(member, startedAt, answers));
-  const led = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
-  const everywhere = listsOver((call) => router.onAll(call));
+  const ledShards = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
+  const clusterLists = mergedLists((call) => router.onAll(call));
   const closed = Promise.withResolvers<void>();
   const owned = new AsyncDisposableStack();
   owned.defer(stop);
@@ -54,7 +54,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     send: (topic, body, given) => sends.send(topic, () => takeSend(topic, body, given)),
     sendBatch: (topic, batch, given) => sends.send(topic, () => takeBatch("sendBatch", topic, batch, given)),
     sendEach: (topic, batch, given) => sends.send(topic, () => takeBatch("sendEach", topic, batch, given)),
-    topics: (list) => everywhere.topics(copyArgument(list)),
+    topics: (list) => clusterLists.topics(copyArgument(list)),
     get isOpen(): boolean {
       return !closing;
     },
@@ -71,14 +71,16 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
         }));
       },
       led: (shard) => member.shards.get(shard)?.broker,
-      shardOf: (topic, place) => router.shardOf(topic, place),
+      shardOf: (topic, makesTopic) => router.shardOf(topic, makesTopic),
       get mq(): api.Keelmq {
         return mq;
       },
     },
     ownShare: {
-      ...listsOver((call) => Promise.all(led().map((shard) => router.now(shard, call).catch(() => [])))),
-      status: async () => ({ ...(await statusOf(led())), ...clusterHealth(member, router) }),
+      ...mergedLists((call) =>
+        Promise.all(ledShards().map((shard) => router.now(shard, call).catch(() => []))),
+      ),
+      status: async () => ({ ...(await statusOf(ledShards())), ...clusterHealth(member, router) }),
       cluster: async () => clusterInfo(member, lagsHere(member)),
     },
     withId: (id, use) => router.onId(id, (leader) => leader.withId(id, use)),
@@ -88,7 +90,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     groups(topic, given) {
       const list = copyArgument(given);
       return topic === undefined
-        ? everywhere.groups(topic, list)
+        ? clusterLists.groups(topic, list)
         : router.onTopic(topic, false, (shard) => shard.groups(topic, list));
     },
     consume: (topic, group, handler, settings) => workers.start(topic, group, handler, settings),
@@ -115,7 +117,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     status: () => statusOf(Array.from({ length: membership.view.config.shards }, (_, shard) => shard)),
     health: async () => clusterHealth(member, router),
     cluster: async () => clusterInfo(member, await lagsEverywhere(member)),
-    clusterGroups: async () => pageOf(await readGroups(membership.session), pathOf, {}),
+    clusterGroups: async () => pageOf(await readGroups(membership.session), fullNameOf, {}),
     reassign: (shard, replicas) => operations.reassign(membership, shard, copyArgument(replicas)),
     electPreferred: () => operations.electPreferred(membership),
     configure: (settings) => operations.configure(membership, copyArgument(settings)),
@@ -169,20 +171,20 @@ function signalIn(options: unknown): AbortSignal | undefined {
 type Call<T = unknown> = (mq: api.Keelmq) => Promise<T>;
 
 /** Each shard gives a page of its own, and the page of those is the cluster's. */
-function listsOver(gather: <T>(call: Call<T[]>) => Promise<T[][]>): Pick<api.Keelmq, "topics" | "groups"> {
+function mergedLists(gather: <T>(call: Call<T[]>) => Promise<T[][]>): Pick<api.Keelmq, "topics" | "groups"> {
   return {
     topics: async (list = {}) =>
-      pageOf(joinTopics((await gather((mq) => mq.topics(list))).flat()), ({ name }) => name, list),
+      pageOf(mergeTopics((await gather((mq) => mq.topics(list))).flat()), ({ name }) => name, list),
     groups: async (_, list = {}) =>
-      pageOf(joinGroups((await gather((mq) => mq.groups(undefined, list))).flat()), pathOf, list),
+      pageOf(mergeGroups((await gather((mq) => mq.groups(undefined, list))).flat()), fullNameOf, list),
   };
 }
 
-function pathOf({ topic, name }: { topic: string; name: string }): string {
+function fullNameOf({ topic, name }: { topic: string; name: string }): string {
   return `${topic}/${name}`;
 }
 
-function asAnswer(error: unknown): BrokerError {
+function keepBrokerError(error: unknown): BrokerError {
   if (error instanceof BrokerError) return error;
   throw error;
 }

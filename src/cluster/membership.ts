@@ -115,11 +115,11 @@ export class Membership {
       if (found && found.url !== registration.url) throw idInUse(self, found.url);
       // This process has the directory and the URL, so whatever else names this broker is an earlier session's.
       const controller = NODES.controller.decode(await session.read(NODES.controller.path));
-      const heldControl = controller?.broker === self && !controller.isOurs;
+      const wasController = controller?.broker === self && !controller.isOurs;
       const [known, url] = [NODES.known.at(self), NODES.known.encode({ url: registration.url })];
       const isDone = await session.commit(
         ...(found ? [{ remove: path, revision: found.revision }] : []),
-        ...(heldControl
+        ...(wasController
           ? [
               { check: NODES.controllerEpoch.path, revision: controller.epoch },
               { remove: NODES.controller.path },

@@ -1,7 +1,7 @@
 /** Each shard has its own retry and dead-letter topic for a group. A cluster's lists show those of one name as one. */
 import type { GroupInfo, TopicInfo } from "../api/types.ts";
 
-export function joinTopics(topics: readonly TopicInfo[]): TopicInfo[] {
+export function mergeTopics(topics: readonly TopicInfo[]): TopicInfo[] {
   return Array.from(
     Map.groupBy(topics, ({ name }) => name),
     ([name, parts]) => ({
@@ -11,9 +11,9 @@ export function joinTopics(topics: readonly TopicInfo[]): TopicInfo[] {
   );
 }
 
-export function joinGroups(groups: readonly GroupInfo[]): GroupInfo[] {
-  const namesakes = Map.groupBy(groups, ({ topic, name }) => `${topic}/${name}`);
-  return Array.from(namesakes.values(), (parts) => parts.reduce(sum));
+export function mergeGroups(groups: readonly GroupInfo[]): GroupInfo[] {
+  const byName = Map.groupBy(groups, ({ topic, name }) => `${topic}/${name}`);
+  return Array.from(byName.values(), (parts) => parts.reduce(sum));
 }
 
 function sum(a: GroupInfo, b: GroupInfo): GroupInfo {

@@ -19,7 +19,7 @@ export async function reassign(
   const path = NODES.reassignments.at(checkInteger("shard", shard, 0));
   await onFreshView(membership, () => {
     const { view, session } = membership;
-    const held = stateOf(membership, shard).replicas;
+    const current = stateOf(membership, shard).replicas;
     const { minInSync } = view.config;
     if (!Array.isArray(replicas) || new Set(replicas).size !== replicas.length)
       throw invalid("The replicas are not a list of different broker ids", "name each broker once");
@@ -28,7 +28,7 @@ export async function reassign(
         `A shard cannot have ${replicas.length} replicas`,
         `name from ${minInSync} to ${MOST_REPLICAS} brokers`,
       );
-    const absent = replicas.find((broker) => !view.brokers.has(broker) && !held.includes(broker));
+    const absent = replicas.find((broker) => !view.brokers.has(broker) && !current.includes(broker));
     if (absent !== undefined)
       throw invalid(`Broker ${absent} is not running`, `choose among [${[...view.brokers.keys()]}]`);
     const data = NODES.reassignments.encode({ replicas: [...replicas] });
@@ -88,10 +88,10 @@ export async function deleteTopic(membership: Membership, deletion: Deletion): P
     data: NODES.deletions.encode(deletion),
     mode: "sequential",
   });
-  const asked = membership.view;
+  const viewBefore = membership.view;
   await membership.refresh();
   const isDone = (): boolean =>
-    membership.view !== asked &&
+    membership.view !== viewBefore &&
     ![...membership.view.deletions.values()].some(({ topic }) => topic === deletion.topic);
   if (await changed.until(isDone, DELETION_TIMEOUT_MS)) return;
   throw new BrokerError("outcome_unknown", {

@@ -16,7 +16,7 @@ export class Placements {
   readonly #known = new Map<string, number>();
   /** Callers share a look-up, and so go on in the order in which they came. */
   readonly #placing = new Map<string, Promise<number | undefined>>();
-  #turn = 0;
+  #placedCount = 0;
 
   constructor(session: Session) {
     this.#session = session;
@@ -50,9 +50,12 @@ export class Placements {
   async #place(topic: string, shards: number): Promise<number | undefined> {
     const [found, all] = await Promise.all([this.#read(topic), this.#session.read(NODES.topics.path)]);
     if (found !== undefined) return found;
-    const turn = Math.max(this.#turn, all?.children ?? 0);
-    this.#turn = turn + 1;
-    await this.#commit({ create: placementPath(topic), data: NODES.topics.encode({ shard: turn % shards }) });
+    const placedCount = Math.max(this.#placedCount, all?.children ?? 0);
+    this.#placedCount = placedCount + 1;
+    await this.#commit({
+      create: placementPath(topic),
+      data: NODES.topics.encode({ shard: placedCount % shards }),
+    });
     const placed = await this.#read(topic);
     // Going on without a place would make the topic on whichever shard was asked.
     if (placed === undefined) throw noZooKeeper(this.#session.address);

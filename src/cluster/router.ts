@@ -18,17 +18,17 @@ const ID_SHARD = /^([0-9A-F]{4})[0-9A-F]{28}$/i;
 
 type Call<T> = (mq: CapableBroker) => Promise<T>;
 
-interface Line {
+interface RemoteLeader {
   readonly url: string;
   readonly mq: CapableBroker;
-  readonly cut: AbortController;
+  readonly disconnect: AbortController;
 }
 
 /** Takes each call to the leader of its shard, in this process or another. */
 export class Router {
   readonly placements: Placements;
   readonly #member: Member;
-  readonly #lines = new Map<number, Line>();
+  readonly #remoteLeaders = new Map<number, RemoteLeader>();
   #isClosed = false;
 
   constructor(member: Member) {
@@ -49,14 +49,15 @@ export class Router {
     return brokers.get(shards.get(shard as number)?.leader as number)?.url;
   }
 
-  /** With `makes`, a topic that is new gets a shard. */
-  async shardOf(topic: string, makes: boolean): Promise<number | undefined> {
+  /** With `makesTopic`, a topic that is new gets a shard. */
+  async shardOf(topic: string, makesTopic: boolean): Promise<number | undefined> {
     const { placements } = this;
-    if (typeof topic === "string" && ownerOf(topic) !== undefined) return this.#firstWith(topic);
+    if (typeof topic === "string" && ownerOf(topic) !== undefined) return this.#firstShardWith(topic);
     try {
       const { shards } = this.#member.membership.view.config;
       return (
-        placements.known(topic) ?? (await (makes ? placements.place(topic, shards) : placements.find(topic)))
+        placements.known(topic) ??
+        (await (makesTopic ? placements.place(topic, shards) : placements.find(topic)))
       );
     } catch (error) {
       if (!hasCode(error, "no_zookeeper")) throw error;
@@ -69,22 +70,22 @@ export class Router {
   }
 
   /** A topic that has no shard is asked of any, which then says what is wrong. */
-  async shardToAsk(topic: string, makes: boolean): Promise<number> {
+  async shardToAsk(topic: string, makesTopic: boolean): Promise<number> {
     this.#checkOpen();
-    return (await this.shardOf(topic, makes)) ?? this.#anyShard;
+    return (await this.shardOf(topic, makesTopic)) ?? this.#anyShard;
   }
 
-  onTopic<T>(topic: string, makes: boolean, call: Call<T>, signal?: AbortSignal): Promise<T> {
+  onTopic<T>(topic: string, makesTopic: boolean, call: Call<T>, signal?: AbortSignal): Promise<T> {
     const known = this.placements.known(topic);
     if (known !== undefined) return this.onShard(known, call, signal);
-    return this.shardToAsk(topic, makes).then((shard) => this.onShard(shard, call, signal));
+    return this.shardToAsk(topic, makesTopic).then((shard) => this.onShard(shard, call, signal));
   }
 
   /** Our ids name their shard. Those that RocketMQ's clients chose do not, and are looked for everywhere. */
   async onId<T>(id: string, call: Call<T>): Promise<T> {
-    const named = Number.parseInt(ID_SHARD.exec(id)?.[1] ?? "", 16);
+    const shardInId = Number.parseInt(ID_SHARD.exec(id)?.[1] ?? "", 16);
     const { shardIds } = this;
-    const first = shardIds.includes(named) ? named : this.#anyShard;
+    const first = shardIds.includes(shardInId) ? shardInId : this.#anyShard;
     try {
       return await this.onShard(first, call);
     } catch (missing) {
@@ -94,8 +95,8 @@ export class Router {
         try {
           return await this.now(shard, call);
         } catch (error) {
-          if (!isMissing(error) && !isAway(error)) throw error;
-          if (isAway(error) && first !== named) failure = error;
+          if (!isMissing(error) && !isLeaderless(error)) throw error;
+          if (isLeaderless(error) && first !== shardInId) failure = error;
         }
       }
       throw failure;
@@ -114,9 +115,9 @@ export class Router {
         return await this.now(shard, call);
       } catch (error) {
         // The caller's reason may be `stopping`, which from a leader would be worth another try.
-        if (isAway(error)) signal?.throwIfAborted();
+        if (isLeaderless(error)) signal?.throwIfAborted();
         deadlineMs ??= options.clock.elapsed() + HOLD_MS;
-        if (!isAway(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
+        if (!isLeaderless(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
         await this.nextTry();
       }
     }
@@ -161,26 +162,26 @@ export class Router {
   }
 
   /** Gives up on the leaders that have been replaced. One that hangs would otherwise keep its callers. */
-  noteView(): void {
-    for (const [shard, line] of this.#lines) {
-      if (line.url === this.leaderUrl(shard)) continue;
-      this.#lines.delete(shard);
-      this.#member.options.clock.after(LAST_ANSWERS_MS, () => line.cut.abort(), true);
+  dropReplacedLeaders(): void {
+    for (const [shard, leader] of this.#remoteLeaders) {
+      if (leader.url === this.leaderUrl(shard)) continue;
+      this.#remoteLeaders.delete(shard);
+      this.#member.options.clock.after(LAST_ANSWERS_MS, () => leader.disconnect.abort(), true);
     }
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    const lines = [...this.#lines.values()];
+    const remoteLeaders = [...this.#remoteLeaders.values()];
     const cancel = this.#member.options.clock.after(LAST_ANSWERS_MS, () => {
-      for (const { cut } of lines) cut.abort();
+      for (const { disconnect } of remoteLeaders) disconnect.abort();
     });
-    await Promise.all(lines.map(({ mq }) => mq.close()));
+    await Promise.all(remoteLeaders.map(({ mq }) => mq.close()));
     cancel();
   }
 
   /** Any shard can have its own retry or dead-letter topic for a RocketMQ group, so those have no placement. */
-  async #firstWith(topic: string): Promise<number | undefined> {
+  async #firstShardWith(topic: string): Promise<number | undefined> {
     const { shardIds } = this;
     const lists = await this.onAll((mq) => mq.topics({ prefix: topic, limit: 1 }));
     return shardIds.filter((_, at) => lists[at]?.[0]?.name === topic).sort((a, b) => a - b)[0];
@@ -198,21 +199,21 @@ export class Router {
     this.#checkOpen();
     const refusal = this.refusalOf(shard);
     if (refusal) throw refusal;
-    const line = this.#lines.get(shard) ?? this.#lineTo(shard);
-    this.#lines.set(shard, line);
-    return line.mq;
+    const leader = this.#remoteLeaders.get(shard) ?? this.#connectToLeader(shard);
+    this.#remoteLeaders.set(shard, leader);
+    return leader.mq;
   }
 
-  #lineTo(shard: number): Line {
+  #connectToLeader(shard: number): RemoteLeader {
     const url = this.leaderUrl(shard) as string;
-    const cut = new AbortController();
+    const disconnect = new AbortController();
     const token = this.#member.membership.identity.secret;
-    const mq = peerBroker(url + shardPath(shard), { token, cut: cut.signal });
-    return { url, mq, cut };
+    const mq = peerBroker(url + shardPath(shard), { token, cut: disconnect.signal });
+    return { url, mq, disconnect };
   }
 }
 
-function isAway(error: unknown): boolean {
+function isLeaderless(error: unknown): boolean {
   return hasCode(error, "no_leader");
 }
 

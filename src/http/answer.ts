@@ -35,26 +35,26 @@ export class Answer {
   }
 }
 
-type TakeBack = () => Promise<unknown>;
+type Undo = () => Promise<unknown>;
 
 /** An answer of messages. Encoding them takes several times their memory, so it is left until there is room. */
 export class PageAnswer<Result> {
   readonly likelyBytes: number;
   readonly encode: () => Result | Answer;
   /** Undoes what the request did, so that it can be run again. A GET needs none. */
-  readonly takeBack: TakeBack | undefined;
+  readonly undo: Undo | undefined;
 
-  constructor(messages: readonly Message[], encode: () => Result | Answer, takeBack?: TakeBack) {
+  constructor(messages: readonly Message[], encode: () => Result | Answer, undo?: Undo) {
     this.likelyBytes = likelyBytesOf(messages);
     this.encode = encode;
-    this.takeBack = takeBack;
+    this.undo = undo;
   }
 }
 
 /** An answer that was dropped for want of room. */
-export interface Postponed {
+export interface DroppedAnswer {
   readonly bytes: number;
-  readonly takeBack: TakeBack | undefined;
+  readonly undo: Undo | undefined;
 }
 
 export function likelyBytesOf(messages: readonly Message[]): number {
@@ -75,11 +75,11 @@ export function respond(
   { method, status }: { readonly method: string; readonly status: number },
   budget: PeerBudget,
   reserved: Share,
-): Response | Postponed {
+): Response | DroppedAnswer {
   if (result instanceof Response) return result;
   const page = result instanceof PageAnswer ? result : undefined;
-  const takeBack = page?.takeBack;
-  if (page && !takeRoom(budget, reserved, page.likelyBytes)) return { bytes: page.likelyBytes, takeBack };
+  const undo = page?.undo;
+  if (page && !takeRoom(budget, reserved, page.likelyBytes)) return { bytes: page.likelyBytes, undo };
   const value = page ? page.encode() : result;
   const answer = value instanceof Answer ? value : Answer.json(value);
   const { body, headers } = answer;
@@ -87,7 +87,7 @@ export function respond(
   if (typeof body === "string" || body.length <= SMALL_ANSWER_BYTES || method === "HEAD")
     return new Response(body as BodyInit, init);
   if (!takeRoom(budget, reserved, body.length)) {
-    if (method === "GET" || takeBack) return { bytes: body.length, takeBack };
+    if (method === "GET" || undo) return { bytes: body.length, undo };
     budget.force(reserved, body.length);
   }
   const share = new Share();

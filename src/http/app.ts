@@ -29,12 +29,12 @@ interface ServingOptions {
 /** With none of the access options, the routes check nothing about their callers. */
 export interface AppOptions extends ServingOptions, AccessOptions {}
 
-interface Shared {
+interface AppState {
   readonly mq: Keelmq;
   readonly guard: Guard | undefined;
   readonly bodies: BodyBudget;
   readonly unread: PeerBudget;
-  readonly held: WaitingRequests;
+  readonly waiting: WaitingRequests;
 }
 
 type Handler = (context: Context) => Response | Promise<Response>;
@@ -49,10 +49,10 @@ export function guardedApp(mq: Keelmq, guard: Guard | undefined, options: Servin
   const { maxInFlight = 128 * MIB, maxUnread = 128 * MIB, draining } = options;
   const bodies = new BodyBudget(parseSize(maxInFlight, "maxInFlight"), systemClock);
   const unread = new PeerBudget(parseSize(maxUnread, "maxUnread"), systemClock);
-  const shared = { mq, guard, bodies, unread, held: new WaitingRequests(draining) };
+  const state = { mq, guard, bodies, unread, waiting: new WaitingRequests(draining) };
   const app = new Hono();
   for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
-    const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, shared)]));
+    const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, state)]));
     const get = handlers.get("GET");
     if (get) handlers.set("HEAD", get);
     // One handler for each path, since Hono is fastest when exactly one matches.
@@ -80,7 +80,7 @@ function fromAllowedSites(guard: Guard | undefined, handle: Handler): Handler {
   };
 }
 
-function handler(route: Route, { mq: whole, guard, bodies, unread, held }: Shared): Handler {
+function handler(route: Route, { mq: unrestricted, guard, bodies, unread, waiting }: AppState): Handler {
   const decodeQuery = queryDecoder(route.query);
   return async (context) => {
     const request = context.req.raw;
@@ -88,22 +88,22 @@ function handler(route: Route, { mq: whole, guard, bodies, unread, held }: Share
     const reserved = new Share();
     try {
       const inPath: Record<string, string> = context.req.param();
-      const { mq, url } = guard?.admit(whole, request, route, inPath.topic) ?? {
-        mq: whole,
+      const { mq, url } = guard?.admit(unrestricted, request, route, inPath.topic) ?? {
+        mq: unrestricted,
         url: request.url,
       };
       const params = route.params && validate(route.params, inPath, "path parameter");
       const query = decodeQuery(url);
       const body = route.body?.decode(await reader.read(request, route.body), request);
       const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
-        held.hold(request, context.env, work);
+        waiting.run(request, context.env, work);
       const exchange = { method: request.method, status: route.status };
       for (let isRerun = false; ; isRerun = true) {
         const call = { mq, params, query, body, request, unread, isRerun, hold };
         const outcome = respond(await route.handle(call), exchange, unread, reserved);
         if (outcome instanceof Response) return outcome;
         // A request waits for room without its answer, which is made again.
-        await outcome.takeBack?.();
+        await outcome.undo?.();
         await hold((signal) => unread.wait(reserved, outcome.bytes, signal));
       }
     } catch (error) {

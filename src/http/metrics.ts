@@ -103,8 +103,8 @@ const CLUSTER: readonly Family<ClusterInfo>[] = [
 ];
 
 /** A broker of a cluster counts only the shards that it leads. */
-export async function metricsOf(whole: Keelmq): Promise<string> {
-  const mq = capabilitiesOf(whole).ownShare;
+export async function metricsOf(broker: Keelmq): Promise<string> {
+  const mq = capabilitiesOf(broker).ownShare;
   const [cluster, status, topics, groups] = await Promise.all([
     mq.cluster(),
     mq.status(),

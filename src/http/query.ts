@@ -33,10 +33,10 @@ function gather(search: string, kinds: ReadonlyMap<string, Kind>): Values {
   const values: Values = {};
   for (const pair of search.split("&")) {
     if (pair === "") continue;
-    const [rawName, rawValue] = cut(pair, "=");
+    const [rawName, rawValue] = splitAt(pair, "=");
     const name = decode(rawName);
     const value = decode(rawValue);
-    const [prefix, member] = cut(name, ".");
+    const [prefix, member] = splitAt(name, ".");
     if (kinds.get(name) === "single") {
       setOnce(values, name, value, name);
     } else if (kinds.get(name) === "list") {
@@ -53,7 +53,7 @@ function gather(search: string, kinds: ReadonlyMap<string, Kind>): Values {
   return values;
 }
 
-function cut(text: string, separator: string): [before: string, after: string] {
+function splitAt(text: string, separator: string): [before: string, after: string] {
   const at = text.indexOf(separator);
   return at === -1 ? [text, ""] : [text.slice(0, at), text.slice(at + 1)];
 }

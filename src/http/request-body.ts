@@ -4,7 +4,7 @@ import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { formatSize, KIB } from "../runtime/units.ts";
 
 const SMALL_BODY_BYTES = 64 * KIB;
-const TRUSTED_SHARE = 1 / 4;
+const PREPAID_FRACTION = 1 / 4;
 const STALL_MS = 30_000;
 
 export interface BodyLimit {
@@ -15,7 +15,7 @@ export interface BodyLimit {
 /** The bytes of all request bodies in memory. */
 export class BodyBudget extends PeerBudget {
   /** The part that is charged on a sender's word, for bodies that have yet to arrive. */
-  trustedBytes = 0;
+  prepaidBytes = 0;
 }
 
 /** Reads one request's body, and charges the budget for it until `release`. */
@@ -33,17 +33,17 @@ export class BodyReader {
     // Reading in one call is much faster, but charges for bytes that may never come, and cannot be cut off.
     // So it gets only part of the budget.
     const budget = this.#budget;
-    const isTrusted =
-      budget.trustedBytes + declaredBytes <= budget.limitBytes * TRUSTED_SHARE &&
+    const isPrepaid =
+      budget.prepaidBytes + declaredBytes <= budget.limitBytes * PREPAID_FRACTION &&
       this.#charge(declaredBytes, declaredBytes);
-    if (!isTrusted) return this.#readStream(request, limit, declaredBytes);
-    budget.trustedBytes += declaredBytes;
+    if (!isPrepaid) return this.#readStream(request, limit, declaredBytes);
+    budget.prepaidBytes += declaredBytes;
     try {
       return await request.bytes();
     } catch (cause) {
       return cutShort(cause);
     } finally {
-      budget.trustedBytes -= declaredBytes;
+      budget.prepaidBytes -= declaredBytes;
     }
   }
 

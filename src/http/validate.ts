@@ -2,19 +2,19 @@ import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 
-export type Place = "path parameter" | "query parameter" | "JSON member";
+export type FieldKind = "path parameter" | "query parameter" | "JSON member";
 
 const FIRST_ISSUE = { abortEarly: true } as const;
 
-export function validate<T>(schema: v.GenericSchema<unknown, T>, input: unknown, place: Place): T {
+export function validate<T>(schema: v.GenericSchema<unknown, T>, input: unknown, kind: FieldKind): T {
   const result = v.safeParse(schema, input, FIRST_ISSUE);
   if (result.success) return result.output;
-  throw refusal(schema, result.issues[0], place);
+  throw refusal(schema, result.issues[0], kind);
 }
 
-export function unknownName(place: Place, name: string, known: readonly string[], at = name): BrokerError {
+export function unknownName(kind: FieldKind, name: string, known: readonly string[], at = name): BrokerError {
   return new BrokerError("invalid_request", {
-    problem: `There is no ${place} ${quote(at)}`,
+    problem: `There is no ${kind} ${quote(at)}`,
     remedy:
       known.length === 0
         ? "this route takes none"
@@ -22,22 +22,22 @@ export function unknownName(place: Place, name: string, known: readonly string[]
   });
 }
 
-function refusal(schema: v.GenericSchema, issue: v.BaseIssue<unknown>, place: Place): BrokerError {
-  const keys = issue.path?.map((item) => item.key as string | number) ?? [];
+function refusal(schema: v.GenericSchema, issue: v.BaseIssue<unknown>, kind: FieldKind): BrokerError {
+  const keys = issue.path?.map((step) => step.key as string | number) ?? [];
   const last = issue.path?.at(-1);
   if (last?.origin === "key") {
     const known = membersAt(schema, keys.slice(0, -1));
     // A misspelt member is also a missing one, and the misspelling is the cause.
     const stray = Object.keys(last.input as object).find((name) => !known.includes(name));
     if (stray !== undefined && !Array.isArray(last.input)) {
-      return unknownName(place, stray, known, spell([...keys.slice(0, -1), stray]));
+      return unknownName(kind, stray, known, spell([...keys.slice(0, -1), stray]));
     }
     return new BrokerError("invalid_request", {
-      problem: `The ${place} ${spell(keys)} is missing`,
+      problem: `The ${kind} ${spell(keys)} is missing`,
       remedy: `send an object with ${known.join(", ")}`,
     });
   }
-  const subject = keys.length === 0 ? "The body" : `The ${place} ${spell(keys)}`;
+  const subject = keys.length === 0 ? "The body" : `The ${kind} ${spell(keys)}`;
   const isWrongType = issue.kind === "schema" && issue.type !== "custom";
   const complaint = isWrongType
     ? `is ${quote(issue.received).slice(1, -1).replaceAll('\\"', '"')}; give a JSON ${issue.expected?.toLowerCase()}`

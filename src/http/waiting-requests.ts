@@ -1,27 +1,27 @@
 /** The requests that are waiting, such as long polls, so that a drain can end them. */
 export class WaitingRequests {
-  readonly #held = new Set<AbortController>();
+  readonly #waiting = new Set<AbortController>();
   readonly #draining: AbortSignal | undefined;
 
   constructor(draining: AbortSignal | undefined) {
     this.#draining = draining;
     draining?.addEventListener("abort", () => {
-      for (const controller of this.#held) controller.abort();
+      for (const controller of this.#waiting) controller.abort();
     });
   }
 
   /** `server` is what the runtime passed to `fetch` after the request. */
-  async hold<T>(request: Request, server: unknown, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  async run<T>(request: Request, server: unknown, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
     liftIdleLimit(server, request);
     const controller = new AbortController();
     const end = (): void => controller.abort();
     if (request.signal.aborted || this.#draining?.aborted) end();
     request.signal.addEventListener("abort", end);
-    this.#held.add(controller);
+    this.#waiting.add(controller);
     try {
       return await work(controller.signal);
     } finally {
-      this.#held.delete(controller);
+      this.#waiting.delete(controller);
       request.signal.removeEventListener("abort", end);
     }
   }

@@ -54,10 +54,10 @@ export function peerApp(member: Member): Hono {
   );
   app.get("/shards/:id/log", async ({ req }) => {
     const request = validate(FETCH, req.query(), "query parameter");
-    const { bytes, ...marks } = await leadershipOf(req.param("id")).fetch(request);
+    const { bytes, ...head } = await leadershipOf(req.param("id")).fetch(request);
     const frame = new FrameWriter(bytes.length);
     frame.add(bytes, NO_FIELDS);
-    return new Response(frame.finish(marks), { headers: { "content-type": FRAME_TYPE } });
+    return new Response(frame.finish(head), { headers: { "content-type": FRAME_TYPE } });
   });
   // The broker that passed the request on has checked its caller. It is never passed on again.
   app.all("/shards/:id/*", async ({ req, env }) => {

@@ -35,10 +35,10 @@ export const EVENT_ROUTES = [
       const follower = await Follower.start(mq, params.topic, { ...query, cursor, signal });
       if (request.method === "HEAD") return new Response(null, { headers: HEADERS });
       const stream = eventStream(follower, unread, ended);
-      hold((held) => {
+      hold((callerGone) => {
         const over = new Promise((resolve) => signal.addEventListener("abort", resolve));
-        if (held.aborted) ended.abort();
-        held.addEventListener("abort", () => ended.abort());
+        if (callerGone.aborted) ended.abort();
+        callerGone.addEventListener("abort", () => ended.abort());
         return over;
       });
       return new Response(stream, { headers: HEADERS });
