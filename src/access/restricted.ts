@@ -71,7 +71,7 @@ async function ownGroups(mq: Keelmq, grant: Grant, options: ListOptions): Promis
     try {
       const groups = await mq.groups(isPrefix ? undefined : name, {
         prefix: own.length > prefix.length ? own : prefix,
-        // Within a topic, a bare name would be taken for a group's.
+        // Within one topic, an `after` with no slash would be read as a group's name.
         after: after.includes("/") ? after : `${after}/`,
         limit: limit && limit - page.length,
       });

@@ -286,7 +286,7 @@ export class Broker implements CapableBroker {
   }
 
   close(): Promise<void> {
-    // Workers go first, since what they are running may still call the broker.
+    // Workers stop first, since the handlers that they are running may still call the broker.
     this.#refusesCalls ||= this.#workers.size === 0;
     this.#closing ??= this.#workers
       .stopAll()

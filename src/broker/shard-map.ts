@@ -3,7 +3,7 @@ import type { Broker } from "./broker.ts";
 
 export interface ShardInfo {
   readonly id: number;
-  /** Of its leader, if it has one. A shard that is led here needs none: it is wherever this process is reached. */
+  /** Its leader's address, if it has a leader. A shard that this process leads needs none: clients are already here. */
   readonly rocketmqAddress: string | undefined;
 }
 
@@ -15,7 +15,7 @@ export interface ShardMap {
   led(shard: number): Broker | undefined;
   /** Where a topic lives; with `makesTopic`, chooses a shard for a new one. */
   shardOf(topic: string, makesTopic: boolean): Promise<number | undefined>;
-  /** The topic's own interface wherever it is led, for routes and administration. */
+  /** The whole broker or cluster, which reaches a topic whichever process leads its shard. */
   readonly mq: Keelmq;
 }
 

@@ -170,7 +170,7 @@ function signalIn(options: unknown): AbortSignal | undefined {
 
 type Call<T = unknown> = (mq: api.Keelmq) => Promise<T>;
 
-/** Each shard gives a page of its own, and the page of those is the cluster's. */
+/** Asks each shard for a page, merges those pages, and cuts one page from the result. */
 function mergedLists(gather: <T>(call: Call<T[]>) => Promise<T[][]>): Pick<api.Keelmq, "topics" | "groups"> {
   return {
     topics: async (list = {}) =>

@@ -92,7 +92,8 @@ export class Membership {
   async #readAgain(): Promise<void> {
     const wanted = { connection: this.session.connections, registration: this.#registration };
     const last = this.#registered;
-    // It is a write, so the reads after it are no older than anything that an earlier connection showed.
+    // A new connection may be to a ZooKeeper server that lags. Registering is a write, which makes that server
+    // catch up, so the view that is read next is never older than the last.
     if (last?.connection !== wanted.connection || last.registration !== wanted.registration) {
       await this.#register(wanted.registration);
       this.#registered = wanted;
@@ -113,7 +114,8 @@ export class Membership {
       const found = NODES.brokers.decode(await session.read(path));
       if (found?.isOurs && (await session.commit({ set: path, data, revision: found.revision }))) return;
       if (found && found.url !== registration.url) throw idInUse(self, found.url);
-      // This process has the directory and the URL, so whatever else names this broker is an earlier session's.
+      // This process has the broker's directory and URL, so any other node that names this broker was left by
+      // an earlier session, and can be removed.
       const controller = NODES.controller.decode(await session.read(NODES.controller.path));
       const wasController = controller?.broker === self && !controller.isOurs;
       const [known, url] = [NODES.known.at(self), NODES.known.encode({ url: registration.url })];
@@ -133,7 +135,7 @@ export class Membership {
   }
 }
 
-/** A lost connection is no failure: the next connection brings the next view, which wakes the task again. */
+/** Schedules a task that ignores a lost connection. Reconnecting brings a new view, which wakes the task again. */
 export function whileConnected(
   scheduler: Scheduler,
   name: string,

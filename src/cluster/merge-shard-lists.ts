@@ -1,4 +1,4 @@
-/** Each shard has its own retry and dead-letter topic for a group. A cluster's lists show those of one name as one. */
+/** Each shard has its own retry and dead-letter topic for a group. A cluster's lists merge them by name. */
 import type { GroupInfo, TopicInfo } from "../api/types.ts";
 
 export function mergeTopics(topics: readonly TopicInfo[]): TopicInfo[] {

@@ -100,7 +100,7 @@ export async function deleteTopic(membership: Membership, deletion: Deletion): P
   });
 }
 
-/** `write` gives false if the view that it used was out of date. */
+/** Runs `write` on a fresh view until it succeeds. It gives false if ZooKeeper has changed since that view. */
 async function onFreshView(membership: Membership, write: () => Promise<boolean>): Promise<void> {
   do await membership.refresh();
   while (!(await write()));

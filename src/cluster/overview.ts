@@ -53,7 +53,7 @@ export function clusterInfo({ membership: { view, session } }: Member, lags: Lag
   };
 }
 
-/** Writable if every shard is. It asks no other broker, so that one which hangs cannot fail this one's probes. */
+/** Writable if every shard is. It asks no other broker, so a broker that hangs cannot fail this health check. */
 export function clusterHealth({ membership: { view }, shards }: Member, router: Router): Health {
   const { minInSync } = view.config;
   for (let shard = 0; shard < view.config.shards; shard++) {
@@ -68,8 +68,8 @@ export function clusterHealth({ membership: { view }, shards }: Member, router: 
 }
 
 /**
- * Counts are summed over the shards that answered. The log's picture is the first one's, and the process
- * and the volume are this broker's.
+ * Counts are summed over the shards that answered. The epoch, positions and segments are those of the first
+ * such shard. The mapped files and the free disk space are this broker's own.
  */
 export async function mergedStatus(
   member: Member,

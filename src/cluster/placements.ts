@@ -5,7 +5,7 @@ import { noZooKeeper } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
 
-/** Names that differ only by letter case meet on one shard, which refuses the second. */
+/** Names that differ only by letter case share a node, and so a shard, which then refuses the second name. */
 export function placementPath(topic: string): string {
   return NODES.topics.at(topic.toLowerCase());
 }
@@ -14,7 +14,7 @@ export function placementPath(topic: string): string {
 export class Placements {
   readonly #session: Session;
   readonly #known = new Map<string, number>();
-  /** Callers share a look-up, and so go on in the order in which they came. */
+  /** Callers for one topic wait on the same promise, so their sends go on in the order in which they were made. */
   readonly #placing = new Map<string, Promise<number | undefined>>();
   #placedCount = 0;
 
@@ -33,7 +33,8 @@ export class Placements {
   /** Undefined if no such topic was ever made. */
   async find(topic: string): Promise<number | undefined> {
     if (!canBeTopic(topic)) return undefined;
-    // One of several servers may be behind. A transaction goes through their leader, and brings it level.
+    // The ZooKeeper server that answers a read may lag. A transaction goes through ZooKeeper's leader, and makes
+    // that server catch up, so a miss is confirmed by one.
     const exists = (): Promise<boolean> => this.#commit({ check: placementPath(topic) });
     return (await this.#read(topic)) ?? ((await exists()) ? this.#read(topic) : undefined);
   }
@@ -57,7 +58,7 @@ export class Placements {
       data: NODES.topics.encode({ shard: placedCount % shards }),
     });
     const placed = await this.#read(topic);
-    // Going on without a place would make the topic on whichever shard was asked.
+    // Going on with no shard recorded would make the topic on whichever shard was asked.
     if (placed === undefined) throw noZooKeeper(this.#session.address);
     return placed;
   }
@@ -68,7 +69,7 @@ export class Placements {
     return shard;
   }
 
-  /** Whatever became of the placement, the caller's message was not written. */
+  /** Hides `outcome_unknown`: the placement may have been stored, but the caller's message certainly was not. */
   #commit(...operations: Parameters<Session["commit"]>): Promise<boolean> {
     return this.#session.commit(...operations).catch((cause: unknown) => {
       if (!hasCode(cause, "outcome_unknown")) throw cause;

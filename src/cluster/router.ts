@@ -49,7 +49,7 @@ export class Router {
     return brokers.get(shards.get(shard as number)?.leader as number)?.url;
   }
 
-  /** With `makesTopic`, a topic that is new gets a shard. */
+  /** With `makesTopic`, a topic that is new is given a shard. Otherwise it has none. */
   async shardOf(topic: string, makesTopic: boolean): Promise<number | undefined> {
     const { placements } = this;
     if (typeof topic === "string" && ownerOf(topic) !== undefined) return this.#firstShardWith(topic);
@@ -61,7 +61,7 @@ export class Router {
       );
     } catch (error) {
       if (!hasCode(error, "no_zookeeper")) throw error;
-      // Topics that exist keep working without ZooKeeper.
+      // Topics that exist must keep working without ZooKeeper, so ask each shard whether it has this one.
       const asked = this.shardIds.map((shard) => this.now(shard, (mq) => mq.topic(topic)).then(() => shard));
       const shard = await Promise.any(asked).catch(() => Promise.reject(error));
       placements.remember(topic, shard);
@@ -69,7 +69,7 @@ export class Router {
     }
   }
 
-  /** A topic that has no shard is asked of any, which then says what is wrong. */
+  /** A call about a topic that has no shard goes to any shard, which answers with the proper error. */
   async shardToAsk(topic: string, makesTopic: boolean): Promise<number> {
     this.#checkOpen();
     return (await this.shardOf(topic, makesTopic)) ?? this.#anyShard;
@@ -81,7 +81,10 @@ export class Router {
     return this.shardToAsk(topic, makesTopic).then((shard) => this.onShard(shard, call, signal));
   }
 
-  /** Our ids name their shard. Those that RocketMQ's clients chose do not, and are looked for everywhere. */
+  /**
+   * An id that keelmq made names its shard, which is asked first. An id that a RocketMQ client chose does not,
+   * so after a 404 the other shards are asked in turn.
+   */
   async onId<T>(id: string, call: Call<T>): Promise<T> {
     const shardInId = Number.parseInt(ID_SHARD.exec(id)?.[1] ?? "", 16);
     const { shardIds } = this;
@@ -108,13 +111,14 @@ export class Router {
     return Promise.all(this.shardIds.map((shard) => this.onShard(shard, call)));
   }
 
+  /** Calls the shard's leader. While there is none, it keeps trying for `HOLD_MS`. */
   async onShard<T>(shard: number, call: Call<T>, signal?: AbortSignal): Promise<T> {
     const { options } = this.#member;
     for (let deadlineMs: number | undefined; ; ) {
       try {
         return await this.now(shard, call);
       } catch (error) {
-        // The caller's reason may be `stopping`, which from a leader would be worth another try.
+        // A call aborted with the reason `stopping` looks like a leader that is stopping. It must not be retried.
         if (isLeaderless(error)) signal?.throwIfAborted();
         deadlineMs ??= options.clock.elapsed() + HOLD_MS;
         if (!isLeaderless(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
@@ -161,7 +165,7 @@ export class Router {
     );
   }
 
-  /** Gives up on the leaders that have been replaced. One that hangs would otherwise keep its callers. */
+  /** Disconnects from the leaders that have been replaced. If one of them hangs, its callers would go on waiting. */
   dropReplacedLeaders(): void {
     for (const [shard, leader] of this.#remoteLeaders) {
       if (leader.url === this.leaderUrl(shard)) continue;
@@ -180,7 +184,7 @@ export class Router {
     cancel();
   }
 
-  /** Any shard can have its own retry or dead-letter topic for a RocketMQ group, so those have no placement. */
+  /** A RocketMQ group's retry and dead-letter topics can be on every shard, so ZooKeeper records no shard for them. */
   async #firstShardWith(topic: string): Promise<number | undefined> {
     const { shardIds } = this;
     const lists = await this.onAll((mq) => mq.topics({ prefix: topic, limit: 1 }));

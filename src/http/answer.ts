@@ -5,8 +5,8 @@ import { KIB } from "../runtime/units.ts";
 import { streamOf } from "./feed.ts";
 
 /**
- * One this small is not counted, since a stream would make an ordinary page a third dearer. A connection has one
- * answer at a time, and its socket's own buffer can take as much.
+ * An answer this small is not charged to the budget. Charging needs a stream, which makes an ordinary page cost a
+ * third more. It is safe, because a connection has one answer at a time, and its socket's buffer holds as much.
  */
 const SMALL_ANSWER_BYTES = 256 * KIB;
 const UTF8_BYTES_PER_UNIT = 3;
@@ -51,7 +51,7 @@ export class PageAnswer<Result> {
   }
 }
 
-/** An answer that was dropped for want of room. */
+/** An answer that the budget had no room for. Its request waits for `bytes` of room, and then runs again. */
 export interface DroppedAnswer {
   readonly bytes: number;
   readonly undo: Undo | undefined;
@@ -61,7 +61,7 @@ export function likelyBytesOf(messages: readonly Message[]): number {
   return messages.reduce((sum, { body }) => sum + body.length + USUAL_OVERHEAD_BYTES, 0);
 }
 
-/** Makes a share cover an answer of this size. If there is no room, it is left empty. */
+/** Grows `share` to cover an answer of this size. If the budget has no room, it releases the share and gives false. */
 export function takeRoom(budget: PeerBudget, share: Share, bytes: number): boolean {
   if (bytes <= Math.max(share.bytes, SMALL_ANSWER_BYTES) || budget.take(share, bytes - share.bytes))
     return true;
@@ -69,7 +69,7 @@ export function takeRoom(budget: PeerBudget, share: Share, bytes: number): boole
   return false;
 }
 
-/** `reserved` is room that was waited for. A response that is counted takes it over, and leaves it empty. */
+/** `reserved` is the room that the request has waited for. A large response takes it over, and frees it once read. */
 export function respond(
   result: unknown,
   { method, status }: { readonly method: string; readonly status: number },

@@ -102,7 +102,7 @@ function handler(route: Route, { mq: unrestricted, guard, bodies, unread, waitin
         const call = { mq, params, query, body, request, unread, isRerun, hold };
         const outcome = respond(await route.handle(call), exchange, unread, reserved);
         if (outcome instanceof Response) return outcome;
-        // A request waits for room without its answer, which is made again.
+        // There was no room for the answer. Undo the request, wait for room, and run it again.
         await outcome.undo?.();
         await hold((signal) => unread.wait(reserved, outcome.bytes, signal));
       }

@@ -3,7 +3,7 @@ import type { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { KIB } from "../runtime/units.ts";
 import { chunkOf } from "./listen.ts";
 
-/** A slow reader gets small chunks, so that its progress shows. They grow while it takes each this quickly. */
+/** A slow reader gets small chunks, so that its progress shows. Chunks grow while each is read within `QUICK_MS`. */
 const LEAST_CHUNK_BYTES = 128 * KIB;
 const QUICK_MS = 50;
 /** Text and not an `Error`, since the runtimes print it, and a stack trace would look like a crash. */
@@ -11,7 +11,10 @@ const CUT_OFF = "keelmq closed a connection whose client had stopped reading, to
 
 type Controller = ReadableStreamDefaultController<Uint8Array>;
 
-/** Feeds a response's stream a chunk at a time. The runtime would take a whole body at once, and keep it unseen. */
+/**
+ * Feeds a response's stream a chunk at a time. Given a whole body, the runtime would buffer it for as long as the
+ * client takes, and the budget could not tell when that memory is free.
+ */
 export class Feed {
   readonly #budget: PeerBudget;
   readonly #share: Share;
@@ -34,7 +37,7 @@ export class Feed {
     if (this.#share.bytes > 0) this.#budget.watch(this.#share, this.#cut);
   }
 
-  /** Call it when the runtime asks for more, and so has sent what it had. False once all has gone. */
+  /** Call it when the runtime asks for more, which means that the last chunk was sent. False if nothing is left. */
   writeChunk(): boolean {
     const rest = this.#rest;
     if (!rest?.length) {
@@ -67,7 +70,7 @@ export class Feed {
 /** A stream of one body, for which `share` has been charged. */
 export function streamOf(body: Uint8Array, budget: PeerBudget, share: Share): ReadableStream<Uint8Array> {
   let feed!: Feed;
-  // No callback names `body`, or it would stay in memory after a cut.
+  // No callback may refer to `body`, or it would stay in memory after a stalled client is cut off.
   const stream = new ReadableStream<Uint8Array>(
     {
       start(controller) {

@@ -27,7 +27,7 @@ export function jsonBody<T>(
       const isLeftOut = bytes.length === 0 && schema.type === "optional";
       const json = isLeftOut ? undefined : parseJson(bytes);
       const body = validate(schema, json, "JSON member");
-      // The schemas take an empty array for an empty object, which to `discard` means every dead letter.
+      // Valibot accepts `[]` as an empty object, and `discard` would take that to mean every dead letter.
       if (!Array.isArray(json)) return body;
       throw new BrokerError("invalid_request", {
         problem: "The body is an array",

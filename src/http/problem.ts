@@ -39,7 +39,7 @@ export function problemResponse(error: BrokerError, status: number = error.statu
 
 export function unexpected(method: string, path: string, error: unknown): BrokerError {
   log.error("{method} {path} failed: {reason}", { method, path, reason: messageOf(error), error });
-  // Every other code promises that nothing was written, which nobody knows here.
+  // Any code but `outcome_unknown` promises that nothing was written, and only a GET can promise that here.
   return new BrokerError(method === "GET" ? "internal" : "outcome_unknown", {
     problem: "The broker failed in a way that it did not expect",
     remedy: "see its log for the cause",

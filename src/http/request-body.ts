@@ -14,7 +14,7 @@ export interface BodyLimit {
 
 /** The bytes of all request bodies in memory. */
 export class BodyBudget extends PeerBudget {
-  /** The part that is charged on a sender's word, for bodies that have yet to arrive. */
+  /** The part that was charged in advance, by `Content-Length`, for bodies that have yet to arrive. */
   prepaidBytes = 0;
 }
 
@@ -54,7 +54,7 @@ export class BodyReader {
   async #readStream(request: Request, limit: BodyLimit, declaredBytes: number): Promise<Uint8Array> {
     const reader = request.body?.getReader();
     if (!reader) return new Uint8Array();
-    // It rejects only with a failure that the read has too.
+    // Cancelling fails only if the stream has failed, and the read reports that.
     const cancel = (): void => void reader.cancel().catch(() => {});
     let wasCut = false;
     this.#budget.watch(this.#share, () => {
@@ -83,12 +83,12 @@ export class BodyReader {
     } finally {
       this.#budget.unwatch(this.#share);
     }
-    // A cancelled stream ends as a whole one does.
+    // A cancelled stream ends just as a complete one does, so only this flag tells them apart.
     if (wasCut) throw tooSlow();
     return new Uint8Array(buffer, 0, length);
   }
 
-  /** Small bodies, such as acknowledgements, go before any upload that is still arriving. */
+  /** A small body, such as an acknowledgement, may take its room from an upload that is still arriving. */
   #charge(bytes: number, declaredBytes: number): boolean {
     return declaredBytes <= SMALL_BODY_BYTES
       ? this.#budget.seize(this.#share, bytes)

@@ -27,7 +27,7 @@ export class WaitingRequests {
   }
 }
 
-/** Bun closes a quiet request. Lifting that here, not in `listen`, also serves an app mounted elsewhere. */
+/** Bun closes an idle request. The limit is lifted here and not in `listen`, so that a mounted app benefits too. */
 function liftIdleLimit(server: unknown, request: Request): void {
   const bun = server as { timeout?(request: Request, seconds: number): void } | undefined;
   if (typeof bun?.timeout === "function") bun.timeout(request, 0);

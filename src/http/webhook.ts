@@ -1,4 +1,4 @@
-/** A webhook's sender cannot be told what to put where, so its URL says which of its headers matter. */
+/** A webhook's sender lets its user choose only the URL, so the URL names the headers to keep with the message. */
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { repeatsToken } from "./guard/presented.ts";

@@ -11,8 +11,9 @@ import { hostRefusal, originRefusal } from "./sites.ts";
 
 /** What a route gets to work with. */
 export interface Admission {
+  /** The broker, restricted to the token's topics. */
   readonly mq: Keelmq;
-  /** The request's, less its token. */
+  /** The request's URL, without any `?token=`. */
   readonly url: string;
 }
 
@@ -54,7 +55,7 @@ export class Guard {
     return originRefusal(origin, hostOf(request));
   }
 
-  /** Throws a refusal. `topic` is the path's. A guard serves one `mq`. */
+  /** Throws if the caller may not use the route. `topic` is the one in the path. Pass the same `mq` every time. */
   admit(mq: Keelmq, request: Request, route: Operation, topic: string | undefined): Admission {
     if (!this.hasTokens) return { mq, url: request.url };
     const inUrl = takeUrlToken(request.url);

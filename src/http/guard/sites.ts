@@ -21,7 +21,7 @@ export const hostName = v.pipe(
   v.transform(nameOf),
 );
 
-/** Only a name whose DNS a stranger controls can be rebound to the broker's address, and these have none. */
+/** DNS rebinding needs a name whose DNS a stranger controls. `localhost` and IP addresses use no such DNS. */
 const UNREBINDABLE = /^(localhost|\d{1,3}(\.\d{1,3}){3}|\[[\da-f:.]+\])(:\d+)?$/i;
 
 function nameOf(host: string): string {

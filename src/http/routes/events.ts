@@ -31,7 +31,7 @@ export const EVENT_ROUTES = [
       const ended = new AbortController();
       const { signal } = ended;
       const cursor = request.headers.get("last-event-id") || undefined;
-      // Whatever is wrong with the request is found here, while it can still be a status.
+      // A bad request fails here, before the stream begins, so that it can still get an error status.
       const follower = await Follower.start(mq, params.topic, { ...query, cursor, signal });
       if (request.method === "HEAD") return new Response(null, { headers: HEADERS });
       const stream = eventStream(follower, unread, ended);
@@ -63,7 +63,7 @@ function eventStream(
   /** Loads the next page. If there is no room for it, gives its size, and leaves it to be read again. */
   const load = async (): Promise<number | undefined> => {
     const { cursor } = follower;
-    // Room that was waited for must not be held through a quiet spell.
+    // If room is reserved already, do not wait for events: other answers may need that room.
     const heartbeatAtMs = systemClock.elapsed() + (share.bytes > 0 ? 0 : QUIET_MS);
     let page: EventPage;
     do page = await follower.nextPage();
@@ -109,8 +109,8 @@ function eventStream(
 }
 
 /**
- * JSON has no raw line break, so no text of a user's can start a line. An id with no data is no event, and yet
- * moves the place that a reader resumes from: that is the first thing sent, and the heartbeat.
+ * JSON has no raw line break, so a message cannot forge a line of the stream. An empty page is sent as an id with
+ * no data. A reader sees no event in that, but resumes from the id, so it serves as both opening and heartbeat.
  */
 function textOf({ events, cursor }: EventPage): Uint8Array {
   const blocks = events.map((event) => `id: ${event.cursor}\ndata: ${JSON.stringify(event.message)}\n\n`);

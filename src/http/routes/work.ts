@@ -41,7 +41,7 @@ const selection = jsonBody(
   "name fewer ids at a time",
 );
 
-/** A function of its own, so that what it returns holds the receipts and not their messages. */
+/** A closure made inside the handler would keep the messages in memory. This one keeps only their receipts. */
 function releaseOf(mq: Keelmq, topic: string, group: string, release: string[]): () => Promise<unknown> {
   return () => mq.settle(topic, group, { release });
 }
@@ -56,7 +56,7 @@ export const WORK_ROUTES = [
     givesFrame: true,
     async handle({ mq, params: { topic, group }, body, request, isRerun, hold }) {
       const wait = isRerun ? undefined : body.wait;
-      // Held even with no wait, so that the broker takes back what it leased to a caller who has hung up.
+      // The signal is passed even with no wait, so that the broker releases what it leased if the caller hangs up.
       const { messages } = await hold((signal) =>
         mq.receive(topic, group, { ...body, wait, signal }).catch((error: unknown) => {
           if (signal.aborted && error === signal.reason) return { messages: [] };
