@@ -1,7 +1,7 @@
 /** The clients of one topic in a fault run: senders, timers, transactions, readers, a worker and a slow group. */
 import { setTimeout as sleep } from "node:timers/promises";
+import { bodyOf, History } from "../../support/cluster-history.ts";
 import { until } from "../../support/server.ts";
-import { bodyOf, History } from "./history.ts";
 
 export const RETENTION_MS = 1500;
 /** The longer one outlives its segment. */

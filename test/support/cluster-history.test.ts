@@ -1,7 +1,7 @@
 /** Each check of a fault run can fail: a sound history is spoilt in one way at a time. */
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { History } from "./history.ts";
+import { History } from "./cluster-history.ts";
 
 const messageOf = (body, offset, storedAt = 100) => ({ id: body, offset, storedAt, text: () => body });
 

@@ -4,10 +4,10 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { scriptCommand } from "../../../scripts/project.ts";
-import { freePort } from "../../../scripts/serving.ts";
-import { EXECUTABLE, launch, PATIENT, ROOT, scratchDir } from "../../support/server.ts";
-import { THIS_RUNTIME } from "../../support/store.ts";
+import { scriptCommand } from "../../scripts/project.ts";
+import { freePort } from "../../scripts/serving.ts";
+import { EXECUTABLE, launch, PATIENT, ROOT, scratchDir } from "../support/server.ts";
+import { THIS_RUNTIME } from "../support/store.ts";
 
 /** What each page's examples must print, in this order. */
 const PAGES = {
@@ -55,10 +55,10 @@ function scriptOf(page, folder, port) {
       file,
       local.replace(/ from "(.+)";/g, (_, name) => ` from "${resolveImport(name)}";`),
     );
-    const command = scriptCommand(THIS_RUNTIME, join(ROOT, "test/system/manual/run-example.ts"), file);
+    const command = scriptCommand(THIS_RUNTIME, join(ROOT, "test/manual/run-example.ts"), file);
     return command.map((word) => `'${word}'`).join(" ");
   });
-  return [read("test/system/manual/reader.sh"), ...steps].join("\n");
+  return [read("test/manual/reader.sh"), ...steps].join("\n");
 }
 
 for (const [page, expected] of Object.entries(PAGES)) {

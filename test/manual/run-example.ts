@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import process from "node:process";
 import { pathToFileURL } from "node:url";
-import { connect } from "../../../src/client/index.ts";
+import { connect } from "../../src/client/index.ts";
 
 Object.assign(globalThis, {
   mq: connect(process.env.KEELMQ_URL),
