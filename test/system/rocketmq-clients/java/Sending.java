@@ -167,7 +167,10 @@ final class Sending extends Steps {
 
   static Object automaticTopic(Clients clients, String name) throws Exception {
     int before = codeOf(() -> clients.admin.examineTopicRouteInfo(name));
-    SendResult sent = clients.producer.send(message(name, "first"));
+    // The send itself must ask for the route, and waits only 3 s for its turn among the clients of an instance.
+    // So it has an instance of its own.
+    DefaultMQProducer producer = clients.start(new DefaultMQProducer(name, clients.operator), name);
+    SendResult sent = producer.send(message(name, "first"));
     return facts("routeBefore", before, "queues", clients.route(name).size(),
         "bodies", bodies(clients.read(sent.getMessageQueue(), 1)));
   }
