@@ -15,20 +15,23 @@ import process from "node:process";
 import { type Command, filesUnder, ROOT, RUNTIMES, type Runtime, tool } from "./project.ts";
 import { type Tally, tallyReport } from "./tally.ts";
 
-/** What needs more than npm; the first match counts. Those that start Java, or each runtime, run once. */
-const EXTENDED: Readonly<Record<string, readonly Runtime[]>> = {
-  "test/system/rocketmq-stores/jvm.test.ts": ["bun"],
-  "test/system/rocketmq-stores/broker-jvm.test.ts": ["bun"],
-  "test/system/rocketmq-stores/": RUNTIMES,
-  "test/system/rocketmq-clients/": ["bun"],
-  "test/system/privileged/": RUNTIMES,
-  "test/system/package/": ["bun"],
-  "test/system/release/": ["bun"],
-  "test/system/browser/": ["bun"],
-  "test/system/tools/": ["bun"],
-  "test/system/manual/": ["bun"],
-  "test/system/cluster/zookeeper.test.ts": RUNTIMES,
-  "test/system/cluster/": ["bun"],
+/** The suites that need more than npm, such as Java or root. */
+const EXTENDED = "test/system/";
+
+const JAVA_IS_SLOW = "It spends minutes in Java, and the other tests of its folder run on Deno too";
+
+/** Every file runs on both runtimes but these, and each run prints their reason. The first match counts. */
+const WHY_NOT_ON_DENO: Readonly<Record<string, string | undefined>> = {
+  "test/system/rocketmq-stores/jvm.test.ts": JAVA_IS_SLOW,
+  "test/system/rocketmq-stores/broker-jvm.test.ts": JAVA_IS_SLOW,
+  "test/system/rocketmq-clients/": "It tests the executable, which is built on Bun, with RocketMQ's clients",
+  "test/system/package/": "It starts the installed package on each runtime itself",
+  "test/system/release/": "It builds the last release, and compares the two versions on Bun",
+  "test/system/browser/": "The page runs in Chromium, and one test shows that Deno serves the same page",
+  "test/system/tools/": "It has other tools check the metrics and the routes, which both runtimes share",
+  "test/system/cluster/zookeeper.test.ts": undefined,
+  "test/system/cluster/member.test.ts": undefined,
+  "test/system/cluster/": "It is slow, and the member, failover and peer-calls tests run brokers on Deno",
 };
 
 /** These start first, in this order, so that no long file is left to run alone at the end. */
@@ -43,13 +46,14 @@ const SLOWEST: readonly string[] = [
   "test/system/tools/schemathesis",
   "test/system/privileged/",
   "test/store/offline/repair",
-  "test/broker/open",
+  "test/server/open",
   "test/store/recovery/",
   "test/simulation/simulation",
   "test/store/retention/",
   "test/access/",
   "test/store/backup/",
   "test/examples/",
+  "test/manual/",
   "test/cli/",
 ];
 
@@ -63,18 +67,19 @@ interface Job {
   readonly runtime: Runtime;
 }
 
-function extendedRuntimes(file: string): readonly Runtime[] | undefined {
-  return Object.entries(EXTENDED).find(([folder]) => file.startsWith(folder))?.[1];
+function runtimesFor(file: string): readonly Runtime[] {
+  const reason = Object.entries(WHY_NOT_ON_DENO).find(([prefix]) => file.startsWith(prefix))?.[1];
+  if (reason === undefined) return RUNTIMES;
+  console.log(`Not run on Deno: ${file}. ${reason}.`);
+  return ["bun"];
 }
 
 function select(args: readonly string[]): string[] {
   const all = filesUnder(ROOT, "test").filter((file) => file.endsWith(".test.ts"));
-  if (args.length === 0) return all.filter((file) => !extendedRuntimes(file));
+  if (args.length === 0) return all.filter((file) => !file.startsWith(EXTENDED));
   return args.flatMap((arg) => {
-    const prefix = relative(ROOT, resolve(arg));
-    const files = all.filter((file) =>
-      arg === "--extended" ? extendedRuntimes(file) : file.startsWith(prefix),
-    );
+    const prefix = arg === "--extended" ? EXTENDED : relative(ROOT, resolve(arg));
+    const files = all.filter((file) => file.startsWith(prefix));
     if (files.length > 0) return files;
     console.error(`No test file matches ${arg}; give a path under test/, or --extended`);
     return process.exit(2);
@@ -118,13 +123,13 @@ async function runFile({ file, runtime }: Job): Promise<Tally> {
 }
 
 function slowness(file: string): number {
-  const place = SLOWEST.findIndex((prefix) => file.startsWith(prefix));
-  return place === -1 ? 0 : SLOWEST.length - place;
+  const rank = SLOWEST.findIndex((prefix) => file.startsWith(prefix));
+  return rank === -1 ? 0 : SLOWEST.length - rank;
 }
 
 const waiting = [...new Set(select(process.argv.slice(2)))]
   .sort((a, b) => slowness(b) - slowness(a))
-  .flatMap((file) => (extendedRuntimes(file) ?? RUNTIMES).map((runtime): Job => ({ file, runtime })));
+  .flatMap((file) => runtimesFor(file).map((runtime): Job => ({ file, runtime })));
 const results: (Job & Tally)[] = [];
 await Promise.all(
   Array.from({ length: FILES_AT_ONCE }, async () => {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
+import { reportNotRun } from "../support/not-run.ts";
 import {
   EXECUTABLE,
   ON_DENO,
@@ -68,10 +69,10 @@ async function mainJob(home, args, first, second) {
   const log = join(realpathSync(home), "keelmq-data/commitlog");
   const segments = readdirSync(log).sort();
   assert.ok(segments.length >= 16);
-  if (process.platform === "linux" && second !== ON_DENO) {
+  if (process.platform === "linux") {
     const maps = readFileSync(`/proc/${server.child.pid}/maps`, "utf8");
     for (const name of segments.slice(0, 16)) assert.match(maps, new RegExp(`s .* ${log}/${name}\n`));
-  }
+  } else reportNotRun("the check that the segments are mapped", "It needs /proc");
 }
 
 for (const flush of ["sync", "async"]) {
