@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
-import { cpSync, readdirSync, statSync, symlinkSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { cpSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
@@ -36,6 +37,13 @@ const SYNCHRONOUS = new Set([
   "mapping.isResident",
 ]);
 
+/** A signal takes effect a little after it is sent, and for each thread in its own time. */
+function hasStopped(pid) {
+  if (process.platform !== "linux") return execFileSync("ps", ["-o", "stat=", "-p", `${pid}`]).includes("T");
+  const statusOf = (thread) => readFileSync(`/proc/${pid}/task/${thread}/status`, "utf8");
+  return readdirSync(`/proc/${pid}/task`).every((thread) => /^State:\s+T/m.test(statusOf(thread)));
+}
+
 test(
   "a second process is refused before any byte changes, and opens once the owner is killed",
   PATIENT,
@@ -46,7 +54,7 @@ test(
     // Stopped, so that its own background work changes nothing.
     process.kill(pid, "SIGSTOP");
     try {
-      await new Promise((resolve) => setTimeout(resolve, 100));
+      await until(() => hasStopped(pid));
       const before = fingerprint(dir.path);
       await assert.rejects(open(dir.path), { code: "store_locked", message: new RegExp(`process ${pid};`) });
       assert.deepEqual(fingerprint(dir.path), before);

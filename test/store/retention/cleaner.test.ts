@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { existsSync, readdirSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../../src/client/index.ts";
 import { refused } from "../../contract/suite.ts";
 import { BODY, GIB, HOUR, NOON, rig } from "../../support/rig.ts";
 import { PATIENT, runCommand, scratchDir, serve, until } from "../../support/server.ts";
 import { systemError } from "../../support/store.ts";
+import { untilTimePasses } from "../../support/waiting.ts";
 import { captureWarnings } from "../../support/warnings.ts";
 
 const SOON = { cleanDelay: "1s", cleanInterval: "1s" };
@@ -119,16 +119,19 @@ test("a run deletes at most ten segments, 100 ms apart", PATIENT, async () => {
   await r.fill(250);
   r.skip(HOUR);
   const deleted = () => r.segments[0].baseOffset / 16384;
+  // The cleaner's pause is the only timer here that keeps the process alive.
+  const pausesMs = [];
+  const after = r.clock.after.bind(r.clock);
+  r.clock.after = (delayMs, callback, isBackground) => {
+    if (!isBackground) pausesMs.push(delayMs);
+    return after(delayMs, callback);
+  };
   await r.clock.advance(1000);
   for (let count = 1; count < 10; count++) {
-    await until(() => deleted() === count);
-    await sleep(40);
+    await until(() => pausesMs.length === count);
     await r.clock.advance(99);
-    assert.equal(deleted(), count);
-    await until(async () => {
-      await r.clock.advance(1);
-      return deleted() > count;
-    });
+    assert.deepEqual([deleted(), pausesMs.at(-1)], [count, 100]);
+    await r.clock.advance(1);
   }
   await until(() => !r.task("clean").running);
   assert.equal(deleted(), 10);
@@ -260,7 +263,7 @@ test("the route and the command clean, the log says why, and old offsets are 410
   ];
   for (const clean of cleaners) {
     for (let n = 0; n < 20; n++) await mq.send("t", BODY);
-    await sleep(5);
+    await untilTimePasses(Date.now() + 1);
     const { deletedSegments, freedBytes } = await clean();
     assert.ok(deletedSegments >= 2 && freedBytes >= 20_000, `${deletedSegments}, ${freedBytes}`);
   }
