@@ -1,9 +1,10 @@
 import * as v from "valibot";
+import { PLAIN_FIELDS } from "../../api/message-fields.ts";
 import type { Page } from "../../api/types.ts";
 import { PageAnswer } from "../answer.ts";
 import { pageFrame, wantsFrame } from "../frames.ts";
 import { route } from "../route.ts";
-import { digits, textMap, whole } from "../schemas.ts";
+import { digits, fieldEntries, IN_JSON, textMap, whole } from "../schemas.ts";
 
 export const message = v.object({
   id: v.string(),
@@ -13,9 +14,7 @@ export const message = v.object({
   storedAt: whole,
   dueAt: v.optional(whole),
   keys: v.pipe(v.array(v.string()), v.readonly()),
-  tag: v.optional(v.string()),
-  orderKey: v.optional(v.string()),
-  contentType: v.optional(v.string()),
+  ...fieldEntries(PLAIN_FIELDS, IN_JSON),
   properties: textMap,
   body: v.optional(v.string()),
   bodyBase64: v.optional(v.string()),

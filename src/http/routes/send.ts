@@ -1,15 +1,16 @@
 import * as v from "valibot";
 import { bodyTooLarge, LIMITS } from "../../api/limits.ts";
+import { QUERY_FIELDS } from "../../api/message-fields.ts";
 import { isRepeat } from "../../api/repeats.ts";
 import type { BatchMessage, Sent } from "../../api/types.ts";
+import { markIfResent } from "../../broker/sending/request-keys.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { Answer } from "../answer.ts";
 import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";
 import { resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
-import { markIfResent } from "../resent.ts";
 import { route } from "../route.ts";
-import { digits, flag, textMap, whole } from "../schemas.ts";
+import { fieldEntries, flag, IN_QUERY, textMap, whole } from "../schemas.ts";
 import { headerName, idempotencyKeyOf, keptHeaders } from "../webhook.ts";
 
 export const sent = v.object({
@@ -35,12 +36,7 @@ export const SEND_ROUTES = [
     summary: "Store the request's body as one message",
     query: v.strictObject({
       key: v.optional(v.array(v.string())),
-      tag: v.optional(v.string()),
-      orderKey: v.optional(v.string()),
-      queue: v.optional(digits),
-      delay: v.optional(v.string()),
-      at: v.optional(v.string()),
-      prepare: v.optional(flag),
+      ...fieldEntries(QUERY_FIELDS, IN_QUERY),
       prop: v.optional(textMap),
       header: v.optional(v.array(headerName)),
       idempotencyHeader: v.optional(headerName),
@@ -57,17 +53,13 @@ export const SEND_ROUTES = [
     headers: { "Idempotency-Key": "A later send to the topic with this key stores nothing." },
     repeats: true,
     async handle({ mq, params, query, body, request }) {
+      const { key, prop, header, idempotencyHeader, ...options } = query;
       const result = await mq.send(params.topic, body, {
-        keys: query.key,
-        tag: query.tag,
-        orderKey: query.orderKey,
-        queue: query.queue,
+        keys: key,
         contentType: request.headers.get("content-type") || undefined,
-        properties: query.header ? { ...keptHeaders(request, query.header), ...query.prop } : query.prop,
-        delay: query.delay,
-        at: query.at,
-        prepare: query.prepare,
-        idempotencyKey: idempotencyKeyOf(request, query.idempotencyHeader),
+        properties: header ? { ...keptHeaders(request, header), ...prop } : prop,
+        idempotencyKey: idempotencyKeyOf(request, idempotencyHeader),
+        ...options,
       });
       return isRepeat(result) ? Answer.json(result, 200) : result;
     },

@@ -1,1 +1,0 @@
-export { markIfResent } from "../broker/sending/request-keys.ts";
