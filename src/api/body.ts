@@ -4,7 +4,7 @@ import type { Body } from "./types.ts";
 
 const encoder = new TextEncoder();
 
-/** What a value was as JSON when it was fixed, or why a body could not be stored then. */
+/** A body's JSON as it was when `fixBody` was called, or the error that storing it would have given. */
 class FixedValue {
   readonly #outcome: Uint8Array | BrokerError;
 
@@ -24,7 +24,7 @@ class FixedValue {
 
 export type FixedBody = string | Uint8Array | FixedValue;
 
-/** A body that will be stored, or refused, just as this one would be now, whatever its caller does next. */
+/** Takes a snapshot of a body, so that its caller can change or reuse it while the send waits. */
 export function fixBody(body: Body): FixedBody {
   if (typeof body === "string" || body === undefined) return body;
   try {

@@ -9,7 +9,7 @@ export interface ShardInfo {
   readonly leader: number | null;
   /** Goes up with each change of leader. */
   readonly epoch: number;
-  /** The brokers that keep a copy. The first is the preferred leader. */
+  /** The brokers that keep a replica. The first is the preferred leader. */
   readonly replicas: number[];
   /** Those that have every acknowledged write, and so may lead. */
   readonly inSync: number[];
@@ -50,6 +50,6 @@ export interface ClusterAdmin {
   electPreferred(): Promise<void>;
   /** Changes settings on every broker. `null` takes one back. */
   configure(settings: Readonly<Record<string, ClusterSettings[string] | null>>): Promise<void>;
-  /** For a shard whose in-sync copies are gone for good. **Writes that this broker lacks are lost.** */
+  /** For a shard whose in-sync replicas are gone for good. **Writes that this broker lacks are lost.** */
   forceLeader(shard: number, broker: number): Promise<void>;
 }

@@ -7,12 +7,12 @@ import { type Source, watchTopic } from "./topic-watch.ts";
 import type { EventOptions, QueueInfo, TopicEvent, TopicInfo } from "./types.ts";
 
 const EVENT_OPTIONS: ReadonlySet<string> = new Set(["from", "tag", "cursor", "signal"]);
-/** Also how late a second queue that was added meanwhile is noticed. */
+/** The long poll on a topic's only queue. A queue that is added meanwhile is noticed at most this late. */
 const BUSY_POLL_MS = 2000;
 
 export interface EventPage {
   readonly events: readonly TopicEvent[];
-  /** Also past the messages that the tag filter skipped. */
+  /** Where to go on. It is also past the messages that the tag filter skipped. */
   readonly cursor: string;
 }
 
@@ -32,8 +32,8 @@ export class Follower {
   readonly #options: EventOptions;
   readonly #sinceMs: number;
   #offsets: number[];
-  /** The queues that have more, and have yet to take their turn in this round. */
-  #due: number[] = [];
+  /** The queues that have new messages and have not yet been read in this round. */
+  #queuesToRead: number[] = [];
   #hasMoved = true;
   /** The topic as last seen, if no queue had more then. */
   #caughtUpWith: TopicInfo | undefined;
@@ -59,7 +59,7 @@ export class Follower {
   /** Goes back to a cursor of its own, so that the pages since then are read again. */
   rewind(cursor: string): void {
     this.#offsets = cursor.split(".").map(Number);
-    this.#due = [];
+    this.#queuesToRead = [];
     this.#caughtUpWith = undefined;
   }
 
@@ -67,22 +67,24 @@ export class Follower {
   async nextPage(): Promise<EventPage> {
     const { signal } = this.#options;
     signal?.throwIfAborted();
-    if (this.#due.length === 0) {
+    if (this.#queuesToRead.length === 0) {
       const known = this.#caughtUpWith;
       const info = await (known ? watchTopic(this.#mq, known, signal) : this.#mq.topic(this.#topic));
       const { queues } = info;
       const offsets = this.#offsets;
       for (const { queue, minOffset } of queues) offsets[queue] ??= minOffset;
-      this.#due = queues.flatMap(({ queue, maxOffset }) => (offsets[queue] === maxOffset ? [] : [queue]));
+      this.#queuesToRead = queues.flatMap(({ queue, maxOffset }) =>
+        offsets[queue] === maxOffset ? [] : [queue],
+      );
       this.#caughtUpWith = undefined;
-      // A busy lone queue has a long poll of its own, which brings the messages with no further call.
-      if (queues.length === 1 && this.#hasMoved) this.#due = [0];
-      if (this.#due.length === 0) {
+      // While a topic's only queue is busy, poll it directly: that brings the messages with no further call.
+      if (queues.length === 1 && this.#hasMoved) this.#queuesToRead = [0];
+      if (this.#queuesToRead.length === 0) {
         this.#caughtUpWith = info;
         return { events: [], cursor: this.cursor };
       }
     }
-    return this.#read(this.#due.shift() as number);
+    return this.#read(this.#queuesToRead.shift() as number);
   }
 
   async #read(queue: number): Promise<EventPage> {
@@ -118,7 +120,7 @@ async function startOf(mq: Source, topic: string, options: EventOptions): Promis
       const { messages, nextOffset } = await mq.read(topic, { queue, since, limit: 1 });
       offsets[queue] = messages[0]?.offset ?? nextOffset;
     }
-    // The read has the error for an offset that has expired or is past the end.
+    // For an offset that has expired or is past the end, let a read throw the proper error.
     const offset = offsets[queue] as number;
     if (offset < minOffset || offset > maxOffset) await mq.read(topic, { queue, offset, limit: 1 });
   }

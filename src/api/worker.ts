@@ -38,13 +38,13 @@ const CONSUME_OPTIONS: ReadonlySet<string> = new Set([
 class Job implements JobContext {
   readonly message: Delivery;
   /** When its lease ends, by this process's own clock. */
-  heldUntilMs: number;
+  leaseEndsAtMs: number;
   renewing = false;
   #controller: AbortController | undefined;
 
-  constructor(message: Delivery, heldUntilMs: number) {
+  constructor(message: Delivery, leaseEndsAtMs: number) {
     this.message = message;
-    this.heldUntilMs = heldUntilMs;
+    this.leaseEndsAtMs = leaseEndsAtMs;
   }
 
   /** Made on first use, since many handlers never look. */
@@ -82,7 +82,7 @@ export class GroupWorker implements Worker {
   #leaseMs = 0;
   #onJobEnd: (() => void) | undefined;
   #cancelRenewal: Cancel | undefined;
-  #lastTrouble: string | undefined;
+  #lastPrintedError: string | undefined;
 
   constructor(
     queue: WorkQueue,
@@ -140,10 +140,10 @@ export class GroupWorker implements Worker {
         await nextTurn();
         if (signal.aborted) return;
         const nextPollAtMs = isIdle ? this.#clock.elapsed() + POLL_GAP_MS : 0;
-        isIdle = (await this.#take(isIdle)) === 0;
+        isIdle = (await this.#startJobs(isIdle)) === 0;
         if (isIdle && this.#clock.elapsed() < nextPollAtMs) await sleep(this.#clock, POLL_GAP_MS, signal);
         failures = 0;
-        this.#lastTrouble = undefined;
+        this.#lastPrintedError = undefined;
       } catch (error) {
         if (signal.aborted) return;
         this.#report(error);
@@ -159,17 +159,17 @@ export class GroupWorker implements Worker {
    * Starts as many jobs as there is room for. A stop cuts short only an idle worker's wait: a busy one's
    * answer is likely on its way, and its messages would stay leased to nobody.
    */
-  async #take(isIdle: boolean): Promise<number> {
+  async #startJobs(isIdle: boolean): Promise<number> {
     const { messages } = await this.#queue.receive(this.#topic, this.#group, {
       max: Math.min(LIMITS.pageMessages, this.#concurrency - this.#jobs.size),
       lease: this.#leaseMs,
       wait: isIdle ? POLL_MS : 0,
       signal: (isIdle ? this.#stopAsked : this.#timeIsUp).signal,
     });
-    const heldUntilMs = this.#clock.elapsed() + this.#leaseMs;
+    const leaseEndsAtMs = this.#clock.elapsed() + this.#leaseMs;
     for (const message of messages) {
       if (this.#stopAsked.signal.aborted) this.#settlements.add("release", message.receipt);
-      else this.#run(new Job(message, heldUntilMs));
+      else this.#run(new Job(message, leaseEndsAtMs));
     }
     return messages.length;
   }
@@ -204,9 +204,9 @@ export class GroupWorker implements Worker {
     const nowMs = this.#clock.elapsed();
     let waitMs = this.#leaseMs / RENEWALS_PER_LEASE;
     for (const [receipt, job] of this.#jobs) {
-      if (nowMs >= job.heldUntilMs) this.#lose(job);
+      if (nowMs >= job.leaseEndsAtMs) this.#abortForLostLease(job);
       if (job.isAborted) continue;
-      waitMs = Math.min(waitMs, job.heldUntilMs - nowMs);
+      waitMs = Math.min(waitMs, job.leaseEndsAtMs - nowMs);
       if (!job.renewing) this.#settlements.add("extend", { receipt, lease: this.#leaseMs });
       job.renewing = true;
     }
@@ -218,13 +218,13 @@ export class GroupWorker implements Worker {
     for (const { receipt, lease } of extend) {
       const job = this.#jobs.get(receipt);
       // An extension fails too when its job was settled first, which is no loss.
-      if (lost.delete(receipt)) this.#lose(job);
-      else if (job) Object.assign(job, { renewing: false, heldUntilMs: askedAtMs + Number(lease) });
+      if (lost.delete(receipt)) this.#abortForLostLease(job);
+      else if (job) Object.assign(job, { renewing: false, leaseEndsAtMs: askedAtMs + Number(lease) });
     }
     if (lost.size > 0 && ack.some((receipt) => lost.has(receipt))) this.#report(acknowledgedLate());
   }
 
-  #lose(job: Job | undefined): void {
+  #abortForLostLease(job: Job | undefined): void {
     if (!job || job.isAborted) return;
     job.abort(leaseLost());
     this.#report(job.signal.reason, job.message);
@@ -254,16 +254,21 @@ export class GroupWorker implements Worker {
     drained.abort();
   }
 
-  /** With no `onError`, a handler's failure is left to the message's `lastError`, and any other is printed once. */
+  /** With no `onError`, a handler's failure shows only as the message's `lastError`. Others are printed once. */
   #report(error: unknown, message?: Delivery): void {
     const onError = this.#onError;
     if (onError) {
       new Promise((resolve) => resolve(onError(error, message))).catch((failure: unknown) =>
         console.error("keelmq: onError threw", failure),
       );
-    } else if (!message && this.#lastTrouble !== messageOf(error)) {
-      this.#lastTrouble = messageOf(error);
-      console.error("keelmq worker %s of %s: %s", quote(this.#group), quote(this.#topic), this.#lastTrouble);
+    } else if (!message && this.#lastPrintedError !== messageOf(error)) {
+      this.#lastPrintedError = messageOf(error);
+      console.error(
+        "keelmq worker %s of %s: %s",
+        quote(this.#group),
+        quote(this.#topic),
+        this.#lastPrintedError,
+      );
     }
   }
 }

@@ -4,7 +4,7 @@ import type { PlainField } from "../api/message-fields.ts";
 import type { Delivery, Message, Page, Sent } from "../api/types.ts";
 import type { Frame } from "./frame.ts";
 
-/** Each number travels as its step from the one before, which is far shorter, and quicker to write and to parse. */
+/** Each number is sent as its difference from the one before, which is shorter, and quicker to write and parse. */
 export interface Columns {
   readonly topic: string;
   /** All of them, end to end. */
@@ -46,7 +46,7 @@ export function stepsOf<Row>(rows: readonly Row[], figureOf: (row: Row) => numbe
   });
 }
 
-/** In place. */
+/** Turns the differences back into the numbers, in place. */
 export function undoSteps(head: Columns): Columns {
   for (const column of [head.idEnd, head.queue, head.offset, head.storedAt]) {
     for (let index = 1; index < column.length; index++)

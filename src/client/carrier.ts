@@ -1,8 +1,8 @@
 /** What takes one request to a server and brings its answer back: `fetch`, or something in its place. */
-export type Carrier = (url: string, request: Outgoing) => Promise<Answer> | Answer;
+export type Carrier = (url: string, request: CarriedRequest) => Promise<Answer> | Answer;
 
 /** Also a `RequestInit`. */
-export interface Outgoing {
+export interface CarriedRequest {
   readonly method: string;
   readonly headers: Readonly<Record<string, string>>;
   readonly body: string | Uint8Array | undefined;

@@ -3,22 +3,23 @@ import type { Page, ReadOptions } from "../api/types.ts";
 import type { Clock } from "../runtime/clock.ts";
 
 const PAGES_AHEAD = 2;
-/** A page's messages never change, but its topic may be deleted and its `maxOffset` grows. */
+/** A prefetched page is dropped after this long, since its topic may be deleted and its `maxOffset` grows. */
 const FRESH_MS = 250;
 
 type ReadPage = (topic: string, options: ReadOptions) => Promise<Page>;
 
-interface Early {
+interface PrefetchedPage {
   readonly offset: number;
   readonly askedAtMs: number;
   readonly page: Promise<Page | undefined>;
 }
 
-interface Run {
+/** Consecutive reads of one queue with the same options. */
+interface Scan {
   readonly key: string;
   readonly nextOffset: number;
   readonly answeredAtMs: number;
-  readonly early: readonly Early[];
+  readonly prefetched: readonly PrefetchedPage[];
 }
 
 /**
@@ -28,8 +29,9 @@ interface Run {
 export class ReadAhead {
   readonly #readPage: ReadPage;
   readonly #clock: Clock;
-  #run: Run | undefined;
-  #timesForgotten = 0;
+  #scan: Scan | undefined;
+  /** Goes up with each `forget`, so that a read which was overtaken does not record its scan. */
+  #generation = 0;
 
   constructor(readPage: ReadPage, clock: Clock) {
     this.#clock = clock;
@@ -41,43 +43,46 @@ export class ReadAhead {
     if (offset === undefined || Object.values(others).some((value) => value !== undefined))
       return this.#readPage(topic, options);
     const key = [topic, queue, limit, wait].map(String).join();
-    const run = this.#run?.key === key && this.#run.nextOffset === offset ? this.#run : undefined;
+    const scan = this.#scan?.key === key && this.#scan.nextOffset === offset ? this.#scan : undefined;
     const askedAtMs = this.#clock.elapsed();
     this.forget();
-    const timesForgotten = this.#timesForgotten;
-    const [first, ...rest] = run?.early ?? [];
+    const generation = this.#generation;
+    const [first, ...rest] = scan?.prefetched ?? [];
     const isFresh = first?.offset === offset && askedAtMs - first.askedAtMs < FRESH_MS;
     const page =
       (isFresh && !signal?.aborted && (await unlessAborted(first.page, signal))) ||
       (await this.#readPage(topic, options));
-    if (timesForgotten !== this.#timesForgotten) return page;
-    const early = isFresh ? rest : [];
-    // A reader that is slow would find its pages stale, and have each read twice.
-    const isKeen =
-      run !== undefined &&
-      askedAtMs - run.answeredAtMs < FRESH_MS / (2 * PAGES_AHEAD) &&
+    if (generation !== this.#generation) return page;
+    const prefetched = isFresh ? rest : [];
+    // Prefetch only for a fast reader. A slow one's pages would go stale, and each would be fetched twice.
+    const shouldPrefetch =
+      scan !== undefined &&
+      askedAtMs - scan.answeredAtMs < FRESH_MS / (2 * PAGES_AHEAD) &&
       page.nextOffset === offset + limit;
     for (
-      let next = offset + (early.length + 1) * limit;
-      isKeen && early.length < PAGES_AHEAD;
+      let next = offset + (prefetched.length + 1) * limit;
+      shouldPrefetch && prefetched.length < PAGES_AHEAD;
       next += limit
     ) {
       if (next + limit >= page.maxOffset) break;
       const asked = this.#readPage(topic, { offset: next, queue, limit }).catch(() => undefined);
-      early.push({ offset: next, askedAtMs: this.#clock.elapsed(), page: asked });
+      prefetched.push({ offset: next, askedAtMs: this.#clock.elapsed(), page: asked });
     }
-    this.#run = { key, nextOffset: page.nextOffset, answeredAtMs: this.#clock.elapsed(), early };
+    this.#scan = { key, nextOffset: page.nextOffset, answeredAtMs: this.#clock.elapsed(), prefetched };
     return page;
   }
 
   forget(): void {
-    this.#run = undefined;
-    this.#timesForgotten++;
+    this.#scan = undefined;
+    this.#generation++;
   }
 }
 
-/** An early page was asked for without the signal of the read that takes it. */
-function unlessAborted(page: Early["page"], signal: AbortSignal | undefined): Early["page"] {
+/** A prefetched page was asked for without the signal of the read that takes it. */
+function unlessAborted(
+  page: PrefetchedPage["page"],
+  signal: AbortSignal | undefined,
+): PrefetchedPage["page"] {
   if (!signal) return page;
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(signal.reason);

@@ -1,4 +1,4 @@
-/** Turns calls into HTTP requests. The server judges the values; this refuses only what cannot travel. */
+/** Turns calls into HTTP requests. The broker checks the values; this refuses only what cannot be put in a request. */
 
 import { checkObject, inBatch, invalid, isPlainObject } from "../api/arguments.ts";
 import { impliedContentType, textOrBytes } from "../api/body.ts";
@@ -23,8 +23,8 @@ export function topicPath(name: string): string {
 
 export function nameSegment(kind: "topic" | "group", name: string): string {
   // Any of these would lead to another route, or to none.
-  const travels = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
-  if (travels) return encodeURIComponent(name);
+  const fitsPath = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
+  if (fitsPath) return encodeURIComponent(name);
   throw new BrokerError("invalid_name", {
     problem: `${quote(name)} is not a ${kind} name`,
     remedy: `use 1 to ${LIMITS.nameLength} of A-Z a-z 0-9 _ -`,
@@ -35,7 +35,7 @@ export function groupPath(topic: string, group: string): string {
   return `${topicPath(topic)}/groups/${nameSegment("group", group)}`;
 }
 
-/** Adds a message to a frame, and gives no less than it counts for towards a batch's limit. */
+/** Adds a message to a frame, and returns an upper bound on the bytes that it adds to the batch. */
 export function addMessage(frame: FrameWriter, body: Body, options: SendOptions | undefined): number {
   const fields = fieldsOf(options, impliedContentType(body));
   const bodyBytes = frame.add(textOrBytes(body), fields, LIMITS.bodyBytes);
@@ -56,7 +56,7 @@ function fieldsOf(options: SendOptions | undefined, impliedType: string | undefi
   throw propertiesTooLarge();
 }
 
-/** Deep JSON has a whole request refused, and with it the messages of other callers. */
+/** The server refuses a whole request for deeply nested JSON, which would fail other callers' messages too. */
 function checkFlat(fields: Record<string, unknown>): void {
   for (const name in fields) {
     const value = fields[name];

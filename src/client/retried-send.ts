@@ -41,12 +41,12 @@ export async function sendWithRetries(transport: Transport, request: SendRequest
       errors = results.filter(isError);
     } catch (error) {
       if (!isError(error)) throw error;
-      results = results?.map((first) => (isError(first) && isPassing(first) ? error : first));
+      results = results?.map((first) => (isError(first) && isTransient(first) ? error : first));
       errors = [error];
     }
     if (errors.length === 0) return results as Result[];
     const leftMs = giveUpAtMs - systemClock.elapsed();
-    if (leftMs <= 0 || !transport.hasReached || !errors.some(isPassing)) {
+    if (leftMs <= 0 || !transport.hasReached || !errors.some(isTransient)) {
       const final = mayBeStored ? inDoubt : (error: BrokerError) => error;
       if (!results) throw final(errors[0] as BrokerError);
       return results.map((result) => (isError(result) ? final(result) : result));
@@ -60,11 +60,14 @@ function isError(value: unknown): value is BrokerError {
   return value instanceof BrokerError;
 }
 
-function isPassing({ code, status }: BrokerError): boolean {
+function isTransient({ code, status }: BrokerError): boolean {
   return code === "unreachable" || status === 429 || status === 503;
 }
 
-/** A message that is itself at fault was refused by the earlier try too. Any other error says nothing of that try. */
+/**
+ * The error to report when an earlier try may have stored the message. If the message itself is at fault, that try
+ * was refused too, and the error stands. Any other error leaves the outcome unknown.
+ */
 function inDoubt(error: BrokerError): BrokerError {
   if (error.code === "outcome_unknown" || (error.status < 500 && error.status !== 429)) return error;
   return new BrokerError("outcome_unknown", {

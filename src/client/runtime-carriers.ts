@@ -1,6 +1,6 @@
 /**
- * The one place that knows where each runtime's `fetch` will not do. A request that a server holds must take no turn
- * from any other, and one to loopback or to a peer must not go through the proxy that the environment names.
+ * Chooses how requests travel on each runtime, since `fetch` does not always meet two needs. A long poll must not make
+ * other requests queue, and a request to loopback or to a peer must not go through the environment's proxy.
  */
 import type { Carrier } from "./carrier.ts";
 import { nodeHttp } from "./node-http.ts";
@@ -11,8 +11,8 @@ export type Fetch = (url: string, init: RequestInit) => Promise<Response> | Resp
 export interface Carriers {
   /** For a request that is answered as soon as its work is done. */
   readonly prompt: Carrier;
-  /** For one that the server may hold, such as a long poll. */
-  readonly held: Carrier;
+  /** For one that the server may keep open while it waits. */
+  readonly longPoll: Carrier;
 }
 
 declare const Deno: {
@@ -35,13 +35,13 @@ export function carriersToBroker(server: URL, given: Fetch | undefined): Carrier
 
 /** No request to a peer may queue behind another: a send that is passed on waits for the follower's next request. */
 export function carriersToPeer(server: URL): Carriers {
-  const { prompt, held } = carriersTo(server, true, undefined);
-  if (typeof Bun === "undefined") return only(held);
+  const { prompt, longPoll } = carriersTo(server, true, undefined);
+  if (typeof Bun === "undefined") return only(longPoll);
   return {
-    held,
+    longPoll,
     // A follower that always copied over `node:http` would use a third more CPU.
     async prompt(url, request) {
-      if (peerFetches >= MOST_PEER_FETCHES) return held(url, request);
+      if (peerFetches >= MOST_PEER_FETCHES) return longPoll(url, request);
       peerFetches++;
       try {
         return await prompt(url, request);
@@ -61,17 +61,17 @@ function carriersTo(server: URL, isDirect: boolean, given: Fetch | undefined): C
   if (typeof Deno === "undefined" || server.protocol === "http:") return only(prompt);
   // Over TLS, Deno puts all requests on one HTTP/2 connection, and a server lets that have some 200 at once.
   denoHttp1Client ??= Deno.createHttpClient({ http2: false });
-  return { prompt, held: fetchWith(globalFetch, { client: denoHttp1Client }) };
+  return { prompt, longPoll: fetchWith(globalFetch, { client: denoHttp1Client }) };
 }
 
 /** Bun's `fetch` is the faster, but runs 256 requests at once in the whole process and queues the rest. */
 function onBun(server: URL, isDirect: boolean, given: Fetch | undefined): Carriers {
   const prompt = fetchWith(given ?? globalFetch, isDirect ? { proxy: false } : undefined);
   if (given) return only(prompt);
-  if (isDirect) return { prompt, held: nodeHttp(server) };
+  if (isDirect) return { prompt, longPoll: nodeHttp(server) };
   return {
     prompt,
-    held(url, request) {
+    longPoll(url, request) {
       const proxy = proxyFor(server, process.env);
       // An agent would ignore a proxy of another kind, and go round it. `fetch` refuses the request.
       const carrier = proxy === undefined || /^https?:/i.test(proxy) ? nodeHttp(server, proxy) : prompt;
@@ -81,7 +81,7 @@ function onBun(server: URL, isDirect: boolean, given: Fetch | undefined): Carrie
 }
 
 function only(carrier: Carrier): Carriers {
-  return { prompt: carrier, held: carrier };
+  return { prompt: carrier, longPoll: carrier };
 }
 
 function fetchWith(send: Fetch, extra?: object): Carrier {

@@ -13,21 +13,22 @@ export function topicInPath(path: string): string | undefined {
   return TOPIC_IN_PATH.exec(path)?.[1];
 }
 
-/** Chooses among the brokers that the caller named. It never turns to another, which would be shown the token. */
+/** Chooses among the brokers that the caller named. It never uses any other, since that one would see the token. */
 export class Servers {
   readonly bases: readonly string[];
   /** By topic. */
   readonly #leaders = new Map<string | undefined, string>();
-  #usual: number;
+  /** The index of the server that is asked when no leader is known. */
+  #fallback: number;
 
   constructor(urls: Urls) {
     this.bases = (Array.isArray(urls) && urls.length > 0 ? urls : [urls]).map(baseOf);
-    this.#usual = Math.floor(Math.random() * this.bases.length);
+    this.#fallback = Math.floor(Math.random() * this.bases.length);
   }
 
   choose(path: string): string {
     const leader = this.#leaders.size > 0 ? this.#leaders.get(topicInPath(path)) : undefined;
-    return leader ?? (this.bases[this.#usual] as string);
+    return leader ?? (this.bases[this.#fallback] as string);
   }
 
   noteAnswer(path: string, response: Answer): void {
@@ -39,7 +40,7 @@ export class Servers {
 
   noteFailure(base: string): void {
     for (const [topic, leader] of this.#leaders) if (leader === base) this.#leaders.delete(topic);
-    if (this.bases[this.#usual] === base) this.#usual = (this.#usual + 1) % this.bases.length;
+    if (this.bases[this.#fallback] === base) this.#fallback = (this.#fallback + 1) % this.bases.length;
   }
 }
 

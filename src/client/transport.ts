@@ -23,6 +23,7 @@ export interface PeerOptions extends Pick<ConnectOptions, "token" | "timeout"> {
   readonly cut?: AbortSignal | undefined;
 }
 
+/** One HTTP request, and what is expected of its answer. */
 export interface Exchange {
   readonly method: "GET" | "POST" | "PUT" | "DELETE";
   readonly path: string;
@@ -140,7 +141,7 @@ export class Transport {
       carriers = this.#isToPeer ? carriersToPeer(server) : carriersToBroker(server, this.#fetch);
       this.#carriers.set(base, carriers);
     }
-    return waitMs ? carriers.held : carriers.prompt;
+    return waitMs ? carriers.longPoll : carriers.prompt;
   }
 
   async #exchange(base: string, exchange: Exchange, signal: AbortSignal): Promise<unknown> {

@@ -11,8 +11,8 @@ import type { TakenSend } from "./taken-send.ts";
 const ROUND_BYTES = 4 * MIB;
 
 interface Send extends TakenSend {
-  /** Its place among all calls. */
-  readonly turn: number;
+  /** Numbers the sends in the order of their calls. */
+  readonly sequence: number;
   readonly answer: PromiseWithResolvers<unknown>;
   giveUpAtMs: number | undefined;
 }
@@ -21,12 +21,12 @@ interface Send extends TakenSend {
 class SendQueue {
   readonly topic: string;
   waiting: Send[] = [];
-  underWay = 0;
-  /** Where those under way went, if more may follow them there at once. */
-  lane: unknown;
+  inFlight = 0;
+  /** The local broker or the leader's URL that the sends in flight went to, if more may follow without waiting. */
+  destination: unknown;
   /** Set when a send came back to wait for a leader. */
   refusal: unknown;
-  /** Set while the waiting sends wait for those under way. */
+  /** Set while the waiting sends wait for those in flight. */
   emptied: PromiseWithResolvers<void> | undefined;
 
   constructor(topic: string) {
@@ -38,44 +38,52 @@ class SendQueue {
  * Takes sends to their leaders, each topic's in the order of their calls.
  *
  * A send that finds no leader is tried again, so a later one must not go anywhere that could take it first. Sends
- * are therefore under way together only if they went to the same store in this process, or in one request to
+ * are therefore in flight together only if they went to the same store in this process, or in one request to
  * another broker. Batches for another broker do not wait for each other, just as with `connect`.
  */
 export class SendQueues {
   readonly #router: Router;
   readonly #clock: Clock;
   readonly #limitBytes: number;
-  readonly #lines = new KeyedPool((topic: string) => new SendQueue(topic));
+  readonly #queues = new KeyedPool((topic: string) => new SendQueue(topic));
   readonly #unanswered = new Set<Send>();
-  #heldBytes = 0;
-  #turn = 0;
+  #unansweredBytes = 0;
+  #nextSequence = 0;
 
   constructor(router: Router, clock: Clock, maxPendingBytes: number) {
     this.#router = router;
     this.#clock = clock;
-    // A leader takes `maxPending` for its disk, and holds as much again back.
+    // A leader lets `maxPending` bytes wait for its disk, and as many again wait behind those.
     this.#limitBytes = 2 * maxPendingBytes + LIMITS.batchBytes;
   }
 
-  /** Calls `take` at once, unless too much is held already. */
+  /** Calls `take` at once, unless too many bytes of sends are unanswered already. */
   send<T>(topic: string, take: () => TakenSend<T>): Promise<T> {
     let send: Send;
     try {
-      if (this.#heldBytes >= this.#limitBytes) throw overloaded();
+      if (this.#unansweredBytes >= this.#limitBytes) throw overloaded();
       const { isBatch, bytes, call } = take();
-      send = { isBatch, bytes, call, turn: this.#turn++, answer: deferred(), giveUpAtMs: undefined };
+      send = {
+        isBatch,
+        bytes,
+        call,
+        sequence: this.#nextSequence++,
+        answer: deferred(),
+        giveUpAtMs: undefined,
+      };
     } catch (error) {
       return Promise.reject(error);
     }
-    this.#heldBytes += send.bytes;
+    this.#unansweredBytes += send.bytes;
     this.#unanswered.add(send);
-    const line = this.#lines.getOrCreate(topic);
+    const queue = this.#queues.getOrCreate(topic);
     const shard = this.#router.placements.known(topic);
-    const lane = shard === undefined || line.waiting.length > 0 ? undefined : this.#laneOf(shard, send);
-    if (lane && (line.underWay === 0 || line.lane === lane)) {
-      line.lane = lane;
-      this.#start(line, shard as number, send);
-    } else this.#wait(line, send);
+    const destination =
+      shard === undefined || queue.waiting.length > 0 ? undefined : this.#destinationOf(shard, send);
+    if (destination && (queue.inFlight === 0 || queue.destination === destination)) {
+      queue.destination = destination;
+      this.#start(queue, shard as number, send);
+    } else this.#wait(queue, send);
     return send.answer.promise as Promise<T>;
   }
 
@@ -87,16 +95,16 @@ export class SendQueues {
     await sleep(this.#clock, timeoutMs, answered.signal);
   }
 
-  #laneOf(shard: number, { isBatch }: Send): unknown {
+  #destinationOf(shard: number, { isBatch }: Send): unknown {
     return this.#router.localLeader(shard) ?? (isBatch ? this.#router.leaderUrl(shard) : undefined);
   }
 
-  #start(line: SendQueue, shard: number, send: Send): void {
-    line.underWay++;
+  #start(queue: SendQueue, shard: number, send: Send): void {
+    queue.inFlight++;
     const end = (): void => {
-      if (--line.underWay > 0) return;
-      if (line.waiting.length > 0) line.emptied?.resolve();
-      else this.#lines.remove(line.topic);
+      if (--queue.inFlight > 0) return;
+      if (queue.waiting.length > 0) queue.emptied?.resolve();
+      else this.#queues.remove(queue.topic);
     };
     this.#router.now(shard, send.call).then(
       (result) => {
@@ -105,68 +113,72 @@ export class SendQueues {
       },
       (error: unknown) => {
         if (hasCode(error, "no_leader")) {
-          line.refusal = error;
-          this.#wait(line, send);
+          queue.refusal = error;
+          this.#wait(queue, send);
         } else this.#release(send).reject(error);
         end();
       },
     );
   }
 
-  #wait(line: SendQueue, send: Send): void {
-    if (line.waiting.push(send) === 1) void this.#serve(line);
+  #wait(queue: SendQueue, send: Send): void {
+    if (queue.waiting.push(send) === 1) void this.#serve(queue);
   }
 
   /** Runs for as long as any send waits. */
-  async #serve(line: SendQueue): Promise<void> {
+  async #serve(queue: SendQueue): Promise<void> {
     do {
-      if (line.underWay > 0) {
-        line.emptied = deferred();
-        await line.emptied.promise;
+      if (queue.inFlight > 0) {
+        queue.emptied = deferred();
+        await queue.emptied.promise;
       }
-      // Those who have just been answered may send again in this turn, and then share the next request.
-      await (line.refusal ? this.#router.nextTry() : nextTurn());
+      // Callers who were just answered often send again at once. Waiting a turn lets them share the next request.
+      await (queue.refusal ? this.#router.nextTry() : nextTurn());
       // One send is enough to find out whether there is a leader again.
-      const most = line.refusal ? 1 : Number.POSITIVE_INFINITY;
-      if (line.refusal) this.#giveUpOverdue(line);
-      if (line.waiting.length === 0) break;
+      const maxSends = queue.refusal ? 1 : Number.POSITIVE_INFINITY;
+      if (queue.refusal) this.#giveUpOverdue(queue);
+      if (queue.waiting.length === 0) break;
       try {
-        this.#startRound(line, await this.#router.shardToAsk(line.topic, true), most);
+        this.#startRound(queue, await this.#router.shardToAsk(queue.topic, true), maxSends);
       } catch (error) {
-        for (const send of line.waiting.splice(0)) this.#release(send).reject(error);
+        for (const send of queue.waiting.splice(0)) this.#release(send).reject(error);
       }
-    } while (line.waiting.length > 0);
-    if (line.underWay === 0) this.#lines.remove(line.topic);
+    } while (queue.waiting.length > 0);
+    if (queue.inFlight === 0) this.#queues.remove(queue.topic);
   }
 
-  /** Puts the sends that came back in their old places, and refuses those that have waited long enough. */
-  #giveUpOverdue(line: SendQueue): void {
+  /** Puts the sends that came back in their original order, and refuses those that have waited long enough. */
+  #giveUpOverdue(queue: SendQueue): void {
     const nowMs = this.#clock.elapsed();
-    const all = line.waiting.sort((a, b) => a.turn - b.turn);
-    line.waiting = [];
+    const all = queue.waiting.sort((a, b) => a.sequence - b.sequence);
+    queue.waiting = [];
     for (const send of all) {
       send.giveUpAtMs ??= nowMs + HOLD_MS;
-      if (nowMs < send.giveUpAtMs) line.waiting.push(send);
-      else this.#release(send).reject(line.refusal);
+      if (nowMs < send.giveUpAtMs) queue.waiting.push(send);
+      else this.#release(send).reject(queue.refusal);
     }
-    line.refusal = undefined;
+    queue.refusal = undefined;
   }
 
-  #startRound(line: SendQueue, shard: number, most: number): void {
-    const { waiting } = line;
-    const lane = this.#laneOf(shard, waiting[0] as Send);
+  #startRound(queue: SendQueue, shard: number, maxSends: number): void {
+    const { waiting } = queue;
+    const destination = this.#destinationOf(shard, waiting[0] as Send);
     let count = 0;
-    for (let bytes = 0; count < Math.min(most, waiting.length) && (lane || bytes < ROUND_BYTES); count++) {
+    for (
+      let bytes = 0;
+      count < Math.min(maxSends, waiting.length) && (destination || bytes < ROUND_BYTES);
+      count++
+    ) {
       const send = waiting[count] as Send;
-      if (this.#laneOf(shard, send) !== lane) break;
+      if (this.#destinationOf(shard, send) !== destination) break;
       bytes += send.bytes;
     }
-    line.lane = lane;
-    for (const send of waiting.splice(0, count)) this.#start(line, shard, send);
+    queue.destination = destination;
+    for (const send of waiting.splice(0, count)) this.#start(queue, shard, send);
   }
 
   #release(send: Send): Send["answer"] {
-    this.#heldBytes -= send.bytes;
+    this.#unansweredBytes -= send.bytes;
     this.#unanswered.delete(send);
     return send.answer;
   }

@@ -1,4 +1,4 @@
-/** Takes a send's arguments at the call. It may wait for its topic's shard, or be tried again on another leader. */
+/** Copies a send's arguments when it is called, since it may wait for its shard or be retried on another leader. */
 import { Buffer } from "node:buffer";
 import { type FixedBody, fixBody } from "../api/body.ts";
 import { copyArgument } from "../api/copy-argument.ts";
@@ -36,7 +36,7 @@ export function takeBatch<Method extends "sendBatch" | "sendEach">(
     if (typeof message !== "object" || message === null) return message;
     const body = fixBody(message.body);
     bodyBytes += bytesOf(body);
-    // Before the rest is copied: an array can name one large buffer any number of times.
+    // Checked as the copying goes, since an array can name one large buffer any number of times.
     if (bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
     const copy: BatchMessage & Record<string, unknown> = { ...message, body };
     for (const name in message)
@@ -58,7 +58,7 @@ function bytesOf(body: FixedBody): number {
   return bytes > LIMITS.bodyBytes ? 0 : bytes;
 }
 
-/** As JSON in UTF-8, with three bytes for each character, and for each quote, colon and comma. */
+/** An upper bound on its size as JSON in UTF-8: three bytes for each character, punctuation included. */
 function mostBytesOf(value: unknown, depth = 2): number {
   if (typeof value === "string") return 3 * value.length;
   if (typeof value !== "object" || value === null || depth === 0) return 0;

@@ -5,7 +5,7 @@ import { BROKER_URL, SessionContext } from "./session.ts";
 import { Shell } from "./shell.tsx";
 import { SignIn } from "./views/sign-in.tsx";
 
-/** Brokers mounted on one origin each have their own. */
+/** The key includes the URL, since several brokers can be mounted on one origin. */
 const TOKEN_KEY = `keelmq token ${BROKER_URL}`;
 const NOTICE_MS = 6000;
 

@@ -14,7 +14,7 @@ export interface Loaded<T> {
 
 /**
  * Loads when `inputs` or the session change, and then `everyMs` after each answer, so that requests to a slow
- * broker never pile up. A hidden tab does not refresh, nor does what the token may not see.
+ * broker never pile up. It does not refresh in a hidden tab, or once the token has been refused.
  */
 export function useLoaded<T>(
   load: (mq: Keelmq, previous: T | undefined) => Promise<T>,
@@ -81,7 +81,7 @@ export interface Paging<Cursor> {
   reset(): void;
 }
 
-/** Cursors lead only forward, so going back takes the trail of them. */
+/** Cursors lead only forward, so the earlier ones are kept for going back. */
 export function usePaging<Cursor>(): Paging<Cursor> {
   const [trail, setTrail] = useState<readonly Cursor[]>([]);
   return {

@@ -5,22 +5,22 @@ import type { Loaded } from "./loading.ts";
 import { Brand, Icon } from "./parts/icons.tsx";
 import { Empty } from "./parts/layout.tsx";
 import { SendDialog } from "./parts/send-dialog.tsx";
-import { linkTo, usePlace } from "./place.ts";
-import { type Pulse, usePulse } from "./pulse.ts";
+import { linkTo, useRoute } from "./route.ts";
 import { useSession } from "./session.ts";
+import { type StatusHistory, useStatusHistory } from "./status-history.ts";
 import { VIEWS } from "./views/index.ts";
 
 /** The navigation, and the view that the URL names. */
 export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
   const { hasToken } = useSession();
-  const { view: path, params } = usePlace();
-  const pulse = usePulse();
+  const { view: path, params } = useRoute();
+  const statusHistory = useStatusHistory();
   const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);
   const view = VIEWS.find((each) => each.path === path);
   const address = JSON.stringify([path, params]);
   const shown = useRef(address);
-  const refusal = pulse.value?.status.refusal;
+  const refusal = statusHistory.value?.status.refusal;
 
   useEffect(() => {
     document.title = `${params.group ?? params.topic ?? view?.title ?? "Not found"} · keelmq`;
@@ -47,7 +47,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
           Send a message
         </button>
         <div class="side-foot">
-          <Health pulse={pulse} />
+          <Health statusHistory={statusHistory} />
           {hasToken && (
             <button type="button" class="link" onClick={onSignOut}>
               Sign out
@@ -62,7 +62,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
           </p>
         )}
         {view ? (
-          <view.View key={address} params={params} pulse={pulse} />
+          <view.View key={address} params={params} statusHistory={statusHistory} />
         ) : (
           <Empty title="There is no such page">
             <a href={linkTo("")}>Go to the overview</a>
@@ -74,7 +74,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
   );
 }
 
-function Health({ pulse: { value, error } }: { pulse: Loaded<Pulse> }): JSX.Element {
+function Health({ statusHistory: { value, error } }: { statusHistory: Loaded<StatusHistory> }): JSX.Element {
   if (hasCode(error, "forbidden")) return <span class="health">Limited access</span>;
   if (error) return <span class="health bad">Not answering</span>;
   if (!value) return <span class="health">Connecting</span>;

@@ -80,9 +80,9 @@ export function addSend(program: Command): void {
 }
 
 function describe({ id, topic, queue, offset, dueAt }: Sent): string {
-  const place =
+  const position =
     offset === undefined && dueAt !== undefined ? `due at ${formatTime(dueAt)}` : `offset ${offset}`;
-  return `Sent ${id} to ${topic}, queue ${queue}, ${place}`;
+  return `Sent ${id} to ${topic}, queue ${queue}, ${position}`;
 }
 
 function propertiesOf(pairs: readonly string[]): Record<string, string> {
@@ -181,7 +181,7 @@ class LineSender {
   }
 }
 
-/** That nobody reads the receipts is no reason to leave the remaining lines unsent. */
+/** The remaining lines are still sent when nobody reads the output any more. */
 function unlessClosedPipe(error: unknown): void {
   if (!(error instanceof ClosedPipe)) throw error;
 }

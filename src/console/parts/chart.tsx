@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
 import { localTime } from "../format.ts";
-import type { Sample } from "../pulse.ts";
+import type { Sample } from "../status-history.ts";
 
 const HEIGHT_PX = 150;
 const HALF_LABEL_PX = 24;

@@ -42,7 +42,7 @@ export function Empty({ title, children }: Titled): JSX.Element {
   );
 }
 
-/** Lacking a right is no fault, so it is said quietly. */
+/** It is normal for a token to lack a right, so that error is shown as a plain note. */
 export function Problem({ error }: { error: unknown }): JSX.Element | null {
   if (!error) return null;
   return (

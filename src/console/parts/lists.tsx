@@ -2,7 +2,7 @@
 import type { JSX } from "preact";
 import type { GroupInfo, TopicInfo } from "../../client/index.ts";
 import { fromNow, whole } from "../format.ts";
-import { linkTo } from "../place.ts";
+import { linkTo } from "../route.ts";
 import { FirstReceive, FirstSend } from "./first-steps.tsx";
 import type { Column } from "./layout.tsx";
 import { NameList } from "./name-list.tsx";

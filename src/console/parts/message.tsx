@@ -5,7 +5,7 @@ import { labelledFields } from "../../api/message-fields.ts";
 import type { DeadLetter, Message } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { fromNow, legible, localTime, whole } from "../format.ts";
-import { linkTo } from "../place.ts";
+import { linkTo } from "../route.ts";
 import { type Closable, Dialog } from "./forms.tsx";
 import { type Fact, Facts } from "./layout.tsx";
 

@@ -8,14 +8,17 @@ import { Confirm, type Proposal } from "../parts/forms.tsx";
 import { Card, Facts, Heading, Problem } from "../parts/layout.tsx";
 import { GroupList, GroupState } from "../parts/lists.tsx";
 import { SeekDialog } from "../parts/seek-dialog.tsx";
-import { linkTo } from "../place.ts";
+import { linkTo } from "../route.ts";
 import type { ViewProps } from "./view.ts";
 
-export function Groups({ params: { topic, group }, pulse }: ViewProps): JSX.Element {
+export function Groups({ params: { topic, group }, statusHistory }: ViewProps): JSX.Element {
   if (topic !== undefined && group !== undefined) return <Group topic={topic} name={group} />;
   return (
     <>
-      <Heading title="Groups" note={pulse.value && counted(pulse.value.status.groups.count, "group")} />
+      <Heading
+        title="Groups"
+        note={statusHistory.value && counted(statusHistory.value.status.groups.count, "group")}
+      />
       <GroupList />
     </>
   );

@@ -38,7 +38,7 @@ const TASK_COLUMNS: readonly Column<TaskStatus>[] = [
   { title: "Failures", kind: "number", cell: ({ failures }) => whole(failures) },
 ];
 
-export function Log({ pulse: { value, error } }: ViewProps): JSX.Element {
+export function Log({ statusHistory: { value, error } }: ViewProps): JSX.Element {
   const [isCleaning, setCleaning] = useState(false);
   return (
     <>

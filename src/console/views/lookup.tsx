@@ -3,7 +3,7 @@ import { useLoaded } from "../loading.ts";
 import { Field, submitted } from "../parts/forms.tsx";
 import { Card, Empty, Heading, Problem } from "../parts/layout.tsx";
 import { MessageDetails } from "../parts/message.tsx";
-import { linkTo } from "../place.ts";
+import { linkTo } from "../route.ts";
 import type { ViewProps } from "./view.ts";
 
 export function Lookup({ params }: ViewProps): JSX.Element {

@@ -10,8 +10,8 @@ import { FirstReceive, FirstSend } from "../parts/first-steps.tsx";
 import { Card, Heading, Problem, Table } from "../parts/layout.tsx";
 import { GROUP_COLUMNS, GroupList, groupName, TopicList } from "../parts/lists.tsx";
 import { LogPicture, logTitle } from "../parts/log-picture.tsx";
-import { linkTo } from "../place.ts";
-import type { Sample } from "../pulse.ts";
+import { linkTo } from "../route.ts";
+import type { Sample } from "../status-history.ts";
 import type { ViewProps } from "./view.ts";
 
 const RANKED_GROUPS = 500;
@@ -41,7 +41,7 @@ const MEASURES: readonly Measure[] = [
   },
 ];
 
-export function Overview({ pulse: { value, error } }: ViewProps): JSX.Element {
+export function Overview({ statusHistory: { value, error } }: ViewProps): JSX.Element {
   if (hasCode(error, "forbidden")) {
     return (
       <>

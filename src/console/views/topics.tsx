@@ -6,11 +6,14 @@ import { GroupList, messagesKept, TopicList } from "../parts/lists.tsx";
 import { MessageBrowser } from "../parts/message-browser.tsx";
 import type { ViewProps } from "./view.ts";
 
-export function Topics({ params, pulse }: ViewProps): JSX.Element {
+export function Topics({ params, statusHistory }: ViewProps): JSX.Element {
   if (params.topic !== undefined) return <Topic name={params.topic} />;
   return (
     <>
-      <Heading title="Topics" note={pulse.value && counted(pulse.value.status.topics, "topic")} />
+      <Heading
+        title="Topics"
+        note={statusHistory.value && counted(statusHistory.value.status.topics, "topic")}
+      />
       <TopicList />
     </>
   );

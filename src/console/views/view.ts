@@ -1,11 +1,11 @@
 import type { JSX } from "preact";
 import type { Loaded } from "../loading.ts";
-import type { Params } from "../place.ts";
-import type { Pulse } from "../pulse.ts";
+import type { Params } from "../route.ts";
+import type { StatusHistory } from "../status-history.ts";
 
 export interface ViewProps {
   readonly params: Params;
-  readonly pulse: Loaded<Pulse>;
+  readonly statusHistory: Loaded<StatusHistory>;
 }
 
 export interface View {

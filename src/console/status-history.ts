@@ -15,13 +15,13 @@ export interface Sample {
   readonly usedBytes: number;
 }
 
-export interface Pulse {
+export interface StatusHistory {
   readonly status: Status;
   readonly samples: readonly Sample[];
 }
 
-export function usePulse(): Loaded<Pulse> {
-  const last = useRef<Pulse | undefined>(undefined);
+export function useStatusHistory(): Loaded<StatusHistory> {
+  const last = useRef<StatusHistory | undefined>(undefined);
   return useLoaded(
     async (mq) => {
       const status = await mq.status();
@@ -33,7 +33,7 @@ export function usePulse(): Loaded<Pulse> {
   );
 }
 
-function withSample(before: Pulse | undefined, status: Status, atMs: number): Pulse {
+function withSample(before: StatusHistory | undefined, status: Status, atMs: number): StatusHistory {
   const samples = before?.samples ?? [];
   const elapsedMs = atMs - (samples.at(-1)?.atMs ?? 0);
   // A rate over a moment is noise.

@@ -3,7 +3,7 @@ import { useEffect, useState } from "preact/hooks";
 
 export type Params = Readonly<Record<string, string | undefined>>;
 
-export interface Place {
+export interface Route {
   readonly view: string;
   readonly params: Params;
 }
@@ -13,7 +13,7 @@ export function linkTo(view: string, params: Record<string, string> = {}): strin
   return `#/${view}${query && `?${query}`}`;
 }
 
-export function usePlace(): Place {
+export function useRoute(): Route {
   const [hash, setHash] = useState(location.hash);
   useEffect(() => {
     const follow = (): void => setHash(location.hash);

@@ -1,0 +1,160 @@
+import { checkObject } from "../api/arguments.ts";
+import { LIMITS } from "../api/limits.ts";
+import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../api/types.ts";
+import { Backlog } from "../runtime/backlog.ts";
+import { nextTurn, systemClock } from "../runtime/clock.ts";
+import { deferred } from "../runtime/deferred.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { MIB } from "../runtime/units.ts";
+import { FrameWriter } from "./frame.ts";
+import { addMessage, batchFrame, topicPath } from "./requests.ts";
+import { type Result, sendWithRetries } from "./retried-send.ts";
+import type { Transport } from "./transport.ts";
+
+/** A request that has reached this takes no more. With the largest message on top, it is still a valid batch. */
+const MERGED_BYTES = 4 * MIB;
+/** Roughly the memory that a waiting send, and a waiting request, take beyond their messages. */
+const CALLER_BYTES = 256;
+const REQUEST_BYTES = 2048;
+
+interface MergedRequest {
+  readonly frame: FrameWriter;
+  readonly callers: PromiseWithResolvers<Sent>[];
+  bytes: number;
+  lastAddedAtMs: number;
+}
+
+/** The unanswered requests for one topic. These promises never reject. */
+interface TopicRequests {
+  /** The merged request that still takes messages. */
+  open: MergedRequest | undefined;
+  /** Resolves when the newest merged request has ended. */
+  lastMerged: Promise<unknown> | undefined;
+  allEnded: Promise<unknown> | undefined;
+  /** The next frame starts at this size, so that it seldom has to grow. */
+  lastMergedBytes: number;
+}
+
+/**
+ * Merges concurrent sends. Requests can overtake each other, so a merged one waits for all before it on its topic,
+ * and gathers messages meanwhile. Batches wait only for merged ones, so that they can share the broker's flushes.
+ */
+export class SendMerger {
+  readonly #transport: Transport;
+  readonly #retryForMs: number;
+  readonly #byTopic = new Map<string, TopicRequests>();
+  readonly #backlog = new Backlog(LIMITS.unansweredBytes);
+
+  constructor(transport: Transport, retryForMs: number) {
+    this.#transport = transport;
+    this.#retryForMs = retryForMs;
+  }
+
+  /** Throws if the message cannot travel, or too many wait. The body has been copied when this returns. */
+  send(topic: string, body: Body, options: SendOptions | undefined): Promise<Sent> {
+    this.#checkRoom();
+    const open = this.#byTopic.get(topic)?.open;
+    const hasRoom = open && open.bytes < MERGED_BYTES && open.callers.length < LIMITS.batchMessages;
+    const merged = hasRoom
+      ? open
+      : {
+          frame: new FrameWriter(this.#byTopic.get(topic)?.lastMergedBytes),
+          callers: [],
+          bytes: 0,
+          lastAddedAtMs: 0,
+        };
+    const bytes = addMessage(merged.frame, body, options);
+    merged.bytes += bytes;
+    merged.lastAddedAtMs = systemClock.elapsed();
+    if (!hasRoom) this.#enqueue(topic, merged);
+    this.#backlog.add(bytes + CALLER_BYTES + (hasRoom ? 0 : REQUEST_BYTES));
+    const caller = deferred<Sent>();
+    (merged as MergedRequest).callers.push(caller);
+    return caller.promise;
+  }
+
+  async sendMany(
+    topic: string,
+    messages: readonly BatchMessage[],
+    atomic: boolean,
+    options: BatchOptions = {},
+  ): Promise<Result[]> {
+    const path = `${topicPath(topic)}/${atomic ? "batch" : "each"}`;
+    this.#checkRoom();
+    const { frame, refused } = batchFrame(messages, atomic);
+    if (frame.count === 0 && refused.size > 0) return [...refused.values()];
+    const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
+    const request = { path, frame: frame.finish(), options: checkObject(options), giveUpAtMs };
+    const requests = this.#requestsOf(topic);
+    requests.open = undefined;
+    const sending = Promise.resolve(requests.lastMerged).then(() =>
+      sendWithRetries(this.#transport, request),
+    );
+    const earlier = requests.allEnded;
+    const ended = (): Promise<unknown> | undefined => earlier;
+    this.#setLast(topic, requests, sending.then(ended, ended));
+    const bytes = request.frame.length + REQUEST_BYTES;
+    this.#backlog.add(bytes);
+    const results = await sending.finally(() => this.#backlog.remove(bytes));
+    if (refused.size === 0) return results;
+    let next = 0;
+    return Array.from(messages, (_, index) => refused.get(index) ?? (results[next++] as Result));
+  }
+
+  /** Resolves once every send made so far has its answer. */
+  async drain(): Promise<void> {
+    await Promise.all(Array.from(this.#byTopic.values(), (requests) => requests.allEnded));
+  }
+
+  #enqueue(topic: string, merged: MergedRequest): void {
+    const path = `${topicPath(topic)}/each`;
+    const requests = this.#requestsOf(topic);
+    requests.open = merged;
+    requests.lastMerged = this.#deliver(path, requests, merged);
+    this.#setLast(topic, requests, requests.lastMerged);
+  }
+
+  async #deliver(path: string, requests: TopicRequests, merged: MergedRequest): Promise<void> {
+    await requests.allEnded;
+    // Callers whose sends were just answered often send again at once. Waiting a turn lets them join this request.
+    await nextTurn();
+    if (requests.open === merged) requests.open = undefined;
+    const { frame, callers, lastAddedAtMs } = merged;
+    try {
+      const request = { path, frame: frame.finish(), giveUpAtMs: lastAddedAtMs + this.#retryForMs };
+      requests.lastMergedBytes = request.frame.length;
+      const results = await sendWithRetries(this.#transport, request);
+      callers.forEach((caller, index) => {
+        const result = results[index] as Result;
+        if (result instanceof BrokerError) caller.reject(result);
+        else caller.resolve(result);
+      });
+    } catch (error) {
+      for (const caller of callers) caller.reject(error);
+    } finally {
+      this.#backlog.remove(merged.bytes + callers.length * CALLER_BYTES + REQUEST_BYTES);
+    }
+  }
+
+  #checkRoom(): void {
+    const { refusal } = this.#backlog;
+    if (refusal) throw refusal;
+  }
+
+  #requestsOf(topic: string): TopicRequests {
+    return (
+      this.#byTopic.get(topic) ?? {
+        open: undefined,
+        lastMerged: undefined,
+        allEnded: undefined,
+        lastMergedBytes: 0,
+      }
+    );
+  }
+
+  #setLast(topic: string, requests: TopicRequests, allEnded: Promise<unknown>): void {
+    requests.allEnded = allEnded;
+    this.#byTopic.set(topic, requests);
+    allEnded.then(() => requests.allEnded === allEnded && this.#byTopic.delete(topic));
+  }
+}
