@@ -498,7 +498,7 @@ export class Store implements MigratingStore, AsyncDisposable {
       at: this.log.end,
       epochs: [...this.epochs],
       retentionMs: this.cleaner.retentionMs,
-      start: this.log.start,
+      start: this.log.recordedStart,
       lastIndexed: this.index.newestOffset,
       firstDataAt: times.firstDataAt,
       lastStoredAt: times.peakMs,

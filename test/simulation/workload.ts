@@ -41,9 +41,10 @@ export interface Workload {
 
 /** All of a queue. A read that the cleaner overtakes is made again. */
 export function readQueue(life: Life, topic: string, queue: number): Promise<Page> {
-  const { start } = life.broker.store.log;
+  const minOffset = (): number | undefined => life.broker.store.queues.find(topic, queue)?.minOffset;
+  const before = minOffset();
   return life.broker.read(topic, { queue, limit: 1000 }).catch((error: unknown) => {
-    if (!hasCode(error, "offset_expired") || life.broker.store.log.start === start) throw error;
+    if (!hasCode(error, "offset_expired") || minOffset() === before) throw error;
     return readQueue(life, topic, queue);
   });
 }

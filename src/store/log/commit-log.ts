@@ -34,6 +34,8 @@ export class CommitLog {
   readonly times: StoreTimes;
   /** The log's first offset. The cleaner moves it on before it deletes what lies below. */
   start: number;
+  /** The start by the newest trim record. It is ahead of `start` until that record is flushed. */
+  recordedStart: number;
   readonly #index: KeyIndex;
   readonly #encoder: RecordEncoder;
   readonly #warmer: Warmer | undefined;
@@ -47,7 +49,7 @@ export class CommitLog {
 
   constructor(files: MappedFileQueue, options: CommitLogOptions) {
     const { flush, warm, ids, scheduler, clock } = options;
-    this.start = options.start;
+    this.start = this.recordedStart = options.start;
     this.#index = options.index;
     this.times = options.times;
     this.files = files;

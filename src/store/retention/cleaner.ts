@@ -257,7 +257,10 @@ export class Cleaner {
     if (!(await this.beforeTrim(start, expired))) return false;
     await checkpointer.snapshotFrom(start);
     const draft = controlDraft({ type: "trim", start } satisfies StoreEvent);
-    await writer.write("control", () => commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft));
+    await writer.write("control", () => {
+      commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft);
+      commitLog.recordedStart = start;
+    });
     await flusher.flushAll();
     commitLog.start = start;
     return true;

@@ -3,6 +3,8 @@ import { existsSync, readdirSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { connect } from "../../../src/client/index.ts";
+import { nextTurn } from "../../../src/runtime/clock.ts";
+import { dumpRecords } from "../../../src/store/offline/dump.ts";
 import { refused } from "../../contract/suite.ts";
 import { BODY, GIB, HOUR, NOON, rig } from "../../support/rig.ts";
 import { PATIENT, runCommand, scratchDir, serve, until } from "../../support/server.ts";
@@ -277,4 +279,33 @@ test("the route and the command clean, the log says why, and old offsets are 410
     stdout + stderr,
     /Deleted log offsets 0 to 16384, stored up to \S+Z: it has expired, and the trigger/,
   );
+});
+
+test("a snapshot taken while a trim record is being flushed has the log's new start", async () => {
+  let whileFlushing = () => {};
+  const around = (call, path, proceed) =>
+    call === "mapping.sync" && path.includes("commitlog")
+      ? Promise.resolve(whileFlushing()).then(proceed)
+      : proceed();
+  await using r = await rig({ cleanBatch: 1 }, { around });
+  await r.fill(20);
+  const { store } = r.mq;
+  await store.checkpoint();
+  const events = store.queues.of("rmq_sys_keel_store", 0);
+  const trimOffset = events.nextOffset;
+  const taken = Promise.withResolvers();
+  whileFlushing = () => {
+    if (events.nextOffset === trimOffset) return;
+    whileFlushing = () => {};
+    taken.resolve(store.checkpoint());
+    // Lets the checkpoint begin before the flush does.
+    return nextTurn().then(nextTurn);
+  };
+  r.skip(HOUR);
+  await Promise.all([r.mq.clean(), taken.promise]);
+  const records = await Array.fromAsync(dumpRecords(r.path));
+  const bodyOf = (record) => JSON.parse(atob(record.bodyBase64));
+  const trim = records.find((each) => each.topic === events.topic && each.queueOffset === trimOffset);
+  const snapshots = records.filter((each) => each.topic === "rmq_sys_keel_snapshot").map(bodyOf);
+  assert.equal(snapshots.find(({ at }) => at > trim.commitLogOffset).start, bodyOf(trim).start);
 });
