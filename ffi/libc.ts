@@ -51,6 +51,15 @@ function fcntl(descriptor: number, command: number, argument: Uint8Array): numbe
   return symbols.fcntl(descriptor, command, argument, 0, 0, 0, 0, 0, argument);
 }
 
+/** Milliseconds since the machine started, sleep included. `os.uptime()` has only seconds, and Deno asks leave for it. */
+export function uptime(): number {
+  const time = new BigInt64Array(2);
+  checked("clock_gettime", "", () =>
+    symbols.clock_gettime(platform.CLOCK_BOOTTIME, new Uint8Array(time.buffer)),
+  );
+  return Number(time[0]) * 1000 + Number(time[1]) / 1e6;
+}
+
 /** Maps a whole file, shared, or with no descriptor, fresh private memory. Gives the address. */
 export function mmap(path: string, length: number, descriptor?: number): number {
   const { PROT_READ, PROT_WRITE, MAP_SHARED, MAP_PRIVATE, MAP_ANONYMOUS } = platform;

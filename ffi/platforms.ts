@@ -29,6 +29,8 @@ export interface Platform {
   readonly SEEK_HOLE: number;
   /** macOS has only `F_PREALLOCATE`, which takes blocks past a file's end and frees them when it is closed. */
   readonly hasFallocate: boolean;
+  /** The clock that never steps and runs on while the machine sleeps. macOS calls it `CLOCK_MONOTONIC_RAW`. */
+  readonly CLOCK_BOOTTIME: number;
   readonly F_OFD_SETLK: number;
   readonly F_WRLCK: number;
   readonly flock: FlockLayout;
@@ -56,12 +58,13 @@ export const LINUX: Platform = {
   SEEK_DATA: 3,
   SEEK_HOLE: 4,
   hasFallocate: true,
+  CLOCK_BOOTTIME: 7,
   F_OFD_SETLK: 37,
   F_WRLCK: 1,
   flock: { type: 0, start: 8, length: 16, sizeBytes: 32 },
 };
 
-/** From XNU's sys/mman.h, sys/fcntl.h, sys/resource.h and sys/_types/_seek_set.h. */
+/** From XNU's sys/mman.h, sys/fcntl.h, sys/resource.h and sys/_types/_seek_set.h, and Libc's time.h. */
 export const DARWIN: Platform = {
   library: "/usr/lib/libSystem.B.dylib",
   PROT_READ: 1,
@@ -78,6 +81,7 @@ export const DARWIN: Platform = {
   SEEK_DATA: 4,
   SEEK_HOLE: 3,
   hasFallocate: false,
+  CLOCK_BOOTTIME: 4,
   F_OFD_SETLK: 90,
   F_WRLCK: 3,
   flock: { type: 20, start: 0, length: 8, sizeBytes: 24 },

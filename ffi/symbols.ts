@@ -25,6 +25,7 @@ export const SYMBOLS = {
   pwrite: { args: ["i32", "word", "word", "word"], returns: "i64" },
   lseek: { args: ["i32", "word", "i32"], returns: "i64" },
   getrlimit: { args: ["i32", "buffer"], returns: "i32" },
+  clock_gettime: { args: ["i32", "buffer"], returns: "i32" },
   getpagesize: { args: [], returns: "i32" },
   // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument
   // goes, and every other platform from the third register. So the argument is passed in both places.

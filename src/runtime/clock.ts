@@ -6,6 +6,8 @@ export interface Clock {
   now(): number;
   /** Milliseconds since some fixed moment. It never steps. */
   elapsed(): number;
+  /** Like `elapsed`, but it also counts the time that the machine sleeps. Left out where that is not known. */
+  uptime?(): number;
   /** Calls back once. A `background` timer does not keep the process alive. */
   after(delayMs: number, callback: () => void, background?: boolean): Cancel;
 }

@@ -14,7 +14,7 @@ export const MODES = [
 const SHARES = {
   /** Disk calls of a start that take long. */
   stalls: 0.4,
-  /** Steps of the clock, and suspensions. */
+  /** Steps of the clock, and sleeps and pauses of the machine. */
   steps: 0.3,
   /** Bits and sectors of derived files, between two lives. */
   damage: 0.3,

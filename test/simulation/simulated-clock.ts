@@ -17,8 +17,9 @@ interface Doubt {
 export class SimulatedClock extends ManualClock {
   readonly #doubts: Doubt[];
   #step: { readonly errorMs: number; readonly endsAtMs: number; seenAtMs?: number } | undefined;
-  /** Ends once the store has had time to follow the clock back to the truth. */
+  /** Ends when the store next reads the true time or, after a pause, once that reading has lasted. */
   #openDoubt: Doubt | undefined;
+  #asleepMs = 0;
 
   constructor(startMs?: number, doubts: Doubt[] = []) {
     super(startMs);
@@ -56,7 +57,8 @@ export class SimulatedClock extends ManualClock {
       return trueMs + step.errorMs;
     }
     const doubt = this.#openDoubt;
-    if (doubt) this.after(FOLLOW_AFTER_MS, () => Object.assign(doubt, { untilMs: this.trueNow }));
+    if (doubt && step) doubt.untilMs = trueMs;
+    else if (doubt) this.after(FOLLOW_AFTER_MS, () => Object.assign(doubt, { untilMs: this.trueNow }));
     this.#step = this.#openDoubt = undefined;
     return trueMs;
   }
@@ -66,8 +68,18 @@ export class SimulatedClock extends ManualClock {
     this.#step = { errorMs, endsAtMs: this.trueNow + forMs };
   }
 
-  /** As a laptop does: true time passes, and elapsed time does not. */
+  uptime(): number {
+    return this.elapsed() + this.#asleepMs;
+  }
+
+  /** As a laptop does: true time and uptime pass, and elapsed time does not. The store has no excuse. */
   suspend(forMs: number): void {
+    this.set(this.trueNow + forMs);
+    this.#asleepMs += forMs;
+  }
+
+  /** As a virtual machine does: only true time passes, which looks like a step. */
+  pause(forMs: number): void {
     this.set(this.trueNow + forMs);
     this.#doubt(-forMs);
   }

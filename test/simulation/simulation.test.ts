@@ -8,6 +8,7 @@ import { PATIENT } from "../support/server.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
 import { HAZARDS } from "./scenario.ts";
+import { SimulatedClock } from "./simulated-clock.ts";
 import { simulate, Tally } from "./simulation.ts";
 
 /** The last two make the rarest events common enough for a short run. */
@@ -199,6 +200,11 @@ for (const [reading, finding] of [
     });
   });
 }
+
+test("when a sleep passes for a step, the simulation finds it", PATIENT, async () => {
+  using _ = replaced(SimulatedClock.prototype, "uptime", () => SimulatedClock.prototype.elapsed);
+  await assertFinds(/wrong (store|due) time/, { hazards: ["steps"] });
+});
 
 test(
   "when a look at the disk lets sends into a segment that is over its budget, a full store finds it",

@@ -267,13 +267,14 @@ class Simulation {
     const sizeMs = random.pick([3000, 60_000, 2 * DAY_MS, 365 * DAY_MS]);
     const errorMs = random.pick([sizeMs, sizeMs, -sizeMs]);
     const forMs = random.pick([0, 2000, 2000, 2 * FOLLOW_AFTER_MS]);
-    this.#options.trace?.(
-      forMs === 0 ? `suspended for ${sizeMs} ms` : `clock off by ${errorMs} for ${forMs} ms`,
-    );
+    const kind = forMs > 0 ? "step" : random.pick(["suspend", "pause"] as const);
+    this.#options.trace?.(forMs > 0 ? `clock off by ${errorMs} for ${forMs} ms` : `${kind} of ${sizeMs} ms`);
     this.#tally.clockSteps++;
-    if (forMs === 0) life.clock.suspend(sizeMs);
-    else life.clock.step(errorMs, forMs);
-    for (let rounds = 0; rounds < 4 && !life.clock.isSettled; rounds++) {
+    if (kind === "step") life.clock.step(errorMs, forMs);
+    else if (kind === "suspend") life.clock.suspend(sizeMs);
+    // A step back by just as much as a pause would pass for its correction, so their sizes differ.
+    else life.clock.pause(sizeMs + 4000);
+    for (let rounds = 0; rounds === 0 || (rounds < 4 && !life.clock.isSettled); rounds++) {
       for (let acts = random.below(4); acts > 0; acts--) await random.pick(this.#workloads).act(life);
       await life.pass(forMs === 2000 ? 1100 : FOLLOW_AFTER_MS + 500);
     }

@@ -55,7 +55,8 @@ export class StoreTimes {
       this.#firstData = { file: files.lastFile as MappedFile, atMs: firstDataAt };
     for (const file of files.files) {
       const savedMs = file.lastWriteMs > nowMs ? ages?.ms.get(file.baseOffset) : undefined;
-      const ageMs = ages && savedMs !== undefined ? savedMs + Math.max(0, nowMs - ages.at) : 0;
+      const ageMs =
+        ages && savedMs !== undefined ? savedMs + downtimeOf(ages.at, nowMs, file.lastWriteMs) : 0;
       this.#writtenAt.set(file, clock.elapsed() - ageMs);
     }
   }
@@ -142,4 +143,13 @@ export class StoreTimes {
     }
     this.storedAt = storedAt;
   }
+}
+
+/**
+ * How long a store was closed, for a segment dated after both readings of the clock. If the clock is now nearer
+ * to that date than to its last reading, it may have been put right meanwhile, so no time is known to have passed.
+ */
+function downtimeOf(savedAtMs: number, nowMs: number, datedMs: number): number {
+  const passedMs = Math.max(0, nowMs - savedAtMs);
+  return passedMs < datedMs - nowMs ? passedMs : 0;
 }

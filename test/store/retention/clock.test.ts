@@ -183,3 +183,47 @@ test("a send in the millisecond at which a step is followed has the new time", a
   const after = await r.mq.send("t", "after");
   assert.deepEqual([before.storedAt, after.storedAt], [r.clock.now() - DAY, r.clock.now()]);
 });
+
+for (const [way, errorMs] of [
+  ["ahead", YEAR],
+  ["back", -YEAR],
+]) {
+  test(`the return from a step ${way} that was followed is followed at once`, async () => {
+    await using r = await rig();
+    await step(r, errorMs, 7000);
+    await r.mq.send("timers", "under the wrong clock", { delay: 1 });
+    await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);
+    await step(r, -errorMs, 100);
+    await assertTimerOnTime(r);
+    await step(r, errorMs, 100);
+    assert.equal(r.mq.store.clock.now(), r.clock.now() - errorMs, "the wrong time must last again");
+  });
+}
+
+test("a sleep that the system tells from a step is followed at once", async () => {
+  await using r = await rig();
+  let sleptMs = 0;
+  r.clock.uptime = () => r.clock.elapsed() + sleptMs;
+  await r.restart();
+  sleptMs += 8 * HOUR;
+  await step(r, 8 * HOUR, 0);
+  const { dueAt } = await r.mq.send("timers", "in an hour", { delay: "1h" });
+  assert.equal(dueAt, r.clock.now() + HOUR);
+  await r.mq.send("t", "prepared", { prepare: true });
+  await r.clock.advance(2 * FOLLOW_AFTER_MS);
+  assert.equal((await r.mq.status()).held.delayed, 1);
+  assert.equal((await r.mq.transactions()).length, 1);
+  await step(r, 8 * HOUR, 0);
+  assert.equal(r.mq.store.clock.now(), r.clock.now() - 8 * HOUR, "a step of the same size is no sleep");
+});
+
+test("ages that were saved under a clock far behind expire nothing early", async () => {
+  await using r = await rig();
+  await r.fill(40);
+  const rightMs = r.clock.now();
+  await r.restart({}, () => r.clock.set(0));
+  await r.mq.store.checkpoint();
+  await r.restart({}, () => r.clock.set(rightMs - 1000));
+  assert.equal((await r.mq.clean()).deletedSegments, 0);
+  await assertExpiresInAnHour(r);
+});
