@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { closeSync, fstatSync, ftruncateSync, openSync, readFileSync, writeSync } from "node:fs";
-import { constants } from "node:os";
+import { constants, uptime as uptimeSeconds } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
-import { blocking, isResident, memoryAt, mmap, tryLock } from "../../ffi/libc.ts";
+import { blocking, isResident, memoryAt, mmap, tryLock, uptime } from "../../ffi/libc.ts";
 import { platformOf } from "../../ffi/platforms.ts";
 import { signaturesFor } from "../../ffi/symbols.ts";
 import { callOn } from "../../src/store/disk/threads.ts";
@@ -148,4 +148,9 @@ test("each system binds only the symbols it has, and any other system is refused
   assert.deepEqual([...darwin.difference(linux)], ["__error"]);
   assert.throws(() => platformOf("win32", "x64"), /win32 x64; use Linux or macOS/);
   assert.throws(() => platformOf("linux", "ia32"), /linux ia32/);
+});
+
+test("uptime is the system's, in milliseconds", () => {
+  const [before, ms, after] = [uptimeSeconds(), uptime(), uptimeSeconds()];
+  assert.ok(ms >= (before - 1) * 1000 && ms <= (after + 1) * 1000, `${ms} ms, and ${before} s`);
 });

@@ -1,7 +1,7 @@
 /** The times that the store gives out must be true, unless a step of the clock has lasted long enough to mislead it. */
 import assert from "node:assert/strict";
 import type { Sent } from "../../src/api/types.ts";
-import type { SimulatedClock } from "./simulated-clock.ts";
+import { FOLLOW_AFTER_MS, type SimulatedClock } from "./simulated-clock.ts";
 
 /** When the answer to a send arrives. */
 export function checkTimes(clock: SimulatedClock, sentAtMs: number, sent: Sent, delayMs = 0): void {
@@ -9,6 +9,8 @@ export function checkTimes(clock: SimulatedClock, sentAtMs: number, sent: Sent, 
   const { storedAt, dueAt } = sent;
   if (storedAt < sentAtMs || storedAt > clock.latestStamp)
     assert.fail(`A wrong store time: ${storedAt - sentAtMs} ms from the send`);
-  if (dueAt !== undefined && (dueAt < sentAtMs + delayMs || dueAt > clock.trueNow + delayMs))
+  // A store of the first format must rise before a timer can be due earlier than those that have fired.
+  const latestMs = clock.isTrustedSince(sentAtMs - FOLLOW_AFTER_MS) ? clock.trueNow : clock.latestBelieved;
+  if (dueAt !== undefined && (dueAt < sentAtMs + delayMs || dueAt > latestMs + delayMs))
     assert.fail(`A wrong due time: ${dueAt - sentAtMs} ms from a send with a delay of ${delayMs}`);
 }

@@ -5,7 +5,7 @@ import { withFile } from "../disk/files.ts";
 import { decodeControl } from "../format/control.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { tagCodeOfRecord } from "../format/tag-code.ts";
-import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
+import { CONTROL_TOPIC, isBookkeepingTopic } from "../format/topics.ts";
 import { segmentPath } from "../mapped/segment-names.ts";
 import { BlockSums } from "../queues/block-sums.ts";
 import type { QueueState } from "../queues/consume-queue.ts";
@@ -143,8 +143,10 @@ export class QueueAudit {
     if (type === "topic-deleted") this.#deleted.add(name);
   }
 
-  #lose({ topic, queueId }: Cursor, from: number, to: number): void {
-    if (!isControlTopic(topic)) this.#lost.push({ topic, queue: queueId, from, to });
+  #lose({ topic, queueId, saved }: Cursor, first: number, to: number): void {
+    // The snapshot has what the events before it did.
+    const from = topic === CONTROL_TOPIC.broker ? Math.max(first, saved.next) : first;
+    if (from < to && !isBookkeepingTopic(topic)) this.#lost.push({ topic, queue: queueId, from, to });
   }
 
   #cursorOf(record: StoredRecord): Cursor {

@@ -44,7 +44,7 @@ export function repairStore(directory: string, options: RepairOptions = {}): Pro
   return withStoppedStore(disk, directory, "write", async (store) => {
     const examination = await examine(store, options);
     const { faults, lost } = examination.verification;
-    const repair: Repair = { faults, removed: [], lost, notes: [] };
+    const repair: Repair = { faults, removed: [], lost, notes: [...examination.lossNotes] };
     if (faults.length > 0) await new Repairer(disk, store, examination, repair, clock.now()).run();
     return repair;
   });
@@ -154,10 +154,5 @@ class Repairer {
       state: undefined,
     };
     await this.#log.appendSnapshot(snapshot, walk.end, nextSnapshotOffset, walk.lastStoredAt || this.#nowMs);
-    this.#report.notes.push("Every snapshot was lost, so the state is only what the remaining records give.");
-    if (walk.retentionMs === undefined)
-      this.#report.notes.push(
-        "The retention was lost too: give --retention at the next start, or it is 72h.",
-      );
   }
 }

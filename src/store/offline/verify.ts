@@ -6,6 +6,7 @@ import { LogScanner } from "../log/scanner.ts";
 import { segmentPath } from "../mapped/segment-names.ts";
 import { Findings, type LostOffsets, type StoreFault } from "./findings.ts";
 import { auditIndex } from "./index-audit.ts";
+import { explainLosses } from "./losses.ts";
 import { QueueAudit } from "./queue-audit.ts";
 import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
 import { LogWalk, positionOf } from "./walk.ts";
@@ -34,6 +35,8 @@ export interface Examination {
   readonly walk: LogWalk;
   /** The first offset of the oldest segment that should be there. */
   readonly firstSegment: number;
+  /** Those of the notes that say what is lost. */
+  readonly lossNotes: string[];
   readonly nextSnapshotOffset: number;
 }
 
@@ -70,11 +73,13 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
   const expected = foreign.at(-1)?.[1] === null ? chain.start : Math.min(chain.start, walk.start);
   const firstSegment = expected - (expected % (chain.segmentBytes ?? 1));
   const faults = [...logFaults(store, walk, firstSegment), ...findings.faults];
-  const notes = [...(await notesOn(store, walk)), ...findings.notes];
+  const lossNotes = explainLosses(store, walk, lost);
+  const notes = [...lossNotes, ...(await notesOn(store, walk)), ...findings.notes];
   return {
     verification: { sound: faults.length === 0, records, bytes, start, end: walk.end, faults, lost, notes },
     walk,
     firstSegment,
+    lossNotes,
     nextSnapshotOffset: queues.nextOffset(CONTROL_TOPIC.snapshot, 0),
   };
 }

@@ -253,8 +253,11 @@ export class Cleaner {
 
   /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */
   async #trim(start: number, expired: boolean): Promise<boolean> {
-    const { log: commitLog, writer, flusher, queues, checkpointer } = this.#parts;
-    if (!(await this.beforeTrim(start, expired))) return false;
+    const { log: commitLog, writer, flusher, queues, checkpointer, space } = this.#parts;
+    if (!(await this.beforeTrim(start, expired))) {
+      await space.noteHeldBack();
+      return false;
+    }
     await checkpointer.snapshotFrom(start);
     const draft = controlDraft({ type: "trim", start } satisfies StoreEvent);
     await writer.write("control", () => {

@@ -54,6 +54,8 @@ export class SpaceGuard {
   readonly #task: Task;
   readonly #sealedBytes = new WeakMap<MappedFile, number>();
   #reserveBytes = 0;
+  /** The log's start when its oldest segment was last held back. */
+  #heldBackAt: number | undefined;
 
   constructor(parts: SpaceParts, options: RetentionOptions) {
     this.#parts = parts;
@@ -75,6 +77,14 @@ export class SpaceGuard {
 
   check(): Promise<void> {
     return this.#task.run();
+  }
+
+  /** The store's user has kept the cleaner from the oldest segment, which changes what a full store advises. */
+  async noteHeldBack(): Promise<void> {
+    if (this.#heldBackAt === this.#parts.log.start) return;
+    this.#heldBackAt = this.#parts.log.start;
+    await this.check();
+    if (this.refusal) log.warn("{reason}", { reason: this.refusal.message });
   }
 
   /**
@@ -129,15 +139,12 @@ export class SpaceGuard {
 
     let refusal = this.#otherLimit();
     if (allowedBytes < 0) {
-      refusal = full(
-        `it takes ${formatSize(this.usage.usedBytes)}, and maxSize is ${formatSize(maxSizeBytes)}`,
-        "raise maxSize",
-      );
+      const cause = `maxSize is ${formatSize(maxSizeBytes)}, and its log, queues, index and reserve need more`;
+      refusal = this.#full(cause, "raise maxSize");
     } else if (spareBytes < 0 || !reserved) {
-      refusal = full(
-        `its volume has ${formatSize(freeBytes)} free, and minFree is ${formatSize(minFreeBytes)}`,
-        "free some space",
-      );
+      const reserve = reserved ? "" : `, its reserve needs ${formatSize(missingBytes)} more`;
+      const cause = `its volume has ${formatSize(freeBytes)} free${reserve}, and minFree is ${formatSize(minFreeBytes)}`;
+      refusal = this.#full(cause, "free some space");
     }
     if (refusal && !this.refusal && this.#options.whenFull === "refuse")
       log.warn("{reason}", { reason: refusal.message });
@@ -160,7 +167,7 @@ export class SpaceGuard {
   #otherLimit(): BrokerError | undefined {
     const { log: commitLog, queues, index } = this.#parts;
     if (commitLog.files.files.length > MOST_SEGMENTS) {
-      return full(
+      return this.#full(
         `it has over ${MOST_SEGMENTS} segments, near the most that a process can map`,
         "use larger segments",
       );
@@ -194,11 +201,20 @@ export class SpaceGuard {
     this.#reserveBytes = bytes;
     return true;
   }
-}
 
-function full(cause: string, remedy: string): BrokerError {
-  return new BrokerError("store_full", {
-    problem: `The store is full: ${cause}`,
-    remedy: `${remedy}, shorten the retention, or set whenFull to drop-oldest`,
-  });
+  /** Advises only what would help. */
+  #full(cause: string, remedy: string): BrokerError {
+    const problem = `The store is full: ${cause}`;
+    if (this.#heldBackAt === this.#parts.log.start) {
+      return new BrokerError("store_full", {
+        problem: `${problem}. Its oldest segment is held back, as keepUnconsumed does while a group needs it`,
+        remedy: `${remedy}, or drain, seek or delete the group that is furthest behind`,
+      });
+    }
+    const others = ", shorten the retention, or set whenFull to drop-oldest";
+    return new BrokerError("store_full", {
+      problem,
+      remedy: this.#options.whenFull === "refuse" ? remedy + others : remedy,
+    });
+  }
 }

@@ -9,6 +9,7 @@ import { fillers } from "../../../src/store/offline/filler.ts";
 import { inspectStore } from "../../../src/store/offline/inspect.ts";
 import { repairStore } from "../../../src/store/offline/repair.ts";
 import { verifyStore } from "../../../src/store/offline/verify.ts";
+import { HOUR, rig } from "../../support/rig.ts";
 import { PATIENT, scratchDir } from "../../support/server.ts";
 import { interceptedDisk, systemError } from "../../support/store.ts";
 import {
@@ -183,4 +184,37 @@ test("a repair that stops at any change can be run again", PATIENT, async () => 
     await repairStore(dir.path);
     await assertServes(dir.path, kept, `stopped at change ${stopAt}`);
   }
+});
+
+test("a repair lists lost timers, prepared messages, dead letters and changes, and says what they were", async () => {
+  await using r = await rig({ segmentSize: SEGMENT });
+  await r.mq.send("t", "dead");
+  const [{ receipt }] = (await r.mq.receive("t", "g")).messages;
+  await r.mq.settle("t", "g", { dead: [{ receipt, error: "bad" }] });
+  r.skip(HOUR);
+  await r.mq.clean();
+  await r.mq.send("t", "delayed", { delay: "1d" });
+  await r.mq.send("t", "prepared", { prepare: true });
+  await r.mq.store.checkpoint();
+  for (const topic of ["a", "b"]) await r.mq.putTopic(topic, { queues: 2 });
+  using crashed = copyOf(r.path);
+  const records = await recordsOf(crashed.path);
+  for (const [kind, fromEnd, meaning] of [
+    ["timer", 1, /a delayed message/],
+    ["prepared", 1, /a prepared message/],
+    ["kept", 1, /dead letter/],
+    ["broker", 2, /a change to a topic/],
+  ]) {
+    using dir = copyOf(crashed.path);
+    const topic = `rmq_sys_keel_${kind}`;
+    const { commitLogOffset, queueOffset } = records.filter((each) => each.topic === topic).at(-fromEnd);
+    flipInLog(dir.path, commitLogOffset + 90);
+    rmSync(join(dir.path, "keelmq/checkpoint"));
+    const { lost, notes } = await repairStore(dir.path);
+    assert.deepEqual(lost, [{ topic, queue: 0, from: queueOffset, to: queueOffset + 1 }]);
+    assert.match(notes[0], meaning);
+  }
+
+  for (const record of records.filter(isSnapshot)) flipInLog(crashed.path, record.commitLogOffset + 95);
+  assert.match((await repairStore(crashed.path)).notes.join(), /forgotten: groups.*--keep-unconsumed/);
 });

@@ -190,6 +190,7 @@ for (const [way, errorMs] of [
 ]) {
   test(`the return from a step ${way} that was followed is followed at once`, async () => {
     await using r = await rig();
+    await r.mq.store.format.raise();
     await step(r, errorMs, 7000);
     await r.mq.send("timers", "under the wrong clock", { delay: 1 });
     await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);

@@ -164,3 +164,27 @@ test("a topic deleted and made again under load never shows an old message", PAT
     await r.restart({}, whileDown);
   }
 });
+
+for (const whenFull of ["refuse", "drop-oldest"]) {
+  test(`under ${whenFull}, a store that keepUnconsumed has filled points to the group`, PATIENT, async () => {
+    await using r = await rig({ segmentSize: "64KiB", maxSize: MIB, whenFull, keepUnconsumed: true });
+    await r.mq.putGroup("t", "g", {});
+    await r.fill(100);
+    r.skip(HOUR);
+    const flood = async () => {
+      for (;;) await r.fill(50);
+    };
+    await refused(
+      flood(),
+      "store_full",
+      /keepUnconsumed.*; raise maxSize, or drain, seek or delete the group[^,]*$/,
+    );
+  });
+}
+
+test("a full store does not advise drop-oldest when that is set", async () => {
+  await using r = await rig({ whenFull: "drop-oldest" });
+  r.volume.freeBytes = MIB;
+  await r.runOf("check-space");
+  await refused(r.mq.send("t", "x"), "store_full", /; free some space$/);
+});
