@@ -9,7 +9,7 @@ export function checkTimes(clock: SimulatedClock, sentAtMs: number, sent: Sent, 
   const { storedAt, dueAt } = sent;
   if (storedAt < sentAtMs || storedAt > clock.latestStamp)
     assert.fail(`A wrong store time: ${storedAt - sentAtMs} ms from the send`);
-  // A store of the first format must rise before a timer can be due earlier than those that have fired.
+  // A timer can be due before those that have fired only once their run has ended and the format has risen.
   const latestMs = clock.isTrustedSince(sentAtMs - FOLLOW_AFTER_MS) ? clock.trueNow : clock.latestBelieved;
   if (dueAt !== undefined && (dueAt < sentAtMs + delayMs || dueAt > latestMs + delayMs))
     assert.fail(`A wrong due time: ${dueAt - sentAtMs} ms from a send with a delay of ${delayMs}`);

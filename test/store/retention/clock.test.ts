@@ -194,6 +194,7 @@ for (const [way, errorMs] of [
     await step(r, errorMs, 7000);
     await r.mq.send("timers", "under the wrong clock", { delay: 1 });
     await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);
+    await until(async () => !(await r.mq.status()).tasks.find(({ name }) => name === "fire-timers").running);
     await step(r, -errorMs, 100);
     await assertTimerOnTime(r);
     await step(r, errorMs, 100);
