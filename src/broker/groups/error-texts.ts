@@ -60,7 +60,7 @@ export class ErrorReader {
 /** Does nothing below the limit, or while the store cannot rise to the format that has `errors` records. */
 export async function moveErrorsToLog(journal: Journal): Promise<void> {
   const { errors } = journal.state.groups;
-  if (errors.isOverLimit && (await journal.store.format.raise()))
+  if (errors.isOverLimit(journal.store.budgetBytes) && (await journal.store.format.raise()))
     await writeErrors(journal, [...errors.items]);
 }
 
@@ -80,8 +80,7 @@ export function copyErrorsForward(
 
 async function writeErrors(journal: Journal, items: readonly TrackedMessage[]): Promise<void> {
   const reader = new ErrorReader(journal.store);
-  // JSON can make a text six times as long, and that must still fit in a segment.
-  const recordBytes = Math.min(LARGEST_RECORD_BYTES, journal.batchBytes / 2);
+  const recordBytes = Math.min(LARGEST_RECORD_BYTES, journal.batchBytes);
   await journal.writeEach(inBatches(items, recordBytes), async (batch) => {
     const read: { item: TrackedMessage; error: TrackedMessage["error"]; text: string | undefined }[] = [];
     for (const item of batch) read.push({ item, error: item.error, text: await reader.textOf(item) });

@@ -2,7 +2,7 @@ import { LIMITS } from "../../api/limits.ts";
 import type { GroupSettings } from "../../api/types.ts";
 import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import { type ErrorLedger, type ErrorLocation, errorBytesOf } from "./error-ledger.ts";
+import { type ErrorLedger, type ErrorLocation, errorBytesOf, storedBytesOf } from "./error-ledger.ts";
 import {
   type ErrorsEvent,
   type ExpireEvent,
@@ -269,7 +269,7 @@ export class Group {
 
   applyErrors({ pending = [], dead = [] }: ErrorsEvent, logOffset: number): void {
     const locate = (item: TrackedMessage | undefined, text: string): void =>
-      item && this.#amend(item, { error: [logOffset, Buffer.byteLength(text)] });
+      item && this.#amend(item, { error: [logOffset, storedBytesOf(text)] });
     for (const [place, text] of pending) locate(this.pending.get(place), text);
     for (const [place, text] of dead) locate(this.dead.get(place), text);
   }

@@ -6,6 +6,7 @@ import { Mutex } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
+import { storedBytesOf } from "./error-ledger.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
 import type { GroupName, QueuePosition, SettleEvent } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
@@ -49,7 +50,7 @@ export class Settler {
     const group = journal.state.groups.get(name);
     const parts = inParts(ordersOf(group, settlement), journal.batchBytes);
     const failed = await Promise.all(parts.map((orders) => journal.write(() => this.#record(group, orders))));
-    if (journal.state.groups.errors.isOverLimit) await this.#moveErrors();
+    if (journal.state.groups.errors.isOverLimit(journal.store.budgetBytes)) await this.#moveErrors();
     return { failed: failed.flat().map(({ receipt }) => ({ receipt, code: "lease_lost" })) };
   }
 
@@ -174,9 +175,7 @@ function inParts(orders: readonly Order[], partBytes: number): Order[][] {
   const parts: Order[][] = [[]];
   let bytes = 0;
   for (const order of orders) {
-    const size =
-      EVENT_BYTES_PER_ORDER +
-      (order.error === undefined ? 0 : Buffer.byteLength(JSON.stringify(order.error)));
+    const size = EVENT_BYTES_PER_ORDER + (order.error === undefined ? 0 : storedBytesOf(order.error));
     if (bytes > 0 && bytes + size > partBytes) {
       parts.push([]);
       bytes = 0;
