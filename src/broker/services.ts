@@ -52,7 +52,7 @@ export class Services {
     const polls = new LongPolls(scheduler, store.clock);
     const journal = new Journal(store, state, polls);
     const quota = new DeferredQuota(journal, settings.maxHeld);
-    const timers = new Timers(journal, scheduler);
+    const timers = new Timers(journal, scheduler, quota);
     const transactions = new Transactions(journal, scheduler, settings.transactionTimeout);
     const deadlines = new Deadlines(journal, scheduler, stopping);
     const expiry = new GroupExpiry(journal, quota, scheduler, keepUnconsumed);
@@ -88,6 +88,7 @@ export class Services {
     await rememberKeepUnconsumed(journal, this.#scheduler, this.#keepUnconsumed);
     await writeOffTransactions(journal);
     await timers.allowRewind();
+    this.quota.warnIfCrowding();
     return { ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) };
   }
 }

@@ -1,8 +1,12 @@
 import { BrokerError } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
 import { formatSize, GIB } from "../../runtime/units.ts";
 import type { Journal } from "../journal.ts";
 
+const log = logger("broker");
+
 const BUDGET_SHARE = 1 / 4;
+const CROWDING_SHARE = 1 / 2;
 const MAX_OPEN_TRANSACTIONS = 100_000;
 
 /** Bounds what is copied forward past retention: delayed and prepared messages, retries and dead letters. */
@@ -22,6 +26,19 @@ export class DeferredQuota {
   get usedBytes(): number {
     const { timers, transactions, groups } = this.#journal.state;
     return timers.bytes + transactions.bytes + groups.keptBytes;
+  }
+
+  /** True when deleting segments may never make room, as after a restart with a much smaller `maxSize`. */
+  get crowdsStore(): boolean {
+    return this.usedBytes > this.#journal.store.budgetBytes * CROWDING_SHARE;
+  }
+
+  warnIfCrowding(): void {
+    if (!this.crowdsStore) return;
+    log.warn(
+      "Delayed and prepared messages, retries and dead letters take {used} of the {budget} that the store may use, and no cleaning frees that. Sends may be refused until they end; raise maxSize, or cancel or discard some",
+      { used: formatSize(this.usedBytes), budget: formatSize(this.#journal.store.budgetBytes) },
+    );
   }
 
   /** Throws unless this much more may be held. */

@@ -12,6 +12,7 @@ import type { MessageStore } from "../../store/message-store.ts";
 import type { Entry, Journal } from "../journal.ts";
 import { writeOffTimers } from "./lost.ts";
 import { copyOf, destinationOf, parkedFor, weightOf } from "./parked.ts";
+import type { DeferredQuota } from "./quota.ts";
 import { TimerState } from "./timer-state.ts";
 
 const TIMERS_AT_ONCE = 1000;
@@ -29,6 +30,7 @@ export class Timers {
   readonly #store: MessageStore;
   readonly #journal: Journal;
   readonly #state: TimerState;
+  readonly #quota: DeferredQuota;
   readonly #clock: SteadyClock;
   readonly #task: Task;
   readonly #recount: Task;
@@ -36,7 +38,8 @@ export class Timers {
   readonly #mutex = new Mutex();
   #firingUpToMs = 0;
 
-  constructor(journal: Journal, scheduler: Scheduler) {
+  constructor(journal: Journal, scheduler: Scheduler, quota: DeferredQuota) {
+    this.#quota = quota;
     this.#journal = journal;
     this.#store = journal.store;
     this.#state = journal.state.timers;
@@ -181,12 +184,20 @@ export class Timers {
     return outcome !== "cancelled" && record.logOffset >= this.#store.log.start;
   }
 
+  /**
+   * Firing adds data, so it waits while the store is full, as a send would. But if the deferred messages are
+   * what fills the store, only firing can free room, and it writes no more than copying them forward would.
+   */
+  get #mayFire(): boolean {
+    const refusal = this.#store.sendRefusal;
+    return !refusal || (refusal.code === "store_full" && this.#quota.crowdsStore);
+  }
+
   async #run(): Promise<void> {
     if (this.#state.count === 0) return;
     let waitMs = LOOK_AHEAD_MS;
     try {
-      // Firing adds data, so it waits while the store is full, as a send would.
-      if (!this.#store.sendRefusal) waitMs = await this.#mutex.run(() => this.#fireDue());
+      if (this.#mayFire) waitMs = await this.#mutex.run(() => this.#fireDue());
     } finally {
       this.#firingUpToMs = 0;
       if (waitMs === 0) this.#task.wake();
