@@ -3,18 +3,21 @@ import type { Timers } from "./deferred/timers.ts";
 import type { Transactions } from "./deferred/transactions.ts";
 import type { GroupExpiry } from "./groups/expiry.ts";
 import type { Journal } from "./journal.ts";
+import type { Losses } from "./losses.ts";
 
 export interface KeeperParts {
   readonly journal: Journal;
   readonly timers: Timers;
   readonly transactions: Transactions;
+  readonly losses: Losses;
   readonly expiry: GroupExpiry;
 }
 
 /** What the broker keeps from the cleaner: what `keepUnconsumed` holds back, and what outlives its segment. */
-export function keeperOf({ journal, timers, transactions, expiry }: KeeperParts): Keeper {
+export function keeperOf({ journal, timers, transactions, expiry, losses }: KeeperParts): Keeper {
   return {
     async beforeTrim(start) {
+      await losses.writeOff();
       if (await expiry.holdsBack(start)) return false;
       // Timers are found through their queue, which shows only what has been acknowledged.
       await journal.store.acknowledge();

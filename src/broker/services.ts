@@ -1,7 +1,6 @@
 import type { Scheduler } from "../runtime/scheduler.ts";
 import type { MessageStore } from "../store/message-store.ts";
 import type { StoreUser } from "../store/store.ts";
-import { writeOffTransactions } from "./deferred/lost.ts";
 import { DeferredQuota } from "./deferred/quota.ts";
 import { Timers } from "./deferred/timers.ts";
 import { Transactions } from "./deferred/transactions.ts";
@@ -14,6 +13,7 @@ import { Settler } from "./groups/settler.ts";
 import { Journal } from "./journal.ts";
 import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
 import { keeperOf } from "./keeper.ts";
+import { Losses } from "./losses.ts";
 import { LongPolls } from "./reading/long-polls.ts";
 import { Lookups } from "./reading/lookups.ts";
 import { QueueReader } from "./reading/queue-reader.ts";
@@ -30,6 +30,7 @@ export class Services {
   readonly reader: QueueReader;
   readonly lookups: Lookups;
   readonly quota: DeferredQuota;
+  readonly losses: Losses;
   readonly timers: Timers;
   readonly transactions: Transactions;
   readonly groups: GroupAdmin;
@@ -52,14 +53,16 @@ export class Services {
     const polls = new LongPolls(scheduler, store.clock);
     const journal = new Journal(store, state, polls);
     const quota = new DeferredQuota(journal, settings.maxHeld);
-    const timers = new Timers(journal, scheduler, quota);
-    const transactions = new Transactions(journal, scheduler, settings.transactionTimeout);
-    const deadlines = new Deadlines(journal, scheduler, stopping);
     const expiry = new GroupExpiry(journal, quota, scheduler, keepUnconsumed);
+    const losses = new Losses(journal, expiry, scheduler, stopping);
+    const timers = new Timers(journal, scheduler, quota, losses);
+    const transactions = new Transactions(journal, scheduler, settings.transactionTimeout, losses);
+    const deadlines = new Deadlines(journal, scheduler, stopping);
     this.#scheduler = scheduler;
     this.#keepUnconsumed = keepUnconsumed;
     this.journal = journal;
     this.quota = quota;
+    this.losses = losses;
     this.timers = timers;
     this.transactions = transactions;
     this.deadlines = deadlines;
@@ -86,7 +89,8 @@ export class Services {
     const { journal, timers } = this;
     const { store, polls } = journal;
     await rememberKeepUnconsumed(journal, this.#scheduler, this.#keepUnconsumed);
-    await writeOffTransactions(journal);
+    // Not left to the background: a snapshot would keep the low count, and firing would lower it further.
+    if (journal.state.timers.isIncomplete && !store.writeRefusal) await this.losses.writeOff();
     await timers.allowRewind();
     this.quota.warnIfCrowding();
     return { ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) };

@@ -5,7 +5,7 @@ import { CONTROL_TOPIC } from "../store/format/topics.ts";
 import { unknownRecord } from "../store/format/version.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import type { StateMachine } from "../store/recovery/replay.ts";
-import { weightOf } from "./deferred/parked.ts";
+import { destinationOf, weightOf } from "./deferred/parked.ts";
 import {
   type SavedTimers,
   TimerState,
@@ -64,6 +64,7 @@ export class BrokerState implements StateMachine {
     const saved = state as Partial<Saved> | undefined;
     this.topics = new Topics(queues, saved?.topics);
     this.timers = new TimerState(saved?.timers);
+    this.timers.isIncomplete = !saved && queues.firstLogOffset > 0;
     this.transactions = new TransactionState(saved?.transactions);
     this.groups = new Groups(saved?.groups);
     this.keepUnconsumed = saved?.keepUnconsumed ?? false;
@@ -75,8 +76,16 @@ export class BrokerState implements StateMachine {
       this.applyEvent(decodeControl<BrokerEvent>(body, logOffset), logOffset);
     else {
       const { id, properties, storedAt } = record;
+      this.#restoreDestination(properties, logOffset);
       this.applyParked(topic, { id, properties, logOffset, storedAt, bodyBytes: body.length });
     }
+  }
+
+  /** A message is parked only for a queue that exists. So if that is unknown, a repair removed its `topic` event. */
+  #restoreDestination(properties: Properties, logOffset: number): void {
+    const { topic: name, queueId } = destinationOf(properties);
+    if (queueId >= (this.topics.find(name)?.queueCount ?? 0))
+      this.applyEvent({ type: "topic", name, queues: queueId + 1 }, logOffset);
   }
 
   applyParked(topic: string, { id, properties, logOffset, storedAt, bodyBytes }: Parked): void {

@@ -40,6 +40,8 @@ export class TimerState {
   floor: number;
   count: number;
   bytes: number;
+  /** Set when only the later part of the log was replayed, so that `count` may be too low until a recount. */
+  isIncomplete = false;
   /** One for each time that the clock has gone back past timers that had fired. */
   #earlier: EarlierMark[];
 
@@ -69,7 +71,7 @@ export class TimerState {
     // Copies are made in log order, so each one accounts for all the timers before its original.
     if (replaced !== undefined) this.floor = Number(replaced) + 1;
     else {
-      if (this.count === 0) this.floor = logOffset;
+      if (this.count === 0 && !this.isIncomplete) this.floor = logOffset;
       this.#add(1, weight);
       this.#rewindTo(Number(properties.get(PROPERTY.dueAt)), logOffset);
     }

@@ -1,5 +1,5 @@
 import { checkText, messageNotFound } from "../../api/arguments.ts";
-import { BrokerError, quote, stopping } from "../../runtime/errors.ts";
+import { BrokerError, quote } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { STEP_MS, type SteadyClock, WATCH_CLOCK_MS } from "../../runtime/steady-clock.ts";
@@ -10,20 +10,16 @@ import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Hit } from "../../store/lookup/pairs.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Entry, Journal } from "../journal.ts";
-import { writeOffTimers } from "./lost.ts";
-import { copyOf, destinationOf, parkedFor, weightOf } from "./parked.ts";
+import type { Losses } from "../losses.ts";
+import { copyOf, destinationOf, parkedFor } from "./parked.ts";
 import type { DeferredQuota } from "./quota.ts";
-import { TimerState } from "./timer-state.ts";
+import { countedOf, dueAtOf, isCounted, TIMERS_AT_ONCE, tally, timerPages } from "./timer-records.ts";
+import type { TimerState } from "./timer-state.ts";
 
-const TIMERS_AT_ONCE = 1000;
 /** How far ahead each run looks, and so how soon it follows a step of the clock. */
 const LOOK_AHEAD_MS = 1000;
 /** Timers that fall due this close together share a run. */
 const LEAST_PAUSE_MS = 4;
-
-export function dueAtOf(record: StoredRecord): number {
-  return Number(record.properties.get(PROPERTY.dueAt));
-}
 
 /** Puts delayed messages into their queues when they fall due, each in one batch with the record that it has. */
 export class Timers {
@@ -33,12 +29,13 @@ export class Timers {
   readonly #quota: DeferredQuota;
   readonly #clock: SteadyClock;
   readonly #task: Task;
-  readonly #recount: Task;
+  readonly #losses: Losses;
   /** Firing, cancelling and copying each read before they write, so they take turns. */
   readonly #mutex = new Mutex();
   #firingUpToMs = 0;
 
-  constructor(journal: Journal, scheduler: Scheduler, quota: DeferredQuota) {
+  constructor(journal: Journal, scheduler: Scheduler, quota: DeferredQuota, losses: Losses) {
+    this.#losses = losses;
     this.#quota = quota;
     this.#journal = journal;
     this.#store = journal.store;
@@ -46,8 +43,6 @@ export class Timers {
     this.#clock = journal.store.clock;
     this.#task = scheduler.schedule("fire-timers", () => this.#run());
     this.#task.wake();
-    this.#recount = scheduler.schedule("recount-timers", (signal) => this.#countAgain(signal));
-    if (this.#mayHaveLost) this.#recount.wake();
     scheduler.schedule("watch-timers", () => this.allowRewind(), { periodMs: WATCH_CLOCK_MS });
   }
 
@@ -70,12 +65,14 @@ export class Timers {
 
   /** Whether this record on the timers' topic stands for a message that is still to be delivered. */
   async isPending(record: StoredRecord): Promise<boolean> {
-    return (await this.#isCounted(record)) && this.#journal.topicOf(record) !== undefined;
+    return (
+      (await isCounted(this.#journal, this.#state, record)) && this.#journal.topicOf(record) !== undefined
+    );
   }
 
   /** Cancelling twice succeeds. */
   async cancel(id: string): Promise<void> {
-    await this.#awaitRecount();
+    await this.#losses.writeOff();
     return this.#mutex.run(async () => {
       if ((await this.#journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
       let delivered = false;
@@ -97,25 +94,16 @@ export class Timers {
   }
 
   /** Every record on the timers' topic below a log offset that has not been replaced, a page at a time. */
-  async *pages(belowLogOffset: number, state: TimerState = this.#state): AsyncGenerator<StoredRecord[]> {
-    const queue = this.#store.queues.of(CONTROL_TOPIC.timer, 0);
-    const selection = { limit: TIMERS_AT_ONCE, maxBytes: this.#journal.batchBytes };
-    for (let offset = await queue.firstFrom(state.floor); offset < queue.maxOffset && state.count > 0; ) {
-      const page = await this.#store.reader.read(queue, offset, selection);
-      const records = page.records.filter((record) => record.logOffset < belowLogOffset);
-      if (records.length > 0) yield records;
-      if (records.length < page.records.length) return;
-      offset = page.nextOffset;
-    }
+  async *pages(belowLogOffset: number): AsyncGenerator<StoredRecord[]> {
+    if (this.#state.count > 0) yield* timerPages(this.#journal, this.#state.floor, belowLogOffset);
   }
 
   /** Copies the pending timers below a log offset to the log's end. */
   async copyForward(start: number): Promise<void> {
-    await this.#awaitRecount();
     // A turn for each page, so that timers keep firing meanwhile.
     for await (const records of this.pages(start)) {
       await this.#mutex.run(async () => {
-        const counted = await this.#counted(records, this.#state);
+        const counted = await countedOf(this.#journal, this.#state, records);
         if (counted.length > 0) await this.#journal.write(() => this.#copy(counted));
       });
     }
@@ -123,38 +111,6 @@ export class Timers {
       await this.#journal.write(() =>
         this.#journal.record({ type: "timers-dropped", ...tally([]), floor: start }),
       );
-  }
-
-  /** `copyForward` raises the floor before the log's start moves, which an earlier release did not always wait for. */
-  get #mayHaveLost(): boolean {
-    return this.#state.count > 0 && this.#state.floor < this.#store.log.start;
-  }
-
-  async #awaitRecount(): Promise<void> {
-    if (this.#mayHaveLost) await this.#recount.run();
-    if (this.#mayHaveLost) throw stopping();
-  }
-
-  /** Holds the count, as it is now, against the log. Timers fire meanwhile, but cancelling and copying wait. */
-  async #countAgain(signal: AbortSignal): Promise<void> {
-    if (!this.#mayHaveLost) return;
-    const then = new TimerState(this.#state.saved);
-    const { start, end } = this.#store.log;
-    const lost = { count: then.count, bytes: then.bytes };
-    await this.#store.acknowledge();
-    for await (const records of this.pages(end, then)) {
-      if (signal.aborted) return;
-      const found = tally(await this.#counted(records, then));
-      lost.count = Math.max(0, lost.count - found.count);
-      lost.bytes = Math.max(0, lost.bytes - found.bytes);
-    }
-    await writeOffTimers(this.#journal, lost, start);
-  }
-
-  async #counted(records: readonly StoredRecord[], state: TimerState): Promise<StoredRecord[]> {
-    const counted: StoredRecord[] = [];
-    for (const record of records) if (await this.#isCounted(record, state)) counted.push(record);
-    return counted;
   }
 
   #copy(records: StoredRecord[]): void {
@@ -174,14 +130,6 @@ export class Timers {
       entries.push(this.#journal.entryOf({ type: "timers-dropped", ...tally(orphans), floor }));
     }
     this.#journal.append(entries);
-  }
-
-  /** A deleted topic's timers stay in the count until they are met. */
-  async #isCounted(record: StoredRecord, state: TimerState = this.#state): Promise<boolean> {
-    if (!state.isAhead(dueAtOf(record), record.logOffset)) return false;
-    const outcome = await this.#journal.outcomeOf(record.id);
-    // A trim during that search can hide a cancellation. A pending timer would have been copied first.
-    return outcome !== "cancelled" && record.logOffset >= this.#store.log.start;
   }
 
   /**
@@ -223,7 +171,7 @@ export class Timers {
         const record = await this.#store.reader.recordAt(logOffset);
         bytes += record.size;
         if (records.length > 0 && bytes > this.#journal.batchBytes) break;
-        if (await this.#isCounted(record)) records.push(record);
+        if (await isCounted(this.#journal, this.#state, record)) records.push(record);
       }
       passed++;
     }
@@ -248,9 +196,4 @@ export class Timers {
     } as const;
     this.#journal.append([...entries, this.#journal.entryOf(fired)]);
   }
-}
-
-function tally(records: readonly StoredRecord[]): { count: number; bytes: number } {
-  const bytes = records.reduce((sum, record) => sum + weightOf(record.body.length, record.properties), 0);
-  return { count: records.length, bytes };
 }

@@ -8,6 +8,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Entry, Journal, Outcome } from "../journal.ts";
+import type { Losses } from "../losses.ts";
 import { sentOfRecord } from "../sending/repeats.ts";
 import { copyOf, destinationOf, parkedFor } from "./parked.ts";
 import type { OpenTransaction, TransactionState } from "./transaction-state.ts";
@@ -22,9 +23,11 @@ export class Transactions {
   readonly #journal: Journal;
   readonly #state: TransactionState;
   readonly #timeoutMs: number;
+  readonly #losses: Losses;
   readonly #task: Task;
 
-  constructor(journal: Journal, scheduler: Scheduler, timeoutMs: number) {
+  constructor(journal: Journal, scheduler: Scheduler, timeoutMs: number, losses: Losses) {
+    this.#losses = losses;
     this.#journal = journal;
     this.#store = journal.store;
     this.#state = journal.state.transactions;
@@ -50,6 +53,7 @@ export class Transactions {
 
   /** Committing twice gives the first answer. */
   async commit(id: string): Promise<Sent> {
+    await this.#losses.writeOff();
     const open = this.#state.open.get(checkText("The id", id));
     if (open) {
       const prepared = await this.#store.reader.recordAt(open.logOffset);

@@ -25,6 +25,7 @@ const PLACES_PER_CHAIN = 16;
 
 interface Lost {
   readonly pending: readonly QueuePosition[];
+  readonly dead?: readonly QueuePosition[];
   readonly chains: readonly string[];
 }
 
@@ -112,7 +113,7 @@ export class GroupExpiry {
     const gone = (items: Map<QueuePosition, TrackedMessage>): QueuePosition[] =>
       [...items.values()].filter((item) => isGone(store, item)).map((item) => item.place);
     const pending = [...new Set([...gone(group.pending), ...(lost?.pending ?? [])])];
-    const dead = gone(group.dead);
+    const dead = [...new Set([...gone(group.dead), ...(lost?.dead ?? [])])];
     const emptied = [...group.chains.values()].filter((chain) => chain.blocked > 0 && isExpired(chain.last));
     const chains = [...emptied.map((chain) => chain.name), ...(lost?.chains ?? [])];
     const lasts = new Map(chains.map((name) => [name, group.chains.get(name)?.last]));

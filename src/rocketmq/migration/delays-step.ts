@@ -2,7 +2,7 @@
 
 import { LIMITS } from "../../api/limits.ts";
 import { destinationOf, parkedFor, weightOf } from "../../broker/deferred/parked.ts";
-import { dueAtOf } from "../../broker/deferred/timers.ts";
+import { dueAtOf } from "../../broker/deferred/timer-records.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { SCHEDULE_TOPIC } from "../../store/format/tag-code.ts";

@@ -80,6 +80,7 @@ test("a store whose timers and transactions were deleted says what it lost, and 
 
   using warnings = captureWarnings();
   await r.restart();
+  await until(() => warnings.lines.some((line) => line.includes("delayed messages")));
   assert.ok((await outliveRetention(r)) > 0);
   const lost = warnings.lines.filter((line) => line.startsWith("Lost"));
   assert.equal(lost.length, 2);
@@ -108,7 +109,7 @@ test("a sound store counts its timers at no start", async () => {
     await until(async () =>
       (await r.mq.status()).tasks.some(({ name, runs }) => name === "fire-timers" && runs),
     );
-    assert.equal((await r.mq.status()).tasks.find(({ name }) => name === "recount-timers").runs, 0);
+    assert.equal(await r.mq.services.losses.mayHaveLostTimers(), false);
   }
 });
 

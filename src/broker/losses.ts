@@ -1,0 +1,210 @@
+import { logger } from "../runtime/logging.ts";
+import type { Scheduler } from "../runtime/scheduler.ts";
+import { CONTROL_TOPIC } from "../store/format/topics.ts";
+import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
+import { FILLER_SIZE } from "../store/queues/entries.ts";
+import { countedOf, TIMERS_AT_ONCE, tally, timerPages } from "./deferred/timer-records.ts";
+import { TimerState } from "./deferred/timer-state.ts";
+import { offsetOf, type QueuePosition, queueIdOf } from "./groups/events.ts";
+import type { GroupExpiry } from "./groups/expiry.ts";
+import type { Group, TrackedMessage } from "./groups/group.ts";
+import { outlivesRetention } from "./groups/progress.ts";
+import type { Journal } from "./journal.ts";
+
+const log = logger("broker", "recovery");
+
+const ENTRIES_AT_ONCE = 1024;
+const RETRY_MS = 10_000;
+/** The index's terms above this are hashes, and not due times. */
+const LATEST_DUE_AT = 2 ** 47 - 1;
+
+/**
+ * The state can name a timer, transaction, retry or dead letter whose record is gone: a repair removed it, or an
+ * earlier release deleted its segment. This finds them once after each start, reports them and ends them.
+ * In a sound store it reads only queue entries and the index.
+ */
+export class Losses {
+  readonly #journal: Journal;
+  readonly #expiry: GroupExpiry;
+  readonly #stopping: AbortSignal;
+  #writtenOff: Promise<void> | undefined;
+
+  constructor(journal: Journal, expiry: GroupExpiry, scheduler: Scheduler, stopping: AbortSignal) {
+    this.#journal = journal;
+    this.#expiry = expiry;
+    this.#stopping = stopping;
+    const task = scheduler.schedule("write-off-losses", () =>
+      this.writeOff().catch((error: unknown) => {
+        task.wakeIn(RETRY_MS);
+        if (!stopping.aborted) throw error;
+      }),
+    );
+    task.wake();
+  }
+
+  /** Whatever commits, cancels or copies forward waits for this first. Timers fire meanwhile. */
+  writeOff(): Promise<void> {
+    this.#writtenOff ??= this.#writeOffAll().catch((error: unknown) => {
+      this.#writtenOff = undefined;
+      throw error;
+    });
+    return this.#writtenOff;
+  }
+
+  /** Errs towards true, which costs a read of every timer's record. */
+  async mayHaveLostTimers(): Promise<boolean> {
+    const { store, state } = this.#journal;
+    if (state.timers.isIncomplete) return true;
+    if (state.timers.count === 0) return false;
+    const timers = new TimerState(state.timers.saved);
+    const { start, end } = store.log;
+    if (timers.floor < start) return true;
+    const queue = store.queues.of(CONTROL_TOPIC.timer, 0);
+    // A filler may carry the log offset of the record before it, so the search starts one entry early.
+    for await (const { isFiller } of this.#entries(queue, (await queue.firstFrom(timers.floor)) - 1))
+      if (isFiller.includes(true)) return true;
+    // A queue has no filler for its oldest records. The index shows their loss, as it has too few timers.
+    let indexed = 0;
+    for (let from = timers.next; indexed < timers.count; ) {
+      this.#stopping.throwIfAborted();
+      const hits = await store.finder.inRange({ ...from, lastTerm: LATEST_DUE_AT, limit: TIMERS_AT_ONCE });
+      const last = hits.at(-1);
+      if (!last) return true;
+      indexed += hits.filter(
+        ({ term, logOffset }) => logOffset < end && timers.isAhead(term, logOffset),
+      ).length;
+      from = { term: last.term, logOffset: last.logOffset + 1 };
+    }
+    return false;
+  }
+
+  async #writeOffAll(): Promise<void> {
+    await this.#writeOffTransactions();
+    for (const group of [...this.#journal.state.groups]) await this.#writeOffTracked(group);
+    if (await this.mayHaveLostTimers()) await this.#recountTimers();
+  }
+
+  async #writeOffTransactions(): Promise<void> {
+    const journal = this.#journal;
+    const { transactions } = journal.state;
+    const open = transactions.saved;
+    const missing = await this.#missingFrom(
+      CONTROL_TOPIC.prepared,
+      open.map(({ logOffset }) => logOffset),
+    );
+    await journal.writeEach(
+      open.filter(({ logOffset }) => missing.has(logOffset)),
+      async ({ id, topic }) =>
+        () => {
+          if (!transactions.open.has(id)) return;
+          journal.append([journal.ending({ type: "transaction-ended", id }, id, "rolled back")]);
+          log.error(
+            "Lost the prepared message {id} of {topic}: its record is no longer in the log. It counts as rolled back; send it again",
+            { id, topic },
+          );
+        },
+    );
+  }
+
+  /** They count as expired, which is how a group reports any message that it lost. */
+  async #writeOffTracked(group: Group): Promise<void> {
+    const tracked = [...[...group.pending.values()].filter(outlivesRetention), ...group.dead.values()];
+    const lostCopies = await this.#missingFrom(
+      CONTROL_TOPIC.kept,
+      tracked.flatMap(({ copy }) => copy?.[0] ?? []),
+    );
+    const lostOriginals = await this.#fillersAmong(
+      group,
+      tracked.flatMap(({ copy, place }) => (copy ? [] : place)),
+    );
+    if (lostCopies.size + lostOriginals.size === 0) return;
+    const lostOf = (messages: ReadonlyMap<QueuePosition, TrackedMessage>): QueuePosition[] =>
+      [...messages.values()]
+        .filter(({ copy, place }) => (copy ? lostCopies.has(copy[0]) : lostOriginals.has(place)))
+        .map(({ place }) => place);
+    await this.#expiry.follow(group, {
+      pending: lostOf(group.pending),
+      dead: lostOf(group.dead),
+      chains: [],
+    });
+  }
+
+  /** Compares the count, as it is now, with the log. Timers that fire or arrive meanwhile change neither side. */
+  async #recountTimers(): Promise<void> {
+    const journal = this.#journal;
+    const timers = new TimerState(journal.state.timers.saved);
+    const { start, end } = journal.store.log;
+    const lost = { count: timers.count, bytes: timers.bytes };
+    await journal.store.acknowledge();
+    for await (const records of timerPages(journal, timers.floor, end)) {
+      this.#stopping.throwIfAborted();
+      const found = tally(await countedOf(journal, timers, records));
+      lost.count -= found.count;
+      lost.bytes -= found.bytes;
+    }
+    // An incomplete state counted too few. Its loss is negative, and the event raises the count.
+    if (lost.count !== 0 || lost.bytes !== 0 || (timers.count > 0 && timers.floor < start))
+      await journal.write(() => journal.record({ type: "timers-dropped", ...lost, floor: start }));
+    journal.state.timers.isIncomplete = false;
+    if (lost.count > 0)
+      log.error(
+        `Lost {count} delayed ${lost.count === 1 ? "message, whose record is" : "messages, whose records are"} no longer in the log; send again what does not arrive`,
+        { count: lost.count },
+      );
+  }
+
+  /** Those of the log offsets at which a control topic has no record. */
+  async #missingFrom(topic: string, logOffsets: number[]): Promise<Set<number>> {
+    const missing = new Set(logOffsets);
+    let reached = -1;
+    for (const wanted of logOffsets.sort((a, b) => a - b)) {
+      if (wanted <= reached) continue;
+      const queue = this.#journal.store.queues.of(topic, 0);
+      for await (const block of this.#entries(queue, await queue.firstFrom(wanted))) {
+        for (const logOffset of block.logOffsets.filter((_, index) => !block.isFiller[index])) {
+          if (logOffset >= this.#journal.store.log.start) missing.delete(logOffset);
+          reached = logOffset;
+        }
+        if (reached >= wanted) break;
+      }
+    }
+    return missing;
+  }
+
+  /** Those of the positions at which the group's topic has a filler. */
+  async #fillersAmong(group: Group, positions: QueuePosition[]): Promise<Set<QueuePosition>> {
+    const fillers = new Set<QueuePosition>();
+    for (const [queueId, ofQueue] of Map.groupBy(positions, queueIdOf)) {
+      const queue = this.#journal.store.queues.of(group.id.topic, queueId);
+      let block: EntryBlock | undefined;
+      for (const position of ofQueue.sort((a, b) => a - b)) {
+        const offset = offsetOf(position);
+        if (!block || offset >= block.offset + block.isFiller.length)
+          block = (await this.#entries(queue, offset).next()).value;
+        if (block?.isFiller[offset - block.offset]) fillers.add(position);
+      }
+    }
+    return fillers;
+  }
+
+  async *#entries(queue: ConsumeQueue, from: number): AsyncGenerator<EntryBlock, undefined> {
+    for (let offset = Math.max(from, queue.minOffset); offset < queue.nextOffset; ) {
+      this.#stopping.throwIfAborted();
+      const entries = await queue.entries(offset, Math.min(ENTRIES_AT_ONCE, queue.nextOffset - offset));
+      const indexes = Array.from({ length: entries.count }, (_, index) => index);
+      yield {
+        offset,
+        logOffsets: indexes.map((index) => entries.logOffset(index)),
+        isFiller: indexes.map((index) => entries.recordBytes(index) === FILLER_SIZE),
+      };
+      offset += entries.count;
+    }
+  }
+}
+
+/** Neighbouring entries of a queue. A filler stands for a record that a repair removed. */
+interface EntryBlock {
+  readonly offset: number;
+  readonly logOffsets: number[];
+  readonly isFiller: boolean[];
+}
