@@ -96,7 +96,7 @@ test("the cleaner takes no expired work from an import that is under way", PATIE
   const state = new BrokerState();
   let cleaning = Promise.resolve({ deletedSegments: -1 });
   const importer = async (disk, paths) => {
-    const apply = await importerFor(state, 600_000)(disk, paths);
+    const apply = await importerFor(state, { transactionTimeout: 600_000 })(disk, paths);
     return async (store) => {
       cleaning = store.cleaner.clean();
       await Promise.all([apply(store), clock.advance(70_000)]);
