@@ -132,8 +132,8 @@ function copyingSnapshots(machine: StateMachine): StateMachine {
 
 /** The commit log, and the queues and the index over it, open and recovered. It knows nothing of groups. */
 export class Store implements MigratingStore, AsyncDisposable {
-  /** Set by the start. A program that uses the bare store may then assign its own. */
-  onHighWater: StoreUser["onHighWater"] = () => {};
+  /** Tells the store's user. A program that uses the bare store may assign its own. */
+  onHighWater: StoreUser["onHighWater"] = () => this.#user?.onHighWater();
   readonly paths: StorePaths;
   readonly settings: Settings;
   /** The last few, ending with this one. */
@@ -159,6 +159,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   #foreignFrom: number | undefined;
   /** A copy's, which go back to the log's start. */
   #allEpochs: Epoch[] | undefined;
+  #user: StoreUser | undefined;
   #opened = new AsyncDisposableStack();
   #closed: Promise<void> | undefined;
 
@@ -229,6 +230,9 @@ export class Store implements MigratingStore, AsyncDisposable {
       isForeign,
       get chain(): SegmentRange {
         return reader.chain;
+      },
+      get start(): number {
+        return log.start;
       },
       get flushed(): number {
         return files.flushedOffset;
@@ -360,10 +364,8 @@ export class Store implements MigratingStore, AsyncDisposable {
   }
 
   start(user: StoreUser): void {
-    this.onHighWater = () => user.onHighWater();
-    this.cleaner.beforeTrim = (start, expired) => user.beforeTrim(start, expired);
-    this.cleaner.afterTrim = () => user.afterTrim();
-    this.#housekeeping.start();
+    this.#user = user;
+    this.cleaner.start(user);
   }
 
   write<T>(
@@ -529,7 +531,8 @@ export class Store implements MigratingStore, AsyncDisposable {
       await markClosed(this.settings.disk, this.paths);
     } catch (error) {
       // Under `async`, what was acknowledged may not have reached the disk, and the caller must hear of it.
-      if (this.log.files.flushedOffset < this.log.highWater) throw error;
+      // A store that never started is closed because of some other failure, which this one must not hide.
+      if (this.#user && this.log.files.flushedOffset < this.log.highWater) throw error;
       log.warn("Stopped without a last checkpoint, so the next start will recover: {reason}", {
         reason: messageOf(error),
       });

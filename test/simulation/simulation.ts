@@ -247,6 +247,8 @@ class Simulation {
   async #act(life: Life): Promise<void> {
     const [random, disk] = [this.#random, this.#disk];
     const roll = random.below(100);
+    // The store may have chosen a segment to drop, and not yet have touched the disk.
+    this.#retention.noteUsage(disk, this.#hadFault);
     if (this.#meets("liveDamage", 0.1)) this.#damage();
     if (this.#meets("steps", 0.08) && this.#clock.isSettled) await this.#stepClock(life);
     else if (roll < 72) await random.pick(this.#workloads).act(life);

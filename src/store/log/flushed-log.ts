@@ -7,6 +7,8 @@ import { type Fault, type IsForeign, LogScanner } from "./scanner.ts";
 /** How far the log reaches. It moves once the store takes appends. */
 export interface Extent {
   readonly chain: SegmentRange;
+  /** The cleaner may be deleting the segments below this. */
+  readonly start: number;
   readonly flushed: number;
   readonly highWater: number;
   readonly isForeign: IsForeign;
@@ -21,7 +23,13 @@ export class FlushedLog {
   /** It begins as the log that recovery found, in which every record is visible. */
   constructor(disk: Disk, chain: SegmentRange, isForeign: IsForeign) {
     this.#disk = disk;
-    this.#extent = { chain, flushed: chain.end, highWater: Number.POSITIVE_INFINITY, isForeign };
+    this.#extent = {
+      chain,
+      start: chain.start,
+      flushed: chain.end,
+      highWater: Number.POSITIVE_INFINITY,
+      isForeign,
+    };
   }
 
   /** Recovery is over, and the log may grow. */
@@ -58,8 +66,8 @@ export class FlushedLog {
         onFault?.(scanner.fault);
         if (!(await scanner.skipFault())) return;
       } catch (error) {
-        if (!hasCode(error, "ENOENT") || scanner.position >= this.firstOffset) throw error;
-        scanner.position = this.firstOffset;
+        if (!hasCode(error, "ENOENT") || scanner.position >= this.#extent.start) throw error;
+        scanner.position = this.#extent.start;
       }
     }
   }

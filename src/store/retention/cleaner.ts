@@ -47,14 +47,16 @@ export interface Keeper {
 
 /** Deletes the log's oldest segments, and has the queues and the index follow. */
 export class Cleaner {
-  /** Keeps everything until the store is started. A program that uses the bare store may then assign its own. */
-  beforeTrim: Keeper["beforeTrim"] = async () => false;
-  afterTrim: Keeper["afterTrim"] = async () => {};
+  /** These two ask the keeper. A program that uses the bare store may assign its own. */
+  beforeTrim: Keeper["beforeTrim"] = async (start, expired) =>
+    (await this.#keeper?.beforeTrim(start, expired)) ?? false;
+  afterTrim: Keeper["afterTrim"] = async () => this.#keeper?.afterTrim();
   readonly retentionMs: number;
   readonly #parts: CleanerParts;
   readonly #options: RetentionOptions;
   readonly #task: Task;
   readonly #total = { deletedSegments: 0, freedBytes: 0 };
+  #keeper: Keeper | undefined;
   #lookedAtMs: number;
   /** Set by the hour, until nothing expired is left. */
   #hourIsDue = false;
@@ -72,6 +74,12 @@ export class Cleaner {
     this.#lookedAtMs = newest?.lastWriteMs ?? parts.clock.now();
     const schedule = { delayMs: options.cleanDelayMs, periodMs: options.cleanIntervalMs };
     this.#task = parts.scheduler.schedule("clean", (signal) => this.#run(signal), schedule);
+  }
+
+  /** Nothing is deleted before this. */
+  start(keeper: Keeper): void {
+    this.#keeper = keeper;
+    this.#parts.scheduler.start();
   }
 
   /** Runs until nothing more is due, among the segments that there are now. */

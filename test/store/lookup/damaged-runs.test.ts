@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { rig } from "../../support/rig.ts";
+import { HOUR, rig } from "../../support/rig.ts";
 import { PATIENT, scratchDir, until } from "../../support/server.ts";
 import { openBroker, readAll, systemError } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
@@ -116,3 +116,22 @@ for (const code of ["ENOSPC", "EIO"]) {
     await until(() => readFileSync(file).equals(sound));
   });
 }
+
+test("a mend passes over a segment that the cleaner is in the middle of deleting", async () => {
+  let whileDeleting = () => {};
+  const around = (call, path, proceed) =>
+    call === "disk.remove" && path.includes("commitlog/") ? proceed().then(() => whileDeleting()) : proceed();
+  await using r = await rig({}, { around });
+  await r.fill(20);
+  r.skip(HOUR);
+  const { id } = await r.mq.send("t", "kept", { keys: ["kept"] });
+  await r.mq.store.checkpoint();
+  let found = [];
+  whileDeleting = async () => {
+    whileDeleting = () => {};
+    flipBit(runsIn(r.path)[0], 14);
+    found = (await r.mq.find("t", { key: "kept" })).messages.map((message) => message.id);
+  };
+  await r.mq.clean();
+  assert.deepEqual(found, [id]);
+});

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { createApp } from "../../../src/http/app.ts";
 import { listen } from "../../../src/http/listen.ts";
+import { Draft, Store } from "../../../src/store/index.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
 import { rig } from "../../support/rig.ts";
 import { scratchDir } from "../../support/server.ts";
@@ -99,3 +100,19 @@ for (const [code, expected] of [
     assert.equal((await read()).records.length, 10);
   });
 }
+
+test("a start that fails gives its own error, though the store cannot be flushed either", async () => {
+  using dir = scratchDir();
+  let isFailing = false;
+  const disk = interceptedDisk((call, _path, proceed) =>
+    isFailing && call === "mapping.sync" ? Promise.reject(systemError("EIO")) : proceed(),
+  );
+  const machine = { restore() {}, apply() {}, snapshot() {} };
+  const start = async () => {
+    await using store = await Store.build(dir.path, { segmentBytes: 16_384, flush: "async", disk }, machine);
+    isFailing = true;
+    await store.write("control", () => store.append(store.queues.of("t", 0), new Draft("x")));
+    throw new Error("the first failure");
+  };
+  await assert.rejects(start(), { message: "the first failure" });
+});
