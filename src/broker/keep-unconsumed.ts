@@ -6,12 +6,6 @@ const log = logger("broker");
 
 const RETRY_MS = 1000;
 
-/** The store remembers the setting, so that a start which leaves it out expires nothing that it protects. */
-export interface KeepUnconsumedEvent {
-  readonly type: "keep-unconsumed";
-  readonly on: boolean;
-}
-
 /** It needs the second format. While the store cannot rise to that, as in a rolling upgrade, a task keeps trying. */
 export async function rememberKeepUnconsumed(
   journal: Journal,

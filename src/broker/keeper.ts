@@ -26,6 +26,6 @@ export function keeperOf({ journal, timers, transactions, expiry, losses }: Keep
       // Asked again, as a group may have been made or moved meanwhile.
       return (await expiry.copyForward(start)) && !(await expiry.holdsBack(start));
     },
-    afterTrim: () => expiry.followAll(),
+    afterTrim: () => expiry.countAllExpired(),
   };
 }

@@ -115,17 +115,17 @@ export class Losses {
     );
     const lostOriginals = await this.#fillersAmong(
       group,
-      tracked.flatMap(({ copy, place }) => (copy ? [] : place)),
+      tracked.flatMap(({ copy, position }) => (copy ? [] : position)),
     );
     if (lostCopies.size + lostOriginals.size === 0) return;
     const lostOf = (messages: ReadonlyMap<QueuePosition, TrackedMessage>): QueuePosition[] =>
       [...messages.values()]
-        .filter(({ copy, place }) => (copy ? lostCopies.has(copy[0]) : lostOriginals.has(place)))
-        .map(({ place }) => place);
-    await this.#expiry.follow(group, {
+        .filter(({ copy, position }) => (copy ? lostCopies.has(copy[0]) : lostOriginals.has(position)))
+        .map(({ position }) => position);
+    await this.#expiry.countExpired(group, {
       pending: lostOf(group.pending),
       dead: lostOf(group.dead),
-      chains: [],
+      keyNames: [],
     });
   }
 

@@ -20,8 +20,13 @@ import {
 import type { GroupEvent } from "./groups/events.ts";
 import type { SavedGroup } from "./groups/group.ts";
 import { Groups } from "./groups/groups.ts";
-import type { KeepUnconsumedEvent } from "./keep-unconsumed.ts";
 import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics/topics.ts";
+
+/** The store remembers the setting, so that a start which leaves it out expires nothing that it protects. */
+interface KeepUnconsumedEvent {
+  readonly type: "keep-unconsumed";
+  readonly on: boolean;
+}
 
 export type BrokerEvent =
   | TopicEvent

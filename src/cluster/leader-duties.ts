@@ -3,17 +3,24 @@
 import type { ClusterGroup } from "../api/cluster-types.ts";
 import type { Broker } from "../broker/broker.ts";
 import { hasCode } from "../runtime/errors.ts";
-import type { Member } from "./member.ts";
+import type { Membership } from "./membership.ts";
+import type { Shard } from "./shard.ts";
 import type { Operation } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
 
 const OPERATIONS_AT_ONCE = 500;
 
+interface Leader {
+  readonly membership: Membership;
+  /** This process's replicas, by shard. Those that it leads have a broker. */
+  readonly shards: ReadonlyMap<number, Shard>;
+}
+
 /** The names that each open store last put in ZooKeeper. */
 const published = new WeakMap<Broker, string>();
 
-export async function deleteAskedTopics({ membership, shards }: Member): Promise<void> {
+export async function deleteAskedTopics({ membership, shards }: Leader): Promise<void> {
   for (const [name, { topic, shard, before }] of membership.view?.deletions ?? []) {
     const broker = shards.get(shard)?.broker;
     if (!broker) continue;
@@ -30,7 +37,7 @@ export async function deleteAskedTopics({ membership, shards }: Member): Promise
   }
 }
 
-export async function publishGroups({ membership: { session }, shards }: Member): Promise<void> {
+export async function publishGroups({ membership: { session }, shards }: Leader): Promise<void> {
   for (const { id, broker } of shards.values()) {
     if (!broker) continue;
     const { groups } = broker.services.journal.state;

@@ -123,8 +123,8 @@ const SABOTAGES = {
   "a start forgets which order keys are busy": [
     /Out of order/,
     ({ journal }) => {
-      for (const { chains } of journal.state.groups)
-        for (const [name, chain] of chains) if (chain.blocked === 0) chains.delete(name);
+      for (const { orderedKeys } of journal.state.groups)
+        for (const [name, key] of orderedKeys) if (key.blocked === 0) orderedKeys.delete(name);
     },
   ],
 };

@@ -15,7 +15,7 @@ import { effectOfSeek, infoOf } from "./progress.ts";
 const SEEK_OPTIONS: ReadonlySet<string> = new Set(["to", "dryRun"]);
 
 /** Gives the offset in each of a topic's queues, within the write that uses it. */
-type Locate = (topic: Topic) => number[];
+type OffsetsOf = (topic: Topic) => number[];
 
 /** Makes, describes, moves and deletes groups. */
 export class GroupAdmin {
@@ -57,7 +57,7 @@ export class GroupAdmin {
     const { topics, groups } = journal.state;
     checkName("group", name.group);
     settingsOf(options, DEFAULT_SETTINGS);
-    const locate = await this.#locate(
+    const offsetsOf = await this.#resolveStart(
       topics.find(name.topic),
       checkPosition(options.from ?? "earliest", "from"),
     );
@@ -67,11 +67,11 @@ export class GroupAdmin {
       if (group) {
         if (JSON.stringify(settings) !== JSON.stringify(group.settings))
           journal.record({ type: "group", ...name, settings });
-        for (const item of group.ready) this.#deadlines.review(item);
+        for (const message of group.ready) this.#deadlines.review(message);
         return;
       }
       const topic = topics.find(name.topic);
-      const cursors = locate(topic ?? topics.propose(name.topic, 1));
+      const cursors = offsetsOf(topic ?? topics.propose(name.topic, 1));
       const made = journal.entryOf({ type: "group", ...name, settings, secret: randomEpochTag(), cursors });
       journal.append(
         topic ? [made] : [journal.entryOf({ type: "topic", name: name.topic, queues: 1 }), made],
@@ -95,14 +95,14 @@ export class GroupAdmin {
     const topic = journal.state.topics.get(name.topic);
     // In the group's turn, so that no receive comes between the count and the move.
     return group.mutex.run(async () => {
-      const locate = await this.#locate(topic, to);
-      const effect = await effectOfSeek(journal.store, group, locate(topic));
+      const offsetsOf = await this.#resolveStart(topic, to);
+      const effect = await effectOfSeek(journal.store, group, offsetsOf(topic));
       if (dryRun) return effect;
       await journal.write(() =>
         journal.record({
           type: "seek",
           ...this.get(name).id,
-          cursors: locate(journal.state.topics.get(name.topic)),
+          cursors: offsetsOf(journal.state.topics.get(name.topic)),
         }),
       );
       journal.polls.wake(name.topic);
@@ -110,16 +110,16 @@ export class GroupAdmin {
     });
   }
 
-  async #locate(topic: Topic | undefined, position: "earliest" | "latest" | number): Promise<Locate> {
+  async #resolveStart(topic: Topic | undefined, start: "earliest" | "latest" | number): Promise<OffsetsOf> {
     const found = new Map<number, number>();
-    if (typeof position === "number") {
+    if (typeof start === "number") {
       for (const queue of topic?.queues ?? [])
-        found.set(queue.queueId, await this.#journal.store.reader.offsetAt(queue, position));
+        found.set(queue.queueId, await this.#journal.store.reader.offsetAt(queue, start));
     }
     return (current) =>
       Array.from({ length: current.queueCount }, (_, queueId) => {
         const { minOffset, nextOffset } = current.queue(queueId);
-        return position === "latest" ? nextOffset : Math.max(minOffset, found.get(queueId) ?? 0);
+        return start === "latest" ? nextOffset : Math.max(minOffset, found.get(queueId) ?? 0);
       });
   }
 }

@@ -23,18 +23,18 @@ import { recordOf } from "./sources.ts";
 const LIST_OPTIONS: ReadonlySet<string> = new Set(["limit", "cursor"]);
 const SELECTION_OPTIONS: ReadonlySet<string> = new Set(["ids"]);
 
-type Order = Pick<TrackedMessage, "dueAt" | "place">;
+type Order = Pick<TrackedMessage, "dueAt" | "position">;
 
 function compare(a: Order, b: Order): number {
-  return a.dueAt - b.dueAt || a.place - b.place;
+  return a.dueAt - b.dueAt || a.position - b.position;
 }
 
 function orderOfCursor(cursor: string | undefined): Order {
-  if (cursor === undefined) return { dueAt: -1, place: 0 };
-  const [, dueAt, place] = /^(\d{1,15})_(-?\d{1,15})$/.exec(String(cursor)) ?? [];
+  if (cursor === undefined) return { dueAt: -1, position: 0 };
+  const [, dueAt, position] = /^(\d{1,15})_(-?\d{1,15})$/.exec(String(cursor)) ?? [];
   if (dueAt === undefined)
     throw invalid(`The cursor ${quote(cursor)} is not one that this list gave`, "pass it as you got it");
-  return { dueAt: Number(dueAt), place: Number(place) };
+  return { dueAt: Number(dueAt), position: Number(position) };
 }
 
 /** Lists, redrives and discards a group's dead letters. */
@@ -54,20 +54,20 @@ export class DeadLetters {
     const limit = checkLimit(options.limit);
     const from = orderOfCursor(options.cursor);
     await this.#deadlines.settled();
-    const items = [...this.#admin.get(name).dead.values()]
-      .filter((item) => compare(item, from) >= 0)
+    const letters = [...this.#admin.get(name).dead.values()]
+      .filter((letter) => compare(letter, from) >= 0)
       .sort(compare);
     const messages: DeadLetter[] = [];
     const page = new PageBudget();
     const errors = new ErrorReader(this.#journal.store);
-    for (const item of items) {
-      const cursor = `${item.dueAt}_${item.place}`;
+    for (const letter of letters) {
+      const cursor = `${letter.dueAt}_${letter.position}`;
       if (messages.length === limit) return { messages, cursor };
-      const record = await recordOf(this.#journal.store, item);
-      const lastError = await errors.textOf(item);
-      if (!record || !item.group.dead.has(item.place)) continue;
+      const record = await recordOf(this.#journal.store, letter);
+      const lastError = await errors.textOf(letter);
+      if (!record || !letter.group.dead.has(letter.position)) continue;
       if (!page.admit(record)) return { messages, cursor };
-      messages.push(new StoredDeadLetter(item, record, lastError));
+      messages.push(new StoredDeadLetter(letter, record, lastError));
     }
     return { messages };
   }
@@ -78,15 +78,16 @@ export class DeadLetters {
     const journal = this.#journal;
     await this.#deadlines.settled();
     const chosen =
-      selection.ids === undefined ? undefined : await this.#placesOf(this.#admin.get(name), selection.ids);
+      selection.ids === undefined ? undefined : await this.#positionsOf(this.#admin.get(name), selection.ids);
     let count = 0;
     do {
       const part = chosen?.splice(0, journal.positionsPerEvent);
       count += await journal.write(() => {
         const { id, dead } = this.#admin.get(name);
         const before = dead.size;
-        const places = part?.filter((place) => dead.has(place));
-        if ((places?.length ?? before) > 0) journal.record({ type, ...id, ...(places && { places }) });
+        const positions = part?.filter((position) => dead.has(position));
+        if ((positions?.length ?? before) > 0)
+          journal.record({ type, ...id, ...(positions && { places: positions }) });
         return before - dead.size;
       });
     } while (chosen?.length);
@@ -94,15 +95,16 @@ export class DeadLetters {
     return count;
   }
 
-  async #placesOf(group: Group, ids: readonly string[]): Promise<QueuePosition[]> {
-    const places = new Set<QueuePosition>();
+  async #positionsOf(group: Group, ids: readonly string[]): Promise<QueuePosition[]> {
+    const positions = new Set<QueuePosition>();
     for (const id of checkList("ids", ids, LIMITS.batchMessages).map((each) => checkText("An id", each))) {
       for await (const record of this.#journal.store.finder.byId(id)) {
         if (this.#journal.topicOf(record)?.name !== group.id.topic) continue;
-        if (record.topic === group.id.topic) places.add(positionOf(record.queueId, record.queueOffset));
-        else if (record.topic === CONTROL_TOPIC.kept) places.add(keptPositionOf(record.properties).place);
+        if (record.topic === group.id.topic) positions.add(positionOf(record.queueId, record.queueOffset));
+        else if (record.topic === CONTROL_TOPIC.kept)
+          positions.add(keptPositionOf(record.properties).position);
       }
     }
-    return [...places];
+    return [...positions];
   }
 }

@@ -13,7 +13,7 @@ export class Deadlines {
   readonly #journal: Journal;
   readonly #task: Task;
   readonly #pullIn: Task;
-  readonly #spent = new Set<TrackedMessage>();
+  readonly #outOfAttempts = new Set<TrackedMessage>();
   /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
   readonly #late = new Map<TrackedMessage, { readonly was: number; readonly dueAt: number }>();
 
@@ -33,42 +33,42 @@ export class Deadlines {
     const { state, store, polls } = this.#journal;
     const { due } = state.groups;
     const nowMs = store.clock.now();
-    for (let item = due.poll(nowMs); item; item = due.poll(nowMs)) {
-      item.group.fallDue(item);
-      this.review(item);
-      polls.wake(item.group.id.topic);
+    for (let message = due.poll(nowMs); message; message = due.poll(nowMs)) {
+      message.group.fallDue(message);
+      this.review(message);
+      polls.wake(message.group.id.topic);
     }
     if (due.nextDueMs !== undefined) this.#task.wakeIn(Math.min(LONGEST_SLEEP_MS, due.nextDueMs - nowMs));
   }
 
-  /** Has a ready item dead-lettered, if it has had its last attempt. */
-  review(item: TrackedMessage): void {
-    if (!item.group.isSpent(item)) return;
-    this.#spent.add(item);
+  /** Has a ready message dead-lettered, if it has had its last attempt. */
+  review(message: TrackedMessage): void {
+    if (!message.group.isOutOfAttempts(message)) return;
+    this.#outOfAttempts.add(message);
     this.#task.wake();
   }
 
   /** Resolves once every lease that has run out has had its consequence. */
   async settled(): Promise<void> {
     this.catchUp();
-    if (this.#spent.size > 0) await this.#task.run();
+    if (this.#outOfAttempts.size > 0) await this.#task.run();
   }
 
   async #run(): Promise<void> {
     this.catchUp();
-    if (this.#spent.size === 0 || this.#journal.store.failure) return;
+    if (this.#outOfAttempts.size === 0 || this.#journal.store.failure) return;
     // In case the writes fail.
     this.#task.wakeIn(LONGEST_SLEEP_MS);
     if (this.#journal.store.writeRefusal) return;
-    await this.#journal.writeEach([...this.#spent], async (item) => () => this.#bury(item));
+    await this.#journal.writeEach([...this.#outOfAttempts], async (message) => () => this.#giveUpOn(message));
   }
 
   /** A lease or a backoff is a length of time, so a step back must not add to what is left of it. */
   #noteStep(stepMs: number): void {
     if (stepMs > 0) return;
     for (const group of this.#journal.state.groups)
-      for (const item of group.pending.values())
-        if (item.timer) this.#late.set(item, { was: item.dueAt, dueAt: item.dueAt + stepMs });
+      for (const message of group.pending.values())
+        if (message.timer) this.#late.set(message, { was: message.dueAt, dueAt: message.dueAt + stepMs });
     this.#pullIn.wake();
   }
 
@@ -77,24 +77,24 @@ export class Deadlines {
     // In case the writes fail.
     this.#pullIn.wakeIn(LONGEST_SLEEP_MS);
     if (this.#journal.store.writeRefusal) return;
-    await this.#journal.writeEach([...this.#late], async ([item, { was, dueAt }]) => () => {
-      if (item.timer && item.dueAt === was)
-        this.#journal.record({ type: "settle", ...item.group.id, extend: [[item.place, dueAt]] });
-      this.#late.delete(item);
+    await this.#journal.writeEach([...this.#late], async ([message, { was, dueAt }]) => () => {
+      if (message.timer && message.dueAt === was)
+        this.#journal.record({ type: "settle", ...message.group.id, extend: [[message.position, dueAt]] });
+      this.#late.delete(message);
     });
     this.catchUp();
   }
 
-  #bury(item: TrackedMessage): void {
-    const { group, place } = item;
-    if (group.ready.has(item) && group.isSpent(item)) {
+  #giveUpOn(message: TrackedMessage): void {
+    const { group, position } = message;
+    if (group.ready.has(message) && group.isOutOfAttempts(message)) {
       const deadAt = this.#journal.store.clock.now();
-      this.#journal.record({ type: "settle", ...group.id, dead: [[place, deadAt, LEASE_LAPSED]] });
+      this.#journal.record({ type: "settle", ...group.id, dead: [[position, deadAt, LEASE_LAPSED]] });
       log.warn("A message of {topic} is a dead letter of {group}: the lease of its last attempt ran out", {
         ...group.id,
       });
       this.#journal.polls.wake(group.id.topic);
     }
-    this.#spent.delete(item);
+    this.#outOfAttempts.delete(message);
   }
 }

@@ -9,7 +9,7 @@ import { decodeControl } from "../../store/format/control.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Journal } from "../journal.ts";
-import { errorBytesOf } from "./error-ledger.ts";
+import { errorBytesOf } from "./error-tally.ts";
 import type { ErrorsEvent, QueuePosition } from "./events.ts";
 import type { TrackedMessage } from "./group.ts";
 
@@ -30,15 +30,15 @@ export class ErrorReader {
     this.#store = store;
   }
 
-  async textOf(item: TrackedMessage): Promise<string | undefined> {
+  async textOf(message: TrackedMessage): Promise<string | undefined> {
     for (;;) {
-      const { error } = item;
+      const { error } = message;
       if (typeof error !== "object") return error;
       const [logOffset] = error;
       if (this.#last?.logOffset !== logOffset) this.#last = { logOffset, texts: await this.#read(logOffset) };
-      const text = this.#last.texts.get(item.place);
+      const text = this.#last.texts.get(message.position);
       // Otherwise it was copied forward, and its segment went, while it was being read.
-      if (text !== undefined || item.error === error) return text ?? TEXT_LOST;
+      if (text !== undefined || message.error === error) return text ?? TEXT_LOST;
     }
   }
 
@@ -61,36 +61,37 @@ export class ErrorReader {
 export async function moveErrorsToLog(journal: Journal): Promise<void> {
   const { errors } = journal.state.groups;
   if (errors.isOverLimit(journal.store.budgetBytes) && (await journal.store.format.raise()))
-    await writeErrors(journal, [...errors.items]);
+    await writeErrors(journal, [...errors.messages]);
 }
 
-/** Copies the texts that lie below a log offset, for those of the items whose messages will outlive it. */
+/** Copies the texts that lie below a log offset, for those of the messages whose messages will outlive it. */
 export function copyErrorsForward(
   journal: Journal,
-  items: readonly TrackedMessage[],
+  messages: readonly TrackedMessage[],
   start: number,
 ): Promise<void> {
   const offsetOf = ({ error }: TrackedMessage): number => (typeof error === "object" ? error[0] : start);
-  const due = items.filter((item) => item.copy && offsetOf(item) < start);
+  const due = messages.filter((message) => message.copy && offsetOf(message) < start);
   return writeErrors(
     journal,
     due.sort((a, b) => offsetOf(a) - offsetOf(b)),
   );
 }
 
-async function writeErrors(journal: Journal, items: readonly TrackedMessage[]): Promise<void> {
+async function writeErrors(journal: Journal, messages: readonly TrackedMessage[]): Promise<void> {
   const reader = new ErrorReader(journal.store);
   const recordBytes = Math.min(LARGEST_RECORD_BYTES, journal.batchBytes);
-  await journal.writeEach(inBatches(items, recordBytes), async (batch) => {
-    const read: { item: TrackedMessage; error: TrackedMessage["error"]; text: string | undefined }[] = [];
-    for (const item of batch) read.push({ item, error: item.error, text: await reader.textOf(item) });
+  await journal.writeEach(inBatches(messages, recordBytes), async (batch) => {
+    const read: { message: TrackedMessage; error: TrackedMessage["error"]; text: string | undefined }[] = [];
+    for (const message of batch)
+      read.push({ message, error: message.error, text: await reader.textOf(message) });
     return () => {
       const { group } = batch[0] as TrackedMessage;
       // One that has failed again since it was read has a newer text.
       const textsIn = (list: ReadonlyMap<QueuePosition, TrackedMessage>): [QueuePosition, string][] =>
-        read.flatMap(({ item, error, text }) =>
-          text !== undefined && item.error === error && list.get(item.place) === item
-            ? [[item.place, text]]
+        read.flatMap(({ message, error, text }) =>
+          text !== undefined && message.error === error && list.get(message.position) === message
+            ? [[message.position, text]]
             : [],
         );
       const [pending, dead] = [textsIn(group.pending), textsIn(group.dead)];
@@ -106,18 +107,18 @@ async function writeErrors(journal: Journal, items: readonly TrackedMessage[]): 
   });
 }
 
-/** A batch is of one group, and names a place once: after a seek, a message can be both pending and dead. */
-function inBatches(items: readonly TrackedMessage[], batchBytes: number): TrackedMessage[][] {
+/** A batch is of one group, and names a position once: after a seek, a message can be both pending and dead. */
+function inBatches(messages: readonly TrackedMessage[], batchBytes: number): TrackedMessage[][] {
   const batches: Map<QueuePosition, TrackedMessage>[] = [];
-  for (const ofGroup of Map.groupBy(items, (item) => item.group).values()) {
+  for (const ofGroup of Map.groupBy(messages, (message) => message.group).values()) {
     let bytes = Number.POSITIVE_INFINITY;
-    for (const item of ofGroup) {
-      const size = errorBytesOf(item) + BYTES_BESIDE_A_TEXT;
-      if (bytes + size > batchBytes || batches.at(-1)?.has(item.place)) {
+    for (const message of ofGroup) {
+      const size = errorBytesOf(message) + BYTES_BESIDE_A_TEXT;
+      if (bytes + size > batchBytes || batches.at(-1)?.has(message.position)) {
         batches.push(new Map());
         bytes = 0;
       }
-      batches.at(-1)?.set(item.place, item);
+      batches.at(-1)?.set(message.position, message);
       bytes += size;
     }
   }

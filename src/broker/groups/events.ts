@@ -11,12 +11,12 @@ export function positionOf(queueId: number, offset: number): QueuePosition {
   return offset * POSITION_STEP + queueId;
 }
 
-export function offsetOf(place: QueuePosition): number {
-  return Math.floor(place / POSITION_STEP);
+export function offsetOf(position: QueuePosition): number {
+  return Math.floor(position / POSITION_STEP);
 }
 
-export function queueIdOf(place: QueuePosition): number {
-  return place - offsetOf(place) * POSITION_STEP;
+export function queueIdOf(position: QueuePosition): number {
+  return position - offsetOf(position) * POSITION_STEP;
 }
 
 export interface GroupName {
@@ -40,13 +40,13 @@ export interface LeaseEvent extends GroupName {
   readonly until: number;
   /** Where the cursors that moved now stand. */
   readonly cursors: QueuePosition[];
-  /** First deliveries: a place, or with an order key a place and its chain. */
-  readonly fresh: (QueuePosition | [QueuePosition, chain: string])[];
+  /** First deliveries: a position, or with an order key a position and its key. */
+  readonly fresh: (QueuePosition | [QueuePosition, keyName: string])[];
   /** First deliveries from behind an order key. */
-  readonly unblocked?: [QueuePosition, chain: string][];
+  readonly unblocked?: [QueuePosition, keyName: string][];
   readonly again?: QueuePosition[];
   /** Messages that the cursors passed because their order key was busy. */
-  readonly blocked?: [chain: string, first: QueuePosition, last: QueuePosition, count: number][];
+  readonly blocked?: [keyName: string, first: QueuePosition, last: QueuePosition, count: number][];
 }
 
 export interface SettleEvent extends GroupName {

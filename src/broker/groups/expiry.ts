@@ -7,7 +7,7 @@ import type { MessageStore } from "../../store/message-store.ts";
 import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../deferred/parked.ts";
 import type { DeferredQuota } from "../deferred/quota.ts";
 import type { Journal } from "../journal.ts";
-import { errorBytesOf } from "./error-ledger.ts";
+import { errorBytesOf } from "./error-tally.ts";
 import { copyErrorsForward, moveErrorsToLog } from "./error-texts.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
@@ -20,13 +20,13 @@ const log = logger("broker", "groups");
 const WATCH_PERIOD_MS = { least: 1000, most: 60_000 };
 const MOVE_ERRORS_PERIOD_MS = 10_000;
 const WATCHES_PER_RETENTION = 20;
-/** A chain's name takes the room of several places in an event. */
-const PLACES_PER_CHAIN = 16;
+/** A key's name takes the room of several positions in an event. */
+const POSITIONS_PER_KEY = 16;
 
 interface Lost {
   readonly pending: readonly QueuePosition[];
   readonly dead?: readonly QueuePosition[];
-  readonly chains: readonly string[];
+  readonly keyNames: readonly string[];
 }
 
 /** What retention means for groups: what it must wait for, what it must copy, and what it costs them. */
@@ -35,7 +35,7 @@ export class GroupExpiry {
   readonly #store: MessageStore;
   readonly #quota: DeferredQuota;
   readonly #keepUnconsumed: boolean;
-  readonly #follow: Task;
+  readonly #countTask: Task;
   readonly #warned = new WeakSet<Group>();
   /** How many of each group's expired messages have been warned of. */
   readonly #reported = new WeakMap<Group, number>();
@@ -46,10 +46,10 @@ export class GroupExpiry {
     this.#quota = quota;
     this.#keepUnconsumed = keepUnconsumed;
     for (const group of journal.state.groups) this.#reported.set(group, group.expired);
-    this.#follow = scheduler.schedule("count-expired", async () => {
-      for (const group of [...journal.state.groups]) await this.follow(group);
+    this.#countTask = scheduler.schedule("count-expired", async () => {
+      for (const group of [...journal.state.groups]) await this.countExpired(group);
     });
-    this.#follow.wake();
+    this.#countTask.wake();
     const { least, most } = WATCH_PERIOD_MS;
     const periodMs = Math.min(most, Math.max(least, this.#store.retentionMs / WATCHES_PER_RETENTION));
     scheduler.schedule("watch-lag", () => this.#watch(), { periodMs });
@@ -68,9 +68,9 @@ export class GroupExpiry {
   /** Whether `keepUnconsumed` holds back the log below an offset. */
   async holdsBack(start: number): Promise<boolean> {
     for (const group of this.#keepUnconsumed ? [...this.#journal.state.groups] : []) {
-      for (const place of firstNeededPositions(group)) {
-        const queue = queueOf(this.#store, group, place);
-        if (Math.max(offsetOf(place), queue.minOffset) < (await queue.firstFrom(start))) return true;
+      for (const position of firstNeededPositions(group)) {
+        const queue = queueOf(this.#store, group, position);
+        if (Math.max(offsetOf(position), queue.minOffset) < (await queue.firstFrom(start))) return true;
       }
     }
     return false;
@@ -80,56 +80,56 @@ export class GroupExpiry {
   async copyForward(start: number): Promise<boolean> {
     let allKept = true;
     for (const group of [...this.#journal.state.groups]) {
-      const items = [...[...group.pending.values()].filter(outlivesRetention), ...group.dead.values()];
+      const messages = [...[...group.pending.values()].filter(outlivesRetention), ...group.dead.values()];
       const firstKept = new Map<number, number>();
-      for (const { place } of items) {
-        if (!firstKept.has(queueIdOf(place)))
-          firstKept.set(queueIdOf(place), await queueOf(this.#store, group, place).firstFrom(start));
+      for (const { position } of messages) {
+        if (!firstKept.has(queueIdOf(position)))
+          firstKept.set(queueIdOf(position), await queueOf(this.#store, group, position).firstFrom(start));
       }
-      const isBelow = ({ copy, place }: TrackedMessage): boolean =>
-        copy ? copy[0] < start : offsetOf(place) < (firstKept.get(queueIdOf(place)) ?? 0);
-      const due = items.filter((item) => isBelow(item) && !isGone(this.#store, item));
-      await this.#journal.writeEach(due, (item) => this.#copier(item));
-      await copyErrorsForward(this.#journal, items, start);
-      allKept &&= !due.some((item) => isBelow(item) && group.pending.get(item.place) === item);
+      const isBelow = ({ copy, position }: TrackedMessage): boolean =>
+        copy ? copy[0] < start : offsetOf(position) < (firstKept.get(queueIdOf(position)) ?? 0);
+      const due = messages.filter((message) => isBelow(message) && !isGone(this.#store, message));
+      await this.#journal.writeEach(due, (message) => this.#copier(message));
+      await copyErrorsForward(this.#journal, messages, start);
+      allKept &&= !due.some((message) => isBelow(message) && group.pending.get(message.position) === message);
     }
     return allKept || !this.#keepUnconsumed;
   }
 
   /** After the log's start has moved. */
-  async followAll(): Promise<void> {
-    await this.#follow.run().catch((error: unknown) => {
+  async countAllExpired(): Promise<void> {
+    await this.#countTask.run().catch((error: unknown) => {
       // The deletion that waits for this is what makes room.
       if (!hasCode(error, "store_full")) throw error;
-      this.#follow.wakeIn(WATCH_PERIOD_MS.least);
+      this.#countTask.wakeIn(WATCH_PERIOD_MS.least);
     });
   }
 
   /** Counts as expired whatever the group still expects and the log no longer has. */
-  async follow(group: Group, lost?: Lost): Promise<void> {
+  async countExpired(group: Group, lost?: Lost): Promise<void> {
     const store = this.#store;
-    const isExpired = (place: QueuePosition): boolean =>
-      offsetOf(place) < queueOf(store, group, place).minOffset;
-    const gone = (items: Map<QueuePosition, TrackedMessage>): QueuePosition[] =>
-      [...items.values()].filter((item) => isGone(store, item)).map((item) => item.place);
+    const isExpired = (position: QueuePosition): boolean =>
+      offsetOf(position) < queueOf(store, group, position).minOffset;
+    const gone = (messages: Map<QueuePosition, TrackedMessage>): QueuePosition[] =>
+      [...messages.values()].filter((message) => isGone(store, message)).map((message) => message.position);
     const pending = [...new Set([...gone(group.pending), ...(lost?.pending ?? [])])];
     const dead = [...new Set([...gone(group.dead), ...(lost?.dead ?? [])])];
-    const emptied = [...group.chains.values()].filter((chain) => chain.blocked > 0 && isExpired(chain.last));
-    const chains = [...emptied.map((chain) => chain.name), ...(lost?.chains ?? [])];
-    const lasts = new Map(chains.map((name) => [name, group.chains.get(name)?.last]));
+    const emptied = [...group.orderedKeys.values()].filter((key) => key.blocked > 0 && isExpired(key.last));
+    const keyNames = [...emptied.map((key) => key.name), ...(lost?.keyNames ?? [])];
+    const lasts = new Map(keyNames.map((name) => [name, group.orderedKeys.get(name)?.last]));
     const behind = (): QueuePosition[] =>
       group.cursors.flatMap((offset, queueId) => {
         const minOffset = store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
         return offset < minOffset ? [positionOf(queueId, minOffset)] : [];
       });
     const room = Math.ceil(this.#journal.positionsPerEvent / 2);
-    while (pending.length + dead.length + chains.length + behind().length > 0) {
+    while (pending.length + dead.length + keyNames.length + behind().length > 0) {
       const part = { pending: pending.splice(0, room), dead: dead.splice(0, room) };
-      const names = chains.splice(0, Math.ceil(room / PLACES_PER_CHAIN));
+      const names = keyNames.splice(0, Math.ceil(room / POSITIONS_PER_KEY));
       const recorded = await this.#journal.write(() => {
         if (this.#journal.state.groups.find(group.id) !== group) return false;
-        // A chain that has blocked more since it was looked at is not empty.
-        const still = names.filter((name) => group.chains.get(name)?.last === lasts.get(name));
+        // A key that has blocked more since it was looked at is not empty.
+        const still = names.filter((name) => group.orderedKeys.get(name)?.last === lasts.get(name));
         this.#journal.record({
           type: "expire",
           ...group.id,
@@ -159,20 +159,20 @@ export class GroupExpiry {
     this.#journal.polls.wake(group.id.topic);
   }
 
-  async #copier(item: TrackedMessage): Promise<() => void> {
-    const { group, place } = item;
-    const record = await recordOf(this.#store, item);
-    if (!record || record.size + (item.copy ? 0 : PARKING_BYTES) > this.#store.log.largestAppendBytes)
+  async #copier(message: TrackedMessage): Promise<() => void> {
+    const { group, position } = message;
+    const record = await recordOf(this.#store, message);
+    if (!record || record.size + (message.copy ? 0 : PARKING_BYTES) > this.#store.log.largestAppendBytes)
       return () => {};
     const storedAt = record.topic === CONTROL_TOPIC.kept ? keptPosition(record).storedAt : record.storedAt;
     const draft = copyOf(record, {
-      ...parkedFor({ topic: group.id.topic, queueId: queueIdOf(place) }),
+      ...parkedFor({ topic: group.id.topic, queueId: queueIdOf(position) }),
       [PROPERTY.keptFor]: group.id.group,
-      [PROPERTY.place]: `${offsetOf(place)} ${storedAt}`,
+      [PROPERTY.place]: `${offsetOf(position)} ${storedAt}`,
     });
     return () => {
-      const added = item.copy ? 0 : weightOf(draft.bodyBytes, record.properties) + errorBytesOf(item);
-      const wanted = group.pending.get(place) === item || group.dead.get(place) === item;
+      const added = message.copy ? 0 : weightOf(draft.bodyBytes, record.properties) + errorBytesOf(message);
+      const wanted = group.pending.get(position) === message || group.dead.get(position) === message;
       if (!wanted || (added > 0 && this.#quota.usedBytes + added > this.#quota.limitBytes)) return;
       this.#journal.append([{ queue: this.#store.queues.of(CONTROL_TOPIC.kept, 0), draft }]);
     };

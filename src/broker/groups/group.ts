@@ -2,7 +2,7 @@ import { LIMITS } from "../../api/limits.ts";
 import type { GroupSettings } from "../../api/types.ts";
 import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import { type ErrorLedger, type ErrorLocation, errorBytesOf, storedBytesOf } from "./error-ledger.ts";
+import { type ErrorTally, errorBytesOf, storedBytesOf } from "./error-tally.ts";
 import {
   type ErrorsEvent,
   type ExpireEvent,
@@ -15,29 +15,15 @@ import {
   type SettleEvent,
 } from "./events.ts";
 import { OrderedKey, type SavedOrderedKey } from "./ordered-keys.ts";
-import { MessagesSnapshot, type SavedMessage } from "./saved-messages.ts";
+import { type MessageState, MessagesSnapshot, type SavedMessage } from "./saved-messages.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
 const ENDINGS_REMEMBERED = 10_000;
 
-/** A message that has been delivered and not acknowledged. */
-export interface TrackedMessage {
+/** A message that a group has delivered, and that has not been acknowledged. */
+export interface TrackedMessage extends MessageState {
   readonly group: Group;
-  readonly place: QueuePosition;
-  readonly chain: string | undefined;
-  attempt: number;
-  /** The end of its lease, the time of its retry, or the time of its death. */
-  dueAt: number;
-  /** The newest lease, until its holder settles it. It can be settled late, as long as no other was given. */
-  lease: string | undefined;
-  /** Set while that lease has not run out. */
-  leased: boolean;
-  /** Whether it has had more than one lease. */
-  redelivered: boolean;
-  /** Why it last failed. `ErrorReader` gives the text in either case. */
-  error: string | ErrorLocation | undefined;
-  /** Where it is once its own segment has gone. */
-  copy: [logOffset: number, weight: number] | undefined;
+  /** Its entry among the deadlines, while it is leased or waits for its retry. */
   timer: Delayed<TrackedMessage> | undefined;
 }
 
@@ -65,14 +51,14 @@ export interface SavedGroup extends GroupName {
 export interface SharedGroupState {
   /** Leases and retries, by when they fall due. */
   readonly due: DelayQueue<TrackedMessage>;
-  readonly errors: ErrorLedger;
-  /** What the items that have outlived their segment count against the quota. */
+  readonly errors: ErrorTally<TrackedMessage>;
+  /** What the messages that have outlived their segment count against the quota. */
   keptBytes: number;
 }
 
 /**
  * One group's progress through one topic. Invariant: each message before a cursor is settled, filtered out,
- * in `pending` or `dead`, or blocked in a chain. Pure: it reads neither the clock nor the disk.
+ * in `pending` or `dead`, or blocked in a key. Pure: it reads neither the clock nor the disk.
  */
 export class Group {
   readonly id: GroupName;
@@ -90,25 +76,25 @@ export class Group {
   readonly pending = new Map<QueuePosition, TrackedMessage>();
   /** In the order they died. */
   readonly dead = new Map<QueuePosition, TrackedMessage>();
-  readonly chains = new Map<string, OrderedKey>();
-  /** Items whose time has come. */
+  readonly orderedKeys = new Map<string, OrderedKey<TrackedMessage>>();
+  /** Messages whose time has come. */
   readonly ready = new Set<TrackedMessage>();
   /** Chains with no head and something blocked. */
   readonly freed = new Set<OrderedKey>();
-  /** For the last items that had a lease go to waste: the lease that acknowledged them, if one did. */
+  /** For the last messages that had a lease go to waste: the lease that acknowledged them, if one did. */
   readonly endings = new Map<QueuePosition, string | undefined>();
   /** Receivers choose their messages in turn. */
   readonly mutex = new Mutex();
-  /** Rises with each change that can spoil a choice under way. */
+  /** Rises with each change that can spoil a plan under way. */
   version = 0;
-  /** How many choices this process has made. */
-  choices = 0;
-  readonly #commons: SharedGroupState;
-  /** Invariant: `#preserve` comes before any change to what a snapshot holds of an item. */
+  /** How many planCount this process has made. */
+  planCount = 0;
+  readonly #shared: SharedGroupState;
+  /** Invariant: `#preserve` comes before any change to what a snapshot holds of a message. */
   readonly #unreadSnapshots = new Set<MessagesSnapshot>();
 
-  constructor(saved: SavedGroup, commons: SharedGroupState) {
-    this.#commons = commons;
+  constructor(saved: SavedGroup, shared: SharedGroupState) {
+    this.#shared = shared;
     this.id = { topic: saved.topic, group: saved.group };
     this.secret = saved.secret;
     this.settings = saved.settings;
@@ -117,15 +103,15 @@ export class Group {
     this.unplaced = saved.unplaced ?? [];
     this.expired = saved.expired ?? 0;
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
-    for (const item of saved.pending ?? []) this.#enter(this.#restored(item));
-    for (const item of saved.dead ?? []) this.dead.set(item[0], this.#restored(item));
+    for (const message of saved.pending ?? []) this.#enter(this.#restored(message));
+    for (const message of saved.dead ?? []) this.dead.set(message[0], this.#restored(message));
     for (const [name, ...blocked] of saved.chains ?? []) this.#block(name, ...blocked);
-    for (const [place, lease] of saved.endings ?? []) this.endings.set(place, lease ?? undefined);
+    for (const [position, lease] of saved.endings ?? []) this.endings.set(position, lease ?? undefined);
   }
 
   get saved(): SavedGroup {
     const { id, secret, settings, paused, expired, soughtAtOffset } = this;
-    const blocking = [...this.chains.values()].filter((chain) => chain.blocked > 0);
+    const blocking = [...this.orderedKeys.values()].filter((key) => key.blocked > 0);
     return {
       ...id,
       secret,
@@ -138,39 +124,39 @@ export class Group {
       pending: new MessagesSnapshot(this.pending.values(), this.#unreadSnapshots),
       dead: new MessagesSnapshot(this.dead.values(), this.#unreadSnapshots),
       chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
-      endings: Array.from(this.endings, ([place, lease]) => [place, lease ?? null]),
+      endings: Array.from(this.endings, ([position, lease]) => [position, lease ?? null]),
     };
   }
 
   /** Its lease or its wait is over. This follows from the time, so it needs no record. */
-  fallDue(item: TrackedMessage): void {
-    this.#unschedule(item);
-    this.ready.add(item);
+  fallDue(message: TrackedMessage): void {
+    this.#unschedule(message);
+    this.ready.add(message);
   }
 
   /** Whether its last lease has run out, so that it is to be dead-lettered and not delivered. */
-  isSpent(item: TrackedMessage): boolean {
-    return item.lease !== undefined && item.attempt >= this.settings.maxAttempts;
+  isOutOfAttempts(message: TrackedMessage): boolean {
+    return message.lease !== undefined && message.attempt >= this.settings.maxAttempts;
   }
 
   applyLease({ lease, until, cursors, fresh, unblocked = [], again = [], blocked = [] }: LeaseEvent): void {
-    const deliver = (place: QueuePosition, chain?: string): void =>
-      this.#enter(this.#newItem(place, chain, 1, until, lease));
+    const deliver = (position: QueuePosition, keyName?: string): void =>
+      this.#enter(this.#newMessage(position, keyName, 1, until, lease));
     for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
-    for (const [place, name] of unblocked) {
-      const chain = this.#chain(name);
-      chain.blocked = place >= chain.last ? this.#loseBlocked(chain, 1) : Math.max(1, chain.blocked - 1);
-      chain.first = place + POSITION_STEP;
-      while ((chain.known.at(-1) ?? chain.first) < chain.first) chain.known.pop();
-      deliver(place, name);
+    for (const [position, name] of unblocked) {
+      const key = this.#orderedKey(name);
+      key.blocked = position >= key.last ? this.#loseBlocked(key, 1) : Math.max(1, key.blocked - 1);
+      key.first = position + POSITION_STEP;
+      while ((key.known.at(-1) ?? key.first) < key.first) key.known.pop();
+      deliver(position, name);
     }
     this.#forPending(
-      again.map((place): [QueuePosition] => [place]),
-      (item) => {
-        if (item.lease !== undefined) this.#amend(item, { error: LEASE_LAPSED });
-        item.attempt++;
-        item.redelivered = true;
-        this.#schedule(item, until, lease);
+      again.map((position): [QueuePosition] => [position]),
+      (message) => {
+        if (message.lease !== undefined) this.#amend(message, { error: LEASE_LAPSED });
+        message.attempt++;
+        message.redelivered = true;
+        this.#schedule(message, until, lease);
       },
     );
     for (const each of blocked) this.#block(...each);
@@ -178,72 +164,74 @@ export class Group {
   }
 
   applyOffsets(cursors: readonly QueuePosition[]): void {
-    for (const place of cursors) this.cursors[queueIdOf(place)] = offsetOf(place);
+    for (const position of cursors) this.cursors[queueIdOf(position)] = offsetOf(position);
     if (this.unplaced.length > 0)
       this.unplaced = this.unplaced.filter((queueId) => !cursors.some((each) => queueIdOf(each) === queueId));
   }
 
   applySettle({ ack = [], retry = [], extend = [], dead = [], release = [] }: SettleEvent): void {
-    for (const place of ack) {
-      const item = this.pending.get(place);
-      if (item) this.#drop(item, this.pending, true);
+    for (const position of ack) {
+      const message = this.pending.get(position);
+      if (message) this.#drop(message, this.pending, true);
     }
-    this.#forPending(extend, (item, [, until]) => this.#schedule(item, until, item.lease));
-    this.#forPending(retry, (item, [, dueAt, error]) => {
-      this.#amend(item, { error });
-      this.#schedule(item, dueAt, undefined);
+    this.#forPending(extend, (message, [, until]) => this.#schedule(message, until, message.lease));
+    this.#forPending(retry, (message, [, dueAt, error]) => {
+      this.#amend(message, { error });
+      this.#schedule(message, dueAt, undefined);
     });
     this.#forPending(
-      release.map((place): [QueuePosition] => [place]),
-      (item) => {
-        item.attempt--;
-        this.#schedule(item, 0, undefined);
+      release.map((position): [QueuePosition] => [position]),
+      (message) => {
+        message.attempt--;
+        this.#schedule(message, 0, undefined);
       },
     );
-    this.#forPending(dead, (item, [, deadAt, error]) => {
-      this.#leave(item);
-      this.#amend(item, { dueAt: deadAt, error, lease: undefined });
-      this.bury(item);
+    this.#forPending(dead, (message, [, deadAt, error]) => {
+      this.#leave(message);
+      this.#amend(message, { dueAt: deadAt, error, lease: undefined });
+      this.#addDeadLetter(message);
     });
   }
 
-  applyExpire({ cursors, pending, dead, chains }: ExpireEvent): void {
-    for (const place of cursors) {
-      this.expired += offsetOf(place) - (this.cursors[queueIdOf(place)] ?? 0);
-      this.cursors[queueIdOf(place)] = offsetOf(place);
+  applyExpire({ cursors, pending, dead, chains: keyNames }: ExpireEvent): void {
+    for (const position of cursors) {
+      this.expired += offsetOf(position) - (this.cursors[queueIdOf(position)] ?? 0);
+      this.cursors[queueIdOf(position)] = offsetOf(position);
     }
-    for (const name of chains) {
-      const chain = this.#chain(name);
-      chain.blocked = this.#loseBlocked(chain, 0);
-      this.#review(chain);
+    for (const name of keyNames) {
+      const key = this.#orderedKey(name);
+      key.blocked = this.#loseBlocked(key, 0);
+      this.#review(key);
     }
-    for (const [places, from] of [
+    for (const [positions, from] of [
       [pending, this.pending],
       [dead, this.dead],
     ] as const) {
-      for (const item of places.flatMap((place) => from.get(place) ?? [])) {
-        this.#drop(item, from);
+      for (const message of positions.flatMap((position) => from.get(position) ?? [])) {
+        this.#drop(message, from);
         this.expired++;
       }
     }
   }
 
-  applyDeadLetters(places: readonly QueuePosition[] | undefined, redrive: boolean): void {
-    for (const item of (places ?? [...this.dead.keys()]).flatMap((place) => this.dead.get(place) ?? [])) {
+  applyDeadLetters(positions: readonly QueuePosition[] | undefined, redrive: boolean): void {
+    for (const message of (positions ?? [...this.dead.keys()]).flatMap(
+      (position) => this.dead.get(position) ?? [],
+    )) {
       // After a seek, the same message may be on its way already.
-      if (!redrive || this.pending.has(item.place)) this.#drop(item, this.dead);
+      if (!redrive || this.pending.has(message.position)) this.#drop(message, this.dead);
       else {
-        this.dead.delete(item.place);
-        this.#amend(item, { attempt: 0, dueAt: 0, redelivered: true });
-        this.#enter(item);
+        this.dead.delete(message.position);
+        this.#amend(message, { attempt: 0, dueAt: 0, redelivered: true });
+        this.#enter(message);
       }
     }
   }
 
   applySeek(cursors: readonly number[], logOffset: number): void {
-    this.chains.clear();
+    this.orderedKeys.clear();
     this.freed.clear();
-    for (const item of [...this.pending.values()]) this.#drop(item, this.pending);
+    for (const message of [...this.pending.values()]) this.#drop(message, this.pending);
     this.endings.clear();
     this.cursors = [...cursors];
     this.unplaced = [];
@@ -251,42 +239,42 @@ export class Group {
   }
 
   applyAdoption(
-    place: QueuePosition,
-    chain: string | undefined,
+    position: QueuePosition,
+    keyName: string | undefined,
     { isDead, attempt, dueAt, error }: Adoption,
   ): void {
-    const item = Object.assign(this.#newItem(place, chain, attempt, dueAt, undefined), { error });
-    this.#count(item);
-    if (isDead) this.bury(item);
-    else this.#enter(item);
+    const message = Object.assign(this.#newMessage(position, keyName, attempt, dueAt, undefined), { error });
+    this.#count(message);
+    if (isDead) this.#addDeadLetter(message);
+    else this.#enter(message);
   }
 
-  applyCopy(place: QueuePosition, logOffset: number, weight: number): void {
-    for (const item of [this.pending.get(place), this.dead.get(place)]) {
-      if (item) this.#amend(item, { copy: [logOffset, weight] });
+  applyCopy(position: QueuePosition, logOffset: number, weight: number): void {
+    for (const message of [this.pending.get(position), this.dead.get(position)]) {
+      if (message) this.#amend(message, { copy: [logOffset, weight] });
     }
   }
 
   applyErrors({ pending = [], dead = [] }: ErrorsEvent, logOffset: number): void {
-    const locate = (item: TrackedMessage | undefined, text: string): void =>
-      item && this.#amend(item, { error: [logOffset, storedBytesOf(text)] });
-    for (const [place, text] of pending) locate(this.pending.get(place), text);
-    for (const [place, text] of dead) locate(this.dead.get(place), text);
+    const locate = (message: TrackedMessage | undefined, text: string): void =>
+      message && this.#amend(message, { error: [logOffset, storedBytesOf(text)] });
+    for (const [position, text] of pending) locate(this.pending.get(position), text);
+    for (const [position, text] of dead) locate(this.dead.get(position), text);
   }
 
   /** Past the limit, the oldest dead letter goes, and counts as expired. */
-  bury(item: TrackedMessage): void {
-    const earlier = this.dead.get(item.place);
+  #addDeadLetter(message: TrackedMessage): void {
+    const earlier = this.dead.get(message.position);
     if (earlier) this.#drop(earlier, this.dead);
-    this.dead.set(item.place, item);
+    this.dead.set(message.position, message);
     if (this.dead.size <= LIMITS.deadLetters) return;
     this.#drop(this.dead.values().next().value as TrackedMessage, this.dead);
     this.expired++;
   }
 
-  #newItem(
-    place: QueuePosition,
-    chain: string | undefined,
+  #newMessage(
+    position: QueuePosition,
+    keyName: string | undefined,
     attempt: number,
     dueAt: number,
     lease: string | undefined,
@@ -294,8 +282,8 @@ export class Group {
     const redelivered = attempt > 1;
     return {
       group: this,
-      place,
-      chain,
+      position,
+      keyName,
       attempt,
       dueAt,
       lease,
@@ -308,128 +296,129 @@ export class Group {
   }
 
   #restored([
-    place,
+    position,
     attempt,
     dueAt,
     lease,
-    chain,
+    keyName,
     error,
     copy,
     redelivered = attempt > 1,
   ]: SavedMessage): TrackedMessage {
-    const item = this.#newItem(place, chain ?? undefined, attempt, dueAt, lease ?? undefined);
-    this.#count(Object.assign(item, { error: error ?? undefined, copy: copy ?? undefined, redelivered }));
-    return item;
+    const message = this.#newMessage(position, keyName ?? undefined, attempt, dueAt, lease ?? undefined);
+    this.#count(Object.assign(message, { error: error ?? undefined, copy: copy ?? undefined, redelivered }));
+    return message;
   }
 
-  #preserve(item: TrackedMessage): void {
-    if (this.#unreadSnapshots.size > 0) for (const snapshot of this.#unreadSnapshots) snapshot.preserve(item);
+  #preserve(message: TrackedMessage): void {
+    if (this.#unreadSnapshots.size > 0)
+      for (const snapshot of this.#unreadSnapshots) snapshot.preserve(message);
   }
 
-  /** The one way to change an item's error or copy, since the totals depend on them. */
-  #amend(item: TrackedMessage, changes: Partial<TrackedMessage>): void {
-    this.#preserve(item);
-    this.#uncount(item);
-    this.#count(Object.assign(item, changes));
+  /** The one way to change a message's error or copy, since the totals depend on them. */
+  #amend(message: TrackedMessage, changes: Partial<TrackedMessage>): void {
+    this.#preserve(message);
+    this.#uncount(message);
+    this.#count(Object.assign(message, changes));
   }
 
-  #count(item: TrackedMessage): void {
-    if (item.copy) this.#commons.keptBytes += item.copy[1] + errorBytesOf(item);
-    this.#commons.errors.add(item);
+  #count(message: TrackedMessage): void {
+    if (message.copy) this.#shared.keptBytes += message.copy[1] + errorBytesOf(message);
+    this.#shared.errors.add(message);
   }
 
-  #uncount(item: TrackedMessage): void {
-    if (item.copy) this.#commons.keptBytes -= item.copy[1] + errorBytesOf(item);
-    this.#commons.errors.remove(item);
+  #uncount(message: TrackedMessage): void {
+    if (message.copy) this.#shared.keptBytes -= message.copy[1] + errorBytesOf(message);
+    this.#shared.errors.remove(message);
   }
 
-  /** A record that a repair removed can leave a later one naming an item that is not there. */
+  /** A record that a repair removed can leave a later one naming a message that is not there. */
   #forPending<Change extends readonly [QueuePosition, ...unknown[]]>(
     list: readonly Change[],
-    apply: (item: TrackedMessage, change: Change) => void,
+    apply: (message: TrackedMessage, change: Change) => void,
   ): void {
     for (const change of list) {
-      const item = this.pending.get(change[0]);
-      if (!item) continue;
-      this.#preserve(item);
-      apply(item, change);
+      const message = this.pending.get(change[0]);
+      if (!message) continue;
+      this.#preserve(message);
+      apply(message, change);
     }
   }
 
-  #enter(item: TrackedMessage): void {
-    this.pending.set(item.place, item);
-    if (item.chain !== undefined) {
-      const chain = this.#chain(item.chain);
-      this.freed.delete(chain);
-      if (chain.items.push(item) > 1) return;
+  #enter(message: TrackedMessage): void {
+    this.pending.set(message.position, message);
+    if (message.keyName !== undefined) {
+      const key = this.#orderedKey(message.keyName);
+      this.freed.delete(key);
+      if (key.messages.push(message) > 1) return;
     }
-    this.#schedule(item, item.dueAt, item.lease);
+    this.#schedule(message, message.dueAt, message.lease);
   }
 
-  #leave(item: TrackedMessage): void {
-    this.#unschedule(item);
-    this.pending.delete(item.place);
-    const chain = item.chain === undefined ? undefined : this.chains.get(item.chain);
-    if (!chain) return;
-    const index = chain.items.indexOf(item);
-    chain.items.splice(index, 1);
-    const [head] = chain.items;
+  #leave(message: TrackedMessage): void {
+    this.#unschedule(message);
+    this.pending.delete(message.position);
+    const key = message.keyName === undefined ? undefined : this.orderedKeys.get(message.keyName);
+    if (!key) return;
+    const index = key.messages.indexOf(message);
+    key.messages.splice(index, 1);
+    const [head] = key.messages;
     if (head && index === 0) this.#schedule(head, head.dueAt, head.lease);
-    this.#review(chain);
+    this.#review(key);
   }
 
-  #drop(item: TrackedMessage, from: Map<QueuePosition, TrackedMessage>, acknowledged = false): void {
-    if (from === this.pending) this.#leave(item);
-    else from.delete(item.place);
-    this.#uncount(item);
-    if (acknowledged && !item.redelivered) return;
-    this.endings.set(item.place, acknowledged ? item.lease : undefined);
+  #drop(message: TrackedMessage, from: Map<QueuePosition, TrackedMessage>, acknowledged = false): void {
+    if (from === this.pending) this.#leave(message);
+    else from.delete(message.position);
+    this.#uncount(message);
+    if (acknowledged && !message.redelivered) return;
+    this.endings.set(message.position, acknowledged ? message.lease : undefined);
     if (this.endings.size > ENDINGS_REMEMBERED)
       this.endings.delete(this.endings.keys().next().value as QueuePosition);
   }
 
-  #schedule(item: TrackedMessage, dueAt: number, lease: string | undefined): void {
-    this.#unschedule(item);
-    item.dueAt = dueAt;
-    item.lease = lease;
-    item.leased = lease !== undefined;
-    if (item.leased) this.leasedCount++;
-    item.timer = this.#commons.due.add(item, dueAt);
+  #schedule(message: TrackedMessage, dueAt: number, lease: string | undefined): void {
+    this.#unschedule(message);
+    message.dueAt = dueAt;
+    message.lease = lease;
+    message.leased = lease !== undefined;
+    if (message.leased) this.leasedCount++;
+    message.timer = this.#shared.due.add(message, dueAt);
   }
 
-  #unschedule(item: TrackedMessage): void {
-    if (item.timer) this.#commons.due.remove(item.timer);
-    else this.ready.delete(item);
-    if (item.leased) this.leasedCount--;
-    item.timer = undefined;
-    item.leased = false;
+  #unschedule(message: TrackedMessage): void {
+    if (message.timer) this.#shared.due.remove(message.timer);
+    else this.ready.delete(message);
+    if (message.leased) this.leasedCount--;
+    message.timer = undefined;
+    message.leased = false;
   }
 
-  #chain(name: string): OrderedKey {
-    const chain = this.chains.get(name) ?? new OrderedKey(name);
-    this.chains.set(name, chain);
-    return chain;
+  #orderedKey(name: string): OrderedKey<TrackedMessage> {
+    const key = this.orderedKeys.get(name) ?? new OrderedKey(name);
+    this.orderedKeys.set(name, key);
+    return key;
   }
 
   #block(name: string, first: QueuePosition, last: QueuePosition, count: number): void {
-    const chain = this.#chain(name);
-    chain.block(first, last, count);
-    this.#review(chain);
+    const key = this.#orderedKey(name);
+    key.block(first, last, count);
+    this.#review(key);
   }
 
-  /** The chain's range is used up. Whatever it still counts, beyond `found`, has expired. Gives the new count. */
-  #loseBlocked(chain: OrderedKey, found: number): number {
-    this.expired += Math.max(0, chain.blocked - found);
-    chain.known = [];
+  /** The key's range is used up. Whatever it still counts, beyond `found`, has expired. Gives the new count. */
+  #loseBlocked(key: OrderedKey, found: number): number {
+    this.expired += Math.max(0, key.blocked - found);
+    key.known = [];
     return 0;
   }
 
-  #review(chain: OrderedKey): void {
-    if (chain.items.length > 0) return;
-    if (chain.blocked > 0) this.freed.add(chain);
+  #review(key: OrderedKey): void {
+    if (key.messages.length > 0) return;
+    if (key.blocked > 0) this.freed.add(key);
     else {
-      this.freed.delete(chain);
-      this.chains.delete(chain.name);
+      this.freed.delete(key);
+      this.orderedKeys.delete(key.name);
     }
   }
 }

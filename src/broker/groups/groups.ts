@@ -5,21 +5,21 @@ import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Topic } from "../topics/topics.ts";
-import { ErrorLedger } from "./error-ledger.ts";
+import { ErrorTally } from "./error-tally.ts";
 import { type GroupEvent, type GroupName, positionOf, type QueuePosition } from "./events.ts";
 import { Group, type SavedGroup, type SharedGroupState, type TrackedMessage } from "./group.ts";
 import { orderedKeyName } from "./ordered-keys.ts";
 
 /** Where the message in a kept copy was, and when it was stored there. */
-export function keptPositionOf(properties: Properties): { place: QueuePosition; storedAt: number } {
+export function keptPositionOf(properties: Properties): { position: QueuePosition; storedAt: number } {
   const [offset = 0, storedAt = 0] = properties.get(PROPERTY.place)?.split(" ").map(Number) ?? [];
-  return { place: positionOf(destinationOf(properties).queueId, offset), storedAt };
+  return { position: positionOf(destinationOf(properties).queueId, offset), storedAt };
 }
 
 /** Every group of every topic. */
 export class Groups implements SharedGroupState {
   readonly due = new DelayQueue<TrackedMessage>();
-  readonly errors = new ErrorLedger();
+  readonly errors = new ErrorTally<TrackedMessage>();
   keptBytes = 0;
   readonly #byTopic = new KeyedPool((_topic: string) => new Map<string, Group>());
 
@@ -73,10 +73,10 @@ export class Groups implements SharedGroupState {
     const adoption = properties.get(PROPERTY.adopts);
     if (adoption !== undefined) {
       const orderKey = properties.get(PROPERTY.orderKey);
-      const chain = orderKey && orderedKeyName(destinationOf(properties).queueId, orderKey);
-      group?.applyAdoption(keptPositionOf(properties).place, chain, JSON.parse(adoption));
+      const keyName = orderKey && orderedKeyName(destinationOf(properties).queueId, orderKey);
+      group?.applyAdoption(keptPositionOf(properties).position, keyName, JSON.parse(adoption));
     }
-    group?.applyCopy(keptPositionOf(properties).place, logOffset, weight);
+    group?.applyCopy(keptPositionOf(properties).position, logOffset, weight);
   }
 
   apply(event: GroupEvent, logOffset: number): void {

@@ -8,7 +8,7 @@ import type { MessageStore } from "../../store/message-store.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group } from "./group.ts";
 import type { OrderedKey } from "./ordered-keys.ts";
-import { orderedKeyOf, queueOf, recordAt, tagsOf } from "./sources.ts";
+import { keyNameOf, queueOf, recordAt, tagsOf } from "./sources.ts";
 
 const BLOCK_OFFSETS = 1024;
 /** 16 MiB, for all groups together. */
@@ -28,8 +28,8 @@ interface Block {
 }
 
 /** Never `UNREAD` or `NO_KEY`. */
-function hashOf(chain: string): number {
-  return (tagCodeOf(chain) << 2) | 2;
+function hashOf(keyName: string): number {
+  return (tagCodeOf(keyName) << 2) | 2;
 }
 
 /**
@@ -38,7 +38,7 @@ function hashOf(chain: string): number {
  */
 export class KeySearch {
   readonly #store: MessageStore;
-  /** Each group's blocks, by their first place. They hold only for the tags that they were read with. */
+  /** Each group's blocks, by their first position. They hold only for the tags that they were read with. */
   readonly #ofGroup = new WeakMap<Group, { tags: readonly string[]; blocks: Map<QueuePosition, Block> }>();
   /** Oldest first: the map that each block is in, and its key there. */
   readonly #all: [Map<QueuePosition, Block>, QueuePosition][] = [];
@@ -48,15 +48,15 @@ export class KeySearch {
     this.#store = store;
   }
 
-  /** The first of a chain's blocked messages. Undefined if they are all gone. */
-  async firstBlocked(group: Group, chain: OrderedKey): Promise<StoredRecord | undefined> {
-    const queue = queueOf(this.#store, group, chain.first);
-    const hash = hashOf(chain.name);
+  /** The first of a key's blocked messages. Undefined if they are all gone. */
+  async firstBlocked(group: Group, key: OrderedKey): Promise<StoredRecord | undefined> {
+    const queue = queueOf(this.#store, group, key.first);
+    const hash = hashOf(key.name);
     const blocks = this.#blocksOf(group);
     const tags = tagsOf(group);
-    const end = Math.min(offsetOf(chain.last) + 1, queue.maxOffset);
+    const end = Math.min(offsetOf(key.last) + 1, queue.maxOffset);
     let limit = FIRST_READ_RECORDS;
-    for (let offset = offsetOf(chain.first); Math.max(offset, queue.minOffset) < end; ) {
+    for (let offset = offsetOf(key.first); Math.max(offset, queue.minOffset) < end; ) {
       offset = Math.max(offset, queue.minOffset);
       const block = this.#blockAt(blocks, queue.queueId, offset);
       const index = nextToRead(block, offset - block.firstOffset, hash);
@@ -71,7 +71,7 @@ export class KeySearch {
       } else if (block.hashes[index] === hash) {
         // Two keys can share a hash.
         const record = await recordAt(this.#store, group, positionOf(queue.queueId, offset++));
-        if (record && orderedKeyOf(record) === chain.name) return record;
+        if (record && keyNameOf(record) === key.name) return record;
       }
       if (++this.#steps < STEPS_PER_TURN) continue;
       this.#steps = 0;
@@ -91,12 +91,12 @@ export class KeySearch {
 
   #blockAt(blocks: Map<QueuePosition, Block>, queueId: number, offset: number): Block {
     const firstOffset = offset - (offset % BLOCK_OFFSETS);
-    const place = positionOf(queueId, firstOffset);
-    const known = blocks.get(place);
+    const position = positionOf(queueId, firstOffset);
+    const known = blocks.get(position);
     if (known) return known;
     const block = { firstOffset, hashes: new Int32Array(BLOCK_OFFSETS), unreadCount: BLOCK_OFFSETS };
-    blocks.set(place, block);
-    this.#all.push([blocks, place]);
+    blocks.set(position, block);
+    this.#all.push([blocks, position]);
     if (this.#all.length > MOST_BLOCKS)
       for (const [owner, oldest] of this.#all.splice(0, 1)) owner.delete(oldest);
     return block;
@@ -128,29 +128,29 @@ function note(block: Block, fromOffset: number, { records, nextOffset }: RecordP
   }
   for (const record of records) {
     const index = record.queueOffset - firstOffset;
-    const chain = orderedKeyOf(record);
-    if (index < end && chain !== undefined) hashes[index] = hashOf(chain);
+    const keyName = keyNameOf(record);
+    if (index < end && keyName !== undefined) hashes[index] = hashOf(keyName);
   }
 }
 
-/** The places of all that is blocked in some chains, found in one pass over each queue. */
+/** The positions of all that is blocked in some keys, found in one pass over each queue. */
 export async function* allBlocked(
   store: MessageStore,
   group: Group,
-  chains: readonly OrderedKey[],
+  keys: readonly OrderedKey[],
 ): AsyncGenerator<QueuePosition[]> {
-  for (const [queueId, inQueue] of Map.groupBy(chains, ({ first }) => queueIdOf(first))) {
+  for (const [queueId, inQueue] of Map.groupBy(keys, ({ first }) => queueIdOf(first))) {
     const queue = store.queues.of(group.id.topic, queueId);
-    const byName = new Map<string | undefined, OrderedKey>(inQueue.map((chain) => [chain.name, chain]));
+    const byName = new Map<string | undefined, OrderedKey>(inQueue.map((key) => [key.name, key]));
     const from = inQueue.reduce((least, { first }) => Math.min(least, offsetOf(first)), queue.maxOffset);
-    const last = inQueue.reduce((most, chain) => Math.max(most, offsetOf(chain.last)), 0);
+    const last = inQueue.reduce((most, key) => Math.max(most, offsetOf(key.last)), 0);
     const selection = { limit: LIMITS.pageMessages, maxBytes: LIMITS.pageBytes, tags: tagsOf(group) };
     for (let offset = Math.max(from, queue.minOffset); offset <= last && offset < queue.maxOffset; ) {
       const page = await store.reader.read(queue, offset, selection);
       yield page.records.flatMap((record) => {
-        const chain = byName.get(orderedKeyOf(record));
-        const place = positionOf(queueId, record.queueOffset);
-        return chain && place >= chain.first && place <= chain.last ? place : [];
+        const key = byName.get(keyNameOf(record));
+        const position = positionOf(queueId, record.queueOffset);
+        return key && position >= key.first && position <= key.last ? position : [];
       });
       offset = page.nextOffset;
       await nextTurn();

@@ -7,7 +7,7 @@ import { positionOf, type QueuePosition } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import type { KeySearch } from "./key-search.ts";
 import type { OrderedKey } from "./ordered-keys.ts";
-import { orderedKeyOf, recordAt, recordOf, tagsOf } from "./sources.ts";
+import { keyNameOf, recordAt, recordOf, tagsOf } from "./sources.ts";
 
 /** Bounds one turn, when nearly everything is blocked or filtered out. */
 const MOST_SCANNED = 8192;
@@ -18,23 +18,23 @@ const EVENT_BYTES_PER_MESSAGE = 20;
  * Making it reads the disk and changes nothing. It holds for as long as the group's version does.
  */
 export class LeasePlan {
-  /** `text` is that of `error`, which the item had when it was read. */
+  /** `text` is that of `error`, which the message had when it was read. */
   readonly again: {
-    item: TrackedMessage;
+    message: TrackedMessage;
     record: StoredRecord;
     error: TrackedMessage["error"];
     text: string | undefined;
   }[] = [];
-  readonly unblocked: { chain: OrderedKey; place: QueuePosition; record: StoredRecord }[] = [];
-  readonly fresh: { chain: string | undefined; place: QueuePosition; record: StoredRecord }[] = [];
-  /** The places that were passed over, by chain. */
+  readonly unblocked: { key: OrderedKey; position: QueuePosition; record: StoredRecord }[] = [];
+  readonly fresh: { keyName: string | undefined; position: QueuePosition; record: StoredRecord }[] = [];
+  /** The positions that were passed over, by key. */
   readonly blocked = new Map<string, QueuePosition[]>();
   readonly cursors: QueuePosition[] = [];
   /** What should have been there and was not. */
-  readonly lost = { pending: [] as QueuePosition[], chains: [] as string[] };
+  readonly lost = { pending: [] as QueuePosition[], keyNames: [] as string[] };
   readonly #store: MessageStore;
   readonly #group: Group;
-  /** Chains that get a head from this choice. */
+  /** Chains that get a head from this plan. */
   readonly #started = new Set<string>();
   #wanted: number;
   readonly #page = new PageBudget();
@@ -56,17 +56,17 @@ export class LeasePlan {
     max: number,
     eventBytes: number,
   ): Promise<LeasePlan> {
-    const choice = new LeasePlan(store, group, max, eventBytes);
-    if (group.ready.size > 0) await choice.#takeReady();
-    if (group.freed.size > 0) await choice.#takeFreed(search);
+    const plan = new LeasePlan(store, group, max, eventBytes);
+    if (group.ready.size > 0) await plan.#takeReady();
+    if (group.freed.size > 0) await plan.#takeFreed(search);
     const queueCount = group.cursors.length;
-    // Each choice starts somewhere else, so that a busy queue starves no other.
-    const first = group.choices++;
-    for (let step = 0; step < queueCount && choice.#hasRoom; step++) {
+    // Each plan starts somewhere else, so that a busy queue starves no other.
+    const first = group.planCount++;
+    for (let step = 0; step < queueCount && plan.#hasRoom; step++) {
       const queueId = (first + step) % queueCount;
-      if (hasUnseen(store, group, queueId)) await choice.#takeNew(queueId);
+      if (hasUnseen(store, group, queueId)) await plan.#takeNew(queueId);
     }
-    return choice;
+    return plan;
   }
 
   get #hasRoom(): boolean {
@@ -74,39 +74,39 @@ export class LeasePlan {
   }
 
   /** Counts a message in, unless it would overfill the page. */
-  #admit(record: StoredRecord, chain = ""): boolean {
+  #admit(record: StoredRecord, keyName = ""): boolean {
     if (!this.#page.admit(record)) return false;
     this.#wanted--;
-    this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE + 3 * chain.length;
+    this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE + 3 * keyName.length;
     return true;
   }
 
   async #takeReady(): Promise<void> {
-    // An item that is settled late can leave the set and return to it during a read.
+    // A message that is settled late can leave the set and return to it during a read.
     const taken = new Set<TrackedMessage>();
     const errors = new ErrorReader(this.#store);
-    for (const item of this.#group.ready) {
+    for (const message of this.#group.ready) {
       if (!this.#hasRoom) return;
-      if (this.#group.isSpent(item) || taken.has(item)) continue;
-      taken.add(item);
-      const record = await recordOf(this.#store, item);
-      if (!record) return void this.lost.pending.push(item.place);
+      if (this.#group.isOutOfAttempts(message) || taken.has(message)) continue;
+      taken.add(message);
+      const record = await recordOf(this.#store, message);
+      if (!record) return void this.lost.pending.push(message.position);
       if (this.#admit(record))
-        this.again.push({ item, record, error: item.error, text: await errors.textOf(item) });
+        this.again.push({ message, record, error: message.error, text: await errors.textOf(message) });
     }
   }
 
   async #takeFreed(search: KeySearch): Promise<void> {
     const group = this.#group;
-    for (const chain of group.freed) {
+    for (const key of group.freed) {
       if (!this.#hasRoom) return;
-      const known = chain.known.at(-1);
+      const known = key.known.at(-1);
       const record =
         (known === undefined ? undefined : await recordAt(this.#store, group, known)) ??
-        (await search.firstBlocked(group, chain));
-      if (!record) return void this.lost.chains.push(chain.name);
-      const place = positionOf(record.queueId, record.queueOffset);
-      if (this.#admit(record, chain.name)) this.unblocked.push({ chain, place, record });
+        (await search.firstBlocked(group, key));
+      if (!record) return void this.lost.keyNames.push(key.name);
+      const position = positionOf(record.queueId, record.queueOffset);
+      if (this.#admit(record, key.name)) this.unblocked.push({ key, position, record });
     }
   }
 
@@ -134,23 +134,23 @@ export class LeasePlan {
     this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE;
   }
 
-  /** False if the choice is full, and the cursor must stop before this message. */
+  /** False if the plan is full, and the cursor must stop before this message. */
   #consider(record: StoredRecord): boolean {
     if (!this.#hasRoom) return false;
-    const place = positionOf(record.queueId, record.queueOffset);
-    const chain = orderedKeyOf(record);
-    // A chain that is passed over once stays so, even if its head is settled while this choice is made.
+    const position = positionOf(record.queueId, record.queueOffset);
+    const keyName = keyNameOf(record);
+    // A keyName that is passed over once stays so, even if its head is settled while this plan is made.
     const busy =
-      chain !== undefined &&
-      (this.#group.chains.has(chain) || this.#started.has(chain) || this.blocked.has(chain));
+      keyName !== undefined &&
+      (this.#group.orderedKeys.has(keyName) || this.#started.has(keyName) || this.blocked.has(keyName));
     if (busy) {
-      const passed = this.blocked.get(chain) ?? [];
-      if (passed.push(place) === 1) this.#eventRoomBytes -= 3 * (EVENT_BYTES_PER_MESSAGE + chain.length);
-      this.blocked.set(chain, passed);
-    } else if (!this.#group.pending.has(place)) {
-      if (!this.#admit(record, chain)) return false;
-      if (chain !== undefined) this.#started.add(chain);
-      this.fresh.push({ chain, place, record });
+      const passed = this.blocked.get(keyName) ?? [];
+      if (passed.push(position) === 1) this.#eventRoomBytes -= 3 * (EVENT_BYTES_PER_MESSAGE + keyName.length);
+      this.blocked.set(keyName, passed);
+    } else if (!this.#group.pending.has(position)) {
+      if (!this.#admit(record, keyName)) return false;
+      if (keyName !== undefined) this.#started.add(keyName);
+      this.fresh.push({ keyName, position, record });
     }
     return true;
   }
@@ -168,6 +168,6 @@ export function hasWork(store: MessageStore, group: Group): boolean {
   if (group.paused) return false;
   if (group.freed.size > 0 || group.cursors.some((_, queueId) => hasUnseen(store, group, queueId)))
     return true;
-  for (const item of group.ready) if (!group.isSpent(item)) return true;
+  for (const message of group.ready) if (!group.isOutOfAttempts(message)) return true;
   return false;
 }

@@ -8,16 +8,16 @@ import { keptPositionOf } from "./groups.ts";
 import { receiptOf } from "./receipts.ts";
 
 export function keptPosition(record: StoredRecord): { queue: number; offset: number; storedAt: number } {
-  const { place, storedAt } = keptPositionOf(record.properties);
-  return { queue: queueIdOf(place), offset: offsetOf(place), storedAt };
+  const { position, storedAt } = keptPositionOf(record.properties);
+  return { queue: queueIdOf(position), offset: offsetOf(position), storedAt };
 }
 
 class GroupMessage extends StoredMessage {
   readonly lastError: string | undefined;
 
-  constructor(item: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
-    const { topic } = item.group.id;
-    super(topic, record, item.copy && record.topic !== topic ? keptPosition(record) : undefined);
+  constructor(message: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
+    const { topic } = message.group.id;
+    super(topic, record, message.copy && record.topic !== topic ? keptPosition(record) : undefined);
     this.lastError = lastError;
   }
 }
@@ -28,11 +28,11 @@ export class StoredDelivery extends GroupMessage implements Delivery {
   readonly attempt: number;
   readonly leaseUntil: number;
 
-  constructor(item: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
-    super(item, record, lastError);
-    this.receipt = receiptOf(item.group, item.lease as string, item.place);
-    this.attempt = item.attempt;
-    this.leaseUntil = item.dueAt;
+  constructor(message: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
+    super(message, record, lastError);
+    this.receipt = receiptOf(message.group, message.lease as string, message.position);
+    this.attempt = message.attempt;
+    this.leaseUntil = message.dueAt;
   }
 }
 
@@ -41,9 +41,9 @@ export class StoredDeadLetter extends GroupMessage implements DeadLetter {
   readonly attempts: number;
   readonly deadAt: number;
 
-  constructor(item: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
-    super(item, record, lastError);
-    this.attempts = item.attempt;
-    this.deadAt = item.dueAt;
+  constructor(message: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
+    super(message, record, lastError);
+    this.attempts = message.attempt;
+    this.deadAt = message.dueAt;
   }
 }

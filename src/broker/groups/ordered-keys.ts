@@ -1,7 +1,7 @@
-/** Order by key. A chain is one order key in one queue, for as long as it has unsettled messages behind the cursor. */
+/** Order by key. A key is one order key in one queue, for as long as it has unsettled messages behind the cursor. */
 import { createHash } from "node:crypto";
 import type { QueuePosition } from "./events.ts";
-import type { TrackedMessage } from "./group.ts";
+import type { MessageState } from "./saved-messages.ts";
 
 const LONGEST_PLAIN_KEY = 48;
 
@@ -16,10 +16,10 @@ export function orderedKeyName(queueId: number, orderKey: string): string {
 export type SavedOrderedKey = [name: string, first: QueuePosition, last: QueuePosition, blocked: number];
 
 /** The messages behind the head are not listed but found again in the queue, so a stuck key costs no memory. */
-export class OrderedKey {
+export class OrderedKey<Message extends MessageState = MessageState> {
   readonly name: string;
   /** The head, which is the one in work or waiting to retry, then dead letters that were redriven meanwhile. */
-  readonly items: TrackedMessage[] = [];
+  readonly messages: Message[] = [];
   /** Every message of this key from `first` to `last` is undelivered, and there are `blocked` of them. */
   first: QueuePosition = 0;
   last: QueuePosition = 0;

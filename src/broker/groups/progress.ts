@@ -10,24 +10,24 @@ import { keptPosition } from "./messages.ts";
 import type { OrderedKey } from "./ordered-keys.ts";
 import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
 
-/** For each queue, the first place that the group has yet to deliver, or has delivered once and still waits on. */
+/** For each queue, the first position that the group has yet to deliver, or has delivered once and still waits on. */
 export function firstNeededPositions(group: Group): QueuePosition[] {
   const first = group.cursors.map((offset, queueId) => positionOf(queueId, offset));
-  const lower = (place: QueuePosition): void => {
-    first[queueIdOf(place)] = Math.min(place, first[queueIdOf(place)] ?? place);
+  const lower = (position: QueuePosition): void => {
+    first[queueIdOf(position)] = Math.min(position, first[queueIdOf(position)] ?? position);
   };
-  for (const chain of group.chains.values()) if (chain.blocked > 0) lower(chain.first);
-  for (const item of group.pending.values()) if (!outlivesRetention(item)) lower(item.place);
+  for (const key of group.orderedKeys.values()) if (key.blocked > 0) lower(key.first);
+  for (const message of group.pending.values()) if (!outlivesRetention(message)) lower(message.position);
   return first;
 }
 
 /** A retry is copied forward. A message on its first delivery expires as one that was never delivered does. */
-export function outlivesRetention(item: TrackedMessage): boolean {
+export function outlivesRetention(message: TrackedMessage): boolean {
   return (
-    item.copy !== undefined ||
-    item.error !== undefined ||
-    item.attempt > (item.lease === undefined ? 0 : 1) ||
-    item.redelivered
+    message.copy !== undefined ||
+    message.error !== undefined ||
+    message.attempt > (message.lease === undefined ? 0 : 1) ||
+    message.redelivered
   );
 }
 
@@ -44,19 +44,19 @@ async function oldestTimes(
   group: Group,
 ): Promise<{ pending: number; perishable: number }> {
   let perishable = Number.POSITIVE_INFINITY;
-  for (const place of firstNeededPositions(group)) {
-    const record = await ifReadable(firstRecordFrom(store, group, place, tagsOf(group)));
+  for (const position of firstNeededPositions(group)) {
+    const record = await ifReadable(firstRecordFrom(store, group, position, tagsOf(group)));
     perishable = Math.min(perishable, record?.storedAt ?? perishable);
   }
   const firstRetries = new Map<number, TrackedMessage>();
-  for (const item of group.pending.values()) {
-    const first = firstRetries.get(queueIdOf(item.place));
-    if (outlivesRetention(item) && item.place < (first?.place ?? Number.POSITIVE_INFINITY))
-      firstRetries.set(queueIdOf(item.place), item);
+  for (const message of group.pending.values()) {
+    const first = firstRetries.get(queueIdOf(message.position));
+    if (outlivesRetention(message) && message.position < (first?.position ?? Number.POSITIVE_INFINITY))
+      firstRetries.set(queueIdOf(message.position), message);
   }
   let pending = perishable;
-  for (const item of firstRetries.values()) {
-    const record = await ifReadable(recordOf(store, item));
+  for (const message of firstRetries.values()) {
+    const record = await ifReadable(recordOf(store, message));
     if (record)
       pending = Math.min(
         pending,
@@ -68,7 +68,7 @@ async function oldestTimes(
 
 export function lagOf(store: MessageStore, group: Group): number {
   let lag = group.pending.size;
-  for (const chain of group.chains.values()) lag += chain.blocked;
+  for (const key of group.orderedKeys.values()) lag += key.blocked;
   group.cursors.forEach((offset, queueId) => {
     const queue = store.queues.find(group.id.topic, queueId);
     if (queue) lag += Math.max(0, queue.maxOffset - Math.max(offset, queue.minOffset));
@@ -101,10 +101,10 @@ export async function effectOfSeek(
 ): Promise<Sought> {
   let skipped = 0;
   let replayed = 0;
-  const unsettled = (place: QueuePosition, count: number): void => {
-    const queueId = queueIdOf(place);
-    if (offsetOf(place) < (targets[queueId] ?? 0)) skipped += count;
-    else if (offsetOf(place) < (group.cursors[queueId] ?? 0)) replayed -= count;
+  const unsettled = (position: QueuePosition, count: number): void => {
+    const queueId = queueIdOf(position);
+    if (offsetOf(position) < (targets[queueId] ?? 0)) skipped += count;
+    else if (offsetOf(position) < (group.cursors[queueId] ?? 0)) replayed -= count;
   };
   targets.forEach((target, queueId) => {
     const cursor = Math.max(
@@ -114,15 +114,14 @@ export async function effectOfSeek(
     if (target > cursor) skipped += target - cursor;
     else replayed += cursor - target;
   });
-  for (const place of group.pending.keys()) unsettled(place, 1);
+  for (const position of group.pending.keys()) unsettled(position, 1);
   const divided: OrderedKey[] = [];
-  for (const chain of [...group.chains.values()].filter(({ blocked }) => blocked > 0)) {
-    const target = targets[queueIdOf(chain.first)] ?? 0;
-    if (offsetOf(chain.first) >= target || offsetOf(chain.last) < target)
-      unsettled(chain.first, chain.blocked);
-    else divided.push(chain);
+  for (const key of [...group.orderedKeys.values()].filter(({ blocked }) => blocked > 0)) {
+    const target = targets[queueIdOf(key.first)] ?? 0;
+    if (offsetOf(key.first) >= target || offsetOf(key.last) < target) unsettled(key.first, key.blocked);
+    else divided.push(key);
   }
-  for await (const places of allBlocked(store, group, divided))
-    for (const place of places) unsettled(place, 1);
+  for await (const positions of allBlocked(store, group, divided))
+    for (const position of positions) unsettled(position, 1);
   return { skipped, replayed: Math.max(0, replayed) };
 }

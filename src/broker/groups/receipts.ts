@@ -1,4 +1,4 @@
-/** A receipt names a lease (its epoch and log offset) and a place, with a mark that only its group makes. */
+/** A receipt names a lease (its epoch and log offset) and a position, with a mark that only its group makes. */
 import { crc32 } from "node:zlib";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { ASCII_ZERO } from "../../store/format/record.ts";
@@ -10,7 +10,7 @@ const LONGEST_RECEIPT = 100;
 export interface Claim {
   readonly receipt: string;
   readonly lease: string;
-  readonly place: QueuePosition;
+  readonly position: QueuePosition;
 }
 
 /** Receipts come and go in runs from one lease, so what they share is worked out once. */
@@ -23,15 +23,15 @@ function leaseOf({ secret }: Group, lease: string): typeof last {
 }
 
 /** It catches a receipt that was altered or went to the wrong group. Who may settle is for tokens to say. */
-function markOf(seed: number, place: QueuePosition): number {
-  const low = Math.imul(seed ^ place, 0x85ebca6b);
-  const mixed = Math.imul(low ^ (low >>> 15) ^ (place / 2 ** 32), 0xc2b2ae35);
+function markOf(seed: number, position: QueuePosition): number {
+  const low = Math.imul(seed ^ position, 0x85ebca6b);
+  const mixed = Math.imul(low ^ (low >>> 15) ^ (position / 2 ** 32), 0xc2b2ae35);
   return (mixed ^ (mixed >>> 16)) & 0x7fffffff;
 }
 
-export function receiptOf(group: Group, lease: string, place: QueuePosition): string {
+export function receiptOf(group: Group, lease: string, position: QueuePosition): string {
   const { prefix, seed } = leaseOf(group, lease);
-  return `${prefix}${place}.${markOf(seed, place)}`;
+  return `${prefix}${position}.${markOf(seed, position)}`;
 }
 
 export function claimOf(group: Group, receipt: string): Claim {
@@ -41,16 +41,16 @@ export function claimOf(group: Group, receipt: string): Claim {
     text.startsWith(last.prefix) ? last.lease : text.slice(0, text.indexOf(".")),
   );
   const markAt = text.indexOf(".", prefix.length) + 1;
-  const place = numberIn(text, prefix.length, markAt - 1);
-  if (!Number.isNaN(place) && markOf(seed, place) === numberIn(text, markAt, text.length))
-    return { receipt, lease, place };
+  const position = numberIn(text, prefix.length, markAt - 1);
+  if (!Number.isNaN(position) && markOf(seed, position) === numberIn(text, markAt, text.length))
+    return { receipt, lease, position };
   throw new BrokerError("invalid_receipt", {
     problem: `The receipt ${quote(receipt)} is not one that the group ${group.id.group} of ${group.id.topic} gave`,
     remedy: "pass each receipt unchanged, to the group that it came from; nothing was settled",
   });
 }
 
-/** NaN unless the range holds a whole number. A message whose first record has gone has a place below 0. */
+/** NaN unless the range holds a whole number. A message whose first record has gone has a position below 0. */
 function numberIn(text: string, from: number, to: number): number {
   if (text[from] === "-" && text[from + 1] !== "-") return -numberIn(text, from + 1, to);
   let value = from < to ? 0 : Number.NaN;

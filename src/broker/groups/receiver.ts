@@ -19,9 +19,9 @@ import { checkLease } from "./options.ts";
 import type { Settler } from "./settler.ts";
 
 const RECEIVE_OPTIONS: ReadonlySet<string> = new Set(["max", "wait", "lease", "signal"]);
-/** Shared out among a group's chains. */
-const KNOWN_PLACES = 500_000;
-const KNOWN_PLACES_PER_CHAIN = 4096;
+/** Shared out among a group's keyNames. */
+const KNOWN_POSITIONS = 500_000;
+const KNOWN_POSITIONS_PER_KEY = 4096;
 /** Of pages that are being read, or that wait for their leases to be flushed. */
 const LEASING_BYTES = 16 * LIMITS.pageBytes;
 
@@ -96,7 +96,7 @@ export class Receiver {
           await this.#leasing.wait(page, LIMITS.pageBytes, stopping);
         const { version } = group;
         if (!hasWork(journal.store, group)) return resolve([]);
-        const choice = await LeasePlan.make(
+        const plan = await LeasePlan.make(
           journal.store,
           this.#search,
           group,
@@ -105,11 +105,11 @@ export class Receiver {
         ).catch((error: unknown) => {
           if (!hasCode(error, "offset_expired")) throw error;
         });
-        if (!choice || choice.lost.pending.length + choice.lost.chains.length > 0) {
-          await expiry.follow(group, version === group.version ? choice?.lost : undefined);
+        if (!plan || plan.lost.pending.length + plan.lost.keyNames.length > 0) {
+          await expiry.countExpired(group, version === group.version ? plan?.lost : undefined);
           return resolve([]);
         }
-        const chosen = [...choice.again, ...choice.unblocked, ...choice.fresh];
+        const chosen = [...plan.again, ...plan.unblocked, ...plan.fresh];
         this.#leasing.release(
           page,
           chosen.reduce((sum, { record }) => sum + record.size, 0),
@@ -118,7 +118,7 @@ export class Receiver {
           const operation = (): Delivery[] => {
             const wanted = version === group.version && !request.signal?.aborted;
             const deliveries = wanted
-              ? this.#record(group, choice, request.leaseMs ?? group.settings.lease)
+              ? this.#record(group, plan, request.leaseMs ?? group.settings.lease)
               : [];
             endTurn();
             return deliveries;
@@ -130,41 +130,43 @@ export class Receiver {
     }).finally(() => this.#leasing.release(page));
   }
 
-  #record(group: Group, choice: LeasePlan, leaseMs: number): Delivery[] {
+  #record(group: Group, plan: LeasePlan, leaseMs: number): Delivery[] {
     const { journal, deadlines } = this.#parts;
     const { epochs, log, clock } = journal.store;
-    const { cursors, fresh, unblocked } = choice;
-    // The holder of a lease that ran out may have settled it while the choice was made.
-    const again = choice.again.filter(({ item, error }) => group.ready.has(item) && item.error === error);
+    const { cursors, fresh, unblocked } = plan;
+    // The holder of a lease that ran out may have settled it while the plan was made.
+    const again = plan.again.filter(
+      ({ message, error }) => group.ready.has(message) && message.error === error,
+    );
     if (cursors.length + unblocked.length + again.length === 0) return [];
-    const blocked = [...choice.blocked];
+    const blocked = [...plan.blocked];
     const event: LeaseEvent = {
       type: "lease",
       ...group.id,
       lease: cursorAt(epochs, log.end),
       until: clock.now() + leaseMs,
       cursors,
-      fresh: fresh.map(({ place, chain }) => (chain === undefined ? place : [place, chain])),
-      ...(unblocked.length > 0 && { unblocked: unblocked.map(({ place, chain }) => [place, chain.name]) }),
-      ...(again.length > 0 && { again: again.map(({ item }) => item.place) }),
+      fresh: fresh.map(({ position, keyName }) => (keyName === undefined ? position : [position, keyName])),
+      ...(unblocked.length > 0 && { unblocked: unblocked.map(({ position, key }) => [position, key.name]) }),
+      ...(again.length > 0 && { again: again.map(({ message }) => message.position) }),
       ...(blocked.length > 0 && {
-        blocked: blocked.map(([chain, places]) => [
-          chain,
-          places[0] as QueuePosition,
-          places.at(-1) as QueuePosition,
-          places.length,
+        blocked: blocked.map(([keyName, positions]) => [
+          keyName,
+          positions[0] as QueuePosition,
+          positions.at(-1) as QueuePosition,
+          positions.length,
         ]),
       }),
     };
     journal.record(event);
-    for (const [chain, places] of blocked) remember(group, chain, places);
+    for (const [keyName, positions] of blocked) remember(group, keyName, positions);
     const deliveries = again.map(
       // The lease itself may have set the error, to say that the last one ran out.
-      ({ item, record, text }) =>
-        new StoredDelivery(item, record, typeof item.error === "string" ? item.error : text),
+      ({ message, record, text }) =>
+        new StoredDelivery(message, record, typeof message.error === "string" ? message.error : text),
     );
-    for (const { place, record } of [...unblocked, ...fresh]) {
-      deliveries.push(new StoredDelivery(group.pending.get(place) as TrackedMessage, record, undefined));
+    for (const { position, record } of [...unblocked, ...fresh]) {
+      deliveries.push(new StoredDelivery(group.pending.get(position) as TrackedMessage, record, undefined));
     }
     journal.totals.delivered += deliveries.length;
     deadlines.catchUp();
@@ -172,11 +174,11 @@ export class Receiver {
   }
 }
 
-/** Adds places that were just blocked to their chain's cache, if it held all that came before them. */
-function remember(group: Group, name: string, places: QueuePosition[]): void {
-  const chain = group.chains.get(name);
-  if (!chain || chain.known.length + places.length !== chain.blocked) return;
+/** Adds positions that were just blocked to their key's cache, if it held all that came before them. */
+function remember(group: Group, name: string, positions: QueuePosition[]): void {
+  const key = group.orderedKeys.get(name);
+  if (!key || key.known.length + positions.length !== key.blocked) return;
   const room =
-    Math.min(KNOWN_PLACES_PER_CHAIN, Math.ceil(KNOWN_PLACES / group.chains.size)) - chain.known.length;
-  if (room > 0) chain.known = places.slice(0, room).reverse().concat(chain.known);
+    Math.min(KNOWN_POSITIONS_PER_KEY, Math.ceil(KNOWN_POSITIONS / group.orderedKeys.size)) - key.known.length;
+  if (room > 0) key.known = positions.slice(0, room).reverse().concat(key.known);
 }

@@ -1,51 +1,72 @@
-/** A group's retries and dead letters, as a snapshot holds them. */
+/** What a group knows of each retry and dead letter, in memory and in a snapshot. */
 import type { QueuePosition } from "./events.ts";
-import type { TrackedMessage } from "./group.ts";
+
+/** Where an error's text is once it has left memory: the `errors` record that holds it, and the text's size. */
+export type ErrorLocation = readonly [logOffset: number, bytes: number];
+
+export interface MessageState {
+  readonly position: QueuePosition;
+  /** Set if it has an order key. See `orderedKeyName`. */
+  readonly keyName: string | undefined;
+  attempt: number;
+  /** When its lease ends, when it is retried, or when it became a dead letter. */
+  dueAt: number;
+  /** The newest lease, until its holder settles it. It can be settled late, as long as no other was given. */
+  lease: string | undefined;
+  /** Set while that lease has not run out. */
+  leased: boolean;
+  /** Whether it has had more than one lease. */
+  redelivered: boolean;
+  /** Why it last failed. `ErrorReader` gives the text in either case. */
+  error: string | ErrorLocation | undefined;
+  /** Set once it has been copied forward: where the copy is, and what it counts against the quota. */
+  copy: [logOffset: number, weight: number] | undefined;
+}
 
 export type SavedMessage = [
   QueuePosition,
   attempt: number,
   dueAt: number,
   lease: string | null,
-  chain: string | null,
-  error: NonNullable<TrackedMessage["error"]> | null,
-  copy: TrackedMessage["copy"] | null,
+  keyName: string | null,
+  error: NonNullable<MessageState["error"]> | null,
+  copy: MessageState["copy"] | null,
   redelivered?: boolean,
 ];
 
 function save({
-  place,
+  position,
   attempt,
   dueAt,
   lease,
-  chain,
+  keyName,
   error,
   copy,
   redelivered,
-}: TrackedMessage): SavedMessage {
-  return [place, attempt, dueAt, lease ?? null, chain ?? null, error ?? null, copy ?? null, redelivered];
+}: MessageState): SavedMessage {
+  return [position, attempt, dueAt, lease ?? null, keyName ?? null, error ?? null, copy ?? null, redelivered];
 }
 
 /**
- * Some items as they were at one instant, to be read once, later. Making it copies only the list of them:
+ * Some messages as they were at one instant, to be read once, later. Making it copies only the list of them:
  * until it has been read it is in `unread`, where their owner calls `preserve` before changing one.
  */
 export class MessagesSnapshot implements Iterable<SavedMessage> {
-  readonly #items: readonly TrackedMessage[];
+  readonly #messages: readonly MessageState[];
   readonly #unread: Set<MessagesSnapshot>;
-  readonly #preserved = new Map<TrackedMessage, SavedMessage>();
+  readonly #preserved = new Map<MessageState, SavedMessage>();
 
-  constructor(items: Iterable<TrackedMessage>, unread: Set<MessagesSnapshot>) {
-    this.#items = [...items];
+  constructor(messages: Iterable<MessageState>, unread: Set<MessagesSnapshot>) {
+    this.#messages = [...messages];
     this.#unread = unread.add(this);
   }
 
-  preserve(item: TrackedMessage): void {
-    if (!this.#preserved.has(item)) this.#preserved.set(item, save(item));
+  preserve(message: MessageState): void {
+    if (!this.#preserved.has(message)) this.#preserved.set(message, save(message));
   }
 
   *[Symbol.iterator](): Iterator<SavedMessage> {
-    for (const item of this.#items) yield this.#preserved.get(item) ?? save(item);
+    for (const message of this.#messages) yield this.#preserved.get(message) ?? save(message);
     this.#unread.delete(this);
   }
 

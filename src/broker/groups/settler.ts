@@ -6,7 +6,7 @@ import { Mutex } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { Journal } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
-import { storedBytesOf } from "./error-ledger.ts";
+import { storedBytesOf } from "./error-tally.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
 import type { GroupName, QueuePosition, SettleEvent } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
@@ -70,13 +70,13 @@ export class Settler {
     const lists: Lists = {};
     const ended = new Map<QueuePosition, Order>();
     const failed = orders.filter((order) => {
-      const item = group.pending.get(order.place);
-      const earlier = ended.get(order.place);
+      const message = group.pending.get(order.position);
+      const earlier = ended.get(order.position);
       if (earlier) return !(earlier.verb === "ack" && order.verb === "ack" && earlier.lease === order.lease);
-      if (!item) return order.verb !== "ack" || !this.#wasAcknowledged(group, order);
-      if (item.lease !== order.lease) return true;
-      if (order.verb !== "extend") ended.set(order.place, order);
-      addTo(lists, order, item, nowMs);
+      if (!message) return order.verb !== "ack" || !this.#wasAcknowledged(group, order);
+      if (message.lease !== order.lease) return true;
+      if (order.verb !== "extend") ended.set(order.position, order);
+      addTo(lists, order, message, nowMs);
       return false;
     });
     if (Object.keys(lists).length === 0) return failed;
@@ -89,9 +89,9 @@ export class Settler {
   }
 
   /** For a message that is no longer pending: whether this is the lease that acknowledged it. */
-  #wasAcknowledged(group: Group, { place, lease }: Claim): boolean {
-    if (this.#journal.state.groups.find(group.id) !== group || group.dead.has(place)) return false;
-    if (group.endings.has(place)) return group.endings.get(place) === lease;
+  #wasAcknowledged(group: Group, { position, lease }: Claim): boolean {
+    if (this.#journal.state.groups.find(group.id) !== group || group.dead.has(position)) return false;
+    if (group.endings.has(position)) return group.endings.get(position) === lease;
     const givenAtOffset = Number(lease.slice(lease.lastIndexOf("-") + 1));
     try {
       // Under `async`, a crash can take back the lease itself. If it did not fit in its segment, the
@@ -110,24 +110,24 @@ export class Settler {
 
 function addTo(
   lists: Lists,
-  { verb, place, durationMs, error }: Order,
-  item: TrackedMessage,
+  { verb, position, durationMs, error }: Order,
+  message: TrackedMessage,
   nowMs: number,
 ): void {
-  const { maxAttempts, backoff } = item.group.settings;
+  const { maxAttempts, backoff } = message.group.settings;
   const why: [] | [string] = error === undefined ? [] : [error];
   if (verb === "ack" || verb === "release") {
     lists[verb] ??= [];
-    lists[verb].push(place);
+    lists[verb].push(position);
   } else if (verb === "extend") {
     lists.extend ??= [];
-    lists.extend.push([place, nowMs + (durationMs as number)]);
-  } else if (verb === "retry" && item.attempt < maxAttempts) {
+    lists.extend.push([position, nowMs + (durationMs as number)]);
+  } else if (verb === "retry" && message.attempt < maxAttempts) {
     lists.retry ??= [];
-    lists.retry.push([place, nowMs + (durationMs ?? backoffMs(backoff, item.attempt)), ...why]);
+    lists.retry.push([position, nowMs + (durationMs ?? backoffMs(backoff, message.attempt)), ...why]);
   } else {
     lists.dead ??= [];
-    lists.dead.push([place, nowMs, ...why]);
+    lists.dead.push([position, nowMs, ...why]);
   }
 }
 
@@ -158,8 +158,13 @@ function ordersOf(group: Group, settlement: Settlement): Order[] {
 }
 
 /** Written out, since spreading costs more than checking the receipt. */
-function orderOf(verb: Verb, { receipt, lease, place }: Claim, durationMs?: number, error?: string): Order {
-  return { verb, receipt, lease, place, durationMs, error };
+function orderOf(
+  verb: Verb,
+  { receipt, lease, position }: Claim,
+  durationMs?: number,
+  error?: string,
+): Order {
+  return { verb, receipt, lease, position, durationMs, error };
 }
 
 function shortened(error: string): string {

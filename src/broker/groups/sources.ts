@@ -1,4 +1,4 @@
-/** Reads the messages that a group knows by their place. */
+/** Reads the messages that a group knows by their position. */
 import { hasCode } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
@@ -10,24 +10,24 @@ import { orderedKeyName } from "./ordered-keys.ts";
 
 const ONE = { limit: 1, maxBytes: 0 };
 
-export function queueOf(store: MessageStore, group: Group, place: QueuePosition): ConsumeQueue {
-  return store.queues.of(group.id.topic, queueIdOf(place));
+export function queueOf(store: MessageStore, group: Group, position: QueuePosition): ConsumeQueue {
+  return store.queues.of(group.id.topic, queueIdOf(position));
 }
 
-export function orderedKeyOf(record: StoredRecord): string | undefined {
+export function keyNameOf(record: StoredRecord): string | undefined {
   const orderKey = record.mayHave(PROPERTY.orderKey) ? record.properties.get(PROPERTY.orderKey) : undefined;
   return orderKey === undefined ? undefined : orderedKeyName(record.queueId, orderKey);
 }
 
-/** The first message at or after a place, among those that are kept. */
+/** The first message at or after a position, among those that are kept. */
 export async function firstRecordFrom(
   store: MessageStore,
   group: Group,
-  place: QueuePosition,
+  position: QueuePosition,
   tags?: readonly string[],
 ): Promise<StoredRecord | undefined> {
-  const queue = queueOf(store, group, place);
-  const offset = Math.max(offsetOf(place), queue.minOffset);
+  const queue = queueOf(store, group, position);
+  const offset = Math.max(offsetOf(position), queue.minOffset);
   return offset < queue.maxOffset
     ? (await store.reader.read(queue, offset, { ...ONE, tags })).records[0]
     : undefined;
@@ -37,30 +37,33 @@ export async function firstRecordFrom(
 export async function recordAt(
   store: MessageStore,
   group: Group,
-  place: QueuePosition,
+  position: QueuePosition,
 ): Promise<StoredRecord | undefined> {
-  const record = await firstRecordFrom(store, group, place);
-  return record?.queueOffset === offsetOf(place) ? record : undefined;
+  const record = await firstRecordFrom(store, group, position);
+  return record?.queueOffset === offsetOf(position) ? record : undefined;
 }
 
-export function isGone(store: MessageStore, { group, place, copy }: TrackedMessage): boolean {
-  return copy ? copy[0] < store.log.start : offsetOf(place) < queueOf(store, group, place).minOffset;
+export function isGone(store: MessageStore, { group, position, copy }: TrackedMessage): boolean {
+  return copy ? copy[0] < store.log.start : offsetOf(position) < queueOf(store, group, position).minOffset;
 }
 
-/** The item's message, or its copy. Undefined if it is gone. */
-export async function recordOf(store: MessageStore, item: TrackedMessage): Promise<StoredRecord | undefined> {
-  while (!isGone(store, item)) {
-    const { copy, group, place } = item;
+/** The message's message, or its copy. Undefined if it is gone. */
+export async function recordOf(
+  store: MessageStore,
+  message: TrackedMessage,
+): Promise<StoredRecord | undefined> {
+  while (!isGone(store, message)) {
+    const { copy, group, position } = message;
     // A copy is known from its append, and can be read only after its flush.
     if (copy && copy[0] >= store.log.highWater) await store.acknowledge();
-    const record = await (copy ? store.finder.at(copy[0]) : recordAt(store, group, place)).catch(
+    const record = await (copy ? store.finder.at(copy[0]) : recordAt(store, group, position)).catch(
       (error: unknown) => {
         if (!hasCode(error, "offset_expired")) throw error;
       },
     );
     if (record) return record;
     // Otherwise it was copied, and its segment went, while it was being read.
-    if (item.copy === copy) break;
+    if (message.copy === copy) break;
   }
   return undefined;
 }

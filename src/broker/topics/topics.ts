@@ -36,7 +36,7 @@ export class Topic {
   unannouncedEnd = 0;
   readonly #all: Queues;
   readonly #queues: ConsumeQueue[] = [];
-  #turn = 0;
+  #unkeyedSends = 0;
 
   constructor(name: string, queueCount: number, all: Queues, madeAtOffset = 0) {
     this.madeAtOffset = madeAtOffset;
@@ -64,7 +64,7 @@ export class Topic {
     const chosen = queueId === undefined ? undefined : this.queue(queueId);
     if (this.queueCount === 1) return this.queue(0);
     const orderKey = draft.properties?.get(PROPERTY.orderKey);
-    if (orderKey === undefined) return chosen ?? this.queue(this.#turn++ % this.queueCount);
+    if (orderKey === undefined) return chosen ?? this.queue(this.#unkeyedSends++ % this.queueCount);
     const queue = this.queue(crc32(orderKey) % this.queueCount);
     if ((chosen ?? queue) === queue) return queue;
     throw invalid(`The order key ${quote(orderKey)} belongs in queue ${queue.queueId}`, "leave queue out");

@@ -74,7 +74,7 @@ export class Offsets {
     if (group && this.#noticeSeek(group)) return;
     if (group) this.#knownSeeks.set(group, group.soughtAtOffset);
     const queue = topics.find(name.topic)?.queue(queueId);
-    // What lies before a group's place in its own retries may have been taken over, and must stay passed.
+    // What lies before a group's position in its own retries may have been taken over, and must stay passed.
     const least = isOwnRetries(name) ? (this.of(name, queueId) ?? 0) : 0;
     if (queue && offset >= least) this.move(name, queueId, Math.min(offset, queue.maxOffset));
   }
@@ -141,9 +141,9 @@ export class Offsets {
     const cursors = [...unsaved.offsets]
       .filter(([queueId]) => queueId < topic.queueCount)
       .map(([queueId, offset]) => positionOf(queueId, Math.max(offset, topic.queue(queueId).minOffset)))
-      .filter((place) => !group || mayMoveTo(group, place));
+      .filter((position) => !group || mayMoveTo(group, position));
     if (cursors.length === 0) return;
-    const passed = cursors.reduce((sum, place) => sum + (group ? advance(group, place) : 0), 0);
+    const passed = cursors.reduce((sum, position) => sum + (group ? advance(group, position) : 0), 0);
     const moved = journal.entryOf({ type: "offsets", ...name, cursors });
     journal.append(group ? [moved] : [newGroup(journal, name), moved]);
     journal.totals.acknowledged += passed;
@@ -155,14 +155,14 @@ function keyOf({ topic, group }: GroupName): string {
   return `${topic}@${group}`;
 }
 
-function advance({ cursors, unplaced }: Group, place: QueuePosition): number {
-  const queueId = queueIdOf(place);
-  return unplaced.includes(queueId) ? 0 : Math.max(0, offsetOf(place) - (cursors[queueId] ?? 0));
+function advance({ cursors, unplaced }: Group, position: QueuePosition): number {
+  const queueId = queueIdOf(position);
+  return unplaced.includes(queueId) ? 0 : Math.max(0, offsetOf(position) - (cursors[queueId] ?? 0));
 }
 
 /** Messages that keelmq's own workers have blocked behind an order key must not be passed a second time. */
-function mayMoveTo({ chains }: Group, place: QueuePosition): boolean {
-  for (const { blocked, last } of chains.values())
-    if (blocked > 0 && queueIdOf(last) === queueIdOf(place) && last >= place) return false;
+function mayMoveTo({ orderedKeys }: Group, position: QueuePosition): boolean {
+  for (const { blocked, last } of orderedKeys.values())
+    if (blocked > 0 && queueIdOf(last) === queueIdOf(position) && last >= position) return false;
   return true;
 }

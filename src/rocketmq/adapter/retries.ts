@@ -29,7 +29,7 @@ const FIRST_LEVEL = 3;
 export interface SendBack {
   readonly record: StoredRecord;
   readonly group: string;
-  /** 0 leaves the choice to the broker, and below 0 asks for a dead letter. */
+  /** 0 leaves the plan to the broker, and below 0 asks for a dead letter. */
   readonly delayLevel: number;
   readonly maxRetries: number | undefined;
 }
@@ -97,9 +97,9 @@ export class Retries {
       const known = journal.state.groups.find(name);
       const isReadable = first && journal.state.topics.find(name.topic) && !isOwnRetries(name);
       if (!isReadable || (known?.pending.size ?? 0) >= LIMITS.unsettled) return false;
-      const place = positionOf(first.queueId, first.queueOffset);
-      const sentBack = journal.entryOf({ type: "sent-back", ...name, place, attempt, dueAt });
-      if (!known?.pending.has(place))
+      const position = positionOf(first.queueId, first.queueOffset);
+      const sentBack = journal.entryOf({ type: "sent-back", ...name, place: position, attempt, dueAt });
+      if (!known?.pending.has(position))
         journal.append(known ? [sentBack] : [newGroup(journal, name), sentBack]);
       return true;
     });
@@ -173,22 +173,23 @@ export class Retries {
       const isRead = [...this.#readers].some(
         (reader) => reader.group === group.id.group && reader.subscribes(group.id.topic),
       );
-      if (isRead && !signal.aborted) await journal.writeEach([...group.ready], (item) => this.#release(item));
+      if (isRead && !signal.aborted)
+        await journal.writeEach([...group.ready], (message) => this.#release(message));
     }
   }
 
-  async #release(item: TrackedMessage): Promise<() => void> {
+  async #release(message: TrackedMessage): Promise<() => void> {
     const journal = this.#journal;
-    const { group, place, attempt } = item;
-    const record = await recordOf(journal.store, item);
+    const { group, position, attempt } = message;
+    const record = await recordOf(journal.store, message);
     if (!record) return NO_MOVE;
     const draft = redraft(record, originOf(record, group.id.topic), attempt);
     return () => {
-      if (!group.ready.has(item) || group.isSpent(item)) return;
+      if (!group.ready.has(message) || group.isOutOfAttempts(message)) return;
       journal.append([
         ...retryTopicFor(journal, group.id.group),
         { queue: journal.store.queues.of(RETRY_PREFIX + group.id.group, 0), draft },
-        journal.entryOf({ type: "settle", ...group.id, ack: [place] }),
+        journal.entryOf({ type: "settle", ...group.id, ack: [position] }),
       ]);
     };
   }

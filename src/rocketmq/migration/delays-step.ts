@@ -8,15 +8,15 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { SCHEDULE_TOPIC } from "../../store/format/tag-code.ts";
 import { CONTROL_TOPIC, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { delayed, dueTimeOf, noting, TIMER_TOPIC } from "./delaying.ts";
-import { readRoster } from "./groups-step.ts";
+import { readGroupFiles } from "./groups-step.ts";
 import {
   hasMovedOn,
   type Move,
   moveIn,
   moveOut,
-  type Namesake,
   NO_MOVE,
   pagesOf,
+  type RecordSummary,
   realDestination,
   redraft,
   takeEach,
@@ -31,14 +31,14 @@ const CANCELS = "TIMER_DEL_UNIQKEY";
 export const delaysStep: Step = {
   async prepareImport(config) {
     const offsets = await DELAY_OFFSETS.read(config);
-    const roster = await readRoster(config);
+    const groupFiles = await readGroupFiles(config);
     return async (parts) => {
-      const take = (record: StoredRecord, namesakes: Namesake[]): Move | Promise<Move> => {
+      const take = (record: StoredRecord, sameId: RecordSummary[]): Move | Promise<Move> => {
         const topic = record.properties.get("REAL_TOPIC") ?? "";
         const group = topic.slice(RETRY_PREFIX.length);
-        if (hasMovedOn(record, namesakes)) return NO_MOVE;
-        return topic.startsWith(RETRY_PREFIX) && roster.subscriptions.has(group)
-          ? takeFailure(parts, roster, { record, namesakes, group, isDead: false })
+        if (hasMovedOn(record, sameId)) return NO_MOVE;
+        return topic.startsWith(RETRY_PREFIX) && groupFiles.subscriptions.has(group)
+          ? takeFailure(parts, groupFiles, { record, sameId, group, isDead: false })
           : takeDelay(parts, record);
       };
       await takeEach(parts, SCHEDULE_TOPIC, (queueId) => offsets.get(String(queueId + 1)), take);
@@ -48,11 +48,11 @@ export const delaysStep: Step = {
         parts,
         TIMER_TOPIC,
         () => 0,
-        (record, namesakes) => {
+        (record, sameId) => {
           const { id, properties } = record;
           const keys = [id, `${properties.get("REAL_TOPIC")}+${id}`];
           const isVoid = properties.has(CANCELS) || keys.some((key) => cancelled.has(slotKey(record, key)));
-          return isVoid ? NO_MOVE : take(record, namesakes);
+          return isVoid ? NO_MOVE : take(record, sameId);
         },
       );
     };

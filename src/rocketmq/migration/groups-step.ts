@@ -14,13 +14,13 @@ import type { Parts, Step } from "./step.ts";
 export const DEFAULT_RETRIES = 16;
 const LARGEST_JAVA_INT = 2 ** 31 - 1;
 
-export interface Roster {
+export interface GroupFiles {
   readonly offsets: ReadonlyMap<string, Offsets>;
   /** Every group that either file names, and keelmq can. */
   readonly subscriptions: ReadonlyMap<string, Subscription>;
 }
 
-export async function readRoster(config: ConfigFiles): Promise<Roster> {
+export async function readGroupFiles(config: ConfigFiles): Promise<GroupFiles> {
   const offsets = await CONSUMER_OFFSETS.read(config);
   const reading = Array.from(offsets.keys(), (key): [string, Subscription] => [nameOf(key).group, {}]);
   const all = [...reading, ...(await SUBSCRIPTIONS.read(config))];
@@ -29,18 +29,19 @@ export async function readRoster(config: ConfigFiles): Promise<Roster> {
 
 export const groupsStep: Step = {
   async prepareImport(config) {
-    const roster = await readRoster(config);
+    const groupFiles = await readGroupFiles(config);
     return async (parts) => {
       const { state, journal } = parts;
       // RocketMQ may have added queues.
       for (const topic of state.topics) state.groups.widen(topic);
-      for (const [key, offsets] of roster.offsets) {
+      for (const [key, offsets] of groupFiles.offsets) {
         const name = nameOf(key);
         const topic = state.topics.find(name.topic);
         if (!topic || isOwnRetries(name)) continue;
         const group = state.groups.find(name);
         if (group) await journal.write(() => follow(parts, group, topic, offsets));
-        else if (isName(name.group)) await journal.write(() => makeGroup(parts, roster, topic, name.group));
+        else if (isName(name.group))
+          await journal.write(() => makeGroup(parts, groupFiles, topic, name.group));
         else parts.warn(`Did not take over the group ${quote(name.group)}: keelmq allows no such name`);
       }
     };
@@ -61,13 +62,13 @@ export const groupsStep: Step = {
     });
     await SUBSCRIPTIONS.update(config, (table) => {
       const ordinary = [...groups].filter(({ id }) => !isOwnRetries(id));
-      for (const [groupName, namesakes] of Map.groupBy(ordinary, ({ id }) => id.group)) {
-        const attempts = Math.max(...namesakes.map(({ settings }) => settings.maxAttempts));
+      for (const [groupName, sameName] of Map.groupBy(ordinary, ({ id }) => id.group)) {
+        const attempts = Math.max(...sameName.map(({ settings }) => settings.maxAttempts));
         const subscription = {
           ...table.get(groupName),
           groupName,
           retryMaxTimes: Math.min(attempts - 1, LARGEST_JAVA_INT),
-          consumeEnable: namesakes.some(({ paused }) => !paused),
+          consumeEnable: sameName.some(({ paused }) => !paused),
         };
         table.set(groupName, subscription);
       }
@@ -82,32 +83,33 @@ export const groupsStep: Step = {
 export function resumeOffsets({ state }: Parts, group: Group): number[] {
   const topic = state.topics.get(group.id.topic);
   const offsets = group.cursors.map((offset, queueId) => Math.max(offset, topic.queue(queueId).minOffset));
-  const lower = (place: QueuePosition, offset: number): void => {
-    offsets[queueIdOf(place)] = Math.min(offset, offsets[queueIdOf(place)] ?? offset);
+  const lower = (position: QueuePosition, offset: number): void => {
+    offsets[queueIdOf(position)] = Math.min(offset, offsets[queueIdOf(position)] ?? offset);
   };
-  for (const { blocked, first, items } of group.chains.values()) {
+  for (const { blocked, first, messages } of group.orderedKeys.values()) {
     if (blocked === 0) continue;
     const { minOffset } = topic.queue(queueIdOf(first));
     lower(first, Math.max(minOffset, offsetOf(first)));
-    if (items[0] && offsetOf(items[0].place) >= minOffset) lower(first, offsetOf(items[0].place));
+    if (messages[0] && offsetOf(messages[0].position) >= minOffset)
+      lower(first, offsetOf(messages[0].position));
   }
   return offsets;
 }
 
-export function isBefore(place: QueuePosition, offsets: readonly number[]): boolean {
-  return offsetOf(place) < (offsets[queueIdOf(place)] ?? 0);
+export function isBefore(position: QueuePosition, offsets: readonly number[]): boolean {
+  return offsetOf(position) < (offsets[queueIdOf(position)] ?? 0);
 }
 
 /** Within a write. A queue with no offset is read from its start. */
-export function makeGroup({ journal }: Parts, roster: Roster, topic: Topic, group: string): void {
-  const { retryMaxTimes = DEFAULT_RETRIES, consumeEnable = true } = roster.subscriptions.get(group) ?? {};
+export function makeGroup({ journal }: Parts, groupFiles: GroupFiles, topic: Topic, group: string): void {
+  const { retryMaxTimes = DEFAULT_RETRIES, consumeEnable = true } = groupFiles.subscriptions.get(group) ?? {};
   const name = { topic: topic.name, group };
   const made = journal.entryOf({
     type: "group",
     ...name,
     settings: { ...DEFAULT_SETTINGS, maxAttempts: Math.max(0, retryMaxTimes) + 1 },
     secret: randomEpochTag(),
-    cursors: cursorsOf(topic, roster.offsets.get(`${topic.name}@${group}`) ?? {}, []),
+    cursors: cursorsOf(topic, groupFiles.offsets.get(`${topic.name}@${group}`) ?? {}, []),
   });
   journal.append(consumeEnable ? [made] : [made, journal.entryOf({ type: "pause", ...name })]);
 }
@@ -118,7 +120,7 @@ function follow(parts: Parts, group: Group, topic: Topic, offsets: Offsets): voi
   const cursors = cursorsOf(topic, offsets, ours);
   if (cursors.every((offset, queueId) => offset === ours[queueId])) return;
   // A seek would drop these, and with no handover RocketMQ never had them.
-  if ([...group.pending.keys()].some((place) => isBefore(place, ours)))
+  if ([...group.pending.keys()].some((position) => isBefore(position, ours)))
     parts.warn(
       `The group ${group.id.group} of ${topic.name} was not handed over, and keeps keelmq's offsets`,
     );

@@ -53,45 +53,45 @@ export async function takeEach(
   { store, journal }: Parts,
   topic: string,
   from: (queueId: number) => number | undefined,
-  take: (record: StoredRecord, namesakes: Namesake[]) => Move | Promise<Move>,
+  take: (record: StoredRecord, sameId: RecordSummary[]) => Move | Promise<Move>,
 ): Promise<void> {
   for (const queue of store.queues.ofTopic(topic)) {
     for await (const records of pagesOf(store, queue, from(queue.queueId))) {
       await journal.writeEach(records, async (record) => {
-        const namesakes: Namesake[] = [];
+        const sameId: RecordSummary[] = [];
         for await (const other of store.finder.byId(record.id)) {
           const { topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, properties } = other;
           if (isControlTopic(topic) && properties.get(PROPERTY.takenFrom) === String(record.logOffset))
             return NO_MOVE;
-          const errand = errandOf(other);
-          namesakes.push({ topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, errand });
+          const fingerprint = fingerprintOf(other);
+          sameId.push({ topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, fingerprint });
         }
-        return take(record, namesakes);
+        return take(record, sameId);
       });
     }
   }
 }
 
-export type Namesake = Pick<
+export type RecordSummary = Pick<
   StoredRecord,
   "topic" | "queueId" | "queueOffset" | "logOffset" | "offsetId" | "bornAt" | "storedAt"
 > & {
-  readonly errand: string;
+  readonly fingerprint: string;
 };
 
 /**
  * The same for a diverted record and for its delivery. An id is not enough: each group's retries share
  * it, and so do two sends of one message object.
  */
-function errandOf({ topic, properties, bornAt, bodyChecksum, reconsumeTimes }: StoredRecord): string {
+function fingerprintOf({ topic, properties, bornAt, bodyChecksum, reconsumeTimes }: StoredRecord): string {
   const bound = isSystemTopic(topic) ? properties.get("REAL_TOPIC") : topic;
   return [bornAt, bodyChecksum, reconsumeTimes, bound, properties.get("RETRY_TOPIC")].join();
 }
 
 /** Whether RocketMQ has since delivered this diverted message, or diverted it again. */
-export function hasMovedOn(record: StoredRecord, namesakes: readonly Namesake[]): boolean {
-  const own = errandOf(record);
-  return namesakes.some(({ logOffset, errand }) => logOffset > record.logOffset && errand === own);
+export function hasMovedOn(record: StoredRecord, sameId: readonly RecordSummary[]): boolean {
+  const own = fingerprintOf(record);
+  return sameId.some(({ logOffset, fingerprint }) => logOffset > record.logOffset && fingerprint === own);
 }
 
 export function endsOf(store: MigratingStore, topic: string): Offsets {

@@ -10,7 +10,7 @@ import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, DEAD_PREFIX, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { delayed, dueTimeOf, noteOf, noting } from "./delaying.ts";
-import { isBefore, makeGroup, type Roster, readRoster, resumeOffsets } from "./groups-step.ts";
+import { type GroupFiles, isBefore, makeGroup, readGroupFiles, resumeOffsets } from "./groups-step.ts";
 import {
   endsOf,
   fits,
@@ -18,8 +18,8 @@ import {
   type Move,
   moveIn,
   moveOut,
-  type Namesake,
   NO_MOVE,
+  type RecordSummary,
   redraft,
   takeEach,
   topicWith,
@@ -29,7 +29,7 @@ import type { Parts, Step } from "./step.ts";
 
 interface Failure {
   readonly record: StoredRecord;
-  readonly namesakes: readonly Namesake[];
+  readonly sameId: readonly RecordSummary[];
   readonly group: string;
   readonly isDead: boolean;
 }
@@ -39,10 +39,10 @@ const lastMadeUp = new WeakMap<Group, number>();
 
 export const retriesStep: Step = {
   async prepareImport(config) {
-    const roster = await readRoster(config);
+    const groupFiles = await readGroupFiles(config);
     return async (parts) => {
-      for (const group of roster.subscriptions.keys()) {
-        const offsets = roster.offsets.get(`${RETRY_PREFIX}${group}@${group}`);
+      for (const group of groupFiles.subscriptions.keys()) {
+        const offsets = groupFiles.offsets.get(`${RETRY_PREFIX}${group}@${group}`);
         // There is one if RocketMQ's clients have read their retries from keelmq.
         const reader = parts.state.groups.find({ topic: topicFor(group, false), group });
         for (const isDead of [false, true]) {
@@ -50,14 +50,14 @@ export const retriesStep: Step = {
             parts,
             topicFor(group, isDead),
             (queueId) => (isDead ? 0 : Math.max(offsets?.[queueId] ?? 0, reader?.cursors[queueId] ?? 0)),
-            (record, namesakes) => takeFailure(parts, roster, { record, namesakes, group, isDead }),
+            (record, sameId) => takeFailure(parts, groupFiles, { record, sameId, group, isDead }),
           );
         }
         if (reader) await parts.journal.write(() => passTaken(parts, reader));
       }
       for (const { name, queues } of parts.state.topics) {
         const isStray =
-          name.startsWith(RETRY_PREFIX) && !roster.subscriptions.has(name.slice(RETRY_PREFIX.length));
+          name.startsWith(RETRY_PREFIX) && !groupFiles.subscriptions.has(name.slice(RETRY_PREFIX.length));
         if (isStray && queues.some((queue) => queue.minOffset < queue.nextOffset))
           parts.warn(
             `${name} belongs to no group that keelmq has taken over: it can be read, but is not retried`,
@@ -80,7 +80,7 @@ export const retriesStep: Step = {
       }
     }
     // Every retry on these topics has been taken over, unless a group reads it: that step gives its offset.
-    const { subscriptions } = await readRoster(config);
+    const { subscriptions } = await readGroupFiles(config);
     await CONSUMER_OFFSETS.update(config, (table) => {
       for (const group of new Set([...subscriptions.keys(), ...groups.map(({ id }) => id.group)])) {
         const topic = topicFor(group, false);
@@ -95,12 +95,12 @@ export const retriesStep: Step = {
       const offsets = resumeOffsets(parts, group);
       // One past a cursor was sent back by a RocketMQ consumer, which will not pull it again.
       const retries = [...group.pending.values()].filter(
-        ({ place }) => isBefore(place, offsets) || !isBefore(place, group.cursors),
+        ({ position }) => isBefore(position, offsets) || !isBefore(position, group.cursors),
       );
       if (hasTopics(group)) {
-        await parts.journal.writeEach(retries, (item) => giveFailure(parts, errors, item, false));
-        await parts.journal.writeEach([...group.dead.values()], (item) =>
-          giveFailure(parts, errors, item, true),
+        await parts.journal.writeEach(retries, (message) => giveFailure(parts, errors, message, false));
+        await parts.journal.writeEach([...group.dead.values()], (message) =>
+          giveFailure(parts, errors, message, true),
         );
       } else if (retries.length + group.dead.size > 0)
         parts.warn(
@@ -110,7 +110,7 @@ export const retriesStep: Step = {
   },
 };
 
-export async function takeFailure(parts: Parts, roster: Roster, failure: Failure): Promise<Move> {
+export async function takeFailure(parts: Parts, groupFiles: GroupFiles, failure: Failure): Promise<Move> {
   const { record, isDead } = failure;
   const name = { topic: record.properties.get("RETRY_TOPIC") ?? "", group: failure.group };
   const topic = await topicWith(parts, { topic: name.topic, queueId: 0 });
@@ -120,12 +120,12 @@ export async function takeFailure(parts: Parts, roster: Roster, failure: Failure
   }
   const first = firstOf(failure, topic.name);
   return () => {
-    if (!parts.state.groups.find(name)) makeGroup(parts, roster, topic, name.group);
+    if (!parts.state.groups.find(name)) makeGroup(parts, groupFiles, topic, name.group);
     const group = parts.state.groups.get(name);
-    const place = first && positionOf(first.queueId, first.queueOffset);
+    const position = first && positionOf(first.queueId, first.queueOffset);
     // A second dead letter replaces the first: one that was passed over would be taken by a later import.
-    if (place !== undefined && !isDead && group.pending.has(place)) return;
-    const own = place !== undefined && (isDead || isBefore(place, group.cursors)) ? first : undefined;
+    if (position !== undefined && !isDead && group.pending.has(position)) return;
+    const own = position !== undefined && (isDead || isBefore(position, group.cursors)) ? first : undefined;
     const adoption: Adoption = {
       isDead,
       attempt: Math.max(0, record.reconsumeTimes),
@@ -148,39 +148,39 @@ function passTaken({ state, journal }: Parts, { id, cursors }: Group): void {
 }
 
 /** The record that failed. Every send of one message object has the same id, whatever its body. */
-function firstOf({ record, namesakes }: Failure, topic: string): Namesake | undefined {
+function firstOf({ record, sameId }: Failure, topic: string): RecordSummary | undefined {
   const origin = record.properties.get("ORIGIN_MESSAGE_ID");
-  const sends = namesakes.filter((each) => each.topic === topic);
+  const sends = sameId.filter((each) => each.topic === topic);
   return (
     sends.find((each) => each.offsetId === origin) ?? sends.find((each) => each.bornAt === record.bornAt)
   );
 }
 
 export function makeUpOffset(group: Group): number {
-  let place = lastMadeUp.get(group) ?? 0;
-  do place = positionOf(0, offsetOf(place) - 1);
-  while (group.pending.has(place) || group.dead.has(place));
-  lastMadeUp.set(group, place);
-  return offsetOf(place);
+  let position = lastMadeUp.get(group) ?? 0;
+  do position = positionOf(0, offsetOf(position) - 1);
+  while (group.pending.has(position) || group.dead.has(position));
+  lastMadeUp.set(group, position);
+  return offsetOf(position);
 }
 
 async function giveFailure(
   parts: Parts,
   errors: ErrorReader,
-  item: TrackedMessage,
+  message: TrackedMessage,
   isDead: boolean,
 ): Promise<Move> {
   const { store } = parts;
-  const { group, place, attempt } = item;
-  const error = await errors.textOf(item);
-  const record = await recordOf(store, item);
+  const { group, position, attempt } = message;
+  const error = await errors.textOf(message);
+  const record = await recordOf(store, message);
   if (!record) return NO_MOVE;
   const home = { topic: topicFor(group.id.group, isDead), queueId: 0 };
   // RocketMQ never removes a dead letter, so it may still have this one. Then keelmq's stays too.
-  const source = isDead && item.copy ? record.properties.get(PROPERTY.takenFrom) : undefined;
+  const source = isDead && message.copy ? record.properties.get(PROPERTY.takenFrom) : undefined;
   if (source && (await store.finder.at(Number(source)))?.topic === home.topic) return NO_MOVE;
   // No worker holds a lease any more.
-  const dueAt = item.lease === undefined ? item.dueAt : 0;
+  const dueAt = message.lease === undefined ? message.dueAt : 0;
   const waits = !isDead && dueAt > store.clock.now();
   const [to, diverting] = waits ? delayed(parts, home, dueAt) : [home, {}];
   const added = {
@@ -196,8 +196,8 @@ async function giveFailure(
       to,
       draft,
       isDead
-        ? { type: "discard", ...group.id, places: [place] }
-        : { type: "settle", ...group.id, ack: [place] },
+        ? { type: "discard", ...group.id, places: [position] }
+        : { type: "settle", ...group.id, ack: [position] },
     );
 }
 

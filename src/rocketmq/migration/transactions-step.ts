@@ -37,8 +37,8 @@ export const transactionsStep: Step = {
         parts,
         HALF_TOPIC,
         () => from,
-        async (record, namesakes) => {
-          if (ended.has(record.queueOffset) || hasMovedOn(record, namesakes)) return NO_MOVE;
+        async (record, sameId) => {
+          if (ended.has(record.queueOffset) || hasMovedOn(record, sameId)) return NO_MOVE;
           const destination = await realDestination(parts, record);
           if (!destination) return NO_MOVE;
           const added = { ...parkedFor(destination), [PROPERTY.expiresAt]: expiresAt };

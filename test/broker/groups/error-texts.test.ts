@@ -100,7 +100,7 @@ test("while the format cannot rise, texts stay in snapshots, and they leave once
   await outliveRetention(r);
   await r.restart({}, () => assert.equal(formatOf(r), "1"));
   assertWhole(await listDead(r.mq), MANY - 10);
-  await advanceUntil(r, () => r.mq.services.journal.state.groups.errors.items.size === 0);
+  await advanceUntil(r, () => r.mq.services.journal.state.groups.errors.messages.size === 0);
   assert.ok((await snapshotBytes(r.mq)) < 100 * MANY);
   await crash(r);
   assertWhole(await listDead(r.mq), MANY - 10);

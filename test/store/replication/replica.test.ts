@@ -204,7 +204,7 @@ test("a follower whose disk is full still deletes what the leader has trimmed", 
   await using replica = await b.replica();
   await copy(leader, replica);
   await leader.send("t", "new");
-  leader.services.expiry.followAll = () => copy(leader, replica);
+  leader.services.expiry.countAllExpired = () => copy(leader, replica);
   await leader.clean();
   await copy(leader, replica);
   b.disk.foreignBytes = b.disk.capacityBytes;

@@ -1,10 +1,7 @@
 import { MIB } from "../../runtime/units.ts";
-import type { TrackedMessage } from "./group.ts";
+import type { MessageState } from "./saved-messages.ts";
 
-/** A text that has left memory: the `errors` record that holds it, and its size. */
-export type ErrorLocation = readonly [logOffset: number, bytes: number];
-
-/** Moving a text of this size saves nothing, since its location would take its place. */
+/** Moving a text of this size saves nothing, since its location would take its position. */
 const SHORT_TEXT_BYTES = 32;
 const MOST_BYTES_IN_MEMORY = 4 * MIB;
 /** Each deletion of a segment writes a snapshot, so in a small store large snapshots would crowd messages out. */
@@ -15,28 +12,29 @@ export function storedBytesOf(text: string): number {
   return Buffer.byteLength(JSON.stringify(text)) - '""'.length;
 }
 
-export function errorBytesOf({ error }: TrackedMessage): number {
+export function errorBytesOf({ error }: MessageState): number {
   return typeof error === "string" ? storedBytesOf(error) : (error?.[1] ?? 0);
 }
 
 /** Counts the error texts that all groups hold in memory, and so write into every snapshot. */
-export class ErrorLedger {
-  readonly items = new Set<TrackedMessage>();
+export class ErrorTally<Message extends MessageState> {
+  readonly messages = new Set<Message>();
   #bytes = 0;
 
   isOverLimit(storeBudgetBytes: number): boolean {
     return this.#bytes > Math.min(MOST_BYTES_IN_MEMORY, storeBudgetBytes * BUDGET_SHARE);
   }
 
-  add(item: TrackedMessage): void {
-    const bytes = typeof item.error === "string" ? storedBytesOf(item.error) : 0;
+  add(message: Message): void {
+    const bytes = typeof message.error === "string" ? storedBytesOf(message.error) : 0;
     if (bytes <= SHORT_TEXT_BYTES) return;
-    this.items.add(item);
+    this.messages.add(message);
     this.#bytes += bytes;
   }
 
-  /** Call it before the item's error changes. */
-  remove(item: TrackedMessage): void {
-    if (typeof item.error === "string" && this.items.delete(item)) this.#bytes -= errorBytesOf(item);
+  /** Call it before the message's error changes. */
+  remove(message: Message): void {
+    if (typeof message.error === "string" && this.messages.delete(message))
+      this.#bytes -= errorBytesOf(message);
   }
 }
