@@ -13,7 +13,7 @@ import type { BrokerEvent, BrokerState } from "./state.ts";
 import type { Topic } from "./topics/topics.ts";
 
 const WRITES_AT_ONCE = 256;
-/** A place in a group's event takes at most about this much, and a text beside it is counted on its own. */
+/** The most that one position takes in a group's event. An error text beside it is counted apart. */
 const BYTES_PER_POSITION = 20;
 
 /** One record to append: a message, a parked message, or an event. */
@@ -31,7 +31,7 @@ export class Journal {
   readonly store: MessageStore;
   readonly state: BrokerState;
   readonly polls: LongPolls;
-  /** Raised by the write that does the work, and not by a replay. */
+  /** Counters for the status. They start at 0 in each process, as a replay does not raise them. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
 
   constructor(store: MessageStore, state: BrokerState, polls: LongPolls) {
@@ -81,7 +81,7 @@ export class Journal {
     };
   }
 
-  /** An event that `outcomeOf` will find. */
+  /** An event that ends a deferred message, with the properties by which `outcomeOf` finds it. */
   ending(event: BrokerEvent, id: string, outcome: Outcome): Entry {
     return this.entryOf(event, new Map(Object.entries({ [PROPERTY.ends]: id, [PROPERTY.outcome]: outcome })));
   }

@@ -6,7 +6,7 @@ const log = logger("broker");
 
 const RETRY_MS = 1000;
 
-/** It needs the second format. While the store cannot rise to that, as in a rolling upgrade, a task keeps trying. */
+/** Writes the setting to the log, which needs format 2. While the store cannot rise to that, a task keeps trying. */
 export async function rememberKeepUnconsumed(
   journal: Journal,
   scheduler: Scheduler,

@@ -13,7 +13,7 @@ export interface KeeperParts {
   readonly expiry: GroupExpiry;
 }
 
-/** What the broker keeps from the cleaner: what `keepUnconsumed` holds back, and what outlives its segment. */
+/** Tells the cleaner which segments `keepUnconsumed` holds back, and copies forward what must outlive a segment. */
 export function keeperOf({ journal, timers, transactions, expiry, losses }: KeeperParts): Keeper {
   return {
     async beforeTrim(start) {

@@ -1,4 +1,7 @@
-/** A message that waits outside its queue lies on a control topic, with properties that say where it belongs. */
+/**
+ * A message that waits outside its queue (a deferred one, or the copy of a retry or dead letter) is "parked": its
+ * record is on a control topic, with properties that name its real topic and queue.
+ */
 import { Draft, type Origin } from "../../store/format/encoder.ts";
 import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
@@ -6,7 +9,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 /** The most that parking a message, and the record that goes with its release, add to its size. */
 export const PARKING_BYTES = 1024;
 
-/** True of one record alone, so no copy carries them. */
+/** These describe one record and not its message, so a copy leaves them out. */
 const RECORD_PROPERTIES: readonly string[] = [
   PROPERTY.checksum,
   PROPERTY.batchBytes,
@@ -20,7 +23,7 @@ const RECORD_PROPERTIES: readonly string[] = [
   PROPERTY.adopts,
 ];
 
-/** What differs between a message's copies. */
+/** These differ between a message's copies, so they do not count in its weight. */
 const WEIGHTLESS: ReadonlySet<string> = new Set([
   ...RECORD_PROPERTIES,
   PROPERTY.id,
@@ -49,7 +52,10 @@ export function withProperties(draft: Draft, added: Record<string, string>): Dra
   );
 }
 
-/** The same message, with the same id. `added` must not be empty: a bare record is taken for an original. */
+/**
+ * A draft of the same message, with the same id. `added` must not be empty: a record with no properties is taken
+ * for an original.
+ */
 export function copyOf(record: StoredRecord, added: Record<string, string>): Draft {
   const properties = new Map(record.properties).set(PROPERTY.id, record.id);
   for (const name of RECORD_PROPERTIES) properties.delete(name);
@@ -59,7 +65,7 @@ export function copyOf(record: StoredRecord, added: Record<string, string>): Dra
   return new Draft(record.body, properties, origin);
 }
 
-/** What a held message counts against the quota. It is the same for every copy. */
+/** What a parked message counts against the quota. It is the same for every copy. */
 export function weightOf(bodyBytes: number, properties: Properties): number {
   let bytes = bodyBytes + 256;
   for (const [name, value] of properties) if (!WEIGHTLESS.has(name)) bytes += name.length + value.length;

@@ -20,7 +20,10 @@ export interface TimersDroppedEvent {
   readonly floor?: number;
 }
 
-/** Where the mark stood when it was moved back. The timers before it are done, if their records lie `below`. */
+/**
+ * A value that `next` had before it was moved back. Timers before it are done, if their log offset is under
+ * `below`.
+ */
 type EarlierMark = [dueAt: number, logOffset: number, below: number];
 
 export type SavedTimers = [
@@ -34,7 +37,7 @@ export type SavedTimers = [
 
 /** Timers are found on disk, through the index. This is all the memory they take, however many there are. */
 export class TimerState {
-  /** The mark: the first timer that has not fired can be no earlier than this. Its `term` is the due time. */
+  /** The "mark": every timer before it, by due time and then log offset, has fired. Its `term` is a due time. */
   next: Hit;
   /** No timer's record below this offset is pending: it has fired, been dropped, or been replaced by a copy. */
   floor: number;
@@ -68,7 +71,7 @@ export class TimerState {
 
   applyRecord(properties: Properties, logOffset: number, weight: number): void {
     const replaced = properties.get(PROPERTY.replaces);
-    // Copies are made in log order, so each one accounts for all the timers before its original.
+    // Timers are copied in log order, so a copy shows that every record up to its original has been dealt with.
     if (replaced !== undefined) this.floor = Number(replaced) + 1;
     else {
       if (this.count === 0 && !this.isIncomplete) this.floor = logOffset;

@@ -21,7 +21,7 @@ const LOOK_AHEAD_MS = 1000;
 /** Timers that fall due this close together share a run. */
 const LEAST_PAUSE_MS = 4;
 
-/** Puts delayed messages into their queues when they fall due, each in one batch with the record that it has. */
+/** Puts delayed messages into their queues when they fall due, in one batch with the event that says so. */
 export class Timers {
   readonly #store: MessageStore;
   readonly #journal: Journal;
@@ -30,7 +30,7 @@ export class Timers {
   readonly #clock: SteadyClock;
   readonly #task: Task;
   readonly #losses: Losses;
-  /** Firing, cancelling and copying each read before they write, so they take turns. */
+  /** Firing, cancelling and copying each read before they write, so only one runs at a time. */
   readonly #mutex = new Mutex();
   #firingUpToMs = 0;
 
@@ -46,14 +46,20 @@ export class Timers {
     scheduler.schedule("watch-timers", () => this.allowRewind(), { periodMs: WATCH_CLOCK_MS });
   }
 
-  /** If timers have fired at a time that the clock now puts in the future, new ones will need the mark moved back. */
+  /**
+   * If timers fired at a time that is now in the future, a new timer must be able to move the mark back. That needs
+   * format 2.
+   */
   async allowRewind(): Promise<void> {
     const nowMs = Math.min(this.#clock.now(), this.#clock.reading);
     if (this.#state.next.term > nowMs + STEP_MS && !this.#store.writeRefusal)
       await this.#store.format.raise();
   }
 
-  /** The due time that a new timer gets. The first format cannot move the mark back, so there it waits for the mark. */
+  /**
+   * The due time that a new timer gets. Format 1 cannot move the mark back, so there it is no earlier than the
+   * mark.
+   */
   admit(dueAt: number): number {
     const nowMs = this.#clock.now();
     const mark = this.#state.next.term;
@@ -100,7 +106,7 @@ export class Timers {
 
   /** Copies the pending timers below a log offset to the log's end. */
   async copyForward(start: number): Promise<void> {
-    // A turn for each page, so that timers keep firing meanwhile.
+    // The mutex is taken for each page, so that timers keep firing meanwhile.
     for await (const records of this.pages(start)) {
       await this.#mutex.run(async () => {
         const counted = await countedOf(this.#journal, this.#state, records);

@@ -93,7 +93,7 @@ export class GroupAdmin {
     const journal = this.#journal;
     const group = this.get(name);
     const topic = journal.state.topics.get(name.topic);
-    // In the group's turn, so that no receive comes between the count and the move.
+    // Under the group's mutex, so that no receive comes between the count and the move.
     return group.mutex.run(async () => {
       const offsetsOf = await this.#resolveStart(topic, to);
       const effect = await effectOfSeek(journal.store, group, offsetsOf(topic));

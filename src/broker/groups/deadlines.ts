@@ -48,7 +48,7 @@ export class Deadlines {
     this.#task.wake();
   }
 
-  /** Resolves once every lease that has run out has had its consequence. */
+  /** Resolves once each lease that has run out has led to a retry or a dead letter. */
   async settled(): Promise<void> {
     this.catchUp();
     if (this.#outOfAttempts.size > 0) await this.#task.run();
@@ -63,7 +63,7 @@ export class Deadlines {
     await this.#journal.writeEach([...this.#outOfAttempts], async (message) => () => this.#giveUpOn(message));
   }
 
-  /** A lease or a backoff is a length of time, so a step back must not add to what is left of it. */
+  /** A lease or a backoff is a length of time. When the clock steps back, their deadlines move back with it. */
   #noteStep(stepMs: number): void {
     if (stepMs > 0) return;
     for (const group of this.#journal.state.groups)

@@ -1,7 +1,7 @@
 import { MIB } from "../../runtime/units.ts";
 import type { MessageState } from "./saved-messages.ts";
 
-/** Moving a text of this size saves nothing, since its location would take its position. */
+/** Moving a text of this size saves nothing, since its location would be as large. */
 const SHORT_TEXT_BYTES = 32;
 const MOST_BYTES_IN_MEMORY = 4 * MIB;
 /** Each deletion of a segment writes a snapshot, so in a small store large snapshots would crowd messages out. */

@@ -21,7 +21,7 @@ export const TEXT_LOST = "The text of this error was in a damaged part of the lo
 const LARGEST_RECORD_BYTES = 16 * KIB;
 const BYTES_BESIDE_A_TEXT = 24;
 
-/** For one page or one pass. It keeps the last record, which often holds the next text too. */
+/** Reads error texts for one call. It caches the last record, which often holds the next text too. */
 export class ErrorReader {
   readonly #store: MessageStore;
   #last: { readonly logOffset: number; readonly texts: ReadonlyMap<QueuePosition, string> } | undefined;
@@ -37,7 +37,7 @@ export class ErrorReader {
       const [logOffset] = error;
       if (this.#last?.logOffset !== logOffset) this.#last = { logOffset, texts: await this.#read(logOffset) };
       const text = this.#last.texts.get(message.position);
-      // Otherwise it was copied forward, and its segment went, while it was being read.
+      // If the location has changed, the text was copied forward during the read, so read again.
       if (text !== undefined || message.error === error) return text ?? TEXT_LOST;
     }
   }

@@ -28,7 +28,7 @@ export interface GroupName {
 export interface PutEvent extends GroupName {
   readonly type: "group";
   readonly settings: GroupSettings;
-  /** For a new group: what marks its receipts, and where it starts in each queue. */
+  /** For a new group: the secret in the checksum of its receipts, and its first offset in each queue. */
   readonly secret?: string;
   readonly cursors?: number[];
   readonly unplaced?: number[];
@@ -40,9 +40,9 @@ export interface LeaseEvent extends GroupName {
   readonly until: number;
   /** Where the cursors that moved now stand. */
   readonly cursors: QueuePosition[];
-  /** First deliveries: a position, or with an order key a position and its key. */
+  /** First deliveries. A message with an order key has the name of that key beside its position. */
   readonly fresh: (QueuePosition | [QueuePosition, keyName: string])[];
-  /** First deliveries from behind an order key. */
+  /** First deliveries of messages that had been blocked behind their order key. */
   readonly unblocked?: [QueuePosition, keyName: string][];
   readonly again?: QueuePosition[];
   /** Messages that the cursors passed because their order key was busy. */
@@ -64,13 +64,13 @@ export interface ExpireEvent extends GroupName {
   readonly cursors: QueuePosition[];
   readonly pending: QueuePosition[];
   readonly dead: QueuePosition[];
-  /** Chains with nothing left behind their head. */
+  /** The names of the order keys whose blocked messages are all gone. */
   readonly chains: string[];
 }
 
 export interface DeadLettersEvent extends GroupName {
   readonly type: "redrive" | "discard";
-  /** Left out, it means all. */
+  /** The positions of the dead letters. Left out, it means all. */
   readonly places?: QueuePosition[];
 }
 
@@ -83,7 +83,7 @@ export interface SwitchEvent extends GroupName {
   readonly type: "pause" | "resume" | "group-deleted";
 }
 
-/** A RocketMQ consumer has come this far. Unlike a seek, it leaves retries alone. */
+/** A RocketMQ consumer has stored its offsets. Unlike a seek, this leaves retries alone. */
 export interface OffsetsEvent extends GroupName {
   readonly type: "offsets";
   readonly cursors: QueuePosition[];

@@ -29,7 +29,9 @@ interface Lost {
   readonly keyNames: readonly string[];
 }
 
-/** What retention means for groups: what it must wait for, what it must copy, and what it costs them. */
+/**
+ * Applies retention to groups: holds segments back for them, copies their retries forward, and counts their losses.
+ */
 export class GroupExpiry {
   readonly #journal: Journal;
   readonly #store: MessageStore;
@@ -60,7 +62,7 @@ export class GroupExpiry {
     });
   }
 
-  /** As of the last watch. Finding out anew takes a read of the log. */
+  /** As the task `watch-lag` last found. A fresh answer would need a read of the log. */
   isAtRisk(group: Group): boolean {
     return this.#warned.has(group);
   }
@@ -99,7 +101,7 @@ export class GroupExpiry {
   /** After the log's start has moved. */
   async countAllExpired(): Promise<void> {
     await this.#countTask.run().catch((error: unknown) => {
-      // The deletion that waits for this is what makes room.
+      // The cleaner is waiting for this, and its deletion is what makes room. So go on, and count later.
       if (!hasCode(error, "store_full")) throw error;
       this.#countTask.wakeIn(WATCH_PERIOD_MS.least);
     });
@@ -128,7 +130,7 @@ export class GroupExpiry {
       const names = keyNames.splice(0, Math.ceil(room / POSITIONS_PER_KEY));
       const recorded = await this.#journal.write(() => {
         if (this.#journal.state.groups.find(group.id) !== group) return false;
-        // A key that has blocked more since it was looked at is not empty.
+        // If more messages have been blocked behind a key since it was looked at, it is no longer empty.
         const still = names.filter((name) => group.orderedKeys.get(name)?.last === lasts.get(name));
         this.#journal.record({
           type: "expire",
@@ -180,7 +182,7 @@ export class GroupExpiry {
 
   async #watch(): Promise<void> {
     for (const group of [...this.#journal.state.groups]) {
-      // Some are counted between trims: those behind an order key, and dead letters past their limit.
+      // Some expire with no trim: those behind an order key, and dead letters past their limit.
       this.#reportExpired(group);
       if (this.#keepUnconsumed) continue;
       const { atRisk, lag } = await infoOf(this.#store, group, false);

@@ -52,13 +52,14 @@ export interface SharedGroupState {
   /** Leases and retries, by when they fall due. */
   readonly due: DelayQueue<TrackedMessage>;
   readonly errors: ErrorTally<TrackedMessage>;
-  /** What the messages that have outlived their segment count against the quota. */
+  /** What the messages that were copied forward count against the quota. */
   keptBytes: number;
 }
 
 /**
  * One group's progress through one topic. Invariant: each message before a cursor is settled, filtered out,
- * in `pending` or `dead`, or blocked in a key. Pure: it reads neither the clock nor the disk.
+ * in `pending` or `dead`, or blocked behind its order key.
+ * Pure: it reads neither the clock nor the disk.
  */
 export class Group {
   readonly id: GroupName;
@@ -77,17 +78,20 @@ export class Group {
   /** In the order they died. */
   readonly dead = new Map<QueuePosition, TrackedMessage>();
   readonly orderedKeys = new Map<string, OrderedKey<TrackedMessage>>();
-  /** Messages whose time has come. */
+  /** Messages whose lease or wait for a retry has ended, and that can be delivered again. */
   readonly ready = new Set<TrackedMessage>();
-  /** Chains with no head and something blocked. */
+  /** The order keys that have blocked messages and none in work, so that their next can be delivered. */
   readonly freed = new Set<OrderedKey>();
-  /** For the last messages that had a lease go to waste: the lease that acknowledged them, if one did. */
+  /**
+   * How recent messages left the group, unless their first lease acknowledged them: the lease that did, or
+   * undefined. It tells a repeated acknowledgement from one whose lease was lost.
+   */
   readonly endings = new Map<QueuePosition, string | undefined>();
-  /** Receivers choose their messages in turn. */
+  /** One receive at a time plans its lease. */
   readonly mutex = new Mutex();
-  /** Rises with each change that can spoil a plan under way. */
+  /** Rises with each change that makes a `LeasePlan` under way invalid. */
   version = 0;
-  /** How many planCount this process has made. */
+  /** How many lease plans this process has made. */
   planCount = 0;
   readonly #shared: SharedGroupState;
   /** Invariant: `#preserve` comes before any change to what a snapshot holds of a message. */
@@ -406,7 +410,10 @@ export class Group {
     this.#review(key);
   }
 
-  /** The key's range is used up. Whatever it still counts, beyond `found`, has expired. Gives the new count. */
+  /**
+   * Call it when no blocked message of the key is left. Those that it counted beyond `found` have expired. Returns
+   * 0.
+   */
   #loseBlocked(key: OrderedKey, found: number): number {
     this.expired += Math.max(0, key.blocked - found);
     key.known = [];

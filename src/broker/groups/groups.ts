@@ -10,7 +10,7 @@ import { type GroupEvent, type GroupName, positionOf, type QueuePosition } from 
 import { Group, type SavedGroup, type SharedGroupState, type TrackedMessage } from "./group.ts";
 import { orderedKeyName } from "./ordered-keys.ts";
 
-/** Where the message in a kept copy was, and when it was stored there. */
+/** For a retry or dead letter that was copied forward: the position and store time of its original. */
 export function keptPositionOf(properties: Properties): { position: QueuePosition; storedAt: number } {
   const [offset = 0, storedAt = 0] = properties.get(PROPERTY.place)?.split(" ").map(Number) ?? [];
   return { position: positionOf(destinationOf(properties).queueId, offset), storedAt };

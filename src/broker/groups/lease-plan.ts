@@ -9,16 +9,16 @@ import type { KeySearch } from "./key-search.ts";
 import type { OrderedKey } from "./ordered-keys.ts";
 import { keyNameOf, recordAt, recordOf, tagsOf } from "./sources.ts";
 
-/** Bounds one turn, when nearly everything is blocked or filtered out. */
+/** Bounds the work of one plan, when nearly every message is blocked or filtered out. */
 const MOST_SCANNED = 8192;
 const EVENT_BYTES_PER_MESSAGE = 20;
 
 /**
  * What one receive would deliver: retries first, then messages whose order key has come free, then new ones.
- * Making it reads the disk and changes nothing. It holds for as long as the group's version does.
+ * Making it reads the disk and changes nothing. It is valid until the group's `version` changes.
  */
 export class LeasePlan {
-  /** `text` is that of `error`, which the message had when it was read. */
+  /** Retries. `error` is the one that the message had when it was read, and `text` is its text. */
   readonly again: {
     message: TrackedMessage;
     record: StoredRecord;
@@ -27,14 +27,14 @@ export class LeasePlan {
   }[] = [];
   readonly unblocked: { key: OrderedKey; position: QueuePosition; record: StoredRecord }[] = [];
   readonly fresh: { keyName: string | undefined; position: QueuePosition; record: StoredRecord }[] = [];
-  /** The positions that were passed over, by key. */
+  /** The positions that were skipped because their order key was busy, by key name. */
   readonly blocked = new Map<string, QueuePosition[]>();
   readonly cursors: QueuePosition[] = [];
-  /** What should have been there and was not. */
+  /** The retries whose records are gone, and the keys whose blocked messages are all gone. */
   readonly lost = { pending: [] as QueuePosition[], keyNames: [] as string[] };
   readonly #store: MessageStore;
   readonly #group: Group;
-  /** Chains that get a head from this plan. */
+  /** The order keys of which this plan delivers a message. */
   readonly #started = new Set<string>();
   #wanted: number;
   readonly #page = new PageBudget();
@@ -48,7 +48,7 @@ export class LeasePlan {
     this.#eventRoomBytes = eventBytes;
   }
 
-  /** `eventBytes` is the room for the record of it. */
+  /** `eventBytes` is the most that the `lease` event for this plan may take. */
   static async make(
     store: MessageStore,
     search: KeySearch,
@@ -139,7 +139,7 @@ export class LeasePlan {
     if (!this.#hasRoom) return false;
     const position = positionOf(record.queueId, record.queueOffset);
     const keyName = keyNameOf(record);
-    // A keyName that is passed over once stays so, even if its head is settled while this plan is made.
+    // Once one message of a key is skipped, so are its later ones, even if the key comes free meanwhile.
     const busy =
       keyName !== undefined &&
       (this.#group.orderedKeys.has(keyName) || this.#started.has(keyName) || this.blocked.has(keyName));

@@ -47,7 +47,7 @@ export function settingsOf(options: GroupOptions, before: GroupSettings): GroupS
   } = options;
   checkOptions(backoff, BACKOFF_OPTIONS);
   const givenMax = backoff.max === undefined ? undefined : checkDelay(backoff.max, "backoff.max");
-  // One of the two that is given alone takes the other along.
+  // If only one of the two is given, the other is moved as needed to keep `initial` at or below `max`.
   const initial = checkDelay(
     backoff.initial ?? Math.min(before.backoff.initial, givenMax ?? before.backoff.initial),
     "backoff.initial",

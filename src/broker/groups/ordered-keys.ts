@@ -1,11 +1,11 @@
-/** Order by key. A key is one order key in one queue, for as long as it has unsettled messages behind the cursor. */
+/** The state of one order key in one queue. It exists while the key has unsettled messages behind the cursor. */
 import { createHash } from "node:crypto";
 import type { QueuePosition } from "./events.ts";
 import type { MessageState } from "./saved-messages.ts";
 
 const LONGEST_PLAIN_KEY = 48;
 
-/** Of bounded length, since it is kept in memory and in events. */
+/** A long key is hashed, since the name is kept in memory and in events. */
 export function orderedKeyName(queueId: number, orderKey: string): string {
   const short = orderKey.length <= LONGEST_PLAIN_KEY;
   return short
@@ -15,16 +15,19 @@ export function orderedKeyName(queueId: number, orderKey: string): string {
 
 export type SavedOrderedKey = [name: string, first: QueuePosition, last: QueuePosition, blocked: number];
 
-/** The messages behind the head are not listed but found again in the queue, so a stuck key costs no memory. */
+/**
+ * While one message of a key is in work, the group skips the later ones. Only the range that it skipped is stored,
+ * and they are found again in the queue. So a million blocked messages cost as much memory as one.
+ */
 export class OrderedKey<Message extends MessageState = MessageState> {
   readonly name: string;
-  /** The head, which is the one in work or waiting to retry, then dead letters that were redriven meanwhile. */
+  /** First the message that is in work or waits for its retry, then any dead letters redriven meanwhile. */
   readonly messages: Message[] = [];
   /** Every message of this key from `first` to `last` is undelivered, and there are `blocked` of them. */
   first: QueuePosition = 0;
   last: QueuePosition = 0;
   blocked = 0;
-  /** The first few of those, latest first. Only a cache: it is in no event or snapshot. */
+  /** The positions of the first few blocked messages, last first. A cache that no event or snapshot holds. */
   known: QueuePosition[] = [];
 
   constructor(name: string) {

@@ -1,4 +1,4 @@
-/** A receipt names a lease (its epoch and log offset) and a position, with a mark that only its group makes. */
+/** A receipt is a lease (its epoch and log offset), a position, and a checksum that only its group can make. */
 import { crc32 } from "node:zlib";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { ASCII_ZERO } from "../../store/format/record.ts";
@@ -22,8 +22,8 @@ function leaseOf({ secret }: Group, lease: string): typeof last {
   return last;
 }
 
-/** It catches a receipt that was altered or went to the wrong group. Who may settle is for tokens to say. */
-function markOf(seed: number, position: QueuePosition): number {
+/** Catches a receipt that was altered or went to the wrong group. It is no access control. */
+function checksumOf(seed: number, position: QueuePosition): number {
   const low = Math.imul(seed ^ position, 0x85ebca6b);
   const mixed = Math.imul(low ^ (low >>> 15) ^ (position / 2 ** 32), 0xc2b2ae35);
   return (mixed ^ (mixed >>> 16)) & 0x7fffffff;
@@ -31,7 +31,7 @@ function markOf(seed: number, position: QueuePosition): number {
 
 export function receiptOf(group: Group, lease: string, position: QueuePosition): string {
   const { prefix, seed } = leaseOf(group, lease);
-  return `${prefix}${position}.${markOf(seed, position)}`;
+  return `${prefix}${position}.${checksumOf(seed, position)}`;
 }
 
 export function claimOf(group: Group, receipt: string): Claim {
@@ -40,9 +40,9 @@ export function claimOf(group: Group, receipt: string): Claim {
     group,
     text.startsWith(last.prefix) ? last.lease : text.slice(0, text.indexOf(".")),
   );
-  const markAt = text.indexOf(".", prefix.length) + 1;
-  const position = numberIn(text, prefix.length, markAt - 1);
-  if (!Number.isNaN(position) && markOf(seed, position) === numberIn(text, markAt, text.length))
+  const checksumAt = text.indexOf(".", prefix.length) + 1;
+  const position = numberIn(text, prefix.length, checksumAt - 1);
+  if (!Number.isNaN(position) && checksumOf(seed, position) === numberIn(text, checksumAt, text.length))
     return { receipt, lease, position };
   throw new BrokerError("invalid_receipt", {
     problem: `The receipt ${quote(receipt)} is not one that the group ${group.id.group} of ${group.id.topic} gave`,

@@ -19,10 +19,10 @@ import { checkLease } from "./options.ts";
 import type { Settler } from "./settler.ts";
 
 const RECEIVE_OPTIONS: ReadonlySet<string> = new Set(["max", "wait", "lease", "signal"]);
-/** Shared out among a group's keyNames. */
+/** How many positions of blocked messages a group may cache, shared among its order keys. */
 const KNOWN_POSITIONS = 500_000;
 const KNOWN_POSITIONS_PER_KEY = 4096;
-/** Of pages that are being read, or that wait for their leases to be flushed. */
+/** The most memory for pages that are being read, or that wait for their leases to be flushed. */
 const LEASING_BYTES = 16 * LIMITS.pageBytes;
 
 export interface ReceiverParts {
@@ -66,12 +66,12 @@ export class Receiver {
     };
     signal?.throwIfAborted();
     if (!state.groups.find(name)) await admin.put(name, {});
-    for (let turn = 0; ; turn++) {
+    for (let round = 0; ; round++) {
       signal?.throwIfAborted();
       const group = state.groups.get(name);
       deadlines.catchUp();
       if (hasWork(store, group)) {
-        if (turn > 0) stopping.throwIfAborted();
+        if (round > 0) stopping.throwIfAborted();
         const messages = await this.#lease(group, request);
         // The caller went away while the lease was being flushed.
         if (signal?.aborted && messages.length > 0)
@@ -86,12 +86,12 @@ export class Receiver {
     }
   }
 
-  /** The turn ends with the append and not with its flush, so that many receivers share one flush. */
+  /** The group's mutex is released at the append, and not at its flush, so that many receivers share one flush. */
   #lease(group: Group, request: Request): Promise<Delivery[]> {
     const { journal, expiry, stopping } = this.#parts;
     const page = new Share();
     return new Promise<Delivery[]>((resolve, reject) => {
-      const takeTurn = async (): Promise<void> => {
+      const planAndLease = async (): Promise<void> => {
         if (!this.#leasing.take(page, LIMITS.pageBytes))
           await this.#leasing.wait(page, LIMITS.pageBytes, stopping);
         const { version } = group;
@@ -114,19 +114,19 @@ export class Receiver {
           page,
           chosen.reduce((sum, { record }) => sum + record.size, 0),
         );
-        await new Promise<void>((endTurn) => {
+        await new Promise<void>((unlock) => {
           const operation = (): Delivery[] => {
             const wanted = version === group.version && !request.signal?.aborted;
             const deliveries = wanted
               ? this.#record(group, plan, request.leaseMs ?? group.settings.lease)
               : [];
-            endTurn();
+            unlock();
             return deliveries;
           };
-          journal.write(operation).then(resolve, reject).finally(endTurn);
+          journal.write(operation).then(resolve, reject).finally(unlock);
         });
       };
-      group.mutex.run(takeTurn).catch(reject);
+      group.mutex.run(planAndLease).catch(reject);
     }).finally(() => this.#leasing.release(page));
   }
 
@@ -159,7 +159,7 @@ export class Receiver {
       }),
     };
     journal.record(event);
-    for (const [keyName, positions] of blocked) remember(group, keyName, positions);
+    for (const [keyName, positions] of blocked) cacheBlocked(group, keyName, positions);
     const deliveries = again.map(
       // The lease itself may have set the error, to say that the last one ran out.
       ({ message, record, text }) =>
@@ -175,7 +175,7 @@ export class Receiver {
 }
 
 /** Adds positions that were just blocked to their key's cache, if it held all that came before them. */
-function remember(group: Group, name: string, positions: QueuePosition[]): void {
+function cacheBlocked(group: Group, name: string, positions: QueuePosition[]): void {
   const key = group.orderedKeys.get(name);
   if (!key || key.known.length + positions.length !== key.blocked) return;
   const room =

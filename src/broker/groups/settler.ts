@@ -22,9 +22,9 @@ const MEMBERS = {
 } as const;
 type Verb = keyof typeof MEMBERS;
 const VERBS: ReadonlySet<string> = new Set(Object.keys(MEMBERS));
-const EVENT_BYTES_PER_ORDER = 40;
+const EVENT_BYTES_PER_REQUEST = 40;
 
-interface Order extends Claim {
+interface Request extends Claim {
   readonly verb: Verb;
   /** The delay of a retry, or the length of an extension. */
   readonly durationMs?: number | undefined;
@@ -48,8 +48,10 @@ export class Settler {
     const journal = this.#journal;
     journal.state.topics.get(name.topic);
     const group = journal.state.groups.get(name);
-    const parts = inParts(ordersOf(group, settlement), journal.batchBytes);
-    const failed = await Promise.all(parts.map((orders) => journal.write(() => this.#record(group, orders))));
+    const parts = inParts(requestsOf(group, settlement), journal.batchBytes);
+    const failed = await Promise.all(
+      parts.map((requests) => journal.write(() => this.#record(group, requests))),
+    );
     if (journal.state.groups.errors.isOverLimit(journal.store.budgetBytes)) await this.#moveErrors();
     return { failed: failed.flat().map(({ receipt }) => ({ receipt, code: "lease_lost" })) };
   }
@@ -64,19 +66,20 @@ export class Settler {
     }
   }
 
-  /** Gives the orders that failed. */
-  #record(group: Group, orders: readonly Order[]): Order[] {
+  /** Within a write. Returns the requests whose lease was lost. */
+  #record(group: Group, requests: readonly Request[]): Request[] {
     const nowMs = this.#journal.store.clock.now();
     const lists: Lists = {};
-    const ended = new Map<QueuePosition, Order>();
-    const failed = orders.filter((order) => {
-      const message = group.pending.get(order.position);
-      const earlier = ended.get(order.position);
-      if (earlier) return !(earlier.verb === "ack" && order.verb === "ack" && earlier.lease === order.lease);
-      if (!message) return order.verb !== "ack" || !this.#wasAcknowledged(group, order);
-      if (message.lease !== order.lease) return true;
-      if (order.verb !== "extend") ended.set(order.position, order);
-      addTo(lists, order, message, nowMs);
+    const ended = new Map<QueuePosition, Request>();
+    const failed = requests.filter((request) => {
+      const message = group.pending.get(request.position);
+      const earlier = ended.get(request.position);
+      if (earlier)
+        return !(earlier.verb === "ack" && request.verb === "ack" && earlier.lease === request.lease);
+      if (!message) return request.verb !== "ack" || !this.#wasAcknowledged(group, request);
+      if (message.lease !== request.lease) return true;
+      if (request.verb !== "extend") ended.set(request.position, request);
+      addTo(lists, request, message, nowMs);
       return false;
     });
     if (Object.keys(lists).length === 0) return failed;
@@ -110,7 +113,7 @@ export class Settler {
 
 function addTo(
   lists: Lists,
-  { verb, position, durationMs, error }: Order,
+  { verb, position, durationMs, error }: Request,
   message: TrackedMessage,
   nowMs: number,
 ): void {
@@ -132,12 +135,12 @@ function addTo(
 }
 
 /** Checks everything before anything is written. */
-function ordersOf(group: Group, settlement: Settlement): Order[] {
+function requestsOf(group: Group, settlement: Settlement): Request[] {
   checkOptions(settlement, VERBS);
   return (Object.keys(MEMBERS) as Verb[]).flatMap((verb) =>
-    checkList<unknown>(verb, settlement[verb] ?? [], LIMITS.batchMessages).map((given): Order => {
+    checkList<unknown>(verb, settlement[verb] ?? [], LIMITS.batchMessages).map((given): Request => {
       const members = MEMBERS[verb];
-      if (!members) return orderOf(verb, claimOf(group, given as string));
+      if (!members) return requestOf(verb, claimOf(group, given as string));
       checkOptions(given as object, members);
       const { receipt, delay, lease, error } = given as {
         receipt: string;
@@ -147,7 +150,7 @@ function ordersOf(group: Group, settlement: Settlement): Order[] {
       };
       const durationMs =
         verb === "extend" ? checkLease(lease) : delay === undefined ? undefined : checkDelay(delay, "delay");
-      return orderOf(
+      return requestOf(
         verb,
         claimOf(group, receipt),
         durationMs,
@@ -157,13 +160,13 @@ function ordersOf(group: Group, settlement: Settlement): Order[] {
   );
 }
 
-/** Written out, since spreading costs more than checking the receipt. */
-function orderOf(
+/** Copies the fields one by one, since a spread would cost more than checking the receipt. */
+function requestOf(
   verb: Verb,
   { receipt, lease, position }: Claim,
   durationMs?: number,
   error?: string,
-): Order {
+): Request {
   return { verb, receipt, lease, position, durationMs, error };
 }
 
@@ -175,17 +178,20 @@ function shortened(error: string): string {
   ).toWellFormed();
 }
 
-/** Each part's event fits in a segment. There is always one, so that even a repeat waits for the first's flush. */
-function inParts(orders: readonly Order[], partBytes: number): Order[][] {
-  const parts: Order[][] = [[]];
+/**
+ * Splits the requests so that each part's event fits in a segment. There is always at least one part, so that a
+ * repeated settlement still waits for the flush of the first.
+ */
+function inParts(requests: readonly Request[], partBytes: number): Request[][] {
+  const parts: Request[][] = [[]];
   let bytes = 0;
-  for (const order of orders) {
-    const size = EVENT_BYTES_PER_ORDER + (order.error === undefined ? 0 : storedBytesOf(order.error));
+  for (const request of requests) {
+    const size = EVENT_BYTES_PER_REQUEST + (request.error === undefined ? 0 : storedBytesOf(request.error));
     if (bytes > 0 && bytes + size > partBytes) {
       parts.push([]);
       bytes = 0;
     }
-    parts.at(-1)?.push(order);
+    parts.at(-1)?.push(request);
     bytes += size;
   }
   return parts;

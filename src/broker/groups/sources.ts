@@ -19,7 +19,7 @@ export function keyNameOf(record: StoredRecord): string | undefined {
   return orderKey === undefined ? undefined : orderedKeyName(record.queueId, orderKey);
 }
 
-/** The first message at or after a position, among those that are kept. */
+/** The first message at or after a position that the log still has. */
 export async function firstRecordFrom(
   store: MessageStore,
   group: Group,
@@ -62,7 +62,7 @@ export async function recordOf(
       },
     );
     if (record) return record;
-    // Otherwise it was copied, and its segment went, while it was being read.
+    // If `copy` has changed, the message was copied forward during the read, so read again.
     if (message.copy === copy) break;
   }
   return undefined;

@@ -29,7 +29,7 @@ const DELETED_TOPICS_KEPT = 10_000;
 
 export class Topic {
   readonly name: string;
-  /** What was parked for a topic of this name before this log offset belongs to one that has been deleted. */
+  /** Where its `topic` event is. A message parked for this name at an earlier offset belongs to a deleted topic. */
   readonly madeAtOffset: number;
   queueCount: number;
   /** The log offset just past its newest message, while readers have yet to be told of it. */
@@ -159,7 +159,7 @@ export class Topics {
     const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
     topic.queueCount = queues;
     this.#deleted.delete(name);
-    // An adopted topic has no such record, so its messages cannot be told from a deleted one's.
+    // A topic from `adoptQueues` has no event, so its messages cannot be told from those of a deleted one.
     if (topic.madeAtOffset > 0) this.#queues.noteMade(name, topic.madeAtOffset);
     this.#byName.set(name, topic);
     this.#byLowerCase.set(name.toLowerCase(), topic);

@@ -54,7 +54,7 @@ export class CheckBack {
     scheduler.schedule("check-transactions", (signal) => this.#scan(signal), { periodMs: SCAN_PERIOD_MS });
   }
 
-  /** The open transaction of a half record: keelmq's own, or the one of RocketMQ's that it was taken from. */
+  /** The open transaction of a prepared ("half") record, whether keelmq wrote that or imported it from RocketMQ. */
   async find(logOffset: number, group: string): Promise<OpenTransaction | undefined> {
     const half = await this.#records.at(logOffset);
     const isHalf = half?.topic === CONTROL_TOPIC.prepared || half?.topic === HALF_TOPIC;

@@ -136,7 +136,7 @@ export class Intake {
   }
 }
 
-/** A consumer that forwards a message sends these back. They were true of the record that it read. */
+/** Drops keelmq's own properties. A consumer that forwards a message sends back those of the record that it read. */
 function dropOwn(properties: Map<string, string>): void {
   for (const name of properties.keys()) {
     if (name === PROPERTY.checksum || (name.startsWith("__k") && name !== PROPERTY.contentType))

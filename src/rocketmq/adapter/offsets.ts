@@ -67,14 +67,14 @@ export class Offsets {
     return log.end - firstAt <= YOUNG_BYTES ? minOffset : undefined;
   }
 
-  /** Takes effect at once, and is saved shortly. */
+  /** Takes an offset from a consumer. It has effect at once, and is saved shortly. */
   note(name: GroupName, queueId: number, offset: number): void {
     const { topics, groups } = this.#journal.state;
     const group = groups.find(name);
     if (group && this.#noticeSeek(group)) return;
     if (group) this.#knownSeeks.set(group, group.soughtAtOffset);
     const queue = topics.find(name.topic)?.queue(queueId);
-    // What lies before a group's position in its own retries may have been taken over, and must stay passed.
+    // Retries before the group's offset in its retry topic may have been imported, and must not be delivered twice.
     const least = isOwnRetries(name) ? (this.of(name, queueId) ?? 0) : 0;
     if (queue && offset >= least) this.move(name, queueId, Math.min(offset, queue.maxOffset));
   }

@@ -63,7 +63,7 @@ export class Puller {
       signal.throwIfAborted();
       if (state.groups.find(name)?.paused) throw paused(name);
       const { minOffset, maxOffset } = this.rangeOf(name.topic, queueId);
-      // A consumer that outlived a take-over asks for retries that are now its group's state.
+      // A consumer that kept running through an import asks for retries that its group now tracks itself.
       const first = isOwnRetries(name) ? Math.min(this.#offsets.of(name, queueId) ?? 0, maxOffset) : 0;
       if (offset < first) return answer("skipped", Math.max(first, minOffset));
       if (offset < minOffset) return answer("out-of-range", minOffset);
@@ -76,7 +76,7 @@ export class Puller {
         if (!page) continue;
         totals.delivered += page.records.length;
         if (page.records.length > 0) return answer("found", page.nextOffset, page.records);
-        // Only a pull that began at the end is held on, past messages with other tags.
+        // Only a pull that has waited at the end of the queue keeps waiting when it meets messages with other tags.
         if (!waited) return answer("skipped", page.nextOffset);
         offset = page.nextOffset;
       } else if (clock.elapsed() >= deadlineMs)

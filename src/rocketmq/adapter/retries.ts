@@ -29,7 +29,7 @@ const FIRST_LEVEL = 3;
 export interface SendBack {
   readonly record: StoredRecord;
   readonly group: string;
-  /** 0 leaves the plan to the broker, and below 0 asks for a dead letter. */
+  /** 0 leaves the choice to the broker, and below 0 asks for a dead letter. */
   readonly delayLevel: number;
   readonly maxRetries: number | undefined;
 }
@@ -199,7 +199,10 @@ function failedOn({ topic, properties }: StoredRecord): string {
   return topic.startsWith(RETRY_PREFIX) ? (properties.get("RETRY_TOPIC") ?? topic) : topic;
 }
 
-/** A message that was forwarded can carry these from an earlier life, so only a copy's own are kept. */
+/**
+ * The properties that say where a message first failed. A forwarded message can carry those of another failure, so
+ * they are trusted only on a retry.
+ */
 function originOf(record: StoredRecord, topic: string): Record<string, string> {
   const earlier = record.topic === topic ? undefined : record.properties.get("ORIGIN_MESSAGE_ID");
   return { RETRY_TOPIC: topic, ORIGIN_MESSAGE_ID: earlier ?? record.offsetId };

@@ -16,7 +16,7 @@ const LARGEST_JAVA_INT = 2 ** 31 - 1;
 
 export interface GroupFiles {
   readonly offsets: ReadonlyMap<string, Offsets>;
-  /** Every group that either file names, and keelmq can. */
+  /** Every group that either file names, if keelmq allows its name. */
   readonly subscriptions: ReadonlyMap<string, Subscription>;
 }
 
@@ -114,7 +114,7 @@ export function makeGroup({ journal }: Parts, groupFiles: GroupFiles, topic: Top
   journal.append(consumeEnable ? [made] : [made, journal.entryOf({ type: "pause", ...name })]);
 }
 
-/** If RocketMQ has not moved a group, keelmq's own account of it is the finer one. */
+/** Moves a group to RocketMQ's offsets. If RocketMQ has not moved it, keelmq's more detailed state is kept. */
 function follow(parts: Parts, group: Group, topic: Topic, offsets: Offsets): void {
   const ours = resumeOffsets(parts, group);
   const cursors = cursorsOf(topic, offsets, ours);

@@ -1,8 +1,9 @@
 /**
- * Moves one waiting message between RocketMQ's form and keelmq's.
+ * Moves one waiting message between RocketMQ's form and keelmq's. RocketMQ "diverts" a delayed or prepared
+ * message to a system topic, and names the real one in its properties.
  *
- * Inwards, a move is one record, which names the log offset of its source. It lies after that source, and so
- * outlives it: whether a record has been taken over can always be told from the log.
+ * An import writes one record for each message, which names the log offset of its source. It lies after that
+ * source, and so outlives it. So the log always shows whether a record has been taken over.
  */
 import { LIMITS } from "../../api/limits.ts";
 import { isSystemTopic } from "../../api/names.ts";

@@ -43,7 +43,7 @@ export const retriesStep: Step = {
     return async (parts) => {
       for (const group of groupFiles.subscriptions.keys()) {
         const offsets = groupFiles.offsets.get(`${RETRY_PREFIX}${group}@${group}`);
-        // There is one if RocketMQ's clients have read their retries from keelmq.
+        // This group exists if RocketMQ's clients have read their retries from keelmq.
         const reader = parts.state.groups.find({ topic: topicFor(group, false), group });
         for (const isDead of [false, true]) {
           await takeEach(
