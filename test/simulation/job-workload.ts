@@ -5,6 +5,7 @@
 import assert from "node:assert/strict";
 import type { Delivery, Message } from "../../src/api/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
+import type { Store } from "../../src/store/store.ts";
 import {
   agesFrom,
   checkDelivery,
@@ -279,12 +280,16 @@ export class JobWorkload implements Workload {
       retry: { retry: [{ receipt, delay }] },
       dead: { dead: [{ receipt }] },
     }[kind];
+    // A cleaner at work may have found the job still leased, and so have chosen not to copy it.
+    const isCleaning = (): boolean =>
+      (life.broker.store as Store).tasks.some(({ name, running }) => name === "clean" && running);
+    const wasCleaning = isCleaning();
     return this.#call(life, fact, life.broker.settle(JOBS, GROUP, settlement), ({ failed }) => {
       fact.refused = failed.length > 0;
       if (kind === "release" && !fact.refused) life.tally.releases++;
       const enteredAt = clock.isTrustedSince(0) ? storedAt : agesFrom(job, life);
-      if ((kind === "retry" || kind === "dead") && enteredAt > retention.unconsumedCutoffMs)
-        job.keeps.push(fact);
+      const isInTime = enteredAt > retention.unconsumedCutoffMs && !wasCleaning && !isCleaning();
+      if ((kind === "retry" || kind === "dead") && isInTime) job.keeps.push(fact);
     });
   }
 
