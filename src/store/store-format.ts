@@ -19,7 +19,7 @@ export interface StoreFormatParts {
   readonly writer: Writer;
   readonly queues: Queues;
   readonly space: Pick<Room, "releaseReserve">;
-  readonly copies?: Pick<Replication, "readableFormat"> | undefined;
+  readonly replication?: Pick<Replication, "readableFormat"> | undefined;
 }
 
 /** The format version of an open store. It rises before the store first holds what the older one lacks. */
@@ -41,7 +41,7 @@ export class StoreFormat {
   /** Moves to the newest version. False while a broker of the cluster cannot read it, or no block is free. */
   async raise(): Promise<boolean> {
     if (this.#version === NEWEST_FORMAT) return true;
-    if ((this.#parts.copies?.readableFormat ?? NEWEST_FORMAT) < NEWEST_FORMAT) return false;
+    if ((this.#parts.replication?.readableFormat ?? NEWEST_FORMAT) < NEWEST_FORMAT) return false;
     this.#rising ??= this.#rise().finally(() => {
       this.#rising = undefined;
     });

@@ -36,10 +36,10 @@ import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
 import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recovery/survey.ts";
 import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./recovery/takeover.ts";
 import {
-  continued,
   type EpochHistory,
+  epochsOfNewLeader,
   readEpochHistory,
-  refuseCopy,
+  refuseReplica,
   writeEpochHistory,
 } from "./replication/epoch-history.ts";
 import type { Replication } from "./replication/replication.ts";
@@ -157,7 +157,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   readonly #foreign: ForeignRange[];
   /** While this is set, a snapshot says that the log from here on may be RocketMQ's, and is yet to be imported. */
   #foreignFrom: number | undefined;
-  /** A copy's, which go back to the log's start. */
+  /** In a cluster: every epoch since the log's start. */
   #allEpochs: Epoch[] | undefined;
   #user: StoreUser | undefined;
   #opened = new AsyncDisposableStack();
@@ -179,7 +179,14 @@ export class Store implements MigratingStore, AsyncDisposable {
     this.#housekeeping = new Scheduler(clock);
     this.#scheduler.start();
 
-    const given = { ...settings, paths, queues, index, scheduler: this.#scheduler };
+    const given = {
+      ...settings,
+      replication: settings.copies,
+      paths,
+      queues,
+      index,
+      scheduler: this.#scheduler,
+    };
     // A checkpoint that fails is logged, and tried again.
     const times = new StoreTimes(
       files,
@@ -228,8 +235,8 @@ export class Store implements MigratingStore, AsyncDisposable {
     const { reader } = this;
     recovered.source.start({
       isForeign,
-      get chain(): SegmentRange {
-        return reader.chain;
+      get segments(): SegmentRange {
+        return reader.segments;
       },
       get start(): number {
         return log.start;
@@ -274,7 +281,7 @@ export class Store implements MigratingStore, AsyncDisposable {
       await refuseOtherUse(disk, paths);
       const lock = await lockStore(disk, paths);
       opened.defer(() => lock.close());
-      if (!settings.copies) await refuseCopy(disk, paths);
+      if (!settings.copies) await refuseReplica(disk, paths);
       const survey = await surveyStore(disk, paths);
       if (settings.retentionMs === undefined && (await isNewlyForeign(disk, survey)))
         throw retentionNeeded(paths);
@@ -472,7 +479,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     await this.space.check();
     if (this.settings.copies) {
       const known = (await readEpochHistory(disk, this.paths))?.epochs ?? this.epochs;
-      this.#allEpochs = continued(known, this.epochs.at(-1) as Epoch, this.log.start);
+      this.#allEpochs = epochsOfNewLeader(known, this.epochs.at(-1) as Epoch, this.log.start);
       await writeEpochHistory(disk, this.paths, this.lineage);
       this.settings.copies.attach(this);
     }

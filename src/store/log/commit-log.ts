@@ -24,7 +24,7 @@ export interface CommitLogOptions {
   readonly times: StoreTimes;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
-  readonly copies?: Pick<Replication, "copiedTo"> | undefined;
+  readonly replication?: Pick<Replication, "copiedTo"> | undefined;
 }
 
 /** Every topic's records, in the order of arrival. Appends are synchronous, and go straight into the segment. */
@@ -40,7 +40,7 @@ export class CommitLog {
   readonly #encoder: RecordEncoder;
   readonly #warmer: Warmer | undefined;
   readonly #sync: boolean;
-  readonly #copies: CommitLogOptions["copies"];
+  readonly #replication: CommitLogOptions["replication"];
   #records = 0;
   // The append under way. Fields and not a closure, which would be one more allocation for each message.
   #queue: ConsumeQueue | undefined;
@@ -54,7 +54,7 @@ export class CommitLog {
     this.times = options.times;
     this.files = files;
     this.#sync = flush === "sync";
-    this.#copies = options.copies;
+    this.#replication = options.replication;
     this.#encoder = new RecordEncoder(ids.prefix);
     this.allocator = new Allocator(files, scheduler, () => this.#warmer?.wake());
     const upcoming = (): MappedFile[] => [files.lastFile as MappedFile, ...this.allocator.spares];
@@ -68,8 +68,8 @@ export class CommitLog {
   /** What lies below this is acknowledged, and visible to readers. */
   get highWater(): number {
     if (!this.#sync) return this.files.maxOffset;
-    return this.#copies
-      ? Math.min(this.files.flushedOffset, this.#copies.copiedTo)
+    return this.#replication
+      ? Math.min(this.files.flushedOffset, this.#replication.copiedTo)
       : this.files.flushedOffset;
   }
 

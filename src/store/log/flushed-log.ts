@@ -6,7 +6,7 @@ import { type Fault, type IsForeign, LogScanner } from "./scanner.ts";
 
 /** How far the log reaches. It moves once the store takes appends. */
 export interface Extent {
-  readonly chain: SegmentRange;
+  readonly segments: SegmentRange;
   /** The cleaner may be deleting the segments below this. */
   readonly start: number;
   readonly flushed: number;
@@ -21,12 +21,12 @@ export class FlushedLog {
   #isLive = false;
 
   /** It begins as the log that recovery found, in which every record is visible. */
-  constructor(disk: Disk, chain: SegmentRange, isForeign: IsForeign) {
+  constructor(disk: Disk, segments: SegmentRange, isForeign: IsForeign) {
     this.#disk = disk;
     this.#extent = {
-      chain,
-      start: chain.start,
-      flushed: chain.end,
+      segments,
+      start: segments.start,
+      flushed: segments.end,
       highWater: Number.POSITIVE_INFINITY,
       isForeign,
     };
@@ -48,7 +48,7 @@ export class FlushedLog {
 
   /** The first offset of the oldest segment on disk. */
   get firstOffset(): number {
-    return this.#extent.chain.start;
+    return this.#extent.segments.start;
   }
 
   /**
@@ -56,9 +56,9 @@ export class FlushedLog {
    * meanwhile. Damage throws, unless there is an `onFault` to hear of it, and then the scan goes on beyond it.
    */
   async *records(from: number, to: number, onFault?: (fault: Fault) => void): AsyncGenerator<StoredRecord[]> {
-    const { chain, flushed, isForeign } = this.#extent;
+    const { segments, flushed, isForeign } = this.#extent;
     const limit = Math.min(to, flushed);
-    const scanner = new LogScanner(this.#disk, chain, Math.max(from, chain.start), isForeign);
+    const scanner = new LogScanner(this.#disk, segments, Math.max(from, segments.start), isForeign);
     while (scanner.position < limit) {
       try {
         yield* onFault ? scanner.records(limit) : scanner.soundRecords(limit);

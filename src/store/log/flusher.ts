@@ -25,7 +25,7 @@ export interface FlusherOptions {
   readonly maxPendingBytes: number;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
-  readonly copies?: Replication | undefined;
+  readonly replication?: Replication | undefined;
   readonly onHighWater: () => void;
   readonly onFlushed: () => void;
 }
@@ -41,8 +41,8 @@ export class Flusher {
   readonly #flush: Task;
   /** The writers that the next run of `#commit` will cover. They share one promise. */
   #group: PromiseWithResolvers<void> | undefined;
-  /** Groups that are flushed here and wait for the other copies, oldest first. */
-  readonly #uncopied: { readonly end: number; readonly group: PromiseWithResolvers<void> }[] = [];
+  /** Groups that are flushed here and wait for the other replicas, oldest first. */
+  readonly #unreplicated: { readonly end: number; readonly group: PromiseWithResolvers<void> }[] = [];
   #failure: BrokerError | undefined;
   #usualFlushBytes = 0;
   #flushArmed = false;
@@ -65,7 +65,7 @@ export class Flusher {
 
   /** Why nothing may be written now. */
   get refusal(): BrokerError | undefined {
-    return this.#failure ?? this.#options.copies?.refusal;
+    return this.#failure ?? this.#options.replication?.refusal;
   }
 
   /** Whether little enough waits for the disk that more may be written. */
@@ -80,15 +80,16 @@ export class Flusher {
   async makeWindow(): Promise<void> {
     await this.flushAll();
     // A failure is the refusal that the next write meets.
-    if (this.#options.copies) await this.acknowledge(undefined).catch(() => {});
+    if (this.#options.replication) await this.acknowledge(undefined).catch(() => {});
   }
 
-  /** Answers the writers that the other copies have caught up with, or all of them if they never may. */
+  /** Answers the writers that the other replicas have caught up with, or all of them if they never may. */
   noteCopies(): void {
-    const uncopied = this.#uncopied;
-    while (uncopied[0] && uncopied[0].end <= this.#log.highWater) uncopied.shift()?.group.resolve();
+    const unreplicated = this.#unreplicated;
+    while (unreplicated[0] && unreplicated[0].end <= this.#log.highWater)
+      unreplicated.shift()?.group.resolve();
     const { refusal } = this;
-    if (refusal) for (const { group } of uncopied.splice(0)) group.reject(outcomeUnknown(refusal));
+    if (refusal) for (const { group } of unreplicated.splice(0)) group.reject(outcomeUnknown(refusal));
     this.#options.onHighWater();
   }
 
@@ -142,16 +143,16 @@ export class Flusher {
     const group = this.#group;
     this.#group = undefined;
     const { files } = this.#log;
-    const { copies } = this.#options;
+    const { replication } = this.#options;
     const end = files.maxOffset;
     if (this.#sync) this.#noteFlushSize(files.maxOffset - files.flushedOffset);
     await this.#unlessFailed(async () => {
       if (files.committedOffset < files.maxOffset) await files.commit();
-      copies?.noteCommitted();
+      replication?.noteCommitted();
       if (this.#sync) await files.flush();
     });
     if (this.#failure) return group?.reject(outcomeUnknown(this.#failure));
-    if (group && copies) this.#uncopied.push({ end, group });
+    if (group && replication) this.#unreplicated.push({ end, group });
     else group?.resolve();
     this.noteCopies();
     if (this.#sync) this.#options.onFlushed();

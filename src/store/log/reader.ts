@@ -31,7 +31,7 @@ export interface RecordPage {
 }
 
 /** Where some of a queue's records lie. */
-interface Places {
+interface Locations {
   readonly queueOffsets: number[];
   readonly logOffsets: number[];
   readonly sizes: number[];
@@ -57,7 +57,7 @@ export class Reader {
     this.#openedAtOffset = files.maxOffset;
   }
 
-  get chain(): SegmentRange {
+  get segments(): SegmentRange {
     const { directory, fileSize, minOffset, files } = this.#files;
     return { directory, segmentBytes: fileSize, start: minOffset, end: minOffset + files.length * fileSize };
   }
@@ -66,8 +66,8 @@ export class Reader {
   async read(queue: ConsumeQueue, offset: number, selection: Selection): Promise<RecordPage> {
     try {
       if (offset < queue.minOffset) throw offsetExpired(queue, offset);
-      const places = await this.#find(queue, offset, selection);
-      return this.#check(queue, places, await this.#copy(places, this.#recentFrom), selection.tags);
+      const locations = await this.#find(queue, offset, selection);
+      return this.#check(queue, locations, await this.#copy(locations, this.#recentFrom), selection.tags);
     } catch (error) {
       // Whatever went wrong, if the cleaner took the messages meanwhile, that is the news.
       throw offset < queue.minOffset ? offsetExpired(queue, offset) : error;
@@ -97,7 +97,7 @@ export class Reader {
   async recordAt(logOffset: number): Promise<StoredRecord> {
     const record = await this.probe(logOffset);
     if (record) return record;
-    throw damage(this.chain, { offset: logOffset, reason: "no sound header starts here" });
+    throw damage(this.segments, { offset: logOffset, reason: "no sound header starts here" });
   }
 
   /** Like `recordAt`, for an offset that may be anywhere. Undefined if no record's header is there. */
@@ -115,7 +115,7 @@ export class Reader {
     if (header.headerFault(logOffset, room)) return undefined;
     const record = await copy(header.size);
     const reason = record.headerFault(logOffset, room) ?? contentFaultOf(record, this.#isForeign(logOffset));
-    if (reason) throw damage(this.chain, { offset: logOffset, reason });
+    if (reason) throw damage(this.segments, { offset: logOffset, reason });
     return record;
   }
 
@@ -123,38 +123,44 @@ export class Reader {
     return Math.max(this.#openedAtOffset, this.#files.maxOffset - RECENT_BYTES);
   }
 
-  async #find(queue: ConsumeQueue, offset: number, { limit, maxBytes, tags }: Selection): Promise<Places> {
+  async #find(queue: ConsumeQueue, offset: number, { limit, maxBytes, tags }: Selection): Promise<Locations> {
     const tagCodes = tags?.map(tagCodeOf);
     const end = Math.min(queue.maxOffset, offset + MAX_ENTRIES_SCANNED);
-    const places: Places = { queueOffsets: [], logOffsets: [], sizes: [], bytes: 0, nextOffset: offset };
-    while (places.nextOffset < end && places.sizes.length < limit) {
-      const wanted = tagCodes ? FILTER_STEP_ENTRIES : limit - places.sizes.length;
-      const entries = await queue.entries(places.nextOffset, Math.min(wanted, end - places.nextOffset));
+    const locations: Locations = {
+      queueOffsets: [],
+      logOffsets: [],
+      sizes: [],
+      bytes: 0,
+      nextOffset: offset,
+    };
+    while (locations.nextOffset < end && locations.sizes.length < limit) {
+      const wanted = tagCodes ? FILTER_STEP_ENTRIES : limit - locations.sizes.length;
+      const entries = await queue.entries(locations.nextOffset, Math.min(wanted, end - locations.nextOffset));
       const firstLogOffset = this.#files.minOffset;
-      for (let index = 0; index < entries.count && places.sizes.length < limit; index++) {
+      for (let index = 0; index < entries.count && locations.sizes.length < limit; index++) {
         const size = entries.recordBytes(index);
         // On a full disk a segment can go before its queues have followed.
         const isGone = size === FILLER_SIZE || entries.logOffset(index) < firstLogOffset;
         if (size === LOST_SIZE && !isGone) {
-          if (places.bytes > 0) return places;
-          throw this.#damage(entries.logOffset(index), places.nextOffset, "no sound record starts here");
+          if (locations.bytes > 0) return locations;
+          throw this.#damage(entries.logOffset(index), locations.nextOffset, "no sound record starts here");
         }
         if (!isGone && (!tagCodes || tagCodes.includes(entries.tagCode(index)))) {
-          if (places.bytes > 0 && places.bytes + size > maxBytes) return places;
-          places.queueOffsets.push(places.nextOffset);
-          places.logOffsets.push(entries.logOffset(index));
-          places.sizes.push(size);
-          places.bytes += size;
+          if (locations.bytes > 0 && locations.bytes + size > maxBytes) return locations;
+          locations.queueOffsets.push(locations.nextOffset);
+          locations.logOffsets.push(entries.logOffset(index));
+          locations.sizes.push(size);
+          locations.bytes += size;
         }
-        places.nextOffset++;
+        locations.nextOffset++;
       }
     }
-    return places;
+    return locations;
   }
 
   /** Neighbours in the log are copied in one piece. */
   async #copy(
-    { logOffsets, sizes, bytes }: Pick<Places, "logOffsets" | "sizes" | "bytes">,
+    { logOffsets, sizes, bytes }: Pick<Locations, "logOffsets" | "sizes" | "bytes">,
     recent: number,
   ): Promise<Memory> {
     const runs: Run[] = [];
@@ -164,7 +170,7 @@ export class Reader {
       if (logOffset === runEnd) (runs[runs.length - 1] as Run).length += size;
       else {
         const file = this.#files.findByOffset(logOffset);
-        if (!file) throw damage(this.chain, { offset: logOffset, reason: "the segment is missing" });
+        if (!file) throw damage(this.segments, { offset: logOffset, reason: "the segment is missing" });
         runs.push({ file, position: logOffset - file.baseOffset, length: size });
       }
       runEnd = logOffset + size;
@@ -190,21 +196,21 @@ export class Reader {
 
   #check(
     queue: ConsumeQueue,
-    places: Places,
+    locations: Locations,
     memory: Memory,
     tags: readonly string[] | undefined,
   ): RecordPage {
     const records: StoredRecord[] = [];
-    for (let index = 0, at = 0; index < places.sizes.length; index++) {
-      const size = places.sizes[index] as number;
-      const logOffset = places.logOffsets[index] as number;
-      const queueOffset = places.queueOffsets[index] as number;
+    for (let index = 0, at = 0; index < locations.sizes.length; index++) {
+      const size = locations.sizes[index] as number;
+      const logOffset = locations.logOffsets[index] as number;
+      const queueOffset = locations.queueOffsets[index] as number;
       const record = new StoredRecord(memory, at);
       at += size;
       const reason =
         record.headerFault(logOffset, size) ??
         contentFaultOf(record, this.#isForeign(logOffset)) ??
-        placeFault(record, queue, queueOffset);
+        positionFault(record, queue, queueOffset);
       if (reason) {
         if (records.length > 0) return { records, nextOffset: queueOffset };
         throw this.#damage(logOffset, queueOffset, reason);
@@ -212,16 +218,16 @@ export class Reader {
       // Two tags can share a code.
       if (!tags || tags.includes(record.properties.get(PROPERTY.tag) ?? "")) records.push(record);
     }
-    return { records, nextOffset: places.nextOffset };
+    return { records, nextOffset: locations.nextOffset };
   }
 
   #damage(logOffset: number, offset: number, reason: string): BrokerError {
-    return damage(this.chain, { offset: logOffset, reason }, { offset, nextOffset: offset + 1 });
+    return damage(this.segments, { offset: logOffset, reason }, { offset, nextOffset: offset + 1 });
   }
 }
 
 /** The entry has been checked, and no checksum covers the header of a record that RocketMQ wrote. */
-function placeFault(record: StoredRecord, queue: ConsumeQueue, queueOffset: number): string | undefined {
+function positionFault(record: StoredRecord, queue: ConsumeQueue, queueOffset: number): string | undefined {
   const agrees =
     record.queueOffset === queueOffset &&
     record.queueId === queue.queueId &&

@@ -29,9 +29,9 @@ export function contentFaultOf(record: StoredRecord, foreign: boolean): string |
   return isControlTopic(topic) ? record.contentFault(false) : undefined;
 }
 
-export function damage(chain: SegmentRange, { offset, reason }: Fault, details: object = {}): BrokerError {
-  const position = offset % (chain.segmentBytes ?? 1);
-  const file = segmentPath(chain.directory, offset - position);
+export function damage(segments: SegmentRange, { offset, reason }: Fault, details: object = {}): BrokerError {
+  const position = offset % (segments.segmentBytes ?? 1);
+  const file = segmentPath(segments.directory, offset - position);
   return new BrokerError("store_damaged", {
     problem: `The log is damaged in ${file} at byte ${position} (log offset ${offset}): ${reason}`,
     remedy: "restore a backup, or stop the broker and run `keelmq repair`, which keeps every readable record",
@@ -46,7 +46,7 @@ export class LogScanner {
   /** Why the last scan stopped short of its limit. The unwritten end of the log is a fault like any other. */
   fault: Fault | undefined;
   readonly #disk: Disk;
-  readonly #chain: SegmentRange;
+  readonly #segments: SegmentRange;
   readonly #segmentBytes: number;
   readonly #isForeign: IsForeign;
   #buffer = Buffer.alloc(0);
@@ -54,10 +54,10 @@ export class LogScanner {
   /** The bytes that the record or batch at `position` turned out to need. */
   #neededBytes = 0;
 
-  constructor(disk: Disk, chain: SegmentRange, from: number, isForeign: IsForeign) {
+  constructor(disk: Disk, segments: SegmentRange, from: number, isForeign: IsForeign) {
     this.#disk = disk;
-    this.#chain = chain;
-    this.#segmentBytes = chain.segmentBytes ?? 0;
+    this.#segments = segments;
+    this.#segmentBytes = segments.segmentBytes ?? 0;
     this.#isForeign = isForeign;
     this.position = from;
   }
@@ -66,9 +66,9 @@ export class LogScanner {
    * Gives runs of sound records, up to the first fault or to `limit`. A run is valid until the next is asked
    * for. With `wholeBatches`, a fault inside a batch stops the scan at the batch's start.
    */
-  async *records(limit: number = this.#chain.end, wholeBatches = false): AsyncGenerator<StoredRecord[]> {
+  async *records(limit: number = this.#segments.end, wholeBatches = false): AsyncGenerator<StoredRecord[]> {
     this.fault = undefined;
-    while (this.position < Math.min(limit, this.#chain.end) && !this.fault) {
+    while (this.position < Math.min(limit, this.#segments.end) && !this.fault) {
       const memory = await this.#read(this.position, Math.max(this.#chunkBytes, this.#neededBytes));
       this.#chunkBytes = Math.min(CHUNK_BYTES, this.#chunkBytes * 4);
       this.#neededBytes = 0;
@@ -80,7 +80,7 @@ export class LogScanner {
   /** Like `records`, for a range that must be sound. */
   async *soundRecords(limit: number): AsyncGenerator<StoredRecord[]> {
     yield* this.records(limit);
-    if (this.fault) throw damage(this.#chain, this.fault);
+    if (this.fault) throw damage(this.#segments, this.fault);
   }
 
   /** Like one run of `records` with `wholeBatches`, over bytes from `position` on that are not in a file yet. */
@@ -91,14 +91,14 @@ export class LogScanner {
   /** Moves to the first sound record after the fault. False, with no move, if there is none. */
   async skipFault(): Promise<boolean> {
     const after = (this.fault?.offset ?? this.position) + 1;
-    for await (const { offset, bytes: piece } of this.data(after, HEADER.sizeBytes, this.#chain.end)) {
+    for await (const { offset, bytes: piece } of this.data(after, HEADER.sizeBytes, this.#segments.end)) {
       const bytes = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
       const { view } = memoryOf(bytes);
       for (let hit = bytes.indexOf(MAGIC_LEAD); hit !== -1; hit = bytes.indexOf(MAGIC_LEAD, hit + 1)) {
         const at = hit - HEADER.at.magic;
         if (at < 0 || at + HEADER.sizeBytes > bytes.length) continue;
         if (getInt64(view, at + HEADER.at.logOffset) !== offset + at) continue;
-        const trial = new LogScanner(this.#disk, this.#chain, offset + at, this.#isForeign);
+        const trial = new LogScanner(this.#disk, this.#segments, offset + at, this.#isForeign);
         if ((await trial.records(offset + at + 1).next()).done) continue;
         this.position = offset + at;
         this.fault = undefined;
@@ -114,7 +114,7 @@ export class LogScanner {
    * spares a start from reading gigabytes of holes, and is only for what no flush has covered.
    */
   async *data(from: number, overlap = 0, limit?: number): AsyncGenerator<{ offset: number; bytes: Bytes }> {
-    const end = Math.min(limit ?? this.#chain.end, this.#chain.end);
+    const end = Math.min(limit ?? this.#segments.end, this.#segments.end);
     for (let start = from; start < end; start = this.#segmentEnd(start)) {
       if (limit === undefined && (await this.#looksBlank(start))) continue;
       for (let offset = start; offset < Math.min(end, this.#segmentEnd(start)); offset += CHUNK_BYTES) {
@@ -127,7 +127,7 @@ export class LogScanner {
   /** Reads where appends would have gone first, and then whatever the file system does not call a hole. */
   async #looksBlank(from: number): Promise<boolean> {
     const base = from - (from % this.#segmentBytes);
-    const path = segmentPath(this.#chain.directory, base);
+    const path = segmentPath(this.#segments.directory, base);
     for (let position = from - base, length = FIRST_CHUNK_BYTES; position < this.#segmentBytes; ) {
       if (!isZeros((await this.#read(base + position, length)).bytes)) return false;
       const next = position + length;
@@ -147,7 +147,7 @@ export class LogScanner {
     const wanted = Math.min(length, this.#segmentBytes - position);
     if (this.#buffer.length < wanted) this.#buffer = Buffer.allocUnsafeSlow(wanted);
     const bytes = this.#buffer.subarray(0, wanted);
-    const path = segmentPath(this.#chain.directory, offset - position);
+    const path = segmentPath(this.#segments.directory, offset - position);
     bytes.fill(0, await withFile(this.#disk, path, "read", (file) => file.read(bytes, position)));
     return memoryOf(bytes);
   }

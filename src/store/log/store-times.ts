@@ -6,7 +6,7 @@ import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 const log = logger("store", "clock");
 
 /** Store times wait for a clock that is behind them by up to this. Past it they were wrong, and go back. */
-const LONGEST_HOLD_MS = 86_400_000;
+const LONGEST_STANDSTILL_MS = 86_400_000;
 
 /** How long each segment had been seen to age at the time `at`, from the log's first segment on. */
 export interface SavedAges {
@@ -133,9 +133,9 @@ export class StoreTimes {
 
   #stamp(nowMs: number, provenMs: number): void {
     this.#peakMs = Math.max(this.#peakMs, provenMs);
-    const heldMs = Math.min(this.storedAt, this.#peakMs);
-    const storedAt = heldMs - nowMs > LONGEST_HOLD_MS ? nowMs : Math.max(heldMs, nowMs);
-    if (this.storedAt - storedAt > LONGEST_HOLD_MS) {
+    const previousMs = Math.min(this.storedAt, this.#peakMs);
+    const storedAt = previousMs - nowMs > LONGEST_STANDSTILL_MS ? nowMs : Math.max(previousMs, nowMs);
+    if (this.storedAt - storedAt > LONGEST_STANDSTILL_MS) {
       log.warn("The log's times reach {from}, far ahead of the clock. Store times go back to {to}", {
         from: new Date(this.storedAt).toISOString(),
         to: new Date(storedAt).toISOString(),

@@ -10,7 +10,7 @@ import { NoRoom } from "./allocator.ts";
 import type { CommitLog } from "./commit-log.ts";
 import type { Flusher } from "./flusher.ts";
 
-const MAX_HELD_WRITERS = 1_000_000;
+const MAX_WAITING_WRITES = 1_000_000;
 /** What a waiting writer costs beyond its message. */
 const WRITER_BYTES = 128;
 const OFFER_TIMEOUT_MS = 1000;
@@ -43,18 +43,18 @@ export interface WriterOptions {
   readonly makeRoom: (starved?: boolean) => Promise<void>;
 }
 
-interface Held {
+interface WaitingWrite {
   readonly operation: () => unknown;
   readonly backlogBytes: number;
   readonly resolve: (result: unknown) => void;
   readonly reject: (error: unknown) => void;
 }
 
-/** Each kind waits in a line of its own: making room for a send takes control writes. */
-interface Line {
-  readonly queue: BoundedQueue<Held>;
+/** Each kind waits in a queue of its own, because making room for a send takes control writes. */
+interface WriteQueue {
+  readonly waiting: BoundedQueue<WaitingWrite>;
   readonly task: Task;
-  /** Those in the queue, those waiting to enter it, and the one being served. */
+  /** The writes in `waiting`, those waiting to enter it, and the one being served. */
   count: number;
   closed: BrokerError | undefined;
 }
@@ -70,8 +70,8 @@ export class Writer {
   readonly #flusher: Flusher;
   readonly #room: Room;
   readonly #makeRoom: WriterOptions["makeRoom"];
-  readonly #sends: Line;
-  readonly #controls: Line;
+  readonly #sends: WriteQueue;
+  readonly #controls: WriteQueue;
   #padding: Promise<unknown> | undefined;
 
   constructor(
@@ -84,14 +84,17 @@ export class Writer {
     this.#flusher = flusher;
     this.#room = room;
     this.#makeRoom = makeRoom;
-    const lineOf = (kind: WriteKind): Line => {
-      const queue = new BoundedQueue<Held>({ maxCount: MAX_HELD_WRITERS, maxBytes: maxPendingBytes }, clock);
-      const task = scheduler.schedule(`admit-${kind}s`, () => this.#serveLine(line));
-      const line: Line = { queue, task, count: 0, closed: undefined };
-      return line;
+    const queueOf = (kind: WriteKind): WriteQueue => {
+      const waiting = new BoundedQueue<WaitingWrite>(
+        { maxCount: MAX_WAITING_WRITES, maxBytes: maxPendingBytes },
+        clock,
+      );
+      const task = scheduler.schedule(`admit-${kind}s`, () => this.#serveQueue(queue));
+      const queue: WriteQueue = { waiting, task, count: 0, closed: undefined };
+      return queue;
     };
-    this.#sends = lineOf("send");
-    this.#controls = lineOf("control");
+    this.#sends = queueOf("send");
+    this.#controls = queueOf("control");
   }
 
   /** The error that a send would get now, if any. */
@@ -111,10 +114,10 @@ export class Writer {
     payload?: Draft | readonly Draft[],
     isInBacklog = false,
   ): Promise<T> {
-    const line = kind === "send" ? this.#sends : this.#controls;
-    const refusal = this.#flusher.refusal ?? line.closed;
+    const queue = kind === "send" ? this.#sends : this.#controls;
+    const refusal = this.#flusher.refusal ?? queue.closed;
     if (refusal) return Promise.reject(refusal);
-    if (line.count === 0 && !this.#padding && this.#flusher.hasWindow && this.#isClear(line)) {
+    if (queue.count === 0 && !this.#padding && this.#flusher.hasWindow && this.#hasRoom(queue)) {
       try {
         return this.#flusher.acknowledge(operation());
       } catch (error) {
@@ -122,12 +125,12 @@ export class Writer {
       }
     }
     const drafts = [payload ?? []].flat();
-    if (isInBacklog) return this.#hold(line, operation, drafts, 0);
+    if (isInBacklog) return this.#enqueue(queue, operation, drafts, 0);
     const backlogBytes = kind === "send" ? drafts.reduce((sum, draft) => sum + waitingBytesOf(draft), 0) : 0;
     const full = backlogBytes > 0 && this.backlog.refusal;
     if (full) return Promise.reject(full);
     for (const draft of drafts) draft.copyBody();
-    return this.#hold(line, operation, drafts, backlogBytes);
+    return this.#enqueue(queue, operation, drafts, backlogBytes);
   }
 
   /** Ends the active segment early. Its padding is durable before the next segment holds anything. */
@@ -143,55 +146,62 @@ export class Writer {
 
   /** Refuses later writes of a kind, and resolves when every one that came before has been answered. */
   async stop(kind: WriteKind, reason: BrokerError): Promise<void> {
-    const line = kind === "send" ? this.#sends : this.#controls;
-    line.closed = reason;
-    while (line.count > 0) await line.task.run();
+    const queue = kind === "send" ? this.#sends : this.#controls;
+    queue.closed = reason;
+    while (queue.count > 0) await queue.task.run();
     await this.#flusher.acknowledge(undefined).catch(() => {});
   }
 
-  #isClear(line: Line): boolean {
-    return line === this.#controls || this.#log.end < this.#room.clearUntil;
+  #hasRoom(queue: WriteQueue): boolean {
+    return queue === this.#controls || this.#log.end < this.#room.clearUntil;
   }
 
-  #hold<T>(line: Line, operation: () => T, drafts: readonly Draft[], backlogBytes: number): Promise<T> {
+  #enqueue<T>(
+    queue: WriteQueue,
+    operation: () => T,
+    drafts: readonly Draft[],
+    backlogBytes: number,
+  ): Promise<T> {
     const bytes = drafts.reduce((sum, draft) => sum + draft.bodyBytes + draft.propertiesBytes, WRITER_BYTES);
     this.backlog.add(backlogBytes);
-    line.count++;
-    line.task.wake();
+    queue.count++;
+    queue.task.wake();
     return new Promise((resolve, reject) => {
-      const held = { operation, backlogBytes, resolve: resolve as Held["resolve"], reject };
-      line.queue.offer(held, bytes, line === this.#sends ? OFFER_TIMEOUT_MS : undefined).then((accepted) => {
-        if (accepted) return;
-        line.count--;
-        this.backlog.remove(backlogBytes);
-        reject(overloaded());
-      });
+      const write = { operation, backlogBytes, resolve: resolve as WaitingWrite["resolve"], reject };
+      queue.waiting
+        .offer(write, bytes, queue === this.#sends ? OFFER_TIMEOUT_MS : undefined)
+        .then((accepted) => {
+          if (accepted) return;
+          queue.count--;
+          this.backlog.remove(backlogBytes);
+          reject(overloaded());
+        });
     });
   }
 
-  async #serveLine(line: Line): Promise<void> {
+  async #serveQueue(queue: WriteQueue): Promise<void> {
     // Once no room could be made, those waiting then are told so without another try. Later ones get their own.
     let full: BrokerError | undefined;
     let toRefuse = 0;
-    for (let held = await line.queue.take(0); held; held = await line.queue.take(0)) {
+    for (let write = await queue.waiting.take(0); write; write = await queue.waiting.take(0)) {
       try {
         if (--toRefuse <= 0) full = undefined;
-        if (!full && !this.#isClear(line)) {
+        if (!full && !this.#hasRoom(queue)) {
           await this.#makeRoom();
           full = this.#room.refusal;
-          toRefuse = line.count;
+          toRefuse = queue.count;
         }
         if (full) throw full;
-        await this.#serve(line, held);
+        await this.#serve(queue, write);
       } catch (error) {
-        held.reject(this.#flusher.failure ?? refusalFor(error));
+        write.reject(this.#flusher.failure ?? refusalFor(error));
       }
-      line.count--;
-      this.backlog.remove(held.backlogBytes);
+      queue.count--;
+      this.backlog.remove(write.backlogBytes);
     }
   }
 
-  async #serve(line: Line, { operation, resolve }: Held): Promise<void> {
+  async #serve(queue: WriteQueue, { operation, resolve }: WaitingWrite): Promise<void> {
     for (let firstTry = true; ; ) {
       if (this.#flusher.refusal) throw this.#flusher.refusal;
       if (this.#padding || !this.#flusher.hasWindow) {
@@ -204,10 +214,10 @@ export class Writer {
         if (!(error instanceof NoRoom)) throw error;
         await this.#log.allocator.prepare(error).catch(async (failure: unknown) => {
           if (!isOutOfSpace(failure) || !firstTry) throw failure;
-          if (line === this.#controls && (await this.#room.releaseReserve())) return;
+          if (queue === this.#controls && (await this.#room.releaseReserve())) return;
           firstTry = false;
-          if (line === this.#sends) await this.#makeRoom(true);
-          if (line === this.#sends && this.#room.refusal) throw this.#room.refusal;
+          if (queue === this.#sends) await this.#makeRoom(true);
+          if (queue === this.#sends && this.#room.refusal) throw this.#room.refusal;
         });
       }
     }

@@ -73,10 +73,10 @@ function distribute(from: Float64Array, to: Float64Array, scale: number): void {
   }
   for (let at = 0; at < from.length; at += 2) {
     const digit = ((from[at] as number) * scale) & (DIGITS - 1);
-    const place = next[digit] as number;
-    next[digit] = place + 2;
-    to[place] = from[at] as number;
-    to[place + 1] = from[at + 1] as number;
+    const target = next[digit] as number;
+    next[digit] = target + 2;
+    to[target] = from[at] as number;
+    to[target + 1] = from[at + 1] as number;
   }
 }
 

@@ -44,16 +44,16 @@ export class MappedFileQueue {
     fileSize: number,
     options: MappedFileOptions = {},
   ): Promise<MappedFileQueue> {
-    const chain = await surveySegments(options.disk ?? realDisk, directory);
-    const queue = new MappedFileQueue(directory, chain.segmentBytes ?? fileSize, options);
-    checkPlace(chain.start, queue.fileSize);
+    const segments = await surveySegments(options.disk ?? realDisk, directory);
+    const queue = new MappedFileQueue(directory, segments.segmentBytes ?? fileSize, options);
+    checkPlace(segments.start, queue.fileSize);
     try {
-      for (let offset = chain.start; offset < chain.end; offset += queue.fileSize) {
+      for (let offset = segments.start; offset < segments.end; offset += queue.fileSize) {
         const file = await MappedFile.open(directory, offset, queue.fileSize, options);
         queue.#files.push(file);
         await file.closeDescriptor();
       }
-      await queue.removeUnfinished(chain.end);
+      await queue.removeUnfinished(segments.end);
     } catch (error) {
       await queue.shutdown();
       throw error;

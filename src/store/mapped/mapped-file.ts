@@ -260,7 +260,7 @@ export class MappedFile {
   /** Writes buffered appends to the file, if they have crossed `leastPages` pages. Gives the new position. */
   async commit(leastPages = 0): Promise<number> {
     if (this.#options.buffers && this.#isDue(this.#committed, this.#wrote, leastPages)) {
-      // A failure stays in the chain: later bytes must not be counted as committed beyond a gap.
+      // A failure is kept for every later commit: later bytes must not be counted as committed beyond a gap.
       this.#committing = this.#committing.then(() => this.#whileHeld(() => this.#writeBuffers()));
       await this.#committing;
     }

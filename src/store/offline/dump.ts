@@ -50,7 +50,7 @@ export async function* dumpRecords(directory: string): AsyncGenerator<object> {
     const store = await readStore(realDisk, paths);
     const walk = new LogWalk(store);
     for await (const records of walk.records()) yield* records.map(dumped);
-    if (walk.damage[0]) throw damage(store.survey.chain, walk.damage[0]);
+    if (walk.damage[0]) throw damage(store.survey.segments, walk.damage[0]);
   } catch (error) {
     throw explainFailure(error);
   }

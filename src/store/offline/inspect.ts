@@ -62,7 +62,7 @@ class Census {
   readonly #minOffsets = new Map<string, number>();
 
   constructor({ survey }: StoppedStore) {
-    this.#segmentBytes = survey.chain.segmentBytes ?? 1;
+    this.#segmentBytes = survey.segments.segmentBytes ?? 1;
     for (const [topic, queueId, minOffset] of survey.snapshot?.queues ?? [])
       this.#minOffsets.set(`${topic}/${queueId}`, minOffset);
   }
@@ -101,7 +101,7 @@ class Census {
 export function inspectStore(directory: string, options: InspectOptions = {}): Promise<Inspection> {
   const { disk = realDisk, clock = systemClock } = options;
   return withStoppedStore(disk, directory, "read", async (store) => {
-    const { chain, format, snapshot, rocketmqFlushedAt } = store.survey;
+    const { segments, format, snapshot, rocketmqFlushedAt } = store.survey;
     const walk = new LogWalk(store);
     const census = new Census(store);
     for await (const records of walk.records()) for (const record of records) census.add(record);
@@ -110,16 +110,16 @@ export function inspectStore(directory: string, options: InspectOptions = {}): P
     const retentionMs = options.retentionMs ?? walk.retentionMs ?? DEFAULT_RETENTION_MS;
     const expiredTo = census.expire(retentionMs, clock.now());
     const segmentsUpTo = (offset: number): number =>
-      Math.ceil(Math.max(0, offset - chain.start) / (chain.segmentBytes ?? 1));
+      Math.ceil(Math.max(0, offset - segments.start) / (segments.segmentBytes ?? 1));
     const topics = [...census.topics.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
     const neverOurs = format === "missing" && !snapshot;
     return {
       lastWriter: rocketmqFlushedAt !== undefined || neverOurs ? "RocketMQ" : "keelmq",
       format: typeof format === "number" ? format : null,
       closedCleanly: !(await disk.stat(store.paths.abort)),
-      segmentBytes: chain.segmentBytes ?? null,
+      segmentBytes: segments.segmentBytes ?? null,
       segments: segmentsUpTo(walk.end),
-      start: Math.max(chain.start, walk.start),
+      start: Math.max(segments.start, walk.start),
       end: walk.end,
       messages: topics.reduce((sum, topic) => sum + topic.messages, 0),
       oldestStoredAt: census.oldestStoredAt,

@@ -96,8 +96,8 @@ export class QueueAudit {
       cursor.next = queueOffset + 1;
       cursor.lastLogOffset = logOffset;
       if (!derivedFilesTrusted || queueOffset >= saved.next || queueOffset < cursor.checkFrom) continue;
-      const held = queueOffset < cursor.entriesFrom + cursor.entries.count;
-      if (held || (await this.#read(cursor, queueOffset))) this.#compare(cursor, record);
+      const isLoaded = queueOffset < cursor.entriesFrom + cursor.entries.count;
+      if (isLoaded || (await this.#read(cursor, queueOffset))) this.#compare(cursor, record);
     }
   }
 
@@ -111,9 +111,9 @@ export class QueueAudit {
     for (const sums of typeof saved === "string" ? [] : saved) {
       const cursor = this.#cursors.get(`${sums.topic}/${sums.queueId}`);
       if (cursor?.first === undefined) continue;
-      const place = { disk, fileBytes, directory: join(paths.queues, sums.topic, String(sums.queueId)) };
+      const location = { disk, fileBytes, directory: join(paths.queues, sums.topic, String(sums.queueId)) };
       const from = Math.max(cursor.first, sums.from);
-      for await (const fault of faultsIn(place, new BlockSums(fileBytes, sums), from, cursor.saved.next)) {
+      for await (const fault of faultsIn(location, new BlockSums(fileBytes, sums), from, cursor.saved.next)) {
         if (fault.reason !== MISSING && !cursor.faults.some(({ file }) => file === fault.file))
           cursor.faults.push({ kind: "queue", ...fault });
       }
@@ -153,11 +153,11 @@ export class QueueAudit {
     const { queueId } = record;
     if (this.#last?.queueId === queueId && record.hasTopic(this.#last.topicBytes)) return this.#last;
     const { topic } = record;
-    const { chain, snapshot } = this.#store.survey;
+    const { segments, snapshot } = this.#store.survey;
     const key = `${topic}/${queueId}`;
     this.#last =
       this.#cursors.get(key) ??
-      new Cursor([topic, queueId, 0, 0, -1, -1], snapshot || chain.start === 0 ? 0 : undefined);
+      new Cursor([topic, queueId, 0, 0, -1, -1], snapshot || segments.start === 0 ? 0 : undefined);
     this.#cursors.set(key, this.#last);
     return this.#last;
   }

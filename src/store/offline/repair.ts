@@ -65,7 +65,7 @@ class Repairer {
     this.#examination = examination;
     this.#report = report;
     this.#nowMs = nowMs;
-    this.#segmentBytes = store.survey.chain.segmentBytes ?? GIB;
+    this.#segmentBytes = store.survey.segments.segmentBytes ?? GIB;
     this.#log = new LogPatcher(disk, store.paths, this.#segmentBytes);
   }
 
@@ -81,7 +81,7 @@ class Repairer {
     }
     const endLost = walk.damage.at(-1)?.endsLog;
     if (endLost || snapshotLost) {
-      await cutTail(this.#disk, paths, survey.chain, walk.end, this.#nowMs);
+      await cutTail(this.#disk, paths, survey.segments, walk.end, this.#nowMs);
       await this.#limitCheckpoint(walk.end);
     }
     if (endLost) notes.push("The log's end was lost, so new messages may take the offsets of lost ones.");
@@ -111,7 +111,7 @@ class Repairer {
       }
       await this.#log.makeWhole(baseOffset);
     }
-    const [from, to] = [this.#examination.firstSegment, survey.chain.start];
+    const [from, to] = [this.#examination.firstSegment, survey.segments.start];
     if (from === to) return;
     for (let base = to - this.#segmentBytes; base >= from; base -= this.#segmentBytes)
       await this.#log.makeWhole(base);
@@ -121,9 +121,9 @@ class Repairer {
 
   async #remove(from: number, to: number): Promise<void> {
     const { paths, survey } = this.#store;
-    const limit = Math.min(to, survey.chain.end);
+    const limit = Math.min(to, survey.segments.end);
     let blank = true;
-    for await (const { offset, bytes } of new LogScanner(this.#disk, survey.chain, from, () => false).data(
+    for await (const { offset, bytes } of new LogScanner(this.#disk, survey.segments, from, () => false).data(
       from,
       0,
       limit,
@@ -132,16 +132,18 @@ class Repairer {
       if (!blank) break;
     }
     const label = `${this.#nowMs}-damaged`;
-    const saved = blank ? {} : { savedIn: await salvage(this.#disk, paths, survey.chain, from, to, label) };
+    const saved = blank
+      ? {}
+      : { savedIn: await salvage(this.#disk, paths, survey.segments, from, to, label) };
     this.#report.removed.push({ from, to, ...saved });
   }
 
   /** A snapshot of nothing at the log's start, from which a start replays all that is left. */
   async #replaceSnapshot(): Promise<void> {
-    const { chain, foreign } = this.#store.survey;
+    const { segments, foreign } = this.#store.survey;
     const { walk, nextSnapshotOffset, verification } = this.#examination;
     const snapshot: Snapshot = {
-      at: chain.start,
+      at: segments.start,
       epochs: [],
       retentionMs: walk.retentionMs ?? DEFAULT_RETENTION_MS,
       start: verification.start,
@@ -149,7 +151,7 @@ class Repairer {
       lastStoredAt: 0,
       queueFileBytes: (await queueFileBytesIn(this.#disk, this.#store.paths)) ?? DEFAULT_QUEUE_FILE_BYTES,
       queues: [],
-      segments: { start: chain.start, lastStoredAt: [] },
+      segments: { start: segments.start, lastStoredAt: [] },
       foreign,
       state: undefined,
     };

@@ -19,7 +19,7 @@ export interface BrokenSegment {
 
 export interface Segments {
   readonly broken: BrokenSegment[];
-  /** For reading only. On it the chain is whole, and what is missing from it reads as zeros. */
+  /** For reading only. Through it every segment seems whole, and what is missing reads as zeros. */
   readonly view: Disk;
 }
 
@@ -68,11 +68,11 @@ async function sizeOfOnlySegment(
   start: number,
   size: number,
 ): Promise<number> {
-  const chain: SegmentRange = { directory: paths.log, segmentBytes: size, start, end: start + size };
+  const segments: SegmentRange = { directory: paths.log, segmentBytes: size, start, end: start + size };
   const flushed = (await readCheckpoint(disk, paths.checkpoint))?.flushed ?? 0;
   if (start % size === 0) {
-    if (flushed < chain.end) return size;
-    const scanner = new LogScanner(disk, chain, start, () => true);
+    if (flushed < segments.end) return size;
+    const scanner = new LogScanner(disk, segments, start, () => true);
     do for await (const _ of scanner.records());
     while (scanner.fault && (await scanner.skipFault()));
     if (!scanner.fault) return size;

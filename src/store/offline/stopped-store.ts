@@ -69,10 +69,10 @@ async function findSnapshotPastDamage(
  * Only snapshots say which records are RocketMQ's, and without that they would all look damaged. They lack
  * our checksum, and their store host has a port.
  */
-async function guessForeign(disk: Disk, { chain }: Survey): Promise<ForeignRange[]> {
+async function guessForeign(disk: Disk, { segments }: Survey): Promise<ForeignRange[]> {
   const ranges: ForeignRange[] = [];
   let open: ForeignRange | undefined;
-  const scanner = new LogScanner(disk, chain, chain.start, () => true);
+  const scanner = new LogScanner(disk, segments, segments.start, () => true);
   do {
     for await (const records of scanner.records()) {
       for (const record of records) {

@@ -48,7 +48,7 @@ export function verifyStore(directory: string, options: OfflineOptions = {}): Pr
 }
 
 export async function examine(store: StoppedStore, { onProgress }: OfflineOptions): Promise<Examination> {
-  const { chain, checkpoint, derivedFilesTrusted, foreign } = store.survey;
+  const { segments, checkpoint, derivedFilesTrusted, foreign } = store.survey;
   const findings = new Findings();
   const walk = new LogWalk(store);
   const queues = new QueueAudit(store, walk.damage, findings);
@@ -59,19 +59,19 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
     records += run.length;
     bytes += end - (run[0] as StoredRecord).logOffset;
     await queues.add(run);
-    onProgress?.(end - chain.start, Math.max(end, checkpoint?.flushed ?? chain.end) - chain.start);
+    onProgress?.(end - segments.start, Math.max(end, checkpoint?.flushed ?? segments.end) - segments.start);
   }
-  onProgress?.(walk.end - chain.start, walk.end - chain.start);
+  onProgress?.(walk.end - segments.start, walk.end - segments.start);
   const lost = queues.finish();
-  const start = Math.max(chain.start, walk.start);
+  const start = Math.max(segments.start, walk.start);
   if (derivedFilesTrusted) {
     await queues.checkFiles(start);
     await auditIndex(store, start, findings);
   }
 
   // RocketMQ deletes segments without a word in the log.
-  const expected = foreign.at(-1)?.[1] === null ? chain.start : Math.min(chain.start, walk.start);
-  const firstSegment = expected - (expected % (chain.segmentBytes ?? 1));
+  const expected = foreign.at(-1)?.[1] === null ? segments.start : Math.min(segments.start, walk.start);
+  const firstSegment = expected - (expected % (segments.segmentBytes ?? 1));
   const faults = [...logFaults(store, walk, firstSegment), ...findings.faults];
   const lossNotes = explainLosses(store, walk, lost);
   const notes = [...lossNotes, ...(await notesOn(store, walk)), ...findings.notes];
@@ -85,33 +85,33 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
 }
 
 function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): Generator<StoreFault> {
-  const { chain } = store.survey;
-  if (firstSegment < chain.start) {
-    const reason = `the log up to offset ${chain.start} is missing, and no clean-up deleted it`;
-    yield { kind: "segment", ...positionOf(chain, firstSegment), logOffset: firstSegment, reason };
+  const { segments } = store.survey;
+  if (firstSegment < segments.start) {
+    const reason = `the log up to offset ${segments.start} is missing, and no clean-up deleted it`;
+    yield { kind: "segment", ...positionOf(segments, firstSegment), logOffset: firstSegment, reason };
   }
   for (const { baseOffset, bytes } of store.broken) {
-    const position = Math.min(bytes ?? 0, chain.segmentBytes as number);
+    const position = Math.min(bytes ?? 0, segments.segmentBytes as number);
     const reason =
       bytes === undefined
         ? "the segment is missing"
-        : `the segment has ${bytes} bytes, not ${chain.segmentBytes}`;
-    const file = segmentPath(chain.directory, baseOffset);
+        : `the segment has ${bytes} bytes, not ${segments.segmentBytes}`;
+    const file = segmentPath(segments.directory, baseOffset);
     yield { kind: "segment", file, position, logOffset: baseOffset + position, reason };
   }
   for (const { offset, reason, to, endsLog } of walk.damage) {
     const extent = endsLog
       ? `the log was flushed up to offset ${to}`
       : `the next sound record is at offset ${to}`;
-    yield { kind: "log", ...positionOf(chain, offset), logOffset: offset, reason: `${reason}; ${extent}` };
+    yield { kind: "log", ...positionOf(segments, offset), logOffset: offset, reason: `${reason}; ${extent}` };
   }
   if (store.snapshotLost)
-    yield { kind: "snapshot", file: chain.directory, position: 0, reason: "the log holds no snapshot" };
+    yield { kind: "snapshot", file: segments.directory, position: 0, reason: "the log holds no snapshot" };
 }
 
 async function notesOn({ view, survey, paths }: StoppedStore, walk: LogWalk): Promise<string[]> {
   const notes: string[] = [];
-  const beyond = new LogScanner(view, survey.chain, walk.end, () => false).data(walk.end);
+  const beyond = new LogScanner(view, survey.segments, walk.end, () => false).data(walk.end);
   if (!walk.damage.at(-1)?.endsLog && !(await beyond.next()).done)
     notes.push(`A torn tail follows offset ${walk.end}. The next start saves it aside and cuts it.`);
   if (survey.format === "unreadable")

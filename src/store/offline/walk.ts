@@ -22,9 +22,9 @@ export interface Damage extends Fault {
   readonly storedAt: number;
 }
 
-export function positionOf(chain: SegmentRange, logOffset: number): { file: string; position: number } {
-  const position = chain.segmentBytes ? logOffset % chain.segmentBytes : 0;
-  return { file: segmentPath(chain.directory, logOffset - position), position };
+export function positionOf(segments: SegmentRange, logOffset: number): { file: string; position: number } {
+  const position = segments.segmentBytes ? logOffset % segments.segmentBytes : 0;
+  return { file: segmentPath(segments.directory, logOffset - position), position };
 }
 
 /** One pass over the log, past any damage, to where recovery would end it. The fields fill in as it goes. */
@@ -40,20 +40,20 @@ export class LogWalk {
   readonly #isForeign: IsForeign;
 
   constructor(store: StoppedStore) {
-    const { chain, snapshot, foreign } = store.survey;
+    const { segments, snapshot, foreign } = store.survey;
     this.#store = store;
     this.#isForeign = foreignTest(foreign);
-    this.end = chain.start;
-    this.start = snapshot?.start ?? chain.start;
+    this.end = segments.start;
+    this.start = snapshot?.start ?? segments.start;
     this.retentionMs = snapshot?.retentionMs;
   }
 
   /** Runs of sound records, each within one segment and valid until the next is asked for. */
   async *records(): AsyncGenerator<StoredRecord[]> {
     const { view, survey } = this.#store;
-    for (let from: number | undefined = survey.chain.start; from !== undefined; ) {
+    for (let from: number | undefined = survey.segments.start; from !== undefined; ) {
       const scanner = this.#scanFrom(from);
-      for await (const records of scanner.records(survey.chain.end, true)) yield this.#note(records);
+      for await (const records of scanner.records(survey.segments.end, true)) yield this.#note(records);
       this.end = scanner.position;
       const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
       if (!(await isDamage(view, survey, fault, this.lastStoredAt))) return;
@@ -75,7 +75,7 @@ export class LogWalk {
   }
 
   #scanFrom(offset: number): LogScanner {
-    return new LogScanner(this.#store.view, this.#store.survey.chain, offset, this.#isForeign);
+    return new LogScanner(this.#store.view, this.#store.survey.segments, offset, this.#isForeign);
   }
 
   #note(records: StoredRecord[]): StoredRecord[] {
@@ -93,7 +93,7 @@ export class LogWalk {
   /** A body can hold the image of a record, so the search starts past all that is known to be the bad one. */
   async #nextSoundAfter({ offset, reason }: Fault): Promise<number | undefined> {
     const { view, survey } = this.#store;
-    const { file, position } = positionOf(survey.chain, offset);
+    const { file, position } = positionOf(survey.segments, offset);
     let bytes = smallestFillerBytes(this.#isForeign(offset));
     // A checksum is tried only once the record's lengths have added up.
     if (reason.endsWith("checksum")) {
@@ -101,7 +101,9 @@ export class LogWalk {
       await withFile(view, file, "read", (opened) => opened.read(header, position));
       bytes = header.readInt32BE(HEADER.at.totalBytes);
     }
-    const scanner = this.#scanFrom(offset + Math.min(bytes, (survey.chain.segmentBytes ?? 1) - position) - 1);
+    const scanner = this.#scanFrom(
+      offset + Math.min(bytes, (survey.segments.segmentBytes ?? 1) - position) - 1,
+    );
     return (await scanner.skipFault()) ? scanner.position : undefined;
   }
 }

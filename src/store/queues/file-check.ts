@@ -18,30 +18,30 @@ export interface FileFault {
   readonly reason: string;
 }
 
-export interface QueuePlace {
+export interface QueueLocation {
   readonly disk: Disk;
   readonly directory: string;
   readonly fileBytes: number;
 }
 
-export function faultAt({ directory, fileBytes }: QueuePlace, offset: number, reason: string): FileFault {
+export function faultAt({ directory, fileBytes }: QueueLocation, offset: number, reason: string): FileFault {
   const position = (offset * WIDTH) % fileBytes;
   return { file: segmentPath(directory, offset * WIDTH - position), position, reason };
 }
 
 /** The first fault in each file that holds entries from `from` up to `to`. */
 export async function* faultsIn(
-  place: QueuePlace,
+  location: QueueLocation,
   sums: BlockSums,
   from: number,
   to: number,
 ): AsyncGenerator<FileFault, undefined> {
-  const perFile = place.fileBytes / WIDTH;
+  const perFile = location.fileBytes / WIDTH;
   for (let offset = from; offset < to; ) {
     const end = Math.min(to, offset - (offset % perFile) + perFile);
-    const fault = await faultInFile(place, sums, offset, end).catch((error: unknown) => {
+    const fault = await faultInFile(location, sums, offset, end).catch((error: unknown) => {
       if (!hasCode(error, "ENOENT", "EIO")) throw error;
-      return faultAt(place, offset, hasCode(error, "EIO") ? "it cannot be read" : MISSING);
+      return faultAt(location, offset, hasCode(error, "EIO") ? "it cannot be read" : MISSING);
     });
     if (fault) yield fault;
     offset = end;
@@ -49,16 +49,16 @@ export async function* faultsIn(
 }
 
 function faultInFile(
-  place: QueuePlace,
+  location: QueueLocation,
   sums: BlockSums,
   from: number,
   to: number,
 ): Promise<FileFault | undefined> {
-  const { disk, fileBytes } = place;
-  return withFile(disk, faultAt(place, from, "").file, "read", async (file) => {
+  const { disk, fileBytes } = location;
+  return withFile(disk, faultAt(location, from, "").file, "read", async (file) => {
     const size = await file.size();
-    if (size !== fileBytes) return faultAt(place, from, `it has ${size} bytes, not ${fileBytes}`);
-    if (from < sums.from || to > sums.end) return faultAt(place, from, "its entries have no checksum");
+    if (size !== fileBytes) return faultAt(location, from, `it has ${size} bytes, not ${fileBytes}`);
+    if (from < sums.from || to > sums.end) return faultAt(location, from, "its entries have no checksum");
     for (let offset = sums.blockOf(from).from; offset < to; ) {
       const first = offset;
       const end = sums.blockOf(Math.min(to, first + ENTRIES_PER_READ) - 1).to;
@@ -67,7 +67,7 @@ function faultInFile(
       while (offset < end) {
         const block = sums.blockOf(offset);
         if (!sums.matches(block, bytes.subarray((offset - first) * WIDTH, (block.to - first) * WIDTH)))
-          return faultAt(place, offset, MISMATCH);
+          return faultAt(location, offset, MISMATCH);
         offset = block.to;
       }
     }

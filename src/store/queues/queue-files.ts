@@ -5,7 +5,7 @@ import type { MappedFileOptions } from "../mapped/mapped-file.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { BLOCK_ENTRIES, type BlockSums } from "./block-sums.ts";
 import { ENTRY, Entries, filler } from "./entries.ts";
-import { type FileFault, faultAt, MISMATCH, MISSING, type QueuePlace } from "./file-check.ts";
+import { type FileFault, faultAt, MISMATCH, MISSING, type QueueLocation } from "./file-check.ts";
 
 const WIDTH = ENTRY.sizeBytes;
 
@@ -35,12 +35,12 @@ const scratch = new Uint8Array(BLOCK_ENTRIES * WIDTH);
 export class QueueFiles {
   readonly #files: MappedFileQueue;
   readonly #sums: BlockSums;
-  readonly #place: QueuePlace;
+  readonly #location: QueueLocation;
 
   private constructor(files: MappedFileQueue, sums: BlockSums, { disk, fileBytes }: QueueFileOptions) {
     this.#files = files;
     this.#sums = sums;
-    this.#place = { disk, directory: files.directory, fileBytes };
+    this.#location = { disk, directory: files.directory, fileBytes };
   }
 
   /** Opens files that hold entries up to `end`, and ends them and their sums there. */
@@ -93,7 +93,7 @@ export class QueueFiles {
   async append(entries: Uint8Array): Promise<void> {
     const last = this.#files.lastFile;
     // A mapping outlives its file, and writing to it past a cut raises SIGBUS.
-    if (last && (await this.#place.disk.stat(last.path))?.size !== last.size)
+    if (last && (await this.#location.disk.stat(last.path))?.size !== last.size)
       throw this.#damage(last.baseOffset / WIDTH, "it is missing or cut");
     await this.#write(entries);
     this.#sums.add(entries);
@@ -149,7 +149,7 @@ export class QueueFiles {
     const files = this.#files;
     const sums = this.#sums;
     const covers = files.lastFile && this.firstOffset <= end && files.maxOffset >= end * WIDTH;
-    if (!covers || sums.end < end || files.fileSize !== this.#place.fileBytes)
+    if (!covers || sums.end < end || files.fileSize !== this.#location.fileBytes)
       throw this.#damage(Math.max(0, end - 1), "it is missing or cut, or has no checksums");
     // A checkpoint flushes entries that follow its snapshot, and a start derives those again.
     if (sums.end > end) {
@@ -178,6 +178,6 @@ export class QueueFiles {
   }
 
   #damage(offset: number, reason: string): QueueDamage {
-    return new QueueDamage(faultAt(this.#place, offset, reason));
+    return new QueueDamage(faultAt(this.#location, offset, reason));
   }
 }

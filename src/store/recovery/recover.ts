@@ -51,8 +51,8 @@ export async function recover(
   opened: AsyncDisposableStack,
 ): Promise<Recovered> {
   const { disk, clock } = options;
-  const { chain, snapshot, checkpoint } = survey;
-  const segmentBytes = chain.segmentBytes ?? options.segmentBytes ?? GIB;
+  const { segments, snapshot, checkpoint } = survey;
+  const segmentBytes = segments.segmentBytes ?? options.segmentBytes ?? GIB;
   if (segmentBytes !== (options.segmentBytes ?? segmentBytes)) {
     log.warn("The store keeps its segment size, {size}; the setting is for new stores", {
       size: formatSize(segmentBytes),
@@ -78,11 +78,11 @@ export async function recover(
   const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
   if (survey.foreign.at(-1)?.[1] === null)
-    await resumeEmptiedQueues(disk, queueDirectories(disk, paths), queues, chain.start);
+    await resumeEmptiedQueues(disk, queueDirectories(disk, paths), queues, segments.start);
   else if (rebuild) queues.abandonEmpty();
-  await cutTail(disk, paths, chain, replay.end, clock.now());
+  await cutTail(disk, paths, segments, replay.end, clock.now());
   if (checkpoint && survey.rocketmqFlushedAt === undefined && checkpoint.flushed < replay.end) {
-    await rewriteUnflushed(disk, chain, Math.max(chain.start, checkpoint.flushed), replay.end);
+    await rewriteUnflushed(disk, segments, Math.max(segments.start, checkpoint.flushed), replay.end);
   }
 
   const fileOptions = { disk, clock, buffers, urgent: true, smallFlushes: options.flush === "sync" };
@@ -108,12 +108,12 @@ export async function openDerived(
   distrust: () => Promise<void>,
 ): Promise<{ source: FlushedLog; queues: Queues; index: KeyIndex; rebuild: boolean }> {
   const { disk, clock, buffers } = options;
-  const { chain, snapshot } = survey;
-  const source = new FlushedLog(disk, chain, foreignTest(survey.foreign));
+  const { segments, snapshot } = survey;
+  const source = new FlushedLog(disk, segments, foreignTest(survey.foreign));
   const index = new KeyIndex(disk, clock, paths.index, source);
   opened.defer(() => index.close());
   const indexIsWhole = await index.load(
-    Math.max(chain.start, snapshot?.start ?? 0),
+    Math.max(segments.start, snapshot?.start ?? 0),
     snapshot?.lastIndexed ?? -1,
   );
   const sums = survey.derivedFilesTrusted ? await sumsToTrust(disk, paths, survey) : undefined;

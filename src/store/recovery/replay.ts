@@ -62,41 +62,41 @@ export class Replay {
     index: KeyIndex,
     machine: StateMachine,
   ) {
-    const { snapshot, chain } = survey;
+    const { snapshot, segments } = survey;
     this.#disk = disk;
     this.#paths = paths;
     this.#survey = survey;
     this.#queues = queues;
     this.#machine = machine;
-    this.#snapshotAt = snapshot?.at ?? chain.start;
-    this.end = chain.start;
+    this.#snapshotAt = snapshot?.at ?? segments.start;
+    this.end = segments.start;
     this.#index = index;
     this.#isForeign = foreignTest(survey.foreign);
-    this.start = Math.max(chain.start, snapshot?.start ?? 0);
+    this.start = Math.max(segments.start, snapshot?.start ?? 0);
     this.epochs = snapshot?.epochs ?? [];
     this.formatVersion = Math.max(versionIn(survey.format), snapshot?.v ?? 0);
     this.retentionMs = snapshot?.retentionMs;
     if (snapshot?.firstDataAt) {
       const { start, lastStoredAt } = snapshot.segments;
       this.#firstDataTimes.set(
-        start + (lastStoredAt.length - 1) * (chain.segmentBytes ?? 0),
+        start + (lastStoredAt.length - 1) * (segments.segmentBytes ?? 0),
         snapshot.firstDataAt,
       );
     }
     this.lastStoredAt = snapshot?.lastStoredAt ?? 0;
     snapshot?.segments.lastStoredAt.forEach((timeMs, index) => {
-      this.segmentTimes.set(snapshot.segments.start + index * (chain.segmentBytes ?? 0), timeMs);
+      this.segmentTimes.set(snapshot.segments.start + index * (segments.segmentBytes ?? 0), timeMs);
     });
   }
 
   get firstDataAt(): number | undefined {
-    return this.#firstDataTimes.get(this.end - (this.end % (this.#survey.chain.segmentBytes ?? 1)));
+    return this.#firstDataTimes.get(this.end - (this.end % (this.#survey.segments.segmentBytes ?? 1)));
   }
 
   /** The snapshot's ages, for the segments that can have had no message since. */
   get ages(): RecoveredTimes["ages"] {
     const { start = 0, ages } = this.#survey.snapshot?.segments ?? {};
-    const size = this.#survey.chain.segmentBytes ?? 0;
+    const size = this.#survey.segments.segmentBytes ?? 0;
     const unwritten = this.recordsSinceSnapshot === 0 ? ages?.ms : ages?.ms.slice(0, -1);
     return ages && { at: ages.at, ms: new Map(unwritten?.map((ms, index) => [start + index * size, ms])) };
   }
@@ -104,20 +104,20 @@ export class Replay {
   /** The stretches that RocketMQ wrote, now that the log's end is known. */
   get foreign(): ForeignRange[] {
     const closed = this.#survey.foreign.map(([from, to]): ForeignRange => [from, to ?? this.end]);
-    return closed.filter(([from, to]) => (to as number) > Math.max(from, this.#survey.chain.start));
+    return closed.filter(([from, to]) => (to as number) > Math.max(from, this.#survey.segments.start));
   }
 
   /** Reads from the snapshot or, to `rebuild` the derived files, from the log's start. Throws if it meets damage. */
   async run(rebuild: boolean): Promise<void> {
-    const { chain, snapshot, foreign } = this.#survey;
+    const { segments, snapshot, foreign } = this.#survey;
     // A killed process leaves its last writes in the page cache. They must be durable before anything is derived.
-    await syncFrom(this.#disk, chain, Math.max(chain.start, this.#survey.checkpoint?.flushed ?? 0));
+    await syncFrom(this.#disk, segments, Math.max(segments.start, this.#survey.checkpoint?.flushed ?? 0));
     const scanner = await this.#readToSnapshot(rebuild);
-    await this.#read(scanner, chain.end);
+    await this.#read(scanner, segments.end);
     this.end = scanner.position;
 
     const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
-    if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(chain, fault);
+    if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(segments, fault);
     if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
     this.#machine.caughtUp?.();
   }
@@ -126,29 +126,29 @@ export class Replay {
   async runTo(limit: number, rebuild: boolean, signal: AbortSignal): Promise<void> {
     const scanner = await this.#readToSnapshot(rebuild, signal);
     await this.#read(scanner, limit, signal);
-    if (scanner.fault) throw damage(this.#survey.chain, scanner.fault);
+    if (scanner.fault) throw damage(this.#survey.segments, scanner.fault);
   }
 
   async #readToSnapshot(rebuild: boolean, signal?: AbortSignal): Promise<LogScanner> {
-    const { chain, snapshot } = this.#survey;
+    const { segments, snapshot } = this.#survey;
     this.#queues.restore(snapshot?.queues ?? []);
     this.#machine.restore(snapshot?.state, this.#queues);
     if (rebuild) this.#queues.beginRebuild(this.start);
 
     const scanner = new LogScanner(
       this.#disk,
-      chain,
-      rebuild ? chain.start : this.#snapshotAt,
+      segments,
+      rebuild ? segments.start : this.#snapshotAt,
       this.#isForeign,
     );
     await this.#read(scanner, this.#snapshotAt, signal);
     if (rebuild) this.#queues.endRebuild();
-    if (scanner.fault) throw damage(chain, scanner.fault);
+    if (scanner.fault) throw damage(segments, scanner.fault);
     return scanner;
   }
 
   async #read(scanner: LogScanner, limit: number, signal?: AbortSignal): Promise<void> {
-    const size = this.#survey.chain.segmentBytes ?? 1;
+    const size = this.#survey.segments.segmentBytes ?? 1;
     let unwritten = 0;
     for await (const records of scanner.records(limit, true)) {
       signal?.throwIfAborted();

@@ -10,7 +10,7 @@ import { type Checkpoint, readCheckpoint } from "./checkpoint-file.ts";
 import { type ForeignRange, findSnapshot, type Snapshot } from "./snapshot.ts";
 
 export interface Survey {
-  readonly chain: SegmentRange;
+  readonly segments: SegmentRange;
   readonly format: FormatFile;
   readonly checkpoint: Checkpoint | undefined;
   readonly snapshot: Snapshot | undefined;
@@ -40,7 +40,7 @@ export async function surveyStore(
   search = (scanner: LogScanner, _?: Checkpoint): Promise<Snapshot | undefined> => findSnapshot(scanner),
 ): Promise<Survey> {
   const format = await readFormat(disk, paths);
-  const [chain, checkpoint, theirs] = await together([
+  const [segments, checkpoint, theirs] = await together([
     surveySegments(disk, paths.log),
     readCheckpoint(disk, paths.checkpoint),
     readFile(disk, paths.rocketmqCheckpoint),
@@ -50,23 +50,27 @@ export async function surveyStore(
   // The snapshot says which records are RocketMQ's, so until it is found any flushed one may be.
   const ownFrom =
     checkpoint && !theirs && format !== "missing" ? checkpoint.flushed : Number.POSITIVE_INFINITY;
-  const scanFrom = (offset: number): LogScanner => new LogScanner(disk, chain, offset, (at) => at < ownFrom);
-  const dispatched = checkpoint && checkpoint.dispatched >= chain.start ? checkpoint.dispatched : undefined;
+  const scanFrom = (offset: number): LogScanner =>
+    new LogScanner(disk, segments, offset, (at) => at < ownFrom);
+  const dispatched =
+    checkpoint && checkpoint.dispatched >= segments.start ? checkpoint.dispatched : undefined;
   const named = dispatched === undefined ? undefined : await findSnapshot(scanFrom(dispatched), dispatched);
-  const snapshot = named ?? (await search(scanFrom(chain.start), checkpoint));
+  const snapshot = named ?? (await search(scanFrom(segments.start), checkpoint));
 
   const foreign = [...(snapshot?.foreign ?? [])];
   const handedOver = foreign.at(-1)?.[1] === null;
-  if (!snapshot && (theirs || format === "missing")) foreign.push([chain.start, null]);
+  if (!snapshot && (theirs || format === "missing")) foreign.push([segments.start, null]);
   else if (snapshot && theirs && !handedOver) foreign.push([checkpoint?.flushed ?? snapshot.at, null]);
   const derivedFilesTrusted = named !== undefined && !theirs && !handedOver;
-  return { chain, format, checkpoint, snapshot, derivedFilesTrusted, rocketmqFlushedAt, foreign };
+  return { segments, format, checkpoint, snapshot, derivedFilesTrusted, rocketmqFlushedAt, foreign };
 }
 
 /** Whether the log holds RocketMQ's records, and no word from keelmq on how long to keep them. */
-export async function isNewlyForeign(disk: Disk, { chain, snapshot, foreign }: Survey): Promise<boolean> {
+export async function isNewlyForeign(disk: Disk, { segments, snapshot, foreign }: Survey): Promise<boolean> {
   if (snapshot || foreign.length === 0) return false;
-  const { value: records } = await new LogScanner(disk, chain, chain.start, () => true).records().next();
+  const { value: records } = await new LogScanner(disk, segments, segments.start, () => true)
+    .records()
+    .next();
   // A first start that was cut short leaves only control records.
   return records !== undefined && !isControlTopic(records[0].topic);
 }

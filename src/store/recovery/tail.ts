@@ -32,7 +32,7 @@ export async function isDamage(
   const { checkpoint, rocketmqFlushedAt } = survey;
   if (checkpoint && fault.offset < checkpoint.flushed) return true;
   if (checkpoint && rocketmqFlushedAt === undefined) return false;
-  const scanner = new LogScanner(disk, survey.chain, fault.offset, foreignTest(survey.foreign));
+  const scanner = new LogScanner(disk, survey.segments, fault.offset, foreignTest(survey.foreign));
   if (!(await scanner.skipFault())) return false;
   if (rocketmqFlushedAt === undefined) return true;
   // RocketMQ erases nothing when it cuts its log, so older records can lie beyond the end.
@@ -48,14 +48,14 @@ export async function isDamage(
 export async function cutTail(
   disk: Disk,
   paths: StorePaths,
-  chain: SegmentRange,
+  segments: SegmentRange,
   end: number,
   nowMs: number,
 ): Promise<void> {
-  const scanner = new LogScanner(disk, chain, end, () => false);
+  const scanner = new LogScanner(disk, segments, end, () => false);
   const checkpoint = await readCheckpoint(disk, paths.checkpoint);
   // Where a flush may have reached, as in a repair, every byte is read.
-  const limit = checkpoint && checkpoint.flushed <= end ? undefined : chain.end;
+  const limit = checkpoint && checkpoint.flushed <= end ? undefined : segments.end;
   const pieces: { offset: number; length: number }[] = [];
   for await (const { offset, bytes } of scanner.data(end, 0, limit)) {
     pieces.push({ offset, length: bytes.findLastIndex((byte) => byte !== 0) + 1 });
@@ -63,13 +63,13 @@ export async function cutTail(
   const last = pieces.at(-1);
   if (!last) return;
   const to = last.offset + last.length;
-  const savedIn = await salvage(disk, paths, chain, end, to, `${nowMs}-torn`).catch((error: unknown) => {
+  const savedIn = await salvage(disk, paths, segments, end, to, `${nowMs}-torn`).catch((error: unknown) => {
     // None of it was flushed, so a full disk is no reason to stay down.
     if (!isOutOfSpace(error)) throw error;
     return "nothing, as the disk is full";
   });
   for (const { offset, length } of pieces)
-    await rewrite(disk, chain, offset, length, (bytes) => bytes.fill(0));
+    await rewrite(disk, segments, offset, length, (bytes) => bytes.fill(0));
   log.warn(
     "Cut a torn tail from the log, offsets {from} to {to}, which no flush had covered; saved in {savedIn}",
     {
@@ -84,7 +84,7 @@ export async function cutTail(
 export async function salvage(
   disk: Disk,
   paths: StorePaths,
-  chain: SegmentRange,
+  segments: SegmentRange,
   from: number,
   to: number,
   label: string,
@@ -92,7 +92,11 @@ export async function salvage(
   const path = join(paths.salvage, `${label}-at-${from}`);
   await makeDirectories(disk, paths.salvage);
   await createWhole(disk, path, async (file) => {
-    for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from, 0, to)) {
+    for await (const { offset, bytes } of new LogScanner(disk, segments, from, () => false).data(
+      from,
+      0,
+      to,
+    )) {
       await file.write(bytes, offset - from);
     }
   });
@@ -105,34 +109,38 @@ export async function salvage(
  */
 export async function rewriteUnflushed(
   disk: Disk,
-  chain: SegmentRange,
+  segments: SegmentRange,
   from: number,
   end: number,
 ): Promise<void> {
-  for await (const { offset, bytes } of new LogScanner(disk, chain, from, () => false).data(from, 0, end)) {
-    await rewrite(disk, chain, offset, bytes.length, (same) => same, false);
+  for await (const { offset, bytes } of new LogScanner(disk, segments, from, () => false).data(
+    from,
+    0,
+    end,
+  )) {
+    await rewrite(disk, segments, offset, bytes.length, (same) => same, false);
   }
-  await syncFrom(disk, chain, from);
+  await syncFrom(disk, segments, from);
 }
 
-export async function syncFrom(disk: Disk, chain: SegmentRange, from: number): Promise<void> {
-  const size = chain.segmentBytes ?? 1;
-  for (let base = from - (from % size); base < chain.end; base += size) {
-    await withFile(disk, segmentPath(chain.directory, base), "read", (file) => file.sync());
+export async function syncFrom(disk: Disk, segments: SegmentRange, from: number): Promise<void> {
+  const size = segments.segmentBytes ?? 1;
+  for (let base = from - (from % size); base < segments.end; base += size) {
+    await withFile(disk, segmentPath(segments.directory, base), "read", (file) => file.sync());
   }
 }
 
 /** Writes a range of one segment back, changed, and leaves out each page of zeros: it may have no block. */
 async function rewrite(
   disk: Disk,
-  chain: SegmentRange,
+  segments: SegmentRange,
   offset: number,
   length: number,
   change: (bytes: Uint8Array) => Uint8Array,
   sync = true,
 ): Promise<void> {
-  const position = offset % (chain.segmentBytes as number);
-  await withFile(disk, segmentPath(chain.directory, offset - position), "write", async (file) => {
+  const position = offset % (segments.segmentBytes as number);
+  await withFile(disk, segmentPath(segments.directory, offset - position), "write", async (file) => {
     const bytes = Buffer.alloc(length);
     await file.read(bytes, position);
     for (let from = 0, at = 0; from < length; ) {

@@ -21,13 +21,13 @@ export async function awaitsImport(disk: Disk, survey: Survey): Promise<boolean>
 
 /** A rebuild replaces RocketMQ's queue files as it goes, so damage must be found before one starts. */
 export async function refuseDamage(disk: Disk, survey: Survey): Promise<void> {
-  const { chain } = survey;
-  const scanner = new LogScanner(disk, chain, chain.start, foreignTest(survey.foreign));
+  const { segments } = survey;
+  const scanner = new LogScanner(disk, segments, segments.start, foreignTest(survey.foreign));
   let lastStoredAt = 0;
-  for await (const records of scanner.records(chain.end, true))
+  for await (const records of scanner.records(segments.end, true))
     for (const { storedAt } of records) lastStoredAt = Math.max(lastStoredAt, storedAt);
   const { fault } = scanner;
-  if (fault && (await isDamage(disk, survey, fault, lastStoredAt))) throw damage(chain, fault);
+  if (fault && (await isDamage(disk, survey, fault, lastStoredAt))) throw damage(segments, fault);
 }
 
 /**

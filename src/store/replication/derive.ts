@@ -17,7 +17,7 @@ export interface Derivation {
   readonly disk: Disk;
   readonly clock: Clock;
   readonly paths: StorePaths;
-  readonly lineage: EpochHistory;
+  readonly history: EpochHistory;
   /** The leader's first offset. */
   readonly start: number;
   readonly signal: AbortSignal | undefined;
@@ -27,14 +27,14 @@ export interface Derivation {
 
 /** Does for a follower what a checkpoint does for a leader, by the first steps of a recovery. */
 export async function deriveUpTo(snapshotAt: number, derivation: Derivation): Promise<void> {
-  const { disk, paths, lineage, start, signal = new AbortController().signal, record } = derivation;
+  const { disk, paths, history, start, signal = new AbortController().signal, record } = derivation;
   await using opened = new AsyncDisposableStack();
   const found = await surveyStore(disk, paths, async () => undefined);
-  const isForeign = foreignTest(lineage.foreign);
+  const isForeign = foreignTest(history.foreign);
   const target = async (): Promise<Snapshot> =>
-    (await findSnapshot(new LogScanner(disk, found.chain, snapshotAt, isForeign), snapshotAt)) ??
+    (await findSnapshot(new LogScanner(disk, found.segments, snapshotAt, isForeign), snapshotAt)) ??
     Promise.reject(noSnapshot(paths, snapshotAt));
-  const survey: Survey = { ...found, snapshot: found.snapshot ?? (await target()), foreign: lineage.foreign };
+  const survey: Survey = { ...found, snapshot: found.snapshot ?? (await target()), foreign: history.foreign };
   const { queues, index, rebuild } = await openDerived(paths, survey, derivation, opened, () =>
     record(NOTHING_DISPATCHED),
   );

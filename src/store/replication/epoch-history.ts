@@ -1,4 +1,4 @@
-/** `keelmq/lineage`: which leaders wrote a copy's log. It is durable before the bytes that it describes. */
+/** `keelmq/lineage`: which leaders wrote a replica's log. It is durable before the bytes that it describes. */
 import * as v from "valibot";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { StorePaths } from "../directory.ts";
@@ -19,7 +19,7 @@ export const EPOCH_HISTORY = v.object({
 });
 const EPOCH_HISTORY_FILE = v.pipe(v.string(), v.parseJson(), EPOCH_HISTORY);
 
-/** Undefined if the file is missing or spoilt. The copy then counts as lost, and is made again. */
+/** Undefined if the file is missing or spoilt. The replica then counts as lost, and is made again. */
 export async function readEpochHistory(disk: Disk, paths: StorePaths): Promise<EpochHistory | undefined> {
   const result = v.safeParse(EPOCH_HISTORY_FILE, (await readFile(disk, paths.lineage))?.toString());
   return result.success ? result.output : undefined;
@@ -34,16 +34,16 @@ export function writeEpochHistory(
 }
 
 /**
- * The epochs of a copy that begins to lead. A store's own list will not do: it keeps only the last few, and it
- * gives the padding before an epoch's first record to the epoch before, which on another copy may hold records there.
+ * The epochs of a replica that begins to lead. A store's own list will not do: it keeps only the last few, and it
+ * gives the padding before an epoch's first record to the epoch before, which on another replica may hold records there.
  */
-export function continued(known: readonly Epoch[], next: Epoch, logStart: number): Epoch[] {
+export function epochsOfNewLeader(known: readonly Epoch[], next: Epoch, logStart: number): Epoch[] {
   const all = [...known.filter(([, , start]) => start < next[2]), next];
   return all.filter((_, index) => (all[index + 1]?.[2] ?? logStart) >= logStart);
 }
 
-/** A lone broker would add an epoch that the other copies never hear of. */
-export async function refuseCopy(disk: Disk, paths: StorePaths): Promise<void> {
+/** A lone broker would add an epoch that the other replicas never hear of. */
+export async function refuseReplica(disk: Disk, paths: StorePaths): Promise<void> {
   const marks = [paths.lineage, paths.member];
   const facts = await Promise.all(marks.map((path) => disk.stat(path)));
   const found = marks.filter((_, index) => facts[index]);
@@ -61,11 +61,11 @@ export interface History {
 
 /** The offset up to which two logs are the same. Undefined if they share no epoch. */
 export function divergenceOffset(own: History, other: History): number | undefined {
-  const placeIn = ({ epochs }: History, [number, tag]: Epoch): number =>
+  const indexIn = ({ epochs }: History, [number, tag]: Epoch): number =>
     epochs.findIndex((epoch) => epoch[0] === number && epoch[1] === tag);
-  const shared = own.epochs.findLast((epoch) => placeIn(other, epoch) !== -1);
+  const shared = own.epochs.findLast((epoch) => indexIn(other, epoch) !== -1);
   if (!shared) return undefined;
   const endIn = (history: History): number =>
-    Math.min(history.end, history.epochs[placeIn(history, shared) + 1]?.[2] ?? history.end);
+    Math.min(history.end, history.epochs[indexIn(history, shared) + 1]?.[2] ?? history.end);
   return Math.min(endIn(own), endIn(other));
 }

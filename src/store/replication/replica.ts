@@ -63,7 +63,7 @@ export interface ReplicaOptions {
  */
 export class Replica implements AsyncDisposable {
   end = 0;
-  /** Why this copy may lack something that it once acknowledged. */
+  /** Why this replica may lack something that it once acknowledged. */
   loss: string | undefined;
   readonly #paths: StorePaths;
   readonly #options: ReplicaOptions;
@@ -72,8 +72,8 @@ export class Replica implements AsyncDisposable {
   readonly #opened: AsyncDisposableStack;
   /** Cuts and upkeep both change the derived files. */
   readonly #mutex = new Mutex();
-  #chain: SegmentRange;
-  #lineage: EpochHistory = { epochs: [], foreign: [] };
+  #segments: SegmentRange;
+  #history: EpochHistory = { epochs: [], foreign: [] };
   #checkpoint = BLANK;
   #formatVersion = FIRST_FORMAT;
   #markedAtMs = 0;
@@ -90,7 +90,7 @@ export class Replica implements AsyncDisposable {
     this.#disk = options.disk;
     this.#file = file;
     this.#opened = opened;
-    this.#chain = { directory: paths.log, segmentBytes: undefined, start: 0, end: 0 };
+    this.#segments = { directory: paths.log, segmentBytes: undefined, start: 0, end: 0 };
   }
 
   /** Locks the directory and finds the log's end. It cuts nothing. */
@@ -116,7 +116,7 @@ export class Replica implements AsyncDisposable {
   }
 
   get start(): number {
-    return this.#chain.start;
+    return this.#segments.start;
   }
 
   /** The derived files are durable up to here. */
@@ -125,30 +125,30 @@ export class Replica implements AsyncDisposable {
   }
 
   divergenceFrom(source: Source): number | undefined {
-    return divergenceOffset({ epochs: this.#lineage.epochs, end: this.end }, source);
+    return divergenceOffset({ epochs: this.#history.epochs, end: this.end }, source);
   }
 
-  /** How much of this log a leader's log continues. Undefined if the copy has to start afresh. */
+  /** How much of this log a leader's log continues. Undefined if the replica has to start afresh. */
   sharedWith(source: Source): number | undefined {
     const shared = this.divergenceFrom(source);
-    const fits = this.#chain.segmentBytes === source.segmentBytes;
+    const fits = this.#segments.segmentBytes === source.segmentBytes;
     return shared !== undefined && fits && shared >= Math.max(source.start, this.start) ? shared : undefined;
   }
 
-  /** Cuts the log back to what it shares with a leader's, and takes on that leader's lineage. */
+  /** Cuts the log back to what it shares with a leader's, and takes on that leader's epoch history. */
   follow(source: Source): Promise<void> {
     return this.#mutex.run(async () => {
       const shared = this.sharedWith(source);
       await this.#closeSegment();
       if (shared === undefined) await this.#startAt(source.start, source.segmentBytes);
       else await this.#cutAt(shared);
-      this.#lineage = source;
+      this.#history = source;
       await writeEpochHistory(this.#disk, this.#paths, source);
       this.loss = undefined;
     });
   }
 
-  /** Call it with the leader's version before appending, so that an older release refuses this copy too. */
+  /** Call it with the leader's version before appending, so that an older release refuses this replica too. */
   async raiseFormat(version: number): Promise<void> {
     if (version <= this.#formatVersion) return;
     if (version > NEWEST_FORMAT) throw newerFormat("The leader's log", version);
@@ -164,7 +164,7 @@ export class Replica implements AsyncDisposable {
    */
   async append(bytes: Uint8Array): Promise<Fault | undefined> {
     const from = this.end;
-    const scanner = new LogScanner(this.#disk, this.#chain, from, foreignTest(this.#lineage.foreign));
+    const scanner = new LogScanner(this.#disk, this.#segments, from, foreignTest(this.#history.foreign));
     const last = scanner
       .parseWhole(memoryOf(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)))
       .at(-1);
@@ -197,7 +197,7 @@ export class Replica implements AsyncDisposable {
         if (snapshotAt < this.start) return;
         const { clock } = this.#options;
         const record = (dispatched: number): Promise<void> => this.#mark({ dispatched }, true);
-        await deriveUpTo(snapshotAt, { disk, clock, paths, start, signal, record, lineage: this.#lineage });
+        await deriveUpTo(snapshotAt, { disk, clock, paths, start, signal, record, history: this.#history });
         // The format file promises a snapshot.
         if ((await readFormat(disk, paths)) !== this.#formatVersion)
           await writeFormat(disk, paths, this.#formatVersion);
@@ -208,7 +208,7 @@ export class Replica implements AsyncDisposable {
     });
   }
 
-  /** Deletes the copy, for a shard that has moved to other brokers. */
+  /** Deletes the replica, for a shard that has moved to other brokers. */
   erase(): Promise<void> {
     return this.#mutex.run(async () => {
       await this.#closeSegment();
@@ -225,31 +225,31 @@ export class Replica implements AsyncDisposable {
   async #findEnd(checkpoint: Checkpoint | undefined): Promise<void> {
     const { thorough, signal } = this.#options;
     const disk = this.#disk;
-    const lineage = await readEpochHistory(disk, this.#paths);
-    const chain = await surveySegments(disk, this.#paths.log).catch((error: unknown) => {
+    const history = await readEpochHistory(disk, this.#paths);
+    const segments = await surveySegments(disk, this.#paths.log).catch((error: unknown) => {
       if (!hasCode(error, "store_damaged")) throw error;
       this.loss = (error as Error).message;
     });
-    if (!chain?.segmentBytes || !lineage || !checkpoint) {
+    if (!segments?.segmentBytes || !history || !checkpoint) {
       this.loss ??= `${this.#paths.root} holds no whole copy`;
       return;
     }
-    [this.#chain, this.#lineage, this.#checkpoint] = [chain, lineage, checkpoint];
+    [this.#segments, this.#history, this.#checkpoint] = [segments, history, checkpoint];
     const { flushed } = checkpoint;
-    const from = thorough || flushed > chain.end ? chain.start : Math.max(chain.start, flushed);
-    const scanner = new LogScanner(disk, chain, from, foreignTest(lineage.foreign));
-    for await (const _ of scanner.records(chain.end, true)) signal?.throwIfAborted();
+    const from = thorough || flushed > segments.end ? segments.start : Math.max(segments.start, flushed);
+    const scanner = new LogScanner(disk, segments, from, foreignTest(history.foreign));
+    for await (const _ of scanner.records(segments.end, true)) signal?.throwIfAborted();
     this.end = scanner.position;
     if (this.end < flushed) {
       const reason = scanner.fault?.reason ?? "the segment is missing";
       this.loss = `its log was flushed up to ${flushed}, but at ${scanner.fault?.offset ?? this.end} ${reason}`;
     } else if (this.end > flushed)
-      await rewriteUnflushed(disk, chain, Math.max(chain.start, flushed), this.end);
+      await rewriteUnflushed(disk, segments, Math.max(segments.start, flushed), this.end);
   }
 
   async #cutAt(offset: number): Promise<void> {
-    const size = this.#chain.segmentBytes as number;
-    const keptEnd = Math.min(this.#chain.end, offset - (offset % size) + size);
+    const size = this.#segments.segmentBytes as number;
+    const keptEnd = Math.min(this.#segments.end, offset - (offset % size) + size);
     const { highWater, flushed } = this.#checkpoint;
     // Derived files cannot be cut back, so any that reach past the cut are made again.
     const derived = offset < highWater ? { highWater: 0, dispatched: NOTHING_DISPATCHED } : {};
@@ -262,43 +262,43 @@ export class Replica implements AsyncDisposable {
       });
     }
     if (Math.max(flushed, this.end) - offset > LARGEST_SALVAGE_BYTES) await this.#removeSegmentsFrom(keptEnd);
-    await cutTail(this.#disk, this.#paths, this.#chain, offset, this.#options.clock.now());
+    await cutTail(this.#disk, this.#paths, this.#segments, offset, this.#options.clock.now());
     await this.#removeSegmentsFrom(keptEnd);
     this.end = offset;
   }
 
-  /** The lineage goes first, so a crash half-way leaves a copy that counts as lost. */
+  /** The epoch history goes first, so a crash half-way leaves a replica that counts as lost. */
   async #startAt(start: number, segmentBytes: number | undefined): Promise<void> {
-    const { lineage, format, index, queues, log: directory } = this.#paths;
-    for (const path of [lineage, format, index, queues]) await removeDurably(this.#disk, path);
+    const { format, index, queues, log: directory } = this.#paths;
+    for (const path of [this.#paths.lineage, format, index, queues]) await removeDurably(this.#disk, path);
     this.#formatVersion = FIRST_FORMAT;
     await makeDirectories(this.#disk, queues);
     await this.#removeSegmentsFrom(0);
     await this.#mark({ ...BLANK, flushed: start }, true);
-    this.#chain = { directory, segmentBytes, start, end: start };
+    this.#segments = { directory, segmentBytes, start, end: start };
     this.end = start;
   }
 
   async #removeSegmentsBelow(start: number): Promise<void> {
-    const size = this.#chain.segmentBytes as number;
-    while (this.start < start && this.start + size < this.#chain.end) {
+    const size = this.#segments.segmentBytes as number;
+    while (this.start < start && this.start + size < this.#segments.end) {
       const [from, to] = [this.start, this.start + size];
       await removeDurably(this.#disk, segmentPath(this.#paths.log, from));
-      this.#chain = { ...this.#chain, start: to };
+      this.#segments = { ...this.#segments, start: to };
       log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", { from, to });
     }
   }
 
   /** Newest first, so that a crash leaves no hole. */
   async #removeSegmentsFrom(offset: number): Promise<void> {
-    const { directory, end } = this.#chain;
+    const { directory, end } = this.#segments;
     const bases = (await listSegments(this.#disk, directory)).filter((base) => base >= offset);
-    this.#chain = { ...this.#chain, end: Math.min(end, offset) };
+    this.#segments = { ...this.#segments, end: Math.min(end, offset) };
     for (const base of bases.reverse()) await removeDurably(this.#disk, segmentPath(directory, base));
   }
 
   async #segmentAt(offset: number): Promise<{ base: number; file: DiskFile }> {
-    const size = this.#chain.segmentBytes as number;
+    const size = this.#segments.segmentBytes as number;
     const base = offset - (offset % size);
     if (this.#segment?.base === base) return this.#segment;
     await this.#closeSegment();
@@ -310,7 +310,7 @@ export class Replica implements AsyncDisposable {
       await file.close();
       throw error;
     }
-    this.#chain = { ...this.#chain, end: Math.max(this.#chain.end, base + size) };
+    this.#segments = { ...this.#segments, end: Math.max(this.#segments.end, base + size) };
     this.#segment = { base, file };
     return this.#segment;
   }

@@ -94,9 +94,9 @@ export class SpaceGuard {
   async releaseReserve(): Promise<boolean> {
     const { disk, paths, log: commitLog } = this.#parts;
     const { size = 0, allocatedBytes = 0 } = (await disk.stat(paths.reserve)) ?? {};
-    const heldBytes = Math.min(size, allocatedBytes);
-    if (heldBytes === 0) return false;
-    const keptBytes = Math.floor((heldBytes * (1 - RELEASED_SHARE)) / PAGE_BYTES) * PAGE_BYTES;
+    const leftBytes = Math.min(size, allocatedBytes);
+    if (leftBytes === 0) return false;
+    const keptBytes = Math.floor((leftBytes * (1 - RELEASED_SHARE)) / PAGE_BYTES) * PAGE_BYTES;
     this.#reserveBytes = keptBytes;
     this.clearUntil = commitLog.allocator.aheadLimitBytes = 0;
     await withFile(disk, paths.reserve, "write", (file) => file.resize(keptBytes));
