@@ -10,26 +10,27 @@ import {
   wholeNumber,
 } from "../runtime/settings.ts";
 import { type Duration, GIB, KIB, type Size } from "../runtime/units.ts";
-import type { StoreOptions } from "../store/store.ts";
+import { STORE_DEFAULTS } from "../store/defaults.ts";
+import type { StoreOptions } from "../store/options.ts";
 
 /** What a broker can be told. Flags, variables, the settings file, the help and `open` all come from here. */
 export const BROKER_SETTINGS = {
   flush: {
     schema: choice("sync", "async"),
     placeholder: "sync|async",
-    default: "sync",
+    default: STORE_DEFAULTS.flush,
     help: "acknowledge after the disk has flushed, or before",
   },
   writeMode: {
     schema: choice("mapped", "buffered"),
     placeholder: "mapped|buffered",
     // APFS is copy-on-write, where no reservation keeps a mapped write from SIGBUS on a full disk.
-    default: process.platform === "darwin" ? "buffered" : "mapped",
+    default: process.platform === "darwin" ? "buffered" : STORE_DEFAULTS.writeMode,
     help: "append into the mapping, or through a write buffer (for copy-on-write file systems)",
   },
   warm: {
     schema: toggle(),
-    default: false,
+    default: STORE_DEFAULTS.warm,
     help: "allocate each whole segment ahead and lock it in memory",
   },
   segmentSize: {
@@ -40,18 +41,18 @@ export const BROKER_SETTINGS = {
   maxPending: {
     schema: size(4 * KIB, GIB),
     placeholder: "SIZE",
-    default: "64MiB",
+    default: STORE_DEFAULTS.maxPending,
     help: "how much may wait for the disk before sends are held back, then refused as overloaded",
   },
   retention: {
     schema: duration(1),
     placeholder: "DURATION",
-    help: "how long messages are kept, consumed or not (72h); the store remembers it",
+    help: `how long messages are kept, consumed or not (${STORE_DEFAULTS.retention}); the store remembers it`,
   },
   deleteWhen: {
     schema: hours(),
     placeholder: "HOURS",
-    default: "04",
+    default: STORE_DEFAULTS.deleteWhen,
     help: 'the local hours in which expired segments are deleted, such as 04, "04;16" or any',
   },
   maxSize: {
@@ -67,7 +68,7 @@ export const BROKER_SETTINGS = {
   whenFull: {
     schema: choice("refuse", "drop-oldest"),
     placeholder: "refuse|drop-oldest",
-    default: "refuse",
+    default: STORE_DEFAULTS.whenFull,
     help: "when deleting what has expired is not enough: refuse sends, or delete unexpired messages",
   },
   keepUnconsumed: {
@@ -94,31 +95,31 @@ export const BROKER_SETTINGS = {
   cleanDelay: {
     schema: duration(),
     placeholder: "DURATION",
-    default: "60s",
+    default: STORE_DEFAULTS.cleanDelay,
     help: "from the start to the cleaner's first run",
   },
   cleanInterval: {
     schema: duration(1),
     placeholder: "DURATION",
-    default: "10s",
+    default: STORE_DEFAULTS.cleanInterval,
     help: "between the cleaner's runs",
   },
   cleanBatch: {
     schema: wholeNumber(1),
     placeholder: "COUNT",
-    default: 10,
+    default: STORE_DEFAULTS.cleanBatch,
     help: "the most segments that one run deletes",
   },
   cleanPause: {
     schema: duration(),
     placeholder: "DURATION",
-    default: "100ms",
+    default: STORE_DEFAULTS.cleanPause,
     help: "between two deletions",
   },
   forceAfter: {
     schema: duration(),
     placeholder: "DURATION",
-    default: "120s",
+    default: STORE_DEFAULTS.forceAfter,
     help: "how long a reader may hold on to a segment that is due for deletion",
   },
 } as const satisfies SettingTable;

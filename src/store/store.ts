@@ -1,15 +1,13 @@
 import type { Cleaned } from "../api/types.ts";
 import type { Backlog } from "../runtime/backlog.ts";
-import { type Clock, systemClock } from "../runtime/clock.ts";
-import { BrokerError, messageOf, stopping } from "../runtime/errors.ts";
+import { type BrokerError, messageOf, stopping } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
-import { SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
-import { MIB } from "../runtime/units.ts";
-import { lockStore, markClosed, markOpen, pathsOf, refuseOtherUse, type StorePaths } from "./directory.ts";
+import { type SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
+import { copyingSnapshots, opaqueState } from "./bare-state.ts";
+import { markClosed, pathsOf, type StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
-import { explainFailure, makeDirectories, together } from "./disk/files.ts";
-import { realDisk } from "./disk/real-disk.ts";
+import { explainFailure } from "./disk/files.ts";
 import { controlDraft, type StoreEvent } from "./format/control.ts";
 import type { Draft } from "./format/encoder.ts";
 import { IdSource, randomEpochTag } from "./format/ids.ts";
@@ -24,111 +22,37 @@ import { StoreTimes } from "./log/store-times.ts";
 import { type WriteKind, Writer } from "./log/writer.ts";
 import { Finder } from "./lookup/finder.ts";
 import type { KeyIndex } from "./lookup/key-index.ts";
-import type { SegmentRange } from "./mapped/segment-names.ts";
-import type { LogFiles, MigratingStore, ReplicatedStore, StoreStatus } from "./message-store.ts";
+import type { LogFiles, MigratingStore, StoreStatus } from "./message-store.ts";
+import { type Settings, type StoreOptions, type StoreUser, settingsOf } from "./options.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
+import { captureSnapshot } from "./recovery/capture.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
 import { Checkpointer } from "./recovery/checkpointer.ts";
+import { claimDirectory } from "./recovery/claim.ts";
 import { type Recovered, recover } from "./recovery/recover.ts";
 import type { StateMachine } from "./recovery/replay.ts";
 import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
-import { foreignTest, isNewlyForeign, type Survey, surveyStore } from "./recovery/survey.ts";
-import { awaitsImport, configDirectory, refuseDamage, removeRocketmqFiles } from "./recovery/takeover.ts";
+import { foreignTest, type Survey } from "./recovery/survey.ts";
+import { configDirectory, removeRocketmqFiles } from "./recovery/takeover.ts";
 import {
   type EpochHistory,
   epochsOfNewLeader,
   readEpochHistory,
-  refuseReplica,
   writeEpochHistory,
 } from "./replication/epoch-history.ts";
-import type { Replication } from "./replication/replication.ts";
-import { Cleaner, type Keeper } from "./retention/cleaner.ts";
-import {
-  DEFAULT_RETENTION_MS,
-  queueFileBytesWithin,
-  RETENTION_DEFAULTS,
-  type RetentionOptions,
-} from "./retention/policy.ts";
+import { Cleaner } from "./retention/cleaner.ts";
+import { DEFAULT_RETENTION_MS } from "./retention/policy.ts";
 import { scheduleSelfChecks } from "./retention/self-check.ts";
 import { SpaceGuard } from "./retention/space-guard.ts";
 import { StoreFormat } from "./store-format.ts";
+
+export type { Importer, StoreOptions, StoreReplication, StoreUser } from "./options.ts";
 
 const log = logger("store");
 
 /** Writing thousands of new queues could outlast a service manager's patience. The log has it all anyway. */
 const CLOSING_BUDGET_MS = 5000;
-
-/** Reads RocketMQ's files while nothing has been changed. What it returns runs once the store takes appends. */
-export type Importer = (disk: Disk, paths: StorePaths) => Promise<(store: MigratingStore) => Promise<void>>;
-
-export interface StoreReplication extends Replication {
-  /** Called before the first append, since opening waits for that to be copied. */
-  attach(store: ReplicatedStore): void;
-}
-
-export interface StoreOptions extends Partial<RetentionOptions> {
-  readonly flush?: "sync" | "async";
-  readonly writeMode?: "mapped" | "buffered";
-  readonly warm?: boolean;
-  /** For a new store. */
-  readonly segmentBytes?: number | undefined;
-  /** For a new store: a multiple of 20. */
-  readonly queueFileBytes?: number | undefined;
-  readonly maxPendingBytes?: number;
-  readonly disk?: Disk;
-  readonly clock?: Clock;
-  /** Called if RocketMQ had the store last. */
-  readonly importer?: Importer;
-  /** For a shard's leader. It needs the `sync` flush. */
-  readonly copies?: StoreReplication | undefined;
-}
-
-type Settings = Required<Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk">> &
-  RetentionOptions &
-  StoreOptions & { readonly clock: SteadyClock };
-
-/** Whoever a store is started for. */
-export interface StoreUser extends Keeper {
-  /** Called whenever readers may have more to see. */
-  onHighWater(): void;
-}
-
-const DEFAULTS: Omit<Settings, "clock"> = {
-  ...RETENTION_DEFAULTS,
-  flush: "sync",
-  writeMode: "mapped",
-  warm: false,
-  maxPendingBytes: 64 * MIB,
-  disk: realDisk,
-};
-
-/** For a user who keeps no state. It carries along the state of one who does. */
-function opaqueState(): StateMachine {
-  let kept: unknown;
-  return {
-    restore: (state) => {
-      kept = state;
-    },
-    apply: () => {
-      throw new BrokerError("unsupported_format", {
-        problem: "A broker left this store without closing it",
-        remedy: "open and close it with open() first",
-      });
-    },
-    snapshot: () => kept,
-  };
-}
-
-/** A snapshot is written over many turns, and only as plain data. A program's own state may change, or hold dates. */
-function copyingSnapshots(machine: StateMachine): StateMachine {
-  return {
-    restore: (state, queues) => machine.restore(state, queues),
-    apply: (record, topic) => machine.apply(record, topic),
-    caughtUp: () => machine.caughtUp?.(),
-    snapshot: () => JSON.parse(JSON.stringify({ state: machine.snapshot() })).state,
-  };
-}
 
 /** The commit log, and the queues and the index over it, open and recovered. It knows nothing of groups. */
 export class Store implements MigratingStore, AsyncDisposable {
@@ -153,7 +77,6 @@ export class Store implements MigratingStore, AsyncDisposable {
   readonly #scheduler: Scheduler;
   /** Started last, once there is a user to ask, and stopped first, since its tasks wait on the other's. */
   readonly #housekeeping: Scheduler;
-  readonly #machine: StateMachine;
   readonly #foreign: ForeignRange[];
   /** While this is set, a snapshot says that the log from here on may be RocketMQ's, and is yet to be imported. */
   #foreignFrom: number | undefined;
@@ -173,7 +96,6 @@ export class Store implements MigratingStore, AsyncDisposable {
     this.index = index;
     this.epochs = withEpoch(replay.epochs, [(replay.epochs.at(-1)?.[0] ?? 0) + 1, tag, replay.end]);
     this.ids = new IdSource(settings.copies?.shard ?? 0, tag);
-    this.#machine = machine;
     this.#foreign = replay.foreign;
     this.#scheduler = new Scheduler(clock);
     this.#housekeeping = new Scheduler(clock);
@@ -211,7 +133,8 @@ export class Store implements MigratingStore, AsyncDisposable {
     });
     const parts = { ...given, log, flusher, space, writer };
     this.format = new StoreFormat(parts, replay.formatVersion);
-    const capture = (): Snapshot => this.#capture();
+    const capture = (): Snapshot =>
+      captureSnapshot(this, this.#foreign, this.#foreignFrom, machine.snapshot());
     // The epoch's own record is no reason for a snapshot.
     const checkpointer = new Checkpointer(
       { ...parts, file, capture },
@@ -232,22 +155,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     this.checkpointer = checkpointer;
     this.reader = new Reader(files, isForeign);
     this.finder = new Finder(log, this.reader, queues, index);
-    const { reader } = this;
-    recovered.source.start({
-      isForeign,
-      get segments(): SegmentRange {
-        return reader.segments;
-      },
-      get start(): number {
-        return log.start;
-      },
-      get flushed(): number {
-        return files.flushedOffset;
-      },
-      get highWater(): number {
-        return log.highWater;
-      },
-    });
+    recovered.source.start(log, isForeign);
   }
 
   /** Builds a store and starts it, for a user who needs no record past its retention. */
@@ -270,26 +178,10 @@ export class Store implements MigratingStore, AsyncDisposable {
    */
   static async build(directory: string, options: StoreOptions, machine: StateMachine): Promise<Store> {
     const paths = pathsOf(directory);
-    const queueFileBytes = options.queueFileBytes ?? queueFileBytesWithin(options.maxSizeBytes);
-    const given = Object.entries(options).filter(([, value]) => value !== undefined);
-    const clock = SteadyClock.over(options.clock ?? systemClock);
-    const settings: Settings = { ...DEFAULTS, ...Object.fromEntries(given), queueFileBytes, clock };
-    const { disk } = settings;
+    const settings = settingsOf(options);
     try {
       await using opened = new AsyncDisposableStack();
-      await makeDirectories(disk, paths.root, 0);
-      await refuseOtherUse(disk, paths);
-      const lock = await lockStore(disk, paths);
-      opened.defer(() => lock.close());
-      if (!settings.copies) await refuseReplica(disk, paths);
-      const survey = await surveyStore(disk, paths);
-      if (settings.retentionMs === undefined && (await isNewlyForeign(disk, survey)))
-        throw retentionNeeded(paths);
-      const importing = await awaitsImport(disk, survey);
-      const applyImport = importing ? await settings.importer?.(disk, paths) : undefined;
-      if (importing) await refuseDamage(disk, survey);
-      await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
-      await markOpen(disk, paths, lock);
+      const { survey, importing, applyImport } = await claimDirectory(paths, settings, opened);
       const store = new Store(
         paths,
         settings,
@@ -461,10 +353,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     const closing = (async (): Promise<void> => {
       await using _ = this.#opened;
       await this.writer.stop("send", stopping());
-      await this.#housekeeping.shutdown();
-      await this.flusher.flushAll();
-      this.#foreignFrom = this.log.end;
-      await this.checkpointer.checkpoint();
+      await this.beginHandover();
       await this.queues.close();
       await finish();
     })();
@@ -497,30 +386,6 @@ export class Store implements MigratingStore, AsyncDisposable {
     // Both come after the first snapshot: one promises that there is one, the other stands in for it.
     if (survey.format !== this.format.version) await writeFormat(disk, this.paths, this.format.version);
     if (importing) await removeRocketmqFiles(disk, this.paths);
-  }
-
-  #capture(): Snapshot {
-    const { files, times } = this.log;
-    const open: ForeignRange[] = this.#foreignFrom === undefined ? [] : [[this.#foreignFrom, null]];
-    return {
-      v: this.format.version,
-      at: this.log.end,
-      epochs: [...this.epochs],
-      retentionMs: this.cleaner.retentionMs,
-      start: this.log.recordedStart,
-      lastIndexed: this.index.newestOffset,
-      firstDataAt: times.firstDataAt,
-      lastStoredAt: times.peakMs,
-      queueFileBytes: this.queues.fileOptions.fileBytes,
-      queues: Array.from(this.queues, (queue) => queue.state).filter(([, , , nextOffset]) => nextOffset > 0),
-      segments: {
-        start: files.minOffset,
-        lastStoredAt: files.files.map((file) => file.lastWriteMs),
-        ages: times.savedAges,
-      },
-      foreign: [...this.#foreign, ...open].filter(([, to]) => to === null || to > files.minOffset),
-      state: this.#machine.snapshot(),
-    };
   }
 
   async #close(): Promise<void> {
@@ -557,11 +422,4 @@ export class Store implements MigratingStore, AsyncDisposable {
       log.warn("Left a spare segment behind: {reason}", { reason: messageOf(error) });
     });
   }
-}
-
-function retentionNeeded(paths: StorePaths): BrokerError {
-  return new BrokerError("invalid_setting", {
-    problem: `${paths.root} is RocketMQ's store, and a default retention could delete its messages`,
-    remedy: "say how long to keep them, as in --retention 72h; `keelmq inspect` shows what that would delete",
-  });
 }

@@ -4,36 +4,35 @@ import type { StoredRecord } from "../format/record.ts";
 import type { SegmentRange } from "../mapped/segment-names.ts";
 import { type Fault, type IsForeign, LogScanner } from "./scanner.ts";
 
-/** How far the log reaches. It moves once the store takes appends. */
-export interface Extent {
-  readonly segments: SegmentRange;
+/** How far the log reaches. A `CommitLog` is one, whose figures move as it is written and trimmed. */
+interface Extent {
+  readonly files: { readonly range: SegmentRange; readonly flushedOffset: number };
   /** The cleaner may be deleting the segments below this. */
   readonly start: number;
-  readonly flushed: number;
   readonly highWater: number;
-  readonly isForeign: IsForeign;
 }
 
 /** The log as the queues and the index see it: what they are derived from, and mended from. */
 export class FlushedLog {
   readonly #disk: Disk;
   #extent: Extent;
+  #isForeign: IsForeign;
   #isLive = false;
 
   /** It begins as the log that recovery found, in which every record is visible. */
   constructor(disk: Disk, segments: SegmentRange, isForeign: IsForeign) {
     this.#disk = disk;
+    this.#isForeign = isForeign;
     this.#extent = {
-      segments,
+      files: { range: segments, flushedOffset: segments.end },
       start: segments.start,
-      flushed: segments.end,
-      highWater: Number.POSITIVE_INFINITY,
-      isForeign,
+      highWater: Infinity,
     };
   }
 
   /** Recovery is over, and the log may grow. */
-  start(extent: Extent): void {
+  start(extent: Extent, isForeign: IsForeign): void {
+    this.#isForeign = isForeign;
     this.#extent = extent;
     this.#isLive = true;
   }
@@ -48,7 +47,7 @@ export class FlushedLog {
 
   /** The first offset of the oldest segment on disk. */
   get firstOffset(): number {
-    return this.#extent.segments.start;
+    return this.#extent.files.range.start;
   }
 
   /**
@@ -56,9 +55,9 @@ export class FlushedLog {
    * meanwhile. Damage throws, unless there is an `onFault` to hear of it, and then the scan goes on beyond it.
    */
   async *records(from: number, to: number, onFault?: (fault: Fault) => void): AsyncGenerator<StoredRecord[]> {
-    const { segments, flushed, isForeign } = this.#extent;
-    const limit = Math.min(to, flushed);
-    const scanner = new LogScanner(this.#disk, segments, Math.max(from, segments.start), isForeign);
+    const { range, flushedOffset } = this.#extent.files;
+    const limit = Math.min(to, flushedOffset);
+    const scanner = new LogScanner(this.#disk, range, Math.max(from, range.start), this.#isForeign);
     while (scanner.position < limit) {
       try {
         yield* onFault ? scanner.records(limit) : scanner.soundRecords(limit);

@@ -5,7 +5,6 @@ import { PROPERTY, tagCodeOf } from "../format/properties.ts";
 import { LONGEST_HEADER_BYTES, StoredRecord } from "../format/record.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
-import type { SegmentRange } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE, LOST_SIZE } from "../queues/entries.ts";
@@ -57,11 +56,6 @@ export class Reader {
     this.#openedAtOffset = files.maxOffset;
   }
 
-  get segments(): SegmentRange {
-    const { directory, fileSize, minOffset, files } = this.#files;
-    return { directory, segmentBytes: fileSize, start: minOffset, end: minOffset + files.length * fileSize };
-  }
-
   /** Reads from an offset no higher than the queue's maximum. A damaged record ends the page before it. */
   async read(queue: ConsumeQueue, offset: number, selection: Selection): Promise<RecordPage> {
     try {
@@ -97,7 +91,7 @@ export class Reader {
   async recordAt(logOffset: number): Promise<StoredRecord> {
     const record = await this.probe(logOffset);
     if (record) return record;
-    throw damage(this.segments, { offset: logOffset, reason: "no sound header starts here" });
+    throw damage(this.#files.range, { offset: logOffset, reason: "no sound header starts here" });
   }
 
   /** Like `recordAt`, for an offset that may be anywhere. Undefined if no record's header is there. */
@@ -115,7 +109,7 @@ export class Reader {
     if (header.headerFault(logOffset, room)) return undefined;
     const record = await copy(header.size);
     const reason = record.headerFault(logOffset, room) ?? contentFaultOf(record, this.#isForeign(logOffset));
-    if (reason) throw damage(this.segments, { offset: logOffset, reason });
+    if (reason) throw damage(this.#files.range, { offset: logOffset, reason });
     return record;
   }
 
@@ -170,7 +164,7 @@ export class Reader {
       if (logOffset === runEnd) (runs[runs.length - 1] as Run).length += size;
       else {
         const file = this.#files.findByOffset(logOffset);
-        if (!file) throw damage(this.segments, { offset: logOffset, reason: "the segment is missing" });
+        if (!file) throw damage(this.#files.range, { offset: logOffset, reason: "the segment is missing" });
         runs.push({ file, position: logOffset - file.baseOffset, length: size });
       }
       runEnd = logOffset + size;
@@ -222,7 +216,7 @@ export class Reader {
   }
 
   #damage(logOffset: number, offset: number, reason: string): BrokerError {
-    return damage(this.segments, { offset: logOffset, reason }, { offset, nextOffset: offset + 1 });
+    return damage(this.#files.range, { offset: logOffset, reason }, { offset, nextOffset: offset + 1 });
   }
 }
 

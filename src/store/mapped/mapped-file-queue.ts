@@ -1,9 +1,10 @@
 import { assert, BrokerError } from "../../runtime/errors.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk } from "../disk/disk.ts";
 import { makeDirectories, removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { MappedFile, type MappedFileOptions } from "./mapped-file.ts";
-import { checkPlace, segmentPath, surveySegments } from "./segment-names.ts";
+import { checkPlace, type SegmentRange, segmentPath, surveySegments } from "./segment-names.ts";
 
 export interface Expiry {
   /** Asked of the oldest file, again and again, until it says no. */
@@ -23,7 +24,8 @@ export class MappedFileQueue {
   readonly #options: MappedFileOptions;
   readonly #disk: Disk;
   readonly #files: MappedFile[] = [];
-  #turn: Promise<unknown> = Promise.resolve();
+  /** Calls that move the queue's end run in the order they were made. */
+  readonly #mutex = new Mutex();
   #shutDown = false;
   #committedOffset = 0;
   #flushedOffset = 0;
@@ -72,6 +74,11 @@ export class MappedFileQueue {
 
   get minOffset(): number {
     return this.#files[0]?.baseOffset ?? 0;
+  }
+
+  get range(): SegmentRange {
+    const { directory, fileSize, minOffset: start } = this;
+    return { directory, segmentBytes: fileSize, start, end: start + this.#files.length * fileSize };
   }
 
   /** Where the next append goes, if it fits. */
@@ -127,7 +134,7 @@ export class MappedFileQueue {
 
   /** Appends bytes within one file, moving on to a new file if need be. Resolves to their offset. */
   append(bytes: Uint8Array, timeMs: number = this.lastFile?.lastWriteMs ?? 0): Promise<number> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       if (bytes.length > this.fileSize) {
         throw new BrokerError("too_large", {
           problem: `${bytes.length} bytes fit no file of ${this.fileSize}`,
@@ -164,7 +171,7 @@ export class MappedFileQueue {
 
   /** Ends the queue at `offset`: deletes the files that start after it, and erases nothing in its own. */
   truncate(offset: number): Promise<void> {
-    return this.#inTurn(() => this.#truncate(offset));
+    return this.#mutex.run(() => this.#truncate(offset));
   }
 
   async #truncate(offset: number): Promise<void> {
@@ -188,7 +195,7 @@ export class MappedFileQueue {
 
   /** Like `truncate`, but answers false and does nothing if that goes back more than two files' worth. */
   resetOffset(offset: number): Promise<boolean> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       if (this.maxOffset - offset > 2 * this.fileSize) return false;
       await this.#truncate(offset);
       return true;
@@ -231,7 +238,7 @@ export class MappedFileQueue {
 
   /** Shuts every file down, as `MappedFile.shutdown` does. It does not flush. */
   async shutdown(forceAfterMs = 0): Promise<boolean> {
-    await this.#turn;
+    await this.#mutex.run(() => {});
     this.#shutDown = true;
     const unmapped = await Promise.all(this.#files.map((file) => file.shutdown(forceAfterMs)));
     return unmapped.every(Boolean);
@@ -241,13 +248,6 @@ export class MappedFileQueue {
   async destroy(): Promise<void> {
     await this.shutdown();
     if (await this.#disk.stat(this.directory)) await removeDurably(this.#disk, this.directory);
-  }
-
-  /** Whatever moves the queue's end does so in the order it was asked. */
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#turn.then(work);
-    this.#turn = done.catch(() => {});
-    return done;
   }
 
   #checkOpen(): void {

@@ -1,6 +1,7 @@
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import { assert, BrokerError, messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
+import { Mutex } from "../../runtime/mutex.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile, Lane, Mapping } from "../disk/disk.ts";
 import { removeDurably, together } from "../disk/files.ts";
@@ -75,8 +76,8 @@ export class MappedFile {
   #window: Window | undefined;
   #file: Promise<DiskFile> | undefined;
   #committing: Promise<void> = Promise.resolve();
-  #reserving: Promise<unknown> = Promise.resolve();
-  #appending: Promise<unknown> = Promise.resolve();
+  readonly #reserving = new Mutex();
+  readonly #appending = new Mutex();
   #disposal: Promise<void> | undefined;
   #resident = { from: 0, to: 0, untilMs: 0 };
   #flushFailure: unknown;
@@ -186,9 +187,7 @@ export class MappedFile {
     return this.#whileHeld(async () => {
       if (to <= this.#reserved) return;
       // One at a time: reserving may write its range, so another must not open that range to appends meanwhile.
-      const reserved = this.#reserving.then(() => this.#reserveUpTo(to, lane, prewrite));
-      this.#reserving = reserved.catch(() => {});
-      await reserved;
+      await this.#reserving.run(() => this.#reserveUpTo(to, lane, prewrite));
     });
   }
 
@@ -232,7 +231,7 @@ export class MappedFile {
 
   /** Appends raw bytes, reserving blocks as needed. False, with nothing written, if they do not fit. */
   append(bytes: Uint8Array): Promise<boolean> {
-    const appended = this.#appending.then(() =>
+    return this.#appending.run(() =>
       this.#whileHeld(async () => {
         const end = this.#wrote + bytes.length;
         if (end > this.size) return false;
@@ -247,8 +246,6 @@ export class MappedFile {
         return true;
       }),
     );
-    this.#appending = appended.catch(() => {});
-    return appended;
   }
 
   /** Counts the rest of the file as written, without touching it. */

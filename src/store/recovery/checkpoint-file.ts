@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { together, withFile } from "../disk/files.ts";
 import { getInt64, layout, setInt64 } from "../format/layout.ts";
@@ -79,7 +80,7 @@ export class CheckpointFile {
   readonly #file: DiskFile;
   #sequence: number;
   #index: number;
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
 
   private constructor(file: DiskFile, newest: Slot | undefined) {
     this.#file = file;
@@ -103,14 +104,12 @@ export class CheckpointFile {
 
   /** One that is not `durable` still outlives the process, and costs no flush. */
   write(checkpoint: Checkpoint, durable: boolean): Promise<void> {
-    const written = this.#turn.then(async () => {
+    return this.#mutex.run(async () => {
       await this.#file.write(encode(checkpoint, ++this.#sequence), this.#index * SLOT_SPACING_BYTES);
       if (!durable) return;
       await this.#file.sync();
       this.#index = 1 - this.#index;
     });
-    this.#turn = written.catch(() => {});
-    return written;
   }
 
   close(): Promise<void> {

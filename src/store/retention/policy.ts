@@ -1,9 +1,10 @@
 /** Retention's decisions. Pure: the cleaner reads the clock and the disk, and deletes. */
-import { GIB } from "../../runtime/units.ts";
+import { GIB, parseDuration } from "../../runtime/units.ts";
+import { STORE_DEFAULTS } from "../defaults.ts";
 import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
 
 const HOUR_MS = 3_600_000;
-export const DEFAULT_RETENTION_MS: number = 72 * HOUR_MS;
+export const DEFAULT_RETENTION_MS: number = parseDuration(STORE_DEFAULTS.retention, "retention");
 const LOW_SPACE_FRACTION = 0.1;
 const MIN_FREE_FRACTION = 0.05;
 /** With little room, a segment is ended early, or one deletion would take most of the store. */
@@ -24,16 +25,6 @@ export interface RetentionOptions {
   readonly cleanPauseMs: number;
   readonly forceAfterMs: number;
 }
-
-export const RETENTION_DEFAULTS: RetentionOptions = {
-  deleteHours: [4],
-  whenFull: "refuse",
-  cleanDelayMs: 60_000,
-  cleanIntervalMs: 10_000,
-  cleanBatch: 10,
-  cleanPauseMs: 100,
-  forceAfterMs: 120_000,
-};
 
 export type Trigger = "the hour" | "low space" | "a full store" | "a request";
 

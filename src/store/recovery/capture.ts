@@ -1,0 +1,44 @@
+import type { CommitLog } from "../log/commit-log.ts";
+import type { Epoch } from "../log/epochs.ts";
+import type { KeyIndex } from "../lookup/key-index.ts";
+import type { Queues } from "../queues/queues.ts";
+import type { ForeignRange, Snapshot } from "./snapshot.ts";
+
+interface Captured {
+  readonly log: CommitLog;
+  readonly queues: Queues;
+  readonly index: KeyIndex;
+  readonly epochs: readonly Epoch[];
+  readonly format: { readonly version: number };
+  readonly retentionMs: number;
+}
+
+/** A store as it is at this instant. The log from `foreignFrom` on, if that is given, is left to RocketMQ. */
+export function captureSnapshot(
+  { log, queues, index, epochs, format, retentionMs }: Captured,
+  foreign: readonly ForeignRange[],
+  foreignFrom: number | undefined,
+  state: unknown,
+): Snapshot {
+  const { files, times } = log;
+  const open: ForeignRange[] = foreignFrom === undefined ? [] : [[foreignFrom, null]];
+  return {
+    v: format.version,
+    at: log.end,
+    epochs: [...epochs],
+    retentionMs,
+    start: log.recordedStart,
+    lastIndexed: index.newestOffset,
+    firstDataAt: times.firstDataAt,
+    lastStoredAt: times.peakMs,
+    queueFileBytes: queues.fileOptions.fileBytes,
+    queues: Array.from(queues, (queue) => queue.state).filter(([, , , nextOffset]) => nextOffset > 0),
+    segments: {
+      start: files.minOffset,
+      lastStoredAt: files.files.map((file) => file.lastWriteMs),
+      ages: times.savedAges,
+    },
+    foreign: [...foreign, ...open].filter(([, to]) => to === null || to > files.minOffset),
+    state,
+  };
+}
