@@ -2,8 +2,8 @@ import { BrokerError } from "./errors.ts";
 import { formatSize } from "./units.ts";
 
 /**
- * Counts the memory of sends that have been taken and not yet written. It refuses only once it is full, whatever the
- * size of the send, so what it takes of a burst is the start of it, with no gap.
+ * Counts the memory of sends that are accepted and not yet written. It refuses only once it is full, whatever a
+ * send's size, so a small send never gets in after a large one was refused.
  */
 export class Backlog {
   readonly #limitBytes: number;

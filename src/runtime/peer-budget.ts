@@ -140,7 +140,10 @@ export class PeerBudget {
     return false;
   }
 
-  /** Newest and oldest by turns: a newcomer is not kept behind a crowd that will stall, and nobody starves. */
+  /**
+   * Serves the newest and the oldest waiter alternately, so a newcomer is not stuck behind stalled peers and
+   * nobody starves.
+   */
   #admitWaiters(): void {
     for (;;) {
       const waiter = this.#waiters.at(this.#admitsNewest ? -1 : 0);

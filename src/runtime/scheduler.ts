@@ -67,7 +67,7 @@ export class Task {
     this.#timer = { dueMs, cancel: this.#clock.after(delayMs, ring, true) };
   }
 
-  /** Settles as the next run to start does. After shutdown it resolves with no run. */
+  /** Asks for a run, and settles with that run's outcome. After shutdown it resolves without running. */
   run(): Promise<void> {
     if (this.#signal.aborted) return Promise.resolve();
     this.#nextRun ??= Promise.withResolvers();

@@ -38,7 +38,7 @@ export interface MessageStore {
   readonly reader: Reader;
   readonly finder: Finder;
   readonly format: StoreFormat;
-  /** The last few, ending with this one. */
+  /** The most recent epochs, ending with the current one. */
   readonly epochs: readonly Epoch[];
   readonly epoch: number;
   readonly segmentBytes: number;
@@ -52,7 +52,7 @@ export interface MessageStore {
   readonly failure: BrokerError | undefined;
   /** Set while a shard has too few replicas in sync to acknowledge a write. */
   readonly replicationRefusal: BrokerError | undefined;
-  /** Why nothing may be written now: one of the two above. */
+  /** Why nothing may be written now: `failure` or `replicationRefusal`. */
   readonly writeRefusal: BrokerError | undefined;
   /** Why a send would be refused now: as any write, or because the store is full or closing. */
   readonly sendRefusal: BrokerError | undefined;

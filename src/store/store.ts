@@ -60,7 +60,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   onHighWater: StoreUser["onHighWater"] = () => this.#user?.onHighWater();
   readonly paths: StorePaths;
   readonly settings: Settings;
-  /** The last few, ending with this one. */
+  /** The most recent epochs, ending with the current one. */
   readonly epochs: readonly Epoch[];
   readonly ids: IdSource;
   readonly log: CommitLog;
@@ -75,7 +75,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   readonly cleaner: Cleaner;
   readonly format: StoreFormat;
   readonly #scheduler: Scheduler;
-  /** Started last, once there is a user to ask, and stopped first, since its tasks wait on the other's. */
+  /** Runs the cleaner and the self-checks. Their tasks wait on those of `#scheduler`, so it stops first. */
   readonly #housekeeping: Scheduler;
   readonly #foreign: ForeignRange[];
   /** While this is set, a snapshot says that the log from here on may be RocketMQ's, and is yet to be imported. */
@@ -135,7 +135,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     this.format = new StoreFormat(parts, replay.formatVersion);
     const capture = (): Snapshot =>
       captureSnapshot(this, this.#foreign, this.#foreignFrom, machine.snapshot());
-    // The epoch's own record is no reason for a snapshot.
+    // Less one, so that the record which begins this epoch does not by itself cause a snapshot.
     const checkpointer = new Checkpointer(
       { ...parts, file, capture },
       dispatched,
@@ -383,7 +383,8 @@ export class Store implements MigratingStore, AsyncDisposable {
       this.#foreignFrom = undefined;
     if (importing || this.checkpointer.dispatched === NOTHING_DISPATCHED)
       await this.checkpointer.snapshotFrom(this.log.end);
-    // Both come after the first snapshot: one promises that there is one, the other stands in for it.
+    // Both wait for the first snapshot. The format file promises that the log has one, and until there is one,
+    // only RocketMQ's files show that RocketMQ wrote the log.
     if (survey.format !== this.format.version) await writeFormat(disk, this.paths, this.format.version);
     if (importing) await removeRocketmqFiles(disk, this.paths);
   }

@@ -12,7 +12,7 @@ import { verifyStore } from "../offline/verify.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
 import type { LogExtent, LogSource } from "./source.ts";
 
-/** A copy that the cleaner has lapped this often is slower than the log is written, and would never end. */
+/** If the cleaner overtakes a backup this often, the backup is too slow ever to finish. */
 const MOST_LAPS = 5;
 
 export interface BackupOptions {

@@ -86,7 +86,7 @@ class RealMapping implements Mapping {
   }
 
   closeView(view: Bytes): void {
-    // Detached, a view that someone kept is empty, where after munmap it would crash the process.
+    // Detaching empties a view that someone kept. Otherwise using it after munmap would crash the process.
     const memory = view.buffer as ArrayBuffer;
     if (this.#views.delete(view) && !memory.detached) memory.transfer(0);
   }

@@ -56,7 +56,7 @@ interface Encoded {
 const NO_PROPERTIES: Encoded = { of: undefined, text: "", bytes: 0, tagCode: 0, id: undefined };
 let lastEncoded = NO_PROPERTIES;
 
-/** A map that a draft has been made of is never changed, so drafts that share one share this work. */
+/** A map of properties never changes once a draft uses it, so drafts that share a map share its encoding. */
 function encodedOf(of: Properties): Encoded {
   if (lastEncoded.of === of) return lastEncoded;
   const text = encodeProperties(of);
@@ -65,7 +65,7 @@ function encodedOf(of: Properties): Encoded {
   return lastEncoded;
 }
 
-/** A record before it has a place. Everything that can be worked out ahead of the append is. */
+/** A record that is yet to be appended. As much as possible is worked out before the append. */
 export class Draft {
   body: Uint8Array | string;
   readonly bodyBytes: number;
@@ -188,7 +188,7 @@ export function encodePadding({ view }: Memory, at: number, bytesLeft: number): 
   view.setInt32(at + PADDING.at.magic, MAGIC.padding);
 }
 
-/** The origin of a message that was made here and now, to vary by spreading. */
+/** The origin of a message that is made here and now. Callers spread it and override fields. */
 export function localOrigin(bornAt: number): Origin {
   const host = LOOPBACK_HOST;
   return {

@@ -335,7 +335,7 @@ export class StoredRecord {
     return true;
   }
 
-  /** The origin for fields after the born host. */
+  /** The base position for the header fields after the born host, which an IPv6 address moves. */
   get #afterBornHost(): number {
     return this.#at + (this.sysFlag & SYS_FLAG.bornHostIpv6 ? IPV6_EXTRA_BYTES : 0);
   }

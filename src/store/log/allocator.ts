@@ -34,7 +34,7 @@ export class Allocator {
   aheadLimitBytes = 0;
   /** Where a segment will be ended early. Blocks past it would count against the store and hold nothing. */
   segmentBudgetBytes = Number.POSITIVE_INFINITY;
-  /** Set while writers wait on flushes so small that their latency is what counts. */
+  /** Whether to write zeros to reserved blocks ahead of time, which makes small flushes faster. */
   prewrites = false;
   readonly #files: MappedFileQueue;
   readonly #task: Task;
@@ -101,7 +101,7 @@ export class Allocator {
       try {
         await step;
       } catch (error) {
-        // Failing to get ahead troubles nobody yet. It is tried again when a writer needs the room.
+        // A failure to reserve ahead affects no writer. It is tried again when one needs the room.
         if (demand) this.#demands.shift()?.reject(error);
         if (this.#demands.length === 0) break;
       }

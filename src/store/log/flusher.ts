@@ -13,7 +13,7 @@ const ASYNC_PERIOD_MS = 200;
 const ASYNC_LEAST_PAGES = 4;
 const ASYNC_THOROUGH_MS = 1000;
 const ASYNC_EAGER_BYTES = 64 * MIB;
-/** No writer waits on the disk under `async`, so more may be outstanding: only queue entries are held for it. */
+/** Under `async` more may be unflushed, because an unflushed record costs only its queue entry in memory. */
 const ASYNC_WINDOW_FACTOR = 16;
 
 /** Above this, a flush is bound by bandwidth and not by latency. */
@@ -36,7 +36,7 @@ export class Flusher {
   readonly #options: FlusherOptions;
   readonly #sync: boolean;
   readonly #maxUnflushedBytes: number;
-  /** Under `sync` this flushes too, and is the same task as `#flush`. */
+  /** Writes buffered appends to the file. Under `sync` it flushes too, and is the same task as `#flush`. */
   readonly #commit: Task;
   readonly #flush: Task;
   /** The writers that the next run of `#commit` will cover. They share one promise. */
@@ -83,7 +83,7 @@ export class Flusher {
     if (this.#options.replication) await this.acknowledge(undefined).catch(() => {});
   }
 
-  /** Answers the writers that the other replicas have caught up with, or all of them if they never may. */
+  /** Acknowledges the writes that the other replicas now have. If replication is refused, the rest fail. */
   noteCopies(): void {
     const unreplicated = this.#unreplicated;
     while (unreplicated[0] && unreplicated[0].end <= this.#log.highWater)

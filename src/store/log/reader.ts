@@ -63,7 +63,7 @@ export class Reader {
       const locations = await this.#find(queue, offset, selection);
       return this.#check(queue, locations, await this.#copy(locations, this.#recentFrom), selection.tags);
     } catch (error) {
-      // Whatever went wrong, if the cleaner took the messages meanwhile, that is the news.
+      // If the cleaner deleted the messages meanwhile, that is the real cause of any error.
       throw offset < queue.minOffset ? offsetExpired(queue, offset) : error;
     }
   }
@@ -99,7 +99,7 @@ export class Reader {
     const file = this.#files.findByOffset(logOffset);
     const room = file ? file.baseOffset + file.wrotePosition - logOffset : 0;
     if (room <= 0) return undefined;
-    // Never taken for recent: the offset may lie past a segment's padding, where a page has no block.
+    // Always ask the kernel whether the page is in memory: past a segment's padding it may have no block.
     const copy = async (bytes: number): Promise<StoredRecord> =>
       new StoredRecord(
         await this.#copy({ logOffsets: [logOffset], sizes: [bytes], bytes }, Number.POSITIVE_INFINITY),
@@ -220,7 +220,7 @@ export class Reader {
   }
 }
 
-/** The entry has been checked, and no checksum covers the header of a record that RocketMQ wrote. */
+/** Finds damage in the header of a record that RocketMQ wrote, which no checksum covers. */
 function positionFault(record: StoredRecord, queue: ConsumeQueue, queueOffset: number): string | undefined {
   const agrees =
     record.queueOffset === queueOffset &&

@@ -187,7 +187,7 @@ export class LogScanner {
     return records;
   }
 
-  /** Whether the chunk reaches `end`. If not, the next one will, starting from `position`. */
+  /** Whether the bytes in memory reach `end`. If not, the next read is made large enough. */
   #holds(memory: Memory, start: number, end: number): boolean {
     const segmentEnd = this.#segmentEnd(start);
     if (Math.min(end, segmentEnd) <= start + memory.bytes.length) return true;
@@ -196,7 +196,7 @@ export class LogScanner {
   }
 }
 
-/** Bytes that equal themselves moved by one are all alike. */
+/** If the first byte is zero and each byte equals the next, all are zero. */
 function isZeros(bytes: Bytes): boolean {
   return bytes[0] === 0 && Buffer.compare(bytes.subarray(1), bytes.subarray(0, -1)) === 0;
 }

@@ -5,7 +5,7 @@ import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 
 const log = logger("store", "clock");
 
-/** Store times wait for a clock that is behind them by up to this. Past it they were wrong, and go back. */
+/** If the clock goes back by up to this, store times stand still. If it goes further, they go back with it. */
 const LONGEST_STANDSTILL_MS = 86_400_000;
 
 /** How long each segment had been seen to age at the time `at`, from the log's first segment on. */
@@ -70,7 +70,7 @@ export class StoreTimes {
   get firstDataAt(): number | undefined {
     const first = this.#firstData;
     if (!first || first.file !== this.#files.lastFile) return undefined;
-    // It only decides when the segment is ended, so a clock that has gone back may bring it along.
+    // This time only decides when the segment is ended, so it can safely follow a clock that has gone back.
     first.atMs = Math.min(first.atMs, this.#clock.now());
     return first.atMs;
   }
@@ -92,7 +92,7 @@ export class StoreTimes {
     const latestMs = clock.latest();
     const provenMs = clock.proven();
     this.#stamp(nowMs, provenMs);
-    // A restart or a snapshot does not give old messages a new lease of life.
+    // Bookkeeping records do not change a segment's date, or every restart would delay its expiry.
     if (!isData && file.lastWriteMs !== 0) return;
     file.lastWriteMs = Math.max(file.lastWriteMs, this.#peakMs, latestMs);
     this.#writtenAt.set(file, clock.elapsed());

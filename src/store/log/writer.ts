@@ -27,7 +27,7 @@ export function waitingBytesOf(draft: Draft): number {
 /** A `send` adds data. A `control` write keeps the store running, and is still taken when sends are not. */
 export type WriteKind = "send" | "control";
 
-/** What the writer asks of those who look after the disk. */
+/** What the writer needs to know about free space. */
 export interface Room {
   readonly refusal: BrokerError | undefined;
   readonly clearUntil: number;
@@ -180,7 +180,7 @@ export class Writer {
   }
 
   async #serveQueue(queue: WriteQueue): Promise<void> {
-    // Once no room could be made, those waiting then are told so without another try. Later ones get their own.
+    // If no room can be made, every write that is waiting then is refused at once. Later ones try again.
     let full: BrokerError | undefined;
     let toRefuse = 0;
     for (let write = await queue.waiting.take(0); write; write = await queue.waiting.take(0)) {

@@ -267,7 +267,7 @@ export class KeyIndex {
   }
 }
 
-/** A call mends each file once. Damage that comes straight back is the disk's, and more mending would not end. */
+/** A call mends each file only once. If the damage comes straight back, the disk is at fault. */
 function isFirstDamage(error: unknown, mended: Set<string>): error is RunDamage {
   if (!(error instanceof RunDamage) || mended.has(error.file)) return false;
   mended.add(error.file);

@@ -38,7 +38,7 @@ export class RecentEntries {
       }
       return;
     }
-    // A bucket runs newest first, so a ring is left with the oldest, however hot the key.
+    // A bucket is walked newest first. Overwriting a ring leaves the oldest `limit` entries, in bounded memory.
     const ring: number[] = [];
     let found = 0;
     let link = this.#heads[span.term & (this.#heads.length - 1)] ?? 0;

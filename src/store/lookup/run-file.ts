@@ -16,7 +16,7 @@ const RUN_MAGIC = 0x4b495832; // "KIX2"
 const CHECKSUM_BYTES = 4;
 export const PAGE_PAIRS = 256;
 export const CHUNK_PAIRS = 128 * PAGE_PAIRS;
-/** The ending keeps a keelmq whose runs have no page checksums from reading these, and this one from reading its. */
+/** Older releases wrote runs without page checksums under another ending, so neither reads the other's. */
 const NAME = /^(\d{20})-(\d{20})\.run$/;
 
 /** The stretch of the log whose entries a run holds. */

@@ -10,7 +10,7 @@ export interface Expiry {
   /** Asked of the oldest file, again and again, until it says no. */
   readonly isExpired: (file: MappedFile) => boolean;
   readonly maxFiles?: number;
-  /** How long a file that readers hold may stay. Until then it ends the run. */
+  /** How long a file that readers hold may stay. Until then, neither it nor any later file is deleted. */
   readonly forceAfterMs?: number;
 }
 

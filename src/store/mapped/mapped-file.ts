@@ -303,7 +303,10 @@ export class MappedFile {
     this.#mapping.read(into, position);
   }
 
-  /** For a reader that goes forwards, the kernel is asked about some way ahead, and believed for a moment. */
+  /**
+   * Whether a range is in memory. To save calls, it asks the kernel about the bytes ahead too, and briefly reuses
+   * the answer.
+   */
   isResident(position: number, length: number): boolean {
     const end = position + length;
     const nowMs = (this.#options.clock ?? systemClock).elapsed();

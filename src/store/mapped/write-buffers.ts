@@ -22,7 +22,7 @@ export function memoryOf(bytes: Bytes): Memory {
 // Four of these fit within the usual limit on locked memory, 8 MiB, with room for a second store.
 const BUFFER_BYTES = MIB;
 const BUFFER_COUNT = 4;
-/** Some of the ordinary ones that a burst needed are kept, since fresh memory costs a fault for each page. */
+/** Some unlocked buffers are kept after a burst, since fresh memory costs a fault for each page. */
 const MOST_FREE_BUFFERS = 16;
 
 /** Locked buffers that take appends until a commit has written them to their file. */

@@ -8,7 +8,7 @@ import { LogScanner } from "../log/scanner.ts";
 import { listSegments, type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { readCheckpoint } from "../recovery/checkpoint-file.ts";
 
-/** A wider hole is a stray file's name, not a loss. */
+/** A longer gap between segments is taken for a stray file with a misleading name, and not for lost segments. */
 const MOST_MISSING_SEGMENTS = 10_000;
 
 export interface BrokenSegment {
@@ -52,7 +52,7 @@ export async function surveyBrokenSegments(disk: Disk, paths: StorePaths): Promi
   return { broken, view: broken.length > 0 ? wholeView(disk, paths.log, all, segmentBytes, sizes) : disk };
 }
 
-/** The least step between two names, unless most files are shorter by the same factor: then some are missing. */
+/** The segment size is the smallest step between two names, unless the files' lengths show that some are missing. */
 function commonSize(offsets: readonly number[], sizes: readonly number[]): number {
   const step = offsets
     .slice(1)
@@ -61,7 +61,7 @@ function commonSize(offsets: readonly number[], sizes: readonly number[]): numbe
   return sizes.reduce((largest, size) => (step % size === 0 ? Math.max(largest, size) : largest), 0) || step;
 }
 
-/** No neighbour gives its size. It was cut if it ends before the flushed offset, and not in padding. */
+/** The size of a store's only segment. It was cut short if it ends before the flushed offset, and not in padding. */
 async function sizeOfOnlySegment(
   disk: Disk,
   paths: StorePaths,

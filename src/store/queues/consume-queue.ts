@@ -6,10 +6,10 @@ import { ENTRY, Entries, FILLER_SIZE, filler } from "./entries.ts";
 import { QueueDamage } from "./queue-files.ts";
 import { type FilesOwner, WrittenEntries } from "./written-entries.ts";
 
-/** More missing offsets in a row than a repair leaves. The queue has started afresh, further on. */
+/** A repair never leaves a gap this long, so a longer one means that the queue began again at a later offset. */
 const LONGEST_GAP = 1_000_000;
 
-/** Damage that comes back this often within one call is the disk's, and more mending would not end. */
+/** If one call finds damage again after this many mends, the disk is at fault and the call fails. */
 const MOST_MENDS = 2;
 
 /** What a snapshot keeps, so that a start opens no queue's files. */
@@ -45,8 +45,8 @@ export interface Rewrite {
 }
 
 /**
- * The places in the log of one queue's messages. New entries gather in memory, and go to the files once
- * their records are flushed. So an append waits for no file, and no file points at a record that can be lost.
+ * Lists where one queue's messages are in the log. New entries gather in memory, and go to the files once their
+ * records are flushed. So an append waits for no file, and no file points at a record that can be lost.
  */
 export class ConsumeQueue implements Destination {
   readonly topic: string;
@@ -134,7 +134,7 @@ export class ConsumeQueue implements Destination {
 
   /** With no `sums`, the entries in its files count as damaged. */
   restore([, , savedMin, nextOffset, firstLogOffset, lastLogOffset]: QueueState, sums?: SavedSums): void {
-    // A snapshot comes before the trim that it allows. Files written since then begin with what was left.
+    // The log may have been trimmed after this snapshot. Files written since then begin at the first entry left.
     const hasExpired = (logOffset: number): boolean => logOffset < this.#owner.firstLogOffset;
     const keptFrom = sums?.from ?? (hasExpired(lastLogOffset) ? nextOffset : 0);
     const minOffset = Math.max(savedMin, hasExpired(firstLogOffset) ? Math.min(keptFrom, nextOffset) : 0);
@@ -171,7 +171,7 @@ export class ConsumeQueue implements Destination {
     this.#restartAt(this.nextOffset);
   }
 
-  /** Gives how many offsets it has again that its minimum had passed. */
+  /** Returns how many messages the rebuild brought back from below the queue's former minimum offset. */
   endRebuild(): number {
     const { minOffset = 0, nextOffset = 0 } = this.#expected ?? {};
     this.#fillTo(nextOffset, this.#lastLogOffset);
@@ -210,7 +210,7 @@ export class ConsumeQueue implements Destination {
     let [low, high] = [this.#minOffset, this.nextOffset];
     if (this.#lastLogOffset < logOffset) return high;
     if (low < this.#tailOffset) {
-      // A start may know a minimum from before a trim, and must not take the deleted files for lost ones.
+      // After a restart, the minimum may date from before a trim. Files that the trim deleted are not damage.
       const first = await this.#mending((written) => (written.isEmpty ? low : written.firstOffset()));
       if (first > low && first < high && (await this.#logOffsetOf(first)) < logOffset) low = first + 1;
     }
@@ -279,7 +279,7 @@ export class ConsumeQueue implements Destination {
     return this.#written.audit(this.#minOffset);
   }
 
-  /** For a queue whose files are damaged, and so take no entries meanwhile. */
+  /** Starts new files for a queue whose files are damaged. New entries stay in memory until that finishes. */
   beginRewrite(): Rewrite {
     const damaged = this.#written;
     const start = this.#undeleted ?? { minOffset: this.#minOffset, firstLogOffset: this.#firstLogOffset };

@@ -58,7 +58,7 @@ class Mend {
 
   #fillTo(offset: number): void {
     for (; this.#next < offset; this.#next++) {
-      // A filler points no further than the record before it, so those for expired messages count as expired.
+      // A filler gets the log offset of the record before it, so fillers for expired messages count as expired.
       if (this.#damagedAt === undefined) this.#found.push(this.#lastLogOffset, FILLER_SIZE, 0);
       else this.#found.push(Math.max(this.#damagedAt, this.rewrite.firstLogOffset), LOST_SIZE, 0);
     }

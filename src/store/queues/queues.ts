@@ -102,7 +102,8 @@ export class Queues implements QueueOwner {
     const sums = new Map(this.#savedSums.splice(0).map((each) => [`${each.topic}/${each.queueId}`, each]));
     for (const state of states)
       this.of(state[0], state[1]).restore(state, sums.get(`${state[0]}/${state[1]}`));
-    // Files of queues that hold nothing. This is how a follower, which applies no events, learns of a deletion.
+    // Delete the files of queues that are now empty. A follower applies no events, so it learns of a deletion
+    // here.
     for (const { topic, queueId, from, end } of sums.values())
       if (from < end && this.find(topic, queueId)?.written.isEmpty !== false) this.#discarded.set(topic, -1);
   }
@@ -144,11 +145,14 @@ export class Queues implements QueueOwner {
     this.#discarded.set(topic, logOffset);
   }
 
-  /** Drops a deleted topic's offsets, or says false: a rebuild needs them to hide its records while the log has any. */
+  /**
+   * Drops a deleted topic's offsets. Returns false while the log has its records, which a rebuild must hide by
+   * them.
+   */
   forget(topic: string): boolean {
     const isGone = ({ minOffset, nextOffset, lastLogOffset }: ConsumeQueue): boolean =>
       minOffset === nextOffset && lastLogOffset < this.firstLogOffset;
-    // A replay sees a later start of the log than the broker did, and would forget what the broker went on using.
+    // Not during a replay: the log has been trimmed since, so it would drop offsets that were still in use then.
     if (!this.source.isLive || !this.#hasNoFiles(topic) || !this.ofTopic(topic).every(isGone)) return false;
     this.#topics.remove(topic);
     return true;

@@ -12,8 +12,8 @@ export interface FilesOwner {
 }
 
 /**
- * The part of a queue that is on disk. Its files are made or opened when first used, and calls take turns.
- * Once one has met damage, every later one throws `QueueDamage`: a mend makes a successor.
+ * The part of a queue that is on disk. Its files are made or opened when first used, and calls run one at a time.
+ * Once a call has found damage, every later one throws `QueueDamage`, and a mend replaces this object.
  */
 export class WrittenEntries {
   readonly directory: string;
@@ -53,12 +53,12 @@ export class WrittenEntries {
     return this.#fault;
   }
 
-  /** An empty run of entries from `offset`, whose calls wait until these files are closed for good. */
+  /** An empty replacement that starts at `offset`. Its calls wait until these files have been closed. */
   successor(offset: number): WrittenEntries {
     const next = new WrittenEntries(this.directory, this.#owner, offset);
     next.#mutex = this.#mutex;
     this.condemn("it has been replaced");
-    // Whoever closes the store waits for this turn, and an unmapping that fails leaves nothing to do.
+    // The successor shares the mutex, so closing the store waits for this. A failed unmapping needs no handling.
     this.close().catch(() => {});
     return next;
   }
@@ -72,12 +72,12 @@ export class WrittenEntries {
     return this.#withFiles((files) => files.firstOffset);
   }
 
-  /** A filler stands for an entry that `hasExpired` by the time that the reader's turn comes. */
+  /** If the entry expires while this call waits for the mutex, a filler is returned in its place. */
   read(offset: number, count: number, hasExpired: () => boolean): Promise<Entries> {
     return this.#withFiles((files) => (hasExpired() ? new Entries(filler(1)) : files.read(offset, count)));
   }
 
-  /** `take` is asked in turn for the entries that follow `end`. */
+  /** `take` is called under the mutex, and returns the entries that follow `end`. */
   append(take: (end: number) => Uint8Array): Promise<void> {
     return this.#withFiles(async (files) => {
       const entries = take(this.#end);

@@ -33,7 +33,7 @@ export interface CheckpointerParts {
   readonly file: CheckpointFile;
   readonly scheduler: Scheduler;
   readonly clock: Clock;
-  /** The state as it is at this instant. It is written over many turns, so later changes must not show in it. */
+  /** The state at this instant. It is written bit by bit, so later changes must not show in it. */
   readonly capture: () => Snapshot;
 }
 
@@ -45,7 +45,7 @@ export class Checkpointer {
   readonly #checkpoint: Task;
   readonly #compact: Task;
   readonly #giveUp = new AbortController();
-  /** Recovery may have derived files from all of this, copied or not. */
+  /** Recovery may have derived queues and index entries from the log up to here, replicated or not. */
   readonly #openedAtOffset: number;
   #dispatched: number;
   #snapshot: { at: number; records: number; bytes: number };
@@ -124,7 +124,7 @@ export class Checkpointer {
     return file.write({ flushed: log.files.flushedOffset, highWater, dispatched: this.#dispatched }, durable);
   }
 
-  /** Nothing below this can be taken back. */
+  /** The log below this is flushed and acknowledged, so no crash or change of leader can remove it. */
   get #settled(): number {
     return Math.min(this.#parts.log.files.flushedOffset, this.#parts.log.highWater);
   }

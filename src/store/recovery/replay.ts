@@ -158,7 +158,7 @@ export class Replay {
       let firstData = this.#firstDataTimes.get(base);
       for (const record of records) {
         const { storedAt } = record;
-        // The snapshot's time stands for the records before it, of which some may have had a wrong one.
+        // Records before the snapshot may have wrong times, so the snapshot's own time is used for them.
         const isNew = record.logOffset >= this.#snapshotAt;
         if (isNew) this.lastStoredAt = Math.max(this.lastStoredAt, storedAt);
         if (!record.isQueued || this.#derive(record).isBookkeeping) continue;
@@ -183,7 +183,7 @@ export class Replay {
     const { topic } = queue;
     const { logOffset } = record;
     queue.replay(record.queueOffset, logOffset, record.size, tagCodeOfRecord(record, topic));
-    // One of ours that is bare has the id of its own offset: a copy always has some other property too.
+    // Our records with no properties need no index entry, because their id contains their log offset.
     if (!record.isBare || this.#isForeign(logOffset)) this.#index.add(topic, record.properties, logOffset);
     if (logOffset < this.#snapshotAt) return queue;
     if (topic === CONTROL_TOPIC.store)

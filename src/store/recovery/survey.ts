@@ -18,7 +18,7 @@ export interface Survey {
   readonly derivedFilesTrusted: boolean;
   /** Set if RocketMQ has opened the store since keelmq did: the store time up to which it had flushed. */
   readonly rocketmqFlushedAt: number | undefined;
-  /** The last has no end if what follows the snapshot may be RocketMQ's. */
+  /** The stretches that RocketMQ wrote. The last has no end if the log after the snapshot may be RocketMQ's. */
   readonly foreign: ForeignRange[];
 }
 

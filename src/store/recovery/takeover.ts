@@ -15,7 +15,7 @@ const INDEX_FILE_NAME = /^\d{17}$/;
 /** Whether the store is RocketMQ's, or was handed over, and no import has finished since. */
 export async function awaitsImport(disk: Disk, survey: Survey): Promise<boolean> {
   if (survey.foreign.at(-1)?.[1] !== null) return false;
-  // A new store has an open range too.
+  // A new store also has a foreign range with no end, so that alone proves nothing.
   return survey.rocketmqFlushedAt !== undefined || !!survey.snapshot || isNewlyForeign(disk, survey);
 }
 

@@ -70,7 +70,7 @@ export class Replica implements AsyncDisposable {
   readonly #disk: Disk;
   readonly #file: CheckpointFile;
   readonly #opened: AsyncDisposableStack;
-  /** Cuts and upkeep both change the derived files. */
+  /** Cutting the log and `keepUp` both change the derived files, so they run one at a time. */
   readonly #mutex = new Mutex();
   #segments: SegmentRange;
   #history: EpochHistory = { epochs: [], foreign: [] };
@@ -179,7 +179,7 @@ export class Replica implements AsyncDisposable {
     const nowMs = this.#options.clock.elapsed();
     const durable = nowMs - this.#markedAtMs >= DURABLE_MARK_MS;
     if (durable) this.#markedAtMs = nowMs;
-    // Not waited for: a mark that trails only means that more is read at the next start.
+    // Not awaited: if the checkpoint lags, the next start only has more to read.
     this.#mark({ flushed: this.end }, durable).catch(() => {});
     return scanner.fault;
   }

@@ -58,9 +58,9 @@ export class Cleaner {
   readonly #total = { deletedSegments: 0, freedBytes: 0 };
   #keeper: Keeper | undefined;
   #lookedAtMs: number;
-  /** Set by the hour, until nothing expired is left. */
+  /** Set when a `deleteWhen` hour comes, and cleared once nothing expired is left. */
   #hourIsDue = false;
-  /** Aborted when whoever asked has stopped waiting. */
+  /** The calls of `clean` under way. A signal aborts when its caller has stopped waiting. */
   readonly #requests = new Set<{ readonly signal: AbortSignal | undefined }>();
   #padding: Promise<void> | undefined;
   #pause: AbortController | undefined;
@@ -218,7 +218,7 @@ export class Cleaner {
     const { log: commitLog, space, checkpointer } = this.#parts;
     const start = segment.baseOffset + segment.size;
     if (commitLog.start < start && !(await this.#trim(start, expired))) return false;
-    // A queue may need blocks to follow, and on a full volume only this deletion can free any.
+    // Trimming the queues may need blocks. If there are none, delete the segment first and trim them afterwards.
     const followed = await this.#follow().then(
       () => true,
       (error: unknown) => {

@@ -152,7 +152,8 @@ export class SpaceGuard {
     this.refusal = refusal;
     commitLog.allocator.aheadLimitBytes = refusal ? 0 : share;
     commitLog.allocator.segmentBudgetBytes = segmentBudget(this.budgetBytes);
-    // Half, as queues, the index and other programs take room too.
+    // Sends may use half of the room before the next check, since queues, the index and other programs need some
+    // too.
     const segmentsLeft = MOST_SEGMENTS - commitLog.files.files.length + 1;
     const stride = Math.min(
       spareBytes / 2,
