@@ -1,4 +1,6 @@
 const LONGEST_COMPARED = 64;
+const MOST_TYPOS = 3;
+const LETTERS_PER_TYPO = 4;
 
 /** The known name that takes the fewest edits to reach from a mistyped one. */
 export function nearest(name: string, known: readonly string[]): string | undefined {
@@ -7,15 +9,34 @@ export function nearest(name: string, known: readonly string[]): string | undefi
   return known[distances.indexOf(Math.min(...distances))];
 }
 
-function editDistance(from: string, to: string): number {
+/** The nearest known name, if it is so near that `name` is likely a misspelling of it. */
+export function misspelt(name: string, known: Iterable<string>): string | undefined {
+  const typed = name.toLowerCase();
+  let allowed = Math.min(MOST_TYPOS, Math.max(1, Math.floor(typed.length / LETTERS_PER_TYPO)));
+  let meant: string | undefined;
+  for (const candidate of known) {
+    if (Math.abs(candidate.length - typed.length) > allowed) continue;
+    const distance = editDistance(typed, candidate.toLowerCase(), allowed);
+    if (distance <= allowed) [meant, allowed] = [candidate, distance - 1];
+  }
+  return meant;
+}
+
+/** An edit adds, drops or replaces a letter, or swaps two neighbours. Past `most`, it stops counting. */
+function editDistance(from: string, to: string, most = Number.POSITIVE_INFINITY): number {
+  let above: number[] = [];
   let row = Array.from({ length: to.length + 1 }, (_, column) => column);
   for (let line = 0; line < from.length; line++) {
-    const above = row;
+    const twoAbove = above;
+    above = row;
     row = [line + 1];
     for (let column = 0; column < to.length; column++) {
-      const replaced = (above[column] as number) + (from[line] === to[column] ? 0 : 1);
-      row.push(Math.min(replaced, (above[column + 1] as number) + 1, (row[column] as number) + 1));
+      let edits = (above[column] as number) + (from[line] === to[column] ? 0 : 1);
+      if (from[line] === to[column - 1] && from[line - 1] === to[column])
+        edits = Math.min(edits, (twoAbove[column - 1] as number) + 1);
+      row.push(Math.min(edits, (above[column + 1] as number) + 1, (row[column] as number) + 1));
     }
+    if (Math.min(...row) > most) return most + 1;
   }
   return row[to.length] as number;
 }

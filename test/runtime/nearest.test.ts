@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { nearest } from "../../src/runtime/nearest.ts";
+import { misspelt, nearest } from "../../src/runtime/nearest.ts";
 
 const KNOWN = ["flush", "writeMode", "warm", "segmentSize"];
 
@@ -15,4 +15,11 @@ test("only the start of a huge name is compared", () => {
 
 test("with no known names there is no nearest", () => {
   assert.equal(nearest("flush", []), undefined);
+});
+
+test("only a name within a few edits is taken for a misspelling", () => {
+  const meant = { flsuh: "flush", wram: "warm", segmnetsise: "segmentSize", WARM: "warm" };
+  for (const [typed, name] of Object.entries(meant)) assert.equal(misspelt(typed, KNOWN), name);
+  for (const typed of ["wire", "fresh", "segment", ""]) assert.equal(misspelt(typed, KNOWN), undefined);
+  assert.equal(misspelt("orders-eu1", ["orders-us1", "orders-eu", "orders-eu22"]), "orders-eu");
 });
