@@ -14,7 +14,7 @@ function bind(library: string): Binding {
   throw new Error("keelmq's store needs Bun or Deno; on Node, reach a running broker with keelmq/client");
 }
 
-const { EACCES, EAGAIN, EINVAL } = constants.errno;
+const { EACCES, EAGAIN, ECHILD, EINVAL } = constants.errno;
 export const isDarwin: boolean = process.platform === "darwin";
 const platform: Platform = platformOf(process.platform, process.arch);
 const { symbols, memoryAt, addressOf } = bind(platform.library);
@@ -111,6 +111,38 @@ export function tryLock(path: string, descriptor: number): boolean {
   return (
     checked("fcntl", path, () => fcntl(descriptor, platform.F_OFD_SETLK, request), EAGAIN, EACCES) !== -1
   );
+}
+
+/** Whether this process was started with the signal ignored, as `nohup` does, and has not listened for it since. */
+export function isSignalIgnored(signal: number): boolean {
+  const SIG_IGN = 1n;
+  const action = Buffer.alloc(256); // Every platform's struct starts with the handler.
+  checked("sigaction", `signal ${signal}`, () => symbols.sigaction(signal, 0, action));
+  return action.readBigUInt64LE() === SIG_IGN;
+}
+
+/** Linux's values, and where its `siginfo_t` has the process id. */
+const WAIT = { P_ALL: 0, P_PID: 1, WNOHANG: 1, WEXITED: 4, WNOWAIT: 0x1000000, infoBytes: 128, pidAt: 16 };
+
+function waitid(kind: number, id: number, flags: number): number | undefined {
+  const info = Buffer.alloc(WAIT.infoBytes);
+  checked(
+    "waitid",
+    "a child",
+    () => symbols.waitid(kind, id, info, WAIT.WEXITED | WAIT.WNOHANG | flags),
+    ECHILD,
+  );
+  return info.readInt32LE(WAIT.pidAt) || undefined;
+}
+
+/** Linux only. The id of a child that has ended, which is left for its owner to wait for. */
+export function endedChild(): number | undefined {
+  return waitid(WAIT.P_ALL, 0, WAIT.WNOWAIT);
+}
+
+/** Linux only. Removes a child that has ended from the table of processes. */
+export function reap(pid: number): void {
+  waitid(WAIT.P_PID, pid, 0);
 }
 
 /** The calls that can wait for a disk, and so belong on another thread. Each takes its file's path first. */

@@ -26,6 +26,8 @@ export const SYMBOLS = {
   lseek: { args: ["i32", "word", "i32"], returns: "i64" },
   getrlimit: { args: ["i32", "buffer"], returns: "i32" },
   clock_gettime: { args: ["i32", "buffer"], returns: "i32" },
+  sigaction: { args: ["i32", "word", "buffer"], returns: "i32" },
+  waitid: { args: ["i32", "i32", "buffer", "i32"], returns: "i32", only: "linux" },
   getpagesize: { args: [], returns: "i32" },
   // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument
   // goes, and every other platform from the third register. So the argument is passed in both places.

@@ -31,7 +31,9 @@ The settings of the store and of HTTP are also options of [\`open()\`](library.m
 
 A duration is \`250ms\`, \`30s\`, \`5m\`, \`72h\`, \`7d\` or a number of milliseconds. A size is \`64KiB\`, \`1GiB\` or a number of bytes. An empty variable counts as unset.
 
-An unknown flag, key or \`KEELMQ_*\` variable exits 2 with the nearest valid name, before anything is written. So does a bad value, with where it was given. A token's value is never shown in an error. Other users of a machine can see flags, so give a token in a variable or a file.
+An unknown flag or key exits 2 with the nearest valid name, before anything is written. So does a bad value, with where it was given. A token's value is never shown in an error. Other users of a machine can see flags, so give a token in a variable or a file.
+
+An unknown \`KEELMQ_*\` variable is ignored, with a warning if it looks like one of those below. What Kubernetes sets for a Service, and Docker for a link, is ignored in silence, even \`KEELMQ_PORT=tcp://10.0.0.5:7480\`.
 
 ## The file
 

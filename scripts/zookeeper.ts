@@ -13,6 +13,8 @@ const CLASSPATH = process.env.ZOOKEEPER_CLASSPATH ?? "/usr/share/java/zookeeper.
 const START_TIMEOUT_MS = 60_000;
 
 interface Placement {
+  /** A loopback address: `127.0.0.1`. */
+  readonly host?: string;
   /** By default, any that is free. */
   readonly port?: number;
   /** Keeps the terminal's signals from it. */
@@ -21,12 +23,14 @@ interface Placement {
 
 export class ZooKeeper implements AsyncDisposable {
   readonly port: number;
+  readonly #host: string;
   readonly #directory: string;
   readonly #tickMs: number;
   readonly #detached: boolean;
   #child: ChildProcess | undefined;
 
-  private constructor(directory: string, port: number, tickMs: number, detached: boolean) {
+  private constructor(directory: string, host: string, port: number, tickMs: number, detached: boolean) {
+    this.#host = host;
     this.#directory = directory;
     this.port = port;
     this.#tickMs = tickMs;
@@ -37,20 +41,20 @@ export class ZooKeeper implements AsyncDisposable {
   static async start(
     directory: string,
     tickMs = 2000,
-    { port, detached = false }: Placement = {},
+    { host = "127.0.0.1", port, detached = false }: Placement = {},
   ): Promise<ZooKeeper> {
     if (!process.env.ZOOKEEPER_CLASSPATH && !existsSync(CLASSPATH)) {
       throw new Error(
         `${CLASSPATH} is missing; run apt-get install zookeeper, or set ZOOKEEPER_CLASSPATH to its jars`,
       );
     }
-    const server = new ZooKeeper(directory, await freePort(port), tickMs, detached);
+    const server = new ZooKeeper(directory, host, await freePort(port), tickMs, detached);
     await server.resume();
     return server;
   }
 
   get address(): string {
-    return `127.0.0.1:${this.port}`;
+    return `${this.#host.includes(":") ? `[${this.#host}]` : this.#host}:${this.port}`;
   }
 
   get process(): ChildProcess | undefined {
@@ -63,7 +67,7 @@ export class ZooKeeper implements AsyncDisposable {
     const settings = {
       dataDir: this.#directory,
       clientPort: this.port,
-      clientPortAddress: "127.0.0.1",
+      clientPortAddress: this.#host,
       tickTime: this.#tickMs,
       maxSessionTimeout: 60_000,
       maxClientCnxns: 0,
@@ -108,7 +112,7 @@ export class ZooKeeper implements AsyncDisposable {
 
   #isServing(): Promise<boolean> {
     return new Promise((resolve) => {
-      const socket = connect(this.port, "127.0.0.1", () => socket.write("srvr"));
+      const socket = connect(this.port, this.#host, () => socket.write("srvr"));
       socket.on("data", (answer) => resolve(answer.includes("Zookeeper version")));
       socket.on("error", () => {}).on("close", () => resolve(false));
       socket.setTimeout(1000, () => socket.destroy());

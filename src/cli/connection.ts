@@ -1,8 +1,11 @@
 /** What every command that talks to a running broker shares. */
-import type { Command } from "commander";
-import type { Keelmq } from "../api/types.ts";
+import { type Command, Help } from "commander";
+import type { Keelmq, TopicInfo } from "../api/types.ts";
 import { connect } from "../client/connect.ts";
+import { hasCode, quote } from "../runtime/errors.ts";
+import { nearest } from "../runtime/nearest.ts";
 import { type Parsed, type SettingTable, toggle } from "../runtime/settings.ts";
+import { misuse } from "./misuse.ts";
 import { addSettings, CLIENT_SETTINGS } from "./settings.ts";
 import { examples, print } from "./terminal.ts";
 
@@ -13,6 +16,15 @@ const COMMON_SETTINGS = {
 
 export function connectTo({ url, token }: Parsed<typeof CLIENT_SETTINGS>): Keelmq {
   return connect(url.split(","), { token });
+}
+
+export async function findTopic(mq: Keelmq, name: string): Promise<TopicInfo | undefined> {
+  try {
+    return await mq.topic(name);
+  } catch (error) {
+    if (hasCode(error, "topic_not_found")) return undefined;
+    throw error;
+  }
 }
 
 export interface ClientCall<Table extends SettingTable> {
@@ -43,11 +55,29 @@ export function addClientCommand<Table extends SettingTable, Arguments extends u
     .description(definition.description)
     .addHelpText("after", examples(...definition.examples));
   const read = addSettings(command, { ...definition.settings, ...COMMON_SETTINGS });
+  if (definition.isDefault) actAsDefault(program, command);
   return command.action(async () => {
     const settings = read() as ClientCall<Table>["settings"];
     await using mq = connectTo(settings);
     const report = (result: object, ...lines: string[]): Promise<void> =>
       print(settings.json ? [JSON.stringify(result)] : lines);
     await definition.run({ mq, settings, report }, ...(command.processedArgs as Arguments));
+  });
+}
+
+/** The parent's help shows the default command's flags, and a word that names no command is refused. */
+function actAsDefault(parent: Command, fallback: Command): void {
+  parent.configureHelp({
+    visibleOptions: (command) => new Help().visibleOptions(command === parent ? fallback : command),
+  });
+  fallback.allowExcessArguments().hook("preAction", ({ args: [stray] }) => {
+    if (stray === undefined) return;
+    const names = parent.commands.map((each) => each.name());
+    if (names.includes(stray))
+      throw misuse(`A flag comes before ${stray}`, "put the command first, then its flags");
+    throw misuse(
+      `There is no command ${parent.name()} ${quote(stray)}`,
+      `the nearest is ${nearest(stray, names)}`,
+    );
   });
 }

@@ -1,8 +1,11 @@
 import process from "node:process";
 import { type Command, Option } from "commander";
+import * as v from "valibot";
 import { BROKER_SETTINGS } from "../broker/settings.ts";
 import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
 import { HTTP_SETTINGS } from "../http/settings.ts";
+import { urlMistake, withoutMistake } from "../runtime/addresses.ts";
+import { quote } from "../runtime/errors.ts";
 import {
   choice,
   filled,
@@ -10,10 +13,11 @@ import {
   parseSettings,
   type Setting,
   type SettingTable,
-  unknownSetting,
 } from "../runtime/settings.ts";
 import { PROTOCOL_SETTINGS } from "../server/protocols.ts";
 import { flagOf, type Given, variableOf } from "./spelling.ts";
+import { warn } from "./terminal.ts";
+import { mistakenVariables, ownVariable } from "./variables.ts";
 
 export const STORE_SETTINGS = {
   dir: { schema: filled, placeholder: "DIR", default: "./keelmq-data", help: "the store's directory" },
@@ -45,7 +49,7 @@ export const SERVE_SETTINGS = {
 
 export const CLIENT_SETTINGS = {
   url: {
-    schema: filled,
+    schema: v.pipe(filled, withoutMistake(urlMistake)),
     placeholder: "URL",
     default: `http://${HTTP_SETTINGS.host.default}:${HTTP_SETTINGS.port.default}`,
     help: "the broker's address, or several of a cluster's between commas",
@@ -69,7 +73,7 @@ export function addSettings<Table extends SettingTable>(command: Command, table:
   );
   let inFile = new Map<string, Given>();
   command.hook("preAction", async () => {
-    checkVariables();
+    warnOfMistakenVariables();
     const file = command.opts().config ?? (process.env.KEELMQ_CONFIG || undefined);
     if (file !== undefined) inFile = await (await import("./config-file.ts")).readConfig(file, SHARED);
   });
@@ -100,11 +104,9 @@ function addFlag(command: Command, name: string, setting: Setting): void {
     command.addOption(new Option(`--no${flag.slice(1)}`).hideHelp());
 }
 
-function checkVariables(): void {
-  const stray = Object.keys(process.env).find(
-    (name) => name.startsWith("KEELMQ_") && !VARIABLES.includes(name),
-  );
-  if (stray !== undefined) throw unknownSetting(stray, VARIABLES);
+function warnOfMistakenVariables(): void {
+  for (const [given, meant] of mistakenVariables(process.env, VARIABLES))
+    warn(`There is no setting ${quote(given)}, so it is ignored; the nearest is ${meant}`);
 }
 
 function inFlag(command: Command, name: string): Given | undefined {
@@ -112,10 +114,9 @@ function inFlag(command: Command, name: string): Given | undefined {
   return value === undefined ? undefined : { value, spelling: flagOf(name) };
 }
 
-/** An empty variable counts as unset, since that is how compose files and unit files leave one out. */
 function inVariable(name: string, { repeatable }: Setting): Given | undefined {
   const spelling = variableOf(name);
-  const text = process.env[spelling];
+  const text = ownVariable(process.env, spelling);
   if (!text) return undefined;
   return { value: repeatable ? (text.match(/[^,\s]+/g) ?? []) : text, spelling };
 }

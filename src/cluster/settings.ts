@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { addressMistake, hostAndPort, urlMistake, withoutMistake } from "../runtime/addresses.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { duration, type Parsed, type SettingTable, wholeNumber } from "../runtime/settings.ts";
 import type { Duration } from "../runtime/units.ts";
@@ -7,8 +8,7 @@ import type { Duration } from "../runtime/units.ts";
 export const MOST_SHARDS = 1024;
 export const MOST_REPLICAS = 9;
 
-const SERVER = String.raw`[\w.-]+(?::\d{1,5})?`;
-const ADDRESS = new RegExp(String.raw`^${SERVER}(?:,${SERVER})*(?:/\w[\w.-]*)*/?$`);
+const ROOT = /^(?:\/\w[\w.-]*)*\/?$/;
 const DEFAULT_ROOT = "/keelmq";
 
 export interface ZooKeeperAddress {
@@ -16,18 +16,25 @@ export interface ZooKeeperAddress {
   readonly root: string;
 }
 
+const NOT_AN_ADDRESS = "it is not an address; write it like zk1:2181,zk2:2181/keelmq or [fd00::5]:2181";
+
 const address = v.pipe(
   v.string("it must be a string"),
   v.transform((text) => text.replaceAll(" ", "")),
-  v.regex(ADDRESS, "it is not an address; write it like zk1:2181,zk2:2181/keelmq"),
-  v.transform((text): ZooKeeperAddress => {
-    const [servers = "", ...path] = text.split("/").filter(Boolean);
-    return { servers: servers.split(","), root: path.length > 0 ? `/${path.join("/")}` : DEFAULT_ROOT };
+  withoutMistake((server) => addressMistake(server.replace(/\/.*/, ""))),
+  v.transform((text) => {
+    const [, servers = "", path = ""] = /^([^/]*)(.*)$/s.exec(text) ?? [];
+    return { servers: servers.split(","), path };
   }),
+  v.check(({ servers, path }) => servers.every(hostAndPort) && ROOT.test(path), NOT_AN_ADDRESS),
+  v.transform(
+    ({ servers, path }): ZooKeeperAddress => ({ servers, root: path.replace(/\/$/, "") || DEFAULT_ROOT }),
+  ),
 );
 
 const url = v.pipe(
   v.string("it must be a string"),
+  withoutMistake(urlMistake),
   v.regex(/^https?:\/\/[^/?#@\s]+\/?$/i, "it is not a broker's URL; write it like http://10.0.0.5:7480"),
   v.url("it is not a broker's URL; write it like http://10.0.0.5:7480"),
   v.transform((text) => new URL(text).origin),

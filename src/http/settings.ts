@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { tokenText } from "../access/token-file.ts";
+import { listeningHost } from "../runtime/addresses.ts";
 import { filled, type Parsed, type SettingTable, toggle, wholeNumber } from "../runtime/settings.ts";
 import { hostName, origin } from "./guard/sites.ts";
 
@@ -30,7 +31,12 @@ export const ACCESS_SETTINGS = {
 } as const satisfies SettingTable;
 
 export const HTTP_SETTINGS = {
-  host: { schema: filled, placeholder: "HOST", default: "127.0.0.1", help: "the address to listen on" },
+  host: {
+    schema: listeningHost,
+    placeholder: "HOST",
+    default: "127.0.0.1",
+    help: "the address to listen on",
+  },
   port: {
     schema: wholeNumber(0, 65535),
     placeholder: "PORT",

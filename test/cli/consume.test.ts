@@ -113,4 +113,39 @@ for (const [runtime, command] of [
       assert.deepEqual([code, group.lag, group.leased], [0, lag, 0]);
     }
   });
+
+  test(`on ${runtime}, a job that ignores SIGTERM ends with its worker`, PATIENT, async () => {
+    await using broker = await startWithCommands();
+    // The shell obeys, and the program that it started does not. That one holds the worker's output open.
+    const job = `(trap '' TERM; echo started; exec sleep 600 2>&-) & wait`;
+    const endings = [["SIGHUP", "SIGTERM"], ["SIGKILL"]].map(async (signals) => {
+      const [topic] = signals;
+      await broker.fill(topic, ["job"]);
+      await using consumer = launch(["consume", topic, "g", "--exec", job], { env: broker.env, command });
+      await consumer.printed(/started/);
+      for (const name of signals) consumer.signal(name);
+      return [(await consumer.ended).code, (await broker.mq.group(topic, "g")).leased];
+    });
+    assert.deepEqual(await Promise.all(endings), [
+      [0, 0],
+      [null, 1],
+    ]);
+  });
 }
+
+test("SIGHUP stops consume and tail, except under nohup", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  await broker.fill("t", ["first"]);
+  const start = (...words) => launch(words.slice(1), { env: broker.env, command: [words[0], EXECUTABLE] });
+  await using consumer = start("env", "consume", "t", "a");
+  await using tail = start("env", "tail", "t");
+  await using immune = start("nohup", "consume", "t", "b");
+  for (const each of [immune, consumer, tail]) {
+    await each.printed(/first/);
+    each.signal("SIGHUP");
+  }
+  assert.deepEqual([(await consumer.ended).code, (await tail.ended).signal], [0, "SIGHUP"]);
+  assert.equal((await broker.mq.group("t", "a")).lag, 0);
+  await broker.fill("t", ["second"]);
+  await immune.printed(/second/);
+});

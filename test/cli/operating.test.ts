@@ -154,3 +154,24 @@ test("the exit code tells what went wrong, and the token is sent", PATIENT, asyn
   await server.ended;
   assert.equal((await run(["status"])).code, 5);
 });
+
+test("topics makes, widens and deletes a topic", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  for (const [args, code, output] of [
+    [["create", "t", "--queues", "2"], 0, /^Made t, with 2 queues\n$/],
+    [["create", "t"], 0, /^t already has 2 queues\n$/],
+    [["create", "t", "--queues", "3"], 0, /^t now has 3 queues\n$/],
+    [["create", "t", "--queues", "1"], 1, /fewer would hide messages/],
+    [["create", "a b"], 2, /"a b"/],
+    [["delet", "t"], 2, /no command topics "delet"; the nearest is delete/],
+    [["--json", "delete", "t"], 2, /put the command first/],
+    [["--prefix", "t"], 0, /\nt +3 +0\n$/],
+    [["--help"], 0, /--prefix.*create/s],
+    [["delete", "t", "--json"], 0, /^{"deleted":"t"}\n$/],
+    [["delete", "t"], 3, /no topic "t"/],
+  ]) {
+    const result = await broker.run("topics", ...args);
+    assert.match(result.stdout + result.stderr, output);
+    assert.equal(result.code, code);
+  }
+});

@@ -18,7 +18,12 @@ test("a bad setting exits 2, names itself and writes nothing", PATIENT, async ()
     [["--dir", ""], {}, /--dir .*empty/],
     [["--host", "127.0.0.1.invalid"], {}, /not loopback.*--insecure/],
     [["extra"], {}, /too many arguments/],
-    [[], { KEELMQ_FLUHS: "async" }, /"KEELMQ_FLUHS"; the nearest is KEELMQ_FLUSH/],
+    [["--host", "127.0.0.1:7480"], {}, /--host .*alone, and the port with --port/],
+    [
+      ["--zookeeper", "127.0.0.1:1,[::1]:99999/a"],
+      {},
+      /^keelmq: .*--zookeeper .*port 99999 is out of range.*\n$/,
+    ],
     [[], { KEELMQ_WRITE_MODE: "fast" }, /KEELMQ_WRITE_MODE .*mapped, buffered/],
   ]) {
     const { code, stderr } = await runCommand(["serve", "--port", "0", ...args], { env, cwd: dir.path });

@@ -9,7 +9,7 @@ import { jsonLogLine } from "../../src/cli/log-sink.ts";
 import { CLIENT_SETTINGS, SERVE_SETTINGS } from "../../src/cli/settings.ts";
 import { connect } from "../../src/client/index.ts";
 import { choice, parseSettings } from "../../src/runtime/settings.ts";
-import { EXECUTABLE, ON_DENO, PATIENT, runCommand, scratchDir, serve } from "../support/server.ts";
+import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir, serve } from "../support/server.ts";
 
 const SECRET = "s3cret-s3cret-s3cret-s3cret";
 
@@ -150,4 +150,89 @@ test("a JSON log line is one line with no control in it, and keeps text and erro
     [event.message, event.properties.error.message, event.properties.offset],
     [text, text, "1"],
   );
+});
+
+/** As the kubelet writes them for a Service with one port, named http. */
+function serviceVariables(service) {
+  const [prefix, link] = [service.toUpperCase().replaceAll("-", "_"), "tcp://127.0.0.1:7480"];
+  const variables = {
+    SERVICE_HOST: "127.0.0.1",
+    SERVICE_PORT: "7480",
+    SERVICE_PORT_HTTP: "7480",
+    PORT: link,
+    PORT_7480_TCP: link,
+    PORT_7480_TCP_PROTO: "tcp",
+    PORT_7480_TCP_PORT: "7480",
+    PORT_7480_TCP_ADDR: "127.0.0.1",
+  };
+  return Object.entries(variables).map(([name, value]) => [`${prefix}_${name}`, value]);
+}
+
+test("variables of Kubernetes and Docker stop nothing, and a misspelt one warns once", PATIENT, async () => {
+  using dir = scratchDir();
+  const others = {
+    ...Object.fromEntries(
+      ["keelmq", "keelmq-0", "keelmq-headless", "keelmq-rocketmq"].flatMap(serviceVariables),
+    ),
+    KEELMQ_NAME: "/app/keelmq",
+    KEELMQ_BROKER_NAME: "/app/keelmq-broker",
+    KEELMQ_ENV_KEELMQ_DIR: "/data",
+    KEELMQ_VERSION: "1",
+    KEELMQ_HOME: "/opt/keelmq",
+  };
+  await using server = launch(["serve", "--config", saved(dir, 'port = 0\ndir = "data"')], { env: others });
+  const [url] = await server.printed(/http:\S+(?=\n)/);
+  assert.doesNotMatch(server.output.stdout + server.output.stderr, /RocketMQ|KEELMQ_/);
+  const env = { ...others, KEELMQ_URL: url, KEELMQ_FLUHS: "async", KEELMQ_DATA_DIR: "/data" };
+  const { code, stderr } = await runCommand(["topics", "--json"], { env });
+  assert.deepEqual(stderr.trimEnd().split("\n").sort(), [
+    'keelmq: There is no setting "KEELMQ_DATA_DIR", so it is ignored; the nearest is KEELMQ_DIR',
+    'keelmq: There is no setting "KEELMQ_FLUHS", so it is ignored; the nearest is KEELMQ_FLUSH',
+  ]);
+  assert.equal(code, 0);
+  const wrong = await runCommand(["serve"], { env: { KEELMQ_PORT: "http" }, cwd: dir.path });
+  assert.match(wrong.stderr, /KEELMQ_PORT is not valid/);
+});
+
+test("an address may be IPv6, and a mistake in one is named", () => {
+  const read = (name, value) =>
+    parseSettings({ ...CLIENT_SETTINGS, ...SERVE_SETTINGS }, { [name]: value })[name];
+  for (const [name, value, expected] of [
+    [
+      "zookeeper",
+      "[::1]:2181, [fe80::1%eth0],zk/a/b/",
+      { servers: ["[::1]:2181", "[fe80::1%eth0]", "zk"], root: "/a/b" },
+    ],
+    ["zookeeper", "zk:65535/", { servers: ["zk:65535"], root: "/keelmq" }],
+    ["advertise", "http://[FD00:0::5]:7480/", "http://[fd00::5]:7480"],
+    ["url", "http://[::1]:7480,http://a", "http://[::1]:7480,http://a"],
+    ["host", "[::1]", "::1"],
+    ["host", "0:0:0:0:0:0:0:1", "::1"],
+    ["host", "[::]", "::"],
+  ]) {
+    assert.deepEqual(read(name, value), expected);
+  }
+  for (const [name, value, message] of [
+    ["zookeeper", "a:1,b:65536/root", /port 65536 is out of range/],
+    ["zookeeper", "[::1]:0", /port 0 is out of range/],
+    ["zookeeper", "::1:2181", /needs brackets/],
+    ["zookeeper", "[zk]:2181", /not an address/],
+    ["zookeeper", "a,,b", /not an address/],
+    ["zookeeper", "a//b", /not an address/],
+    ["advertise", "http://a:0", /port 0 is out of range/],
+    ["advertise", "http://fd00::5:7480", /needs brackets/],
+    ["url", "http://a, http://[::1]:99999/mq", /port 99999 is out of range/],
+    ["url", "http://::1:74800", /needs brackets/],
+    ["host", "[::1]:7480", /the port with --port/],
+    ["host", "http://localhost", /IP address alone/],
+  ]) {
+    assert.throws(() => read(name, value), message);
+  }
+});
+
+test("a broker on [::1] is loopback, and commands reach it", PATIENT, async () => {
+  using dir = scratchDir();
+  await using server = await serve(["--dir", dir.path, "--host", "[::1]"]);
+  assert.match(server.url, /^http:\/\/\[::1\]:\d+$/);
+  assert.equal((await runCommand(["send", "t", "x", "--url", server.url])).code, 0);
 });

@@ -1,7 +1,6 @@
 import type { Command } from "commander";
 import type { ClusterInfo, ClusterSettings, ShardInfo } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
-import { nearest } from "../../runtime/nearest.ts";
 import { toggle } from "../../runtime/settings.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
@@ -9,6 +8,7 @@ import { misuse } from "../misuse.ts";
 import { flagOf } from "../spelling.ts";
 import { columns } from "../table.ts";
 import { examples, print } from "../terminal.ts";
+import { addDeleteTopic } from "./topics.ts";
 
 const ASKED = { asked: true };
 
@@ -20,24 +20,16 @@ export function addCluster(program: Command): void {
       "after",
       examples("keelmq cluster", "keelmq cluster reassign 0 2,3,4", "keelmq cluster set retention=7d"),
     );
-  const show: Command = addClientCommand(cluster, {
+  addClientCommand(cluster, {
     usage: "show",
     isDefault: true,
     description: "show the brokers, and each shard's leader and copies",
     examples: ["keelmq cluster", "keelmq cluster --url http://10.0.0.5:7480 --json"],
     async run({ mq, report }) {
-      // Whatever names no other command arrives here.
-      const [stray] = show.args;
-      const names = cluster.commands.map((each) => each.name());
-      if (stray !== undefined)
-        throw misuse(
-          `There is no command cluster ${quote(stray)}`,
-          `the nearest is ${nearest(stray, names)}`,
-        );
       const info = await mq.cluster();
       await report(info, ...picture(info));
     },
-  }).allowExcessArguments();
+  });
   addClientCommand(cluster, {
     usage: "groups",
     description: "list every group with its shard, also while a shard has no leader",
@@ -83,15 +75,7 @@ export function addCluster(program: Command): void {
       await report(settings, ...columns(spelled(settings)));
     },
   });
-  addClientCommand(cluster, {
-    usage: "delete-topic <TOPIC>",
-    description: "delete a topic and its messages",
-    examples: ["keelmq cluster delete-topic orders"],
-    async run({ mq, report }, topic: string) {
-      await mq.deleteTopic(topic);
-      await report({ deleted: topic }, `Deleted ${topic}.`);
-    },
-  });
+  addDeleteTopic(cluster, "delete-topic");
   addClientCommand(cluster, {
     usage: "force <SHARD> <BROKER>",
     description: "when a shard's in-sync copies are gone for good, let another lead",

@@ -5,13 +5,14 @@ import * as v from "valibot";
 import type { Delivery, GroupOptions, Keelmq, Worker } from "../../api/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { deferred } from "../../runtime/deferred.ts";
-import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
+import { BrokerError, messageOf } from "../../runtime/errors.ts";
 import { duration, type SettingTable, wholeNumber } from "../../runtime/settings.ts";
 import type { Duration } from "../../runtime/units.ts";
-import { addClientCommand, type ClientCall } from "../connection.ts";
+import { addClientCommand, type ClientCall, findTopic } from "../connection.ts";
 import { messageLine } from "../messages.ts";
 import { misuse } from "../misuse.ts";
 import { positionOf } from "../position.ts";
+import { stopSignals } from "../signals.ts";
 import { print, warn } from "../terminal.ts";
 
 const PRINTED_AT_ONCE = 500;
@@ -72,34 +73,21 @@ export function addConsume(program: Command): void {
         throw misuse("With --exec, the output is the command's", "leave out --json");
       const options = { from: from && positionOf(from, "--from"), tags: tag, lease, maxAttempts };
       // A worker would wait for a broker that is not there, and the URL may simply be wrong.
-      const isNew = await isMissing(mq, topic);
+      const isNew = !(await findTopic(mq, topic));
       await mq.putGroup(topic, group, options);
       if (isNew) warn(`There was no topic ${topic}, so it has been made, empty`);
-      const work = exec === undefined ? printer(json) : await shellRunner(exec);
+      await using jobs =
+        exec === undefined ? undefined : new (await import("../shell-jobs.ts")).ShellJobs(exec);
+      const work: Work = jobs ? (message, signal) => jobs.run(message, signal) : printer(json);
       await new Consumer(mq, topic, group, settings).run(work, options, command.opts().follow);
     },
   }).option("--no-follow", "end once the group has nothing left to settle");
-}
-
-async function isMissing(mq: Keelmq, topic: string): Promise<boolean> {
-  try {
-    await mq.topic(topic);
-    return false;
-  } catch (error) {
-    if (hasCode(error, "topic_not_found")) return true;
-    throw error;
-  }
 }
 
 type Work = (message: Delivery, signal: AbortSignal) => Promise<void>;
 
 function printer(json: boolean): Work {
   return (message) => print([json ? JSON.stringify(message) : messageLine(message)]);
-}
-
-async function shellRunner(command: string): Promise<Work> {
-  const { runShellJob } = await import("../shell-job.ts");
-  return (message, signal) => runShellJob(command, message, signal);
 }
 
 /** A worker, and the reasons to stop it: a limit, an empty group, a signal, a refusal or a failed output. */
@@ -137,7 +125,7 @@ class Consumer {
       },
     );
     let signals = 0;
-    for (const name of ["SIGTERM", "SIGINT"] as const) {
+    for (const name of stopSignals()) {
       process.on(name, () => this.#stop(signals++ > 0 ? 0 : AFTER_A_SIGNAL));
     }
     if (!follow) this.#stopWhenSettled().catch((error: unknown) => this.#fail(error));

@@ -5,6 +5,7 @@
 import type { EventEmitter } from "node:events";
 import type { Socket } from "node:net";
 import library from "node-zookeeper-client";
+import { type HostAndPort, hostAndPort } from "../../runtime/addresses.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 
@@ -12,6 +13,7 @@ const { ACL, CreateMode, Exception } = library as typeof library & {
   ACL: Record<"CREATOR_ALL_ACL" | "OPEN_ACL_UNSAFE", library.ACL[]>;
 };
 
+const DEFAULT_PORT = 2181;
 const MANAGER_STATE = { connecting: 1, connected: 2, expired: -3 } as const;
 const CONFLICTS = [Exception.NO_NODE, Exception.NODE_EXISTS, Exception.BAD_VERSION];
 const MODES = {
@@ -22,6 +24,7 @@ const MODES = {
 
 interface Manager extends EventEmitter {
   connect(): void;
+  servers: { host: string; port: number }[];
   socket?: Socket;
   connectTimeoutHandler?: ReturnType<typeof setTimeout>;
 }
@@ -77,6 +80,9 @@ export class Connection {
     this.#options = options;
     this.#client = client;
     this.#manager = (client as unknown as { connectionManager: Manager }).connectionManager;
+    // The library splits an address at its first colon, which breaks one of IPv6.
+    const { host, port = DEFAULT_PORT } = hostAndPort(server) as HostAndPort;
+    this.#manager.servers = [{ host, port }];
     if (auth !== undefined) client.addAuthInfo("digest", Buffer.from(auth));
     const cancel = clock.after(timeoutMs / 2, () => this.cut());
     this.ended.then(() => opened.resolve(false));

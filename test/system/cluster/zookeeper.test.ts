@@ -1,13 +1,15 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { test } from "node:test";
+import { ZooKeeper } from "../../../scripts/zookeeper.ts";
 import { control } from "../../../src/cluster/controller.ts";
 import { NODES } from "../../../src/cluster/zookeeper/nodes.ts";
 import { Session } from "../../../src/cluster/zookeeper/session.ts";
 import { readView } from "../../../src/cluster/zookeeper/view.ts";
+import { open } from "../../../src/index.ts";
 import { systemClock } from "../../../src/runtime/clock.ts";
 import { refused } from "../../contract/suite.ts";
-import { until } from "../../support/server.ts";
+import { scratchDir, until } from "../../support/server.ts";
 import { startLink } from "./link.ts";
 import { SLOW, sharedZooKeeper, startCluster } from "./support.ts";
 
@@ -123,4 +125,22 @@ test("a node of a newer release, or of another program, is refused", SLOW, async
     await session.commit({ create: NODES.cluster.path, data: Buffer.from(text) });
     assert.match((await (await cluster.add()).launch().ended).stderr, reason);
   }
+});
+
+test("a cluster runs over IPv6", SLOW, async () => {
+  await using parts = new AsyncDisposableStack();
+  const newDir = () => parts.use(scratchDir()).path;
+  const { address } = parts.use(await ZooKeeper.start(newDir(), 2000, { host: "::1" }));
+  const settings = {
+    zookeeper: `${address}/six`,
+    host: "::1",
+    port: 0,
+    shards: 1,
+    replicas: 2,
+    sessionTimeout: "20s",
+  };
+  const members = [parts.use(await open(newDir(), settings)), parts.use(await open(newDir(), settings))];
+  for (const member of members) await until(async () => (await member.status()).writable);
+  const { id } = await members[0].send("t", "six");
+  assert.equal((await members[1].get(id)).text(), "six");
 });
