@@ -59,11 +59,8 @@ export class ReadAhead {
       scan !== undefined &&
       askedAtMs - scan.answeredAtMs < FRESH_MS / (2 * PAGES_AHEAD) &&
       page.nextOffset === offset + limit;
-    for (
-      let next = offset + (prefetched.length + 1) * limit;
-      shouldPrefetch && prefetched.length < PAGES_AHEAD;
-      next += limit
-    ) {
+    while (shouldPrefetch && prefetched.length < PAGES_AHEAD) {
+      const next = offset + (prefetched.length + 1) * limit;
       if (next + limit >= page.maxOffset) break;
       const asked = this.#readPage(topic, { offset: next, queue, limit }).catch(() => undefined);
       prefetched.push({ offset: next, askedAtMs: this.#clock.elapsed(), page: asked });

@@ -25,14 +25,14 @@ interface MergedRequest {
 }
 
 /** The unanswered requests for one topic. These promises never reject. */
-interface TopicRequests {
+class TopicRequests {
   /** The merged request that still takes messages. */
   open: MergedRequest | undefined;
   /** Resolves when the newest merged request has ended. */
   lastMerged: Promise<unknown> | undefined;
   allEnded: Promise<unknown> | undefined;
   /** The next frame starts at this size, so that it seldom has to grow. */
-  lastMergedBytes: number;
+  lastMergedBytes = 0;
 }
 
 /**
@@ -53,23 +53,19 @@ export class SendMerger {
   /** Throws if the message cannot travel, or too many wait. The body has been copied when this returns. */
   send(topic: string, body: Body, options: SendOptions | undefined): Promise<Sent> {
     this.#checkRoom();
-    const open = this.#byTopic.get(topic)?.open;
+    const requests = this.#byTopic.get(topic);
+    const open = requests?.open;
     const hasRoom = open && open.bytes < MERGED_BYTES && open.callers.length < LIMITS.batchMessages;
-    const merged = hasRoom
+    const merged: MergedRequest = hasRoom
       ? open
-      : {
-          frame: new FrameWriter(this.#byTopic.get(topic)?.lastMergedBytes),
-          callers: [],
-          bytes: 0,
-          lastAddedAtMs: 0,
-        };
+      : { frame: new FrameWriter(requests?.lastMergedBytes), callers: [], bytes: 0, lastAddedAtMs: 0 };
     const bytes = addMessage(merged.frame, body, options);
     merged.bytes += bytes;
     merged.lastAddedAtMs = systemClock.elapsed();
     if (!hasRoom) this.#enqueue(topic, merged);
     this.#backlog.add(bytes + CALLER_BYTES + (hasRoom ? 0 : REQUEST_BYTES));
     const caller = deferred<Sent>();
-    (merged as MergedRequest).callers.push(caller);
+    merged.callers.push(caller);
     return caller.promise;
   }
 
@@ -85,7 +81,7 @@ export class SendMerger {
     if (frame.count === 0 && refused.size > 0) return [...refused.values()];
     const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
     const request = { path, frame: frame.finish(), options: checkObject(options), giveUpAtMs };
-    const requests = this.#requestsOf(topic);
+    const requests = this.#byTopic.get(topic) ?? new TopicRequests();
     requests.open = undefined;
     const sending = Promise.resolve(requests.lastMerged).then(() =>
       sendWithRetries(this.#transport, request),
@@ -108,7 +104,7 @@ export class SendMerger {
 
   #enqueue(topic: string, merged: MergedRequest): void {
     const path = `${topicPath(topic)}/each`;
-    const requests = this.#requestsOf(topic);
+    const requests = this.#byTopic.get(topic) ?? new TopicRequests();
     requests.open = merged;
     requests.lastMerged = this.#deliver(path, requests, merged);
     this.#setLast(topic, requests, requests.lastMerged);
@@ -139,17 +135,6 @@ export class SendMerger {
   #checkRoom(): void {
     const { refusal } = this.#backlog;
     if (refusal) throw refusal;
-  }
-
-  #requestsOf(topic: string): TopicRequests {
-    return (
-      this.#byTopic.get(topic) ?? {
-        open: undefined,
-        lastMerged: undefined,
-        allEnded: undefined,
-        lastMergedBytes: 0,
-      }
-    );
   }
 
   #setLast(topic: string, requests: TopicRequests, allEnded: Promise<unknown>): void {
