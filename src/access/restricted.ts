@@ -1,6 +1,6 @@
-/** A broker as a token for only some topics sees it. Knows nothing of HTTP. */
+/** A broker as a token for only some topics or groups sees it. Knows nothing of HTTP. */
 import { checkInteger, messageNotFound } from "../api/arguments.ts";
-import { methodsFrom, type OperationsWith } from "../api/operations.ts";
+import { methodsFrom, type Operation, type OperationsWith } from "../api/operations.ts";
 import type { GroupInfo, Keelmq, ListOptions } from "../api/types.ts";
 import { capabilitiesOf } from "../broker/capabilities.ts";
 import { transactionNotFound } from "../broker/deferred/transactions.ts";
@@ -20,12 +20,13 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       });
 
   const rules: Pick<Keelmq, OperationsWith<{ scope: "topic" | "id" | "list" }>> = {
-    ...methodsFrom<OperationsWith<{ scope: "topic" }>>((name, { scope }) => {
-      if (scope !== "topic") return undefined;
-      return (topic: string, ...rest: unknown[]) =>
-        grant.covers(topic)
-          ? Reflect.apply(mq[name], mq, [topic, ...rest])
-          : Promise.reject(foreignTopic(topic));
+    ...methodsFrom<OperationsWith<{ scope: "topic" }>>((name, operation) => {
+      if (operation.scope !== "topic") return undefined;
+      const takesGroup = operation.path.includes("{group}");
+      return async (topic: string, ...rest: unknown[]) => {
+        checkScope(grant, operation, { topic, group: takesGroup ? String(rest[0]) : undefined });
+        return Reflect.apply(mq[name], mq, [topic, ...rest]);
+      };
     }),
     async get(id) {
       const message = await mq.get(id);
@@ -42,9 +43,9 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       return (await mq.topics(options)).filter(({ name }) => grant.covers(name)).slice(0, limit);
     },
     async groups(topic, options = {}) {
-      if (topic === undefined) return ownGroups(mq, grant, options);
+      if (topic === undefined) return ownGroups(grant, options, (page) => groupsOfOwnTopics(mq, grant, page));
       checkTopic(grant, topic);
-      return mq.groups(topic, options);
+      return ownGroups(grant, options, (page) => mq.groups(topic, page));
     },
   };
   const closed = new Proxy(
@@ -52,15 +53,31 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
     {
       get(_, name) {
         if (name === "then" || !(name in mq)) return undefined;
-        throw needsAllTopics(String(name));
+        throw needsAll(String(name));
       },
     },
   );
   return Object.setPrototypeOf(rules, closed);
 }
 
+/** Reads on until the page is full, or a short page would be taken for the last. */
+async function ownGroups(
+  grant: Grant,
+  options: ListOptions,
+  list: (options: ListOptions) => Promise<GroupInfo[]>,
+): Promise<GroupInfo[]> {
+  const { limit = Number.POSITIVE_INFINITY } = options;
+  const own: GroupInfo[] = [];
+  for (let page = await list(options); ; ) {
+    for (const group of page) if (grant.coversGroup(group.name)) own.push(group);
+    const last = page.at(-1);
+    if (!last || page.length < limit || own.length >= limit) return own.slice(0, limit);
+    page = await list({ ...options, after: `${last.topic}/${last.name}` });
+  }
+}
+
 /** A group's info takes reads of the store, so the broker is asked only for those that will be on the page. */
-async function ownGroups(mq: Keelmq, grant: Grant, options: ListOptions): Promise<GroupInfo[]> {
+async function groupsOfOwnTopics(mq: Keelmq, grant: Grant, options: ListOptions): Promise<GroupInfo[]> {
   const { prefix = "", after = "", limit } = options;
   if (limit !== undefined) checkInteger("limit", limit, 1);
   const page: GroupInfo[] = [];
@@ -83,20 +100,41 @@ async function ownGroups(mq: Keelmq, grant: Grant, options: ListOptions): Promis
   return page;
 }
 
-export function checkTopic(grant: Grant, topic: string): void {
-  if (!grant.covers(topic)) throw foreignTopic(topic);
+/** The topic and the group that a call names. */
+export interface Target {
+  readonly topic?: string | undefined;
+  readonly group?: string | undefined;
 }
 
-function foreignTopic(topic: string): BrokerError {
+/** Refuses what can be told to be outside the grant before the call is made. */
+export function checkScope(grant: Grant, operation: Operation, { topic = "", group }: Target): void {
+  if (grant.coversAll) return;
+  if (operation.scope === "broker") throw needsAll(`${operation.method} ${operation.path}`);
+  if (operation.scope !== "topic") return;
+  checkTopic(grant, topic);
+  if (group !== undefined && !grant.coversGroup(group)) throw foreign("group", group);
+  if (operation.touchesAllGroups && !grant.coversAllGroups) {
+    throw new BrokerError("forbidden", {
+      problem: `${operation.method} ${operation.path} concerns all of the topic's groups, and this token is for only some`,
+      remedy: "use one for all groups",
+    });
+  }
+}
+
+function checkTopic(grant: Grant, topic: string): void {
+  if (!grant.covers(topic)) throw foreign("topic", topic);
+}
+
+function foreign(kind: "topic" | "group", name: string): BrokerError {
   return new BrokerError("forbidden", {
-    problem: `This token is not for the topic ${quote(topic)}`,
+    problem: `This token is not for the ${kind} ${quote(name)}`,
     remedy: "check the name, or use a token that is",
   });
 }
 
-export function needsAllTopics(what: string): BrokerError {
+function needsAll(what: string): BrokerError {
   return new BrokerError("forbidden", {
-    problem: `${what} concerns the whole broker, and this token is for only some topics`,
-    remedy: "use one for all topics",
+    problem: `${what} concerns the whole broker, and this token is for only some topics or groups`,
+    remedy: "use one for all of them",
   });
 }

@@ -4,8 +4,8 @@
  */
 import type { Keelmq } from "./types.ts";
 
-/** What a caller must be allowed to do. `none` is open to all. */
-export type Right = "send" | "consume" | "admin" | "none";
+/** What a caller must be allowed to do. `consume` includes `read`, and `admin` all. `none` is open to everyone. */
+export type Right = "send" | "read" | "consume" | "monitor" | "admin" | "none";
 
 /**
  * What an operation touches. That decides which shards get it, and whether a token for only some topics may call it.
@@ -20,6 +20,12 @@ export type Scope = "topic" | "id" | "list" | "broker" | "none";
 interface Traits {
   /** Whether it creates its topic if that is missing. */
   readonly makesTopic?: true;
+  /** Whether it acts on every group of its topic, and so is closed to a token for only some groups. */
+  readonly touchesAllGroups?: true;
+  /** Whether it can lose messages although it needs no `admin`. See `isAudited`. */
+  readonly isDestructive?: true;
+  /** Whether a ticket in the URL can stand in for a token. */
+  readonly takesTicket?: true;
   /** How the argument that follows the path's parameters travels, if there is one. */
   readonly input?: "query" | "json" | "bytes";
   /** Whether the method resolves to nothing. Over HTTP the answer is then `{}`. */
@@ -74,21 +80,24 @@ export const OPERATIONS = {
   }),
   sendBatch: row("topic", "send", "POST", `${TOPIC}/batch`, BATCH),
   sendEach: row("topic", "send", "POST", `${TOPIC}/each`, BATCH),
-  read: row("topic", "consume", "GET", `${TOPIC}/queues/{queue}/messages`, {
+  read: row("topic", "read", "GET", `${TOPIC}/queues/{queue}/messages`, {
     input: "query",
     isCustom: true,
   }),
-  find: row("topic", "consume", "GET", `${TOPIC}/messages`, { input: "query", isCustom: true }),
-  get: row("id", "consume", "GET", "/v1/messages/{id}", { isCustom: true }),
+  find: row("topic", "read", "GET", `${TOPIC}/messages`, { input: "query", isCustom: true }),
+  get: row("id", "read", "GET", "/v1/messages/{id}", { isCustom: true }),
 
-  cancel: row("id", "send", "DELETE", "/v1/messages/{id}", { isVoid: true }),
+  cancel: row("id", "send", "DELETE", "/v1/messages/{id}", { isVoid: true, isDestructive: true }),
   transactions: row("list", "send", "GET", "/v1/transactions", { listIn: "transactions" }),
   commit: row("id", "send", "POST", "/v1/transactions/{id}/commit"),
-  rollback: row("id", "send", "POST", "/v1/transactions/{id}/rollback", { isVoid: true }),
+  rollback: row("id", "send", "POST", "/v1/transactions/{id}/rollback", {
+    isVoid: true,
+    isDestructive: true,
+  }),
 
-  groups: row("list", "consume", "GET", "/v1/groups", { input: "query", listIn: "groups", isCustom: true }),
-  group: row("topic", "consume", "GET", GROUP),
-  putGroup: row("topic", "consume", "PUT", GROUP, { makesTopic: true, input: "json" }),
+  groups: row("list", "read", "GET", "/v1/groups", { input: "query", listIn: "groups", isCustom: true }),
+  group: row("topic", "read", "GET", GROUP),
+  putGroup: row("topic", "consume", "PUT", GROUP, { makesTopic: true, input: "json", isDestructive: true }),
   deleteGroup: row("topic", "admin", "DELETE", GROUP, { isVoid: true }),
   seek: row("topic", "admin", "POST", `${GROUP}/seek`, { input: "json" }),
   pause: row("topic", "admin", "POST", `${GROUP}/pause`),
@@ -99,17 +108,21 @@ export const OPERATIONS = {
     isCustom: true,
   }),
   settle: row("topic", "consume", "POST", `${GROUP}/settle`, { input: "json", isCustom: true }),
-  dead: row("topic", "consume", "GET", `${GROUP}/dead`, { input: "query", isCustom: true }),
+  dead: row("topic", "read", "GET", `${GROUP}/dead`, { input: "query", isCustom: true }),
   redrive: row("topic", "admin", "POST", `${GROUP}/redrive`, { input: "json" }),
   discard: row("topic", "admin", "POST", `${GROUP}/discard`, { input: "json" }),
 
-  topics: row("list", "consume", "GET", "/v1/topics", { input: "query", listIn: "topics" }),
-  topic: row("topic", "consume", "GET", TOPIC),
+  topics: row("list", "read", "GET", "/v1/topics", { input: "query", listIn: "topics" }),
+  topic: row("topic", "read", "GET", TOPIC),
   putTopic: row("topic", "admin", "PUT", TOPIC, { makesTopic: true, input: "json" }),
-  deleteTopic: row("topic", "admin", "DELETE", TOPIC, { isVoid: true, isCustom: true }),
+  deleteTopic: row("topic", "admin", "DELETE", TOPIC, {
+    isVoid: true,
+    isCustom: true,
+    touchesAllGroups: true,
+  }),
 
   clean: row("broker", "admin", "POST", "/v1/admin/clean", { isCustom: true }),
-  status: row("broker", "admin", "GET", "/v1/status"),
+  status: row("broker", "monitor", "GET", "/v1/status"),
   health: row("broker", "none", "GET", "/healthz"),
   cluster: row("broker", "admin", "GET", "/v1/cluster"),
   clusterGroups: row("broker", "admin", "GET", "/v1/cluster/groups", { listIn: "groups" }),
@@ -122,17 +135,23 @@ export const OPERATIONS = {
 /** All that HTTP serves: the operations, and the routes that have no method of their own. */
 export const ENDPOINTS = {
   ...OPERATIONS,
-  topicGroups: row("topic", "consume", "GET", `${TOPIC}/groups`, { input: "query", listIn: "groups" }),
-  events: row("topic", "consume", "GET", `${TOPIC}/events`, { input: "query" }),
-  messageBody: row("id", "consume", "GET", "/v1/messages/{id}/body"),
+  topicGroups: row("topic", "read", "GET", `${TOPIC}/groups`, { input: "query", listIn: "groups" }),
+  events: row("topic", "read", "GET", `${TOPIC}/events`, { input: "query", takesTicket: true }),
+  eventsTicket: row("topic", "read", "POST", `${TOPIC}/events/ticket`, { input: "json" }),
+  messageBody: row("id", "read", "GET", "/v1/messages/{id}/body"),
   logExtent: row("broker", "admin", "GET", "/v1/admin/log", { input: "query" }),
   logRange: row("broker", "admin", "GET", "/v1/admin/log/range", { input: "query" }),
-  metrics: row("broker", "admin", "GET", "/metrics"),
-  openApi: row("none", "consume", "GET", "/openapi.json"),
+  metrics: row("broker", "monitor", "GET", "/metrics"),
+  openApi: row("none", "read", "GET", "/openapi.json"),
   console: row("none", "none", "GET", "/"),
 };
 
 export type EndpointName = keyof typeof ENDPOINTS;
+
+/** Whether the log says who called it: every change that needs `admin`, and whatever else is destructive. */
+export function isAudited({ right, method, isDestructive }: Operation): boolean {
+  return isDestructive ?? (right === "admin" && method !== "GET");
+}
 
 /** The names of the operations whose rows match `Pattern`. */
 export type OperationsWith<Pattern> = {

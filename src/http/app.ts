@@ -1,13 +1,18 @@
 import { type Context, Hono } from "hono";
+import { Audit } from "../access/audit.ts";
+import { reloadAll } from "../access/reload.ts";
+import { isAudited } from "../api/operations.ts";
 import type { Keelmq } from "../api/types.ts";
 import { systemClock } from "../runtime/clock.ts";
-import { BrokerError, quote } from "../runtime/errors.ts";
+import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { MIB, parseSize, type Size } from "../runtime/units.ts";
 import { respond } from "./answer.ts";
+import { failureResponse } from "./event-source.ts";
 import { answerAcrossOrigins } from "./guard/cors.ts";
-import { Guard } from "./guard/guard.ts";
+import { Guard, type Identity } from "./guard/guard.ts";
+import { addressOf } from "./listen.ts";
 import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";
 import { BodyBudget, BodyReader } from "./request-body.ts";
@@ -29,9 +34,19 @@ interface ServingOptions {
 /** With none of the access options, the routes check nothing about their callers. */
 export interface AppOptions extends ServingOptions, AccessOptions {}
 
-interface AppState {
+export interface AccessReloader {
+  /** Reads `tokenFile` again. If it is bad, this rejects, and the old tokens stay. */
+  reloadAccess(): Promise<void>;
+}
+
+/** Both are left out for calls that another broker of the cluster has checked and logged. */
+interface Checks {
+  readonly guard?: Guard | undefined;
+  readonly audit?: Audit | undefined;
+}
+
+interface AppState extends Checks {
   readonly mq: Keelmq;
-  readonly guard: Guard | undefined;
   readonly bodies: BodyBudget;
   readonly unread: PeerBudget;
   readonly waiting: WaitingRequests;
@@ -40,16 +55,22 @@ interface AppState {
 type Handler = (context: Context) => Response | Promise<Response>;
 
 /** The HTTP API over a broker, to serve or to mount in another Hono app. Closing `mq` is left to the caller. */
-export function createApp(mq: Keelmq, options: AppOptions = {}): Hono {
+export function createApp(mq: Keelmq, options: AppOptions = {}): Hono & AccessReloader {
   const { maxInFlight, maxUnread, draining, ...access } = options;
-  return guardedApp(mq, Guard.from(access), { maxInFlight, maxUnread, draining });
+  const guard = Guard.from(access);
+  const audit = new Audit(systemClock);
+  draining?.addEventListener("abort", () => audit[Symbol.dispose]());
+  const app = guardedApp(mq, { guard, audit }, { maxInFlight, maxUnread, draining });
+  return Object.assign(app, { reloadAccess: () => reloadAll(guard?.reloadable ?? []) });
 }
 
-export function guardedApp(mq: Keelmq, guard: Guard | undefined, options: ServingOptions): Hono {
+export function guardedApp(mq: Keelmq, checks: Checks, options: ServingOptions = {}): Hono {
   const { maxInFlight = 128 * MIB, maxUnread = 128 * MIB, draining } = options;
   const bodies = new BodyBudget(parseSize(maxInFlight, "maxInFlight"), systemClock);
   const unread = new PeerBudget(parseSize(maxUnread, "maxUnread"), systemClock);
-  const state = { mq, guard, bodies, unread, waiting: new WaitingRequests(draining) };
+  const waiting = new WaitingRequests(draining);
+  checks.guard?.changes.addEventListener("reload", () => waiting.endDisallowed());
+  const state = { ...checks, mq, bodies, unread, waiting };
   const app = new Hono();
   for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
     const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, state)]));
@@ -58,63 +79,93 @@ export function guardedApp(mq: Keelmq, guard: Guard | undefined, options: Servin
     // One handler for each path, since Hono is fastest when exactly one matches.
     app.all(
       path.replace(/\{(\w+)\}/g, ":$1"),
-      fromAllowedSites(guard, (context) => {
+      fromAllowedSites(checks, (context) => {
         const handle = handlers.get(context.req.method);
         return handle ? handle(context) : wrongMethod(context.req.method, path, [...handlers.keys()]);
       }),
     );
   }
-  app.notFound(fromAllowedSites(guard, (context) => noSuchRoute(context.req.path)));
+  app.notFound(fromAllowedSites(checks, (context) => noSuchRoute(context.req.path)));
   return app;
 }
 
-function fromAllowedSites(guard: Guard | undefined, handle: Handler): Handler {
+function fromAllowedSites({ guard, audit }: Checks, handle: Handler): Handler {
   if (!guard) return handle;
   return (context) => {
     const request = context.req.raw;
     const origin = guard.checkSite(request);
-    if (origin instanceof BrokerError) return problemResponse(origin);
+    if (origin instanceof BrokerError) {
+      audit?.refused({ address: addressOf(request, context.env) }, "a request", origin.message);
+      return problemResponse(origin);
+    }
     return origin === undefined
       ? handle(context)
       : answerAcrossOrigins(request, origin, () => handle(context));
   };
 }
 
-function handler(route: Route, { mq: unrestricted, guard, bodies, unread, waiting }: AppState): Handler {
+function handler(
+  route: Route,
+  { mq: unrestricted, guard, audit, bodies, unread, waiting }: AppState,
+): Handler {
   const decodeQuery = queryDecoder(route.query);
+  const actAudit = isAudited(route) ? audit : undefined;
   return async (context) => {
     const request = context.req.raw;
     const reader = new BodyReader(bodies);
     const reserved = new Share();
+    // Asked now, since the runtime forgets it when the caller hangs up.
+    const address = actAudit && addressOf(request, context.env);
+    let identity: Identity = { url: request.url };
+    let act: object | undefined;
     try {
       const inPath: Record<string, string> = context.req.param();
-      const { mq, url } = guard?.admit(unrestricted, request, route, inPath.topic) ?? {
-        mq: unrestricted,
-        url: request.url,
-      };
+      if (guard) identity = guard.identify(request, route, inPath);
+      const { key, url } = identity;
+      const mq = guard && key ? guard.authorize(unrestricted, key, route, inPath) : unrestricted;
+      const isAllowed = (): boolean => !guard || !key || guard.stillAllows(key, route, inPath);
       const params = route.params && validate(route.params, inPath, "path parameter");
       const query = decodeQuery(url);
       const body = route.body?.decode(await reader.read(request, route.body), request);
       const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
-        waiting.run(request, context.env, work);
+        waiting.run(request, context.env, isAllowed, work);
+      if (actAudit) act = actOf(params, body);
       const exchange = { method: request.method, status: route.status };
       for (let isRerun = false; ; isRerun = true) {
-        const call = { mq, params, query, body, request, unread, isRerun, hold };
-        const outcome = respond(await route.handle(call), exchange, unread, reserved);
+        const call = { mq, params, query, body, request, identity, unread, isRerun, hold };
+        const result = await route.handle(call);
+        if (act) actAudit?.acted({ credential: key?.label, address }, route.name, act, countsIn(result));
+        const outcome = respond(result, exchange, unread, reserved);
         if (outcome instanceof Response) return outcome;
         // There was no room for the answer. Undo the request, wait for room, and run it again.
         await outcome.undo?.();
         await hold((signal) => unread.wait(reserved, outcome.bytes, signal));
       }
     } catch (error) {
-      return problemResponse(
-        error instanceof BrokerError ? error : unexpected(route.method, route.path, error),
-      );
+      const failure = error instanceof BrokerError ? error : unexpected(route.method, route.path, error);
+      const credential = identity.key?.label;
+      if (hasCode(failure, "unauthorized", "forbidden"))
+        audit?.refused({ credential, address: addressOf(request, context.env) }, route.name, failure.message);
+      else if (act && failure.code === "outcome_unknown")
+        actAudit?.acted({ credential, address }, route.name, act, failure.code);
+      return failureResponse(request, failure);
     } finally {
       reader.release();
       unread.release(reserved);
     }
   };
+}
+
+/** What the log shows of an audited call. A dry run does nothing, and is left out. */
+function actOf(params: unknown, body: unknown): object | undefined {
+  const input: { dryRun?: unknown } = { ...(params as object | undefined), ...(body as object | undefined) };
+  return input.dryRun === true ? undefined : input;
+}
+
+/** A result that is all counts, such as a seek's, says what was done. Any other only describes what is left. */
+function countsIn(result: unknown): unknown {
+  const values = Object.values(result as object);
+  return values.length > 0 && values.every((value) => typeof value === "number") ? result : undefined;
 }
 
 function wrongMethod(method: string, path: string, allowed: readonly string[]): Response {

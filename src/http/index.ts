@@ -1,1 +1,1 @@
-export { type AppOptions, createApp } from "./app.ts";
+export { type AccessReloader, type AppOptions, createApp } from "./app.ts";

@@ -9,6 +9,7 @@ import {
 import type { Keelmq } from "../api/types.ts";
 import type { PeerBudget } from "../runtime/peer-budget.ts";
 import type { Answer, PageAnswer } from "./answer.ts";
+import type { Identity } from "./guard/guard.ts";
 import type { BodyLimit } from "./request-body.ts";
 import { digits } from "./schemas.ts";
 
@@ -27,11 +28,12 @@ export interface Call<Params, Query, Body> {
   readonly query: Query;
   readonly body: Body;
   readonly request: Request;
+  readonly identity: Identity;
   /** Bounds the answers that clients have yet to read. Only a route that makes its own stream needs it. */
   readonly unread: PeerBudget;
   /** Whether an earlier answer to this request was dropped, because there was no room for it. */
   readonly isRerun: boolean;
-  /** Runs work that may wait for long. Its signal aborts when the caller hangs up or the server drains. */
+  /** Runs work that may wait for long. Its signal aborts when the caller hangs up or is revoked, or the server drains. */
   hold<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T>;
 }
 

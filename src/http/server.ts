@@ -1,10 +1,15 @@
 import type { Hono } from "hono";
+import { Audit } from "../access/audit.ts";
 import { LOOPBACK } from "../access/listening.ts";
-import { loadTls } from "../access/tls.ts";
+import type { Reloadable } from "../access/reload.ts";
+import { loadTls, type Tls } from "../access/tls.ts";
 import type { Keelmq } from "../api/types.ts";
+import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { guardedApp } from "./app.ts";
+import { failureResponse } from "./event-source.ts";
+import { answerAcrossOrigins } from "./guard/cors.ts";
 import { Guard } from "./guard/guard.ts";
 import { type Fetch, listen } from "./listen.ts";
 import type { HttpSettings } from "./settings.ts";
@@ -17,6 +22,7 @@ const DRAIN_MS = 7000;
 /** Disposing ends long polls at once and lets other requests finish. It leaves the broker open. */
 export interface HttpServer extends AsyncDisposable {
   readonly url: string;
+  readonly reloadable: readonly Reloadable[];
 }
 
 /**
@@ -30,7 +36,10 @@ export function prepareServer(settings: HttpSettings): (mq: Keelmq) => HttpServe
 
 /** The two halves of one server, for a caller that must listen before it has a broker. */
 export function prepareListener(settings: HttpSettings): {
+  readonly audit: Audit;
   appOf(mq: Keelmq): Hono;
+  /** Answers until there is a broker. */
+  refuseAll(reason: () => BrokerError): Fetch;
   listen(fetch: Fetch, drainMs: number): HttpServer;
 } {
   const { host, port, insecure, allowHost = [] } = settings;
@@ -44,19 +53,33 @@ export function prepareListener(settings: HttpSettings): {
     });
   }
   const draining = new AbortController();
+  const audit = new Audit(systemClock);
   return {
-    appOf: (mq) => guardedApp(mq, guard, { draining: draining.signal }),
+    audit,
+    appOf: (mq) => guardedApp(mq, { guard, audit }, { draining: draining.signal }),
+    refuseAll: (reason) => (request) => {
+      const refuse = (): Response => failureResponse(request, reason());
+      // Without CORS headers, another site's EventSource would take the refusal as final.
+      const origin = guard.checkSite(request);
+      return typeof origin === "string" ? answerAcrossOrigins(request, origin, refuse) : refuse();
+    },
     listen(fetch, drainMs) {
       const listener = listen({ fetch }, { host, port, tls });
       if (isExposed && guard.hasTokens && !tls)
         log.warn(
           "Tokens cross the network unencrypted; add --tls-cert and --tls-key, unless a proxy ends TLS",
         );
+      const certificate = {
+        what: "certificate",
+        reload: () => listener.changeTls(loadTls(settings.tlsCert, settings.tlsKey) as Tls),
+      };
       return {
         url: listener.url,
-        [Symbol.asyncDispose]() {
+        reloadable: tls ? [...guard.reloadable, certificate] : guard.reloadable,
+        async [Symbol.asyncDispose]() {
+          using _sums = audit;
           draining.abort();
-          return listener.stop(drainMs);
+          await listener.stop(drainMs);
         },
       };
     },

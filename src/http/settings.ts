@@ -14,7 +14,7 @@ export const ACCESS_SETTINGS = {
   tokenFile: {
     schema: filled,
     placeholder: "FILE",
-    help: "a file of tokens, each line being TOKEN [rights] [topics]",
+    help: "a file of tokens, each line being TOKEN [rights] [topics] [groups=GROUPS] [name=NAME]",
   },
   allowOrigin: {
     schema: v.array(origin),
@@ -58,7 +58,7 @@ export type HttpSettings = Parsed<typeof HTTP_SETTINGS>;
 export interface AccessOptions {
   /** A token with all rights, which callers must then present. */
   readonly token?: string | undefined;
-  /** A file of tokens, each line being `TOKEN [rights] [topics]`. */
+  /** A file of tokens, each line being `TOKEN [rights] [topics] [groups=GROUPS] [name=NAME]`. */
   readonly tokenFile?: string | undefined;
   /** Sites whose pages may call the broker, such as `https://app.example.com`. */
   readonly allowOrigin?: string | readonly string[] | undefined;

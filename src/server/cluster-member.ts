@@ -8,8 +8,7 @@ import { PEER_PATH } from "../cluster/replication/protocol.ts";
 import type { MemberSettings } from "../cluster/settings.ts";
 import { peerApp } from "../http/cluster/peers.ts";
 import type { Fetch } from "../http/listen.ts";
-import { problemResponse } from "../http/problem.ts";
-import { prepareListener } from "../http/server.ts";
+import { type HttpServer, prepareListener } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
@@ -19,9 +18,7 @@ import { openBroker } from "./open-broker.ts";
 /** A stop may take 10 s. This much is left for requests after the slowest hand-over of shards. */
 const DRAIN_MS = 3000;
 
-export interface ServedCluster extends ClusterBroker {
-  readonly url: string;
-}
+export interface ServedCluster extends ClusterBroker, Pick<HttpServer, "url" | "reloadable"> {}
 
 export async function serveCluster(
   directory: string,
@@ -35,9 +32,9 @@ export async function serveCluster(
       remedy: "add --advertise, as in http://10.0.0.5:7480",
     });
   }
-  const { appOf, listen } = prepareListener(settings);
+  const { audit, appOf, listen, refuseAll } = prepareListener(settings);
   await using parts = new AsyncDisposableStack();
-  let answer: Fetch = () => problemResponse(notJoined());
+  let answer: Fetch = refuseAll(notJoined);
   const server = parts.use(listen((request, env) => answer(request, env), DRAIN_MS));
   const url = settings.advertise ?? new URL(server.url).origin;
   const member = parts.use(
@@ -50,7 +47,7 @@ export async function serveCluster(
     await mq.router.close();
   });
   parts.move();
-  const [forUsers, forPeers] = [appOf(mq), peerApp(member)];
+  const [forUsers, forPeers] = [appOf(mq), peerApp(member, audit)];
   answer = async (request, env) => {
     const path = request.url.slice(request.url.indexOf("/", "https://".length));
     if (path.startsWith(`${PEER_PATH}/`)) return forPeers.fetch(request, env);
@@ -59,7 +56,7 @@ export async function serveCluster(
     if (leader) response.headers.set(LEADER_HEADER, leader);
     return response;
   };
-  return Object.assign(mq, { url: server.url });
+  return Object.assign(mq, { url: server.url, reloadable: server.reloadable });
 }
 
 function notJoined(): BrokerError {

@@ -17,6 +17,11 @@ export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions,
 export interface OpenBroker extends Keelmq, Partial<ProtocolAddresses> {
   /** Where it serves HTTP, if it was opened with `port`. */
   readonly url?: string;
+  /**
+   * Reads the token file, RocketMQ's ACL file and the certificate again, as SIGHUP makes `keelmq serve` do. If a file
+   * is bad, its old content stays in force, the others are still read, and this rejects.
+   */
+  reloadAccess(): Promise<void>;
 }
 
 const OPEN_SETTINGS = {
@@ -53,10 +58,11 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
     if (reuse && broker?.isOpen) return broker;
     // One that is closing still has the lock.
     if (broker && !broker.isOpen) await broker.closed;
-    if (!serves) return openBroker(root, settings);
+    if (!serves) return Object.assign(await openBroker(root, settings), { reloadAccess: async () => {} });
     // Only now, so that a program that serves nothing does not load the routes.
-    const { mq, url, addresses } = await (await import("./serving.ts")).startServing(root, settings);
-    return Object.assign(mq, { url, ...addresses });
+    const { startServing } = await import("./serving.ts");
+    const { mq, url, addresses, reloadAccess } = await startServing(root, settings);
+    return Object.assign(mq, { url, reloadAccess, ...addresses });
   })();
   const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
   brokers.set(root, current);

@@ -1,6 +1,7 @@
 /** The protocols that a broker can speak beside HTTP. `open`, `serve` and the manual's settings all read this list. */
 
 import type { Exposure } from "../access/listening.ts";
+import type { Reloadable } from "../access/reload.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
 import type { Member } from "../cluster/member.ts";
 import { ROCKETMQ_SETTINGS, type RocketmqOptions, wantsRocketmq } from "../rocketmq/protocol/settings.ts";
@@ -10,6 +11,8 @@ import type { Parsed, SettingTable } from "../runtime/settings.ts";
 export interface ProtocolServer extends AsyncDisposable {
   /** Where it listens, as `host:port`. */
   readonly addresses: readonly string[];
+  /** Its files of credentials. */
+  readonly reloadable?: readonly Reloadable[];
 }
 
 /** `member` is given in a cluster. */
@@ -34,7 +37,7 @@ export const PROTOCOLS = {
     async prepare(settings) {
       if (!wantsRocketmq(settings)) return undefined;
       const start = (await import("../rocketmq/protocol/server.ts")).prepareRocketmqServer(settings);
-      return async (shards, member) => {
+      return async (shards, member): Promise<ProtocolServer> => {
         const server = await start(shards);
         member?.membership.noteRocketmq(server.addressFor(new URL(member.options.url).hostname));
         return server;

@@ -1,11 +1,12 @@
 /** Wires a broker, alone or of a cluster, to the servers that its settings ask for. */
+import { reloadAll } from "../access/reload.ts";
 import type { Keelmq } from "../api/types.ts";
 import type { Broker } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { loneShard, type ShardMap } from "../broker/shard-map.ts";
 import type { Member } from "../cluster/member.ts";
 import { type MemberSettings, wantsCluster } from "../cluster/settings.ts";
-import { prepareServer } from "../http/server.ts";
+import { type HttpServer, prepareServer } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import type { Parsed } from "../runtime/settings.ts";
 import { openBroker } from "./open-broker.ts";
@@ -20,6 +21,8 @@ export interface Serving {
   readonly addresses: ProtocolAddresses;
   /** Dispose of these before `mq`, and the requests under way are served to their end. */
   readonly servers: AsyncDisposable;
+  /** Reads the tokens, the access keys and the certificate again. */
+  reloadAccess(): Promise<void>;
 }
 
 /** A mistake in the settings is reported before a store is made or recovered. `signal` ends a wait for ZooKeeper. */
@@ -35,25 +38,30 @@ export async function startServing(
   const servers = new AsyncDisposableStack();
   const startProtocols = async (
     mq: Serving["mq"],
-    url: string,
+    http: Pick<HttpServer, "url" | "reloadable">,
     shards: ShardMap,
     member?: Member,
   ): Promise<Serving> => {
     const addresses: Record<string, readonly string[]> = {};
-    for (const { name, start } of prepared)
-      addresses[name] = servers.use(await start?.(shards, member))?.addresses ?? [];
+    const reloadable = [...http.reloadable];
+    for (const { name, start } of prepared) {
+      const server = servers.use(await start?.(shards, member));
+      addresses[name] = server?.addresses ?? [];
+      reloadable.push(...(server?.reloadable ?? []));
+    }
     unlessStarted.move();
-    return { mq, url, addresses: addresses as ProtocolAddresses, servers };
+    const reloadAccess = (): Promise<void> => reloadAll(reloadable);
+    return { mq, url: http.url, addresses: addresses as ProtocolAddresses, servers, reloadAccess };
   };
 
   if (wantsCluster(settings)) {
     const { serveCluster } = await import("./cluster-member.ts");
     const mq = unlessStarted.use(await serveCluster(directory, settings, signal));
     mq.own(servers);
-    return await startProtocols(mq, mq.url, mq.shardMap, mq.member);
+    return await startProtocols(mq, mq, mq.shardMap, mq.member);
   }
   const startServer = prepareServer(settings);
   const broker = unlessStarted.use(await openBroker(directory, settings));
-  const { url } = broker.own(servers).use(startServer(broker));
-  return await startProtocols(broker, url, loneShard(broker));
+  const http = broker.own(servers).use(startServer(broker));
+  return await startProtocols(broker, http, loneShard(broker));
 }

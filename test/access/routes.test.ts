@@ -53,9 +53,23 @@ test("only /healthz and the console's files answer without a token", PATIENT, as
 
 test("each route needs its right, and admin has them all", PATIENT, async () => {
   await using server = await startGuarded();
-  const holders = { send: ["t-send", "t-both"], consume: ["t-consume", "t-both"], admin: [] };
+  const holders = {
+    send: ["t-send", "t-both"],
+    read: ["t-read", "t-consume", "t-both"],
+    consume: ["t-consume", "t-both"],
+    monitor: ["t-monitor"],
+    admin: [],
+  };
+  const needing = (wanted) => GUARDED.filter(({ right }) => right === wanted);
+  assert.deepEqual(needing("monitor").map(nameOf), ["GET /v1/status", "GET /metrics"]);
+  assert.deepEqual(
+    needing("read")
+      .filter(({ method }) => method !== "GET")
+      .map(({ name }) => name),
+    ["eventsTicket"],
+  );
   for (const route of GUARDED) {
-    for (const token of ["t-send", "t-consume", "t-both", "t-root"]) {
+    for (const token of ["t-send", "t-consume", "t-both", "t-read", "t-monitor", "t-root"]) {
       const { status } = await server.call(token, route.method, fill(route.path));
       const mayCall = token === "t-root" || holders[route.right].includes(token);
       assert.ok(
@@ -64,6 +78,48 @@ test("each route needs its right, and admin has them all", PATIENT, async () => 
       );
     }
   }
+});
+
+test("a read token makes no topic or group, and changes none", PATIENT, async () => {
+  await using server = await startGuarded();
+  const { mq } = server;
+  const { plain } = await populate(mq, "mine", "x");
+  const state = async () => [await mq.topics(), await mq.groups(), await mq.transactions()];
+  const before = await state();
+  for (const route of GUARDED)
+    for (const values of [{ id: plain }, { group: "new" }, { topic: "new" }])
+      await server.call("t-read", route.method, fill(route.path, values));
+  assert.deepEqual(await state(), before);
+});
+
+test("a token for some groups can neither see nor change another", PATIENT, async () => {
+  await using server = await startGuarded();
+  const { mq } = server;
+  for (const topic of ["mine", "other"])
+    for (const group of ["a", "b", "billing", "c", "g", "mail-1", "z"]) await mq.putGroup(topic, group);
+  await mq.pause("mine", "g");
+  const view = restrict(mq, new Grant(["admin"], ["*"], ["billing"]));
+  for (const route of GUARDED) {
+    const ask = async (group) =>
+      (await server.call("t-billing", route.method, fill(route.path, { group }))).status;
+    const isOfGroup = route.path.includes("{group}");
+    const isClosed = isOfGroup || route.scope === "broker" || route.name === "deleteTopic";
+    assert.equal((await ask("g")) === 403, isClosed, nameOf(route));
+    if (isOfGroup) assert.notEqual(await ask("mail-2"), 403, nameOf(route));
+    if (isClosed && route.scope === "topic")
+      await assert.rejects(view[route.name]("mine", "g"), { code: "forbidden" });
+  }
+  assert.equal((await mq.group("mine", "g")).paused, true);
+
+  await mq.putGroup("mine", "mail-2");
+  const list = async (path) =>
+    (await server.call("t-billing", "GET", path)).json().groups.map(({ topic, name }) => `${topic}/${name}`);
+  const own = ["mine/billing", "mine/mail-1", "mine/mail-2", "other/billing", "other/mail-1"];
+  assert.deepEqual(await list("/v1/groups"), own);
+  assert.deepEqual(await list("/v1/groups?limit=1"), own.slice(0, 1));
+  assert.deepEqual(await list("/v1/groups?limit=2&after=mine/mail-1"), own.slice(2, 4));
+  assert.deepEqual(await list("/v1/topics/mine/groups?limit=2"), own.slice(0, 2));
+  assert.deepEqual(await list("/v1/topics/other/groups?limit=2&after=billing"), own.slice(4));
 });
 
 test("a token for one topic learns nothing of another, and changes nothing", PATIENT, async () => {

@@ -10,6 +10,9 @@ t-send      send
 t-consume   consume
 t-both      send,consume
 t-mine      admin   mine,mine-*
+t-read      read
+t-monitor   monitor name=prometheus
+t-billing   admin   groups=billing,mail-* name=billing
 t-hook+/=   send    mine
 `;
 

@@ -5,9 +5,10 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { Keyring } from "../../src/access/keyring.ts";
 import { scratchDir } from "../support/server.ts";
+import { captureWarnings } from "../support/warnings.ts";
 
 const CLEAN =
-  "# Who may do what\nAa1\nBb2 send orders,logs-* # The shop\nCc3 send,consume\nDd4 admin send,\n";
+  "# Who may do what\nAa1\nBb2 send orders,logs-* # The shop\nCc3 send,consume\nDd4 admin send,\nEe5 consume orders groups=a,b-* name=Shop\nFf6 name=ops\n";
 
 function keyringOf(content, token = undefined) {
   using dir = scratchDir();
@@ -17,7 +18,7 @@ function keyringOf(content, token = undefined) {
 }
 
 test("a file as people save it gives what a clean one does", () => {
-  const all = ["send", "consume", "admin"];
+  const all = ["send", "read", "consume", "monitor", "admin"];
   for (const text of [
     CLEAN,
     `\ufeff${CLEAN.replaceAll("\n", "\r\n")}`,
@@ -27,29 +28,56 @@ test("a file as people save it gives what a clean one does", () => {
     CLEAN.replaceAll("\n", " \n\n\t"),
     CLEAN.replaceAll(" ", "\t\u00a0"),
     CLEAN.replace("send,consume", "Send, CONSUME").replace("orders,", "orders , "),
+    CLEAN.replace("groups=a,b-* name=Shop", "NAME=Shop Groups=a, b-*"),
     Buffer.from(CLEAN.replace("shop", "café"), "latin1"),
   ]) {
     const keyring = keyringOf(text);
-    const grants = ["Aa1", "Bb2", "Cc3", "Dd4"].map((token) => keyring.find(token));
+    const grants = ["Aa1", "Bb2", "Cc3", "Dd4"].map((token) => keyring.find(token).grant);
     assert.deepEqual(
       grants.map(({ rights, topics }) => [[...rights], topics]),
       [
         [all, ["*"]],
         [["send"], ["orders", "logs-*"]],
-        [["send", "consume"], ["*"]],
+        [["send", "read", "consume"], ["*"]],
         [all, ["send"]],
       ],
+    );
+    const [shop, ops] = [keyring.find("Ee5"), keyring.find("Ff6")];
+    assert.deepEqual(
+      [
+        shop.label,
+        shop.grant.topics,
+        shop.grant.groups,
+        ops.label,
+        [...ops.grant.rights],
+        ops.grant.coversAll,
+      ],
+      ['the token "Shop"', ["orders"], ["a", "b-*"], 'the token "ops"', all, true],
     );
     for (const other of ["", "#", "aa1", "send"]) assert.equal(keyring.find(other), undefined);
   }
 });
 
 test("a topic matches exactly, or by the prefix before a star", () => {
-  const grant = keyringOf(CLEAN).find("Bb2");
+  const grant = keyringOf(CLEAN).find("Bb2").grant;
   const topics = ["orders", "orders2", "Orders", "logs-", "logs-eu", "logs", "x-logs-eu", "*", ""];
   assert.deepEqual(
     topics.filter((topic) => grant.covers(topic)),
     ["orders", "logs-", "logs-eu"],
+  );
+});
+
+test("a token or a topic that is spelt like a newer right keeps its meaning, with a warning", () => {
+  using warnings = captureWarnings();
+  const keyring = keyringOf("Aa1 send monitor\nread send\nBb2 consume read,\nCc3== send name,groups\n");
+  assert.deepEqual(
+    ["Aa1", "read", "Bb2", "Cc3=="].map((token) => keyring.find(token).grant.topics),
+    [["monitor"], ["*"], ["read"], ["name", "groups"]],
+  );
+  assert.deepEqual([...keyring.find("Aa1").grant.rights], ["send"]);
+  assert.deepEqual(
+    warnings.lines.map((line) => line.slice(0, 6)),
+    ["Line 1", "Line 2"],
   );
 });
 
@@ -66,6 +94,14 @@ test("a bad line is named with its remedy, and none of its words", () => {
     ["s3cret send a s3cret", /comma/],
     ["s3cret send a*s3cret", /topic.*only at the end/],
     ["s3cret send ,", /unknown right/],
+    ["s3cret read monitor", /comma/],
+    ["s3cret monitor orders", /tell of them all; give monitor a token of its own/],
+    ["s3cret consume group=s3cret", /unknown option/],
+    ["s3cret name=shop send", /another word after an option/],
+    ["s3cret consume groups=", /group that cannot be one/],
+    ["s3cret consume groups=a groups=b", /twice/],
+    ["s3cret name=", /name that cannot be one/],
+    ["s3cret name=s3cret", /token as its name/],
     ["first-s3cret send", /repeats an earlier token/],
   ]) {
     assert.throws(

@@ -2,7 +2,9 @@ import assert from "node:assert/strict";
 import { connect as connectSocket } from "node:net";
 import { test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
+import { EventSource } from "eventsource";
 import { createApp } from "../../src/http/index.ts";
+import { BrokerError } from "../../src/runtime/errors.ts";
 import { testOnlyIf } from "../support/not-run.ts";
 import { PATIENT, startBroker, startServer, until } from "../support/server.ts";
 import { THIS_RUNTIME } from "../support/store.ts";
@@ -47,6 +49,7 @@ test("a stream resumes from any id, its first too, and no text can forge an even
   assert.equal(response.headers.get("content-type"), "text/event-stream");
   await using live = blocksOf(response);
   const start = await live.next();
+  assert.equal(start.data, undefined);
   const forged = "x\r\n\r\nid: 9\ndata: {}\n\n\r";
   await server.mq.sendBatch("t", [{ body: forged, tag: forged }, { body: "last" }]);
   const events = [await live.next(), await live.next()];
@@ -58,6 +61,8 @@ test("a stream resumes from any id, its first too, and no text can forge an even
     await using resumed = blocksOf(await fetch(`${url}?from=earliest`, { headers: { "last-event-id": id } }));
     assert.equal((await resumed.next()).id, id);
     assert.deepEqual(await resumed.next(), events[at]);
+    await using byQuery = blocksOf(await fetch(`${url}?cursor=${id}`));
+    assert.equal((await byQuery.next()).id, id);
   }
   await server.mq.deleteTopic("t");
   const { event, data } = await live.next();
@@ -65,6 +70,38 @@ test("a stream resumes from any id, its first too, and no text can forge an even
     [event, JSON.parse(data).code, await live.next()],
     ["problem", "topic_not_found", undefined],
   );
+});
+
+test("npm's EventSource outlasts a 503, and misses nothing that was sent meanwhile", PATIENT, async () => {
+  let failure = null;
+  const unlessFailing =
+    (call) =>
+    (...args) =>
+      failure ? Promise.reject(failure) : call(...args);
+  await using server = await startServer({
+    wrap: (mq) => ({ topic: unlessFailing(mq.topic.bind(mq)), read: unlessFailing(mq.read.bind(mq)) }),
+  });
+  await server.mq.send("t", "before");
+  const url = `${server.url}/v1/topics/t/events`;
+  const source = new EventSource(url);
+  using _close = { [Symbol.dispose]: () => source.close() };
+  const seen = [];
+  source.onmessage = ({ data }) => seen.push(JSON.parse(data).body);
+  source.addEventListener("position", ({ lastEventId }) => seen.push(`at ${lastEventId}`));
+  source.addEventListener("problem", ({ data }) => seen.push(JSON.parse(data).code));
+  await until(() => seen.length === 1);
+  failure = new BrokerError("no_leader", { problem: "No leader" });
+  // The first problem ends the stream, and the second answers the reconnect.
+  await until(() => seen.length === 3);
+  assert.equal((await fetch(url)).status, 503);
+  await server.mq.send("t", "meanwhile");
+  failure = null;
+  await until(() => seen.length === 5);
+  assert.deepEqual(seen, ["at 1", "no_leader", "no_leader", "at 1", "meanwhile"]);
+
+  const lost = new EventSource(`${server.url}/v1/topics/absent/events`);
+  const { code } = await new Promise((resolve) => lost.addEventListener("error", resolve));
+  assert.deepEqual([code, lost.readyState], [404, EventSource.CLOSED]);
 });
 
 test("a drain ends streams, and answers a waiting receive with nothing", PATIENT, async () => {

@@ -13,7 +13,7 @@ const log = logger("serve");
 export function addServe(program: Command): void {
   const command = program
     .command("serve")
-    .description("run the broker until SIGTERM or SIGINT")
+    .description("run the broker until SIGTERM or SIGINT; SIGHUP reads its credentials again")
     .addHelpText(
       "after",
       examples(
@@ -39,7 +39,10 @@ async function serve(settings: Parsed<typeof SERVE_SETTINGS>): Promise<void> {
   }
   const stopping = new AbortController();
   const stopSignal = nextStopSignal().finally(() => stopping.abort());
-  const { mq, servers, url, addresses } = await startServing(settings.dir, settings, stopping.signal);
+  const starting = startServing(settings.dir, settings, stopping.signal);
+  // A SIGHUP during recovery waits for its end. A failed start is reported below, and a failed reload logs itself.
+  process.on("SIGHUP", () => void starting.then(({ reloadAccess }) => reloadAccess()).catch(() => {}));
+  const { mq, servers, url, addresses } = await starting;
   await using _broker = mq;
   await using _servers = servers;
   for (const name of Object.keys(addresses) as ProtocolName[]) {

@@ -2,6 +2,7 @@
 
 import { type Context, Hono } from "hono";
 import * as v from "valibot";
+import type { Audit } from "../../access/audit.ts";
 import { Keyring } from "../../access/keyring.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
@@ -12,8 +13,9 @@ import { noLeader } from "../../cluster/refusals.ts";
 import type { Leadership } from "../../cluster/replication/leadership.ts";
 import { MOST_FETCH_BYTES, PEER_PATH, shardPath } from "../../cluster/replication/protocol.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import { createApp } from "../app.ts";
+import { guardedApp } from "../app.ts";
 import { bearerToken } from "../guard/presented.ts";
+import { addressOf } from "../listen.ts";
 import { problemResponse, unexpected } from "../problem.ts";
 import { digits } from "../schemas.ts";
 import { validate } from "../validate.ts";
@@ -29,7 +31,7 @@ const FETCH = v.object({
   damaged: digits,
 });
 
-export function peerApp(member: Member): Hono {
+export function peerApp(member: Member, audit: Audit): Hono {
   const keyring = new Keyring(member.membership.identity.secret, undefined);
   const apps = new WeakMap<Broker, Hono>();
   const leadershipOf = (id: string): Leadership => {
@@ -41,10 +43,12 @@ export function peerApp(member: Member): Hono {
   app.onError(answerError);
   app.use((context, next) => {
     if (keyring.find(bearerToken(context.req.raw) ?? "")) return next();
-    throw new BrokerError("unauthorized", {
+    const refusal = new BrokerError("unauthorized", {
       problem: `${PEER_PATH} is for the brokers of this cluster, and the request lacks their secret`,
       remedy: "use the routes under /v1",
     });
+    audit.refused({ address: addressOf(context.req.raw, context.env) }, "a request", refusal.message);
+    throw refusal;
   });
   app.get("/lag", () => Response.json(lagsHere(member)));
   app.get("/shards/:id/offer", async ({ req }) =>
@@ -83,7 +87,7 @@ function shardApp(shard: number, broker: Broker): Hono {
       const id = req.query("withId");
       return id === undefined ? next() : broker.withId(id, async (topics) => Response.json(topics));
     })
-    .route(shardPath(shard), createApp(broker));
+    .route(shardPath(shard), guardedApp(broker, {}));
 }
 
 function answerError(error: unknown, { req }: Context): Response {

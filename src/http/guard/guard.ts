@@ -1,34 +1,47 @@
 import type { Grant } from "../../access/grant.ts";
-import { Keyring } from "../../access/keyring.ts";
-import { checkTopic, needsAllTopics, restrict } from "../../access/restricted.ts";
+import { type Key, Keyring } from "../../access/keyring.ts";
+import type { Reloadable } from "../../access/reload.ts";
+import { checkScope, restrict, type Target } from "../../access/restricted.ts";
 import type { Operation } from "../../api/operations.ts";
 import type { Keelmq } from "../../api/types.ts";
+import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { type Parsed, parseSettings } from "../../runtime/settings.ts";
 import { ACCESS_SETTINGS, type AccessOptions } from "../settings.ts";
-import { bearerToken, takeUrlToken } from "./presented.ts";
+import { bearerToken, takeUrlToken, ticketIn } from "./presented.ts";
 import { hostRefusal, originRefusal } from "./sites.ts";
 
-/** What a route gets to work with. */
-export interface Admission {
-  /** The broker, restricted to the token's topics. */
-  readonly mq: Keelmq;
+/** Who a request is from. */
+export interface Identity {
+  /** Left out if the route or the broker asks for no token. */
+  readonly key?: Key;
   /** The request's URL, without any `?token=`. */
   readonly url: string;
+  /** When the ticket that it came with expires. */
+  readonly expiresAtMs?: number;
 }
 
 /** Decides who may call what. Every refusal comes before the request's body is read. */
 export class Guard {
-  readonly #keyring: Keyring;
+  /** The token file, if there is one. */
+  readonly reloadable: readonly Reloadable[];
+  /** Dispatches `reload` once other tokens are in force. */
+  readonly changes: EventTarget = new EventTarget();
   readonly #origins: readonly string[];
   readonly #hosts: readonly string[];
-  readonly #views = new Map<Grant, Keelmq>();
+  readonly #views = new WeakMap<Grant, Keelmq>();
+  #keyring: Keyring;
   #lastGoodHost: string | undefined;
 
   constructor({ token, tokenFile, allowOrigin = [], allowHost = [] }: Parsed<typeof ACCESS_SETTINGS>) {
     this.#keyring = new Keyring(token, tokenFile);
     this.#origins = allowOrigin;
     this.#hosts = allowHost;
+    const reload = (): void => {
+      this.#keyring = new Keyring(token, tokenFile);
+      this.changes.dispatchEvent(new Event("reload"));
+    };
+    this.reloadable = tokenFile === undefined ? [] : [{ what: "tokens", reload }];
   }
 
   /** With no option there is no guard: the app that mounts the routes decides who reaches them. */
@@ -37,8 +50,9 @@ export class Guard {
     return Object.values(settings).some((value) => value !== undefined) ? new Guard(settings) : undefined;
   }
 
+  /** A reload cannot change it, since a file with no token is refused. */
   get hasTokens(): boolean {
-    return !this.#keyring.isEmpty;
+    return this.#keyring.size > 0;
   }
 
   /** Returns a refusal, or the origin of another site that is allowed and so needs CORS, or nothing. */
@@ -55,48 +69,80 @@ export class Guard {
     return originRefusal(origin, hostOf(request));
   }
 
-  /** Throws if the caller may not use the route. `topic` is the one in the path. Pass the same `mq` every time. */
-  admit(mq: Keelmq, request: Request, route: Operation, topic: string | undefined): Admission {
-    if (!this.hasTokens) return { mq, url: request.url };
+  /** Throws `unauthorized` if the route needs a token, and the request has no good one. */
+  identify(request: Request, route: Operation, target: Target): Identity {
+    if (!this.hasTokens) return { url: request.url };
     const inUrl = takeUrlToken(request.url);
     const url = inUrl?.url ?? request.url;
-    if (route.right === "none") return { mq, url };
-    const grant = this.#grantOf(request, inUrl?.token);
-    if (!grant.rights.has(route.right)) {
-      throw new BrokerError("forbidden", {
-        problem: `This token lacks the right ${route.right}, which ${route.method} ${route.path} needs`,
-        remedy: "use one that has it",
-      });
-    }
-    if (grant.coversAll) return { mq, url };
-    if (route.scope === "broker") throw needsAllTopics(`${route.method} ${route.path}`);
-    if (route.scope === "topic") checkTopic(grant, topic ?? "");
+    if (route.right === "none") return { url };
+    const ticket = route.takesTicket && ticketIn(url);
+    if (ticket) return { url, ...this.#redeem(ticket, target.topic ?? "") };
+    return { url, key: this.#keyOf(request, inUrl?.token) };
+  }
+
+  /** Throws `forbidden`, or gives the broker as the key may see it. Pass the same `mq` every time. */
+  authorize(mq: Keelmq, { grant }: Key, route: Operation, target: Target): Keelmq {
+    checkGrant(grant, route, target);
+    if (grant.coversAll) return mq;
     if (!this.#views.has(grant)) this.#views.set(grant, restrict(mq, grant));
-    return { mq: this.#views.get(grant) as Keelmq, url };
+    return this.#views.get(grant) as Keelmq;
+  }
+
+  /** Whether a request that was let in with `key` would still be, after any reload since. */
+  stillAllows(key: Key, route: Operation, target: Target): boolean {
+    const current = this.#keyring.successorOf(key);
+    if (current === key) return true;
+    try {
+      if (current) checkGrant(current.grant, route, target);
+      return current !== undefined;
+    } catch (error) {
+      if (error instanceof BrokerError) return false;
+      throw error;
+    }
   }
 
   /** The URL comes first, since a webhook's sender may use `Authorization` for something of its own. */
-  #grantOf(request: Request, urlToken: string | undefined): Grant {
+  #keyOf(request: Request, urlToken: string | undefined): Key {
     const token = urlToken ?? bearerToken(request);
-    if (token === undefined) {
-      throw new BrokerError("unauthorized", {
-        problem: "This broker needs a token",
-        remedy: "send one as Authorization: Bearer TOKEN",
-      });
+    if (token === undefined)
+      throw unauthorized("This broker needs a token", "send one as Authorization: Bearer TOKEN");
+    const key = this.#keyring.find(token);
+    if (!key) {
+      throw unauthorized(
+        "This broker does not know the token",
+        "use one from its --token or --token-file, which it reads when it starts and on SIGHUP",
+      );
     }
-    const grant = this.#keyring.find(token);
-    if (!grant) {
-      throw new BrokerError("unauthorized", {
-        problem: "This broker does not know the token",
-        remedy: "use one from its --token or --token-file, which it reads when it starts",
-      });
-    }
-    if (urlToken === undefined || grant.isSendOnly) return grant;
-    throw new BrokerError("unauthorized", {
-      problem: "Only a token whose one right is send may go in a URL, since URLs end up in logs",
-      remedy: "send this one as Authorization: Bearer TOKEN",
+    if (urlToken === undefined || key.grant.isSendOnly) return key;
+    throw unauthorized(
+      "Only a token whose one right is send may go in a URL, since URLs end up in logs",
+      "send this one as Authorization: Bearer TOKEN, or give an EventSource a ticket",
+    );
+  }
+
+  #redeem(ticket: string, topic: string): { key: Key; expiresAtMs: number } {
+    const remedy = "get another from POST /v1/topics/{topic}/events/ticket";
+    const key = this.#keyring.findSigner(ticket);
+    const expiresAtMs = key?.tickets.expiryOf(ticket, topic);
+    if (!key || expiresAtMs === undefined)
+      throw unauthorized("The ticket is not for this topic, or its token has been revoked", remedy);
+    if (expiresAtMs <= systemClock.now()) throw unauthorized("The ticket has expired", remedy);
+    return { key, expiresAtMs };
+  }
+}
+
+function checkGrant(grant: Grant, route: Operation, target: Target): void {
+  if (route.right !== "none" && !grant.rights.has(route.right)) {
+    throw new BrokerError("forbidden", {
+      problem: `This token lacks the right ${route.right}, which ${route.method} ${route.path} needs`,
+      remedy: "use one that has it",
     });
   }
+  checkScope(grant, route, target);
+}
+
+function unauthorized(problem: string, remedy: string): BrokerError {
+  return new BrokerError("unauthorized", { problem, remedy });
 }
 
 /** HTTP/2 has no `Host`, and its authority is in the URL. */

@@ -5,6 +5,10 @@ export function bearerToken(request: Request): string | undefined {
   return BEARER.exec(request.headers.get("authorization") ?? "")?.[1];
 }
 
+export function ticketIn(url: string): string | undefined {
+  return URL.parse(url)?.searchParams.get("ticket") ?? undefined;
+}
+
 /** Takes `?token=` out of a URL, so that no later error can quote it. `written` is as the URL spells it. */
 export function takeUrlToken(url: string): { url: string; token: string; written: string } | undefined {
   const start = url.indexOf("?");

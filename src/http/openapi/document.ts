@@ -16,7 +16,12 @@ const PROBLEMS: readonly [
 ][] = [
   [400, "BadRequest", "The request is malformed, or a value is not allowed.", () => true],
   [401, "Unauthorized", "The token is missing or unknown.", (route) => route.right !== "none"],
-  [403, "Forbidden", "The token lacks the right or the topic, or the Origin or Host is foreign.", () => true],
+  [
+    403,
+    "Forbidden",
+    "The token lacks the right, topic or group, or the Origin or Host is foreign.",
+    () => true,
+  ],
   [404, "NotFound", "What the request names does not exist.", (route) => route.params],
   [
     409,

@@ -249,7 +249,7 @@ test("the keyboard alone sends a message, reads it, and seeks", PATIENT, async (
 
 test("it asks for a token, and shows only what the token may see", PATIENT, async () => {
   using dir = scratchDir();
-  writeFileSync(join(dir.path, "tokens"), "t-root\nt-mine consume mine\n");
+  writeFileSync(join(dir.path, "tokens"), "t-root\nt-mine consume mine\nt-read read\nt-monitor monitor\n");
   await using server = await startExecutable(["--token-file", join(dir.path, "tokens")], "t-root");
   for (const topic of ["mine", "theirs"]) await server.mq.send(topic, "x");
   await using tab = await openTab(server.url, { refusals: [401, 403] });
@@ -264,6 +264,13 @@ test("it asks for a token, and shows only what the token may see", PATIENT, asyn
   await signIn("t-mine");
   await see("Limited access");
   await showsTexts(topics, ["mine"]);
+  await tab.click("Sign out");
+  await signIn("t-read");
+  await showsTexts(topics, ["mine", "theirs"]);
+  await tab.click("Sign out");
+  await signIn("t-monitor");
+  await see(/^Serving/);
+  await see("lacks the right read", tab.card("Groups to watch"));
   await tab.click("Sign out");
   await signIn(" t-root ");
   await tab.go("topics");
