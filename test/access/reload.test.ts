@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { request } from "node:https";
+import { Agent, request } from "node:https";
 import { join } from "node:path";
 import { test } from "node:test";
 import { createApp } from "../../src/http/index.ts";
 import { makeCertificate } from "../support/network.ts";
-import { EXECUTABLE, launch, ON_DENO, PATIENT, scratchDir, until } from "../support/server.ts";
+import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir, until } from "../support/server.ts";
 import { waitingPolls } from "../support/waiting.ts";
 import { startGuarded } from "./support.ts";
 
@@ -94,6 +94,12 @@ for (const [runtime, command] of [
       };
       await ask("t-kept", "POST", "messages");
 
+      const second = await runCommand([...args.with(2, new URL(url).port), "--dir", "other"], {
+        command,
+        cwd: dir.path,
+      });
+      assert.match(second.stderr, /it is in use/);
+
       const streams = [];
       for (const token of ["t-second", "t-third"]) {
         streams.push(await ask("t-kept", "GET", "events"));
@@ -118,3 +124,28 @@ for (const [runtime, command] of [
     },
   );
 }
+
+test("no request of a busy client fails while the executable changes its certificate", PATIENT, async () => {
+  using dir = scratchDir();
+  const { tlsCert, tlsKey } = makeCertificate(dir.path, "server");
+  await using server = launch(["serve", "--port", "0", "--tls-cert", tlsCert, "--tls-key", tlsKey], {
+    cwd: dir.path,
+  });
+  const [url] = await server.printed(/https:\S+(?=\n)/);
+  makeCertificate(dir.path, "server");
+  const agent = new Agent({ keepAlive: true, rejectUnauthorized: false });
+  using _sockets = { [Symbol.dispose]: () => agent.destroy() };
+  let answers = 0;
+  const clients = Array.from({ length: 4 }, async () => {
+    while (!server.output.stderr.includes("Read the certificate again")) {
+      const [response] = await once(
+        request(`${url}/v1/topics/t/messages`, { method: "POST", agent }).end("x"),
+        "response",
+      );
+      assert.equal(response.statusCode, 201);
+      await once(response.resume(), "end");
+      if (++answers === 20) server.signal("SIGHUP");
+    }
+  });
+  await Promise.all(clients);
+});
