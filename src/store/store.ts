@@ -30,7 +30,7 @@ import { captureSnapshot } from "./recovery/capture.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
 import { Checkpointer } from "./recovery/checkpointer.ts";
 import { claimDirectory } from "./recovery/claim.ts";
-import { type Recovered, recover } from "./recovery/recover.ts";
+import { logRecovery, type Recovered, recover } from "./recovery/recover.ts";
 import type { StateMachine } from "./recovery/replay.ts";
 import type { ForeignRange, Snapshot } from "./recovery/snapshot.ts";
 import { foreignTest, type Survey } from "./recovery/survey.ts";
@@ -181,13 +181,10 @@ export class Store implements MigratingStore, AsyncDisposable {
     const settings = settingsOf(options);
     try {
       await using opened = new AsyncDisposableStack();
-      const { survey, importing, applyImport } = await claimDirectory(paths, settings, opened);
-      const store = new Store(
-        paths,
-        settings,
-        machine,
-        await recover(paths, survey, settings, machine, opened),
-      );
+      const { survey, wasLeftOpen, importing, applyImport } = await claimDirectory(paths, settings, opened);
+      const recovery = (): Promise<Recovered> => recover(paths, survey, settings, machine, opened);
+      const recovered = await (wasLeftOpen ? logRecovery(paths, settings.clock, recovery) : recovery());
+      const store = new Store(paths, settings, machine, recovered);
       opened.defer(() => store.#stopTasks());
       if (importing) store.#foreignFrom = store.log.end;
       await store.#beginEpoch(survey, applyImport);

@@ -8,6 +8,8 @@ import { awaitsImport, refuseDamage } from "./takeover.ts";
 
 export interface Claim {
   readonly survey: Survey;
+  /** Whoever had the store last did not close it. */
+  readonly wasLeftOpen: boolean;
   /** RocketMQ had the store last. */
   readonly importing: boolean;
   readonly applyImport: Awaited<ReturnType<Importer>> | undefined;
@@ -32,8 +34,9 @@ export async function claimDirectory(
   const applyImport = importing ? await settings.importer?.(disk, paths) : undefined;
   if (importing) await refuseDamage(disk, survey);
   await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
+  const wasLeftOpen = (await disk.stat(paths.abort)) !== undefined;
   await markOpen(disk, paths, lock);
-  return { survey, importing, applyImport };
+  return { survey, wasLeftOpen, importing, applyImport };
 }
 
 function retentionNeeded(paths: StorePaths): BrokerError {

@@ -97,6 +97,23 @@ export async function recover(
   return { files, source, queues, index, checkpointFile, replay, dispatched };
 }
 
+/** Says that a store was not closed, which explains a slow start, and then what its recovery found. */
+export async function logRecovery(
+  { root }: StorePaths,
+  clock: Clock,
+  recovery: () => Promise<Recovered>,
+): Promise<Recovered> {
+  log.info("The store in {root} was not closed cleanly; recovering it", { root });
+  const beganAtMs = clock.elapsed();
+  const recovered = await recovery();
+  const { recordsSinceSnapshot: records, end } = recovered.replay;
+  log.info(
+    "Recovered {root} in {ms} ms. Records after its last checkpoint: {records}. Its log ends at offset {end}",
+    { root, ms: Math.round(clock.elapsed() - beganAtMs), records, end },
+  );
+  return recovered;
+}
+
 /** Opens the queues and the index, and says whether they have to be made again from the log's start. */
 export async function openDerived(
   paths: StorePaths,
