@@ -11,6 +11,7 @@ import type { MigratingStore } from "../store/message-store.ts";
 import { type Importer, Store, type StoreReplication } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
 import { type CapableBroker, noSuchShard } from "./capabilities.ts";
+import type { GroupName } from "./groups/events.ts";
 import { OpenCalls } from "./open-calls.ts";
 import { limitFound, limitPage } from "./reading/page-limit.ts";
 import { Services } from "./services.ts";
@@ -167,7 +168,7 @@ export class Broker implements CapableBroker {
   }
 
   topic(name: string): Promise<api.TopicInfo> {
-    return this.#call(({ journal }) => journal.state.topics.get(name).info());
+    return this.#call(({ state }) => state.topics.get(name).info());
   }
 
   putTopic(name: string, options: api.TopicOptions): Promise<api.TopicInfo> {
@@ -275,6 +276,16 @@ export class Broker implements CapableBroker {
     return use(await this.#call(({ lookups }) => lookups.topicsOfId(id)), this);
   }
 
+  /** The log offset at which a topic was made, or undefined if there is no such topic. */
+  topicMadeAt(name: string): number | undefined {
+    return this.services.state.topics.find(name)?.madeAtOffset;
+  }
+
+  /** From memory alone, unlike `groups`. */
+  groupNames(): GroupName[] {
+    return Array.from(this.services.state.groups, ({ id }) => id);
+  }
+
   /** Stops the broker's own tasks for good, and lends out its parts. For a broker that has no users. */
   takeApart<T>(use: (services: Services) => Promise<T>): Promise<T> {
     return this.#call((services) => this.#scheduler.shutdown().then(() => use(services)));
@@ -310,7 +321,7 @@ export class Broker implements CapableBroker {
   async #endCalls(): Promise<void> {
     this.#refusesCalls = true;
     this.#stopping.abort(stopping());
-    this.services.journal.polls.wakeAll();
+    this.services.polls.wakeAll();
     await Promise.allSettled([this.#calls.ended(), this.services.sender.drain()]);
   }
 }

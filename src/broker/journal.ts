@@ -26,23 +26,31 @@ export interface Entry {
 /** How a delayed or prepared message ended, when not by falling due. */
 export type Outcome = "cancelled" | "committed" | "rolled back" | "timed out";
 
-/** The one way that the broker's state changes: a record is appended and applied in the same step. */
-export class Journal {
+/** What the broker's parts share. They read the store and the state, and change the state only through the journal. */
+export interface Core {
   readonly store: MessageStore;
   readonly state: BrokerState;
   readonly polls: LongPolls;
+  readonly journal: Journal;
+}
+
+/** The one way that the broker's state changes: a record is appended and applied in the same step. */
+export class Journal {
+  readonly #store: MessageStore;
+  readonly #state: BrokerState;
+  readonly #polls: LongPolls;
   /** Counters for the status. They start at 0 in each process, as a replay does not raise them. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
 
   constructor(store: MessageStore, state: BrokerState, polls: LongPolls) {
-    this.store = store;
-    this.state = state;
-    this.polls = polls;
+    this.#store = store;
+    this.#state = state;
+    this.#polls = polls;
   }
 
   /** How much the broker gathers into one append of its own. */
   get batchBytes(): number {
-    return Math.min(MIB, Math.floor(this.store.log.largestAppendBytes / 4));
+    return Math.min(MIB, Math.floor(this.#store.log.largestAppendBytes / 4));
   }
 
   /** How many messages one event may name. */
@@ -52,16 +60,20 @@ export class Journal {
 
   /** A control write: see `Writer.write`. */
   write<T>(operation: () => T): Promise<T> {
-    return this.store.write("control", operation);
+    return this.#store.write("control", operation);
   }
 
   /** Prepares and writes an operation for each item. They share flushes, and only so many are in memory. */
   async writeEach<T>(items: readonly T[], prepare: (item: T) => Promise<() => void>): Promise<void> {
     for (let done = 0; done < items.length; ) {
       const writes: Promise<void>[] = [];
-      const from = this.store.log.end;
+      const from = this.#store.log.end;
       try {
-        while (done < items.length && writes.length < WRITES_AT_ONCE && this.store.log.end - from < 8 * MIB) {
+        while (
+          done < items.length &&
+          writes.length < WRITES_AT_ONCE &&
+          this.#store.log.end - from < 8 * MIB
+        ) {
           const write = this.write(await prepare(items[done++] as T));
           // Its failure is reported below, and must not count as unhandled until then.
           write.catch(() => {});
@@ -75,8 +87,8 @@ export class Journal {
 
   entryOf(event: BrokerEvent, properties?: Properties): Entry {
     return {
-      queue: this.store.queues.of(CONTROL_TOPIC.broker, 0),
-      draft: new Draft(encodeControl(event, this.store.format.version), properties),
+      queue: this.#store.queues.of(CONTROL_TOPIC.broker, 0),
+      draft: new Draft(encodeControl(event, this.#store.format.version), properties),
       event,
     };
   }
@@ -87,7 +99,7 @@ export class Journal {
   }
 
   async outcomeOf(id: string): Promise<Outcome | undefined> {
-    for await (const { properties } of this.store.finder.byTerm(endingTerm(id))) {
+    for await (const { properties } of this.#store.finder.byTerm(endingTerm(id))) {
       if (properties.get(PROPERTY.ends) === id) return properties.get(PROPERTY.outcome) as Outcome;
     }
     return undefined;
@@ -96,8 +108,8 @@ export class Journal {
   /** The topic that a record's message belongs to, unless that has been deleted since. */
   topicOf(record: StoredRecord): Topic | undefined {
     const own = record.topic;
-    if (!isControlTopic(own)) return this.state.topics.find(own);
-    const topic = this.state.topics.find(destinationOf(record.properties).topic);
+    if (!isControlTopic(own)) return this.#state.topics.find(own);
+    const topic = this.#state.topics.find(destinationOf(record.properties).topic);
     return topic && record.logOffset >= topic.madeAtOffset ? topic : undefined;
   }
 
@@ -108,7 +120,8 @@ export class Journal {
   /** Within a write: appends the entries, all or nothing. */
   append(entries: readonly Entry[]): void {
     if (entries.length === 0) return;
-    const { store, state } = this;
+    const store = this.#store;
+    const state = this.#state;
     store.appendBatch(
       entries.map((entry) => entry.queue),
       entries.map((entry) => entry.draft),
@@ -129,7 +142,7 @@ export class Journal {
         });
       } else {
         announced = queue.topic;
-        this.polls.noteWritten(state.topics.get(announced), store.log.end);
+        this.#polls.noteWritten(state.topics.get(announced), store.log.end);
       }
     }
   }

@@ -1,6 +1,6 @@
 import { logger } from "../runtime/logging.ts";
 import type { Scheduler } from "../runtime/scheduler.ts";
-import type { Journal } from "./journal.ts";
+import type { Core } from "./journal.ts";
 
 const log = logger("broker");
 
@@ -8,11 +8,10 @@ const RETRY_MS = 1000;
 
 /** Writes the setting to the log, which needs format 2. While the store cannot rise to that, a task keeps trying. */
 export async function rememberKeepUnconsumed(
-  journal: Journal,
+  { store, state, journal }: Core,
   scheduler: Scheduler,
   on: boolean,
 ): Promise<void> {
-  const { store, state } = journal;
   const record = async (): Promise<void> => {
     if (on !== state.keepUnconsumed && !store.writeRefusal && (await store.format.raise()))
       await journal.write(() => journal.record({ type: "keep-unconsumed", on }));

@@ -1,12 +1,12 @@
+import type { MessageStore } from "../store/message-store.ts";
 import type { Keeper } from "../store/retention/cleaner.ts";
 import type { Timers } from "./deferred/timers.ts";
 import type { Transactions } from "./deferred/transactions.ts";
 import type { GroupExpiry } from "./groups/expiry.ts";
-import type { Journal } from "./journal.ts";
 import type { Losses } from "./losses.ts";
 
 export interface KeeperParts {
-  readonly journal: Journal;
+  readonly store: MessageStore;
   readonly timers: Timers;
   readonly transactions: Transactions;
   readonly losses: Losses;
@@ -14,13 +14,13 @@ export interface KeeperParts {
 }
 
 /** Tells the cleaner which segments `keepUnconsumed` holds back, and copies forward what must outlive a segment. */
-export function keeperOf({ journal, timers, transactions, expiry, losses }: KeeperParts): Keeper {
+export function keeperOf({ store, timers, transactions, expiry, losses }: KeeperParts): Keeper {
   return {
     async beforeTrim(start) {
       await losses.writeOff();
       if (await expiry.holdsBack(start)) return false;
       // Timers are found through their queue, which shows only what has been acknowledged.
-      await journal.store.acknowledge();
+      await store.acknowledge();
       await timers.copyForward(start);
       await transactions.copyForward(start);
       // Asked again, as a group may have been made or moved meanwhile.

@@ -9,7 +9,7 @@ import { offsetOf, type QueuePosition, queueIdOf } from "./groups/events.ts";
 import type { GroupExpiry } from "./groups/expiry.ts";
 import type { Group, TrackedMessage } from "./groups/group.ts";
 import { outlivesRetention } from "./groups/progress.ts";
-import type { Journal } from "./journal.ts";
+import type { Core } from "./journal.ts";
 
 const log = logger("broker", "recovery");
 
@@ -24,13 +24,13 @@ const LATEST_DUE_AT = 2 ** 47 - 1;
  * In a sound store it reads only queue entries and the index.
  */
 export class Losses {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #expiry: GroupExpiry;
   readonly #stopping: AbortSignal;
   #writtenOff: Promise<void> | undefined;
 
-  constructor(journal: Journal, expiry: GroupExpiry, scheduler: Scheduler, stopping: AbortSignal) {
-    this.#journal = journal;
+  constructor(core: Core, expiry: GroupExpiry, scheduler: Scheduler, stopping: AbortSignal) {
+    this.#core = core;
     this.#expiry = expiry;
     this.#stopping = stopping;
     const task = scheduler.schedule("write-off-losses", () =>
@@ -53,7 +53,7 @@ export class Losses {
 
   /** Errs towards true, which costs a read of every timer's record. */
   async mayHaveLostTimers(): Promise<boolean> {
-    const { store, state } = this.#journal;
+    const { store, state } = this.#core;
     if (state.timers.isIncomplete) return true;
     if (state.timers.count === 0) return false;
     const timers = new TimerState(state.timers.saved);
@@ -80,13 +80,13 @@ export class Losses {
 
   async #writeOffAll(): Promise<void> {
     await this.#writeOffTransactions();
-    for (const group of [...this.#journal.state.groups]) await this.#writeOffTracked(group);
+    for (const group of [...this.#core.state.groups]) await this.#writeOffTracked(group);
     if (await this.mayHaveLostTimers()) await this.#recountTimers();
   }
 
   async #writeOffTransactions(): Promise<void> {
-    const journal = this.#journal;
-    const { transactions } = journal.state;
+    const { state, journal } = this.#core;
+    const { transactions } = state;
     const open = transactions.saved;
     const missing = await this.#missingFrom(
       CONTROL_TOPIC.prepared,
@@ -94,9 +94,9 @@ export class Losses {
     );
     await journal.writeEach(
       open.filter(({ logOffset }) => missing.has(logOffset)),
-      async ({ id, topic }) =>
+      async ({ id, topic, logOffset }) =>
         () => {
-          if (!transactions.open.has(id)) return;
+          if (transactions.open.get(id)?.logOffset !== logOffset) return;
           journal.append([journal.ending({ type: "transaction-ended", id }, id, "rolled back")]);
           log.error(
             "Lost the prepared message {id} of {topic}: its record is no longer in the log. It counts as rolled back; send it again",
@@ -131,21 +131,21 @@ export class Losses {
 
   /** Compares the count, as it is now, with the log. Timers that fire or arrive meanwhile change neither side. */
   async #recountTimers(): Promise<void> {
-    const journal = this.#journal;
-    const timers = new TimerState(journal.state.timers.saved);
-    const { start, end } = journal.store.log;
+    const { store, state, journal } = this.#core;
+    const timers = new TimerState(state.timers.saved);
+    const { start, end } = store.log;
     const lost = { count: timers.count, bytes: timers.bytes };
-    await journal.store.acknowledge();
-    for await (const records of timerPages(journal, timers.floor, end)) {
+    await store.acknowledge();
+    for await (const records of timerPages(this.#core, timers.floor, end)) {
       this.#stopping.throwIfAborted();
-      const found = tally(await countedOf(journal, timers, records));
+      const found = tally(await countedOf(this.#core, timers, records));
       lost.count -= found.count;
       lost.bytes -= found.bytes;
     }
     // An incomplete state counted too few. Its loss is negative, and the event raises the count.
     if (lost.count !== 0 || lost.bytes !== 0 || (timers.count > 0 && timers.floor < start))
       await journal.write(() => journal.record({ type: "timers-dropped", ...lost, floor: start }));
-    journal.state.timers.isIncomplete = false;
+    state.timers.isIncomplete = false;
     if (lost.count > 0)
       log.error(
         `Lost {count} delayed ${lost.count === 1 ? "message, whose record is" : "messages, whose records are"} no longer in the log; send again what does not arrive`,
@@ -159,10 +159,10 @@ export class Losses {
     let reached = -1;
     for (const wanted of logOffsets.sort((a, b) => a - b)) {
       if (wanted <= reached) continue;
-      const queue = this.#journal.store.queues.of(topic, 0);
+      const queue = this.#core.store.queues.of(topic, 0);
       for await (const block of this.#entries(queue, await queue.firstFrom(wanted))) {
         for (const logOffset of block.logOffsets.filter((_, index) => !block.isFiller[index])) {
-          if (logOffset >= this.#journal.store.log.start) missing.delete(logOffset);
+          if (logOffset >= this.#core.store.log.start) missing.delete(logOffset);
           reached = logOffset;
         }
         if (reached >= wanted) break;
@@ -175,7 +175,7 @@ export class Losses {
   async #fillersAmong(group: Group, positions: QueuePosition[]): Promise<Set<QueuePosition>> {
     const fillers = new Set<QueuePosition>();
     for (const [queueId, ofQueue] of Map.groupBy(positions, queueIdOf)) {
-      const queue = this.#journal.store.queues.of(group.id.topic, queueId);
+      const queue = this.#core.store.queues.of(group.id.topic, queueId);
       let block: EntryBlock | undefined;
       for (const position of ofQueue.sort((a, b) => a - b)) {
         const offset = offsetOf(position);

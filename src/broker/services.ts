@@ -10,7 +10,7 @@ import { Deadlines } from "./groups/deadlines.ts";
 import { GroupExpiry } from "./groups/expiry.ts";
 import { Receiver } from "./groups/receiver.ts";
 import { Settler } from "./groups/settler.ts";
-import { Journal } from "./journal.ts";
+import { type Core, Journal } from "./journal.ts";
 import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
 import { keeperOf } from "./keeper.ts";
 import { Losses } from "./losses.ts";
@@ -23,7 +23,10 @@ import type { BrokerState } from "./state.ts";
 import { TopicAdmin } from "./topics/admin.ts";
 
 /** The parts that serve a broker's calls, wired to one another and to the store. */
-export class Services {
+export class Services implements Core {
+  readonly store: MessageStore;
+  readonly state: BrokerState;
+  readonly polls: LongPolls;
   readonly journal: Journal;
   readonly topics: TopicAdmin;
   readonly sender: Sender;
@@ -51,47 +54,38 @@ export class Services {
   ) {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.clock);
-    const journal = new Journal(store, state, polls);
-    const quota = new DeferredQuota(journal, settings.maxHeld);
-    const expiry = new GroupExpiry(journal, quota, scheduler, keepUnconsumed);
-    const losses = new Losses(journal, expiry, scheduler, stopping);
-    const timers = new Timers(journal, scheduler, quota, losses);
-    const transactions = new Transactions(journal, scheduler, settings.transactionTimeout, losses);
-    const deadlines = new Deadlines(journal, scheduler, stopping);
+    const core: Core = { store, state, polls, journal: new Journal(store, state, polls) };
     this.#scheduler = scheduler;
     this.#keepUnconsumed = keepUnconsumed;
-    this.journal = journal;
-    this.quota = quota;
-    this.losses = losses;
-    this.timers = timers;
-    this.transactions = transactions;
-    this.deadlines = deadlines;
-    this.expiry = expiry;
-    this.topics = new TopicAdmin(journal);
-    this.sender = new Sender({ journal, timers, transactions, quota }, settings.dedupWindow);
+    this.store = store;
+    this.state = state;
+    this.polls = polls;
+    this.journal = core.journal;
+    this.quota = new DeferredQuota(core, settings.maxHeld);
+    this.expiry = new GroupExpiry(core, this.quota, scheduler, keepUnconsumed);
+    this.losses = new Losses(core, this.expiry, scheduler, stopping);
+    this.timers = new Timers(core, scheduler, this.quota, this.losses);
+    this.transactions = new Transactions(core, scheduler, settings.transactionTimeout, this.losses);
+    this.deadlines = new Deadlines(core, scheduler, stopping);
+    const { quota, expiry, timers, transactions, deadlines } = this;
+    this.topics = new TopicAdmin(core);
+    this.sender = new Sender({ ...core, timers, transactions, quota }, settings.dedupWindow);
     this.reader = new QueueReader(store, state.topics, polls, stopping);
-    this.lookups = new Lookups(journal, timers);
-    this.groups = new GroupAdmin(journal, deadlines, keepUnconsumed);
-    this.settler = new Settler(journal, deadlines);
-    this.receiver = new Receiver({
-      journal,
-      admin: this.groups,
-      deadlines,
-      expiry,
-      settler: this.settler,
-      stopping,
-    });
-    this.deadLetters = new DeadLetters(journal, this.groups, deadlines);
+    this.lookups = new Lookups(core, timers);
+    this.groups = new GroupAdmin(core, deadlines, keepUnconsumed);
+    this.settler = new Settler(core, deadlines);
+    const { groups: admin, settler } = this;
+    this.receiver = new Receiver({ ...core, admin, deadlines, expiry, settler, stopping });
+    this.deadLetters = new DeadLetters(core, admin, deadlines);
   }
 
   /** Puts the state in order and gives what the store must be started with, so that its cleaner knows what to keep. */
   async prepare(): Promise<StoreUser> {
-    const { journal, timers } = this;
-    const { store, polls } = journal;
-    await rememberKeepUnconsumed(journal, this.#scheduler, this.#keepUnconsumed);
+    const { store, state, polls } = this;
+    await rememberKeepUnconsumed(this, this.#scheduler, this.#keepUnconsumed);
     // Not left to the background: a snapshot would keep the low count, and firing would lower it further.
-    if (journal.state.timers.isIncomplete && !store.writeRefusal) await this.losses.writeOff();
-    await timers.allowRewind();
+    if (state.timers.isIncomplete && !store.writeRefusal) await this.losses.writeOff();
+    await this.timers.allowRewind();
     this.quota.warnIfCrowding();
     return { ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) };
   }

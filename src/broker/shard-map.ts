@@ -24,7 +24,7 @@ export function loneShard(broker: Broker): ShardMap {
     shards: [{ id: 0, rocketmqAddress: undefined }],
     led: (shard) => (shard === 0 && broker.isOpen ? broker : undefined),
     shardOf: async (topic, makesTopic) =>
-      makesTopic || broker.services.journal.state.topics.find(topic) ? 0 : undefined,
+      makesTopic || broker.topicMadeAt(topic) !== undefined ? 0 : undefined,
     mq: broker,
   };
 }

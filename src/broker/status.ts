@@ -11,8 +11,7 @@ export function healthOf({ sendRefusal: refusal }: MessageStore): Health {
 }
 
 export async function statusOf(services: Services, startedAt: number, tasks: TaskStatus[]): Promise<Status> {
-  const { journal, quota } = services;
-  const { store, state } = journal;
+  const { store, state, journal, quota } = services;
   const { tasks: storeTasks, ...ofStore } = await store.status();
   return {
     version: VERSION,
@@ -33,10 +32,10 @@ export async function statusOf(services: Services, startedAt: number, tasks: Tas
 }
 
 /** From memory alone, so that it stays cheap to ask often. */
-function groupSums({ journal, expiry }: Services): Status["groups"] {
+function groupSums({ store, state, expiry }: Services): Status["groups"] {
   const sums = { count: 0, lag: 0, dead: 0, expired: 0, atRisk: 0 };
-  for (const group of journal.state.groups) {
-    const lag = lagOf(journal.store, group);
+  for (const group of state.groups) {
+    const lag = lagOf(store, group);
     sums.count++;
     sums.lag += lag;
     sums.dead += group.dead.size;

@@ -24,7 +24,7 @@ export async function deleteAskedTopics({ membership, shards }: Leader): Promise
   for (const [name, { topic, shard, before }] of membership.view?.deletions ?? []) {
     const broker = shards.get(shard)?.broker;
     if (!broker) continue;
-    const madeAtOffset = broker.services.journal.state.topics.find(topic)?.madeAtOffset;
+    const madeAtOffset = broker.topicMadeAt(topic);
     try {
       // An earlier try may have left a deletion that is not yet acknowledged.
       if (madeAtOffset === undefined || madeAtOffset >= before) await broker.store.acknowledge();
@@ -40,10 +40,9 @@ export async function deleteAskedTopics({ membership, shards }: Leader): Promise
 export async function publishGroups({ membership: { session }, shards }: Leader): Promise<void> {
   for (const { id, broker } of shards.values()) {
     if (!broker) continue;
-    const { groups } = broker.services.journal.state;
-    const names = Array.from(groups, ({ id: { topic, group } }) =>
-      [topic, group].map(encodeURIComponent).join(":"),
-    );
+    const names = broker
+      .groupNames()
+      .map(({ topic, group }) => [topic, group].map(encodeURIComponent).join(":"));
     if (published.get(broker) === names.join()) continue;
     if (await replaceChildren(session, NODES.groups.at(id), new Set(names)))
       published.set(broker, names.join());

@@ -365,7 +365,7 @@ export class JobWorkload implements Workload {
   /** Lets every lease, delay, retry and transaction run out, while the cleaner works on what holds them. */
   async #runOut(life: Life): Promise<void> {
     const { broker, clock } = life;
-    const { timers, transactions } = broker.services.journal.state;
+    const { timers, transactions } = broker.services.state;
     await this.#drain(life);
     clock.skip(this.#retentionMs);
     await broker.clean();

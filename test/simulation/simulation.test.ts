@@ -110,20 +110,19 @@ const SABOTAGES = {
   ],
   "a start forgets which timers fired": [
     /twice|long settled/,
-    ({ journal }) => (journal.state.timers.next = { term: 0, logOffset: 0 }),
+    ({ state }) => (state.timers.next = { term: 0, logOffset: 0 }),
   ],
   "settlements are not written": [
     /settled message returned|long settled/,
-    ({ journal }) => {
+    ({ state, journal }) => {
       const record = journal.record.bind(journal);
-      journal.record = (event) =>
-        event.type === "settle" ? journal.state.applyEvent(event, 0) : record(event);
+      journal.record = (event) => (event.type === "settle" ? state.applyEvent(event, 0) : record(event));
     },
   ],
   "a start forgets which order keys are busy": [
     /Out of order/,
-    ({ journal }) => {
-      for (const { orderedKeys } of journal.state.groups)
+    ({ state }) => {
+      for (const { orderedKeys } of state.groups)
         for (const [name, key] of orderedKeys) if (key.blocked === 0) orderedKeys.delete(name);
     },
   ],

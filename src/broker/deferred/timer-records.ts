@@ -2,7 +2,7 @@
 import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { weightOf } from "./parked.ts";
 import type { TimerState } from "./timer-state.ts";
 
@@ -24,11 +24,10 @@ export function tally(records: readonly StoredRecord[]): Tally {
 
 /** The timers' records from one log offset up to another, a page at a time. */
 export async function* timerPages(
-  journal: Journal,
+  { store, journal }: Core,
   from: number,
   to: number,
 ): AsyncGenerator<StoredRecord[]> {
-  const { store } = journal;
   const queue = store.queues.of(CONTROL_TOPIC.timer, 0);
   const selection = { limit: TIMERS_AT_ONCE, maxBytes: journal.batchBytes };
   for (let offset = await queue.firstFrom(from); offset < queue.maxOffset; ) {
@@ -41,19 +40,23 @@ export async function* timerPages(
 }
 
 /** Whether the state counts this record as pending. A deleted topic's timers stay counted until they are read. */
-export async function isCounted(journal: Journal, state: TimerState, record: StoredRecord): Promise<boolean> {
+export async function isCounted(
+  { store, journal }: Core,
+  state: TimerState,
+  record: StoredRecord,
+): Promise<boolean> {
   if (!state.isAhead(dueAtOf(record), record.logOffset)) return false;
   const outcome = await journal.outcomeOf(record.id);
   // A trim during that search can hide a cancellation. A pending timer would have been copied first.
-  return outcome !== "cancelled" && record.logOffset >= journal.store.log.start;
+  return outcome !== "cancelled" && record.logOffset >= store.log.start;
 }
 
 export async function countedOf(
-  journal: Journal,
+  core: Core,
   state: TimerState,
   records: readonly StoredRecord[],
 ): Promise<StoredRecord[]> {
   const counted: StoredRecord[] = [];
-  for (const record of records) if (await isCounted(journal, state, record)) counted.push(record);
+  for (const record of records) if (await isCounted(core, state, record)) counted.push(record);
   return counted;
 }

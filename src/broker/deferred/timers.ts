@@ -9,7 +9,7 @@ import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Hit } from "../../store/lookup/pairs.ts";
 import type { MessageStore } from "../../store/message-store.ts";
-import type { Entry, Journal } from "../journal.ts";
+import type { Core, Entry } from "../journal.ts";
 import type { Losses } from "../losses.ts";
 import { copyOf, destinationOf, parkedFor } from "./parked.ts";
 import type { DeferredQuota } from "./quota.ts";
@@ -24,7 +24,7 @@ const LEAST_PAUSE_MS = 4;
 /** Puts delayed messages into their queues when they fall due, in one batch with the event that says so. */
 export class Timers {
   readonly #store: MessageStore;
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #state: TimerState;
   readonly #quota: DeferredQuota;
   readonly #clock: SteadyClock;
@@ -34,13 +34,13 @@ export class Timers {
   readonly #mutex = new Mutex();
   #firingUpToMs = 0;
 
-  constructor(journal: Journal, scheduler: Scheduler, quota: DeferredQuota, losses: Losses) {
+  constructor(core: Core, scheduler: Scheduler, quota: DeferredQuota, losses: Losses) {
     this.#losses = losses;
     this.#quota = quota;
-    this.#journal = journal;
-    this.#store = journal.store;
-    this.#state = journal.state.timers;
-    this.#clock = journal.store.clock;
+    this.#core = core;
+    this.#store = core.store;
+    this.#state = core.state.timers;
+    this.#clock = core.store.clock;
     this.#task = scheduler.schedule("fire-timers", () => this.#run());
     this.#task.wake();
     scheduler.schedule("watch-timers", () => this.allowRewind(), { periodMs: WATCH_CLOCK_MS });
@@ -72,22 +72,21 @@ export class Timers {
   /** Whether this record on the timers' topic stands for a message that is still to be delivered. */
   async isPending(record: StoredRecord): Promise<boolean> {
     return (
-      (await isCounted(this.#journal, this.#state, record)) && this.#journal.topicOf(record) !== undefined
+      (await isCounted(this.#core, this.#state, record)) && this.#core.journal.topicOf(record) !== undefined
     );
   }
 
   /** Cancelling twice succeeds. */
   async cancel(id: string): Promise<void> {
+    const { journal } = this.#core;
     await this.#losses.writeOff();
     return this.#mutex.run(async () => {
-      if ((await this.#journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
+      if ((await journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
       let delivered = false;
       for await (const record of this.#store.finder.byId(id)) {
         if (record.topic === CONTROL_TOPIC.timer && (await this.isPending(record))) {
           const event = { type: "timers-dropped", ...tally([record]) } as const;
-          return this.#journal.write(() =>
-            this.#journal.append([this.#journal.ending(event, id, "cancelled")]),
-          );
+          return journal.write(() => journal.append([journal.ending(event, id, "cancelled")]));
         }
         delivered ||= record.topic !== CONTROL_TOPIC.timer && record.topic !== CONTROL_TOPIC.prepared;
       }
@@ -101,29 +100,29 @@ export class Timers {
 
   /** Every record on the timers' topic below a log offset that has not been replaced, a page at a time. */
   async *pages(belowLogOffset: number): AsyncGenerator<StoredRecord[]> {
-    if (this.#state.count > 0) yield* timerPages(this.#journal, this.#state.floor, belowLogOffset);
+    if (this.#state.count > 0) yield* timerPages(this.#core, this.#state.floor, belowLogOffset);
   }
 
   /** Copies the pending timers below a log offset to the log's end. */
   async copyForward(start: number): Promise<void> {
+    const { journal } = this.#core;
     // The mutex is taken for each page, so that timers keep firing meanwhile.
     for await (const records of this.pages(start)) {
       await this.#mutex.run(async () => {
-        const counted = await countedOf(this.#journal, this.#state, records);
-        if (counted.length > 0) await this.#journal.write(() => this.#copy(counted));
+        const counted = await countedOf(this.#core, this.#state, records);
+        if (counted.length > 0) await journal.write(() => this.#copy(counted));
       });
     }
     if (this.#state.count > 0 && this.#state.floor < start)
-      await this.#journal.write(() =>
-        this.#journal.record({ type: "timers-dropped", ...tally([]), floor: start }),
-      );
+      await journal.write(() => journal.record({ type: "timers-dropped", ...tally([]), floor: start }));
   }
 
   #copy(records: StoredRecord[]): void {
+    const { journal } = this.#core;
     const queue = this.#store.queues.of(CONTROL_TOPIC.timer, 0);
-    const orphans = records.filter((record) => !this.#journal.topicOf(record));
+    const orphans = records.filter((record) => !journal.topicOf(record));
     const entries = records
-      .filter((record) => this.#journal.topicOf(record))
+      .filter((record) => journal.topicOf(record))
       .map((record): Entry => {
         const added = {
           ...parkedFor(destinationOf(record.properties)),
@@ -133,9 +132,9 @@ export class Timers {
       });
     if (orphans.length > 0) {
       const floor = (records.at(-1) as StoredRecord).logOffset + 1;
-      entries.push(this.#journal.entryOf({ type: "timers-dropped", ...tally(orphans), floor }));
+      entries.push(journal.entryOf({ type: "timers-dropped", ...tally(orphans), floor }));
     }
-    this.#journal.append(entries);
+    journal.append(entries);
   }
 
   /**
@@ -176,20 +175,21 @@ export class Timers {
       if (logOffset >= this.#store.log.start && this.#state.isAhead(term, logOffset)) {
         const record = await this.#store.reader.recordAt(logOffset);
         bytes += record.size;
-        if (records.length > 0 && bytes > this.#journal.batchBytes) break;
-        if (await isCounted(this.#journal, this.#state, record)) records.push(record);
+        if (records.length > 0 && bytes > this.#core.journal.batchBytes) break;
+        if (await isCounted(this.#core, this.#state, record)) records.push(record);
       }
       passed++;
     }
-    if (passed > 0) await this.#journal.write(() => this.#deliver(records, hits[passed - 1] as Hit));
+    if (passed > 0) await this.#core.journal.write(() => this.#deliver(records, hits[passed - 1] as Hit));
     const next = hits[passed];
     if (!next) return hits.length === TIMERS_AT_ONCE ? 0 : LOOK_AHEAD_MS;
     return next.term <= nowMs ? 0 : Math.max(LEAST_PAUSE_MS, next.term - this.#clock.now());
   }
 
   #deliver(records: StoredRecord[], last: Hit): void {
+    const { journal } = this.#core;
     const entries = records.flatMap((record): Entry[] => {
-      const topic = this.#journal.topicOf(record);
+      const topic = journal.topicOf(record);
       if (!topic) return [];
       const draft = copyOf(record, { [PROPERTY.dueAt]: String(dueAtOf(record)) });
       return [{ queue: topic.queue(destinationOf(record.properties).queueId), draft }];
@@ -200,6 +200,6 @@ export class Timers {
       logOffset: last.logOffset,
       ...tally(records),
     } as const;
-    this.#journal.append([...entries, this.#journal.entryOf(fired)]);
+    journal.append([...entries, journal.entryOf(fired)]);
   }
 }

@@ -7,9 +7,10 @@ import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
-import type { Entry, Journal, Outcome } from "../journal.ts";
+import type { Core, Entry, Journal, Outcome } from "../journal.ts";
 import type { Losses } from "../losses.ts";
 import { sentOfRecord } from "../sending/repeats.ts";
+import type { Topics } from "../topics/topics.ts";
 import { copyOf, destinationOf, parkedFor } from "./parked.ts";
 import type { OpenTransaction, TransactionState } from "./transaction-state.ts";
 
@@ -22,15 +23,17 @@ export class Transactions {
   readonly #store: MessageStore;
   readonly #journal: Journal;
   readonly #state: TransactionState;
+  readonly #topics: Topics;
   readonly #timeoutMs: number;
   readonly #losses: Losses;
   readonly #task: Task;
 
-  constructor(journal: Journal, scheduler: Scheduler, timeoutMs: number, losses: Losses) {
+  constructor({ store, state, journal }: Core, scheduler: Scheduler, timeoutMs: number, losses: Losses) {
     this.#losses = losses;
     this.#journal = journal;
-    this.#store = journal.store;
-    this.#state = journal.state.transactions;
+    this.#store = store;
+    this.#state = state.transactions;
+    this.#topics = state.topics;
     this.#timeoutMs = timeoutMs;
     this.#task = scheduler.schedule("end-transactions", () => this.#endOverdue());
     this.#task.wake();
@@ -89,7 +92,7 @@ export class Transactions {
     const { id, properties } = prepared;
     if (!this.#state.open.has(id)) return undefined;
     const { topic, queueId } = destinationOf(properties);
-    const queue = this.#journal.state.topics.get(topic).queue(queueId);
+    const queue = this.#topics.get(topic).queue(queueId);
     const draft = copyOf(prepared, { [PROPERTY.expiresAt]: properties.get(PROPERTY.expiresAt) as string });
     this.#end(id, "committed", [{ queue, draft }]);
     return { id, topic, queue: queueId, offset: draft.queueOffset, storedAt: this.#store.log.storedAt };

@@ -3,7 +3,7 @@ import { checkName } from "../../api/names.ts";
 import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { randomEpochTag } from "../../store/format/ids.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import type { Topic } from "../topics/topics.ts";
 import type { Deadlines } from "./deadlines.ts";
@@ -19,42 +19,42 @@ type OffsetsOf = (topic: Topic) => number[];
 
 /** Makes, describes, moves and deletes groups. */
 export class GroupAdmin {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #deadlines: Deadlines;
   readonly #keepUnconsumed: boolean;
 
-  constructor(journal: Journal, deadlines: Deadlines, keepUnconsumed: boolean) {
-    this.#journal = journal;
+  constructor(core: Core, deadlines: Deadlines, keepUnconsumed: boolean) {
+    this.#core = core;
     this.#deadlines = deadlines;
     this.#keepUnconsumed = keepUnconsumed;
   }
 
   get(name: GroupName): Group {
-    const { topics, groups } = this.#journal.state;
+    const { topics, groups } = this.#core.state;
     topics.get(name.topic);
     return groups.get(name);
   }
 
   async info(name: GroupName): Promise<GroupInfo> {
     await this.#deadlines.settled();
-    return infoOf(this.#journal.store, this.get(name), this.#keepUnconsumed);
+    return infoOf(this.#core.store, this.get(name), this.#keepUnconsumed);
   }
 
   async list(topic: string | undefined, options: ListOptions): Promise<GroupInfo[]> {
-    const { topics, groups } = this.#journal.state;
+    const { topics, groups } = this.#core.state;
     await this.#deadlines.settled();
     const listed = topic === undefined ? groups : groups.ofTopic(topics.get(topic).name);
     const infos: GroupInfo[] = [];
     for (const group of pageOf(listed, ({ id }) => `${id.topic}/${id.group}`, options, topic)) {
-      infos.push(await infoOf(this.#journal.store, group, this.#keepUnconsumed));
+      infos.push(await infoOf(this.#core.store, group, this.#keepUnconsumed));
     }
     return infos;
   }
 
   /** A worker may start before the first send, so a missing topic is made too. */
   async put(name: GroupName, options: GroupOptions): Promise<void> {
-    const journal = this.#journal;
-    const { topics, groups } = journal.state;
+    const { state, polls, journal } = this.#core;
+    const { topics, groups } = state;
     checkName("group", name.group);
     settingsOf(options, DEFAULT_SETTINGS);
     const offsetsOf = await this.#resolveStart(
@@ -77,12 +77,13 @@ export class GroupAdmin {
         topic ? [made] : [journal.entryOf({ type: "topic", name: name.topic, queues: 1 }), made],
       );
     });
-    journal.polls.wake(name.topic);
+    polls.wake(name.topic);
   }
 
   async switch(name: GroupName, type: SwitchEvent["type"]): Promise<void> {
-    await this.#journal.write(() => this.#journal.record({ type, ...this.get(name).id }));
-    this.#journal.polls.wake(name.topic);
+    const { polls, journal } = this.#core;
+    await journal.write(() => journal.record({ type, ...this.get(name).id }));
+    polls.wake(name.topic);
   }
 
   async seek(name: GroupName, options: SeekOptions): Promise<Sought> {
@@ -90,22 +91,22 @@ export class GroupAdmin {
     const { dryRun = false } = options;
     if (typeof dryRun !== "boolean") throw invalid(`dryRun is ${quote(dryRun)}`, "pass true or false");
     const to = checkPosition(options.to, "to");
-    const journal = this.#journal;
+    const { store, state, polls, journal } = this.#core;
     const group = this.get(name);
-    const topic = journal.state.topics.get(name.topic);
+    const topic = state.topics.get(name.topic);
     // Under the group's mutex, so that no receive comes between the count and the move.
     return group.mutex.run(async () => {
       const offsetsOf = await this.#resolveStart(topic, to);
-      const effect = await effectOfSeek(journal.store, group, offsetsOf(topic));
+      const effect = await effectOfSeek(store, group, offsetsOf(topic));
       if (dryRun) return effect;
       await journal.write(() =>
         journal.record({
           type: "seek",
           ...this.get(name).id,
-          cursors: offsetsOf(journal.state.topics.get(name.topic)),
+          cursors: offsetsOf(state.topics.get(name.topic)),
         }),
       );
-      journal.polls.wake(name.topic);
+      polls.wake(name.topic);
       return effect;
     });
   }
@@ -114,7 +115,7 @@ export class GroupAdmin {
     const found = new Map<number, number>();
     if (typeof start === "number") {
       for (const queue of topic?.queues ?? [])
-        found.set(queue.queueId, await this.#journal.store.reader.offsetAt(queue, start));
+        found.set(queue.queueId, await this.#core.store.reader.offsetAt(queue, start));
     }
     return (current) =>
       Array.from({ length: current.queueCount }, (_, queueId) => {

@@ -8,7 +8,7 @@ import type {
 } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { PageBudget } from "../reading/page-limit.ts";
 import { checkLimit } from "../reading/queue-reader.ts";
 import type { GroupAdmin } from "./admin.ts";
@@ -39,12 +39,12 @@ function orderOfCursor(cursor: string | undefined): Order {
 
 /** Lists, redrives and discards a group's dead letters. */
 export class DeadLetters {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #admin: GroupAdmin;
   readonly #deadlines: Deadlines;
 
-  constructor(journal: Journal, admin: GroupAdmin, deadlines: Deadlines) {
-    this.#journal = journal;
+  constructor(core: Core, admin: GroupAdmin, deadlines: Deadlines) {
+    this.#core = core;
     this.#admin = admin;
     this.#deadlines = deadlines;
   }
@@ -59,11 +59,11 @@ export class DeadLetters {
       .sort(compare);
     const messages: DeadLetter[] = [];
     const page = new PageBudget();
-    const errors = new ErrorReader(this.#journal.store);
+    const errors = new ErrorReader(this.#core.store);
     for (const letter of letters) {
       const cursor = `${letter.dueAt}_${letter.position}`;
       if (messages.length === limit) return { messages, cursor };
-      const record = await recordOf(this.#journal.store, letter);
+      const record = await recordOf(this.#core.store, letter);
       const lastError = await errors.textOf(letter);
       if (!record || !letter.group.dead.has(letter.position)) continue;
       if (!page.admit(record)) return { messages, cursor };
@@ -75,7 +75,7 @@ export class DeadLetters {
   /** Resolves to how many there were. An id that is not among the group's dead letters is passed over. */
   async end(name: GroupName, type: "redrive" | "discard", selection: DeadSelection = {}): Promise<number> {
     checkOptions(selection, SELECTION_OPTIONS);
-    const journal = this.#journal;
+    const { journal } = this.#core;
     await this.#deadlines.settled();
     const chosen =
       selection.ids === undefined ? undefined : await this.#positionsOf(this.#admin.get(name), selection.ids);
@@ -98,8 +98,8 @@ export class DeadLetters {
   async #positionsOf(group: Group, ids: readonly string[]): Promise<QueuePosition[]> {
     const positions = new Set<QueuePosition>();
     for (const id of checkList("ids", ids, LIMITS.batchMessages).map((each) => checkText("An id", each))) {
-      for await (const record of this.#journal.store.finder.byId(id)) {
-        if (this.#journal.topicOf(record)?.name !== group.id.topic) continue;
+      for await (const record of this.#core.store.finder.byId(id)) {
+        if (this.#core.journal.topicOf(record)?.name !== group.id.topic) continue;
         if (record.topic === group.id.topic) positions.add(positionOf(record.queueId, record.queueOffset));
         else if (record.topic === CONTROL_TOPIC.kept)
           positions.add(keptPositionOf(record.properties).position);

@@ -1,6 +1,6 @@
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { LEASE_LAPSED, type TrackedMessage } from "./group.ts";
 
 const log = logger("broker", "groups");
@@ -10,19 +10,19 @@ const LONGEST_SLEEP_MS = 1000;
 
 /** Ends leases and the waits of retries when their time comes. */
 export class Deadlines {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #task: Task;
   readonly #pullIn: Task;
   readonly #outOfAttempts = new Set<TrackedMessage>();
   /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
   readonly #late = new Map<TrackedMessage, { readonly was: number; readonly dueAt: number }>();
 
-  constructor(journal: Journal, scheduler: Scheduler, stopping: AbortSignal) {
-    this.#journal = journal;
+  constructor(core: Core, scheduler: Scheduler, stopping: AbortSignal) {
+    this.#core = core;
     this.#pullIn = scheduler.schedule("pull-in-deadlines", () => this.#recordPulledIn());
     stopping.addEventListener(
       "abort",
-      journal.store.clock.onStep((stepMs) => this.#noteStep(stepMs)),
+      core.store.clock.onStep((stepMs) => this.#noteStep(stepMs)),
     );
     this.#task = scheduler.schedule("end-leases", () => this.#run());
     this.#task.wake();
@@ -30,7 +30,7 @@ export class Deadlines {
 
   /** Brings every group up to the present. Call it before looking at one, and after giving one a deadline. */
   catchUp(): void {
-    const { state, store, polls } = this.#journal;
+    const { state, store, polls } = this.#core;
     const { due } = state.groups;
     const nowMs = store.clock.now();
     for (let message = due.poll(nowMs); message; message = due.poll(nowMs)) {
@@ -55,45 +55,52 @@ export class Deadlines {
   }
 
   async #run(): Promise<void> {
+    const { store, journal } = this.#core;
     this.catchUp();
-    if (this.#outOfAttempts.size === 0 || this.#journal.store.failure) return;
+    if (this.#outOfAttempts.size === 0 || store.failure) return;
     // In case the writes fail.
     this.#task.wakeIn(LONGEST_SLEEP_MS);
-    if (this.#journal.store.writeRefusal) return;
-    await this.#journal.writeEach([...this.#outOfAttempts], async (message) => () => this.#giveUpOn(message));
+    if (store.writeRefusal) return;
+    await journal.writeEach([...this.#outOfAttempts], async (message) => () => this.#giveUpOn(message));
   }
 
   /** A lease or a backoff is a length of time. When the clock steps back, their deadlines move back with it. */
   #noteStep(stepMs: number): void {
     if (stepMs > 0) return;
-    for (const group of this.#journal.state.groups)
+    for (const group of this.#core.state.groups)
       for (const message of group.pending.values())
         if (message.timer) this.#late.set(message, { was: message.dueAt, dueAt: message.dueAt + stepMs });
     this.#pullIn.wake();
   }
 
   async #recordPulledIn(): Promise<void> {
-    if (this.#late.size === 0 || this.#journal.store.failure) return;
+    const { store, journal } = this.#core;
+    if (this.#late.size === 0 || store.failure) return;
     // In case the writes fail.
     this.#pullIn.wakeIn(LONGEST_SLEEP_MS);
-    if (this.#journal.store.writeRefusal) return;
-    await this.#journal.writeEach([...this.#late], async ([message, { was, dueAt }]) => () => {
+    if (store.writeRefusal) return;
+    await journal.writeEach([...this.#late], async ([message, { was, dueAt }]) => () => {
       if (message.timer && message.dueAt === was)
-        this.#journal.record({ type: "settle", ...message.group.id, extend: [[message.position, dueAt]] });
+        journal.record({
+          type: "settle",
+          ...message.group.id,
+          extend: [[message.position, dueAt]],
+        });
       this.#late.delete(message);
     });
     this.catchUp();
   }
 
   #giveUpOn(message: TrackedMessage): void {
+    const { store, polls, journal } = this.#core;
     const { group, position } = message;
     if (group.ready.has(message) && group.isOutOfAttempts(message)) {
-      const deadAt = this.#journal.store.clock.now();
-      this.#journal.record({ type: "settle", ...group.id, dead: [[position, deadAt, LEASE_LAPSED]] });
+      const deadAt = store.clock.now();
+      journal.record({ type: "settle", ...group.id, dead: [[position, deadAt, LEASE_LAPSED]] });
       log.warn("A message of {topic} is a dead letter of {group}: the lease of its last attempt ran out", {
         ...group.id,
       });
-      this.#journal.polls.wake(group.id.topic);
+      polls.wake(group.id.topic);
     }
     this.#outOfAttempts.delete(message);
   }

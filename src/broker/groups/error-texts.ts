@@ -8,7 +8,7 @@ import { KIB } from "../../runtime/units.ts";
 import { decodeControl } from "../../store/format/control.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { errorBytesOf } from "./error-tally.ts";
 import type { ErrorsEvent, QueuePosition } from "./events.ts";
 import type { TrackedMessage } from "./group.ts";
@@ -58,28 +58,28 @@ export class ErrorReader {
 }
 
 /** Does nothing below the limit, or while the store cannot rise to the format that has `errors` records. */
-export async function moveErrorsToLog(journal: Journal): Promise<void> {
-  const { errors } = journal.state.groups;
-  if (errors.isOverLimit(journal.store.budgetBytes) && (await journal.store.format.raise()))
-    await writeErrors(journal, [...errors.messages]);
+export async function moveErrorsToLog(core: Core): Promise<void> {
+  const { errors } = core.state.groups;
+  if (errors.isOverLimit(core.store.budgetBytes) && (await core.store.format.raise()))
+    await writeErrors(core, [...errors.messages]);
 }
 
 /** Copies the texts that lie below a log offset, for those of the messages whose messages will outlive it. */
 export function copyErrorsForward(
-  journal: Journal,
+  core: Core,
   messages: readonly TrackedMessage[],
   start: number,
 ): Promise<void> {
   const offsetOf = ({ error }: TrackedMessage): number => (typeof error === "object" ? error[0] : start);
   const due = messages.filter((message) => message.copy && offsetOf(message) < start);
   return writeErrors(
-    journal,
+    core,
     due.sort((a, b) => offsetOf(a) - offsetOf(b)),
   );
 }
 
-async function writeErrors(journal: Journal, messages: readonly TrackedMessage[]): Promise<void> {
-  const reader = new ErrorReader(journal.store);
+async function writeErrors({ store, journal }: Core, messages: readonly TrackedMessage[]): Promise<void> {
+  const reader = new ErrorReader(store);
   const recordBytes = Math.min(LARGEST_RECORD_BYTES, journal.batchBytes);
   await journal.writeEach(inBatches(messages, recordBytes), async (batch) => {
     const read: { message: TrackedMessage; error: TrackedMessage["error"]; text: string | undefined }[] = [];

@@ -6,7 +6,7 @@ import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../deferred/parked.ts";
 import type { DeferredQuota } from "../deferred/quota.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { errorBytesOf } from "./error-tally.ts";
 import { copyErrorsForward, moveErrorsToLog } from "./error-texts.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
@@ -33,7 +33,7 @@ interface Lost {
  * Applies retention to groups: holds segments back for them, copies their retries forward, and counts their losses.
  */
 export class GroupExpiry {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #store: MessageStore;
   readonly #quota: DeferredQuota;
   readonly #keepUnconsumed: boolean;
@@ -42,21 +42,21 @@ export class GroupExpiry {
   /** How many of each group's expired messages have been warned of. */
   readonly #reported = new WeakMap<Group, number>();
 
-  constructor(journal: Journal, quota: DeferredQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
-    this.#journal = journal;
-    this.#store = journal.store;
+  constructor(core: Core, quota: DeferredQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
+    this.#core = core;
+    this.#store = core.store;
     this.#quota = quota;
     this.#keepUnconsumed = keepUnconsumed;
-    for (const group of journal.state.groups) this.#reported.set(group, group.expired);
+    for (const group of core.state.groups) this.#reported.set(group, group.expired);
     this.#countTask = scheduler.schedule("count-expired", async () => {
-      for (const group of [...journal.state.groups]) await this.countExpired(group);
+      for (const group of [...core.state.groups]) await this.countExpired(group);
     });
     this.#countTask.wake();
     const { least, most } = WATCH_PERIOD_MS;
     const periodMs = Math.min(most, Math.max(least, this.#store.retentionMs / WATCHES_PER_RETENTION));
     scheduler.schedule("watch-lag", () => this.#watch(), { periodMs });
     // For the texts that no settlement has moved: those found at a start, or kept while the format could not rise.
-    scheduler.schedule("move-errors", () => moveErrorsToLog(journal), {
+    scheduler.schedule("move-errors", () => moveErrorsToLog(core), {
       delayMs: 0,
       periodMs: MOVE_ERRORS_PERIOD_MS,
     });
@@ -69,7 +69,7 @@ export class GroupExpiry {
 
   /** Whether `keepUnconsumed` holds back the log below an offset. */
   async holdsBack(start: number): Promise<boolean> {
-    for (const group of this.#keepUnconsumed ? [...this.#journal.state.groups] : []) {
+    for (const group of this.#keepUnconsumed ? [...this.#core.state.groups] : []) {
       for (const position of firstNeededPositions(group)) {
         const queue = queueOf(this.#store, group, position);
         if (Math.max(offsetOf(position), queue.minOffset) < (await queue.firstFrom(start))) return true;
@@ -81,7 +81,7 @@ export class GroupExpiry {
   /** Copies the retries and dead letters below a log offset. False if some did not fit and must not expire. */
   async copyForward(start: number): Promise<boolean> {
     let allKept = true;
-    for (const group of [...this.#journal.state.groups]) {
+    for (const group of [...this.#core.state.groups]) {
       const messages = [...[...group.pending.values()].filter(outlivesRetention), ...group.dead.values()];
       const firstKept = new Map<number, number>();
       for (const { position } of messages) {
@@ -91,8 +91,8 @@ export class GroupExpiry {
       const isBelow = ({ copy, position }: TrackedMessage): boolean =>
         copy ? copy[0] < start : offsetOf(position) < (firstKept.get(queueIdOf(position)) ?? 0);
       const due = messages.filter((message) => isBelow(message) && !isGone(this.#store, message));
-      await this.#journal.writeEach(due, (message) => this.#copier(message));
-      await copyErrorsForward(this.#journal, messages, start);
+      await this.#core.journal.writeEach(due, (message) => this.#copier(message));
+      await copyErrorsForward(this.#core, messages, start);
       allKept &&= !due.some((message) => isBelow(message) && group.pending.get(message.position) === message);
     }
     return allKept || !this.#keepUnconsumed;
@@ -109,6 +109,7 @@ export class GroupExpiry {
 
   /** Counts as expired whatever the group still expects and the log no longer has. */
   async countExpired(group: Group, lost?: Lost): Promise<void> {
+    const { state, journal } = this.#core;
     const store = this.#store;
     const isExpired = (position: QueuePosition): boolean =>
       offsetOf(position) < queueOf(store, group, position).minOffset;
@@ -124,15 +125,15 @@ export class GroupExpiry {
         const minOffset = store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
         return offset < minOffset ? [positionOf(queueId, minOffset)] : [];
       });
-    const room = Math.ceil(this.#journal.positionsPerEvent / 2);
+    const room = Math.ceil(journal.positionsPerEvent / 2);
     while (pending.length + dead.length + keyNames.length + behind().length > 0) {
       const part = { pending: pending.splice(0, room), dead: dead.splice(0, room) };
       const names = keyNames.splice(0, Math.ceil(room / POSITIONS_PER_KEY));
-      const recorded = await this.#journal.write(() => {
-        if (this.#journal.state.groups.find(group.id) !== group) return false;
+      const recorded = await journal.write(() => {
+        if (state.groups.find(group.id) !== group) return false;
         // If more messages have been blocked behind a key since it was looked at, it is no longer empty.
         const still = names.filter((name) => group.orderedKeys.get(name)?.last === lasts.get(name));
-        this.#journal.record({
+        journal.record({
           type: "expire",
           ...group.id,
           ...part,
@@ -158,7 +159,7 @@ export class GroupExpiry {
         ...group.id,
       },
     );
-    this.#journal.polls.wake(group.id.topic);
+    this.#core.polls.wake(group.id.topic);
   }
 
   async #copier(message: TrackedMessage): Promise<() => void> {
@@ -176,12 +177,12 @@ export class GroupExpiry {
       const added = message.copy ? 0 : weightOf(draft.bodyBytes, record.properties) + errorBytesOf(message);
       const wanted = group.pending.get(position) === message || group.dead.get(position) === message;
       if (!wanted || (added > 0 && this.#quota.usedBytes + added > this.#quota.limitBytes)) return;
-      this.#journal.append([{ queue: this.#store.queues.of(CONTROL_TOPIC.kept, 0), draft }]);
+      this.#core.journal.append([{ queue: this.#store.queues.of(CONTROL_TOPIC.kept, 0), draft }]);
     };
   }
 
   async #watch(): Promise<void> {
-    for (const group of [...this.#journal.state.groups]) {
+    for (const group of [...this.#core.state.groups]) {
       // Some expire with no trim: those behind an order key, and dead letters past their limit.
       this.#reportExpired(group);
       if (this.#keepUnconsumed) continue;

@@ -5,7 +5,7 @@ import { nextTurn } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { PeerBudget, Share } from "../../runtime/peer-budget.ts";
 import { cursorAt } from "../../store/log/epochs.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { checkWait } from "../reading/queue-reader.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
@@ -25,8 +25,7 @@ const KNOWN_POSITIONS_PER_KEY = 4096;
 /** The most memory for pages that are being read, or that wait for their leases to be flushed. */
 const LEASING_BYTES = 16 * LIMITS.pageBytes;
 
-export interface ReceiverParts {
-  readonly journal: Journal;
+export interface ReceiverParts extends Core {
   readonly admin: GroupAdmin;
   readonly deadlines: Deadlines;
   readonly expiry: GroupExpiry;
@@ -48,14 +47,13 @@ export class Receiver {
 
   constructor(parts: ReceiverParts) {
     this.#parts = parts;
-    this.#leasing = new PeerBudget(LEASING_BYTES, parts.journal.store.clock);
-    this.#search = new KeySearch(parts.journal.store);
+    this.#leasing = new PeerBudget(LEASING_BYTES, parts.store.clock);
+    this.#search = new KeySearch(parts.store);
   }
 
   async receive(name: GroupName, options: ReceiveOptions = {}): Promise<{ messages: Delivery[] }> {
     checkOptions(options, RECEIVE_OPTIONS);
-    const { journal, admin, deadlines, settler, stopping } = this.#parts;
-    const { store, state, polls } = journal;
+    const { store, state, polls, admin, deadlines, settler, stopping } = this.#parts;
     const { signal } = options;
     const deadlineMs = store.clock.elapsed() + checkWait(options.wait);
     const max = checkInteger("max", options.max ?? 1, 1, LIMITS.pageMessages);
@@ -88,23 +86,19 @@ export class Receiver {
 
   /** The group's mutex is released at the append, and not at its flush, so that many receivers share one flush. */
   #lease(group: Group, request: Request): Promise<Delivery[]> {
-    const { journal, expiry, stopping } = this.#parts;
+    const { store, journal, expiry, stopping } = this.#parts;
     const page = new Share();
     return new Promise<Delivery[]>((resolve, reject) => {
       const planAndLease = async (): Promise<void> => {
         if (!this.#leasing.take(page, LIMITS.pageBytes))
           await this.#leasing.wait(page, LIMITS.pageBytes, stopping);
         const { version } = group;
-        if (!hasWork(journal.store, group)) return resolve([]);
-        const plan = await LeasePlan.make(
-          journal.store,
-          this.#search,
-          group,
-          request.max,
-          journal.batchBytes,
-        ).catch((error: unknown) => {
-          if (!hasCode(error, "offset_expired")) throw error;
-        });
+        if (!hasWork(store, group)) return resolve([]);
+        const plan = await LeasePlan.make(store, this.#search, group, request.max, journal.batchBytes).catch(
+          (error: unknown) => {
+            if (!hasCode(error, "offset_expired")) throw error;
+          },
+        );
         if (!plan || plan.lost.pending.length + plan.lost.keyNames.length > 0) {
           await expiry.countExpired(group, version === group.version ? plan?.lost : undefined);
           return resolve([]);
@@ -131,8 +125,8 @@ export class Receiver {
   }
 
   #record(group: Group, plan: LeasePlan, leaseMs: number): Delivery[] {
-    const { journal, deadlines } = this.#parts;
-    const { epochs, log, clock } = journal.store;
+    const { store, journal, deadlines } = this.#parts;
+    const { epochs, log, clock } = store;
     const { cursors, fresh, unblocked } = plan;
     // The holder of a lease that ran out may have settled it while the plan was made.
     const again = plan.again.filter(

@@ -4,7 +4,7 @@ import type { Settled, Settlement } from "../../api/types.ts";
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { storedBytesOf } from "./error-tally.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
@@ -35,31 +35,31 @@ type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
 
 /** Acknowledges, retries, extends and gives up on leased messages. */
 export class Settler {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #deadlines: Deadlines;
   readonly #errorMoves = new Mutex();
 
-  constructor(journal: Journal, deadlines: Deadlines) {
-    this.#journal = journal;
+  constructor(core: Core, deadlines: Deadlines) {
+    this.#core = core;
     this.#deadlines = deadlines;
   }
 
   async settle(name: GroupName, settlement: Settlement): Promise<Settled> {
-    const journal = this.#journal;
-    journal.state.topics.get(name.topic);
-    const group = journal.state.groups.get(name);
+    const { store, state, journal } = this.#core;
+    state.topics.get(name.topic);
+    const group = state.groups.get(name);
     const parts = inParts(requestsOf(group, settlement), journal.batchBytes);
     const failed = await Promise.all(
       parts.map((requests) => journal.write(() => this.#record(group, requests))),
     );
-    if (journal.state.groups.errors.isOverLimit(journal.store.budgetBytes)) await this.#moveErrors();
+    if (state.groups.errors.isOverLimit(store.budgetBytes)) await this.#moveErrors();
     return { failed: failed.flat().map(({ receipt }) => ({ receipt, code: "lease_lost" })) };
   }
 
   /** The caller waits for this, so that texts cannot enter memory faster than they leave it. */
   async #moveErrors(): Promise<void> {
     try {
-      await this.#errorMoves.run(() => moveErrorsToLog(this.#journal));
+      await this.#errorMoves.run(() => moveErrorsToLog(this.#core));
     } catch (error) {
       // The settlement is stored all the same. The task `move-errors` tries again, and reports what fails.
       if (!(error instanceof BrokerError)) throw error;
@@ -68,7 +68,8 @@ export class Settler {
 
   /** Within a write. Returns the requests whose lease was lost. */
   #record(group: Group, requests: readonly Request[]): Request[] {
-    const nowMs = this.#journal.store.clock.now();
+    const { store, polls, journal } = this.#core;
+    const nowMs = store.clock.now();
     const lists: Lists = {};
     const ended = new Map<QueuePosition, Request>();
     const failed = requests.filter((request) => {
@@ -84,22 +85,22 @@ export class Settler {
     });
     if (Object.keys(lists).length === 0) return failed;
     const wasFull = group.pending.size + group.freed.size >= LIMITS.unsettled;
-    this.#journal.record({ type: "settle", ...group.id, ...lists });
-    this.#journal.totals.acknowledged += lists.ack?.length ?? 0;
+    journal.record({ type: "settle", ...group.id, ...lists });
+    journal.totals.acknowledged += lists.ack?.length ?? 0;
     this.#deadlines.catchUp();
-    if (wasFull || group.freed.size > 0) this.#journal.polls.wake(group.id.topic);
+    if (wasFull || group.freed.size > 0) polls.wake(group.id.topic);
     return failed;
   }
 
   /** For a message that is no longer pending: whether this is the lease that acknowledged it. */
   #wasAcknowledged(group: Group, { position, lease }: Claim): boolean {
-    if (this.#journal.state.groups.find(group.id) !== group || group.dead.has(position)) return false;
+    if (this.#core.state.groups.find(group.id) !== group || group.dead.has(position)) return false;
     if (group.endings.has(position)) return group.endings.get(position) === lease;
     const givenAtOffset = Number(lease.slice(lease.lastIndexOf("-") + 1));
     try {
       // Under `async`, a crash can take back the lease itself. If it did not fit in its segment, the
       // padding can outlive it: so an epoch that ended with that segment proves nothing.
-      const { epochs, segmentBytes } = this.#journal.store;
+      const { epochs, segmentBytes } = this.#core.store;
       const segmentEnd = givenAtOffset - (givenAtOffset % segmentBytes) + segmentBytes;
       const reached = offsetOfCursor(epochs, lease.replace(/\d+$/, String(segmentEnd + 1)));
       const survived = reached > givenAtOffset && reached !== segmentEnd;

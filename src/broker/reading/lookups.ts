@@ -9,7 +9,7 @@ import type { MessageStore } from "../../store/message-store.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { keptPosition } from "../groups/messages.ts";
-import type { Journal } from "../journal.ts";
+import type { Core, Journal } from "../journal.ts";
 import type { Topic, Topics } from "../topics/topics.ts";
 import { checkLimit } from "./queue-reader.ts";
 import { StoredMessage } from "./stored-message.ts";
@@ -23,10 +23,10 @@ export class Lookups {
   readonly #store: MessageStore;
   readonly #topics: Topics;
 
-  constructor(journal: Journal, timers: Timers) {
+  constructor({ store, state, journal }: Core, timers: Timers) {
     this.#journal = journal;
-    this.#store = journal.store;
-    this.#topics = journal.state.topics;
+    this.#store = store;
+    this.#topics = state.topics;
     this.#timers = timers;
   }
 

@@ -8,13 +8,12 @@ import { PARKING_BYTES, parkedFor, weightOf, withProperties } from "../deferred/
 import type { DeferredQuota } from "../deferred/quota.ts";
 import type { Timers } from "../deferred/timers.ts";
 import type { Transactions } from "../deferred/transactions.ts";
-import type { Entry, Journal } from "../journal.ts";
+import type { Core, Entry } from "../journal.ts";
 import type { Topic } from "../topics/topics.ts";
 import type { Outgoing } from "./outgoing.ts";
 import { deferralOf } from "./repeats.ts";
 
-export interface PlacerParts {
-  readonly journal: Journal;
+export interface PlacerParts extends Core {
   readonly timers: Timers;
   readonly transactions: Transactions;
   readonly quota: DeferredQuota;
@@ -28,18 +27,16 @@ interface Placed extends Entry {
 /** Gives messages their queues and appends them. Call its methods only inside a write of the store. */
 export class Placer {
   readonly #parts: PlacerParts;
-  readonly #journal: Journal;
 
   constructor(parts: PlacerParts) {
     this.#parts = parts;
-    this.#journal = parts.journal;
   }
 
   /** One message that is not deferred. This is the path that most sends take, and it allocates least. */
   appendPlain(topic: Topic, draft: Draft, queueId: number | undefined): Sent {
     const queue = topic.queueFor(draft, queueId);
-    this.#journal.store.append(queue, draft);
-    this.#journal.polls.noteWritten(topic, draft.logOffset + draft.size);
+    this.#parts.store.append(queue, draft);
+    this.#parts.polls.noteWritten(topic, draft.logOffset + draft.size);
     return this.#sent(queue, draft);
   }
 
@@ -54,9 +51,9 @@ export class Placer {
     allowPartial: boolean,
     mark?: (count: number) => Record<string, string>,
   ): Sent[] {
-    const journal = this.#journal;
-    const known = journal.state.topics.find(name);
-    const topic = known ?? journal.state.topics.propose(name, 1);
+    const { state, journal } = this.#parts;
+    const known = state.topics.find(name);
+    const topic = known ?? state.topics.propose(name, 1);
     const deferred = { bytes: 0, transactions: 0 };
     const placed: Placed[] = [];
     try {
@@ -82,8 +79,8 @@ export class Placer {
     const destination = topic.queueFor(draft, queueId);
     if (delayMs === undefined && atMs === undefined && !prepare)
       return { queue: destination, destination, draft };
-    const { journal, timers, transactions, quota } = this.#parts;
-    const { queues, log, clock } = journal.store;
+    const { store, timers, transactions, quota } = this.#parts;
+    const { queues, log, clock } = store;
     const nowMs = clock.now();
     const dueAt = atMs ?? nowMs + (delayMs ?? 0);
     if (dueAt <= nowMs && !prepare) return { queue: destination, destination, draft };
@@ -106,9 +103,9 @@ export class Placer {
 
   /** Counts a message that has been appended, and gives its answer. */
   #sent(queue: ConsumeQueue, draft: Draft): Sent {
-    const { store, totals } = this.#journal;
-    totals.sent++;
-    totals.sentBytes += draft.bodyBytes;
+    const { store, journal } = this.#parts;
+    journal.totals.sent++;
+    journal.totals.sentBytes += draft.bodyBytes;
     return {
       id: store.idAt(draft.logOffset),
       topic: queue.topic,

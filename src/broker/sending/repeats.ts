@@ -6,7 +6,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { idempotencyTerm, requestTerm } from "../../store/lookup/terms.ts";
 import { destinationOf } from "../deferred/parked.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 
 /** What the send that stored this record answered. */
@@ -37,14 +37,14 @@ export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8A
 
 /** The record that was sent to a topic with this key, unless it is older than the window, cancelled or rolled back. */
 export async function findByIdempotencyKey(
-  journal: Journal,
+  { store, journal }: Core,
   topic: string,
   key: string,
   windowMs: number,
 ): Promise<StoredRecord | undefined> {
-  const { finder, clock } = journal.store;
+  const { finder, clock } = store;
   const sinceMs = clock.earliest() - windowMs;
-  const from = journal.store.segmentSince(sinceMs);
+  const from = store.segmentSince(sinceMs);
   // A send is stored only when its key is free, so only the newest record can still be using it.
   for await (const record of finder.newestFirst(idempotencyTerm(topic, key), from)) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
@@ -67,12 +67,12 @@ export function requestMark(key: string, index: number, count: number): Record<s
  * are skipped, in the request and in the log: a repeated one has no record here, and their own key finds them.
  */
 export async function storedForRequest(
-  journal: Journal,
+  { store, journal }: Core,
   topic: string,
   key: string,
   messages: readonly (Outgoing | BrokerError)[],
 ): Promise<Map<number, Sent>> {
-  const { finder, reader } = journal.store;
+  const { finder, reader } = store;
   const stored = new Map<number, Sent>();
   for await (const first of finder.byTerm(requestTerm(key))) {
     const [marked, from, count] = first.properties.get(PROPERTY.request)?.split(" ") ?? [];

@@ -4,7 +4,7 @@ import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
 import { Placer, type PlacerParts } from "./placer.ts";
 import { isRequestKey, RecentKeys } from "./request-keys.ts";
@@ -14,7 +14,7 @@ const BATCH_OPTIONS: ReadonlySet<string> = new Set(["requestKey", "retry"]);
 
 /** Takes messages in. Sends to one topic are stored in the order they were made, whatever each must look up first. */
 export class Sender {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #placer: Placer;
   readonly #dedupWindowMs: number;
   /** Messages that need not be stored together are split into writes of at most this size. */
@@ -27,18 +27,18 @@ export class Sender {
   readonly #retried = new RecentKeys();
 
   constructor(parts: PlacerParts, dedupWindowMs: number) {
-    this.#journal = parts.journal;
+    this.#core = parts;
     this.#placer = new Placer(parts);
     this.#dedupWindowMs = dedupWindowMs;
-    this.#maxWriteBytes = parts.journal.store.log.largestAppendBytes / 4;
+    this.#maxWriteBytes = parts.store.log.largestAppendBytes / 4;
   }
 
   /** Not `async`, which would add a promise to every send. */
   send(topicName: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
-      const message = outgoingOf(body, options, SEND_OPTIONS, this.#journal.store.clock);
+      const message = outgoingOf(body, options, SEND_OPTIONS, this.#core.store.clock);
       if (message.idempotencyKey === undefined && this.#isUnlocked(topicName)) {
-        return this.#journal.store.write("send", () => this.#appendOne(topicName, message), message.draft);
+        return this.#core.store.write("send", () => this.#appendOne(topicName, message), message.draft);
       }
       return this.#submit(new Submission(topicName, [message], true, this.#maxWriteBytes)).then(
         ([sent]) => sent as Sent,
@@ -86,7 +86,7 @@ export class Sender {
   }
 
   #appendOne(topicName: string, message: Outgoing): Sent {
-    const topic = this.#journal.state.topics.find(topicName);
+    const topic = this.#core.state.topics.find(topicName);
     const mayBeDeferred = message.delayMs !== undefined || message.atMs !== undefined || message.prepare;
     if (topic && !mayBeDeferred) return this.#placer.appendPlain(topic, message.draft, message.queueId);
     return this.#placer.append(topicName, [message], false)[0] as Sent;
@@ -98,7 +98,7 @@ export class Sender {
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(requestKey ?? []);
     if (isOneWrite && !isRetry && idempotencyKeys.length === 0 && this.#isUnlocked(topic))
       return this.#write(submission, keys);
-    const { backlog } = this.#journal.store;
+    const { backlog } = this.#core.store;
     submission.joinBacklog(backlog);
     const lock = this.#topicLocks.getOrCreate(topic);
     return new Promise<Result[]>((resolve, reject) => {
@@ -107,11 +107,11 @@ export class Sender {
         if (earlier.length > 0) await Promise.all(earlier);
         // While replication is refused, a search misses a write whose outcome is unknown. If the refusal ended
         // between the search and the write, that message would be stored twice. So fail now.
-        const refusal = this.#journal.store.replicationRefusal;
+        const refusal = this.#core.store.replicationRefusal;
         if (refusal) throw refusal;
         if (requestKey !== undefined && this.#retried.has(requestKey))
-          await submission.findEarlierTries(this.#journal);
-        if (idempotencyKeys.length > 0) await submission.findRepeats(this.#journal, this.#dedupWindowMs);
+          await submission.findEarlierTries(this.#core);
+        if (idempotencyKeys.length > 0) await submission.findRepeats(this.#core, this.#dedupWindowMs);
         await new Promise<void>((unlock) =>
           this.#write(submission, keys, unlock).then(resolve, reject).finally(unlock),
         );
@@ -124,7 +124,7 @@ export class Sender {
   }
 
   #write(submission: Submission, keys: readonly string[], onOrdered?: () => void): Promise<Result[]> {
-    const writing = submission.write(this.#journal, this.#placer, onOrdered);
+    const writing = submission.write(this.#core.store, this.#placer, onOrdered);
     if (keys.length === 0) return writing;
     const forget = (): void => {
       for (const key of keys) this.#keysInFlight.delete(key);
@@ -139,7 +139,7 @@ export class Sender {
       if (typeof message !== "object" || message?.body === undefined) {
         throw invalid(`It is ${quote(message)}, with no body`, "write it as { body: ... }");
       }
-      return outgoingOf(message.body, message, BATCH_MEMBERS, this.#journal.store.clock);
+      return outgoingOf(message.body, message, BATCH_MEMBERS, this.#core.store.clock);
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
       if (!atomic) return error;

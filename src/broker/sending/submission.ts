@@ -3,7 +3,8 @@ import type { Sent } from "../../api/types.ts";
 import type { Backlog } from "../../runtime/backlog.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";
-import type { Journal } from "../journal.ts";
+import type { MessageStore } from "../../store/message-store.ts";
+import type { Core } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 import type { Placer } from "./placer.ts";
 import {
@@ -79,9 +80,9 @@ export class Submission {
     this.#backlogBytes = 0;
   }
 
-  async findEarlierTries(journal: Journal): Promise<void> {
+  async findEarlierTries(core: Core): Promise<void> {
     for (const [index, sent] of await storedForRequest(
-      journal,
+      core,
       this.topic,
       this.requestKey as string,
       this.messages,
@@ -90,14 +91,14 @@ export class Submission {
     }
   }
 
-  async findRepeats(journal: Journal, windowMs: number): Promise<void> {
+  async findRepeats(core: Core, windowMs: number): Promise<void> {
     const firstIndexes = new Map<string, number>();
     for (const [index, message] of this.messages.entries()) {
       if (message instanceof BrokerError || message.idempotencyKey === undefined) continue;
       const original = firstIndexes.get(message.idempotencyKey);
       const record =
         original === undefined
-          ? await findByIdempotencyKey(journal, this.topic, message.idempotencyKey, windowMs)
+          ? await findByIdempotencyKey(core, this.topic, message.idempotencyKey, windowMs)
           : undefined;
       try {
         if (original !== undefined) {
@@ -115,7 +116,7 @@ export class Submission {
   }
 
   /** Writes what is new. `onOrdered` is called once no later write can come before the last of these. */
-  async write(journal: Journal, placer: Placer, onOrdered?: () => void): Promise<Result[]> {
+  async write(store: MessageStore, placer: Placer, onOrdered?: () => void): Promise<Result[]> {
     const results = this.#results;
     const indexes: number[] = [];
     for (let index = 0; index < results.length; index++)
@@ -136,7 +137,7 @@ export class Submission {
         return sent;
       };
       try {
-        const writing = journal.store.write(
+        const writing = store.write(
           "send",
           operation,
           messages.map(({ draft }) => draft),

@@ -2,7 +2,7 @@ import { checkInteger, checkOptions } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { ListOptions, TopicInfo, TopicOptions } from "../../api/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import type { Journal } from "../journal.ts";
+import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import type { Topics } from "./topics.ts";
 
@@ -10,12 +10,12 @@ const TOPIC_OPTIONS: ReadonlySet<string> = new Set(["queues"]);
 
 /** Makes, widens, lists and deletes topics. */
 export class TopicAdmin {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #topics: Topics;
 
-  constructor(journal: Journal) {
-    this.#journal = journal;
-    this.#topics = journal.state.topics;
+  constructor(core: Core) {
+    this.#core = core;
+    this.#topics = core.state.topics;
   }
 
   list(options: ListOptions): TopicInfo[] {
@@ -25,7 +25,7 @@ export class TopicAdmin {
   async put(name: string, options: TopicOptions): Promise<TopicInfo> {
     checkOptions(options, TOPIC_OPTIONS);
     const queues = checkInteger("queues", options.queues, 1, LIMITS.queues);
-    return this.#journal.store.write("send", () => {
+    return this.#core.store.write("send", () => {
       const topic = this.#topics.find(name);
       if (!topic) this.#topics.propose(name, queues);
       else if (topic.queueCount > queues) {
@@ -34,16 +34,15 @@ export class TopicAdmin {
           remedy: "keep that many, or use a new topic",
         });
       }
-      if (topic?.queueCount !== queues) this.#journal.record({ type: "topic", name, queues });
+      if (topic?.queueCount !== queues) this.#core.journal.record({ type: "topic", name, queues });
       return this.#topics.get(name).info();
     });
   }
 
   /** A control write, so that it works on a full store. */
   async delete(name: string): Promise<void> {
-    await this.#journal.write(() =>
-      this.#journal.record({ type: "topic-deleted", name: this.#topics.get(name).name }),
-    );
-    this.#journal.polls.wake(name);
+    const { polls, journal } = this.#core;
+    await journal.write(() => journal.record({ type: "topic-deleted", name: this.#topics.get(name).name }));
+    polls.wake(name);
   }
 }

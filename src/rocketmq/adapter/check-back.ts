@@ -1,6 +1,6 @@
 import type { OpenTransaction } from "../../broker/deferred/transaction-state.ts";
 import type { Transactions } from "../../broker/deferred/transactions.ts";
-import type { Journal } from "../../broker/journal.ts";
+import type { Core } from "../../broker/journal.ts";
 import type { Services } from "../../broker/services.ts";
 import type { Scheduler } from "../../runtime/scheduler.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
@@ -35,20 +35,15 @@ interface Watch {
 
 /** Asks producers how their open transactions have ended, and finds the one that an answer is about. */
 export class CheckBack {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #transactions: Transactions;
   readonly #records: Records;
   readonly #producers: Producers;
   readonly #watches = new WeakMap<OpenTransaction, Watch>();
 
-  constructor(
-    { journal, transactions }: Services,
-    records: Records,
-    producers: Producers,
-    scheduler: Scheduler,
-  ) {
-    this.#journal = journal;
-    this.#transactions = transactions;
+  constructor(services: Services, records: Records, producers: Producers, scheduler: Scheduler) {
+    this.#core = services;
+    this.#transactions = services.transactions;
     this.#records = records;
     this.#producers = producers;
     scheduler.schedule("check-transactions", (signal) => this.#scan(signal), { periodMs: SCAN_PERIOD_MS });
@@ -59,7 +54,7 @@ export class CheckBack {
     const half = await this.#records.at(logOffset);
     const isHalf = half?.topic === CONTROL_TOPIC.prepared || half?.topic === HALF_TOPIC;
     if (!isHalf || half.properties.get("PGROUP") !== group) return undefined;
-    const open = this.#journal.state.transactions.open.get(half.id);
+    const open = this.#core.state.transactions.open.get(half.id);
     if (!open || open.logOffset === logOffset) return open;
     // The id may have been used again since.
     return (await this.#recordOf(open))?.bodyChecksum === half.bodyChecksum ? open : undefined;
@@ -70,7 +65,7 @@ export class CheckBack {
   }
 
   async #scan(signal: AbortSignal): Promise<void> {
-    const { state, store } = this.#journal;
+    const { state, store } = this.#core;
     const nowMs = store.clock.now();
     for (const open of state.transactions.saved) {
       if (signal.aborted) return;
@@ -98,6 +93,6 @@ export class CheckBack {
   }
 
   #recordOf({ logOffset }: OpenTransaction): Promise<StoredRecord | undefined> {
-    return this.#journal.store.finder.at(logOffset);
+    return this.#core.store.finder.at(logOffset);
   }
 }

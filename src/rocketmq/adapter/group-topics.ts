@@ -3,7 +3,7 @@
 import { isName } from "../../api/names.ts";
 import type { GroupName } from "../../broker/groups/events.ts";
 import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
-import type { Entry, Journal } from "../../broker/journal.ts";
+import type { Core, Entry } from "../../broker/journal.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { randomEpochTag } from "../../store/format/ids.ts";
 import { RETRY_PREFIX } from "../../store/format/topics.ts";
@@ -21,32 +21,39 @@ export function checkGroup(group: string): string {
 }
 
 /** The record of a new group that has stored no offset. It reads a topic that exists. */
-export function newGroup(journal: Journal, name: GroupName): Entry {
-  const { queues } = journal.state.topics.get(name.topic).info();
+export function newGroup(core: Core, name: GroupName): Entry {
+  const { queues } = core.state.topics.get(name.topic).info();
   const cursors = queues.map(({ minOffset }) => minOffset);
-  return groupEntry(journal, name, cursors, [...cursors.keys()]);
+  return groupEntry(core, name, cursors, [...cursors.keys()]);
 }
 
 /**
  * The records that must come before a message on a group's retry topic. Whatever that topic held before it had
  * a reader was taken over from RocketMQ as the group's retries, so the reader starts at the end.
  */
-export function retryTopicFor(journal: Journal, group: string): Entry[] {
+export function retryTopicFor(core: Core, group: string): Entry[] {
   const name = { topic: RETRY_PREFIX + group, group };
-  const { topics, groups } = journal.state;
+  const { topics, groups } = core.state;
   if (groups.find(name)) return [];
   const cursors = Array.from(
     { length: topics.find(name.topic)?.queueCount ?? 1 },
-    (_, queueId) => journal.store.queues.of(name.topic, queueId).nextOffset,
+    (_, queueId) => core.store.queues.of(name.topic, queueId).nextOffset,
   );
-  return [...topicFor(journal, name.topic), groupEntry(journal, name, cursors, [])];
+  return [...topicFor(core, name.topic), groupEntry(core, name, cursors, [])];
 }
 
-export function topicFor(journal: Journal, name: string): Entry[] {
-  return journal.state.topics.find(name) ? [] : [journal.entryOf({ type: "topic", name, queues: 1 })];
+export function topicFor({ state, journal }: Core, name: string): Entry[] {
+  return state.topics.find(name) ? [] : [journal.entryOf({ type: "topic", name, queues: 1 })];
 }
 
-function groupEntry(journal: Journal, name: GroupName, cursors: number[], unplaced: number[]): Entry {
+function groupEntry({ journal }: Core, name: GroupName, cursors: number[], unplaced: number[]): Entry {
   const settings = { ...DEFAULT_SETTINGS, maxAttempts: DEFAULT_RETRIES + 1 };
-  return journal.entryOf({ type: "group", ...name, settings, secret: randomEpochTag(), cursors, unplaced });
+  return journal.entryOf({
+    type: "group",
+    ...name,
+    settings,
+    secret: randomEpochTag(),
+    cursors,
+    unplaced,
+  });
 }

@@ -1,7 +1,7 @@
 import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
 import type { Sent } from "../../api/types.ts";
 import { destinationOf } from "../../broker/deferred/parked.ts";
-import type { Journal } from "../../broker/journal.ts";
+import type { Core } from "../../broker/journal.ts";
 import type { Outgoing } from "../../broker/sending/outgoing.ts";
 import { Placer } from "../../broker/sending/placer.ts";
 import type { Services } from "../../broker/services.ts";
@@ -26,12 +26,12 @@ const NOTEWORTHY = /__|DELAY|TIMER_|TRAN_MSG/;
 
 /** Takes in what RocketMQ's producers send. */
 export class Intake {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #placer: Placer;
   readonly #delayLevelsMs: readonly number[];
 
   constructor(services: Services, delayLevelsMs: readonly number[]) {
-    this.#journal = services.journal;
+    this.#core = services;
     this.#placer = new Placer(services);
     this.#delayLevelsMs = delayLevelsMs;
   }
@@ -65,7 +65,7 @@ export class Intake {
 
   /** The answer's id is not the producer's: it ends in the record's log offset. */
   send(name: string, message: Outgoing): Promise<Sent> {
-    const { store, state } = this.#journal;
+    const { store, state } = this.#core;
     if (message.prepare) return this.#prepare(name, message);
     const operation = (): Sent =>
       (message.delayMs ?? message.atMs) === undefined
@@ -78,7 +78,7 @@ export class Intake {
   sendBatch(name: string, messages: readonly Outgoing[]): Promise<Sent[]> {
     if (messages.some(({ delayMs, atMs, prepare }) => prepare || (delayMs ?? atMs) !== undefined))
       throw illegal("A batch cannot hold a delayed or transactional message", "send that one alone");
-    const { store, state } = this.#journal;
+    const { store, state } = this.#core;
     const operation = (): Sent[] => {
       const { draft, queueId: asked } = messages[0] as Outgoing;
       const { queueId } = state.topics.get(name).queueFor(draft, asked);
@@ -93,12 +93,12 @@ export class Intake {
   }
 
   #append(name: string, message: Outgoing): Sent {
-    return this.#placer.append(this.#journal.state.topics.get(name).name, [message], false)[0] as Sent;
+    return this.#placer.append(this.#core.state.topics.get(name).name, [message], false)[0] as Sent;
   }
 
   /** A transaction is known by its id. A producer's second try replaces its first, and nothing else may. */
   async #prepare(name: string, message: Outgoing): Promise<Sent> {
-    const { store, state } = this.#journal;
+    const { store, state } = this.#core;
     const { draft } = message;
     const id = draft.givenId ?? "";
     const earlier = state.transactions.open.get(id);
@@ -129,7 +129,7 @@ export class Intake {
     const seconds = numberIn("TIMER_DELAY_SEC");
     const delayMs = seconds === undefined ? numberIn("TIMER_DELAY_MS") : seconds * 1000;
     const atMs = numberIn("TIMER_DELIVER_MS");
-    const waitMs = delayMs ?? (atMs ?? 0) - this.#journal.store.clock.now();
+    const waitMs = delayMs ?? (atMs ?? 0) - this.#core.store.clock.now();
     if (waitMs <= 0) return {};
     if (waitMs > LIMITS.delayMs) throw illegal("The timer is over a hundred years", "give a shorter one");
     return delayMs === undefined ? { atMs: atMs as number } : { delayMs };

@@ -7,7 +7,7 @@ import {
   queueIdOf,
 } from "../../broker/groups/events.ts";
 import type { Group } from "../../broker/groups/group.ts";
-import type { Journal } from "../../broker/journal.ts";
+import type { Core } from "../../broker/journal.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { isOwnRetries } from "../migration/groups-step.ts";
 import { newGroup } from "./group-topics.ts";
@@ -27,7 +27,7 @@ interface Unsaved {
 
 /** The offsets of RocketMQ's consumers. They are the cursors of ordinary groups. */
 export class Offsets {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #task: Task;
   readonly #unsaved = new Map<string, Unsaved>();
   /** For each group that has been given an offset: the last seek that its consumers know of. */
@@ -35,11 +35,11 @@ export class Offsets {
   readonly #onSeek: (name: GroupName) => void;
 
   /** `onSeek` must tell the group's consumers, which would otherwise carry on from where they were. */
-  constructor(journal: Journal, scheduler: Scheduler, onSeek: (name: GroupName) => void) {
-    this.#journal = journal;
+  constructor(core: Core, scheduler: Scheduler, onSeek: (name: GroupName) => void) {
+    this.#core = core;
     this.#onSeek = onSeek;
     const watch = (): void => {
-      for (const group of journal.state.groups) this.#noticeSeek(group);
+      for (const group of core.state.groups) this.#noticeSeek(group);
     };
     scheduler.schedule("watch-seeks", watch, { periodMs: WATCH_PERIOD_MS });
     this.#task = scheduler.schedule("save-offsets", () => this.#write());
@@ -47,7 +47,7 @@ export class Offsets {
 
   /** Undefined if the group has none in this queue. */
   of(name: GroupName, queueId: number): number | undefined {
-    const { state, store } = this.#journal;
+    const { state, store } = this.#core;
     const group = state.groups.find(name);
     const unsaved = this.#unsavedOf(name, group)?.offsets.get(queueId);
     if (unsaved !== undefined) return unsaved;
@@ -57,7 +57,7 @@ export class Offsets {
 
   /** The start of a queue that is young and has lost nothing. A topic that is made again does not start at 0. */
   async startIfYoung(topic: string, queueId: number): Promise<number | undefined> {
-    const { store, state } = this.#journal;
+    const { store, state } = this.#core;
     const { log } = store;
     const queue = store.queues.find(topic, queueId);
     if (!queue) return 0;
@@ -69,7 +69,7 @@ export class Offsets {
 
   /** Takes an offset from a consumer. It has effect at once, and is saved shortly. */
   note(name: GroupName, queueId: number, offset: number): void {
-    const { topics, groups } = this.#journal.state;
+    const { topics, groups } = this.#core.state;
     const group = groups.find(name);
     if (group && this.#noticeSeek(group)) return;
     if (group) this.#knownSeeks.set(group, group.soughtAtOffset);
@@ -82,7 +82,7 @@ export class Offsets {
   /** Like `note`, for an offset that an operator chose. */
   move(name: GroupName, queueId: number, offset: number): void {
     if (offset === this.of(name, queueId)) return;
-    const group = this.#journal.state.groups.find(name);
+    const group = this.#core.state.groups.find(name);
     const unsaved = this.#unsavedOf(name, group) ?? {
       name,
       offsets: new Map<number, number>(),
@@ -101,7 +101,7 @@ export class Offsets {
   /** Every group, even one whose first offset has only just been noted. */
   async groups(): Promise<GroupName[]> {
     if (this.#unsaved.size > 0) await this.save();
-    return Array.from(this.#journal.state.groups, ({ id }) => id);
+    return Array.from(this.#core.state.groups, ({ id }) => id);
   }
 
   #noticeSeek(group: Group): boolean {
@@ -118,10 +118,10 @@ export class Offsets {
   }
 
   async #write(): Promise<void> {
-    const journal = this.#journal;
+    const { store, journal } = this.#core;
     // In case the writes fail.
-    if (this.#unsaved.size > 0 && !journal.store.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
-    if (journal.store.replicationRefusal) return;
+    if (this.#unsaved.size > 0 && !store.failure) this.#task.wakeIn(WATCH_PERIOD_MS);
+    if (store.replicationRefusal) return;
     await Promise.all(
       [...this.#unsaved].map(([key, { name }]) =>
         journal.write(() => {
@@ -133,9 +133,9 @@ export class Offsets {
   }
 
   #record(name: GroupName): void {
-    const journal = this.#journal;
-    const topic = journal.state.topics.find(name.topic);
-    const group = journal.state.groups.find(name);
+    const { state, journal } = this.#core;
+    const topic = state.topics.find(name.topic);
+    const group = state.groups.find(name);
     const unsaved = this.#unsavedOf(name, group);
     if (!topic || !unsaved) return;
     const cursors = [...unsaved.offsets]
@@ -145,9 +145,9 @@ export class Offsets {
     if (cursors.length === 0) return;
     const passed = cursors.reduce((sum, position) => sum + (group ? advance(group, position) : 0), 0);
     const moved = journal.entryOf({ type: "offsets", ...name, cursors });
-    journal.append(group ? [moved] : [newGroup(journal, name), moved]);
+    journal.append(group ? [moved] : [newGroup(this.#core, name), moved]);
     journal.totals.acknowledged += passed;
-    if (!group) this.#knownSeeks.set(journal.state.groups.get(name), 0);
+    if (!group) this.#knownSeeks.set(state.groups.get(name), 0);
   }
 }
 

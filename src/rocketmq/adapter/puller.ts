@@ -1,5 +1,5 @@
 import type { GroupName } from "../../broker/groups/events.ts";
-import type { Journal } from "../../broker/journal.ts";
+import type { Core } from "../../broker/journal.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { ownerOf } from "../../store/format/topics.ts";
@@ -31,25 +31,25 @@ const NO_QUEUE = { minOffset: 0, maxOffset: 0 };
 
 /** Reads a queue as RocketMQ's consumers do: from an offset of their own, and with no lease. */
 export class Puller {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #offsets: Offsets;
   readonly #stopping: AbortSignal;
 
-  constructor(journal: Journal, offsets: Offsets, stopping: AbortSignal) {
-    this.#journal = journal;
+  constructor(core: Core, offsets: Offsets, stopping: AbortSignal) {
+    this.#core = core;
     this.#offsets = offsets;
     this.#stopping = stopping;
   }
 
   /** A group's own topics are made by their first message, and are empty until then. */
   rangeOf(topic: string, queueId: number): { readonly minOffset: number; readonly maxOffset: number } {
-    const { topics } = this.#journal.state;
+    const { topics } = this.#core.state;
     const known = ownerOf(topic) === undefined ? topics.get(topic) : topics.find(topic);
     return known?.queue(queueId) ?? NO_QUEUE;
   }
 
   async pull({ name, queueId, offset: asked, selection, holdMs, signal, pace }: Pull): Promise<Pulled> {
-    const { store, state, polls, totals } = this.#journal;
+    const { store, state, polls, journal } = this.#core;
     const { clock } = store;
     const deadlineMs = clock.elapsed() + holdMs;
     let offset = asked;
@@ -74,7 +74,7 @@ export class Puller {
           if (!hasCode(error, "offset_expired")) throw error;
         });
         if (!page) continue;
-        totals.delivered += page.records.length;
+        journal.totals.delivered += page.records.length;
         if (page.records.length > 0) return answer("found", page.nextOffset, page.records);
         // Only a pull that has waited at the end of the queue keeps waiting when it meets messages with other tags.
         if (!waited) return answer("skipped", page.nextOffset);

@@ -1,12 +1,13 @@
 import { LIMITS } from "../../api/limits.ts";
 import { copyOf, destinationOf } from "../../broker/deferred/parked.ts";
-import type { Journal } from "../../broker/journal.ts";
+import type { Core, Journal } from "../../broker/journal.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { type Destination, type Draft, RecordEncoder } from "../../store/format/encoder.ts";
 import { ID_PREFIX_DIGITS } from "../../store/format/ids.ts";
 import { HEADER, type Host, type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { memoryOf } from "../../store/mapped/write-buffers.ts";
+import type { MessageStore } from "../../store/message-store.ts";
 
 export type { Host, StoredRecord };
 
@@ -15,15 +16,17 @@ const encoder = new RecordEncoder("0".repeat(ID_PREFIX_DIGITS));
 
 /** Finds records by what RocketMQ's clients know of them. */
 export class Records {
+  readonly #store: MessageStore;
   readonly #journal: Journal;
 
-  constructor(journal: Journal) {
+  constructor({ store, journal }: Core) {
+    this.#store = store;
     this.#journal = journal;
   }
 
   /** The record that starts at a log offset, which anyone can make up. */
   async at(logOffset: number): Promise<StoredRecord | undefined> {
-    const { log, reader, queues } = this.#journal.store;
+    const { log, reader, queues } = this.#store;
     if (!(logOffset >= log.start && logOffset < log.highWater)) return undefined;
     const record = await reader.probe(logOffset).catch((error: unknown) => {
       // What only looks like a header, a hole with no block behind it, or a segment that has just gone.
@@ -51,8 +54,8 @@ export class Records {
     key: string,
     { sinceMs, untilMs, limit }: { sinceMs: number; untilMs: number; limit: number },
   ): Promise<StoredRecord[]> {
-    const { finder } = this.#journal.store;
-    const from = this.#journal.store.segmentSince(sinceMs) ?? 0;
+    const { finder } = this.#store;
+    const from = this.#store.segmentSince(sinceMs) ?? 0;
     const found: StoredRecord[] = [];
     let bytes = 0;
     for (const records of [finder.byKey(topic, key, from), finder.byId(key)]) {
@@ -70,20 +73,20 @@ export class Records {
 
   /** The store time of the message at an offset, or 0 if there is none. */
   async timeAt(topic: string, queueId: number, offset: number): Promise<number> {
-    const { queues, reader } = this.#journal.store;
+    const { queues, reader } = this.#store;
     const queue = queues.find(topic, queueId);
     if (!queue || offset < queue.minOffset || offset >= queue.maxOffset) return 0;
     return (await reader.read(queue, offset, { limit: 1, maxBytes: 0 })).records[0]?.storedAt ?? 0;
   }
 
   async earliestTime(): Promise<number> {
-    const { reader, log } = this.#journal.store;
+    const { reader, log } = this.#store;
     return (await reader.probe(log.start))?.storedAt ?? -1;
   }
 
   /** The first message stored at or after a time, or the queue's end. */
   async offsetAt(topic: string, queueId: number, timeMs: number): Promise<number> {
-    const { queues, reader } = this.#journal.store;
+    const { queues, reader } = this.#store;
     const queue = queues.find(topic, queueId);
     return queue ? reader.offsetAt(queue, timeMs) : 0;
   }

@@ -6,7 +6,7 @@ import type { Deadlines } from "../../broker/groups/deadlines.ts";
 import { type GroupName, positionOf } from "../../broker/groups/events.ts";
 import type { Adoption, TrackedMessage } from "../../broker/groups/group.ts";
 import { recordOf } from "../../broker/groups/sources.ts";
-import type { Journal } from "../../broker/journal.ts";
+import type { Core } from "../../broker/journal.ts";
 import type { Outgoing } from "../../broker/sending/outgoing.ts";
 import type { Services } from "../../broker/services.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
@@ -45,7 +45,7 @@ export interface RetryReader {
  * fallen due moves to the group's retry topic only while a RocketMQ consumer is pulling that.
  */
 export class Retries {
-  readonly #journal: Journal;
+  readonly #core: Core;
   readonly #deadlines: Deadlines;
   readonly #quota: DeferredQuota;
   readonly #intake: Intake;
@@ -53,15 +53,10 @@ export class Retries {
   readonly #task: Task;
   readonly #readers = new Set<RetryReader>();
 
-  constructor(
-    { journal, deadlines, quota }: Services,
-    intake: Intake,
-    records: Records,
-    scheduler: Scheduler,
-  ) {
-    this.#journal = journal;
-    this.#deadlines = deadlines;
-    this.#quota = quota;
+  constructor(services: Services, intake: Intake, records: Records, scheduler: Scheduler) {
+    this.#core = services;
+    this.#deadlines = services.deadlines;
+    this.#quota = services.quota;
     this.#intake = intake;
     this.#records = records;
     this.#task = scheduler.schedule("release-retries", (signal) => this.#releaseDue(signal));
@@ -81,7 +76,7 @@ export class Retries {
 
   /** A retry is a control write, as it is over HTTP, so that it works on a full store. */
   async sendBack({ record, group, delayLevel, maxRetries }: SendBack): Promise<void> {
-    const journal = this.#journal;
+    const { store, state, journal } = this.#core;
     const name = { topic: failedOn(record), group };
     const retries = Math.max(0, record.reconsumeTimes);
     const attempt = Math.min(retries + 1, 2 ** 31 - 1);
@@ -92,15 +87,15 @@ export class Retries {
     }
     const delayMs = this.#intake.delayOfLevel(delayLevel || FIRST_LEVEL + retries);
     const first = record.topic === name.topic ? record : await this.#firstOf(copy(), name.topic);
-    const dueAt = journal.store.clock.now() + delayMs;
+    const dueAt = store.clock.now() + delayMs;
     const isKept = await journal.write(() => {
-      const known = journal.state.groups.find(name);
-      const isReadable = first && journal.state.topics.find(name.topic) && !isOwnRetries(name);
+      const known = state.groups.find(name);
+      const isReadable = first && state.topics.find(name.topic) && !isOwnRetries(name);
       if (!isReadable || (known?.pending.size ?? 0) >= LIMITS.unsettled) return false;
       const position = positionOf(first.queueId, first.queueOffset);
       const sentBack = journal.entryOf({ type: "sent-back", ...name, place: position, attempt, dueAt });
       if (!known?.pending.has(position))
-        journal.append(known ? [sentBack] : [newGroup(journal, name), sentBack]);
+        journal.append(known ? [sentBack] : [newGroup(this.#core, name), sentBack]);
       return true;
     });
     if (isKept) this.#deadlines.catchUp();
@@ -112,26 +107,26 @@ export class Retries {
 
   /** A client's own limit overrides the group's. */
   retriesAllowed(name: GroupName, asked: number | undefined): number {
-    return asked ?? (this.#journal.state.groups.find(name)?.settings.maxAttempts ?? DEFAULT_RETRIES + 1) - 1;
+    return asked ?? (this.#core.state.groups.find(name)?.settings.maxAttempts ?? DEFAULT_RETRIES + 1) - 1;
   }
 
   /** Straight to the retry topic, where a delay makes it an ordinary delayed message. */
   async send(group: string, message: Outgoing): Promise<Sent> {
-    const journal = this.#journal;
-    await journal.write(() => journal.append(retryTopicFor(journal, group)));
+    const { journal } = this.#core;
+    await journal.write(() => journal.append(retryTopicFor(this.#core, group)));
     return this.#intake.send(RETRY_PREFIX + group, { ...message, queueId: 0 });
   }
 
   /** A dead letter is both on RocketMQ's topic for them and in its group, just as after a take-over. */
   async bury(group: string, draft: Draft): Promise<Sent> {
-    const journal = this.#journal;
-    const { store, state } = journal;
+    const { store, state, journal } = this.#core;
     const home = DEAD_PREFIX + group;
     const name = { topic: draft.properties?.get("RETRY_TOPIC") ?? "", group };
     const first = await this.#firstOf(draft, name.topic);
     const sent = await store.write("send", (): Sent => {
-      const made = state.topics.find(name.topic) && !state.groups.find(name) ? [newGroup(journal, name)] : [];
-      journal.append([...made, ...topicFor(journal, home), { queue: store.queues.of(home, 0), draft }]);
+      const made =
+        state.topics.find(name.topic) && !state.groups.find(name) ? [newGroup(this.#core, name)] : [];
+      journal.append([...made, ...topicFor(this.#core, home), { queue: store.queues.of(home, 0), draft }]);
       const { logOffset, queueOffset: offset } = draft;
       return { id: store.idAt(logOffset), topic: home, queue: 0, offset, storedAt: store.log.storedAt };
     });
@@ -163,13 +158,13 @@ export class Retries {
   }
 
   async #releaseDue(signal: AbortSignal): Promise<void> {
-    const journal = this.#journal;
+    const { store, state, journal } = this.#core;
     if (this.#readers.size === 0) return;
     this.#task.wakeIn(RELEASE_PERIOD_MS);
     // Moving adds data, so it waits while the store is full, as a send would.
-    if (journal.store.sendRefusal) return;
+    if (store.sendRefusal) return;
     this.#deadlines.catchUp();
-    for (const group of [...journal.state.groups].filter(({ ready, paused }) => ready.size > 0 && !paused)) {
+    for (const group of [...state.groups].filter(({ ready, paused }) => ready.size > 0 && !paused)) {
       const isRead = [...this.#readers].some(
         (reader) => reader.group === group.id.group && reader.subscribes(group.id.topic),
       );
@@ -179,16 +174,16 @@ export class Retries {
   }
 
   async #release(message: TrackedMessage): Promise<() => void> {
-    const journal = this.#journal;
+    const { store, journal } = this.#core;
     const { group, position, attempt } = message;
-    const record = await recordOf(journal.store, message);
+    const record = await recordOf(store, message);
     if (!record) return NO_MOVE;
     const draft = redraft(record, originOf(record, group.id.topic), attempt);
     return () => {
       if (!group.ready.has(message) || group.isOutOfAttempts(message)) return;
       journal.append([
-        ...retryTopicFor(journal, group.id.group),
-        { queue: journal.store.queues.of(RETRY_PREFIX + group.id.group, 0), draft },
+        ...retryTopicFor(this.#core, group.id.group),
+        { queue: store.queues.of(RETRY_PREFIX + group.id.group, 0), draft },
         journal.entryOf({ type: "settle", ...group.id, ack: [position] }),
       ]);
     };

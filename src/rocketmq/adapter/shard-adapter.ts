@@ -37,17 +37,16 @@ export class ShardAdapter implements AsyncDisposable {
 
   constructor(broker: Broker, { delayLevelsMs, producers, onSeek }: ShardAdapterOptions) {
     const { services, store } = broker;
-    const { journal } = services;
     const scheduler = new Scheduler(store.clock);
     scheduler.start();
     this.#scheduler = scheduler;
     this.broker = broker;
-    this.topics = journal.state.topics;
-    this.records = new Records(journal);
+    this.topics = services.state.topics;
+    this.records = new Records(services);
     this.intake = new Intake(services, delayLevelsMs);
-    this.offsets = new Offsets(journal, scheduler, onSeek);
+    this.offsets = new Offsets(services, scheduler, onSeek);
     this.retries = new Retries(services, this.intake, this.records, scheduler);
-    this.puller = new Puller(journal, this.offsets, this.#stopping.signal);
+    this.puller = new Puller(services, this.offsets, this.#stopping.signal);
     this.checkBack = new CheckBack(services, this.records, producers, scheduler);
     this.locks = new QueueLocks(store.clock, scheduler);
     broker.own(this);
@@ -68,7 +67,7 @@ export class ShardAdapter implements AsyncDisposable {
 
   async #close(): Promise<void> {
     this.#stopping.abort(stopping());
-    this.broker.services.journal.polls.wakeAll();
+    this.broker.services.polls.wakeAll();
     await this.#calls.ended();
     // The task has logged a failure. Offsets that are lost only make messages repeat.
     await this.offsets.save().catch(() => {});

@@ -60,9 +60,11 @@ export function handOverToRocketmq(broker: Broker): Promise<Handover> {
   return broker.takeApart((services) => handOver(broker.store, services));
 }
 
-async function handOver(store: MigratingStore, { journal, timers, losses }: Services): Promise<Handover> {
+async function handOver(
+  store: MigratingStore,
+  { state, journal, timers, losses }: Services,
+): Promise<Handover> {
   await losses.writeOff();
-  const { state } = journal;
   const { disk, paths, queues, files } = store;
   const config = new ConfigFiles(disk, paths);
   const warnings = new Set<string>();

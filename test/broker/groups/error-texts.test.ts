@@ -100,7 +100,7 @@ test("while the format cannot rise, texts stay in snapshots, and they leave once
   await outliveRetention(r);
   await r.restart({}, () => assert.equal(formatOf(r), "1"));
   assertWhole(await listDead(r.mq), MANY - 10);
-  await advanceUntil(r, () => r.mq.services.journal.state.groups.errors.messages.size === 0);
+  await advanceUntil(r, () => r.mq.services.state.groups.errors.messages.size === 0);
   assert.ok((await snapshotBytes(r.mq)) < 100 * MANY);
   await crash(r);
   assertWhole(await listDead(r.mq), MANY - 10);
@@ -141,7 +141,7 @@ test("a large snapshot is written over many turns, and holds nothing that happen
   await settle(mq, "dead", await take(mq), { error: "no" });
   const leased = [];
   for (let page = await take(mq); page.length > 0; page = await take(mq)) leased.push(...page);
-  const { state } = mq.services.journal;
+  const { state } = mq.services;
   const capture = state.snapshot.bind(state);
   const captured = Promise.withResolvers();
   state.snapshot = () => {
@@ -158,5 +158,5 @@ test("a large snapshot is written over many turns, and holds nothing that happen
   await mq.store.flusher.flushAll();
   await using replayed = await rebuilt(r);
   const sorted = ({ groups: [group] }) => JSON.stringify([[...group.pending].sort(), [...group.dead]]);
-  assert.ok(sorted(replayed.mq.services.journal.state.snapshot()) === sorted(capture()));
+  assert.ok(sorted(replayed.mq.services.state.snapshot()) === sorted(capture()));
 });

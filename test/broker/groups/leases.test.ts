@@ -117,7 +117,7 @@ test("a failing order key with 100,000 behind it holds back no other, and costs 
     await settle(r.mq, "ack", others);
   }
   assert.deepEqual(await counts(r.mq), { ...NONE, lag: 100_001, retrying: 1 });
-  const [group] = r.mq.services.journal.state.groups;
+  const [group] = r.mq.services.state.groups;
   assert.ok(JSON.stringify(group.saved).length < 1000);
   assert.ok([...group.orderedKeys.values()].flatMap((chain) => chain.known).length <= 4096);
 

@@ -6,7 +6,7 @@ import { until } from "../../support/server.ts";
 import { outliveRetention, rebuilt, settle, take, test } from "./support.ts";
 
 function stateOf(mq) {
-  const state = JSON.parse(JSON.stringify(mq.services.journal.state.snapshot()));
+  const state = JSON.parse(JSON.stringify(mq.services.state.snapshot()));
   // The order of chains means nothing.
   for (const { chains } of state.groups) chains.sort();
   return state;

@@ -88,7 +88,7 @@ test("deleting a topic drops its timers, transactions and groups, even if it is 
   await refused(r.mq.commit(open.id), "transaction_not_found");
   await refused(r.mq.get(near.id), "message_not_found");
   r.skip(60_000);
-  await advanceUntil(r, () => r.mq.services.journal.state.timers.count === 1);
+  await advanceUntil(r, () => r.mq.services.state.timers.count === 1);
   assert.deepEqual(bodies(await take(r.mq)), ["new"]);
   await outliveRetention(r);
   assert.equal(r.mq.services.quota.usedBytes, 0);

@@ -39,7 +39,7 @@ test("neither a send nor an offset is acknowledged, nor a message shown, before 
   const answered = [];
   const writes = [client.send("orders", "second"), client.commit("orders", "g", 1)];
   for (const write of writes) write.then(({ code }) => answered.push(code));
-  await until(() => mq.services.journal.state.groups.find({ topic: "orders", group: "g" }));
+  await until(() => mq.services.state.groups.find({ topic: "orders", group: "g" }));
   const seen = [(await client.pull("orders", "g", 0)).texts, [...answered]];
   resolve();
   await Promise.all(writes);

@@ -148,7 +148,7 @@ test("keepUnconsumed is remembered later, if the format could not rise at the st
   assert.match(warnings.lines.join(), /too full for the store to remember keepUnconsumed/);
 
   isFull = false;
-  await advanceUntil(r, () => r.mq.services.journal.state.keepUnconsumed);
+  await advanceUntil(r, () => r.mq.services.state.keepUnconsumed);
   await r.restart();
   assert.equal(await outliveRetention(r), 0);
 });

@@ -80,7 +80,7 @@ for (const version of BROKER_RELEASES) {
         (await readAll(back, "other")).slice(1).map((each) => each.text()),
         ["COMMIT_MESSAGE", "UNKNOW"],
       );
-      assert.equal(back.services.journal.state.timers.count, hasTimers ? 3 : 2);
+      assert.equal(back.services.state.timers.count, hasTimers ? 3 : 2);
       assert.equal((await back.get(far.id)).dueAt, far.dueAt);
       clock.skip(11 * DAY_MS);
       const bodies = hasTimers ? ["fired", "level", "timer", "far"] : ["level", "far"];

@@ -40,7 +40,7 @@ async function storeWith(offsetTable, fill) {
 
 async function fireTimers(mq, clock) {
   clock.skip(1000);
-  await waitFor(clock, () => mq.services.journal.state.timers.count === 0);
+  await waitFor(clock, () => mq.services.state.timers.count === 0);
   await mq.store.flusher.flushAll();
 }
 

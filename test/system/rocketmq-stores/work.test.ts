@@ -34,7 +34,7 @@ const factsOfRecord = ({ properties: { UNIQ_KEY, KEYS, TAGS }, bodyBase64 }) => 
   bodyBase64,
 ];
 const configOf = (dir, name) => parseFastjson(readFileSync(join(dir, "config", name), "utf8"));
-const timerCount = (mq) => mq.services.journal.state.timers.count;
+const timerCount = (mq) => mq.services.state.timers.count;
 
 async function finishSample(dir, clock) {
   await using mq = await openBroker(dir, KEEP, { clock });
