@@ -5,8 +5,8 @@ import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Core } from "../journal.ts";
+import { Appender, type AppenderParts } from "./appender.ts";
 import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
-import { Placer, type PlacerParts } from "./placer.ts";
 import { isRequestKey, RecentKeys } from "./request-keys.ts";
 import { type Result, Submission } from "./submission.ts";
 
@@ -15,7 +15,7 @@ const BATCH_OPTIONS: ReadonlySet<string> = new Set(["requestKey", "retry"]);
 /** Takes messages in. Sends to one topic are stored in the order they were made, whatever each must look up first. */
 export class Sender {
   readonly #core: Core;
-  readonly #placer: Placer;
+  readonly #appender: Appender;
   readonly #dedupWindowMs: number;
   /** Messages that need not be stored together are split into writes of at most this size. */
   readonly #maxWriteBytes: number;
@@ -26,9 +26,9 @@ export class Sender {
   /** The keys of requests that were retried. A first try can arrive after the second, and must then find it. */
   readonly #retried = new RecentKeys();
 
-  constructor(parts: PlacerParts, dedupWindowMs: number) {
+  constructor(parts: AppenderParts, dedupWindowMs: number) {
     this.#core = parts;
-    this.#placer = new Placer(parts);
+    this.#appender = new Appender(parts);
     this.#dedupWindowMs = dedupWindowMs;
     this.#maxWriteBytes = parts.store.log.largestAppendBytes / 4;
   }
@@ -88,8 +88,8 @@ export class Sender {
   #appendOne(topicName: string, message: Outgoing): Sent {
     const topic = this.#core.state.topics.find(topicName);
     const mayBeDeferred = message.delayMs !== undefined || message.atMs !== undefined || message.prepare;
-    if (topic && !mayBeDeferred) return this.#placer.appendPlain(topic, message.draft, message.queueId);
-    return this.#placer.append(topicName, [message], false)[0] as Sent;
+    if (topic && !mayBeDeferred) return this.#appender.appendPlain(topic, message.draft, message.queueId);
+    return this.#appender.append(topicName, [message], false)[0] as Sent;
   }
 
   #submit(submission: Submission): Promise<Result[]> {
@@ -124,7 +124,7 @@ export class Sender {
   }
 
   #write(submission: Submission, keys: readonly string[], onOrdered?: () => void): Promise<Result[]> {
-    const writing = submission.write(this.#core.store, this.#placer, onOrdered);
+    const writing = submission.write(this.#core.store, this.#appender, onOrdered);
     if (keys.length === 0) return writing;
     const forget = (): void => {
       for (const key of keys) this.#keysInFlight.delete(key);

@@ -5,8 +5,8 @@ import { BrokerError } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Core } from "../journal.ts";
+import type { Appender } from "./appender.ts";
 import type { Outgoing } from "./outgoing.ts";
-import type { Placer } from "./placer.ts";
 import {
   checkSameBody,
   findByIdempotencyKey,
@@ -116,7 +116,7 @@ export class Submission {
   }
 
   /** Writes what is new. `onOrdered` is called once no later write can come before the last of these. */
-  async write(store: MessageStore, placer: Placer, onOrdered?: () => void): Promise<Result[]> {
+  async write(store: MessageStore, appender: Appender, onOrdered?: () => void): Promise<Result[]> {
     const results = this.#results;
     const indexes: number[] = [];
     for (let index = 0; index < results.length; index++)
@@ -132,7 +132,7 @@ export class Submission {
       let hasRun = false;
       const operation = (): Sent[] => {
         hasRun = true;
-        const sent = placer.append(this.topic, messages, !this.#atomic, mark);
+        const sent = appender.append(this.topic, messages, !this.#atomic, mark);
         if (done + sent.length === indexes.length) onOrdered?.();
         return sent;
       };

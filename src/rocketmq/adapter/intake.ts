@@ -2,8 +2,8 @@ import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
 import type { Sent } from "../../api/types.ts";
 import { destinationOf } from "../../broker/deferred/parked.ts";
 import type { Core } from "../../broker/journal.ts";
+import { Appender } from "../../broker/sending/appender.ts";
 import type { Outgoing } from "../../broker/sending/outgoing.ts";
-import { Placer } from "../../broker/sending/placer.ts";
 import type { Services } from "../../broker/services.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { Draft, type Origin } from "../../store/format/encoder.ts";
@@ -27,12 +27,12 @@ const NOTEWORTHY = /__|DELAY|TIMER_|TRAN_MSG/;
 /** Takes in what RocketMQ's producers send. */
 export class Intake {
   readonly #core: Core;
-  readonly #placer: Placer;
+  readonly #appender: Appender;
   readonly #delayLevelsMs: readonly number[];
 
   constructor(services: Services, delayLevelsMs: readonly number[]) {
     this.#core = services;
-    this.#placer = new Placer(services);
+    this.#appender = new Appender(services);
     this.#delayLevelsMs = delayLevelsMs;
   }
 
@@ -69,7 +69,7 @@ export class Intake {
     if (message.prepare) return this.#prepare(name, message);
     const operation = (): Sent =>
       (message.delayMs ?? message.atMs) === undefined
-        ? this.#placer.appendPlain(state.topics.get(name), message.draft, message.queueId)
+        ? this.#appender.appendPlain(state.topics.get(name), message.draft, message.queueId)
         : this.#append(name, message);
     return store.write("send", operation, message.draft);
   }
@@ -83,7 +83,7 @@ export class Intake {
       const { draft, queueId: asked } = messages[0] as Outgoing;
       const { queueId } = state.topics.get(name).queueFor(draft, asked);
       const bound = asked === undefined ? messages.map((each) => ({ ...each, queueId })) : messages;
-      return this.#placer.append(name, bound, false);
+      return this.#appender.append(name, bound, false);
     };
     return store.write(
       "send",
@@ -93,7 +93,7 @@ export class Intake {
   }
 
   #append(name: string, message: Outgoing): Sent {
-    return this.#placer.append(this.#core.state.topics.get(name).name, [message], false)[0] as Sent;
+    return this.#appender.append(this.#core.state.topics.get(name).name, [message], false)[0] as Sent;
   }
 
   /** A transaction is known by its id. A producer's second try replaces its first, and nothing else may. */

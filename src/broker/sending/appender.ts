@@ -13,22 +13,22 @@ import type { Topic } from "../topics/topics.ts";
 import type { Outgoing } from "./outgoing.ts";
 import { deferralOf } from "./repeats.ts";
 
-export interface PlacerParts extends Core {
+export interface AppenderParts extends Core {
   readonly timers: Timers;
   readonly transactions: Transactions;
   readonly quota: DeferredQuota;
 }
 
-interface Placed extends Entry {
+interface Routed extends Entry {
   /** The queue where the message will be read. A deferred message's record goes to a control topic first. */
   readonly destination: ConsumeQueue;
 }
 
 /** Gives messages their queues and appends them. Call its methods only inside a write of the store. */
-export class Placer {
-  readonly #parts: PlacerParts;
+export class Appender {
+  readonly #parts: AppenderParts;
 
-  constructor(parts: PlacerParts) {
+  constructor(parts: AppenderParts) {
     this.#parts = parts;
   }
 
@@ -55,27 +55,27 @@ export class Placer {
     const known = state.topics.find(name);
     const topic = known ?? state.topics.propose(name, 1);
     const deferred = { bytes: 0, transactions: 0 };
-    const placed: Placed[] = [];
+    const routed: Routed[] = [];
     try {
-      for (const message of messages) placed.push(this.#place(topic, message, deferred));
+      for (const message of messages) routed.push(this.#route(topic, message, deferred));
     } catch (error) {
-      if (!(allowPartial && placed.length > 0 && error instanceof BrokerError)) throw error;
+      if (!(allowPartial && routed.length > 0 && error instanceof BrokerError)) throw error;
     }
-    const first = placed[0] as Placed;
-    if (mark) placed[0] = { ...first, draft: withProperties(first.draft, mark(placed.length)) };
-    journal.append(known ? placed : [journal.entryOf({ type: "topic", name, queues: 1 }), ...placed]);
-    return placed.map(({ queue, destination, draft }) => {
+    const first = routed[0] as Routed;
+    if (mark) routed[0] = { ...first, draft: withProperties(first.draft, mark(routed.length)) };
+    journal.append(known ? routed : [journal.entryOf({ type: "topic", name, queues: 1 }), ...routed]);
+    return routed.map(({ queue, destination, draft }) => {
       if (queue === destination) return this.#sent(queue, draft);
       const { offset: _, ...sent } = this.#sent(destination, draft);
       return { ...sent, ...deferralOf(queue.topic, draft.properties as Properties) };
     });
   }
 
-  #place(
+  #route(
     topic: Topic,
     { draft, queueId, delayMs, atMs, prepare }: Outgoing,
     deferred: { bytes: number; transactions: number },
-  ): Placed {
+  ): Routed {
     const destination = topic.queueFor(draft, queueId);
     if (delayMs === undefined && atMs === undefined && !prepare)
       return { queue: destination, destination, draft };
