@@ -9,6 +9,7 @@ import { BrokerError, quote } from "../../runtime/errors.ts";
 import { Draft, type Origin } from "../../store/format/encoder.ts";
 import { decodeProperties, PROPERTY } from "../../store/format/properties.ts";
 import { checksumOf } from "../../store/format/record.ts";
+import { topicFor } from "./group-topics.ts";
 
 export type { Origin };
 
@@ -61,6 +62,12 @@ export class Intake {
     const draft = new Draft(body, properties, origin);
     if (draft.propertiesBytes > LIMITS.propertiesBytes) throw propertiesTooLarge();
     return { draft, queueId, idempotencyKey: undefined, delayMs, atMs, prepare };
+  }
+
+  /** Makes a topic of one queue if it is missing, even under a name that users cannot take. */
+  async makeTopic(name: string): Promise<void> {
+    const { journal } = this.#core;
+    await journal.write(() => journal.append(topicFor(this.#core, name)));
   }
 
   /** The answer's id is not the producer's: it ends in the record's log offset. */

@@ -190,7 +190,7 @@ export class Retries {
   }
 }
 
-function failedOn({ topic, properties }: StoredRecord): string {
+export function failedOn({ topic, properties }: StoredRecord): string {
   return topic.startsWith(RETRY_PREFIX) ? (properties.get("RETRY_TOPIC") ?? topic) : topic;
 }
 

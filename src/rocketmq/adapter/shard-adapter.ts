@@ -1,3 +1,4 @@
+import type { Totals } from "../../api/types.ts";
 import type { Broker } from "../../broker/broker.ts";
 import type { GroupName } from "../../broker/groups/events.ts";
 import { OpenCalls } from "../../broker/open-calls.ts";
@@ -23,6 +24,8 @@ export interface ShardAdapterOptions {
 export class ShardAdapter implements AsyncDisposable {
   readonly broker: Broker;
   readonly topics: Topics;
+  /** Live, and counted over every protocol. */
+  readonly totals: Totals;
   readonly intake: Intake;
   readonly offsets: Offsets;
   readonly retries: Retries;
@@ -42,6 +45,7 @@ export class ShardAdapter implements AsyncDisposable {
     this.#scheduler = scheduler;
     this.broker = broker;
     this.topics = services.state.topics;
+    this.totals = services.journal.totals;
     this.records = new Records(services);
     this.intake = new Intake(services, delayLevelsMs);
     this.offsets = new Offsets(services, scheduler, onSeek);

@@ -3,8 +3,15 @@ import * as v from "valibot";
 import { parseDocument } from "yaml";
 import { readSettingFile } from "../../access/setting-file.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
 import { type Account, type Accounts, type Permission, Rights } from "./acl.ts";
 
+const log = logger("remoting");
+
+/** The secret of both accounts in the file that RocketMQ ships. */
+const SAMPLE_SECRET = "12345678";
+/** How YAML writes no value. The failsafe schema leaves these as text. */
+const BLANKS: readonly unknown[] = [null, "", "~", "null"];
 const PERMISSION = /^(DENY|ANY|(PUB|SUB)(\s*\|\s*(PUB|SUB))?)$/i;
 const CHOICES = "DENY, PUB, SUB or PUB|SUB";
 
@@ -12,7 +19,7 @@ const text = v.pipe(v.string("must be text"), v.nonEmpty("is empty"));
 
 /** A key with no value counts as left out. */
 function orBlank<T>(schema: v.GenericSchema<unknown, T>, otherwise: unknown): v.GenericSchema<unknown, T> {
-  const filled = v.transform((value: unknown) => (value === "" || value === null ? otherwise : value));
+  const filled = v.transform((value: unknown) => (BLANKS.includes(value) ? otherwise : value));
   return v.optional(v.pipe(v.unknown(), filled, schema), "") as v.GenericSchema<unknown, T>;
 }
 
@@ -43,10 +50,11 @@ const named = orBlank(
   [],
 );
 
-const noAddresses = orBlank(
-  v.custom(
-    (value) => Array.isArray(value) && value.length === 0,
-    "would let addresses in without a signature, which is not supported",
+/** Whether any is listed. RocketMQ asks no signature of these addresses, so ignoring them lets nobody more in. */
+const addresses = orBlank(
+  v.pipe(
+    v.union([v.string(), v.array(v.unknown())], "must be an address or a list"),
+    v.transform(({ length }) => length > 0),
   ),
   [],
 );
@@ -54,7 +62,7 @@ const noAddresses = orBlank(
 const SHAPE = "is missing, misspelt or not a mapping";
 const FILE = v.strictObject(
   {
-    globalWhiteRemoteAddresses: noAddresses,
+    globalWhiteRemoteAddresses: addresses,
     dataVersion: v.optional(v.unknown()),
     accounts: v.pipe(
       v.array(
@@ -62,7 +70,7 @@ const FILE = v.strictObject(
           {
             accessKey: text,
             secretKey: text,
-            whiteRemoteAddress: noAddresses,
+            whiteRemoteAddress: addresses,
             admin: orBlank(
               v.pipe(text, v.toLowerCase(), v.picklist(["true", "false"], "must be true or false")),
               "false",
@@ -82,7 +90,8 @@ const FILE = v.strictObject(
   SHAPE,
 );
 
-export function readAclFile(file: string): Accounts {
+/** `mustProtect` says that the port may not be left open to whoever reaches it. */
+export function readAclFile(file: string, mustProtect = false): Accounts {
   const refuse = (problem: string, remedy: string): BrokerError =>
     new BrokerError("invalid_setting", { problem: `The ACL file ${quote(file)} ${problem}`, remedy });
   const source = readSettingFile("ACL", file);
@@ -103,7 +112,7 @@ export function readAclFile(file: string): Accounts {
     const [issue] = result.issues;
     // A line that lost the space after its colon is one long key, with the secret in it.
     const where = v.getDotPath(issue)?.replace(/[^\w.].*/s, "") ?? "its top";
-    throw refuse(`is not valid: ${where} ${issue.message}`, "write it as RocketMQ's plain_acl.yml");
+    throw refuse(`is not valid: ${where} ${issue.message}`, "correct that entry");
   }
   const accounts = new Map<string, Account>();
   for (const [index, account] of result.output.accounts.entries()) {
@@ -115,6 +124,24 @@ export function readAclFile(file: string): Accounts {
       secret: secretKey,
       rights: new Rights(accessKey, admin === "true", topics, groups),
     });
+  }
+
+  const { globalWhiteRemoteAddresses, accounts: listed } = result.output;
+  const listsAddresses = globalWhiteRemoteAddresses || listed.some((each) => each.whiteRemoteAddress);
+  const sampleAt = listed.findIndex(({ secretKey }) => secretKey === SAMPLE_SECRET);
+  if (sampleAt >= 0) {
+    const problem = `gives accounts.${sampleAt} the secretKey of RocketMQ's sample file, so anyone can sign as it`;
+    const remedy = "give each account a secret of its own";
+    // The sample lists addresses. A file that lists none may be in use already, and must keep working.
+    if (mustProtect && listsAddresses)
+      throw refuse(problem, `${remedy}, or add --insecure if the network is trusted`);
+    log.warn("The ACL file {file} {problem}; {remedy}", { file: quote(file), problem, remedy });
+  }
+  if (listsAddresses) {
+    log.warn(
+      "The ACL file {file} lists addresses that RocketMQ lets in without a signature. keelmq ignores globalWhiteRemoteAddresses and whiteRemoteAddress, so give the clients there an access key",
+      { file: quote(file) },
+    );
   }
   return accounts;
 }

@@ -38,7 +38,7 @@ export class Rights {
   /** A retry topic has the permissions of its group. */
   may(permission: Permission, topic: string): boolean {
     return topic.startsWith(RETRY_PREFIX)
-      ? allows(this.#groups, "SUB", ownerOf(topic) as string)
+      ? this.mayUseGroup(ownerOf(topic) as string)
       : allows(this.#topics, permission, topic);
   }
 
@@ -52,8 +52,12 @@ export class Rights {
     return this.may("PUB", topic) ? topic : this.checkTopic("SUB", topic);
   }
 
+  mayUseGroup(group: string): boolean {
+    return allows(this.#groups, "SUB", group);
+  }
+
   checkGroup(group: string): string {
-    if (allows(this.#groups, "SUB", group)) return group;
+    if (this.mayUseGroup(group)) return group;
     throw this.#refusal(`SUB on the group ${quote(group)}`);
   }
 

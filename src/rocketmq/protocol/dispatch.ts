@@ -11,6 +11,7 @@ import { LOOKUPS } from "./handlers/lookups.ts";
 import { MEMBERSHIP } from "./handlers/membership.ts";
 import { ROUTES } from "./handlers/routes.ts";
 import { SENDING } from "./handlers/sending.ts";
+import { STATISTICS } from "./handlers/statistics.ts";
 import type { Context, Handlers } from "./request.ts";
 
 const log = logger("remoting");
@@ -23,11 +24,12 @@ const HANDLERS: Handlers = {
   ...LOOKUPS,
   ...ADMINISTRATION,
   ...GROUPS,
+  ...STATISTICS,
 };
 
 /** Checks each request's signature, runs its handler, and turns a failure into RocketMQ's code for it. */
 export function dispatcher(
-  { shards, members, clock }: Pick<Context, "shards" | "members" | "clock">,
+  { shards, members, traffic, clock }: Omit<Context, "connection" | "rights">,
   accounts: Accounts | undefined,
 ): Answerer {
   const warned = new WeakSet<object>();
@@ -40,7 +42,7 @@ export function dispatcher(
       const handler = HANDLERS[request.code];
       if (!handler) throw notSupported(request.code);
       const rights = signed instanceof Refusal ? Rights.NONE : signed;
-      return await handler(request, { connection, rights, shards, members, clock });
+      return await handler(request, { connection, rights, shards, members, traffic, clock });
     } catch (error) {
       const code = responseCodeOf(error);
       const reply = { code: code ?? RESPONSE.error, remark: messageOf(error) };

@@ -8,7 +8,7 @@ const LENGTH_BYTES = 4;
 const PREFIX_BYTES = 8;
 const BINARY_FIXED_BYTES = 21;
 /** The release that keelmq answers as: 5.3.3. */
-const VERSION = 479;
+export const PROTOCOL_VERSION = 479;
 const LANGUAGES = "JAVA CPP DOTNET PYTHON DELPHI ERLANG RUBY OTHER HTTP GO PHP OMS RUST".split(" ");
 
 export const FLAG = { reply: 1, oneWay: 2 } as const;
@@ -161,7 +161,15 @@ export function encodeHead(reply: Reply, opaque: number, flag: number, isBinary:
 }
 
 function jsonHead({ code, remark, fields }: Reply, opaque: number, flag: number): Buffer {
-  const header = { code, extFields: fields, flag, language: "JAVA", opaque, remark, version: VERSION };
+  const header = {
+    code,
+    extFields: fields,
+    flag,
+    language: "JAVA",
+    opaque,
+    remark,
+    version: PROTOCOL_VERSION,
+  };
   return Buffer.from(" ".repeat(PREFIX_BYTES) + JSON.stringify(header));
 }
 
@@ -172,7 +180,7 @@ function binaryHead({ code, remark = "", fields = {} }: Reply, opaque: number, f
   const head = Buffer.allocUnsafe(PREFIX_BYTES + BINARY_FIXED_BYTES + remarkBytes + fieldBytes);
   let at = head.writeInt16BE(code, PREFIX_BYTES);
   head[at] = 0;
-  at = head.writeInt32BE(flag, head.writeInt32BE(opaque, head.writeInt16BE(VERSION, at + 1)));
+  at = head.writeInt32BE(flag, head.writeInt32BE(opaque, head.writeInt16BE(PROTOCOL_VERSION, at + 1)));
   at = head.writeInt32BE(remarkBytes, at);
   if (remarkBytes > 0) at += head.write(remark, at);
   at = head.writeInt32BE(fieldBytes, at);

@@ -4,7 +4,6 @@ import type { Producers, Question } from "../adapter/check-back.ts";
 import type { Rights } from "./acl.ts";
 import { REQUEST } from "./codes.ts";
 import type { Connection } from "./connection.ts";
-import type { Reply } from "./frame.ts";
 
 export const SILENCE_MS = 120_000;
 /** The memory that a member or a subscription takes, with names of the greatest length. */
@@ -34,9 +33,14 @@ export interface Client {
   readonly rights: Rights;
 }
 
+export interface Member extends Client {
+  /** On the clock's elapsed time. */
+  readonly heardAtMs: number;
+}
+
 class GroupMembers {
   /** By client id. */
-  readonly members = new Map<string, Client & { readonly heardAtMs: number }>();
+  readonly members = new Map<string, Member>();
   readonly subscriptions = new Map<string, Subscription>();
   /** As the newest heartbeat gave it. Producers have none. */
   consuming: Consuming | undefined;
@@ -59,7 +63,7 @@ export class Members implements Producers {
     return [...(this.#consumers.get(group)?.members.values() ?? [])];
   }
 
-  producersOf(group: string): Client[] {
+  producersOf(group: string): Member[] {
     return [...(this.#producers.get(group)?.members.values() ?? [])];
   }
 
@@ -73,6 +77,10 @@ export class Members implements Producers {
 
   get consumerGroups(): string[] {
     return Array.from(this.#consumers, ([group]) => group);
+  }
+
+  get producerGroups(): string[] {
+    return Array.from(this.#producers, ([group]) => group);
   }
 
   /** Roughly what is kept for the groups that a connection is in. */
@@ -123,10 +131,6 @@ export class Members implements Producers {
     this.#remove((member) => member.heardAtMs < beforeMs);
   }
 
-  tell(group: string, request: Reply): void {
-    for (const { connection } of this.consumersOf(group)) connection.notify(request);
-  }
-
   find(group: string, topic: string): ((question: Question) => void) | undefined {
     const roll = this.#producers.get(group);
     const ready = this.producersOf(group).filter(
@@ -149,9 +153,7 @@ export class Members implements Producers {
       });
   }
 
-  #remove(
-    isGone: (member: Client & { heardAtMs: number }, group: string, isConsumer: boolean) => boolean,
-  ): void {
+  #remove(isGone: (member: Member, group: string, isConsumer: boolean) => boolean): void {
     for (const rolls of [this.#producers, this.#consumers]) {
       const isConsumer = rolls === this.#consumers;
       for (const [group, { members }] of rolls) {
@@ -167,8 +169,10 @@ export class Members implements Producers {
   }
 
   #announce(): void {
-    for (const consumerGroup of this.#changed)
-      this.tell(consumerGroup, { code: REQUEST.consumersChanged, fields: { consumerGroup } });
+    for (const consumerGroup of this.#changed) {
+      for (const { connection } of this.consumersOf(consumerGroup))
+        connection.notify({ code: REQUEST.consumersChanged, fields: { consumerGroup } });
+    }
     this.#changed.clear();
   }
 }

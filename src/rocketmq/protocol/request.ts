@@ -8,12 +8,14 @@ import type { Connection } from "./connection.ts";
 import type { Fields, Frame, Reply } from "./frame.ts";
 import type { Members } from "./members.ts";
 import type { QueueName, Shards } from "./shards.ts";
+import type { Traffic } from "./traffic.ts";
 
 export interface Context {
   readonly connection: Connection;
   readonly rights: Rights;
   readonly shards: Shards;
   readonly members: Members;
+  readonly traffic: Traffic;
   readonly clock: Clock;
 }
 

@@ -15,6 +15,7 @@ import { resetConsumers } from "./handlers/groups.ts";
 import { Members, SILENCE_MS } from "./members.ts";
 import { ADDRESS, type RocketmqSettings } from "./settings.ts";
 import { Shards } from "./shards.ts";
+import { SAMPLE_PERIOD_MS, Traffic } from "./traffic.ts";
 
 const log = logger("remoting");
 
@@ -38,9 +39,10 @@ export function prepareRocketmqServer(
   settings: Settings,
 ): (map: ShardMap, clock?: Clock) => Promise<RocketmqServer> {
   const { host, insecure, rocketmqAcl } = settings;
-  const accounts = rocketmqAcl === undefined ? undefined : readAclFile(rocketmqAcl);
   const hasTokens = (settings.token ?? settings.tokenFile) !== undefined;
-  if (!accounts && !insecure && (hasTokens || !LOOPBACK.test(host))) {
+  const mustProtect = !insecure && (hasTokens || !LOOPBACK.test(host));
+  const accounts = rocketmqAcl === undefined ? undefined : readAclFile(rocketmqAcl, mustProtect);
+  if (!accounts && mustProtect) {
     throw new BrokerError("invalid_setting", {
       problem: hasTokens
         ? "RocketMQ's clients show no token, so anyone who reaches --rocketmq-port could read and send"
@@ -67,7 +69,8 @@ async function start(
       onSeek: (name) => resetConsumers({ shards, members }, name),
     }),
   );
-  const answer = dispatcher({ shards, members, clock }, accounts);
+  const traffic = new Traffic(clock, () => shards.allLed().map(({ adapter }) => adapter.totals));
+  const answer = dispatcher({ shards, members, traffic, clock }, accounts);
   const connections = new Set<Connection>();
   parts.defer(() => drain(connections, clock));
 
@@ -113,6 +116,7 @@ async function start(
     shards.allLed();
   };
   scheduler.schedule("sweep-connections", sweep, { delayMs: 0, periodMs: SWEEP_PERIOD_MS });
+  scheduler.schedule("sample-traffic", () => traffic.sample(), { periodMs: SAMPLE_PERIOD_MS });
 
   const running = parts.move();
   return {

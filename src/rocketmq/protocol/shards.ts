@@ -7,6 +7,9 @@ import { ShardAdapter, type ShardAdapterOptions } from "../adapter/shard-adapter
 import { RESPONSE, Refusal } from "./codes.ts";
 import type { Connection } from "./connection.ts";
 
+/** Where clients with tracing on send their traces. Its name is reserved, so a cluster gives it no shard of its own accord. */
+export const TRACE = { topic: "RMQ_SYS_TRACE_TOPIC", shard: 0, queues: 1 } as const;
+
 export interface QueueName {
   readonly brokerName: string;
   readonly queueId: number;
@@ -108,12 +111,18 @@ export class Shards implements AsyncDisposable {
     return undefined;
   }
 
-  /** Like `having`, and says why if there is none. */
+  /** Where an ordinary topic or the trace topic lives, whoever leads it. */
+  async shardOf(topic: string): Promise<number | undefined> {
+    return topic === TRACE.topic ? TRACE.shard : this.map.shardOf(topic, false);
+  }
+
+  /** Like `having`, and says why if there is none. The trace topic is made if it is missing. */
   async of(topic: string): Promise<ShardAdapter> {
     const adapter = this.having(topic);
     if (adapter) return adapter;
-    const shard = await this.map.shardOf(topic, false);
+    const shard = await this.shardOf(topic);
     if (shard !== undefined && !this.led(shard)) throw notLedHere(quote(topic));
+    if (topic === TRACE.topic) await this.led(TRACE.shard)?.call(({ intake }) => intake.makeTopic(topic));
     const made = this.having(topic);
     if (made) return made;
     throw noTopic(topic);
@@ -155,6 +164,11 @@ export class Shards implements AsyncDisposable {
     this.#isClosed = true;
     await Promise.all(Array.from(this.#adapters.values(), (adapter) => adapter[Symbol.asyncDispose]()));
   }
+}
+
+/** A group's own topics and the trace topic always have a route, and are stored once they are used. */
+export function isMadeOnUse(topic: string): boolean {
+  return topic === TRACE.topic || ownerOf(topic) !== undefined;
 }
 
 /** Producers try another broker after this code, and consumers try again with their next route. */

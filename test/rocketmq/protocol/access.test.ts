@@ -7,6 +7,7 @@ import { after, test } from "node:test";
 import { readAclFile } from "../../../src/rocketmq/protocol/acl-file.ts";
 import { brokerPortOf } from "../../../src/rocketmq/protocol/addresses.ts";
 import { launch, ON_DENO, PATIENT, ROOT, runCommand, scratchDir } from "../../support/server.ts";
+import { captureWarnings } from "../../support/warnings.ts";
 import { Client, logOffsetOf, prepare, startRig } from "./support.ts";
 
 const ACL = `# Accounts
@@ -50,6 +51,8 @@ test("requests must be signed, and an account has only its rights, from a file a
   assert.deepEqual((await shop.pull("orders", "billing", 0)).texts, ["体"]);
   assert.equal((await shop.join("c", "billing", { orders: "*", "%RETRY%billing": "*" })).code, 0);
   assert.deepEqual((await shop.ok(206)).json().topicList, ["audit", "orders", "%RETRY%billing"]);
+  await admin.join("c", "others", {});
+  assert.deepEqual(Object.keys((await shop.ok(201)).json().subscriptionGroupTable), ["billing"]);
 
   const stranger = await rig.client();
   await stranger.ok(105, { topic: "orders" });
@@ -76,7 +79,11 @@ test("requests must be signed, and an account has only its rights, from a file a
       { clientId: "c", consumerGroup: "billing", mqSet: [{ brokerName: "b", queueId: 0, topic: "secrets" }] },
     ),
     shop.send("%DLQ%others", "x", { RETRY_TOPIC: "orders" }),
-    ...[17, 207, 215, 222].map((code) => shop.ask(code, { topic: "orders" })),
+    shop.ask(315, { statsName: "TOPIC_PUT_NUMS", statsKey: "secrets" }),
+    shop.ask(315, { statsName: "GROUP_GET_NUMS", statsKey: "orders@others" }),
+    shop.ask(352, { group: "others" }),
+    shop.send("RMQ_SYS_TRACE_TOPIC", "x"),
+    ...[17, 207, 215, 222, 328].map((code) => shop.ask(code, { topic: "orders" })),
   ];
   assert.deepEqual(
     (await Promise.all(refused)).map(({ code }) => code),
@@ -108,8 +115,7 @@ test("a faulty ACL file is refused with its cause, and never shows a secret", ()
     ],
     [ACL.replace("secretKey: 00123456", "secretKey: *00123456"), /not valid YAML/],
     [ACL.replace("PUB|SUB", "00123456"), /topicPerms\.0 must be a name/],
-    [ACL.replace("Address:", "Address: 10.0.0.*"), /whiteRemoteAddress .* not supported/],
-    [ACL.replace("Addresses:", "Addresses: [10.0.0.1]"), /globalWhiteRemoteAddresses .* not supported/],
+    [ACL.replace("Address:", "Address: { a: 00123456 }"), /whiteRemoteAddress must be an address/],
     [ACL.replace("shop", "ak"), /repeats an accessKey/],
   ];
   for (const [content, cause] of faults) {
@@ -121,6 +127,62 @@ test("a faulty ACL file is refused with its cause, and never shows a secret", ()
         return error.code === "invalid_setting";
       },
     );
+  }
+});
+
+/** The keys and values of the file that RocketMQ 4.9 ships. */
+const STOCK_ACL = `globalWhiteRemoteAddresses:
+  - 10.10.103.*
+  - 192.168.0.*
+accounts:
+  - accessKey: RocketMQ
+    secretKey: 12345678
+    whiteRemoteAddress:
+    admin: false
+    defaultTopicPerm: DENY
+    defaultGroupPerm: SUB
+    topicPerms: [topicA=DENY, topicB=PUB|SUB, topicC=SUB]
+    groupPerms: [groupA=DENY, groupB=PUB|SUB, groupC=SUB]
+  - accessKey: rocketmq2
+    secretKey: 12345678
+    whiteRemoteAddress: 192.168.1.*
+    admin: true
+`;
+
+test("RocketMQ's stock ACL file works on loopback, and a listed address must sign like any other", async () => {
+  using warnings = captureWarnings();
+  const rocketmqAcl = aclFile(STOCK_ACL.replace("10.10.103.*", "127.0.0.1"));
+  await using rig = await startRig({ settings: { rocketmqAcl } });
+  const signed = await rig.client({ accessKey: "RocketMQ", secret: "12345678" });
+  const replies = [
+    signed.send("topicB", "x"),
+    signed.send("topicA", "x"),
+    (await rig.client()).send("topicB", "x"),
+  ];
+  assert.deepEqual(
+    (await Promise.all(replies)).map(({ code }) => code),
+    [0, 16, 16],
+  );
+  const told = warnings.lines.filter((line) => line.includes("ACL file"));
+  assert.equal(told.length, 2);
+  assert.match(told[0], /accounts\.0 the secretKey of RocketMQ's sample file/);
+  assert.match(told[1], /ignores globalWhiteRemoteAddresses and whiteRemoteAddress/);
+});
+
+test("the stock ACL file cannot guard a port, for its secrets are public", () => {
+  using warnings = captureWarnings();
+  for (const open of [{ host: "0.0.0.0" }, { token: "secret" }]) {
+    const check = (content, more = {}) => prepare({ ...open, rocketmqAcl: aclFile(content), ...more });
+    assert.throws(
+      () => check(STOCK_ACL),
+      /sample file, so anyone can sign as it; give each account a secret/,
+    );
+    check(STOCK_ACL, { insecure: true });
+    check(STOCK_ACL.replaceAll("12345678", "its-own"));
+    // A file that lists no address is only warned of.
+    warnings.lines.length = 0;
+    check(ACL.replace("00123456", "12345678").replace("Address:", "Address: null"));
+    assert.match(warnings.lines.join("\n"), /^.*accounts\.1 the secretKey of RocketMQ's sample file.*$/);
   }
 });
 

@@ -57,6 +57,7 @@ const ROCKETMQ_SETTINGS = {
   brokerIP2: LOOPBACK,
   bindAddress: LOOPBACK,
   haListenPort: 0,
+  traceTopicEnable: true,
   mappedFileSizeCommitLog: 4 << 20,
   mappedFileSizeConsumeQueue: 20_000,
   mappedFileSizeTimerLog: 1 << 20,

@@ -81,6 +81,32 @@ const JAVA = {
   mqadminQuery: { byKey: ["0 1"], byId: shown, byUniqueKey: shown, byOffset: shown },
   mqadminReset: { offset: 1, again: ["b", "c"] },
   mqadminResetOnline: ["a", "b", "c", "b", "c"],
+  dashboardLists: {
+    group: [true, true, 16],
+    oneGroupsRetries: 16,
+    systemTopics: [true, false],
+    producer: ["JAVA", true, true],
+  },
+  exporterTraffic: {
+    moving: [
+      "BROKER_GET_NUMS",
+      "BROKER_PUT_NUMS",
+      "GROUP_GET_NUMS",
+      "GROUP_GET_SIZE",
+      "TOPIC_PUT_NUMS",
+      "TOPIC_PUT_SIZE",
+    ],
+    unknown: 1,
+  },
+  exporterRuntime: {
+    brokerVersion: "N",
+    commitLogDirCapacity: "Total : N U, Free : N U.",
+    commitLogMaxOffset: "N",
+    putMessageAverageSize: "N",
+    remainHowManyDataToFlush: "N U",
+    runtime: "[ N days, N hours, N minutes, N seconds ]",
+  },
+  tracing: ["Pub", "success", true],
   access: {
     codes: {
       writerSends: 0,

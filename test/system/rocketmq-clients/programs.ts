@@ -23,7 +23,7 @@ function javaProgram(program, home, flags = []) {
 
 const DRIVER_SOURCES = [
   ...["Driver", "Steps", "Clients", "Wiretap", "Mqadmin"],
-  ...["Sending", "Consuming", "Groups", "Admin", "Guards", "TakeOver", "FailOver"],
+  ...["Sending", "Consuming", "Groups", "Admin", "Monitoring", "Guards", "TakeOver", "FailOver"],
 ].map((name) => `${name}.java`);
 
 const QUICK_CLIENT = [

@@ -1,12 +1,11 @@
-/** What mqadmin asks about topics and the broker. */
+/** What mqadmin asks about topics. */
 
 import { hasCode, quote } from "../../../runtime/errors.ts";
-import { VERSION } from "../../../runtime/version.ts";
 import { ownerOf } from "../../../store/format/topics.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import { DONE, type Handlers, integer, offsetTable, text, withJson } from "../request.ts";
 import type { QueueName } from "../shards.ts";
-import { noTopic } from "../shards.ts";
+import { isMadeOnUse, noTopic } from "../shards.ts";
 import { queueCountOf, READ_AND_WRITE } from "./routes.ts";
 
 /** The attributes that ask for nothing but an ordinary topic. keelmq takes each type of message on any topic. */
@@ -21,8 +20,7 @@ export const ADMINISTRATION: Handlers = {
     if (attribute !== undefined) throw unsupported(`The topic attribute ${quote(attribute)}`);
     if ((integer(request, "perm") & READ_AND_WRITE) !== READ_AND_WRITE)
       throw unsupported("A topic that cannot be both read and written");
-    // A group's own topics need no making.
-    if (ownerOf(topic) === undefined) await context.shards.mq.putTopic(topic, { queues });
+    if (!isMadeOnUse(topic)) await context.shards.mq.putTopic(topic, { queues });
     return DONE;
   },
 
@@ -30,9 +28,7 @@ export const ADMINISTRATION: Handlers = {
     rights.checkAdmin();
     const topic = text(request, "topic");
     const holders = shards.allLed().filter(({ adapter }) => adapter.topics.find(topic));
-    for (const mq of ownerOf(topic) === undefined
-      ? [shards.mq]
-      : holders.map(({ adapter }) => adapter.broker)) {
+    for (const mq of isMadeOnUse(topic) ? holders.map(({ adapter }) => adapter.broker) : [shards.mq]) {
       // Tools send this to every broker, and only the first still finds the topic.
       await mq.deleteTopic(topic).catch((error: unknown) => {
         if (!hasCode(error, "topic_not_found")) throw error;
@@ -78,34 +74,7 @@ export const ADMINISTRATION: Handlers = {
     }
     return { ...DONE, body: offsetTable(rows) };
   },
-
-  async [REQUEST.runtimeInfo](_, { shards, clock }) {
-    const { totals, disk, startedAt } = await shards.anyLed().broker.status();
-    const rate = (count: number): string =>
-      (count / Math.max(1, (clock.now() - startedAt) / 1000)).toFixed(2);
-    const table = {
-      brokerVersionDesc: `keelmq-${VERSION}`,
-      brokerActive: "true",
-      bootTimestamp: startedAt,
-      putTps: rate(totals.sent),
-      getTransferedTps: rate(totals.delivered),
-      getTransferredTps: rate(totals.delivered),
-      msgPutTotalTodayNow: totals.sent,
-      msgGetTotalTodayNow: totals.delivered,
-      earliestMessageTimeStamp: await shards.anyLed().call(({ records }) => records.earliestTime()),
-      commitLogDiskRatio: 1 - disk.freeBytes / disk.totalBytes,
-      // mqadmin requires these keys, and keelmq has nothing to report under them.
-      ...Object.fromEntries(UNMEASURED.map((name) => [name, 0])),
-    };
-    return withJson({
-      table: Object.fromEntries(Object.entries(table).map(([name, value]) => [name, String(value)])),
-    });
-  },
 };
-
-const UNMEASURED = `sendThreadPoolQueueSize pullThreadPoolQueueSize sendThreadPoolQueueHeadWaitTimeMills
-  pullThreadPoolQueueHeadWaitTimeMills pageCacheLockTimeMills msgPutTotalYesterdayMorning msgPutTotalTodayMorning
-  msgGetTotalYesterdayMorning msgGetTotalTodayMorning`.split(/\s+/);
 
 function settingsOf(topicName: string, queues: number): object {
   const counts = { readQueueNums: queues, writeQueueNums: queues };

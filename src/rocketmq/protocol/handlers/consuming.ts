@@ -8,11 +8,13 @@ import { RETRY_PREFIX } from "../../../store/format/topics.ts";
 import { checkGroup } from "../../adapter/group-topics.ts";
 import type { Pulled } from "../../adapter/puller.ts";
 import { bodyOf, noRecordAt } from "../../adapter/records.ts";
+import { failedOn } from "../../adapter/retries.ts";
 import { LONGEST_V1_TOPIC } from "../../migration/moves.ts";
 import { FIRST_VERSION_5, REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import { FLAG, type Frame, type Reply } from "../frame.ts";
 import { type Context, DONE, type Handlers, integer, optionalInteger, text, withFields } from "../request.ts";
 import { type Filter, tagsOf } from "../subscription.ts";
+import { groupKey } from "../traffic.ts";
 
 const PULL_FLAG = { commit: 1, hold: 2, subscription: 4, classFilter: 8 };
 const REPLY_BYTES = MIB;
@@ -54,7 +56,7 @@ export const CONSUMING: Handlers = {
     return DONE;
   },
 
-  async [REQUEST.sendBack](request, { shards, rights, connection }) {
+  async [REQUEST.sendBack](request, { shards, rights, connection, traffic }) {
     const group = checkGroup(rights.checkGroup(text(request, "group")));
     const logOffset = integer(request, "offset");
     const delayLevel = integer(request, "delayLevel", 0);
@@ -74,6 +76,7 @@ export const CONSUMING: Handlers = {
           if (home && home !== adapter && !record.topic.startsWith(RETRY_PREFIX)) return false;
           rights.checkTopic("SUB", record.topic);
           await retries.sendBack({ record, group, delayLevel, maxRetries });
+          traffic.sentBack.add(groupKey({ topic: failedOn(record), group }), 1);
           return true;
         }),
       );
@@ -89,7 +92,7 @@ function nameOf(request: Frame, { rights }: Context): { topic: string; group: st
 }
 
 async function pull(request: Frame, context: Context): Promise<Reply> {
-  const { connection, members, shards } = context;
+  const { connection, members, shards, traffic } = context;
   const name = nameOf(request, context);
   if (name.topic.length > LONGEST_V1_TOPIC && request.version < FIRST_VERSION_5)
     throw new Refusal(
@@ -132,6 +135,12 @@ async function pull(request: Frame, context: Context): Promise<Reply> {
       (!isPushed || members.subscriptionsOf(name.group)?.has(topic) === true);
     return retries.whileReading({ group: name.group, subscribes }, read);
   });
+  const key = groupKey(name);
+  traffic.pulled.add(key, pulled.records.length);
+  traffic.pulledBytes.add(
+    key,
+    pulled.records.reduce((sum, { size }) => sum + size, 0),
+  );
   return replyOf(pulled, context);
 }
 

@@ -1,20 +1,46 @@
-/** What mqadmin asks about groups. */
+/** What RocketMQ's tools ask about groups. */
 
+import type { GroupInfo } from "../../../api/group-types.ts";
 import type { GroupName } from "../../../broker/groups/events.ts";
+import { quote } from "../../../runtime/errors.ts";
 import { ownerOf, RETRY_PREFIX } from "../../../store/format/topics.ts";
 import { checkGroup } from "../../adapter/group-topics.ts";
+import { DEFAULT_RETRIES } from "../../migration/groups-step.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import { type Context, DONE, type Handlers, integer, offsetTable, text, withJson } from "../request.ts";
 import type { QueueName } from "../shards.ts";
+import { groupKey } from "../traffic.ts";
+
+const LARGEST_INT = 2 ** 31 - 1;
 
 export const GROUPS: Handlers = {
+  async [REQUEST.allGroupSettings](_, context) {
+    const { rights, clock } = context;
+    const visible = [...(await subscriptionGroups(context))].filter(([group]) => rights.mayUseGroup(group));
+    return withJson({
+      dataVersion: { counter: 0, timestamp: clock.now() },
+      subscriptionGroupTable: Object.fromEntries(
+        visible.map(([group, parts]) => [group, settingsOf(group, parts)]),
+      ),
+    });
+  },
+
+  async [REQUEST.groupSettings](request, context) {
+    const group = context.rights.checkGroup(text(request, "group"));
+    const parts = (await subscriptionGroups(context)).get(group);
+    if (!parts)
+      throw new Refusal(RESPONSE.noGroup, `There is no group ${quote(group)}; start a consumer of it`);
+    return withJson(settingsOf(group, parts));
+  },
+
   async [REQUEST.consumeStats](request, context) {
     const group = context.rights.checkGroup(text(request, "consumerGroup"));
     const rows: [QueueName, object][] = [];
+    let perSecond = 0;
     for (const topic of request.fields.topic ? [request.fields.topic] : await topicsOf(context, group)) {
-      for (const { adapter, queueId, name } of context.rights.may("SUB", topic)
-        ? context.shards.queuesOf(topic)
-        : []) {
+      if (!context.rights.may("SUB", topic)) continue;
+      perSecond += context.traffic.pulled.over("minute", groupKey({ topic, group })).perSecond;
+      for (const { adapter, queueId, name } of context.shards.queuesOf(topic)) {
         const brokerOffset = adapter.puller.rangeOf(topic, queueId).maxOffset;
         const consumerOffset = adapter.offsets.of({ topic, group }, queueId) ?? 0;
         const lastTimestamp = await adapter.call(({ records }) =>
@@ -23,7 +49,7 @@ export const GROUPS: Handlers = {
         rows.push([name, { brokerOffset, consumerOffset, lastTimestamp, pullOffset: consumerOffset }]);
       }
     }
-    return { ...DONE, body: offsetTable(rows, '"consumeTps":0.0,') };
+    return { ...DONE, body: offsetTable(rows, `"consumeTps":${perSecond.toFixed(2)},`) };
   },
 
   async [REQUEST.groupsOfTopic](request, context) {
@@ -85,7 +111,33 @@ export function resetConsumers(
   });
   // Clients require the last two fields, though they only log them.
   const fields = { ...name, timestamp: "-1", isForce: "true" };
-  members.tell(name.group, { code: REQUEST.resetClientOffsets, fields, body: offsetTable(rows) });
+  // The C++ client, which Python's wraps, reads only a list. It ignores Java's table, and so would undo the seek.
+  const list = rows.map(([queue, offset]) => ({ ...queue, offset }));
+  const bodies = { table: offsetTable(rows), list: [Buffer.from(JSON.stringify({ offsetTable: list }))] };
+  for (const { connection, language } of members.consumersOf(name.group)) {
+    const body = language === "CPP" ? bodies.list : bodies.table;
+    connection.notify({ code: REQUEST.resetClientOffsets, fields, body });
+  }
+}
+
+/** RocketMQ's group spans topics. Its parts are keelmq's groups of that name, and it has none until it stores an offset. */
+async function subscriptionGroups({ shards, members }: Context): Promise<Map<string, GroupInfo[]>> {
+  const groups = Map.groupBy(await shards.mq.groups(), ({ name }) => name);
+  for (const online of members.consumerGroups) groups.set(online, groups.get(online) ?? []);
+  return groups;
+}
+
+/** Where the parts differ, it shows the most that any of them allows. */
+function settingsOf(groupName: string, parts: readonly GroupInfo[]): object {
+  const ordinary = parts.filter(({ topic }) => ownerOf(topic) === undefined);
+  const retries = ordinary.map(({ maxAttempts }) => Math.min(maxAttempts - 1, LARGEST_INT));
+  return {
+    groupName,
+    consumeEnable: ordinary.length === 0 || ordinary.some(({ paused }) => !paused),
+    consumeBroadcastEnable: true,
+    retryQueueNums: 1,
+    retryMaxTimes: retries.length === 0 ? DEFAULT_RETRIES : retries.reduce((a, b) => Math.max(a, b)),
+  };
 }
 
 async function storedGroups({ shards }: Context): Promise<GroupName[]> {

@@ -8,7 +8,7 @@ import { checkGroup } from "../../adapter/group-topics.ts";
 import type { QueueLocks } from "../../adapter/locks.ts";
 import { REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import type { Frame } from "../frame.ts";
-import type { Client } from "../members.ts";
+import type { Client, Member } from "../members.ts";
 import { bodyAs, type Context, DONE, type Handlers, text, withJson } from "../request.ts";
 import type { QueueName } from "../shards.ts";
 import { tagsOf } from "../subscription.ts";
@@ -122,6 +122,16 @@ export const MEMBERSHIP: Handlers = {
     const connectionSet = members.producersOf(group).map(connectionOf);
     if (connectionSet.length === 0) throw new Refusal(RESPONSE.error, offline(group));
     return withJson({ connectionSet });
+  },
+
+  [REQUEST.allProducers](_, { members, rights, clock }) {
+    rights.checkAdmin();
+    const producerOf = ({ clientId, connection, language, version, heardAtMs }: Member): object => {
+      const lastUpdateTimestamp = Math.round(clock.now() - (clock.elapsed() - heardAtMs));
+      return { clientId, remoteIP: connection.peerAddress, language, version, lastUpdateTimestamp };
+    };
+    const groups = members.producerGroups.map((group) => [group, members.producersOf(group).map(producerOf)]);
+    return withJson({ data: Object.fromEntries(groups) });
   },
 };
 

@@ -6,7 +6,7 @@ import { DEAD_PREFIX, ownerOf, RETRY_PREFIX } from "../../../store/format/topics
 import { REQUEST } from "../codes.ts";
 import type { Reply } from "../frame.ts";
 import { type Context, type Handlers, text, withJson } from "../request.ts";
-import { noTopic, notLedHere } from "../shards.ts";
+import { noTopic, notLedHere, TRACE } from "../shards.ts";
 
 /** A producer that finds no route for its topic sends by the route of this one. */
 export const TEMPLATE = { topic: "TBW102", queues: 8, perm: 7 } as const;
@@ -34,7 +34,7 @@ export const ROUTES: Handlers = {
       );
       return route(context, onePerAddress, queues, READ_AND_WRITE);
     }
-    const shard = await shards.map.shardOf(topic, false);
+    const shard = await shards.shardOf(topic);
     return route(
       context,
       leaders.filter(({ id }) => id === shard),
@@ -60,6 +60,9 @@ export const ROUTES: Handlers = {
       topicList: [...all].filter((topic) => rights.may("PUB", topic) || rights.may("SUB", topic)),
     });
   },
+
+  /** With no `brokerAddr` in the answer, the client does not go on to ask a broker for more. */
+  [REQUEST.systemTopics]: () => withJson({ topicList: [TRACE.topic] }),
 };
 
 /** A topic's route as clients see it. Undefined if there is no such topic. */
@@ -74,6 +77,8 @@ export async function queueCountOf(
       topic.startsWith(DEAD_PREFIX) && shards.count === 1 && shards.led(0) && !shards.having(topic);
     return isName(owner) && !isMissing ? shards.count : undefined;
   }
+  // Go's client drops its traces if their topic has no route.
+  if (topic === TRACE.topic) return TRACE.queues;
   const local = shards.having(topic)?.topics.find(topic);
   if (local) return local.queueCount;
   const shard = isName(topic) ? await shards.map.shardOf(topic, false) : undefined;

@@ -12,7 +12,7 @@ import type { ShardAdapter } from "../../adapter/shard-adapter.ts";
 import { FIRST_VERSION_5, REQUEST, RESPONSE, Refusal } from "../codes.ts";
 import type { Frame, Reply } from "../frame.ts";
 import { type Context, DONE, type Handlers, integer, optionalInteger, text } from "../request.ts";
-import { notLedHere } from "../shards.ts";
+import { notLedHere, TRACE } from "../shards.ts";
 import { TEMPLATE } from "./routes.ts";
 
 const LONG_NAMES = {
@@ -100,12 +100,22 @@ function store(
     // Request-reply is not offered. Its request looks like an ordinary send, and the producer would wait in vain.
     if (message.draft.properties?.has("REPLY_TO_CLIENT"))
       throw new Refusal(RESPONSE.notSupported, "Request and reply is not supported by keelmq");
-    return intake.send(topic, message).then((sent) => stored(sent, idOf(sent, context), message));
+    return intake.send(topic, message).then((sent) => {
+      countSent(context, topic, 1, request.body.length);
+      return stored(sent, idOf(sent, context), message);
+    });
   }
   const messages = Array.from(itemsOf(request.body, incoming), (item) => intake.check(item));
-  return intake
-    .sendBatch(topic, messages)
-    .then((sent) => stored(sent[0] as Sent, sent.map((each) => idOf(each, context)).join(",")));
+  return intake.sendBatch(topic, messages).then((sent) => {
+    const bytes = messages.reduce((sum, { draft }) => sum + draft.bodyBytes, 0);
+    countSent(context, topic, sent.length, bytes);
+    return stored(sent[0] as Sent, sent.map((each) => idOf(each, context)).join(","));
+  });
+}
+
+function countSent({ traffic }: Context, topic: string, messages: number, bodyBytes: number): void {
+  traffic.sent.add(topic, messages);
+  traffic.sentBytes.add(topic, bodyBytes);
 }
 
 function incomingOf(request: Frame, names: Names, { connection }: Context): Incoming {
@@ -165,6 +175,7 @@ async function makeTopic(
   names: Names,
   { shards }: Context,
 ): Promise<ShardAdapter> {
+  if (topic === TRACE.topic) return shards.of(topic);
   if (isSystemTopic(topic))
     throw new Refusal(RESPONSE.noPermission, `The topic ${quote(topic)} is the broker's own; choose another`);
   if (request.fields[names.template] !== TEMPLATE.topic) return shards.of(topic);

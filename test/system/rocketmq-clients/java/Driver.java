@@ -45,7 +45,8 @@ public final class Driver {
 
   static Object runScenarios(JSONObject request) throws Exception {
     Map<String, Scenario> all = new HashMap<>();
-    List.of(Sending.ALL, Consuming.ALL, Groups.ALL, Admin.ALL, Guards.ALL, Release.ALL).forEach(all::putAll);
+    List.of(Sending.ALL, Consuming.ALL, Groups.ALL, Admin.ALL, Monitoring.ALL, Guards.ALL, Release.ALL)
+        .forEach(all::putAll);
     try (Clients clients = new Clients(request)) {
       Map<String, Future<Object>> running = new TreeMap<>();
       all.forEach((name, scenario) ->
