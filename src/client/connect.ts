@@ -12,12 +12,12 @@ import { Workers } from "../api/workers.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { parseDuration } from "../runtime/units.ts";
 import { type DeliveriesFrame, type PageFrame, undoSteps } from "./answer-frames.ts";
-import { exchangeOf, pathOf } from "./endpoints.ts";
+import { exchangeOf, pathOf, queueRead, search } from "./endpoints.ts";
 import { MergedSettles } from "./merged-settles.ts";
-import { Outbox } from "./outbox.ts";
 import { ReadAhead } from "./read-ahead.ts";
 import { FramedDelivery, FramedMessage, RemoteDeadLetter, RemoteMessage } from "./remote-message.ts";
-import { LONGEST_POLL_MS, polled, queueRead, search } from "./requests.ts";
+import { LONGEST_POLL_MS, polled } from "./requests.ts";
+import { SendMerger } from "./send-merger.ts";
 import type { Urls } from "./servers.ts";
 import { type ConnectOptions, closed, type Exchange, Transport } from "./transport.ts";
 
@@ -32,7 +32,7 @@ export function connect(url: Urls, options: ConnectOptions = {}): api.Keelmq {
 type PlainOperation = Exclude<OperationName, OperationsWith<{ isCustom: true }>>;
 
 export function remoteBroker(transport: Transport, retryForMs: number): api.Keelmq {
-  const outbox = new Outbox(transport, retryForMs);
+  const sends = new SendMerger(transport, retryForMs);
   const settles = new MergedSettles(transport);
   const readAhead = new ReadAhead(readPage, systemClock);
   let closing: Promise<void> | undefined;
@@ -66,7 +66,7 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
   async function close(): Promise<void> {
     await workers.stopAll();
     refusesCalls = true;
-    await Promise.all([outbox.drain(), settles.drain()]);
+    await Promise.all([sends.drain(), settles.drain()]);
     await transport.close();
   }
 
@@ -78,18 +78,18 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     send(topic, body, options) {
       try {
         checkOpen();
-        return outbox.send(topic, body, options);
+        return sends.send(topic, body, options);
       } catch (error) {
         return Promise.reject(error);
       }
     },
     async sendBatch(topic, messages, options) {
       checkOpen();
-      return outbox.sendMany(topic, messages, true, options) as Promise<api.Sent[]>;
+      return sends.sendMany(topic, messages, true, options) as Promise<api.Sent[]>;
     },
     async sendEach(topic, messages, options) {
       checkOpen();
-      return outbox.sendMany(topic, messages, false, options);
+      return sends.sendMany(topic, messages, false, options);
     },
     async read(topic, options = {}) {
       checkOpen();

@@ -1,8 +1,16 @@
 /** Turns a row of the table of operations, and a call's arguments, into an HTTP request. */
+
+import { invalid } from "../api/arguments.ts";
+import { LIMITS } from "../api/limits.ts";
 import { ENDPOINTS, type EndpointName, type Operation } from "../api/operations.ts";
-import { idSegment, jsonExchange, nameSegment, queryOf } from "./requests.ts";
+import type { FindOptions, ReadOptions, Time } from "../api/types.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
+import { parseTime } from "../runtime/units.ts";
+import { jsonExchange, queryOf } from "./requests.ts";
 import type { Exchange } from "./transport.ts";
 
+/** A topic that RocketMQ made can be read, though its name is longer than ours may be. */
+const LONGEST_IMPORTED_NAME = 255;
 /** Each path as text and parameter names by turns. Split once, since every acknowledgement needs a path. */
 const PATH_PARTS = Object.fromEntries(
   Object.entries(ENDPOINTS).map(([name, { path }]) => [name, path.split(/[{}]/)]),
@@ -26,7 +34,44 @@ export function exchangeOf(name: EndpointName, args: readonly unknown[]): Exchan
   return { method, path: input === "query" ? `${path}?${queryOf(value as object)}` : path };
 }
 
+export function queueRead(topic: string, options: ReadOptions, waitMs: number | undefined): Exchange {
+  const { queue = 0, since, signal, ...others } = options;
+  if (!Number.isSafeInteger(queue)) {
+    throw invalid(`The queue is ${quote(queue)}`, "give a whole number of zero or more");
+  }
+  const given = { ...others, since: timeOf(since, "since"), wait: waitMs };
+  return { ...exchangeOf("read", [topic, queue, given]), framed: true, waitMs, signal };
+}
+
+export function search(topic: string, { since, until, ...others }: FindOptions): Exchange {
+  const given = { ...others, since: timeOf(since, "since"), until: timeOf(until, "until") };
+  return exchangeOf("find", [topic, given]);
+}
+
 function segmentOf(parameter: string, value: unknown): string {
   if (parameter === "topic" || parameter === "group") return nameSegment(parameter, value as string);
   return parameter === "id" ? idSegment(value as string) : String(Number(value));
+}
+
+function nameSegment(kind: "topic" | "group", name: string): string {
+  // Any of these would lead to another route, or to none.
+  const fitsPath = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
+  if (fitsPath) return encodeURIComponent(name);
+  throw new BrokerError("invalid_name", {
+    problem: `${quote(name)} is not a ${kind} name`,
+    remedy: `use 1 to ${LIMITS.nameLength} of A-Z a-z 0-9 _ -`,
+  });
+}
+
+function idSegment(id: string): string {
+  if (isText(id) && !/^\.{0,2}$/.test(id)) return encodeURIComponent(id);
+  throw invalid(`${quote(id)} is not an id`, "pass one that a send gave");
+}
+
+function timeOf(time: Time | undefined, name: string): number | undefined {
+  return time === undefined ? undefined : parseTime(time, name);
+}
+
+function isText(value: unknown): value is string {
+  return typeof value === "string" && value.isWellFormed();
 }

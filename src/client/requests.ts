@@ -3,37 +3,17 @@
 import { checkObject, inBatch, invalid, isPlainObject } from "../api/arguments.ts";
 import { impliedContentType, textOrBytes } from "../api/body.ts";
 import { batchTooLarge, bodyTooLarge, LIMITS, propertiesTooLarge } from "../api/limits.ts";
-import type { BatchMessage, Body, FindOptions, ReadOptions, SendOptions, Time } from "../api/types.ts";
+import type { BatchMessage, Body, SendOptions } from "../api/types.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
-import { type Duration, parseDuration, parseTime } from "../runtime/units.ts";
+import { type Duration, parseDuration } from "../runtime/units.ts";
 import { ENTRY_BYTES, FrameWriter, NO_FIELDS } from "./frame.ts";
 import type { Exchange } from "./transport.ts";
 
 /** Node's and Bun's `fetch` give up after five quiet minutes. */
 export const LONGEST_POLL_MS = 4 * 60_000;
-/** A topic that RocketMQ made can be read, though its name is longer than ours may be. */
-const LONGEST_IMPORTED_NAME = 255;
 /** JSON's escapes make text at most six times as long, so fields past this are surely over their limit. */
 const LONGEST_FIELDS = 7 * LIMITS.propertiesBytes;
 const JSON_FIELDS = JSON.stringify({ contentType: impliedContentType({}) });
-
-export function topicPath(name: string): string {
-  return `/v1/topics/${nameSegment("topic", name)}`;
-}
-
-export function nameSegment(kind: "topic" | "group", name: string): string {
-  // Any of these would lead to another route, or to none.
-  const fitsPath = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
-  if (fitsPath) return encodeURIComponent(name);
-  throw new BrokerError("invalid_name", {
-    problem: `${quote(name)} is not a ${kind} name`,
-    remedy: `use 1 to ${LIMITS.nameLength} of A-Z a-z 0-9 _ -`,
-  });
-}
-
-export function groupPath(topic: string, group: string): string {
-  return `${topicPath(topic)}/groups/${nameSegment("group", group)}`;
-}
 
 /** Adds a message to a frame, and returns an upper bound on the bytes that it adds to the batch. */
 export function addMessage(frame: FrameWriter, body: Body, options: SendOptions | undefined): number {
@@ -123,42 +103,9 @@ export async function polled<T extends { messages: unknown[] }>(
   return first.messages.length > 0 ? first : attempt(waitMs - LONGEST_POLL_MS);
 }
 
-export function queueRead(topic: string, options: ReadOptions, waitMs: number | undefined): Exchange {
-  const { queue = 0, since, signal, ...others } = options;
-  if (!Number.isSafeInteger(queue)) {
-    throw invalid(`The queue is ${quote(queue)}`, "give a whole number of zero or more");
-  }
-  const given = { ...others, since: timeOf(since, "since"), wait: waitMs };
-  return {
-    method: "GET",
-    path: `${topicPath(topic)}/queues/${queue}/messages?${queryOf(given)}`,
-    framed: true,
-    waitMs,
-    signal,
-  };
-}
-
-export function search(topic: string, { since, until, ...others }: FindOptions): Exchange {
-  const given = { ...others, since: timeOf(since, "since"), until: timeOf(until, "until") };
-  return { method: "GET", path: `${topicPath(topic)}/messages?${queryOf(given)}` };
-}
-
-export function idSegment(id: string): string {
-  if (isText(id) && !/^\.{0,2}$/.test(id)) return encodeURIComponent(id);
-  throw invalid(`${quote(id)} is not an id`, "pass one that a send gave");
-}
-
-function timeOf(time: Time | undefined, name: string): number | undefined {
-  return time === undefined ? undefined : parseTime(time, name);
-}
-
 export function queryOf(given: object): URLSearchParams {
   const pairs = Object.entries(checkObject(given)).filter(([, value]) => value !== undefined);
   return new URLSearchParams(pairs.map(([name, value]) => [name, String(value)]));
-}
-
-function isText(value: unknown): value is string {
-  return typeof value === "string" && value.isWellFormed();
 }
 
 function isObject(value: unknown): value is object {

@@ -6,8 +6,9 @@ import { nextTurn, systemClock } from "../runtime/clock.ts";
 import { deferred } from "../runtime/deferred.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { MIB } from "../runtime/units.ts";
+import { pathOf } from "./endpoints.ts";
 import { FrameWriter } from "./frame.ts";
-import { addMessage, batchFrame, topicPath } from "./requests.ts";
+import { addMessage, batchFrame } from "./requests.ts";
 import { type Result, sendWithRetries } from "./retried-send.ts";
 import type { Transport } from "./transport.ts";
 
@@ -75,7 +76,7 @@ export class SendMerger {
     atomic: boolean,
     options: BatchOptions = {},
   ): Promise<Result[]> {
-    const path = `${topicPath(topic)}/${atomic ? "batch" : "each"}`;
+    const path = pathOf(atomic ? "sendBatch" : "sendEach", [topic]);
     this.#checkRoom();
     const { frame, refused } = batchFrame(messages, atomic);
     if (frame.count === 0 && refused.size > 0) return [...refused.values()];
@@ -103,7 +104,7 @@ export class SendMerger {
   }
 
   #enqueue(topic: string, merged: MergedRequest): void {
-    const path = `${topicPath(topic)}/each`;
+    const path = pathOf("sendEach", [topic]);
     const requests = this.#byTopic.get(topic) ?? new TopicRequests();
     requests.open = merged;
     requests.lastMerged = this.#deliver(path, requests, merged);

@@ -53,9 +53,6 @@ export const listQuery = v.strictObject({
   limit: v.optional(digits),
 });
 
-export const topicParams = v.strictObject({ topic: v.string() });
-export const groupParams = v.strictObject({ topic: v.string(), group: v.string() });
-
 /** A duration or a time. */
 export const textOrNumber = v.union([v.string(), v.number()]);
 

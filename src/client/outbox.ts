@@ -1,1 +1,0 @@
-export { SendMerger as Outbox } from "./send-merger.ts";
