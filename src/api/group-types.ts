@@ -162,6 +162,8 @@ export interface ConsumeOptions extends GroupOptions {
 }
 
 export interface Worker extends AsyncDisposable {
+  /** Resolves once the worker has been stopped. Rejects, with the broker's refusal, if it had to end by itself. */
+  readonly ended: Promise<void>;
   /** Finishes what is running. After `timeout` (30 s) it aborts the rest, and hands their messages back. */
   stop(options?: { readonly timeout?: Duration | undefined }): Promise<void>;
 }

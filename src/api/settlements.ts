@@ -1,5 +1,5 @@
 import { type Clock, nextTurn, sleep } from "../runtime/clock.ts";
-import { BrokerError } from "../runtime/errors.ts";
+import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { LIMITS } from "./limits.ts";
 import type { Settled, Settlement } from "./types.ts";
 
@@ -12,9 +12,11 @@ export function pauseAfter(failures: number): number {
   return Math.min(2000, 50 * 2 ** failures) * (0.5 + Math.random() / 2);
 }
 
-/** Whether a call that is safe to repeat may succeed later. */
+/** Whether a call that is safe to repeat may succeed later. A token can be refused briefly while it is rotated. */
 function isTransient(error: unknown): boolean {
-  return error instanceof BrokerError && (error.retryable || error.code === "outcome_unknown");
+  return (
+    error instanceof BrokerError && (error.retryable || hasCode(error, "outcome_unknown", "unauthorized"))
+  );
 }
 
 const alreadyMerged = new WeakSet<Settlement>();

@@ -1,8 +1,9 @@
 import { type Cancel, type Clock, nextTurn, sleep } from "../runtime/clock.ts";
 import { deferred } from "../runtime/deferred.ts";
 import { BrokerError, hasCode, messageOf, quote, stopping } from "../runtime/errors.ts";
-import { type Duration, parseDuration } from "../runtime/units.ts";
+import { parseDuration } from "../runtime/units.ts";
 import { checkInteger, checkOptions, invalid } from "./arguments.ts";
+import { failureText } from "./failure-text.ts";
 import { LIMITS } from "./limits.ts";
 import { pauseAfter, Settlements } from "./settlements.ts";
 import type {
@@ -17,6 +18,7 @@ import type {
   WorkQueue,
 } from "./types.ts";
 import { RetryAfter, Unrecoverable } from "./verdicts.ts";
+import { WorkerEnd } from "./worker-end.ts";
 
 const POLL_MS = 20_000;
 /** A broker that is stopping answers each poll at once, so empty ones are kept this far apart. */
@@ -24,6 +26,8 @@ const POLL_GAP_MS = 250;
 const RENEWALS_PER_LEASE = 3;
 /** After a stop's time is up, how long its last settlements may still take. */
 const LAST_CALL_MS = 2000;
+/** How long a token may be refused without a break. One that has never worked is more likely wrong than in rotation. */
+const UNAUTHORIZED_MS = { atStart: 5000, later: 5 * 60_000 } as const;
 const CONSUME_OPTIONS: ReadonlySet<string> = new Set([
   "concurrency",
   "onError",
@@ -33,6 +37,8 @@ const CONSUME_OPTIONS: ReadonlySet<string> = new Set([
   "maxAttempts",
   "backoff",
 ]);
+
+type StopOptions = Parameters<Worker["stop"]>[0];
 
 /** One run of the handler. */
 class Job implements JobContext {
@@ -77,9 +83,14 @@ export class GroupWorker implements Worker {
   readonly #jobs = new Map<string, Job>();
   readonly #stopAsked = new AbortController();
   readonly #timeIsUp = new AbortController();
-  readonly #ended = deferred<void>();
+  readonly #stopped = deferred<void>();
+  readonly #end = new WorkerEnd();
   readonly #receiving: Promise<void>;
+  /** Zero until the broker has first accepted the worker. */
   #leaseMs = 0;
+  #unauthorizedSinceMs: number | undefined;
+  /** What ended the worker, unless its program did. */
+  #refusal: unknown;
   #onJobEnd: (() => void) | undefined;
   #cancelRenewal: Cancel | undefined;
   #lastPrintedError: string | undefined;
@@ -111,20 +122,36 @@ export class GroupWorker implements Worker {
     this.#receiving = this.#receive(settings);
   }
 
+  /** Unlike `ended`, it never rejects, and does not count as the program's asking. */
   get stopped(): Promise<void> {
-    return this.#ended.promise;
+    return this.#stopped.promise;
   }
 
-  /** A second call can only shorten the time that the first gave. */
-  async stop({ timeout = "30s" }: { readonly timeout?: Duration | undefined } = {}): Promise<void> {
-    const cancel = this.#clock.after(parseDuration(timeout, "timeout"), () => this.#timeIsUp.abort());
-    if (!this.#stopAsked.signal.aborted) this.#windDown().finally(this.#ended.resolve);
-    await this.#ended.promise;
-    cancel();
+  get ended(): Promise<void> {
+    return this.#end.ask();
+  }
+
+  stop(options?: StopOptions): Promise<void> {
+    this.#end.notice();
+    return this.#stop(options);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.stop();
+  }
+
+  /** A second call can only shorten the time that the first gave. */
+  async #stop({ timeout = "30s" }: StopOptions = {}): Promise<void> {
+    const cancel = this.#clock.after(parseDuration(timeout, "timeout"), () => this.#timeIsUp.abort());
+    if (!this.#stopAsked.signal.aborted) this.#windDown().finally(() => this.#announceEnd());
+    await this.#stopped.promise;
+    cancel();
+  }
+
+  #announceEnd(): void {
+    this.#stopped.resolve();
+    if (this.#refusal === undefined) this.#end.succeed();
+    else this.#end.fail(this.#refusal);
   }
 
   async #receive(settings: GroupOptions): Promise<void> {
@@ -143,16 +170,35 @@ export class GroupWorker implements Worker {
         isIdle = (await this.#startJobs(isIdle)) === 0;
         if (isIdle && this.#clock.elapsed() < nextPollAtMs) await sleep(this.#clock, POLL_GAP_MS, signal);
         failures = 0;
+        this.#unauthorizedSinceMs = undefined;
         this.#lastPrintedError = undefined;
       } catch (error) {
         if (signal.aborted) return;
+        if (this.#isFinal(error)) return this.#endFor(error);
         this.#report(error);
-        if (isRefusal(error)) return void this.stop();
+        isIdle = false;
         // The group may have gone, and a receive would make it again without these settings.
         hasGroup = false;
         await sleep(this.#clock, pauseAfter(failures++), signal);
       }
     }
+  }
+
+  #isFinal(error: unknown): boolean {
+    if (!hasCode(error, "unauthorized")) {
+      this.#unauthorizedSinceMs = undefined;
+      return isRefusal(error);
+    }
+    const nowMs = this.#clock.elapsed();
+    this.#unauthorizedSinceMs ??= nowMs;
+    return nowMs - this.#unauthorizedSinceMs >= UNAUTHORIZED_MS[this.#leaseMs > 0 ? "later" : "atStart"];
+  }
+
+  #endFor(refusal: unknown): void {
+    this.#refusal = refusal;
+    if (this.#onError) this.#report(refusal);
+    if (!this.#end.isNoticed) this.#print(`it has ended, and takes no more jobs: ${messageOf(refusal)}`);
+    this.#stop();
   }
 
   /**
@@ -191,7 +237,7 @@ export class GroupWorker implements Worker {
 
   #fail(message: Delivery, thrown: unknown): void {
     const { receipt } = message;
-    const error = reasonOf(thrown);
+    const error = failureText(thrown);
     if (thrown instanceof Unrecoverable) this.#settlements.add("dead", { receipt, error });
     else {
       const delay = thrown instanceof RetryAfter ? Math.min(thrown.delayMs, LIMITS.delayMs) : undefined;
@@ -263,13 +309,12 @@ export class GroupWorker implements Worker {
       );
     } else if (!message && this.#lastPrintedError !== messageOf(error)) {
       this.#lastPrintedError = messageOf(error);
-      console.error(
-        "keelmq worker %s of %s: %s",
-        quote(this.#group),
-        quote(this.#topic),
-        this.#lastPrintedError,
-      );
+      this.#print(this.#lastPrintedError);
     }
+  }
+
+  #print(trouble: string): void {
+    console.error("keelmq worker %s of %s: %s", quote(this.#group), quote(this.#topic), trouble);
   }
 }
 
@@ -284,17 +329,9 @@ function checkArguments(handler: Handler, options: ConsumeOptions): void {
     throw invalid(`onError is ${quote(onError)}`, "pass a function");
 }
 
-/** A refusal of the names, the settings or the token will not pass by waiting. */
+/** A refusal of the names, the settings or the token's rights will not pass by waiting. */
 function isRefusal(error: unknown): boolean {
   return hasCode(error, "topic_conflict") || (error instanceof BrokerError && error.status < 404);
-}
-
-function reasonOf(thrown: unknown): string {
-  try {
-    return messageOf(thrown).slice(0, LIMITS.errorLength).toWellFormed();
-  } catch {
-    return "The handler threw a value that has no text";
-  }
 }
 
 function acknowledgedLate(): BrokerError {

@@ -124,6 +124,7 @@ class Consumer {
         onError: (error, message) => this.#report(error, message),
       },
     );
+    this.#worker.ended.catch((error: unknown) => this.#fail(error));
     let signals = 0;
     for (const name of stopSignals()) {
       process.on(name, () => this.#stop(signals++ > 0 ? 0 : AFTER_A_SIGNAL));
@@ -162,7 +163,8 @@ class Consumer {
 
   #report(error: unknown, message: Delivery | undefined): void {
     if (message) warn(`${message.id} failed on attempt ${message.attempt}: ${messageOf(error)}`);
-    else if (error instanceof BrokerError && error.status < 404) this.#fail(error);
+    else if (error instanceof BrokerError && error.status < 404 && error.code !== "unauthorized")
+      this.#fail(error);
     else this.#warnOnce(messageOf(error));
   }
 

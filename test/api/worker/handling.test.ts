@@ -74,6 +74,13 @@ contract("Unrecoverable makes a dead letter at once", async (mq) => {
   assert.deepEqual([letter.attempts, letter.lastError], [1, "No such card"]);
 });
 
+contract("a dead letter keeps the message and code of a thrown object", async (mq) => {
+  await mq.send("t", "job");
+  mq.consume("t", "g", () => Promise.reject({ message: "Declined", code: 51 }), { maxAttempts: 1 });
+  await untilGroup(mq, { dead: 1 });
+  assert.equal((await mq.dead("t", "g")).messages[0].lastError, "Declined\n  code: 51");
+});
+
 contract("RetryAfter takes the place of the backoff", async (mq) => {
   await mq.send("t", "job");
   const times = [];
@@ -193,8 +200,8 @@ contract("a name or setting that the broker refuses is reported, and ends the wo
   ];
   for (const [topic, group, options, code] of cases) {
     const heard = [];
-    await mq.consume(topic, group, assert.fail, { ...options, onError: (error) => heard.push(error.code) })
-      .stopped;
+    const onError = (error) => heard.push(error.code);
+    await assert.rejects(mq.consume(topic, group, assert.fail, { ...options, onError }).ended, { code });
     assert.deepEqual(heard, [code]);
   }
   assert.deepEqual(await mq.groups(), []);
