@@ -56,6 +56,17 @@ export class Timers {
       await this.#store.format.raise();
   }
 
+  /** Just after the clock has gone back, a new timer would be late unless it waits for `catchUp`. */
+  get isAheadOfClock(): boolean {
+    const markMs = this.#store.format.version === FIRST_FORMAT ? this.#state.next.term : 0;
+    return Math.max(markMs, this.#firingUpToMs) > this.#clock.now() + STEP_MS;
+  }
+
+  async catchUp(): Promise<void> {
+    await this.#task.run();
+    await this.allowRewind();
+  }
+
   /**
    * The due time that a new timer gets. Format 1 cannot move the mark back, so there it is no earlier than the
    * mark.

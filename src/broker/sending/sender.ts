@@ -4,7 +4,6 @@ import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import type { Core } from "../journal.ts";
 import { Appender, type AppenderParts } from "./appender.ts";
 import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
 import { isRequestKey, RecentKeys } from "./request-keys.ts";
@@ -14,7 +13,7 @@ const BATCH_OPTIONS: ReadonlySet<string> = new Set(["requestKey", "retry"]);
 
 /** Takes messages in. Sends to one topic are stored in the order they were made, whatever each must look up first. */
 export class Sender {
-  readonly #core: Core;
+  readonly #core: AppenderParts;
   readonly #appender: Appender;
   readonly #dedupWindowMs: number;
   /** Messages that need not be stored together are split into writes of at most this size. */
@@ -37,7 +36,11 @@ export class Sender {
   send(topicName: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
       const message = outgoingOf(body, options, SEND_OPTIONS, this.#core.store.clock);
-      if (message.idempotencyKey === undefined && this.#isUnlocked(topicName)) {
+      if (
+        message.idempotencyKey === undefined &&
+        this.#isUnlocked(topicName) &&
+        !this.#wouldBeLate(message)
+      ) {
         return this.#core.store.write("send", () => this.#appendOne(topicName, message), message.draft);
       }
       return this.#submit(new Submission(topicName, [message], true, this.#maxWriteBytes)).then(
@@ -85,6 +88,11 @@ export class Sender {
     return this.#topicLocks.size === 0 || !this.#topicLocks.get(topicName);
   }
 
+  #wouldBeLate(message: Outgoing | BrokerError): boolean {
+    if (message instanceof BrokerError) return false;
+    return (message.delayMs ?? message.atMs) !== undefined && this.#core.timers.isAheadOfClock;
+  }
+
   #appendOne(topicName: string, message: Outgoing): Sent {
     const topic = this.#core.state.topics.find(topicName);
     const mayBeDeferred = message.delayMs !== undefined || message.atMs !== undefined || message.prepare;
@@ -96,7 +104,8 @@ export class Sender {
     const { topic, requestKey, idempotencyKeys, isOneWrite } = submission;
     const isRetry = requestKey !== undefined && this.#retried.has(requestKey);
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(requestKey ?? []);
-    if (isOneWrite && !isRetry && idempotencyKeys.length === 0 && this.#isUnlocked(topic))
+    const wouldBeLate = submission.messages.some((message) => this.#wouldBeLate(message));
+    if (isOneWrite && !isRetry && !wouldBeLate && idempotencyKeys.length === 0 && this.#isUnlocked(topic))
       return this.#write(submission, keys);
     const { backlog } = this.#core.store;
     submission.joinBacklog(backlog);
@@ -105,6 +114,7 @@ export class Sender {
       const searchAndWrite = async (): Promise<void> => {
         const earlier = keys.flatMap((key) => this.#keysInFlight.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
+        if (wouldBeLate) await this.#core.timers.catchUp();
         // While replication is refused, a search misses a write whose outcome is unknown. If the refusal ended
         // between the search and the write, that message would be stored twice. So fail now.
         const refusal = this.#core.store.replicationRefusal;

@@ -190,11 +190,9 @@ for (const [way, errorMs] of [
 ]) {
   test(`the return from a step ${way} that was followed is followed at once`, async () => {
     await using r = await rig();
-    await r.mq.store.format.raise();
     await step(r, errorMs, 7000);
     await r.mq.send("timers", "under the wrong clock", { delay: 1 });
     await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);
-    await until(async () => !(await r.mq.status()).tasks.find(({ name }) => name === "fire-timers").running);
     await step(r, -errorMs, 100);
     await assertTimerOnTime(r);
     await step(r, errorMs, 100);
