@@ -1,20 +1,23 @@
-/** Checks that imports point down the layout, and that each runtime's own API stays in its adapters. */
+/** Checks that imports point down the layout and make no circle, and that each runtime's own API stays in its adapters. */
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import process from "node:process";
 import { filesUnder, ROOT } from "./project.ts";
+
+/** Only the layers above may import one of these: no part below, and no other protocol. */
+const PROTOCOLS: readonly string[] = ["src/http/", "src/rocketmq/"];
 
 /** From the top down. A part may import its own row and those below. */
 const LAYERS: readonly (readonly string[])[] = [
   ["src/cli/"],
   ["src/index.ts"],
   ["src/server/"],
-  ["src/http/", "src/console/", "src/rocketmq/"],
+  PROTOCOLS,
   ["src/access/"],
   ["src/cluster/"],
   ["src/broker/"],
   ["src/store/"],
-  ["src/client/"],
+  ["src/console/", "src/client/"],
   ["src/api/"],
   ["src/runtime/"],
   ["ffi/"],
@@ -59,7 +62,10 @@ function readSource(root: string, file: string): Source {
 function* layoutFaults(file: string, { code, imports }: Source): Iterable<string> {
   if (layerOf(file) === -1) yield `${file} is in no layer; move it, or add its folder to LAYERS`;
   for (const { target, local } of imports) {
-    if (local && layerOf(target) < layerOf(file)) {
+    const protocol = PROTOCOLS.find((folder) => local && target.startsWith(folder));
+    if (protocol && !file.startsWith(protocol) && layerOf(file) >= layerOf(target)) {
+      yield `${file} imports ${target}, which is a protocol's; move the shared part down, or pass it in`;
+    } else if (local && layerOf(target) < layerOf(file)) {
       yield `${file} imports ${target}, which is not below it; move the shared part down`;
     }
   }
@@ -80,14 +86,33 @@ function* portabilityFaults(sources: ReadonlyMap<string, Source>): Iterable<stri
   }
 }
 
+/** A depth-first search, which finds a circle whenever an import leads back to a file on its own path. */
+function circleFaults(sources: ReadonlyMap<string, Source>): string[] {
+  const faults: string[] = [];
+  const visited = new Set<string>();
+  const visit = (file: string, path: readonly string[]): void => {
+    if (path.includes(file)) {
+      const through = path.slice(path.indexOf(file) + 1).join(", ");
+      faults.push(`${file} imports itself through ${through}; move what they share to a file of its own`);
+    } else if (!visited.has(file)) {
+      visited.add(file);
+      for (const { target, local } of sources.get(file)?.imports ?? [])
+        if (local) visit(target, [...path, file]);
+    }
+  };
+  for (const file of sources.keys()) visit(file, []);
+  return faults;
+}
+
 const root = process.argv[2] ?? ROOT;
 const files = ["src", "ffi"]
   .flatMap((folder) => filesUnder(root, folder))
-  .filter((file) => file.endsWith(".ts"));
+  .filter((file) => /\.tsx?$/.test(file));
 const sources = new Map(files.map((file) => [file, readSource(root, file)]));
 const faults = [
   ...[...sources].flatMap(([file, source]) => [...layoutFaults(file, source)]),
   ...portabilityFaults(sources),
+  ...circleFaults(sources),
 ];
 for (const fault of faults) console.error(fault);
 console.log(`Checked the imports of ${files.length} files: ${faults.length} faults`);

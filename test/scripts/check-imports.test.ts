@@ -39,6 +39,9 @@ for (const [file, text, fault] of [
   ["src/http/a.ts", 'await import("../cli/main.ts");', "imports src/cli/main.ts"],
   ["ffi/a.ts", 'import "../src/runtime/clock.ts";', "imports src/runtime/clock.ts"],
   ["src/store/b.ts", 'import "../../test/a.ts";', "imports test/a.ts"],
+  ["src/console/a.tsx", 'import "../broker/a.ts";', "imports src/broker/a.ts"],
+  ["src/broker/b.ts", 'import "../rocketmq/a.ts";', "imports src/rocketmq/a.ts, which is a protocol's"],
+  ["src/rocketmq/a.ts", 'import "../http/a.ts";', "imports src/http/a.ts, which is a protocol's"],
   ["src/misc/a.ts", "", "is in no layer"],
   ["src/store/c.ts", "Deno.exit();", "uses Bun's or Deno's own API"],
   ["src/store/d.ts", 'import "bun:ffi";', "uses Bun's or Deno's own API"],
@@ -49,3 +52,16 @@ for (const [file, text, fault] of [
     assert.throws(() => check({ [file]: text }), new RegExp(`status 1[^]*${file} ${fault}`));
   });
 }
+
+test("the import check fails on a circle, even one of types, and not on two ways to one file", () => {
+  const files = {
+    "src/store/a.ts": 'import "./b.ts";\nimport "./c.ts";',
+    "src/store/b.ts": 'import "./c.ts";',
+    "src/store/c.ts": "",
+  };
+  assert.match(check(files), /0 faults/);
+  assert.throws(
+    () => check({ ...files, "src/store/c.ts": 'import type { A } from "./a.ts";' }),
+    /src\/store\/a.ts imports itself through src\/store\/b.ts, src\/store\/c.ts/,
+  );
+});
