@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
+import { dropNulls, type Nesting } from "./json-nulls.ts";
 
 export type FieldKind = "path parameter" | "query parameter" | "JSON member";
 
@@ -9,6 +10,8 @@ const FIRST_ISSUE = { abortEarly: true } as const;
 export function validate<T>(schema: v.GenericSchema<unknown, T>, input: unknown, kind: FieldKind): T {
   const result = v.safeParse(schema, input, FIRST_ISSUE);
   if (result.success) return result.output;
+  // Only after a failure, so that a request with no nulls pays nothing.
+  if (dropNulls(schema, input)) return validate(schema, input, kind);
   throw refusal(schema, result.issues[0], kind);
 }
 
@@ -49,12 +52,6 @@ function refusal(schema: v.GenericSchema, issue: v.BaseIssue<unknown>, kind: Fie
 
 function spell(keys: readonly (string | number)[]): string {
   return keys.map((key, at) => (typeof key === "number" ? `[${key}]` : at === 0 ? key : `.${key}`)).join("");
-}
-
-interface Nesting {
-  readonly entries?: Readonly<Record<string, Nesting>>;
-  readonly item?: Nesting;
-  readonly wrapped?: Nesting;
 }
 
 function membersAt(schema: object, keys: readonly (string | number)[]): string[] {

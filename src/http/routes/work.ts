@@ -35,8 +35,14 @@ const settlement = v.strictObject({
   release: v.optional(v.array(receipt)),
 });
 
+/** Left out, it means every dead letter. Go writes `null` for a list to which nothing was added, which must not. */
+const ids = v.pipe(
+  v.nullable(v.array(v.string())),
+  v.transform((given) => given ?? []),
+);
+
 const selection = jsonBody(
-  v.optional(v.strictObject({ ids: v.optional(v.array(v.string())) }), {}),
+  v.optional(v.strictObject({ ids: v.optional(ids) }), {}),
   MIB,
   "name fewer ids at a time",
 );
