@@ -13,8 +13,6 @@ import { delimiter, join } from "node:path";
 import process from "node:process";
 import { CACHE, ROOT, run } from "./project.ts";
 
-const REQUIREMENTS = join(ROOT, "test/system/tools/requirements.txt");
-
 /** The one on the PATH, or else Debian's. Its package is only unpacked, as installing it would start a server. */
 export function promtool(): string {
   const folders = [...(process.env.PATH ?? "").split(delimiter), CACHE];
@@ -34,16 +32,26 @@ export function promtool(): string {
   return join(CACHE, "promtool");
 }
 
-/** Needs Python 3.11 or later, with `venv`. */
 export function schemathesis(): string {
-  const folder = join(CACHE, "schemathesis");
-  const wanted = readFileSync(REQUIREMENTS, "utf8");
+  return join(pythonEnvironment("schemathesis", "requirements.txt"), "schemathesis");
+}
+
+/** The folder that has the generator, the formatter that it runs, and a Python that can run what it writes. */
+export function pythonClientTools(): string {
+  return pythonEnvironment("openapi-python-client", "python-client-requirements.txt");
+}
+
+/** Gives the folder of its programs. Needs Python 3.11 or later, with `venv`. */
+function pythonEnvironment(name: string, requirementsFile: string): string {
+  const folder = join(CACHE, name);
+  const requirements = join(ROOT, "test/system/tools", requirementsFile);
+  const wanted = readFileSync(requirements, "utf8");
   // Written last, so that an interrupted install is never taken as done.
   const installed = join(folder, "installed.txt");
   if (!existsSync(installed) || readFileSync(installed, "utf8") !== wanted) {
     run(["python3", "-m", "venv", "--clear", folder]);
-    run([join(folder, "bin/pip"), "install", "--quiet", "--requirement", REQUIREMENTS]);
+    run([join(folder, "bin/pip"), "install", "--quiet", "--requirement", requirements]);
     writeFileSync(installed, wanted);
   }
-  return join(folder, "bin/schemathesis");
+  return join(folder, "bin");
 }

@@ -3,10 +3,12 @@ import { FRAME_TYPE } from "../../client/frame.ts";
 import { VERSION } from "../../runtime/version.ts";
 import type { Route } from "../route.ts";
 import { problem } from "../schemas.ts";
-import { jsonSchemaOf, namedSchemas } from "./json-schema.ts";
+import { allowingNulls, jsonSchemaOf, namedSchemas } from "./json-schema.ts";
 import { headerParameter, parametersOf } from "./parameters.ts";
 
 const JSON_TYPE = "application/json";
+/** Generators know bytes only by this name and schema, and leave out a route whose body has no type that they know. */
+const BYTES = { "application/octet-stream": { schema: { type: "string", format: "binary" } } };
 
 const PROBLEMS: readonly [
   status: number,
@@ -82,22 +84,18 @@ export function openApiDocument(allRoutes: readonly Route[]): object {
 }
 
 function operationOf(route: Route): object {
-  const { repeats, takesFrame, givesFrame, problems = [] } = route;
+  const { repeats, problems = [] } = route;
   const headers = Object.entries(route.headers ?? {}).map(([name, meaning]) =>
     headerParameter(name, meaning),
   );
-  const content = contentOf(route.produces ?? JSON_TYPE, route.response, givesFrame);
+  const content = answerContentOf(route);
   const refusals = PROBLEMS.filter(([status, , , applies]) => applies(route) || problems.includes(status));
   return {
     operationId: operationIdOf(route),
     summary: route.summary,
     security: route.right === "none" ? [] : [{ token: [route.right] }],
     parameters: [...parametersOf("path", route.params), ...parametersOf("query", route.query), ...headers],
-    requestBody: route.body && {
-      description: `At most ${route.body.limitBytes} bytes.`,
-      required: route.body.mediaType === JSON_TYPE && route.body.schema.type !== "optional",
-      content: contentOf(route.body.mediaType, route.body.schema, takesFrame),
-    },
+    requestBody: requestBodyOf(route),
     responses: {
       [route.status]: { description: route.status === 201 ? "Stored." : "Done.", content },
       ...(repeats && { 200: { description: "Stored before; this is the first answer.", content } }),
@@ -108,12 +106,24 @@ function operationOf(route: Route): object {
   };
 }
 
-/** In OpenAPI 3.1, a media type with no schema is raw bytes. */
-function contentOf(mediaType: string, schema: Route["response"], orFrame = false): object {
+/** The other types that a route takes are only described, since a generator warns of each that it does not know. */
+function requestBodyOf({ body, takesFrame }: Route): object | undefined {
+  if (!body) return undefined;
+  const limit = `At most ${body.limitBytes} bytes.`;
+  if (body.mediaType !== JSON_TYPE) {
+    return { description: `${limit} Any other Content-Type will do too.`, required: false, content: BYTES };
+  }
   return {
-    [mediaType]: schema.type === "instance" ? {} : { schema: jsonSchemaOf(schema) },
-    ...(orFrame && { [FRAME_TYPE]: {} }),
+    description: takesFrame ? `${limit} It can also be a frame, as ${FRAME_TYPE}.` : limit,
+    required: body.schema.type !== "optional",
+    content: { [JSON_TYPE]: { schema: allowingNulls(jsonSchemaOf(body.schema)) } },
   };
+}
+
+/** In OpenAPI 3.1, a media type with no schema is raw bytes. */
+function answerContentOf({ produces = JSON_TYPE, response, givesFrame }: Route): object {
+  if (response.type === "instance") return { [produces]: {}, ...BYTES };
+  return { [produces]: { schema: jsonSchemaOf(response) }, ...(givesFrame && { [FRAME_TYPE]: {} }) };
 }
 
 /** `GET /v1/topics/{topic}/groups` is `getTopicGroups`. */

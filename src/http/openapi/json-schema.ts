@@ -34,8 +34,12 @@ const CONFIG: ConversionConfig = {
   // JSON Schema cannot say what these check. Anything else that it cannot say throws.
   ignoreActions: ["check", "readonly", "to_lower_case"],
   overrideRef: ({ referenceId }) => `#/components/schemas/${referenceId}`,
-  // A custom schema describes itself in its metadata.
-  overrideSchema: ({ valibotSchema }) => (valibotSchema.type === "custom" ? {} : undefined),
+  overrideSchema({ valibotSchema, jsonSchema }) {
+    // A custom schema describes itself in its metadata.
+    if (valibotSchema.type === "custom") return {};
+    // For a boolean `const`, openapi-python-client writes code that does not parse.
+    return typeof jsonSchema.const === "boolean" ? { type: "boolean", enum: [jsonSchema.const] } : undefined;
+  },
 };
 
 export function jsonSchemaOf(schema: v.GenericSchema): JsonSchema {
@@ -45,6 +49,23 @@ export function jsonSchemaOf(schema: v.GenericSchema): JsonSchema {
     ...converted
   } = SPELLED.get(schema) ?? toJsonSchema(schema, CONFIG);
   return converted;
+}
+
+/** In a request, a member that can be left out can also be `null`. */
+export function allowingNulls(schema: JsonSchema): JsonSchema {
+  const { properties, required = [], items } = schema;
+  if (items) return { ...schema, items: allowingNulls(items as JsonSchema) };
+  if (!properties) return schema;
+  const members = Object.entries(properties).map(([name, member]) => {
+    const inner = allowingNulls(member as JsonSchema);
+    return [name, required.includes(name) ? inner : orNull(inner)];
+  });
+  return { ...schema, properties: Object.fromEntries(members) };
+}
+
+function orNull(schema: JsonSchema): JsonSchema {
+  const choices = (schema.anyOf ?? [schema]) as JsonSchema[];
+  return { anyOf: [...choices.filter(({ type }) => type !== "null"), { type: "null" }] };
 }
 
 export function namedSchemas(): JsonSchema["$defs"] {

@@ -1,5 +1,6 @@
 /** Fetches the tools ahead of their tests, for .ci/run. */
-import { promtool, schemathesis } from "../../../scripts/outside-tools.ts";
+import { promtool, pythonClientTools, schemathesis } from "../../../scripts/outside-tools.ts";
 
 promtool();
 schemathesis();
+pythonClientTools();

@@ -45,15 +45,17 @@ test("Schemathesis finds no 5xx, and no answer that departs from the document", 
     "--header",
     `Authorization: Bearer ${TOKEN}`,
   ];
+  const ids = await fill(mq);
+  const sentBefore = (await mq.status()).totals.sent;
   await using fuzzer = launch([...config, "run", ...target], {
     command: [SCHEMATHESIS],
     cwd: dir.path,
-    env: { ...(await fill(mq)), NO_COLOR: "1", NO_PROXY: "127.0.0.1" },
+    env: { ...ids, NO_COLOR: "1", NO_PROXY: "127.0.0.1" },
   });
   const { code, stdout, stderr } = await fuzzer.ended;
   assert.equal(code, 0, stdout + stderr);
   console.log(stdout.slice(stdout.indexOf("SUMMARY")));
-  assert.ok((await mq.status()).totals.sent > 60, "its sends got past the token and the schemas");
+  assert.ok((await mq.status()).totals.sent > sentBefore, "its sends got past the token and the schemas");
   server.signal("SIGTERM");
   assert.equal((await server.ended).code, 0);
 });
