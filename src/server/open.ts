@@ -6,11 +6,16 @@ import { HTTP_SETTINGS, type HttpOptions } from "../http/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { parseSettings, toggle } from "../runtime/settings.ts";
 import { pathsOf } from "../store/directory.ts";
+import { stopWorkersOfOldCode, trackWorkers } from "./hot-reload.ts";
 import { openBroker } from "./open-broker.ts";
 import { PROTOCOL_SETTINGS, type ProtocolAddresses, type ProtocolOptions } from "./protocols.ts";
+import { openThrowaway, wantsThrowaway } from "./throwaway-store.ts";
 
 export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, ProtocolOptions {
-  /** Gives the broker that this process has open on the directory, if it has one. For hot reload. */
+  /**
+   * Gives the broker that this process has open on the directory, if it has one. For hot reload: after an edit
+   * under `bun --hot`, it also stops the workers that the old code started.
+   */
   readonly reuse?: boolean | undefined;
 }
 
@@ -40,6 +45,7 @@ const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Registered>> };
 
 /**
  * Opens the store in a directory, making it if need be, and recovers it if it was not closed.
+ * `":memory:"` gives a new store that is deleted when it is closed.
  *
  * ```ts
  * await using mq = await open("./data");
@@ -50,23 +56,33 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
   const { reuse, ...settings } = parseSettings(OPEN_SETTINGS, options);
   const serves = wantsCluster(settings) || wantsHttp(options);
   const { root } = pathsOf(directory);
-  shared[REGISTRY] ??= new Map();
-  const brokers = shared[REGISTRY];
-  const earlier = brokers.get(root);
-  const opening = (async (): Promise<Registered> => {
-    const broker = await earlier?.catch(() => undefined);
-    if (reuse && broker?.isOpen) return broker;
-    // One that is closing still has the lock.
-    if (broker && !broker.isOpen) await broker.closed;
-    if (!serves) return Object.assign(await openBroker(root, settings), { reloadAccess: async () => {} });
+  const isThrowaway = wantsThrowaway(directory);
+  const key = isThrowaway ? directory : root;
+  const openIn = async (folder: string): Promise<Registered> => {
+    if (!serves) return Object.assign(await openBroker(folder, settings), { reloadAccess: async () => {} });
     // Only now, so that a program that serves nothing does not load the routes.
     const { startServing } = await import("./serving.ts");
-    const { mq, url, addresses, reloadAccess } = await startServing(root, settings);
+    const { mq, url, addresses, reloadAccess } = await startServing(folder, settings);
     return Object.assign(mq, { url, reloadAccess, ...addresses });
+  };
+  shared[REGISTRY] ??= new Map();
+  const brokers = shared[REGISTRY];
+  const earlier = brokers.get(key);
+  const opening = (async (): Promise<Registered> => {
+    const broker = await earlier?.catch(() => undefined);
+    if (reuse && broker?.isOpen) {
+      stopWorkersOfOldCode(broker);
+      return broker;
+    }
+    // One that is closing still has the lock.
+    if (broker && !broker.isOpen) await broker.closed;
+    const opened = await (isThrowaway ? openThrowaway(openIn) : openIn(root));
+    trackWorkers(opened);
+    return opened;
   })();
   const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
-  brokers.set(root, current);
-  const forget = (): void => void (brokers.get(root) === current && brokers.delete(root));
+  brokers.set(key, current);
+  const forget = (): void => void (brokers.get(key) === current && brokers.delete(key));
   current.then((broker) => broker.closed.then(forget), forget);
   return opening;
 }

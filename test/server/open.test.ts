@@ -1,13 +1,14 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { cpSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
+import { tool } from "../../scripts/project.ts";
 import { open } from "../../src/index.ts";
 import { MappedFile } from "../../src/store/index.ts";
 import { ManualClock } from "../support/manual-clock.ts";
-import { PATIENT, scratchDir, until } from "../support/server.ts";
+import { PATIENT, ROOT, runCommand, scratchDir, until } from "../support/server.ts";
 import {
   fingerprint,
   heldUnder,
@@ -18,6 +19,7 @@ import {
   openBroker,
   readAll,
   systemError,
+  THIS_RUNTIME,
 } from "../support/store.ts";
 
 const SMALL = { segmentSize: "16KiB" };
@@ -100,6 +102,48 @@ test("reuse gives the open broker, and a new one once that is closing", async ()
   await using next = await reuse();
   await closing;
   assert.equal((await next.status()).epoch, 2);
+});
+
+/** Runs a program that has `open`, in one empty folder and with another for temporary files. */
+async function runInFolders(dir, code) {
+  const [cwd, TMPDIR] = ["cwd", "tmp"].map((name) => join(dir.path, name));
+  for (const folder of [cwd, TMPDIR]) mkdirSync(folder);
+  // Deno looks for the packages from the folder where it starts.
+  const program = `import { open } from "./src/index.ts"; process.chdir(${JSON.stringify(cwd)}); ${code}`;
+  const command = [tool(THIS_RUNTIME), THIS_RUNTIME === "bun" ? "--eval" : "eval"];
+  const ended = await runCommand([program], { command, cwd: ROOT, env: { TMPDIR } });
+  assert.equal(ended.code, 0, ended.stderr);
+  const left = [...readdirSync(cwd), ...readdirSync(TMPDIR).filter((name) => name.startsWith("keelmq"))];
+  return { ...ended, left };
+}
+
+test(":memory: is a new store each time, which leaves nothing behind, closed or not", PATIENT, async () => {
+  using dir = scratchDir();
+  const { stdout, stderr, left } = await runInFolders(
+    dir,
+    `import { readdirSync } from "node:fs";
+    const stores = () => readdirSync(process.env.TMPDIR).filter((name) => name.startsWith("keelmq")).length;
+    const [first, second] = [await open(":memory:"), await open(":memory:")];
+    const seen = [(await first.send("t", "a")).offset, (await second.send("t", "b")).offset];
+    seen.push(second === (await open(":memory:", { reuse: true })), stores());
+    await first.close();
+    console.log(JSON.stringify([...seen, stores()]));`,
+  );
+  assert.deepEqual([JSON.parse(stdout), stderr, left], [[0, 0, true, 2, 1], "", []]);
+});
+
+test("a store in a folder named :memory: still opens, with one warning", PATIENT, async () => {
+  using dir = scratchDir();
+  const { stdout, stderr, left } = await runInFolders(
+    dir,
+    `for (const name of ["./:memory:", ":memory:", ":memory:"]) {
+      const mq = await open(name);
+      console.log(String((await mq.send("t", "a")).offset));
+      await mq.close();
+    }`,
+  );
+  assert.deepEqual([stdout, left], ["0\n1\n2\n", [":memory:"]]);
+  assert.match(stderr, /^keelmq: open\(":memory:"\) is using the folder .*; delete it .*\n$/);
 });
 
 test("a new store with ten messages takes under 32 MiB", async () => {
