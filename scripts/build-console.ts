@@ -72,5 +72,3 @@ export function buildConsole(...roots: string[]): void {
     renameSync(staging, path);
   }
 }
-
-if (import.meta.main) buildConsole(ROOT, join(ROOT, "lib"));

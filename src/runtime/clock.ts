@@ -23,7 +23,8 @@ export const systemClock: Clock = {
       const beyondMs = remainingMs - LONGEST_TIMEOUT_MS;
       timer =
         beyondMs > 0 ? setTimeout(arm, LONGEST_TIMEOUT_MS, beyondMs) : setTimeout(callback, remainingMs);
-      if (background) timer.unref();
+      // In a browser or an edge runtime, a timer is a number.
+      if (background) timer.unref?.();
     };
     arm(Math.max(0, delayMs));
     return () => clearTimeout(timer);
@@ -46,6 +47,12 @@ export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Prom
 
 /** Lets the event loop serve what is ready, between the steps of long work. */
 export function nextTurn(): Promise<void> {
-  // A browser has no setImmediate.
-  return new Promise((resolve) => (globalThis.setImmediate ?? setTimeout)(resolve));
+  return new Promise((resolve) => {
+    try {
+      setImmediate(resolve);
+    } catch {
+      // A browser has no setImmediate, and some edge runtimes have one that only throws.
+      setTimeout(resolve);
+    }
+  });
 }

@@ -3,7 +3,6 @@
 import type { Exposure } from "../access/listening.ts";
 import type { Reloadable } from "../access/reload.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
-import type { Member } from "../cluster/member.ts";
 import { ROCKETMQ_SETTINGS, type RocketmqOptions, wantsRocketmq } from "../rocketmq/protocol/settings.ts";
 import type { Parsed, SettingTable } from "../runtime/settings.ts";
 
@@ -13,6 +12,12 @@ export interface ProtocolServer extends AsyncDisposable {
   readonly addresses: readonly string[];
   /** Its files of credentials. */
   readonly reloadable?: readonly Reloadable[];
+}
+
+/** Not the cluster's own `Member`: the package's types reach this file, and that one's need Node's. */
+interface Member {
+  readonly options: { readonly url: string };
+  readonly membership: { noteRocketmq(address: string): void };
 }
 
 /** `member` is given in a cluster. */

@@ -1,31 +1,28 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
-import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
-import { test } from "node:test";
+import { after, test } from "node:test";
 import { ROOT, run, scriptCommand, tool } from "../../scripts/project.ts";
 import { freePort } from "../../scripts/serving.ts";
 import { connect, open } from "../../src/index.ts";
 import { launch, PATIENT, runCommand, scratchDir, serve, until } from "../support/server.ts";
 import { THIS_RUNTIME } from "../support/store.ts";
 
+const built = scratchDir();
+after(() => built[Symbol.dispose]());
+
 /** A user's project: the examples, with the package built from this source and installed beside them. */
 function userProject() {
   const dir = scratchDir();
   const installed = (...path) => join(dir.path, "node_modules", ...path);
-  run([
-    tool("tsc"),
-    "-p",
-    "tsconfig.build.json",
-    "--declaration",
-    "false",
-    "--outDir",
-    installed("keelmq", "lib"),
-  ]);
+  if (!existsSync(join(built.path, "lib"))) run([tool("bun"), "scripts/build-package.ts", built.path]);
+  cpSync(built.path, installed("keelmq"), { recursive: true });
   cpSync(join(ROOT, "package.json"), installed("keelmq", "package.json"));
-  for (const name of Object.keys(JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8")).dependencies)) {
+  const { dependencies, peerDependencies } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+  for (const name of Object.keys({ ...dependencies, ...peerDependencies })) {
     mkdirSync(dirname(installed(name)), { recursive: true });
     symlinkSync(join(ROOT, "node_modules", name), installed(name));
   }

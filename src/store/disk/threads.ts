@@ -12,15 +12,21 @@ interface Pending {
   readonly reject: (error: unknown) => void;
 }
 
-function workerLocation(): URL {
-  // In the executable this module is bundled at the root, and the worker keeps its path under src/.
-  if (import.meta.url.includes("/$bunfs/")) return new URL("./store/disk/worker.js", import.meta.url);
-  return new URL(import.meta.url.endsWith(".ts") ? "./worker.ts" : "./worker.js", import.meta.url);
+/** worker.ts and all that it imports, as one script. The builds put it here; in the sources it is not defined. */
+declare const BUNDLED_DISK_WORKER: string | undefined;
+
+/** A built keelmq looks for no file, so it still works once a user's bundler has moved it. */
+function startWorker(): Worker {
+  // A copy of the environment, which is the default, would need Deno's --allow-env.
+  const env = {};
+  return typeof BUNDLED_DISK_WORKER === "undefined"
+    ? new Worker(new URL("./worker.ts", import.meta.url), { env })
+    : new Worker(BUNDLED_DISK_WORKER, { env, eval: true });
 }
 
 /** One lane's thread. It keeps the process alive only while a call is under way. */
 class DiskThread {
-  readonly #worker = new Worker(workerLocation());
+  readonly #worker = startWorker();
   readonly #pending: Pending[] = [];
 
   constructor(onDeath: () => void) {

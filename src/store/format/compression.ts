@@ -1,5 +1,6 @@
 /** Bodies that a RocketMQ client compressed. */
-import { inflateSync, zstdDecompressSync } from "node:zlib";
+// Not by name: Node 20 lacks zstd, and would fail on that before it could be told that the store needs Bun or Deno.
+import zlib from "node:zlib";
 import { MIB } from "../../runtime/units.ts";
 import { lz4DecompressSync } from "./lz4.ts";
 import { SYS_FLAG } from "./record.ts";
@@ -10,10 +11,10 @@ export const LARGEST_DECOMPRESSED_BYTES: number = 16 * MIB;
 type Decompress = (bytes: Uint8Array, options: { maxOutputLength: number }) => Uint8Array;
 
 const CODECS: ReadonlyMap<number, readonly [name: string, decompress: Decompress]> = new Map([
-  [0x000, ["zlib", inflateSync]],
+  [0x000, ["zlib", zlib.inflateSync]],
   [0x100, ["lz4", lz4DecompressSync]],
   [0x200, ["zstd", wholeZstd]],
-  [0x300, ["zlib", inflateSync]],
+  [0x300, ["zlib", zlib.inflateSync]],
 ] as [number, [string, Decompress]][]);
 
 /** Deno gives what it can of a frame that is cut short, so this walks the blocks to the last one first. */
@@ -31,7 +32,7 @@ function wholeZstd(bytes: Uint8Array, options: { maxOutputLength: number }): Uin
     at += 3 + (isRun ? 1 : header >> 3);
   }
   if (at > frame.length) throw new RangeError("The frame is cut short");
-  return zstdDecompressSync(bytes, options);
+  return zlib.zstdDecompressSync(bytes, options);
 }
 
 export function codecName(sysFlag: number): string {
