@@ -27,7 +27,7 @@ import {
 import type { Random } from "./random.ts";
 import type { Scenario } from "./scenario.ts";
 import { checkTimes } from "./time-rules.ts";
-import { type Life, readQueue, type Stop, type Workload } from "./workload.ts";
+import type { Life, Stop, Workload } from "./workload.ts";
 
 const GROUP = "workers";
 const QUEUES = 2;
@@ -345,7 +345,7 @@ export class JobWorkload implements Workload {
   async #readQueues(life: Life): Promise<number[]> {
     const offsets: number[] = [];
     for (const [queue, audited] of this.#audited.offsets.entries()) {
-      const { messages, maxOffset } = await readQueue(life, JOBS, queue);
+      const { messages, maxOffset } = await life.broker.read(JOBS, { queue, limit: 1000 });
       for (const message of life.isAlive() ? messages : [])
         if (message.offset >= audited) this.#see(life, message);
       offsets.push(maxOffset);

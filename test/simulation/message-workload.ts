@@ -22,7 +22,7 @@ import {
 import type { Random } from "./random.ts";
 import type { Scenario } from "./scenario.ts";
 import { checkTimes } from "./time-rules.ts";
-import { type Life, readQueue, type Stop, type Workload } from "./workload.ts";
+import type { Life, Stop, Workload } from "./workload.ts";
 
 const TOPICS = ["a", "b", "c"];
 const KEYS = ["Aa", "BB", "k"];
@@ -233,7 +233,7 @@ export class MessageWorkload implements Workload {
   }
 
   async #checkQueue(life: Life, topic: string, queue: number, expected: ModelQueue): Promise<ModelQueue> {
-    const { messages: page, minOffset } = await readQueue(life, topic, queue);
+    const { messages: page, minOffset } = await life.broker.read(topic, { queue, limit: 1000 });
     // The cleaner may be at work: what it has taken by the end of a call can be in the answer or not.
     const found = page.filter(({ offset }) => offset >= minOffset);
     const expired = expected.messages.slice(0, minOffset - expected.minOffset);

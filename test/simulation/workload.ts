@@ -1,8 +1,6 @@
 /** What a workload is. To add one, write a file like message-workload.ts and list it in simulation.ts. */
 
-import type { Page } from "../../src/api/types.ts";
 import type { Broker } from "../../src/broker/broker.ts";
-import { hasCode } from "../../src/runtime/errors.ts";
 import type { RetentionModel } from "./retention-model.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
 import type { Tally } from "./simulation.ts";
@@ -37,14 +35,4 @@ export interface Workload {
   noteStopped(stop: Stop): void;
   /** Compares a broker that has just started with the model, which then carries on from what survived. */
   check(life: Life): Promise<void>;
-}
-
-/** All of a queue. A read that the cleaner overtakes is made again. */
-export function readQueue(life: Life, topic: string, queue: number): Promise<Page> {
-  const minOffset = (): number | undefined => life.broker.store.queues.find(topic, queue)?.minOffset;
-  const before = minOffset();
-  return life.broker.read(topic, { queue, limit: 1000 }).catch((error: unknown) => {
-    if (!hasCode(error, "offset_expired") || minOffset() === before) throw error;
-    return readQueue(life, topic, queue);
-  });
 }

@@ -3,7 +3,7 @@ import { DEFAULT_PAGE_MESSAGES, LIMITS } from "../../api/limits.ts";
 import { totalOf, type WatchingRead } from "../../api/topic-watch.ts";
 import type { Page } from "../../api/types.ts";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
-import { BrokerError } from "../../runtime/errors.ts";
+import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { type Duration, parseDuration, parseTime } from "../../runtime/units.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
@@ -64,7 +64,13 @@ export class QueueReader {
     const queue = this.#topics.get(name).queue(checkInteger("queue", queueId, 0));
     let offset = await this.#startOf(queue, options.offset, sinceMs);
     signal?.throwIfAborted();
-    const readPage = (): Promise<RecordPage> => this.#store.reader.read(queue, offset, selection);
+    const readPage = (): Promise<RecordPage> =>
+      this.#store.reader.read(queue, offset, selection).catch((error: unknown) => {
+        // Whoever named no offset wants the oldest that is left, even if the cleaner overtook the read.
+        if (options.offset !== undefined || !hasCode(error, "offset_expired")) throw error;
+        offset = queue.minOffset;
+        return readPage();
+      });
     for (let wasWoken = false; ; ) {
       if (this.#hasGrown(name, whileTotal))
         return { messages: [], nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };

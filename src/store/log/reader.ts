@@ -133,8 +133,13 @@ export class Reader {
       const firstLogOffset = this.#files.minOffset;
       for (let index = 0; index < entries.count && locations.sizes.length < limit; index++) {
         const size = entries.recordBytes(index);
-        // On a full disk a segment can go before its queues have followed.
         const isGone = size === FILLER_SIZE || entries.logOffset(index) < firstLogOffset;
+        if (isGone) {
+          // An expired message must not be passed in silence. The cleaner can overtake a read, and on a full
+          // disk a segment goes before its queues have followed.
+          if (queue.reachesBelow(firstLogOffset)) await queue.follow(firstLogOffset);
+          if (offset < queue.minOffset) throw offsetExpired(queue, offset);
+        }
         if (size === LOST_SIZE && !isGone) {
           if (locations.bytes > 0) return locations;
           throw this.#damage(entries.logOffset(index), locations.nextOffset, "no sound record starts here");

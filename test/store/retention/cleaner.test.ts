@@ -309,3 +309,19 @@ test("a snapshot taken while a trim record is being flushed has the log's new st
   const snapshots = records.filter((each) => each.topic === "rmq_sys_keel_snapshot").map(bodyOf);
   assert.equal(snapshots.find(({ at }) => at > trim.commitLogOffset).start, bodyOf(trim).start);
 });
+
+test("messages whose segment went before their queue followed are counted as expired, and not skipped", async () => {
+  await using r = await rig({ cleanBatch: 1 });
+  await r.mq.putGroup("t", "g");
+  for (let n = 0; n < 20; n++) await Promise.all([r.fill(1), r.fill(1, "u")]);
+  r.mq.store.queues.follow = () => Promise.reject(systemError("ENOSPC"));
+  r.skip(HOUR);
+  await assert.rejects(r.mq.clean());
+  assert.deepEqual(await r.range(), [0, 20]);
+
+  const [first] = (await r.mq.receive("t", "g", { wait: "1s" })).messages;
+  assert.ok(first.offset > 0);
+  assert.equal((await r.mq.group("t", "g")).expired, first.offset);
+  const { messages, minOffset } = await r.mq.read("u");
+  assert.equal(messages[0].offset, minOffset, "a read with no offset starts at what is left");
+});
