@@ -87,6 +87,7 @@ export const OPERATIONS = {
   find: row("topic", "read", "GET", `${TOPIC}/messages`, { input: "query", isCustom: true }),
   get: row("id", "read", "GET", "/v1/messages/{id}", { isCustom: true }),
 
+  delayed: row("topic", "read", "GET", `${TOPIC}/delayed`, { input: "query", isCustom: true }),
   cancel: row("id", "send", "DELETE", "/v1/messages/{id}", { isVoid: true, isDestructive: true }),
   transactions: row("list", "send", "GET", "/v1/transactions", { listIn: "transactions" }),
   commit: row("id", "send", "POST", "/v1/transactions/{id}/commit"),

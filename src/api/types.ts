@@ -51,6 +51,8 @@ export interface FindOptions {
   readonly cursor?: string | undefined;
 }
 
+export type DelayedOptions = Pick<FindOptions, "limit" | "cursor">;
+
 export interface Found {
   /** Oldest first. */
   readonly messages: Message[];
@@ -163,6 +165,8 @@ export interface Keelmq extends WorkQueue, ClusterAdmin, AsyncDisposable {
   ): Promise<(Sent | BrokerError)[]>;
   /** Runs `handler` on each of a group's messages until the worker is stopped or the broker closed. */
   consume(topic: string, group: string, handler: Handler, options?: ConsumeOptions): Worker;
+  /** A topic's delayed messages, soonest first. A page can be short, or empty: go on for as long as it has a cursor. */
+  delayed(topic: string, options?: DelayedOptions): Promise<Found>;
   /** Cancels a delayed message. Fails with `already_delivered` once it has joined its queue. */
   cancel(id: string): Promise<void>;
   /** Puts a prepared message into its queue. Committing twice gives the first answer. */

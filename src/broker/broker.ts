@@ -147,6 +147,10 @@ export class Broker implements CapableBroker {
     );
   }
 
+  delayed(topic: string, options?: api.DelayedOptions): Promise<api.Found> {
+    return this.#call(({ timers }) => timers.list(topic, options));
+  }
+
   cancel(id: string): Promise<void> {
     return this.#call(({ timers }) => timers.cancel(id));
   }

@@ -1,5 +1,9 @@
 import { Buffer } from "node:buffer";
+import { createReadStream } from "node:fs";
+import process from "node:process";
 import { LIMITS, tooLarge } from "../api/limits.ts";
+import { messageOf, quote } from "../runtime/errors.ts";
+import { MIB } from "../runtime/units.ts";
 import { misuse } from "./misuse.ts";
 
 const LINE_FEED = 0x0a;
@@ -12,8 +16,20 @@ export interface Line {
   readonly bytes: Uint8Array;
 }
 
+/** `-` is standard input. */
+export async function* chunksOf(file: string): AsyncGenerator<Uint8Array> {
+  try {
+    yield* file === "-" ? process.stdin : createReadStream(file, { highWaterMark: MIB });
+  } catch (error) {
+    throw misuse(`Cannot read ${quote(file)}: ${messageOf(error)}`, "give a file, or - for standard input");
+  }
+}
+
 /** Yields the lines that each chunk completes, without their endings. Empty lines are left out. */
-export async function* linesOf(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Line[]> {
+export async function* linesOf(
+  chunks: AsyncIterable<Uint8Array>,
+  longestBytes: number = LIMITS.bodyBytes,
+): AsyncGenerator<Line[]> {
   let number = 1;
   let parts: Uint8Array[] = [];
   let partsBytes = 0;
@@ -38,7 +54,7 @@ export async function* linesOf(chunks: AsyncIterable<Uint8Array>): AsyncGenerato
     partsBytes += chunk.length - start;
     yield lines;
     // The mark and a carriage return are not part of the body.
-    if (partsBytes > LIMITS.bodyBytes + 4) throw tooLarge(`Line ${number}`, LIMITS.bodyBytes, "split it");
+    if (partsBytes > longestBytes + 4) throw tooLarge(`Line ${number}`, longestBytes, "split it");
   }
   const last: Line[] = [];
   finishLine(last);

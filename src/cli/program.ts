@@ -8,9 +8,11 @@ import { addCluster } from "./commands/cluster.ts";
 import { addConsume } from "./commands/consume.ts";
 import { addDead, addDiscard, addRedrive } from "./commands/dead.ts";
 import { addDump } from "./commands/dump.ts";
+import { addExport } from "./commands/export.ts";
 import { addGet } from "./commands/get.ts";
 import { addGroups, addPause, addResume, addSeek } from "./commands/groups.ts";
 import { addHandover } from "./commands/handover.ts";
+import { addImport } from "./commands/import.ts";
 import { addInspect } from "./commands/inspect.ts";
 import { addRepair } from "./commands/repair.ts";
 import { addSend } from "./commands/send.ts";
@@ -29,7 +31,7 @@ const NO_TOKEN = "The broker needs a token that it knows; give one in KEELMQ_TOK
 
 const COMMANDS = {
   "The broker:": [addServe, addStatus, addClean, addBackup, addCluster],
-  "Messages:": [addSend, addTail, addConsume, addGet, addTopics],
+  "Messages:": [addSend, addTail, addConsume, addGet, addTopics, addExport, addImport],
   "Groups:": [addGroups, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
   "A stopped store:": [addInspect, addDump, addVerify, addRepair, addHandover],
 };

@@ -113,6 +113,10 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
       const found = await call<{ messages: api.MessageJson[] }>(search(topic, options));
       return { ...found, messages: found.messages.map((message) => new RemoteMessage(message)) };
     },
+    async delayed(topic, options) {
+      const page = await request<{ messages: api.MessageJson[] }>("delayed", topic, options);
+      return { ...page, messages: page.messages.map((message) => new RemoteMessage(message)) };
+    },
     async dead(topic, group, options) {
       const page = await request<{ messages: api.DeadLetterJson[] }>("dead", topic, group, options);
       return { ...page, messages: page.messages.map((letter) => new RemoteDeadLetter(letter)) };

@@ -106,3 +106,43 @@ for (const [event, [held, takeBack]] of Object.entries(TAKEN_BACK)) {
     assert.deepEqual(texts(await mq.read("t")), ["first", "other"]);
   });
 }
+
+contract("a topic's delayed messages are listed soonest first, in pages", async (mq) => {
+  const at = Date.now() + 86_400_000;
+  await mq.putTopic("t", { queues: 2 });
+  await mq.sendBatch("other", Array(1100).fill({ body: "another topic's", at }));
+  const [third, , , cancelled] = await mq.sendBatch("t", [
+    { body: "third", at: at + 2, queue: 1, tag: "a" },
+    { body: "first", at: at + 1 },
+    { body: "second", at: at + 1 },
+    { body: "cancelled", at },
+    { body: "prepared", prepare: true },
+    { body: "queued" },
+  ]);
+  await mq.cancel(cancelled.id);
+  const pages = [await mq.delayed("t", { limit: 2 })];
+  while (pages.at(-1).cursor) pages.push(await mq.delayed("t", { limit: 2, cursor: pages.at(-1).cursor }));
+  // The other topic's timers come first, and leave a page empty if they share the shard.
+  assert.deepEqual(
+    pages.map(texts).filter((page) => page.length > 0),
+    [["first", "second"], ["third"]],
+  );
+  assert.deepEqual(pages.at(-1).messages[0].toJSON(), (await mq.get(third.id)).toJSON());
+  await refused(mq.delayed("t", { cursor: "next" }), "invalid_request", /cursor "next"/);
+  await refused(mq.delayed("none"), "topic_not_found");
+});
+
+contract(
+  "a delayed message is no longer listed once it has fallen due, or its topic was deleted",
+  async (mq) => {
+    await mq.sendBatch("t", [
+      { body: "soon", delay: "20ms" },
+      { body: "later", delay: "1d" },
+    ]);
+    await mq.read("t", { wait: "20s" });
+    assert.deepEqual(texts(await mq.delayed("t")), ["later"]);
+    await mq.deleteTopic("t");
+    await mq.putTopic("t", { queues: 1 });
+    assert.deepEqual(await mq.delayed("t"), { messages: [] });
+  },
+);

@@ -1,4 +1,5 @@
 import { checkText, messageNotFound } from "../../api/arguments.ts";
+import type { DelayedOptions, Found } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
@@ -11,6 +12,7 @@ import type { Hit } from "../../store/lookup/pairs.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Core, Entry } from "../journal.ts";
 import type { Losses } from "../losses.ts";
+import { listDelayed } from "./delayed-list.ts";
 import { copyOf, destinationOf, parkedFor } from "./parked.ts";
 import type { DeferredQuota } from "./quota.ts";
 import { countedOf, dueAtOf, isCounted, TIMERS_AT_ONCE, tally, timerPages } from "./timer-records.ts";
@@ -85,6 +87,11 @@ export class Timers {
     return (
       (await isCounted(this.#core, this.#state, record)) && this.#core.journal.topicOf(record) !== undefined
     );
+  }
+
+  /** Under the mutex, so that a timer that the page lacks because it has fired can already be read in its queue. */
+  list(topic: string, options?: DelayedOptions): Promise<Found> {
+    return this.#mutex.run(() => listDelayed(this.#core, topic, options));
   }
 
   /** Cancelling twice succeeds. */

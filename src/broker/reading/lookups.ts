@@ -6,6 +6,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { cursorAt, offsetOfCursor } from "../../store/log/epochs.ts";
 import type { MessageStore } from "../../store/message-store.ts";
+import { delayedMessage } from "../deferred/delayed-list.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { keptPosition } from "../groups/messages.ts";
@@ -57,11 +58,7 @@ export class Lookups {
       if (record.topic === CONTROL_TOPIC.kept)
         parked = new StoredMessage(topic, record, keptPosition(record));
       else if (record.topic === CONTROL_TOPIC.timer && (await this.#timers.isPending(record))) {
-        parked = new StoredMessage(topic, record, {
-          queue: destinationOf(record.properties).queueId,
-          offset: -1,
-          storedAt: record.storedAt,
-        });
+        parked = delayedMessage(record);
       }
     }
     return parked;

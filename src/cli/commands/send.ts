@@ -1,5 +1,4 @@
 import { Buffer } from "node:buffer";
-import { createReadStream } from "node:fs";
 import process from "node:process";
 import type { Command } from "commander";
 import * as v from "valibot";
@@ -7,9 +6,9 @@ import { bodyTooLarge, LIMITS } from "../../api/limits.ts";
 import type { Keelmq, SendOptions, Sent } from "../../api/types.ts";
 import { BrokerError, hasCode, messageOf, quote } from "../../runtime/errors.ts";
 import { duration, type SettingTable, toggle, wholeNumber } from "../../runtime/settings.ts";
-import { MIB, parseTime } from "../../runtime/units.ts";
+import { parseTime } from "../../runtime/units.ts";
 import { connectTo } from "../connection.ts";
-import { type Line, linesOf } from "../lines.ts";
+import { chunksOf, type Line, linesOf } from "../lines.ts";
 import { misuse } from "../misuse.ts";
 import { showProgress } from "../progress.ts";
 import { addSettings, CLIENT_SETTINGS } from "../settings.ts";
@@ -107,17 +106,6 @@ async function wholeInput(): Promise<Uint8Array> {
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);
-}
-
-async function* chunksOf(file: string): AsyncGenerator<Uint8Array> {
-  try {
-    yield* file === "-" ? process.stdin : createReadStream(file, { highWaterMark: MIB });
-  } catch (error) {
-    throw misuse(
-      `Cannot read ${quote(file)}: ${messageOf(error)}`,
-      "give --lines a file, or - for standard input",
-    );
-  }
 }
 
 /** Sends lines in order, as they arrive, so that a slow pipe is not held back to fill a batch. */

@@ -6,6 +6,7 @@ import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 export const TERM_BITS = 48;
 /** Hashes lie above this. A term below it is a due time, so that timers are found in order. */
 const FIRST_HASH = 2 ** (TERM_BITS - 1);
+export const LAST_DUE_TERM: number = FIRST_HASH - 1;
 
 /** Two multiplicative hashes of the UTF-16 units, of which 47 bits are kept. Part of the index's format. */
 function hash(kind: string, scope: string, value: string): number {

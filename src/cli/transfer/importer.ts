@@ -1,0 +1,123 @@
+import { isRepeat } from "../../api/repeats.ts";
+import type { BatchMessage, Keelmq } from "../../api/types.ts";
+import { BrokerError, hasCode } from "../../runtime/errors.ts";
+import { findTopic } from "../connection.ts";
+import type { Line } from "../lines.ts";
+import { showProgress } from "../progress.ts";
+import { counted, warn } from "../terminal.ts";
+import { type Imported, parseLine } from "./line-format.ts";
+
+const BATCH_LINES = 2000;
+/** Refusals that one message of a batch can cause. */
+const OWN_FAULTS = ["invalid_request", "too_large", "queue_not_found", "idempotency_conflict"];
+
+type Numbered = Imported & { readonly number: number };
+
+/** Stores lines in their order, one atomic batch at a time. So what has been stored is always the input's start. */
+export class Importer {
+  readonly totals = { imported: 0, repeats: 0 };
+  readonly #mq: Keelmq;
+  readonly #into: string | undefined;
+  /** By topic. Undefined if it is not known. */
+  readonly #queueCounts = new Map<string, number | undefined>();
+  #nextLine: number;
+  /** The last line of a batch that may or may not have been stored. */
+  #inDoubtUpTo: number | undefined;
+  #batchLines = BATCH_LINES;
+
+  constructor(mq: Keelmq, into: string | undefined, firstLine: number) {
+    this.#mq = mq;
+    this.#into = into;
+    this.#nextLine = firstLine;
+  }
+
+  get hasBegun(): boolean {
+    return this.#nextLine > 1 || this.#inDoubtUpTo !== undefined;
+  }
+
+  /** What to tell the user if the import ends now. */
+  get howToResume(): string {
+    const next = this.#nextLine;
+    const doubt =
+      this.#inDoubtUpTo === undefined
+        ? ""
+        : ` Lines ${next} to ${this.#inDoubtUpTo} may be too, and those with an id will not be stored twice.`;
+    return `Every line before line ${next} is stored.${doubt} Go on with --from-line ${next}`;
+  }
+
+  async add(lines: readonly Line[]): Promise<void> {
+    let run: Numbered[] = [];
+    for (const { number, bytes } of lines) {
+      if (number < this.#nextLine) continue;
+      let line: Imported | undefined;
+      try {
+        line = parseLine(bytes, this.#into);
+      } catch (error) {
+        await this.#store(run);
+        throw atLine(number, error);
+      }
+      if (!line) continue;
+      if (line.topic !== run[0]?.topic) {
+        await this.#store(run);
+        run = [];
+      }
+      run.push({ ...line, number });
+    }
+    await this.#store(run);
+  }
+
+  /** Takes lines of one topic. A refused batch is halved until it fits, or until the line at fault is alone. */
+  async #store(run: readonly Numbered[]): Promise<void> {
+    for (let start = 0; start < run.length; ) {
+      const batch = run.slice(start, start + this.#batchLines);
+      try {
+        await this.#send(batch);
+        start += batch.length;
+      } catch (error) {
+        if (!hasCode(error, "outcome_unknown")) this.#inDoubtUpTo = undefined;
+        if (batch.length === 1 || !hasCode(error, ...OWN_FAULTS))
+          throw atLine((batch[0] as Numbered).number, error);
+        this.#batchLines = Math.ceil(batch.length / 2);
+      }
+    }
+  }
+
+  async #send(batch: readonly Numbered[]): Promise<void> {
+    const [first, last] = [batch[0], batch.at(-1)] as [Numbered, Numbered];
+    const { topic } = first;
+    if (!this.#queueCounts.has(topic)) this.#queueCounts.set(topic, await this.#prepareTopic(first));
+    const count = this.#queueCounts.get(topic);
+    const messages = batch.map(
+      ({ message }): BatchMessage =>
+        count && message.queue ? { ...message, queue: message.queue % count } : message,
+    );
+    this.#inDoubtUpTo = last.number;
+    const repeats = (await this.#mq.sendBatch(topic, messages)).filter(isRepeat).length;
+    this.#inDoubtUpTo = undefined;
+    this.#nextLine = last.number + 1;
+    this.totals.repeats += repeats;
+    this.totals.imported += batch.length - repeats;
+    showProgress(`Imported ${counted(this.totals.imported, "message")}`);
+  }
+
+  /** Gives the topic's number of queues. One that exists is not widened, which would move its order keys. */
+  async #prepareTopic({ topic, queues }: Imported): Promise<number | undefined> {
+    try {
+      const count = (await findTopic(this.#mq, topic))?.queues.length;
+      if (count === undefined && queues !== undefined) await this.#mq.putTopic(topic, { queues });
+      else if (count !== undefined && count < (queues ?? 0))
+        warn(`${topic} has ${counted(count, "queue")} here and had ${queues}, so some are merged`);
+      return count ?? queues ?? 1;
+    } catch (error) {
+      // A token that may only send can still fill a topic that is ready for it.
+      if (hasCode(error, "forbidden")) return undefined;
+      throw error;
+    }
+  }
+}
+
+function atLine(number: number, error: unknown): unknown {
+  if (!(error instanceof BrokerError)) return error;
+  const problem = error.message.replace(/^Message 0 of the batch: /, "");
+  return new BrokerError(error.code, { problem: `Line ${number}: ${problem}`, cause: error });
+}

@@ -1,0 +1,78 @@
+/** Reads all that a topic holds, while the broker goes on working. */
+import { LIMITS } from "../../api/limits.ts";
+import type { Keelmq, Message, QueueInfo, TopicInfo } from "../../api/types.ts";
+
+const limit = LIMITS.pageMessages;
+
+/**
+ * Yields, a page at a time, each message that the topic had when `topic` was read: the queued ones in the order they
+ * were stored, then the delayed ones in the order they fall due.
+ *
+ * A delayed message can join its queue at any moment. So after each page of the delayed list, the queues' new
+ * messages are read too. One that fell due before the list reached it is found there, and one that fell due after
+ * is known by `Passed`.
+ */
+export async function* messagesOf(mq: Keelmq, topic: TopicInfo): AsyncGenerator<Message[]> {
+  yield* queued(mq, topic);
+  const passed = new Passed();
+  let seen = topic.queues;
+  let cursor: string | undefined;
+  do {
+    const page = await mq.delayed(topic.name, { limit, cursor });
+    cursor = page.cursor;
+    if (page.messages.length === 0 && cursor !== undefined) continue;
+    const { queues } = await mq.topic(topic.name);
+    const listed = new Set(page.messages.map(({ id }) => id));
+    for await (const arrived of between(mq, topic.name, seen, queues)) {
+      const fired = arrived.filter((message) => message.dueAt !== undefined && !passed.has(message));
+      for (const { id } of fired) listed.delete(id);
+      yield fired;
+    }
+    seen = queues;
+    yield page.messages.filter((message) => listed.has(message.id) && !passed.has(message));
+    for (const message of page.messages) passed.add(message);
+  } while (cursor !== undefined);
+}
+
+/** The delayed messages that the list has gone past. It runs by due time, so only the latest time needs ids. */
+class Passed {
+  #dueAt = Number.NEGATIVE_INFINITY;
+  readonly #ids = new Set<string>();
+
+  add({ id, dueAt = 0 }: Message): void {
+    if (dueAt > this.#dueAt) this.#ids.clear();
+    this.#dueAt = dueAt;
+    this.#ids.add(id);
+  }
+
+  has({ id, dueAt = 0 }: Message): boolean {
+    return dueAt < this.#dueAt || this.#ids.has(id);
+  }
+}
+
+/** In the log's order, which keeps an order key's messages in order even if they changed queues as the topic grew. */
+async function* queued(mq: Keelmq, { name, queues }: TopicInfo): AsyncGenerator<Message[]> {
+  let cursor: string | undefined;
+  do {
+    const page = await mq.find(name, { limit, cursor });
+    const old = page.messages.filter(({ queue, offset }) => offset < (queues[queue]?.maxOffset ?? 0));
+    yield old;
+    cursor = old.length === page.messages.length ? page.cursor : undefined;
+  } while (cursor !== undefined);
+}
+
+/** What joined the queues between two looks at them. */
+async function* between(
+  mq: Keelmq,
+  topic: string,
+  before: readonly QueueInfo[],
+  after: readonly QueueInfo[],
+): AsyncGenerator<Message[]> {
+  for (const { queue, minOffset, maxOffset } of after) {
+    for (let offset = Math.max(minOffset, before[queue]?.maxOffset ?? 0); offset < maxOffset; ) {
+      const page = await mq.read(topic, { queue, offset, limit });
+      yield page.messages.filter((message) => message.offset < maxOffset);
+      offset = page.nextOffset;
+    }
+  }
+}
