@@ -59,7 +59,9 @@ url = "http://127.0.0.1:8000"
 
 function row([name, setting]: [string, Setting]): string {
   const flag = [flagOf(name), setting.placeholder].join(" ").trim();
-  const fallback = setting.default === false ? "off" : setting.default ? `\`${setting.default}\`` : "";
+  const switched = setting.default ? "on" : "off";
+  const fallback =
+    typeof setting.default === "boolean" ? switched : setting.default ? `\`${setting.default}\`` : "";
   const help = setting.repeatable ? `${setting.help}; a list` : setting.help;
   const cells = [`\`${flag}\``, `\`${variableOf(name)}\``, DEFAULTS[name] ?? fallback, help];
   return `| ${cells.map((cell) => cell.replaceAll("|", "\\|")).join(" | ")} |`;

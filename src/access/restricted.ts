@@ -4,6 +4,7 @@ import { methodsFrom, type Operation, type OperationsWith } from "../api/operati
 import type { GroupInfo, Keelmq, ListOptions } from "../api/types.ts";
 import { capabilitiesOf } from "../broker/capabilities.ts";
 import { transactionNotFound } from "../broker/deferred/transactions.ts";
+import { topicNotMade } from "../broker/topics/not-made.ts";
 import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import type { Grant } from "./grant.ts";
 
@@ -25,7 +26,8 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       const takesGroup = operation.path.includes("{group}");
       return async (topic: string, ...rest: unknown[]) => {
         checkScope(grant, operation, { topic, group: takesGroup ? String(rest[0]) : undefined });
-        return Reflect.apply(mq[name], mq, [topic, ...rest]);
+        const answer: Promise<unknown> = Reflect.apply(mq[name], mq, [topic, ...rest]);
+        return operation.makesTopic ? withoutForeignHints(answer, topic, grant) : answer;
       };
     }),
     async get(id) {
@@ -137,4 +139,16 @@ function needsAll(what: string): BrokerError {
     problem: `${what} concerns the whole broker, and this token is for only some topics or groups`,
     remedy: "use one for all of them",
   });
+}
+
+/** The refusal of a mistyped topic names the nearest one, which may be another's. `sendEach` gives it as a result. */
+function withoutForeignHints(answer: Promise<unknown>, topic: string, grant: Grant): Promise<unknown> {
+  const screened = (outcome: unknown): unknown => {
+    const nearest = outcome instanceof BrokerError ? outcome.details.nearest : undefined;
+    return nearest === undefined || grant.covers(String(nearest)) ? outcome : topicNotMade(topic, []);
+  };
+  return answer.then(
+    (result) => (Array.isArray(result) ? result.map(screened) : result),
+    (error: unknown) => Promise.reject(screened(error)),
+  );
 }

@@ -18,8 +18,8 @@ export type Right = "send" | "read" | "consume" | "monitor" | "admin" | "none";
 export type Scope = "topic" | "id" | "list" | "broker" | "none";
 
 interface Traits {
-  /** Whether it creates its topic if that is missing. */
-  readonly makesTopic?: true;
+  /** Whether it creates its topic if that is missing. With `auto`, it does so unless `autoCreateTopics` is off. */
+  readonly makesTopic?: "always" | "auto";
   /** Whether it acts on every group of its topic, and so is closed to a token for only some groups. */
   readonly touchesAllGroups?: true;
   /** Whether it can lose messages although it needs no `admin`. See `isAudited`. */
@@ -69,12 +69,12 @@ function row<S extends Scope, Path extends PathFor<S>, const T extends Traits = 
 const TOPIC = "/v1/topics/{topic}";
 const GROUP = `${TOPIC}/groups/{group}`;
 const SHARD = "/v1/cluster/shards/{shard}";
-const BATCH = { makesTopic: true, input: "json", listIn: "results", isCustom: true } as const;
+const BATCH = { makesTopic: "auto", input: "json", listIn: "results", isCustom: true } as const;
 const SHARD_CHANGE = { input: "json", isVoid: true, isCustom: true } as const;
 
 export const OPERATIONS = {
   send: row("topic", "send", "POST", `${TOPIC}/messages`, {
-    makesTopic: true,
+    makesTopic: "auto",
     input: "bytes",
     isCustom: true,
   }),
@@ -98,13 +98,13 @@ export const OPERATIONS = {
 
   groups: row("list", "read", "GET", "/v1/groups", { input: "query", listIn: "groups", isCustom: true }),
   group: row("topic", "read", "GET", GROUP),
-  putGroup: row("topic", "consume", "PUT", GROUP, { makesTopic: true, input: "json", isDestructive: true }),
+  putGroup: row("topic", "consume", "PUT", GROUP, { makesTopic: "auto", input: "json", isDestructive: true }),
   deleteGroup: row("topic", "admin", "DELETE", GROUP, { isVoid: true }),
   seek: row("topic", "admin", "POST", `${GROUP}/seek`, { input: "json" }),
   pause: row("topic", "admin", "POST", `${GROUP}/pause`),
   resume: row("topic", "admin", "POST", `${GROUP}/resume`),
   receive: row("topic", "consume", "POST", `${GROUP}/receive`, {
-    makesTopic: true,
+    makesTopic: "auto",
     input: "json",
     isCustom: true,
   }),
@@ -115,7 +115,7 @@ export const OPERATIONS = {
 
   topics: row("list", "read", "GET", "/v1/topics", { input: "query", listIn: "topics" }),
   topic: row("topic", "read", "GET", TOPIC),
-  putTopic: row("topic", "admin", "PUT", TOPIC, { makesTopic: true, input: "json" }),
+  putTopic: row("topic", "admin", "PUT", TOPIC, { makesTopic: "always", input: "json" }),
   deleteTopic: row("topic", "admin", "DELETE", TOPIC, {
     isVoid: true,
     isCustom: true,

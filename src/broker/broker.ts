@@ -96,6 +96,10 @@ export class Broker implements CapableBroker {
     return broker;
   }
 
+  get autoCreatesTopics(): boolean {
+    return this.services.autoCreatesTopics;
+  }
+
   get isOpen(): boolean {
     return !this.#closing;
   }

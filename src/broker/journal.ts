@@ -32,6 +32,8 @@ export interface Core {
   readonly state: BrokerState;
   readonly polls: LongPolls;
   readonly journal: Journal;
+  /** Whether a send or a new group makes its topic, if that is missing. */
+  readonly autoCreatesTopics: boolean;
 }
 
 /** The one way that the broker's state changes: a record is appended and applied in the same step. */

@@ -28,6 +28,7 @@ export class Services implements Core {
   readonly state: BrokerState;
   readonly polls: LongPolls;
   readonly journal: Journal;
+  readonly autoCreatesTopics: boolean;
   readonly topics: TopicAdmin;
   readonly sender: Sender;
   readonly reader: QueueReader;
@@ -54,13 +55,15 @@ export class Services implements Core {
   ) {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.clock);
-    const core: Core = { store, state, polls, journal: new Journal(store, state, polls) };
+    const autoCreatesTopics = settings.autoCreateTopics;
+    const core: Core = { store, state, polls, autoCreatesTopics, journal: new Journal(store, state, polls) };
     this.#scheduler = scheduler;
     this.#keepUnconsumed = keepUnconsumed;
     this.store = store;
     this.state = state;
     this.polls = polls;
     this.journal = core.journal;
+    this.autoCreatesTopics = autoCreatesTopics;
     this.quota = new DeferredQuota(core, settings.maxHeld);
     this.expiry = new GroupExpiry(core, this.quota, scheduler, keepUnconsumed);
     this.losses = new Losses(core, this.expiry, scheduler, stopping);

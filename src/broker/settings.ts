@@ -80,6 +80,11 @@ export const BROKER_SETTINGS = {
     placeholder: "SIZE",
     help: "quota for delayed and prepared messages and old retries and dead letters (1GiB, or a quarter of the store)",
   },
+  autoCreateTopics: {
+    schema: toggle(),
+    default: true,
+    help: "let a first send or a new group make its topic; with --no-auto-create-topics, an unknown name is refused",
+  },
   dedupWindow: {
     schema: duration(1),
     placeholder: "DURATION",
@@ -172,6 +177,8 @@ export interface BrokerOptions {
   readonly keepUnconsumed?: boolean | undefined;
   /** The quota for what is copied forward past retention: 1 GiB, or a quarter of the store if that is less. */
   readonly maxHeld?: Size | undefined;
+  /** With `false`, only `putTopic` makes a topic, and a send or a group on an unknown name is `topic_not_found`. */
+  readonly autoCreateTopics?: boolean | undefined;
   /** How long an idempotency key is remembered: 24 hours, and never longer than its message. */
   readonly dedupWindow?: Duration | undefined;
   /** How long a prepared message may stay open before it is rolled back: 15 minutes. */

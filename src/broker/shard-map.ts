@@ -13,6 +13,8 @@ export interface ShardMap {
   readonly shards: readonly ShardInfo[];
   /** The open broker of a shard that this process leads. */
   led(shard: number): Broker | undefined;
+  /** Whether a producer may make a topic by sending to it. */
+  readonly autoCreatesTopics: boolean;
   /** Where a topic lives; with `makesTopic`, chooses a shard for a new one. */
   shardOf(topic: string, makesTopic: boolean): Promise<number | undefined>;
   /** The whole broker or cluster, which reaches a topic whichever process leads its shard. */
@@ -22,6 +24,7 @@ export interface ShardMap {
 export function loneShard(broker: Broker): ShardMap {
   return {
     shards: [{ id: 0, rocketmqAddress: undefined }],
+    autoCreatesTopics: broker.autoCreatesTopics,
     led: (shard) => (shard === 0 && broker.isOpen ? broker : undefined),
     shardOf: async (topic, makesTopic) =>
       makesTopic || broker.topicMadeAt(topic) !== undefined ? 0 : undefined,

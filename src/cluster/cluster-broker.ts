@@ -70,6 +70,9 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
           rocketmqAddress: leader === null ? undefined : brokers.get(leader)?.rocketmq,
         }));
       },
+      get autoCreatesTopics(): boolean {
+        return router.autoCreatesTopics;
+      },
       led: (shard) => member.shards.get(shard)?.broker,
       shardOf: (topic, makesTopic) => router.shardOf(topic, makesTopic),
       get mq(): api.Keelmq {
@@ -91,7 +94,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       const list = copyArgument(given);
       return topic === undefined
         ? clusterLists.groups(topic, list)
-        : router.onTopic(topic, false, (shard) => shard.groups(topic, list));
+        : router.onTopic(topic, undefined, (shard) => shard.groups(topic, list));
     },
     consume: (topic, group, handler, settings) => workers.start(topic, group, handler, settings),
     events: (topic, settings) => eventsOf(mq, topic, settings),
@@ -100,7 +103,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
         .flat()
         .sort((a, b) => a.preparedAt - b.preparedAt),
     async deleteTopic(topic) {
-      const { positions } = await router.onTopic(topic, false, (shard) =>
+      const { positions } = await router.onTopic(topic, undefined, (shard) =>
         shard.topic(topic).then(() => shard.status()),
       );
       const shard = (await router.shardOf(topic, false)) as number;
@@ -138,7 +141,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
 
 /** The operations on one topic or one id, each of which goes to one shard. */
 function routedMethods(router: Router): Pick<api.Keelmq, OperationsWith<{ scope: "topic" | "id" }>> {
-  return methodsFrom((name, { scope, makesTopic = false }) => {
+  return methodsFrom((name, { scope, makesTopic }) => {
     if (scope !== "topic" && scope !== "id") return undefined;
     return (key: string, ...given: unknown[]) => {
       // The call may wait for a leader, and its caller may change the arguments meanwhile.

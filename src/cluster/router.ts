@@ -1,5 +1,8 @@
+import { checkWritableTopic } from "../api/names.ts";
+import type { Operation } from "../api/operations.ts";
 import type { Keelmq } from "../api/types.ts";
 import type { CapableBroker } from "../broker/capabilities.ts";
+import { topicNotMade } from "../broker/topics/not-made.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
 import { ownerOf } from "../store/format/topics.ts";
 import type { Member } from "./member.ts";
@@ -7,6 +10,7 @@ import { peerBroker } from "./peer-broker.ts";
 import { Placements } from "./placements.ts";
 import { noLeader, tooFewCopies } from "./refusals.ts";
 import { shardPath } from "./replication/protocol.ts";
+import { settingsFor } from "./shared-settings.ts";
 import { noZooKeeper } from "./zookeeper/connection.ts";
 
 /** How long a request waits for a leader. It covers a hand-over, and most of a fail-over. */
@@ -29,11 +33,17 @@ export class Router {
   readonly placements: Placements;
   readonly #member: Member;
   readonly #remoteLeaders = new Map<number, RemoteLeader>();
+  #listing: Promise<string[]> | undefined;
   #isClosed = false;
 
   constructor(member: Member) {
     this.#member = member;
     this.placements = new Placements(member.membership.session);
+  }
+
+  get autoCreatesTopics(): boolean {
+    const { options, membership } = this.#member;
+    return settingsFor(options.settings, membership.view.config).autoCreateTopics;
   }
 
   get shardIds(): number[] {
@@ -70,12 +80,24 @@ export class Router {
   }
 
   /** A call about a topic that has no shard goes to any shard, which answers with the proper error. */
-  async shardToAsk(topic: string, makesTopic: boolean): Promise<number> {
+  async shardToAsk(topic: string, makesTopic: Operation["makesTopic"]): Promise<number> {
     this.#checkOpen();
-    return (await this.shardOf(topic, makesTopic)) ?? this.#anyShard;
+    const known = this.placements.known(topic);
+    if (known !== undefined) return known;
+    const isBarred = makesTopic === "auto" && !this.autoCreatesTopics;
+    const shard = await this.shardOf(topic, makesTopic !== undefined && !isBarred);
+    if (shard !== undefined || !isBarred) return shard ?? this.#anyShard;
+    // Refused here, since a shard that has yet to learn of the setting would make the topic with no placement.
+    checkWritableTopic(topic);
+    throw topicNotMade(topic, await this.#topicNames());
   }
 
-  onTopic<T>(topic: string, makesTopic: boolean, call: Call<T>, signal?: AbortSignal): Promise<T> {
+  onTopic<T>(
+    topic: string,
+    makesTopic: Operation["makesTopic"],
+    call: Call<T>,
+    signal?: AbortSignal,
+  ): Promise<T> {
     const known = this.placements.known(topic);
     if (known !== undefined) return this.onShard(known, call, signal);
     return this.shardToAsk(topic, makesTopic).then((shard) => this.onShard(shard, call, signal));
@@ -189,6 +211,18 @@ export class Router {
     const { shardIds } = this;
     const lists = await this.onAll((mq) => mq.topics({ prefix: topic, limit: 1 }));
     return shardIds.filter((_, at) => lists[at]?.[0]?.name === topic).sort((a, b) => a - b)[0];
+  }
+
+  /** Of the shards that answer. Refusals that come together share one listing. */
+  #topicNames(): Promise<string[]> {
+    this.#listing ??= Promise.all(
+      this.shardIds.map((shard) => this.now(shard, (mq) => mq.topics()).catch(() => [])),
+    )
+      .then((lists) => lists.flat().map(({ name }) => name))
+      .finally(() => {
+        this.#listing = undefined;
+      });
+    return this.#listing;
   }
 
   get #anyShard(): number {

@@ -139,7 +139,7 @@ export class SendQueues {
       if (queue.refusal) this.#giveUpOverdue(queue);
       if (queue.waiting.length === 0) break;
       try {
-        this.#startRound(queue, await this.#router.shardToAsk(queue.topic, true), maxSends);
+        this.#startRound(queue, await this.#router.shardToAsk(queue.topic, "auto"), maxSends);
       } catch (error) {
         for (const send of queue.waiting.splice(0)) this.#release(send).reject(error);
       }

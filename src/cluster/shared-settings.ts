@@ -15,6 +15,7 @@ const SHARED_NAMES = [
   "whenFull",
   "keepUnconsumed",
   "maxHeld",
+  "autoCreateTopics",
   "dedupWindow",
   "transactionTimeout",
 ] as const;

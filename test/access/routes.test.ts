@@ -292,3 +292,22 @@ test("routes over a connected broker filter ids too", PATIENT, async () => {
     assert.equal((await ask("POST", `/v1/transactions/${prepared}/commit`)).status, status);
   }
 });
+
+test("the refusal of a mistyped topic names no topic that the token is not for", PATIENT, async () => {
+  await using server = await startGuarded({ autoCreateTopics: false });
+  for (const name of ["mine_secret", "mine-orders"]) await server.mq.putTopic(name, { queues: 1 });
+  const body = JSON.stringify({ messages: [{ body: "x" }] });
+  for (const path of ["messages?header=x-event", "batch", "each", "groups/g/receive"]) {
+    const ask = async (token, topic) =>
+      (
+        await server.call(token, "POST", `/v1/topics/${topic}/${path}`, {
+          body: path.includes("/") ? "{}" : body,
+        })
+      ).text;
+    assert.match(await ask("t-root", "mine-secret"), /use mine_secret if/);
+    assert.match(await ask("t-mine", "mine-order"), /use mine-orders if/);
+    const hidden = await ask("t-mine", "mine-secret");
+    assert.match(hidden, /topic_not_found/);
+    assert.doesNotMatch(hidden, /mine_secret/);
+  }
+});

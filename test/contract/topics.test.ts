@@ -36,3 +36,40 @@ contract("a queue is chosen by name, by order key or in turn", async (mq) => {
     assert.equal((await mq.send("t", "x", { orderKey })).queue, crc32(orderKey) % 4);
   }
 });
+
+contract(
+  "without autoCreateTopics only putTopic makes a topic, and a refusal names the one that was meant",
+  async (mq) => {
+    for (const name of ["emails", "orders"]) await mq.putTopic(name, { queues: 1 });
+    const meant = /no topic "odrers".*use orders if you meant that/;
+    for (const call of [
+      () => mq.send("odrers", "x"),
+      () => mq.send("odrers", "x", { delay: "1h", idempotencyKey: "k" }),
+      () => mq.send("odrers", "x", { prepare: true }),
+      () => mq.sendBatch("odrers", [{ body: "x" }]),
+      () => mq.sendEach("odrers", [{ body: "x" }]).then(([error]) => Promise.reject(error)),
+      () => mq.putGroup("odrers", "g"),
+      () => mq.receive("odrers", "g"),
+    ]) {
+      assert.equal((await refused(call(), "topic_not_found", meant)).details.nearest, "orders");
+    }
+    await refused(mq.send("invoices", "x"), "topic_not_found", /check the name/);
+    await refused(mq.send("a b", "x"), "invalid_name");
+    assert.deepEqual(
+      (await mq.topics()).map(({ name }) => name),
+      ["emails", "orders"],
+    );
+
+    const [reported, handled] = [Promise.withResolvers(), Promise.withResolvers()];
+    await using _ = mq.consume("late", "g", (message) => handled.resolve(message.text()), {
+      onError: reported.reject,
+    });
+    await refused(reported.promise, "topic_not_found");
+    await mq.putTopic("late", { queues: 1 });
+    await mq.send("late", "waited for");
+    assert.equal(await handled.promise, "waited for");
+    await mq.deleteTopic("orders");
+    await refused(mq.send("orders", "x"), "topic_not_found");
+  },
+  { autoCreateTopics: false },
+);

@@ -71,7 +71,7 @@ export class GroupAdmin {
         return;
       }
       const topic = topics.find(name.topic);
-      const cursors = offsetsOf(topic ?? topics.propose(name.topic, 1));
+      const cursors = offsetsOf(topic ?? topics.proposeOnFirstUse(name.topic, this.#core.autoCreatesTopics));
       const made = journal.entryOf({ type: "group", ...name, settings, secret: randomEpochTag(), cursors });
       journal.append(
         topic ? [made] : [journal.entryOf({ type: "topic", name: name.topic, queues: 1 }), made],

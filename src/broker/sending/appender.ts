@@ -53,7 +53,7 @@ export class Appender {
   ): Sent[] {
     const { state, journal } = this.#parts;
     const known = state.topics.find(name);
-    const topic = known ?? state.topics.propose(name, 1);
+    const topic = known ?? state.topics.proposeOnFirstUse(name, this.#parts.autoCreatesTopics);
     const deferred = { bytes: 0, transactions: 0 };
     const routed: Routed[] = [];
     try {

@@ -9,6 +9,7 @@ import { PROPERTY } from "../../store/format/properties.ts";
 import { STORABLE_TOPIC } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Queues } from "../../store/queues/queues.ts";
+import { topicNotMade } from "./not-made.ts";
 
 /** A topic was made, or given more queues. */
 export interface TopicEvent {
@@ -118,7 +119,7 @@ export class Topics {
       checkName("topic", name);
     throw new BrokerError("topic_not_found", {
       problem: `There is no topic ${quote(name)}`,
-      remedy: "check the name, or make the topic by sending to it",
+      remedy: "check the name, or make the topic",
     });
   }
 
@@ -133,6 +134,13 @@ export class Topics {
       });
     }
     return new Topic(name, queueCount, this.#queues);
+  }
+
+  /** As `propose`, for a send or a group that is the first to use a name. */
+  proposeOnFirstUse(name: string, autoCreatesTopics: boolean): Topic {
+    const topic = this.propose(name, 1);
+    if (autoCreatesTopics) return topic;
+    throw topicNotMade(name, this.#byName.keys());
   }
 
   applyDeletion({ name }: TopicDeletedEvent, logOffset: number): void {

@@ -177,7 +177,7 @@ export function notLedHere(what: string): Refusal {
 }
 
 export function noTopic(topic: string): Refusal {
-  return new Refusal(RESPONSE.noTopic, `There is no topic ${quote(topic)}; create it, or send to it`);
+  return new Refusal(RESPONSE.noTopic, `There is no topic ${quote(topic)}; check the name, or create it`);
 }
 
 function noQueue(topic: string, queueId: number): Refusal {

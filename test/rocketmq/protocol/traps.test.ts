@@ -181,3 +181,13 @@ test("properties keep their separators and their characters, in either form of h
     assert.match((await client.pull("缺", "g", 0)).remark, /"缺"/);
   }
 });
+
+test("without autoCreateTopics there is no template, and a producer that kept its route makes no topic", async () => {
+  await using strict = await startRig({ broker: { autoCreateTopics: false } });
+  const client = await strict.client();
+  assert.equal((await client.ask(105, { topic: "TBW102" })).code, 17);
+  assert.equal((await client.send("sent", "x")).code, 17);
+  assert.deepEqual(await strict.mq.topics(), []);
+  await client.ok(17, { topic: "sent", readQueueNums: 1, writeQueueNums: 1, perm: 6 });
+  assert.equal((await client.send("sent", "x")).code, 0);
+});

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import { placementPath } from "../../../src/cluster/placements.ts";
 import { refused } from "../../contract/suite.ts";
 import { until } from "../../support/server.ts";
 import { openMembers, readAll, SLOW, sharedZooKeeper } from "./support.ts";
@@ -82,3 +83,23 @@ test("a member keeps the replicas and the settings that an operator's call was g
   await Promise.all(calls);
   assert.equal((await member.cluster()).settings.dedupWindow, "1h");
 });
+
+test(
+  "with autoCreateTopics off for the cluster, a mistyped name gets no topic and no shard",
+  SLOW,
+  async () => {
+    await using parts = new AsyncDisposableStack();
+    const members = await openMembers(zookeeper.server, parts, { shards: 2, replicas: 2 });
+    await members[0].send("orders", "x");
+    await members[0].configure({ autoCreateTopics: "false" });
+    for (const member of members) {
+      await until(async () => (await member.cluster()).settings.autoCreateTopics === "false");
+      await member.send("orders", "x");
+      await refused(member.send("oders", "x"), "topic_not_found");
+      await refused(member.putGroup("oders", "g"), "topic_not_found");
+    }
+    assert.equal(await members[0].member.membership.session.read(placementPath("oders")), undefined);
+    await members[1].configure({ autoCreateTopics: null });
+    await until(() => members[1].send("oders", "x").catch(() => undefined));
+  },
+);

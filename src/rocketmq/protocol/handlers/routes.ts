@@ -19,7 +19,7 @@ export const ROUTES: Handlers = {
     const { shards, connection } = context;
     const topic = text(request, "topic");
     const leaders = shards.reachable(connection);
-    if (topic === TEMPLATE.topic)
+    if (topic === TEMPLATE.topic && shards.map.autoCreatesTopics)
       return route(context, await templateLeaders(context, leaders), TEMPLATE.queues, TEMPLATE.perm);
     const queues = await queueCountOf(context, topic);
     // mqadmin finds the brokers of a cluster by a topic of its name.

@@ -178,7 +178,8 @@ async function makeTopic(
   if (topic === TRACE.topic) return shards.of(topic);
   if (isSystemTopic(topic))
     throw new Refusal(RESPONSE.noPermission, `The topic ${quote(topic)} is the broker's own; choose another`);
-  if (request.fields[names.template] !== TEMPLATE.topic) return shards.of(topic);
+  if (request.fields[names.template] !== TEMPLATE.topic || !shards.map.autoCreatesTopics)
+    return shards.of(topic);
   checkName("topic", topic);
   const adapter = shards.led((await shards.map.shardOf(topic, true)) ?? -1);
   if (!adapter) throw notLedHere(quote(topic));
