@@ -29,7 +29,7 @@ A setting can be given in three places. The first that has it wins, and a list i
 
 The settings of the store and of HTTP are also options of [\`open()\`](library.md), in camel case: \`{ maxSize: "20GiB" }\`.
 
-A duration is \`250ms\`, \`30s\`, \`5m\`, \`72h\`, \`7d\` or a number of milliseconds. A size is \`64KiB\`, \`1GiB\` or a number of bytes. An empty variable counts as unset.
+A duration is \`250ms\`, \`30s\`, \`5m\`, \`1h30m\`, \`7d\`, \`2w\`, \`1y\` or a number of milliseconds. A size is \`64KiB\`, \`1GiB\` or a number of bytes. An empty variable counts as unset.
 
 An unknown flag or key exits 2 with the nearest valid name, before anything is written. So does a bad value, with where it was given. A token's value is never shown in an error. Other users of a machine can see flags, so give a token in a variable or a file.
 

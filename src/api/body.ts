@@ -1,4 +1,6 @@
 import { BrokerError, messageOf } from "../runtime/errors.ts";
+import { warnOnce } from "../runtime/warnings.ts";
+import { isWorthSearching, jsonLossIn, placeOf } from "./json-losses.ts";
 import { bodyTooLarge, LIMITS } from "./limits.ts";
 import type { Body } from "./types.ts";
 
@@ -60,15 +62,23 @@ function jsonOf(body: Body): string {
   let reason: string;
   try {
     const json: string | undefined = JSON.stringify(body);
-    // A Map, a Blob, a stream or a promise would be stored as "{}", with its content lost.
-    const kind = json === "{}" ? Object.prototype.toString.call(body).slice(8, -1) : "Object";
-    if (json !== undefined && kind === "Object") return json;
-    reason = `it is ${json === undefined ? typeof body : `a ${kind}`}`;
+    const loss = json !== undefined && isWorthSearching(json) ? jsonLossIn(body) : undefined;
+    if (json === undefined) reason = `it is ${typeof body}`;
+    else if (!loss) return json;
+    else if (loss.path.length === 0 && json === "{}") reason = `it is ${loss.kind}`;
+    else if (loss.isTotal) reason = `${placeOf(loss)} is ${loss.kind}, of which only {} would be left`;
+    else {
+      warnOnce(
+        loss.kind,
+        `A message's ${placeOf(loss)} is ${loss.kind}, which JSON stores as ${loss.storedAs}`,
+      );
+      return json;
+    }
   } catch (error) {
     reason = messageOf(error);
   }
   throw new BrokerError("invalid_request", {
     problem: `The body cannot be stored as JSON: ${reason}`,
-    remedy: "pass a Uint8Array, a string or plain data",
+    remedy: "pass a Uint8Array, a string or plain data, such as [...set] or Object.fromEntries(map)",
   });
 }

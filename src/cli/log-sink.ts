@@ -1,6 +1,8 @@
 import { configureSync, type LogRecord } from "@logtape/logtape";
 import { escapeControls } from "../runtime/errors.ts";
+import { logger } from "../runtime/logging.ts";
 import type { Parsed } from "../runtime/settings.ts";
+import { showWarningsWith } from "../runtime/warnings.ts";
 import type { LOG_SETTINGS } from "./settings.ts";
 
 export function logToStandardError({
@@ -15,6 +17,7 @@ export function logToStandardError({
       { category: ["logtape", "meta"], sinks: ["stderr"], lowestLevel: "warning" },
     ],
   });
+  showWarningsWith((warning) => logger("input").warn("{warning}", { warning }));
 }
 
 /** One line, whatever a user's text in it holds. */

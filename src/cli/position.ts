@@ -1,5 +1,5 @@
 import type { Position } from "../api/types.ts";
-import { hasCode, quote } from "../runtime/errors.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
 import { parseTime } from "../runtime/units.ts";
 import { misuse } from "./misuse.ts";
 
@@ -9,7 +9,7 @@ export function positionOf(text: string, name: string): Position {
   try {
     return parseTime(text, name);
   } catch (error) {
-    if (!hasCode(error, "invalid_request")) throw error;
+    if (!(error instanceof BrokerError) || "epochSeconds" in error.details) throw error;
     throw misuse(`${name} is ${quote(text)}`, "give earliest, latest or a time like 2030-01-31T09:00:00Z");
   }
 }

@@ -5,7 +5,7 @@ import { impliedContentType, textOrBytes } from "../api/body.ts";
 import { batchTooLarge, bodyTooLarge, LIMITS, propertiesTooLarge } from "../api/limits.ts";
 import type { BatchMessage, Body, SendOptions } from "../api/types.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
-import { type Duration, parseDuration } from "../runtime/units.ts";
+import { type Duration, parseDuration, parseTime, portableDuration } from "../runtime/units.ts";
 import { ENTRY_BYTES, FrameWriter, NO_FIELDS } from "./frame.ts";
 import type { Exchange } from "./transport.ts";
 
@@ -13,6 +13,17 @@ import type { Exchange } from "./transport.ts";
 export const LONGEST_POLL_MS = 4 * 60_000;
 /** JSON's escapes make text at most six times as long, so fields past this are surely over their limit. */
 const LONGEST_FIELDS = 7 * LIMITS.propertiesBytes;
+/** The members of JSON requests that hold a duration, and those that hold a time or a word such as `latest`. */
+const DURATIONS: ReadonlySet<string> = new Set([
+  "delay",
+  "lease",
+  "initial",
+  "max",
+  "retention",
+  "dedupWindow",
+  "transactionTimeout",
+]);
+const POSITIONS: ReadonlySet<string> = new Set(["from", "to"]);
 const JSON_FIELDS = JSON.stringify({ contentType: impliedContentType({}) });
 
 /** Adds a message to a frame, and returns an upper bound on the bytes that it adds to the batch. */
@@ -25,11 +36,13 @@ export function addMessage(frame: FrameWriter, body: Body, options: SendOptions 
 
 function fieldsOf(options: SendOptions | undefined, impliedType: string | undefined): string {
   if (options === undefined) return impliedType === undefined ? NO_FIELDS : JSON_FIELDS;
-  const { contentType = impliedType, properties } = checkObject(options);
+  const { contentType = impliedType, properties, delay, at } = checkObject(options);
   if (properties !== undefined && !isPlainObject(properties)) {
     throw invalid("The properties are not a plain object", 'pass { name: "value", ... }');
   }
-  const fields = { ...options, contentType, body: undefined };
+  // An older broker would take a time in seconds.
+  if (at !== undefined) parseTime(at, "at");
+  const fields = { ...options, contentType, delay: portableDuration(delay, "delay"), body: undefined };
   checkFlat(fields);
   const json = jsonOf(fields);
   if (json.length <= LONGEST_FIELDS) return json;
@@ -80,16 +93,23 @@ function hasOptions(message: BatchMessage): boolean {
   return false;
 }
 
-function jsonOf(value: unknown): string {
+/** Makes a duration or a time mean to an older broker what it means to this release. */
+function portable(name: string, value: unknown): unknown {
+  if (POSITIONS.has(name) && /^\d/.test(String(value))) parseTime(value as string, name);
+  return DURATIONS.has(name) ? portableDuration(value, name) : value;
+}
+
+function jsonOf(value: unknown, replacer?: typeof portable): string {
   try {
-    return JSON.stringify(value);
+    return JSON.stringify(value, replacer);
   } catch (error) {
+    if (error instanceof BrokerError) throw error;
     throw invalid(`The options cannot be sent as JSON (${messageOf(error)})`, "pass plain data");
   }
 }
 
 export function jsonExchange(method: Exchange["method"], path: string, value: unknown): Exchange {
-  return { method, path, contentType: "application/json", body: jsonOf(value) };
+  return { method, path, contentType: "application/json", body: jsonOf(value, portable) };
 }
 
 /** Makes a call that may wait. `attempt` is given the wait, and is called twice for one too long for `fetch`. */

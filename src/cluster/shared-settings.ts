@@ -4,6 +4,7 @@ import type { ClusterAdmin } from "../api/cluster-types.ts";
 import { BROKER_SETTINGS, type BrokerSettings } from "../broker/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { parseSettings, type SettingTable } from "../runtime/settings.ts";
+import { portableDuration } from "../runtime/units.ts";
 import { SHAPE_SETTINGS } from "./settings.ts";
 import type { Config, ShardState } from "./zookeeper/nodes.ts";
 
@@ -44,7 +45,10 @@ export function changedConfig(
     shards: parsed.shards ?? config.shards,
     replicas: parsed.replicas ?? config.replicas,
     minInSync: parsed.minInSync ?? config.minInSync,
-    settings: Object.fromEntries(settings) as Config["settings"],
+    // Brokers of an older release read these too.
+    settings: Object.fromEntries(
+      settings.map(([name, value]) => [name, portableDuration(value, name)]),
+    ) as Config["settings"],
   };
   const fewestReplicas = Math.min(next.replicas, ...Array.from(shards, ({ replicas }) => replicas.length));
   if (next.shards < config.shards) {

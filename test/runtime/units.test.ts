@@ -1,6 +1,13 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { formatSize, parseDuration, parseSize, parseTime } from "../../src/runtime/units.ts";
+import {
+  formatSize,
+  parseDuration,
+  parseSize,
+  parseTime,
+  portableDuration,
+} from "../../src/runtime/units.ts";
+import { warningsOf } from "../support/warnings.ts";
 
 function check(parse, read, refused) {
   for (const [value, expected] of read) assert.equal(parse(value, "it"), expected, String(value));
@@ -18,12 +25,16 @@ test("durations", () => {
     "72h": 2592e5,
     "7d": 6048e5,
     " 1.5 S\r\n": 1500,
+    "1h30m": 54e5,
+    "1D 2h 0.5s": 93600500,
+    "2w": 12096e5,
+    "1y": 31536e6,
     12: 12,
   });
   check(
     parseDuration,
     [...read, [0, 0]],
-    ["5 minutes", "1w", "s", "1e3", "5constructor", `${"9".repeat(20)}d`],
+    ["5 minutes", "1h30", "1m30m", "30m1h", "1h-5m", "6mo", "s", "1e3", "5constructor", `${"9".repeat(20)}d`],
   );
 });
 
@@ -62,6 +73,31 @@ test("times", () => {
     1e15,
   ];
   check(parseTime, [...same.map((value) => [value, nine]), ["2030-01-31", nine - 9 * 3600e3]], refused);
+});
+
+test("a time in seconds is refused with its cause, and a small one that is meant is not", () => {
+  const message = /^at is 1798300000(\.5)?, which looks like seconds.*1970-01-21.*write 2026-12-26T/;
+  for (const value of [1798300000, "1798300000", "1798300000.5", new Date(1798300000)])
+    assert.throws(() => parseTime(value, "at"), { code: "invalid_request", message });
+  assert.deepEqual(
+    [0, "1", "1971-01-01"].map((value) => parseTime(value, "at")),
+    [0, 1, 31536e6],
+  );
+});
+
+test("an M that may mean months is minutes, and is warned of once", async () => {
+  const warnings = await warningsOf(() => {
+    for (const value of ["6m", "1H30M", "5MS", "6M", "6M"]) parseDuration(value, "age");
+    assert.equal(parseDuration("6M", "age"), 36e4);
+  });
+  assert.deepEqual(warnings, ['The M of the duration "6M" means minutes; for months, give days, as in 180d']);
+});
+
+test("a duration is rewritten only if an older broker could not read it", () => {
+  const written = ["1h30m", "2w", "1y", "1s1ms", "13h", 5, "soon"].map((value) =>
+    portableDuration(value, "it"),
+  );
+  assert.deepEqual(written, ["90m", "14d", "365d", "1001ms", "13h", 5, "soon"]);
 });
 
 test("sizes are shown in the largest unit that fits", () => {

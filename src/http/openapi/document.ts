@@ -67,7 +67,7 @@ export function openApiDocument(allRoutes: readonly Route[]): object {
       title: "keelmq",
       version: VERSION,
       description:
-        "A duration is 250ms, 30s, 5m, 72h, 7d or milliseconds. A time is ISO 8601 with a zone, or epoch " +
+        "A duration is 250ms, 30s, 5m, 1h30m, 7d, 2w, 1y or milliseconds. A time is ISO 8601 with a zone, or epoch " +
         "milliseconds. Answers give both as milliseconds.",
     },
     // Relative to this document, so that it holds behind a proxy and in an app that mounts the routes.

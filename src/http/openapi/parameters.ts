@@ -4,7 +4,7 @@ import { kindOf, unwrapped } from "../query.ts";
 import type { Fields } from "../route.ts";
 import { jsonSchemaOf } from "./json-schema.ts";
 
-const DURATION = "A duration, such as 250ms, 30s, 5m, 72h or 7d, or milliseconds.";
+const DURATION = "A duration, such as 250ms, 30s, 5m, 1h30m, 7d, 2w or 1y, or milliseconds.";
 const TIME = "A time: ISO 8601 with a zone, or epoch milliseconds.";
 
 const FORMATS: Readonly<Record<string, string>> = { duration: ` ${DURATION}`, time: ` ${TIME}` };
