@@ -20,6 +20,7 @@ import { LONGEST_POLL_MS, polled } from "./requests.ts";
 import { SendMerger } from "./send-merger.ts";
 import type { Urls } from "./servers.ts";
 import { type ConnectOptions, closed, type Exchange, Transport } from "./transport.ts";
+import { WorkerCalls } from "./worker-calls.ts";
 
 /**
  * A broker over HTTP, with the interface that `open` has. Nothing is sent until the first call. Given several of a
@@ -62,6 +63,11 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     });
   }
 
+  async function deliveries(exchange: Exchange): Promise<{ messages: api.Delivery[] }> {
+    const frame = await call<DeliveriesFrame>({ ...exchange, framed: true });
+    return { messages: undoSteps(frame.head).offset.map((_, index) => new FramedDelivery(frame, index)) };
+  }
+
   /** Workers stop first, since the handlers that they are running may still call the broker. */
   async function close(): Promise<void> {
     await workers.stopAll();
@@ -98,8 +104,7 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     async receive(topic, group, { signal, ...options } = {}) {
       return polled(options.wait, async (waitMs) => {
         const exchange = exchangeOf("receive", [topic, group, { ...options, wait: waitMs }]);
-        const frame = await call<DeliveriesFrame>({ ...exchange, framed: true, waitMs, signal });
-        return { messages: undoSteps(frame.head).offset.map((_, index) => new FramedDelivery(frame, index)) };
+        return deliveries({ ...exchange, waitMs, signal });
       });
     },
     async settle(topic, group, settlement) {
@@ -134,6 +139,12 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     },
     [Symbol.asyncDispose]: () => mq.close(),
   };
-  const workers: Workers = new Workers(mq, systemClock);
+  const workerCalls = new WorkerCalls({ call, deliveries });
+  const workerQueue: api.WorkQueue = {
+    ...mq,
+    putGroup: (...args) => workerCalls.putGroup(...args),
+    receive: (...args) => workerCalls.receive(...args),
+  };
+  const workers: Workers = new Workers(workerQueue, systemClock);
   return mq;
 }

@@ -2,6 +2,7 @@ import { LIMITS } from "../api/limits.ts";
 import { isMerged, MergedSettlement, type Verb } from "../api/settlements.ts";
 import type { Settled, Settlement } from "../api/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { isTooLargeForProxy } from "./foreign-answers.ts";
 import { jsonExchange } from "./requests.ts";
 import type { Transport } from "./transport.ts";
 
@@ -35,7 +36,8 @@ export class MergedSettles {
   }
 
   async #settle(path: string, settlement: Settlement): Promise<Settled> {
-    const receipts = isMerged(settlement) ? undefined : receiptsOf(settlement);
+    if (isMerged(settlement)) return this.#postInParts(path, settlement);
+    const receipts = receiptsOf(settlement);
     if (!receipts || receipts.length >= LIMITS.pageMessages) return this.#post(path, settlement);
     const request = this.#requestFor(path, receipts);
     request.callers++;
@@ -67,9 +69,38 @@ export class MergedSettles {
     return request;
   }
 
+  /** Only for a worker's settlement. A caller's own must change all or nothing, and so is never split. */
+  async #postInParts(path: string, settlement: Settlement): Promise<Settled> {
+    try {
+      return await this.#post(path, settlement);
+    } catch (error) {
+      const halves = isTooLargeForProxy(error) ? halvesOf(settlement) : undefined;
+      if (!halves) throw error;
+      const failed: Settled["failed"][number][] = [];
+      for (const half of halves) failed.push(...(await this.#postInParts(path, half)).failed);
+      return { failed };
+    }
+  }
+
   #post(path: string, settlement: object): Promise<Settled> {
     return this.#transport.call(jsonExchange("POST", path, settlement));
   }
+}
+
+/** Undefined if it has only one entry. */
+function halvesOf(settlement: Settlement): Settlement[] | undefined {
+  const all = Object.entries(settlement).flatMap(([verb, entries]) =>
+    entries.map((entry: unknown) => ({ verb, entry })),
+  );
+  if (all.length < 2) return undefined;
+  return [all.slice(0, all.length >> 1), all.slice(all.length >> 1)].map((half) => {
+    const lists: Record<string, unknown[]> = {};
+    for (const { verb, entry } of half) {
+      lists[verb] ??= [];
+      lists[verb].push(entry);
+    }
+    return lists;
+  });
 }
 
 /** Undefined if the settlement is malformed. It is then sent alone, and the broker says what is wrong. */

@@ -4,6 +4,7 @@ import type { BatchOptions, Sent } from "../api/types.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { idIn, type ResultsFrame, undoSteps } from "./answer-frames.ts";
+import { isTooLargeForProxy } from "./foreign-answers.ts";
 import { FRAME_TYPE } from "./frame.ts";
 import { queryOf } from "./requests.ts";
 import { errorOf, type Transport } from "./transport.ts";
@@ -69,7 +70,8 @@ function isTransient({ code, status }: BrokerError): boolean {
  * was refused too, and the error stands. Any other error leaves the outcome unknown.
  */
 function inDoubt(error: BrokerError): BrokerError {
-  if (error.code === "outcome_unknown" || (error.status < 500 && error.status !== 429)) return error;
+  const isAtFault = error.status < 500 && error.status !== 429 && !isTooLargeForProxy(error);
+  if (error.code === "outcome_unknown" || isAtFault) return error;
   return new BrokerError("outcome_unknown", {
     problem: `An earlier try may have stored this, and the last one failed (${error.message})`,
     remedy: "read the topic to find out, or send again if a duplicate does no harm",
@@ -78,7 +80,7 @@ function inDoubt(error: BrokerError): BrokerError {
 }
 
 /** Not `randomUUID`, which a page served without TLS lacks. */
-function randomKey(): string {
+export function randomKey(): string {
   return Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(36)).join("-");
 }
 

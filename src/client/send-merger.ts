@@ -7,6 +7,7 @@ import { deferred } from "../runtime/deferred.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { MIB } from "../runtime/units.ts";
 import { pathOf } from "./endpoints.ts";
+import { FittedSends } from "./fitted-sends.ts";
 import { FrameWriter } from "./frame.ts";
 import { addMessage, batchFrame } from "./requests.ts";
 import { type Result, sendWithRetries } from "./retried-send.ts";
@@ -42,12 +43,14 @@ class TopicRequests {
  */
 export class SendMerger {
   readonly #transport: Transport;
+  readonly #fitted: FittedSends;
   readonly #retryForMs: number;
   readonly #byTopic = new Map<string, TopicRequests>();
   readonly #backlog = new Backlog(LIMITS.unansweredBytes);
 
   constructor(transport: Transport, retryForMs: number) {
     this.#transport = transport;
+    this.#fitted = new FittedSends(transport);
     this.#retryForMs = retryForMs;
   }
 
@@ -120,7 +123,7 @@ export class SendMerger {
     try {
       const request = { path, frame: frame.finish(), giveUpAtMs: lastAddedAtMs + this.#retryForMs };
       requests.lastMergedBytes = request.frame.length;
-      const results = await sendWithRetries(this.#transport, request);
+      const results = await this.#fitted.send(request, callers.length);
       callers.forEach((caller, index) => {
         const result = results[index] as Result;
         if (result instanceof BrokerError) caller.reject(result);

@@ -1,7 +1,8 @@
 import { checkOptions } from "../api/arguments.ts";
-import { BrokerError, type ErrorCode, type ErrorDetails, messageOf, quote } from "../runtime/errors.ts";
+import { BrokerError, type ErrorCode, type ErrorDetails, messageOf } from "../runtime/errors.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import type { Answer, Carrier } from "./carrier.ts";
+import { foreignAnswer, tooLargeForProxy } from "./foreign-answers.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
 import { type Carriers, carriersToBroker, carriersToPeer, type Fetch } from "./runtime-carriers.ts";
 import { Servers, type Urls } from "./servers.ts";
@@ -29,6 +30,7 @@ export interface Exchange {
   readonly path: string;
   readonly body?: string | Uint8Array;
   readonly contentType?: string | undefined;
+  readonly headers?: Readonly<Record<string, string>>;
   /** Whether to ask for the answer as a frame. */
   readonly framed?: boolean;
   /** How long the server may hold the request. An exchange that has this ends when the client closes. */
@@ -146,7 +148,7 @@ export class Transport {
 
   async #exchange(base: string, exchange: Exchange, signal: AbortSignal): Promise<unknown> {
     const { method, path, body, contentType, framed } = exchange;
-    const headers = { ...this.#headers };
+    const headers = { ...this.#headers, ...exchange.headers };
     if (contentType !== undefined) headers["content-type"] = contentType;
     if (framed) headers.accept = FRAME_TYPE;
     const carry = this.#carrierOf(base, exchange);
@@ -164,9 +166,10 @@ export class Transport {
     } catch (cause) {
       if (signal.aborted) throw signal.reason;
       const refusal = causeLike(NO_TLS, cause);
-      if (refusal) throw unreachable(base, `TLS failed (${refusal.message})`, cause, TLS_REMEDY);
-      if (causeLike(NEVER_CONNECTED, cause)) throw unreachable(base, "no connection could be made", cause);
-      throw lost(base, exchange, `the connection failed (${messageOf(cause)})`, cause);
+      if (refusal) throw unreachable(base, `TLS failed (${refusal.message})`, { cause, remedy: TLS_REMEDY });
+      if (causeLike(NEVER_CONNECTED, cause))
+        throw unreachable(base, "no connection could be made", { cause });
+      throw lost(base, exchange, `the connection failed (${messageOf(cause)})`, { cause });
     }
     const document = objectIn(text);
     const isProblem = typeof document?.code === "string" && typeof document.detail === "string";
@@ -175,27 +178,45 @@ export class Transport {
       if (response.ok) return document;
       throw errorOf(document);
     }
-    const reason = `the answer, HTTP ${response.status} ${quote(text)}, is not keelmq's`;
+    const foreign = foreignAnswer(response, text);
+    if (response.status === 413) throw tooLargeForProxy(base, body, foreign);
     // A proxy's 5xx may come after the broker has stored the message; a redirect or a 4xx does not.
-    throw response.ok || response.status >= 500 ? lost(base, exchange, reason) : unreachable(base, reason);
+    if (response.ok || response.status >= 500) throw lost(base, exchange, foreign.reason, foreign);
+    throw unreachable(base, foreign.reason, foreign);
   }
 }
 
-function unreachable(base: string, reason: string, cause?: unknown, remedy = URL_REMEDY): BrokerError {
+interface Circumstances {
+  readonly cause?: unknown;
+  readonly remedy?: string | undefined;
+  readonly details?: ErrorDetails;
+}
+
+function unreachable(
+  base: string,
+  reason: string,
+  { remedy = URL_REMEDY, ...rest }: Circumstances = {},
+): BrokerError {
   return new BrokerError("unreachable", {
     problem: `Cannot reach a broker at ${base}: ${reason}`,
     remedy,
-    cause,
+    ...rest,
   });
 }
 
 /** The request may have arrived, but no answer did. */
-function lost(base: string, { method }: Exchange, reason: string, cause?: unknown): BrokerError {
-  if (method === "GET") return unreachable(base, reason, cause);
+function lost(
+  base: string,
+  { method }: Exchange,
+  reason: string,
+  circumstances: Circumstances = {},
+): BrokerError {
+  if (method === "GET") return unreachable(base, reason, circumstances);
+  const { remedy, ...rest } = circumstances;
   return new BrokerError("outcome_unknown", {
     problem: `The broker at ${base} may or may not have stored this: ${reason}`,
-    remedy: "read the topic to find out, or send again if a duplicate does no harm",
-    cause,
+    remedy: `${remedy ? `${remedy}; then ` : ""}read the topic to find out, or send again if a duplicate does no harm`,
+    ...rest,
   });
 }
 

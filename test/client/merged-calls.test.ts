@@ -167,3 +167,13 @@ test("sends that are tried again across a kill -9 and a restart are stored once"
   assert.equal(ids.length, 120);
   assert.deepEqual(stored.map(({ id }) => id).sort(), ids.sort());
 });
+
+test("a merged request that may be stored is not split on a proxy's 413", PATIENT, async () => {
+  await using server = await startServer();
+  const { mq } = watched(server.url, (count, go) =>
+    count === 2 ? loseAnswer(go) : count === 3 ? new Response("", { status: 413 }) : go(),
+  );
+  await mq.topics();
+  await Promise.all(["a", "b"].map((body) => refused(mq.send("t", body), "outcome_unknown")));
+  assert.deepEqual(texts(await server.mq.read("t")), ["a", "b"]);
+});

@@ -1,10 +1,12 @@
 import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
-import type { Keelmq } from "../../api/types.ts";
+import { POLL_HEADER, pollNumbersIn } from "../../api/poll-header.ts";
+import type { Delivery, Keelmq } from "../../api/types.ts";
 import { MIB } from "../../runtime/units.ts";
 import { PageAnswer } from "../answer.ts";
 import { deliveriesFrame, wantsFrame } from "../frames.ts";
 import { jsonBody } from "../json-body.ts";
+import { LastPolls } from "../last-polls.ts";
 import { plainRoute, route } from "../route.ts";
 import { digits, textOrNumber, whole } from "../schemas.ts";
 import { message } from "./read.ts";
@@ -52,6 +54,9 @@ function releaseOf(mq: Keelmq, topic: string, group: string, release: string[]):
   return () => mq.settle(topic, group, { release });
 }
 
+/** One serves the whole process, since the ids of series are random. */
+const lastPolls = new LastPolls();
+
 export const WORK_ROUTES = [
   route("receive", {
     summary: "Lease messages, waiting for them if asked",
@@ -60,14 +65,30 @@ export const WORK_ROUTES = [
     ),
     response: v.object({ messages: v.array(delivery) }),
     givesFrame: true,
+    headers: {
+      [POLL_HEADER]:
+        "ID.SENT.ANSWERED: a random id for a series of receives, this one's number, and the number of the last " +
+        "whose answer arrived. What a later one leased is handed back, with no attempt counted.",
+    },
     async handle({ mq, params: { topic, group }, body, request, isRerun, hold }) {
       const wait = isRerun ? undefined : body.wait;
+      const receive = (signal: AbortSignal): Promise<Delivery[]> =>
+        mq.receive(topic, group, { ...body, wait, signal }).then(
+          ({ messages }) => messages,
+          (error: unknown) => {
+            if (signal.aborted && error === signal.reason) return [];
+            throw error;
+          },
+        );
+      const numbers = pollNumbersIn(request.headers.get(POLL_HEADER));
       // The signal is passed even with no wait, so that the broker releases what it leased if the caller hangs up.
-      const { messages } = await hold((signal) =>
-        mq.receive(topic, group, { ...body, wait, signal }).catch((error: unknown) => {
-          if (signal.aborted && error === signal.reason) return { messages: [] };
-          throw error;
-        }),
+      const messages = await hold((signal) =>
+        numbers
+          ? lastPolls.run(`${topic} ${group}`, numbers, {
+              receive: (replaced) => receive(AbortSignal.any([signal, replaced])),
+              release: (release) => mq.settle(topic, group, { release }),
+            })
+          : receive(signal),
       );
       const receipts = messages.map((each) => each.receipt);
       return new PageAnswer(

@@ -1,0 +1,20 @@
+/** A receive's place in its caller's series. It is a header because brokers that do not know it ignore it. */
+export const POLL_HEADER = "Keelmq-Poll";
+
+export interface PollNumbers {
+  /** Names the series, and is chosen at random. */
+  readonly id: string;
+  /** This receive's number, from 1. */
+  readonly sent: number;
+  /** The number of the last one whose answer arrived, or 0. */
+  readonly answered: number;
+}
+
+export function pollHeaderOf({ id, sent, answered }: PollNumbers): string {
+  return `${id}.${sent}.${answered}`;
+}
+
+export function pollNumbersIn(header: string | null): PollNumbers | undefined {
+  const match = /^([\w-]{8,64})\.(\d{1,15})\.(\d{1,15})$/.exec(header ?? "");
+  return match ? { id: match[1] as string, sent: Number(match[2]), answered: Number(match[3]) } : undefined;
+}
