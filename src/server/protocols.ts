@@ -11,7 +11,7 @@ export interface ProtocolServer extends AsyncDisposable {
   /** Where it listens, as `host:port`. */
   readonly addresses: readonly string[];
   /** Its files of credentials. */
-  readonly reloadable?: readonly Reloadable[];
+  readonly reloadable: readonly Reloadable[];
 }
 
 /** Not the cluster's own `Member`: the package's types reach this file, and that one's need Node's. */
@@ -42,7 +42,7 @@ export const PROTOCOLS = {
     async prepare(settings) {
       if (!wantsRocketmq(settings)) return undefined;
       const start = (await import("../rocketmq/protocol/server.ts")).prepareRocketmqServer(settings);
-      return async (shards, member): Promise<ProtocolServer> => {
+      return async (shards, member) => {
         const server = await start(shards);
         member?.membership.noteRocketmq(server.addressFor(new URL(member.options.url).hostname));
         return server;

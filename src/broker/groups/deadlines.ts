@@ -1,9 +1,7 @@
-import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import type { Core } from "../journal.ts";
+import type { DeadLetterLog } from "./dead-letter-log.ts";
 import { LEASE_LAPSED, type TrackedMessage } from "./group.ts";
-
-const log = logger("broker", "groups");
 
 /** Due times are by the wall clock, so a step ahead takes effect within this long. */
 const LONGEST_SLEEP_MS = 1000;
@@ -11,14 +9,16 @@ const LONGEST_SLEEP_MS = 1000;
 /** Ends leases and the waits of retries when their time comes. */
 export class Deadlines {
   readonly #core: Core;
+  readonly #deadLetterLog: DeadLetterLog;
   readonly #task: Task;
   readonly #pullIn: Task;
   readonly #outOfAttempts = new Set<TrackedMessage>();
   /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
   readonly #late = new Map<TrackedMessage, { readonly was: number; readonly dueAt: number }>();
 
-  constructor(core: Core, scheduler: Scheduler, stopping: AbortSignal) {
+  constructor(core: Core, deadLetterLog: DeadLetterLog, scheduler: Scheduler, stopping: AbortSignal) {
     this.#core = core;
+    this.#deadLetterLog = deadLetterLog;
     this.#pullIn = scheduler.schedule("pull-in-deadlines", () => this.#recordPulledIn());
     stopping.addEventListener(
       "abort",
@@ -97,9 +97,7 @@ export class Deadlines {
     if (group.ready.has(message) && group.isOutOfAttempts(message)) {
       const deadAt = store.clock.now();
       journal.record({ type: "settle", ...group.id, dead: [[position, deadAt, LEASE_LAPSED]] });
-      log.warn("A message of {topic} is a dead letter of {group}: the lease of its last attempt ran out", {
-        ...group.id,
-      });
+      this.#deadLetterLog.note(group.id, LEASE_LAPSED);
       polls.wake(group.id.topic);
     }
     this.#outOfAttempts.delete(message);

@@ -5,6 +5,7 @@ import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { Core } from "../journal.ts";
+import type { DeadLetterLog } from "./dead-letter-log.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { storedBytesOf } from "./error-tally.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
@@ -37,11 +38,13 @@ type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
 export class Settler {
   readonly #core: Core;
   readonly #deadlines: Deadlines;
+  readonly #deadLetterLog: DeadLetterLog;
   readonly #errorMoves = new Mutex();
 
-  constructor(core: Core, deadlines: Deadlines) {
+  constructor(core: Core, deadlines: Deadlines, deadLetterLog: DeadLetterLog) {
     this.#core = core;
     this.#deadlines = deadlines;
+    this.#deadLetterLog = deadLetterLog;
   }
 
   async settle(name: GroupName, settlement: Settlement): Promise<Settled> {
@@ -87,6 +90,7 @@ export class Settler {
     const wasFull = group.pending.size + group.freed.size >= LIMITS.unsettled;
     journal.record({ type: "settle", ...group.id, ...lists });
     journal.totals.acknowledged += lists.ack?.length ?? 0;
+    for (const [, , error] of lists.dead ?? []) this.#deadLetterLog.note(group.id, error);
     this.#deadlines.catchUp();
     if (wasFull || group.freed.size > 0) polls.wake(group.id.topic);
     return failed;

@@ -2,6 +2,7 @@ import { LIMITS } from "../../api/limits.ts";
 import type { Sent } from "../../api/types.ts";
 import { parkedFor, weightOf, withProperties } from "../../broker/deferred/parked.ts";
 import type { DeferredQuota } from "../../broker/deferred/quota.ts";
+import type { DeadLetterLog } from "../../broker/groups/dead-letter-log.ts";
 import type { Deadlines } from "../../broker/groups/deadlines.ts";
 import { type GroupName, positionOf } from "../../broker/groups/events.ts";
 import type { Adoption, TrackedMessage } from "../../broker/groups/group.ts";
@@ -47,6 +48,7 @@ export interface RetryReader {
 export class Retries {
   readonly #core: Core;
   readonly #deadlines: Deadlines;
+  readonly #deadLetterLog: DeadLetterLog;
   readonly #quota: DeferredQuota;
   readonly #intake: Intake;
   readonly #records: Records;
@@ -56,6 +58,7 @@ export class Retries {
   constructor(services: Services, intake: Intake, records: Records, scheduler: Scheduler) {
     this.#core = services;
     this.#deadlines = services.deadlines;
+    this.#deadLetterLog = services.deadLetterLog;
     this.#quota = services.quota;
     this.#intake = intake;
     this.#records = records;
@@ -130,6 +133,8 @@ export class Retries {
       const { logOffset, queueOffset: offset } = draft;
       return { id: store.idAt(logOffset), topic: home, queue: 0, offset, storedAt: store.log.storedAt };
     });
+    // The client names the topic, so it is shown only if it is one.
+    this.#deadLetterLog.note(state.topics.find(name.topic) ? name : { topic: home, group }, undefined);
     await journal.write(() => {
       const known = state.groups.find(name);
       const weight = weightOf(draft.bodyBytes, draft.properties ?? new Map());

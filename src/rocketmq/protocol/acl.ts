@@ -1,35 +1,29 @@
 /** RocketMQ's signatures, and what each account may do. */
 
 import { createHmac, randomUUID, timingSafeEqual } from "node:crypto";
+import type { Account, Accounts, Permission, Permissions } from "../../access/accounts.ts";
 import { quote } from "../../runtime/errors.ts";
 import { ownerOf, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { RESPONSE, Refusal } from "./codes.ts";
 import type { Frame } from "./frame.ts";
 
-export type Permission = "PUB" | "SUB";
-
-export interface Grants {
-  readonly named: ReadonlyMap<string, readonly Permission[]>;
-  readonly otherwise: readonly Permission[];
-}
-
-const EVERYTHING: Grants = { named: new Map(), otherwise: ["PUB", "SUB"] };
-const NOTHING: Grants = { named: new Map(), otherwise: [] };
+const EVERYTHING: Permissions = { named: new Map(), otherwise: ["PUB", "SUB"] };
+const NOTHING: Permissions = { named: new Map(), otherwise: [] };
 /** Stands in for the secret of an account that does not exist, so that both take the same time. */
 const NO_SECRET = randomUUID();
 
 export class Rights {
-  static readonly ALL: Rights = new Rights("", true, EVERYTHING, EVERYTHING);
-  static readonly NONE: Rights = new Rights("", false, NOTHING, NOTHING);
-  readonly #account: string;
+  static readonly ALL: Rights = new Rights("", { isAdmin: true, topics: EVERYTHING, groups: EVERYTHING });
+  static readonly NONE: Rights = new Rights("", { isAdmin: false, topics: NOTHING, groups: NOTHING });
+  readonly accessKey: string;
   readonly #isAdmin: boolean;
-  readonly #topics: Grants;
-  readonly #groups: Grants;
+  readonly #topics: Permissions;
+  readonly #groups: Permissions;
 
-  constructor(account: string, isAdmin: boolean, topics: Grants, groups: Grants) {
+  constructor(accessKey: string, { isAdmin, topics, groups }: Omit<Account, "secret">) {
     // As in RocketMQ, an admin account is restricted only if it lists topics or groups.
     const isFree = isAdmin && topics.named.size + groups.named.size === 0;
-    this.#account = account;
+    this.accessKey = accessKey;
     this.#isAdmin = isAdmin;
     this.#topics = isFree ? EVERYTHING : topics;
     this.#groups = isFree ? EVERYTHING : groups;
@@ -66,21 +60,14 @@ export class Rights {
   }
 
   #refusal(right: string): Refusal {
-    const remark = `The account ${quote(this.#account)} lacks ${right}; grant it in the ACL file`;
+    const remark = `The account ${quote(this.accessKey)} lacks ${right}; grant it in the ACL file`;
     return new Refusal(RESPONSE.noPermission, remark);
   }
 }
 
-function allows({ named, otherwise }: Grants, permission: Permission, name: string): boolean {
+function allows({ named, otherwise }: Permissions, permission: Permission, name: string): boolean {
   return (named.get(name) ?? otherwise).includes(permission);
 }
-
-export interface Account {
-  readonly secret: string;
-  readonly rights: Rights;
-}
-
-export type Accounts = ReadonlyMap<string, Account>;
 
 export function authenticate(accounts: Accounts, request: Frame): Rights | Refusal {
   const { AccessKey, Signature, SecurityToken, _UNIQUE_KEY_QUERY } = request.fields;
@@ -97,7 +84,7 @@ export function authenticate(accounts: Accounts, request: Frame): Rights | Refus
     // Go's client leaves the first of these fields unsigned, and Java before 4.9.4 the second.
     (SecurityToken !== undefined && matchesWithout("SecurityToken")) ||
     (_UNIQUE_KEY_QUERY !== undefined && matchesWithout("_UNIQUE_KEY_QUERY"));
-  if (isSigned && account) return account.rights;
+  if (isSigned && account) return new Rights(AccessKey, account);
   return new Refusal(
     RESPONSE.noPermission,
     "The signature is wrong; check the access key and the secret key",

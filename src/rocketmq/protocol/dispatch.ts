@@ -1,9 +1,11 @@
+import type { Audit } from "../../access/audit.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { type Accounts, authenticate, Rights } from "./acl.ts";
+import { Rights } from "./acl.ts";
 import { notSupported, REQUEST, RESPONSE, Refusal, responseCodeOf } from "./codes.ts";
 import type { Answerer } from "./connection.ts";
 import { FLAG, type Frame, type Reply } from "./frame.ts";
+import type { Gate } from "./gate.ts";
 import { ADMINISTRATION } from "./handlers/administration.ts";
 import { CONSUMING } from "./handlers/consuming.ts";
 import { GROUPS } from "./handlers/groups.ts";
@@ -27,28 +29,46 @@ const HANDLERS: Handlers = {
   ...STATISTICS,
 };
 
+const NAMES: ReadonlyMap<number, string> = new Map(
+  Object.entries(REQUEST).map(([name, code]) => [code, name]),
+);
+
+/** The requests whose caller is logged, each with the fields that say what it did. */
+const AUDITED: Readonly<Record<number, readonly string[]>> = {
+  [REQUEST.putTopic]: ["topic", "writeQueueNums"],
+  [REQUEST.deleteTopic]: ["topic"],
+  [REQUEST.deleteGroup]: ["groupName"],
+  [REQUEST.resetOffsets]: ["topic", "group", "timestamp", "queueId", "offset"],
+};
+
 /** Checks each request's signature, runs its handler, and turns a failure into RocketMQ's code for it. */
 export function dispatcher(
   { shards, members, traffic, clock }: Omit<Context, "connection" | "rights">,
-  accounts: Accounts | undefined,
+  gate: Gate,
+  audit: Audit,
 ): Answerer {
   const warned = new WeakSet<object>();
   return async (request, connection) => {
     try {
-      const signed = accounts ? authenticate(accounts, request) : Rights.ALL;
+      const signed = gate.admit(request, connection);
       // Routes are given without a signature: a client would report a refusal as "no such topic". Its next request
       // shows the real cause.
       if (signed instanceof Refusal && request.code !== REQUEST.route) throw signed;
       const handler = HANDLERS[request.code];
       if (!handler) throw notSupported(request.code);
       const rights = signed instanceof Refusal ? Rights.NONE : signed;
-      return await handler(request, { connection, rights, shards, members, traffic, clock });
+      const reply = await handler(request, { connection, rights, shards, members, traffic, clock });
+      const input = AUDITED[request.code]?.map((name) => [name, request.fields[name]]);
+      if (input) audit.acted(gate.callerOf(request, connection), nameOf(request), Object.fromEntries(input));
+      return reply;
     } catch (error) {
       const code = responseCodeOf(error);
       const reply = { code: code ?? RESPONSE.error, remark: messageOf(error) };
       const facts = { request: request.code, peer: connection.peerAddress, reason: reply.remark };
       const isSilent = isMisread(request, reply);
       if (code === undefined) log.error("Request {request} of {peer} failed: {reason}", { ...facts, error });
+      else if (code === RESPONSE.noPermission)
+        audit.refused(gate.callerOf(request, connection), nameOf(request), reply.remark);
       else if ((isSilent || request.flag & FLAG.oneWay) && !warned.has(connection)) {
         warned.add(connection);
         log.warn("Refused request {request} of {peer}, which cannot be told: {reason}", facts);
@@ -56,6 +76,10 @@ export function dispatcher(
       return isSilent ? undefined : reply;
     }
   };
+}
+
+function nameOf({ code }: Frame): string {
+  return `RocketMQ's ${NAMES.get(code) ?? "request"}`;
 }
 
 /**

@@ -1,16 +1,19 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import type { Accounts } from "../../access/accounts.ts";
+import { readAclFile } from "../../access/acl-file.ts";
+import { Audit } from "../../access/audit.ts";
 import { cannotListen, type Exposure, LOOPBACK } from "../../access/listening.ts";
+import type { Reloadable } from "../../access/reload.ts";
 import type { ShardMap } from "../../broker/shard-map.ts";
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import { BrokerError, messageOf, quote } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
-import type { Accounts } from "./acl.ts";
-import { readAclFile } from "./acl-file.ts";
 import { bracketed, brokerPortOf, ownAddressOf, VIP_DISTANCE } from "./addresses.ts";
 import { Connection } from "./connection.ts";
 import { dispatcher } from "./dispatch.ts";
+import { Gate } from "./gate.ts";
 import { resetConsumers } from "./handlers/groups.ts";
 import { Members, SILENCE_MS } from "./members.ts";
 import { ADDRESS, type RocketmqSettings } from "./settings.ts";
@@ -28,6 +31,8 @@ type Settings = RocketmqSettings & Exposure;
 export interface RocketmqServer extends AsyncDisposable {
   /** Where it listens, as `host:port`, in the order of the settings. */
   readonly addresses: readonly string[];
+  /** The ACL file, if there is one. */
+  readonly reloadable: readonly Reloadable[];
   /** The port that routes name, unless another is advertised. */
   readonly brokerPort: number;
   /** What routes name for this broker, if it is reached at `host` and no other is advertised. */
@@ -41,8 +46,9 @@ export function prepareRocketmqServer(
   const { host, insecure, rocketmqAcl } = settings;
   const hasTokens = (settings.token ?? settings.tokenFile) !== undefined;
   const mustProtect = !insecure && (hasTokens || !LOOPBACK.test(host));
-  const accounts = rocketmqAcl === undefined ? undefined : readAclFile(rocketmqAcl, mustProtect);
-  if (!accounts && mustProtect) {
+  const read = rocketmqAcl === undefined ? undefined : (): Accounts => readAclFile(rocketmqAcl, mustProtect);
+  const gate = new Gate(read?.());
+  if (!read && mustProtect) {
     throw new BrokerError("invalid_setting", {
       problem: hasTokens
         ? "RocketMQ's clients show no token, so anyone who reaches --rocketmq-port could read and send"
@@ -50,12 +56,13 @@ export function prepareRocketmqServer(
       remedy: "add --rocketmq-acl, or --insecure if the network is trusted",
     });
   }
-  return (map, clock = systemClock) => start(settings, accounts, map, clock);
+  return (map, clock = systemClock) => start(settings, gate, read, map, clock);
 }
 
 async function start(
   settings: Settings,
-  accounts: Accounts | undefined,
+  gate: Gate,
+  readAccounts: (() => Accounts) | undefined,
   map: ShardMap,
   clock: Clock,
 ): Promise<RocketmqServer> {
@@ -70,7 +77,7 @@ async function start(
     }),
   );
   const traffic = new Traffic(clock, () => shards.allLed().map(({ adapter }) => adapter.totals));
-  const answer = dispatcher({ shards, members, traffic, clock }, accounts);
+  const answer = dispatcher({ shards, members, traffic, clock }, gate, parts.use(new Audit(clock)));
   const connections = new Set<Connection>();
   parts.defer(() => drain(connections, clock));
 
@@ -121,6 +128,9 @@ async function start(
   const running = parts.move();
   return {
     addresses: ports.map((port) => `${bracketed(host)}:${port}`),
+    reloadable: readAccounts
+      ? [{ what: "access keys", reload: () => gate.replace(readAccounts(), connections) }]
+      : [],
     brokerPort,
     addressFor(reachedAt) {
       const [, name, port = chosen] = ADDRESS.exec(rocketmqAdvertise ?? reachedAt) ?? [];

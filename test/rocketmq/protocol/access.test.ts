@@ -4,10 +4,11 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { after, test } from "node:test";
-import { readAclFile } from "../../../src/rocketmq/protocol/acl-file.ts";
+import { readAclFile } from "../../../src/access/acl-file.ts";
+import { open } from "../../../src/index.ts";
 import { brokerPortOf } from "../../../src/rocketmq/protocol/addresses.ts";
-import { launch, ON_DENO, PATIENT, ROOT, runCommand, scratchDir } from "../../support/server.ts";
-import { captureWarnings } from "../../support/warnings.ts";
+import { launch, ON_DENO, PATIENT, ROOT, runCommand, scratchDir, until } from "../../support/server.ts";
+import { captureLog, captureWarnings } from "../../support/warnings.ts";
 import { Client, logOffsetOf, prepare, startRig } from "./support.ts";
 
 const ACL = `# Accounts
@@ -103,6 +104,43 @@ test("requests must be signed, and an account has only its rights, from a file a
   assert.equal((await stranger.ask(30, { ...signed, queueId: "1" })).code, 16);
 });
 
+test("refusals and destructive requests are logged with their account, and never a secret", async () => {
+  await using rig = await startRig({ settings: { rocketmqAcl: aclFile(ACL) } });
+  await rig.mq.send("orders", "x");
+  const admin = await rig.client({ accessKey: "ak", secret: "sk" });
+  const shop = await rig.client({ accessKey: "shop", secret: "00123456" });
+  const swapped = await rig.client({ accessKey: "00123456", secret: "shop" });
+  using log = captureLog();
+  for (const client of [swapped, swapped, shop, shop, admin]) await client.ask(215, { topic: "orders" });
+  assert.deepEqual(
+    log.lines.map((line) => line.split(";")[0]),
+    [
+      "Refused RocketMQ's deleteTopic to a caller at 127.0.0.1: The signature is wrong",
+      `Refused RocketMQ's deleteTopic to the account "shop" at 127.0.0.1: The account "shop" lacks admin`,
+      `RocketMQ's deleteTopic {"topic":"orders"} by the account "ak" at 127.0.0.1`,
+    ],
+  );
+});
+
+test("a reload closes the connections of a changed account alone, and a bad file changes nothing", async () => {
+  using store = scratchDir();
+  await using mq = await open(store.path, { port: 0, rocketmqPort: 0, rocketmqAcl: aclFile(ACL) });
+  await using clients = new AsyncDisposableStack();
+  const signIn = async (accessKey, secret) =>
+    clients.use(await Client.open(Number(mq.rocketmq[0].split(":")[1]), { accessKey, secret }));
+  const codeOf = async (client) => (await client.send("orders", "x")).code;
+  const [admin, shop] = [await signIn("ak", "sk"), await signIn("shop", "00123456")];
+  assert.deepEqual([await codeOf(admin), await codeOf(shop)], [0, 0]);
+
+  aclFile(ACL.replace("secretKey: sk", "secretKey: rotated"));
+  await mq.reloadAccess();
+  await until(() => admin.isClosed);
+  aclFile("accounts: []");
+  await assert.rejects(mq.reloadAccess(), /accounts is empty/);
+  const callers = [shop, await signIn("ak", "sk"), await signIn("ak", "rotated")];
+  assert.deepEqual(await Promise.all(callers.map(codeOf)), [0, 16, 0]);
+});
+
 test("a faulty ACL file is refused with its cause, and never shows a secret", () => {
   const faults = [
     [Buffer.from(`\ufeff${ACL}`, "utf16le"), /UTF-16/],
@@ -163,7 +201,7 @@ test("RocketMQ's stock ACL file works on loopback, and a listed address must sig
     (await Promise.all(replies)).map(({ code }) => code),
     [0, 16, 16],
   );
-  const told = warnings.lines.filter((line) => line.includes("ACL file"));
+  const told = warnings.lines.filter((line) => line.startsWith("The ACL file"));
   assert.equal(told.length, 2);
   assert.match(told[0], /accounts\.0 the secretKey of RocketMQ's sample file/);
   assert.match(told[1], /ignores globalWhiteRemoteAddresses and whiteRemoteAddress/);

@@ -189,7 +189,10 @@ test("any request with odd fields is answered, and never by an unexpected failur
     bodies,
     async (code, changes, body) => {
       assert.equal(typeof (await client.ask(code, { ...usual, ...changes }, body)).code, "number");
-      assert.deepEqual(logs.lines.splice(0), []);
+      assert.deepEqual(
+        logs.lines.splice(0).filter((line) => !/is a dead letter of|^Refused RocketMQ/.test(line)),
+        [],
+      );
     },
   );
   await fc.assert(property, { seed, numRuns: 1000 });

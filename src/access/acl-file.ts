@@ -1,12 +1,12 @@
 /** Reads RocketMQ's plain_acl.yml. Any value may be a secret in the wrong place, so no message quotes one. */
 import * as v from "valibot";
 import { parseDocument } from "yaml";
-import { readSettingFile } from "../../access/setting-file.ts";
-import { BrokerError, quote } from "../../runtime/errors.ts";
-import { logger } from "../../runtime/logging.ts";
-import { type Account, type Accounts, type Permission, Rights } from "./acl.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
+import { logger } from "../runtime/logging.ts";
+import type { Account, Accounts, Permission } from "./accounts.ts";
+import { readSettingFile } from "./setting-file.ts";
 
-const log = logger("remoting");
+const log = logger("access");
 
 /** The secret of both accounts in the file that RocketMQ ships. */
 const SAMPLE_SECRET = "12345678";
@@ -120,10 +120,7 @@ export function readAclFile(file: string, mustProtect = false): Accounts {
     if (accounts.has(accessKey)) throw refuse(`repeats an accessKey at accounts.${index}`, "give each once");
     const topics = { named: topicPerms, otherwise: account.defaultTopicPerm };
     const groups = { named: groupPerms, otherwise: account.defaultGroupPerm };
-    accounts.set(accessKey, {
-      secret: secretKey,
-      rights: new Rights(accessKey, admin === "true", topics, groups),
-    });
+    accounts.set(accessKey, { secret: secretKey, isAdmin: admin === "true", topics, groups });
   }
 
   const { globalWhiteRemoteAddresses, accounts: listed } = result.output;
