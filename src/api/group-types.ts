@@ -34,13 +34,15 @@ export interface GroupInfo extends GroupSettings {
   readonly topic: string;
   readonly name: string;
   readonly paused: boolean;
-  /** Messages not yet settled, the leased and the retrying among them. With `tags`, also those not yet looked at. */
+  /** Messages not yet settled, the leased and the retrying among them. With `tags`, only those that match. */
   readonly lag: number;
   readonly leased: number;
   readonly retrying: number;
   readonly dead: number;
   /** Messages that retention took before the group had settled them. */
   readonly expired: number;
+  /** Messages that the group passed over, because they had none of its `tags` at the time. */
+  readonly filtered: number;
   /** The store time of the oldest message not yet settled. */
   readonly oldestPendingAt: number | null;
   /** Set when that message has used half its retention, and nothing will keep it. */

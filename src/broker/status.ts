@@ -1,8 +1,12 @@
 import type { Health, Status, TaskStatus } from "../api/types.ts";
 import { VERSION } from "../runtime/version.ts";
 import type { MessageStore } from "../store/message-store.ts";
-import { lagOf } from "./groups/progress.ts";
+import { countTags, lagOf } from "./groups/progress.ts";
+import { ScanBudget } from "./groups/tag-counts.ts";
 import type { Services } from "./services.ts";
+
+/** Few, so that the status stays cheap to ask often. A longer backlog of a group with tags takes several calls. */
+const SCANNED_ENTRIES = 50_000;
 
 export function healthOf({ sendRefusal: refusal }: MessageStore): Health {
   return refusal
@@ -19,7 +23,7 @@ export async function statusOf(services: Services, startedAt: number, tasks: Tas
     ...healthOf(store),
     ...ofStore,
     topics: state.topics.size,
-    groups: groupSums(services),
+    groups: await groupSums(services),
     totals: { ...journal.totals },
     held: {
       delayed: state.timers.count,
@@ -31,8 +35,10 @@ export async function statusOf(services: Services, startedAt: number, tasks: Tas
   };
 }
 
-/** From memory alone, so that it stays cheap to ask often. */
-function groupSums({ store, state, expiry }: Services): Status["groups"] {
+async function groupSums({ store, state, expiry }: Services): Promise<Status["groups"]> {
+  const budget = new ScanBudget(SCANNED_ENTRIES);
+  for (const group of [...state.groups])
+    if (group.settings.tags.length > 0) await countTags(store, group, budget);
   const sums = { count: 0, lag: 0, dead: 0, expired: 0, atRisk: 0 };
   for (const group of state.groups) {
     const lag = lagOf(store, group);

@@ -26,6 +26,7 @@ function sum(a: GroupInfo, b: GroupInfo): GroupInfo {
     retrying: a.retrying + b.retrying,
     dead: a.dead + b.dead,
     expired: a.expired + b.expired,
+    filtered: a.filtered + b.filtered,
     oldestPendingAt: times.length > 0 ? Math.min(...times) : null,
     atRisk: a.atRisk || b.atRisk,
   };

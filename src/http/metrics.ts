@@ -73,6 +73,7 @@ const GROUP: readonly Family<GroupInfo>[] = [
   ["group_retrying_messages", "Messages that wait for another attempt.", (group) => group.retrying],
   ["group_dead_messages", "Dead letters.", (group) => group.dead],
   ["group_expired_messages_total", "Messages that expired unsettled.", (group) => group.expired],
+  ["group_filtered_messages_total", "Messages that the group's tags left out.", (group) => group.filtered],
   [
     "group_at_risk",
     "1 if the oldest unsettled message has used half its retention.",

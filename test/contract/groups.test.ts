@@ -181,3 +181,28 @@ contract("bad input is refused with its cause, and changes nothing", async (mq) 
   await refused(mq.seek("t", "nobody", { to: "latest" }), "group_not_found", /nobody/);
   assert.deepEqual(await state(), before);
 });
+
+contract(
+  "lag and a seek count only what the tags let through, and the rest is counted as filtered",
+  async (mq) => {
+    await mq.putTopic("t", { queues: 2 });
+    await mq.putGroup("t", "g", { tags: ["a"] });
+    const tagged = (_, n) => ({ body: `${n}`, tag: n % 5 === 0 ? "a" : "b", queue: n % 2 });
+    await mq.sendBatch("t", Array.from({ length: 20 }, tagged));
+    const counts = async () => {
+      const { groups } = await mq.status();
+      const { lag, filtered } = await mq.group("t", "g");
+      assert.equal(groups.lag, lag);
+      return { lag, filtered };
+    };
+    assert.deepEqual(await counts(), { lag: 4, filtered: 0 });
+    assert.deepEqual(await mq.seek("t", "g", { to: "latest", dryRun: true }), { skipped: 4, replayed: 0 });
+    await mq.settle("t", "g", { ack: receipts(await mq.receive("t", "g")) });
+    assert.equal((await counts()).lag, 3);
+    await mq.settle("t", "g", { ack: receipts(await mq.receive("t", "g", { max: 99 })) });
+    assert.deepEqual(await counts(), { lag: 0, filtered: 16 });
+    assert.deepEqual(await mq.seek("t", "g", { to: "earliest" }), { skipped: 0, replayed: 4 });
+    assert.equal((await counts()).lag, 4);
+    assert.equal((await mq.putGroup("t", "g", { tags: ["b"] })).lag, 16);
+  },
+);

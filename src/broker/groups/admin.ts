@@ -2,6 +2,7 @@ import { checkOptions, invalid } from "../../api/arguments.ts";
 import { checkName } from "../../api/names.ts";
 import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
+import { warnOnce } from "../../runtime/warnings.ts";
 import { randomEpochTag } from "../../store/format/ids.ts";
 import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
@@ -9,8 +10,9 @@ import type { Topic } from "../topics/topics.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { GroupName, SwitchEvent } from "./events.ts";
 import type { Group } from "./group.ts";
-import { checkPosition, DEFAULT_SETTINGS, settingsOf } from "./options.ts";
+import { checkPosition, DEFAULT_SETTINGS, isSameFilter, settingsOf } from "./options.ts";
 import { effectOfSeek, infoOf } from "./progress.ts";
+import { ScanBudget } from "./tag-counts.ts";
 
 const SEEK_OPTIONS: ReadonlySet<string> = new Set(["to", "dryRun"]);
 
@@ -45,8 +47,9 @@ export class GroupAdmin {
     await this.#deadlines.settled();
     const listed = topic === undefined ? groups : groups.ofTopic(topics.get(topic).name);
     const infos: GroupInfo[] = [];
+    const budget = new ScanBudget();
     for (const group of pageOf(listed, ({ id }) => `${id.topic}/${id.group}`, options, topic)) {
-      infos.push(await infoOf(this.#core.store, group, this.#keepUnconsumed));
+      infos.push(await infoOf(this.#core.store, group, this.#keepUnconsumed, budget));
     }
     return infos;
   }
@@ -65,8 +68,10 @@ export class GroupAdmin {
       const group = groups.find(name);
       const settings = settingsOf(options, group?.settings ?? DEFAULT_SETTINGS);
       if (group) {
+        const before = group.settings.tags;
         if (JSON.stringify(settings) !== JSON.stringify(group.settings))
           journal.record({ type: "group", ...name, settings });
+        if (!isSameFilter(before, settings.tags)) warnOfNewFilter(name, before, settings.tags);
         for (const message of group.ready) this.#deadlines.review(message);
         return;
       }
@@ -123,4 +128,21 @@ export class GroupAdmin {
         return start === "latest" ? nextOffset : Math.max(minOffset, found.get(queueId) ?? 0);
       });
   }
+}
+
+/** Workers that disagree change the tags to and fro as they start, so each pair of filters is warned of once. */
+function warnOfNewFilter({ topic, group }: GroupName, ...filters: readonly (readonly string[])[]): void {
+  const [before, after] = filters.map((tags) =>
+    tags.length === 0
+      ? "every message"
+      : `the tags [${[...new Set(tags)]
+          .sort()
+          .map((tag) => quote(tag))
+          .join(", ")}]`,
+  );
+  warnOnce(
+    `tags of ${topic}/${group}: ${[before, after].sort()}`,
+    `The group ${group} of ${topic} took ${before}, and now takes ${after}. That holds for all its workers, ` +
+      "and it skips any other message; give each filter a group of its own",
+  );
 }

@@ -40,6 +40,7 @@ export interface SavedGroup extends GroupName {
   readonly unplaced?: number[];
   readonly paused?: boolean;
   readonly expired?: number;
+  readonly filtered?: number;
   readonly soughtAtOffset?: number;
   readonly pending?: Iterable<SavedMessage>;
   readonly dead?: Iterable<SavedMessage>;
@@ -71,6 +72,8 @@ export class Group {
   /** The queues in which RocketMQ's consumers have stored no offset yet, and so choose their own start. */
   unplaced: number[];
   expired: number;
+  /** How many messages the cursors have passed because of the tags. */
+  filtered: number;
   /** Leases from before this log offset were ended by a seek. */
   soughtAtOffset: number;
   leasedCount = 0;
@@ -106,6 +109,7 @@ export class Group {
     this.cursors = [...saved.cursors];
     this.unplaced = saved.unplaced ?? [];
     this.expired = saved.expired ?? 0;
+    this.filtered = saved.filtered ?? 0;
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
     for (const message of saved.pending ?? []) this.#enter(this.#restored(message));
     for (const message of saved.dead ?? []) this.dead.set(message[0], this.#restored(message));
@@ -124,6 +128,7 @@ export class Group {
       expired,
       soughtAtOffset,
       cursors: [...this.cursors],
+      ...(this.filtered > 0 && { filtered: this.filtered }),
       ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
       pending: new MessagesSnapshot(this.pending.values(), this.#unreadSnapshots),
       dead: new MessagesSnapshot(this.dead.values(), this.#unreadSnapshots),
@@ -164,6 +169,11 @@ export class Group {
       },
     );
     for (const each of blocked) this.#block(...each);
+    if (this.settings.tags.length > 0) {
+      const passed = cursors.reduce((sum, to) => sum + offsetOf(to) - (this.cursors[queueIdOf(to)] ?? 0), 0);
+      const taken = blocked.reduce((sum, [, , , count]) => sum + count, fresh.length);
+      this.filtered += Math.max(0, passed - taken);
+    }
     this.applyOffsets(cursors);
   }
 

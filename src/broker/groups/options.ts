@@ -62,6 +62,10 @@ export function settingsOf(options: GroupOptions, before: GroupSettings): GroupS
   };
 }
 
+export function isSameFilter(a: readonly string[], b: readonly string[]): boolean {
+  return a === b || (a.every((tag) => b.includes(tag)) && b.every((tag) => a.includes(tag)));
+}
+
 /** The wait after a failed attempt. Jitter keeps messages that failed together from returning together. */
 export function backoffMs({ initial, max }: GroupSettings["backoff"], attempt: number): number {
   return Math.round(Math.min(max, initial * 2 ** Math.min(attempt - 1, 50)) * (1 - JITTER * Math.random()));

@@ -3,12 +3,17 @@ import type { GroupInfo, Sought } from "../../api/types.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
+import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { allBlocked } from "./key-search.ts";
 import { keptPosition } from "./messages.ts";
+import { isSameFilter } from "./options.ts";
 import type { OrderedKey } from "./ordered-keys.ts";
 import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
+import { ScanBudget, TagCounts } from "./tag-counts.ts";
+
+const tagCounts = new WeakMap<Group, TagCounts>();
 
 /** For each queue, the first position that the group has yet to deliver, or has delivered once and still waits on. */
 export function firstNeededPositions(group: Group): QueuePosition[] {
@@ -66,18 +71,49 @@ async function oldestTimes(
   return { pending, perishable };
 }
 
+/** Undefined if the group takes every message. */
+function tagCountsOf(group: Group): TagCounts | undefined {
+  const tags = tagsOf(group);
+  if (!tags) return undefined;
+  const known = tagCounts.get(group);
+  const counts = known && isSameFilter(known.tags, tags) ? known : new TagCounts(tags);
+  tagCounts.set(group, counts);
+  return counts;
+}
+
+/** Each queue that exists, with the first offset in it that the group has yet to look at. */
+function unseenFrom(store: MessageStore, group: Group): [ConsumeQueue, offset: number][] {
+  return group.cursors.flatMap((offset, queueId): [ConsumeQueue, number][] => {
+    const queue = store.queues.find(group.id.topic, queueId);
+    return queue ? [[queue, Math.max(offset, queue.minOffset)]] : [];
+  });
+}
+
+/** Reads what `lagOf` needs to be exact for a group with tags, as far as the budget goes. */
+export async function countTags(store: MessageStore, group: Group, budget: ScanBudget): Promise<void> {
+  const counts = tagCountsOf(group);
+  if (counts)
+    for (const [queue, offset] of unseenFrom(store, group)) await counts.catchUp(queue, offset, budget);
+}
+
+/** From memory alone. */
 export function lagOf(store: MessageStore, group: Group): number {
   let lag = group.pending.size;
   for (const key of group.orderedKeys.values()) lag += key.blocked;
-  group.cursors.forEach((offset, queueId) => {
-    const queue = store.queues.find(group.id.topic, queueId);
-    if (queue) lag += Math.max(0, queue.maxOffset - Math.max(offset, queue.minOffset));
-  });
+  const counts = tagCountsOf(group);
+  for (const [queue, offset] of unseenFrom(store, group))
+    lag += counts ? counts.ahead(queue, offset) : Math.max(0, queue.maxOffset - offset);
   return lag;
 }
 
-export async function infoOf(store: MessageStore, group: Group, keepUnconsumed: boolean): Promise<GroupInfo> {
+export async function infoOf(
+  store: MessageStore,
+  group: Group,
+  keepUnconsumed: boolean,
+  budget: ScanBudget = new ScanBudget(),
+): Promise<GroupInfo> {
   const oldest = await oldestTimes(store, group);
+  await countTags(store, group, budget);
   return {
     topic: group.id.topic,
     name: group.id.group,
@@ -88,12 +124,13 @@ export async function infoOf(store: MessageStore, group: Group, keepUnconsumed: 
     retrying: group.pending.size - group.leasedCount,
     dead: group.dead.size,
     expired: group.expired,
+    filtered: group.filtered,
     oldestPendingAt: Number.isFinite(oldest.pending) ? oldest.pending : null,
     atRisk: !keepUnconsumed && store.clock.now() - oldest.perishable >= store.retentionMs / 2,
   };
 }
 
-/** What moving the cursors to `targets` would do. With tags, it counts the messages that the filter would drop too. */
+/** What moving the cursors to `targets` would do. */
 export async function effectOfSeek(
   store: MessageStore,
   group: Group,
@@ -106,14 +143,14 @@ export async function effectOfSeek(
     if (offsetOf(position) < (targets[queueId] ?? 0)) skipped += count;
     else if (offsetOf(position) < (group.cursors[queueId] ?? 0)) replayed -= count;
   };
-  targets.forEach((target, queueId) => {
-    const cursor = Math.max(
-      group.cursors[queueId] ?? 0,
-      store.queues.find(group.id.topic, queueId)?.minOffset ?? 0,
-    );
-    if (target > cursor) skipped += target - cursor;
-    else replayed += cursor - target;
-  });
+  const [counts, budget] = [tagCountsOf(group), new ScanBudget()];
+  for (const [queue, cursor] of unseenFrom(store, group)) {
+    const target = targets[queue.queueId] ?? cursor;
+    const [from, to] = [Math.min(cursor, target), Math.max(cursor, target)];
+    const count = counts ? await counts.between(queue, from, to, budget) : to - from;
+    if (target > cursor) skipped += count;
+    else replayed += count;
+  }
   for (const position of group.pending.keys()) unsettled(position, 1);
   const divided: OrderedKey[] = [];
   for (const key of [...group.orderedKeys.values()].filter(({ blocked }) => blocked > 0)) {

@@ -32,6 +32,7 @@ export function addGroups(program: Command): void {
           "RETRYING",
           "DEAD",
           "EXPIRED",
+          "FILTERED",
           "OLDEST PENDING",
           "STATE",
         ],
@@ -44,9 +45,11 @@ export function addGroups(program: Command): void {
 
 function row(group: GroupInfo): Row {
   const { topic, name, lag, leased, retrying, dead, expired, oldestPendingAt, paused, atRisk } = group;
+  // A broker of an older release does not count them.
+  const filtered = group.filtered ?? "-";
   const oldest = oldestPendingAt === null ? "-" : formatTime(oldestPendingAt);
   const state = [...(paused ? ["paused"] : []), ...(atRisk ? ["at risk of expiry"] : [])].join(", ") || "ok";
-  return [topic, name, lag, leased, retrying, dead, expired, oldest, state];
+  return [topic, name, lag, leased, retrying, dead, expired, filtered, oldest, state];
 }
 
 export function addSeek(program: Command): void {

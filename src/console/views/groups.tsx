@@ -91,6 +91,7 @@ function GroupDetails({ group }: { group: GroupInfo }): JSX.Element {
           ["Retrying", whole(group.retrying)],
           ["Dead", whole(group.dead)],
           ["Expired unsettled", whole(group.expired)],
+          ["Filtered out", whole(group.filtered)],
           ["Oldest pending", oldestPendingAt === null ? "–" : fromNow(oldestPendingAt)],
         ]}
       />

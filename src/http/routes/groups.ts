@@ -8,7 +8,10 @@ export const group = v.object({
   name: v.string(),
   tags: v.pipe(v.array(v.string()), v.readonly()),
   backoff: v.object({ initial: whole, max: whole }),
-  ...v.entriesFromList(["lease", "maxAttempts", "lag", "leased", "retrying", "dead", "expired"], whole),
+  ...v.entriesFromList(
+    ["lease", "maxAttempts", "lag", "leased", "retrying", "dead", "expired", "filtered"],
+    whole,
+  ),
   paused: v.boolean(),
   oldestPendingAt: v.nullable(whole),
   atRisk: v.boolean(),
