@@ -28,6 +28,8 @@ export interface SendOptions {
 
 /** Lets a request be tried again without storing anything twice. `connect` does this by itself. */
 export interface BatchOptions {
+  /** A later batch to the topic with this key stores nothing, and gets this one's answers. */
+  readonly idempotencyKey?: string | undefined;
   /** 8 to 64 of `A-Z a-z 0-9 _ -`, chosen at random, and the same for each try. */
   readonly requestKey?: string | undefined;
   /** Set on every try but the first. */

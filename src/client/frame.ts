@@ -7,7 +7,7 @@ import { BrokerError } from "../runtime/errors.ts";
 export const FRAME_TYPE = "application/vnd.keelmq.frame";
 
 /** "KMQ", then the version. */
-const MAGIC = 0x4b4d5101;
+export const FRAME_MAGIC = 0x4b4d5101;
 const PREFIX = { magic: 0, count: 4, headBytes: 8, sizeBytes: 12 } as const;
 const ENTRY = { fields: 0, bodyBytes: 4, sizeBytes: 8 } as const;
 const UTF8_BYTES_PER_UNIT = 3;
@@ -57,7 +57,7 @@ export class FrameWriter {
   finish(head?: object): Uint8Array<ArrayBuffer> {
     const rest = head ? `,${JSON.stringify(head).slice(1)}` : "}";
     const headBytes = this.#put(`{"fields":[${[...this.#fields.keys()].join()}]${rest}`, this.#end);
-    this.#view.setUint32(PREFIX.magic, MAGIC);
+    this.#view.setUint32(PREFIX.magic, FRAME_MAGIC);
     this.#view.setUint32(PREFIX.count, this.count);
     this.#view.setUint32(PREFIX.headBytes, headBytes);
     return this.#bytes.subarray(0, this.#end + headBytes);
@@ -95,7 +95,7 @@ export class Frame<Head = unknown, Fields = unknown> {
 
   constructor(bytes: Uint8Array, parse = (json: Uint8Array): unknown => JSON.parse(decoder.decode(json))) {
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-    if (bytes.length < PREFIX.sizeBytes || view.getUint32(PREFIX.magic) !== MAGIC) {
+    if (bytes.length < PREFIX.sizeBytes || view.getUint32(PREFIX.magic) !== FRAME_MAGIC) {
       throw malformed("it does not start with KMQ, version 1 and two lengths");
     }
     const count = view.getUint32(PREFIX.count);

@@ -8,6 +8,7 @@ import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { MIB, parseSize, type Size } from "../runtime/units.ts";
+import { warnOnce } from "../runtime/warnings.ts";
 import { respond } from "./answer.ts";
 import { failureResponse } from "./event-source.ts";
 import { answerAcrossOrigins } from "./guard/cors.ts";
@@ -110,6 +111,8 @@ function handler(
 ): Handler {
   const decodeQuery = queryDecoder(route.query);
   const actAudit = isAudited(route) ? audit : undefined;
+  // Only a POST can do more when it is repeated.
+  const ignoresKey = route.method === "POST" && !route.headers?.["Idempotency-Key"];
   return async (context) => {
     const request = context.req.raw;
     const reader = new BodyReader(bodies);
@@ -126,7 +129,8 @@ function handler(
       const isAllowed = (): boolean => !guard || !key || guard.stillAllows(key, route, inPath);
       const params = route.params && validate(route.params, inPath, "path parameter");
       const query = decodeQuery(url);
-      const body = route.body?.decode(await reader.read(request, route.body), request);
+      if (ignoresKey && request.headers.has("idempotency-key")) warnOfIgnoredKey(route);
+      const body = route.body?.decode(await reader.read(request, route.body, query), request);
       const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
         waiting.run(request, context.env, isAllowed, work);
       if (actAudit) act = actOf(params, body);
@@ -154,6 +158,13 @@ function handler(
       unread.release(reserved);
     }
   };
+}
+
+function warnOfIgnoredKey({ name, path }: Route): void {
+  warnOnce(
+    `Idempotency-Key on ${name}`,
+    `POST ${path} ignores Idempotency-Key, so a repeat runs again; only sends take that header`,
+  );
 }
 
 /** What the log shows of an audited call. A dry run does nothing, and is left out. */

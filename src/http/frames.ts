@@ -46,13 +46,17 @@ export function deliveriesFrame(topic: string, messages: readonly Delivery[]): A
   return pageFrame(topic, messages, leases);
 }
 
-export function resultsFrame(topic: string, results: readonly (Sent | BrokerError)[]): Answer {
+export function resultsFrame(
+  topic: string,
+  results: readonly (Sent | BrokerError)[],
+  status?: number,
+): Answer {
   const frame = new FrameWriter(results.length * RESULT_BYTES);
   const rows = results.map((result) => {
     frame.add(NO_BODY, outcomeOf(result));
     return result instanceof BrokerError ? { id: "", topic, queue: -1, storedAt: 0 } : result;
   });
-  return new Answer(frame.finish(columnsOf(topic, rows)), HEADERS);
+  return new Answer(frame.finish(columnsOf(topic, rows)), HEADERS, status);
 }
 
 function outcomeOf(result: Sent | BrokerError): string {

@@ -5,19 +5,27 @@ import { textMap } from "./schemas.ts";
 import { unknownName, validate } from "./validate.ts";
 
 type Kind = "single" | "list" | "map";
+type Kinds = ReadonlyMap<string, Kind>;
 type Values = Record<string, string | string[] | Record<string, string>>;
+
+/** The parameter that ends ours. What follows it, and any unknown name before it, is the caller's own. */
+const REST = "rest";
 
 /** Returns the function that turns a request's URL into its checked query. */
 export function queryDecoder(schema: Fields<unknown> | undefined): (url: string) => unknown {
-  const kinds = new Map(Object.entries(schema?.entries ?? {}).map(([name, entry]) => [name, kindOf(entry)]));
+  const kinds = kindsOf(schema);
   const empty = {};
   const allOptional = Object.values(schema?.entries ?? {}).every((entry) => entry.type === "optional");
   return (url) => {
-    const start = url.indexOf("?");
-    if (start === -1 && allOptional) return empty;
-    const values = start === -1 ? empty : gather(url.slice(start + 1), kinds);
+    if (allOptional && !url.includes("?")) return empty;
+    const values = gather(divide(url, kinds).ours, kinds);
     return schema ? validate(schema, values, "query parameter") : empty;
   };
+}
+
+/** The part of a URL's query that `rest` sets aside, as it was written. */
+export function restOfQuery(url: string, schema: Fields<unknown>): string {
+  return divide(url, kindsOf(schema)).rest.join("&");
 }
 
 export function unwrapped(entry: v.ObjectEntries[string]): v.GenericSchema {
@@ -29,10 +37,24 @@ export function kindOf(entry: v.ObjectEntries[string]): Kind {
   return inner === textMap ? "map" : inner.type === "array" ? "list" : "single";
 }
 
-function gather(search: string, kinds: ReadonlyMap<string, Kind>): Values {
+function kindsOf(schema: Fields<unknown> | undefined): Kinds {
+  return new Map(Object.entries(schema?.entries ?? {}).map(([name, entry]) => [name, kindOf(entry)]));
+}
+
+function divide(url: string, kinds: Kinds): { ours: string[]; rest: string[] } {
+  const pairs = splitAt(url, "?")[1].split("&").filter(Boolean);
+  const last = kinds.has(REST) ? pairs.findIndex((pair) => pair.startsWith(`${REST}=`)) : -1;
+  if (last === -1) return { ours: pairs, rest: [] };
+  const { ours = [], rest = [] } = Object.groupBy(pairs, (pair, index) => {
+    const [name] = splitAt(pair, "=");
+    return index <= last && (kinds.has(name) || kinds.get(splitAt(name, ".")[0]) === "map") ? "ours" : "rest";
+  });
+  return { ours, rest };
+}
+
+function gather(pairs: readonly string[], kinds: Kinds): Values {
   const values: Values = {};
-  for (const pair of search.split("&")) {
-    if (pair === "") continue;
+  for (const pair of pairs) {
     const [rawName, rawValue] = splitAt(pair, "=");
     const name = decode(rawName);
     const value = decode(rawValue);
@@ -47,7 +69,12 @@ function gather(search: string, kinds: ReadonlyMap<string, Kind>): Values {
       setOnce(values[prefix] as Values, member, value, name);
     } else {
       const known = Array.from(kinds, ([known, kind]) => (kind === "map" ? `${known}.NAME` : known));
-      throw unknownName("query parameter", name, known);
+      const unknown = unknownName("query parameter", name, known);
+      if (!kinds.has(REST)) throw unknown;
+      throw new BrokerError(unknown.code, {
+        problem: unknown.message,
+        remedy: `if a webhook's sender adds it, end your URL with ${REST}=keep or ${REST}=ignore`,
+      });
     }
   }
   return values;

@@ -2,6 +2,7 @@ import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { formatSize, KIB } from "../runtime/units.ts";
+import { decodeBody } from "./content-encoding.ts";
 
 const SMALL_BODY_BYTES = 64 * KIB;
 const PREPAID_FRACTION = 1 / 4;
@@ -10,6 +11,8 @@ const STALL_MS = 30_000;
 export interface BodyLimit {
   readonly limitBytes: number;
   tooLarge(): BrokerError;
+  /** Whether, given the request's query, the body is wanted as it came, whatever its `Content-Encoding`. */
+  staysEncoded?(query: unknown): boolean;
 }
 
 /** The bytes of all request bodies in memory. */
@@ -27,7 +30,20 @@ export class BodyReader {
     this.#budget = budget;
   }
 
-  async read(request: Request, limit: BodyLimit): Promise<Uint8Array> {
+  /** The limit holds for the body both as it came and as decoded. */
+  async read(request: Request, limit: BodyLimit, query?: unknown): Promise<Uint8Array> {
+    const bytes = await this.#receive(request, limit);
+    const decoded = limit.staysEncoded?.(query) ? bytes : decodeBody(request, bytes, limit.limitBytes);
+    if (!decoded) throw limit.tooLarge();
+    if (decoded !== bytes && !this.#charge(decoded.length, decoded.length)) throw noRoom(this.#budget);
+    return decoded;
+  }
+
+  release(): void {
+    this.#budget.release(this.#share);
+  }
+
+  async #receive(request: Request, limit: BodyLimit): Promise<Uint8Array> {
     const declaredBytes = Number(request.headers.get("content-length") ?? Number.NaN);
     if (declaredBytes > limit.limitBytes) throw limit.tooLarge();
     // Reading in one call is much faster, but charges for bytes that may never come, and cannot be cut off.
@@ -45,10 +61,6 @@ export class BodyReader {
     } finally {
       budget.prepaidBytes -= declaredBytes;
     }
-  }
-
-  release(): void {
-    this.#budget.release(this.#share);
   }
 
   async #readStream(request: Request, limit: BodyLimit, declaredBytes: number): Promise<Uint8Array> {

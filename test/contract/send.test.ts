@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { LIMITS } from "../../src/api/limits.ts";
+import { isRepeat } from "../../src/client/index.ts";
 import { contract, refused, texts } from "./suite.ts";
 
 contract("a message comes back with every field", async (mq) => {
@@ -125,4 +126,26 @@ contract("bad options and bodies are refused, not dropped", async (mq) => {
   await refused(mq.send("t", new Map()), "invalid_request");
   await refused(mq.sendBatch("t", [null]), "invalid_request");
   assert.deepEqual(await mq.topics(), []);
+});
+
+contract("an idempotency key names a whole batch, until all of it is withdrawn", async (mq) => {
+  for (const method of ["sendBatch", "sendEach"]) {
+    const send = (messages, idempotencyKey = "k 1") => mq[method](method, messages, { idempotencyKey });
+    const messages = [{ body: "a" }, { body: "b", idempotencyKey: "own" }, { body: "c" }];
+    const [first, second] = await Promise.all([send(messages), send(messages)]);
+    assert.deepEqual(second, first);
+    assert.equal([...first, ...second].filter(isRepeat).length, 3);
+    for (const other of [messages.slice(0, 2), [...messages, { body: "d" }], messages.with(2, { body: "d" })])
+      await refused(send(other), "idempotency_conflict", /"k 1" was used for a batch/);
+    await refused(send(messages, "k".repeat(257)), "invalid_request", /too long/);
+    assert.deepEqual(texts(await mq.read(method)), ["a", "b", "c"]);
+
+    const delayed = ["x", "y"].map((body) => ({ body, delay: "1h" }));
+    const held = await send(delayed, "held");
+    await mq.cancel(held[0].id);
+    assert.deepEqual(await send(delayed, "held"), held);
+    await mq.cancel(held[1].id);
+    assert.deepEqual((await send([{ body: "z" }], "held")).map(isRepeat), [false]);
+    assert.deepEqual((await send([{ body: "z" }], "held")).map(isRepeat), [true]);
+  }
 });

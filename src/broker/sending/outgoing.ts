@@ -76,18 +76,15 @@ function propertiesOf(
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
   if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
   if (contentType !== undefined) stored.set(PROPERTY.contentType, checkText("contentType", contentType));
-  if (idempotencyKey !== undefined) {
-    stored.set(PROPERTY.idempotencyKey, checkText("The idempotency key", idempotencyKey));
-    if (idempotencyKey.length > LIMITS.idempotencyKeyLength) {
-      throw invalid(
-        "The idempotency key is too long",
-        `use at most ${LIMITS.idempotencyKeyLength} characters`,
-      );
-    }
-  }
+  if (idempotencyKey !== undefined) stored.set(PROPERTY.idempotencyKey, checkIdempotencyKey(idempotencyKey));
   if (keys !== undefined) addKeys(stored, keys);
   if (properties !== undefined) addProperties(stored, properties);
   return stored;
+}
+
+export function checkIdempotencyKey(key: string): string {
+  if (checkText("The idempotency key", key).length <= LIMITS.idempotencyKeyLength) return key;
+  throw invalid("The idempotency key is too long", `use at most ${LIMITS.idempotencyKeyLength} characters`);
 }
 
 let lastTypeAlone: Properties = new Map();

@@ -1,4 +1,6 @@
 /** Finds what an earlier send stored: by the sender's idempotency key, or by a client's key for a whole request. */
+import { createHash } from "node:crypto";
+import { markRepeat } from "../../api/repeats.ts";
 import type { Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { PROPERTY } from "../../store/format/properties.ts";
@@ -37,6 +39,18 @@ export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8A
 
 /** The record that was sent to a topic with this key, unless it is older than the window, cancelled or rolled back. */
 export async function findByIdempotencyKey(
+  core: Core,
+  topic: string,
+  key: string,
+  windowMs: number,
+): Promise<StoredRecord | undefined> {
+  const found = await findBySpelling(core, topic, key, windowMs);
+  // An older release stored a key that came in a header with one character for each byte.
+  const bytewise = Buffer.from(key).toString("latin1");
+  return found || bytewise === key ? found : findBySpelling(core, topic, bytewise, windowMs);
+}
+
+async function findBySpelling(
   { store, journal }: Core,
   topic: string,
   key: string,
@@ -49,41 +63,92 @@ export async function findByIdempotencyKey(
   for await (const record of finder.newestFirst(idempotencyTerm(topic, key), from)) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
       continue;
-    const outcome = isControlTopic(record.topic) ? await journal.outcomeOf(record.id) : undefined;
-    return record.storedAt > sinceMs && (outcome === undefined || outcome === "committed")
-      ? record
-      : undefined;
+    return record.storedAt > sinceMs && !(await isWithdrawn(journal, record)) ? record : undefined;
   }
   return undefined;
 }
 
+/** Whether its message was cancelled or rolled back. */
+async function isWithdrawn(journal: Core["journal"], record: StoredRecord): Promise<boolean> {
+  const outcome = isControlTopic(record.topic) ? await journal.outcomeOf(record.id) : undefined;
+  return outcome !== undefined && outcome !== "committed";
+}
+
+/** What the writes of a request are marked with, so that a later try finds them. */
+export interface RequestName {
+  readonly key: string;
+  /** Set if the sender gave an idempotency key. A later request under that key must have the same digest. */
+  readonly idempotency?: { readonly key: string; readonly digest: string };
+}
+
+/** The digest covers the bodies, and all that decides which record belongs to which message. */
+export function nameByIdempotencyKey(
+  topic: string,
+  key: string,
+  messages: readonly (Outgoing | BrokerError)[],
+  atomic: boolean,
+): RequestName {
+  const hash = createHash("sha256").update(String(atomic));
+  for (const message of messages) {
+    if (message instanceof BrokerError) hash.update("[]");
+    else
+      hash
+        .update(JSON.stringify([message.idempotencyKey, message.draft.bodyBytes]))
+        .update(message.draft.body);
+  }
+  return {
+    // A mark's key holds no space, and the colon is in no request key.
+    key: `:${createHash("sha256").update(`${topic} ${key}`).digest("base64url")}`,
+    idempotency: { key, digest: hash.digest("base64url") },
+  };
+}
+
 /** The property for the first record of a write: the next `count` records are the request's messages from `index` on. */
-export function requestMark(key: string, index: number, count: number): Record<string, string> {
-  return { [PROPERTY.request]: `${key} ${index} ${count}` };
+export function requestMark(
+  { key, idempotency }: RequestName,
+  index: number,
+  count: number,
+): Record<string, string> {
+  return { [PROPERTY.request]: `${key} ${index} ${count}${idempotency ? ` ${idempotency.digest}` : ""}` };
 }
 
 /**
  * What earlier tries of a request stored, by each message's index in the request. Messages with an idempotency key
  * are skipped, in the request and in the log: a repeated one has no record here, and their own key finds them.
+ * Under an idempotency key, a write no longer counts once it is older than the window, or all of it is withdrawn.
  */
 export async function storedForRequest(
   { store, journal }: Core,
   topic: string,
-  key: string,
+  { key, idempotency }: RequestName,
   messages: readonly (Outgoing | BrokerError)[],
+  windowMs: number,
 ): Promise<Map<number, Sent>> {
-  const { finder, reader } = store;
+  const { finder, reader, clock } = store;
+  const sinceMs = idempotency ? clock.earliest() - windowMs : Number.NEGATIVE_INFINITY;
   const stored = new Map<number, Sent>();
-  for await (const first of finder.byTerm(requestTerm(key))) {
-    const [marked, from, count] = first.properties.get(PROPERTY.request)?.split(" ") ?? [];
-    if (marked !== key || journal.topicOf(first)?.name !== topic) continue;
-    let index = Number(from);
+  for await (const first of finder.byTerm(requestTerm(key), idempotency && store.segmentSince(sinceMs))) {
+    const [marked, from, count, digest] = first.properties.get(PROPERTY.request)?.split(" ") ?? [];
+    if (marked !== key || first.storedAt <= sinceMs || journal.topicOf(first)?.name !== topic) continue;
+    const answers: Sent[] = [];
+    let counts = !idempotency;
     for (let left = Number(count), logOffset = first.logOffset; left > 0; left--) {
       const record = await reader.recordAt(logOffset);
       logOffset += record.size;
-      if (record.properties.has(PROPERTY.idempotencyKey)) continue;
+      counts ||= !(await isWithdrawn(journal, record));
+      if (!record.properties.has(PROPERTY.idempotencyKey)) answers.push(sentOfRecord(record));
+    }
+    if (!counts) continue;
+    if (idempotency && digest !== idempotency.digest) {
+      throw new BrokerError("idempotency_conflict", {
+        problem: `The idempotency key ${quote(idempotency.key)} was used for a batch with other messages`,
+        remedy: "give each batch a key of its own",
+      });
+    }
+    let index = Number(from);
+    for (const sent of answers) {
       while (index < messages.length && !isKeyless(messages[index] as Outgoing | BrokerError)) index++;
-      stored.set(index++, sentOfRecord(record));
+      stored.set(index++, idempotency ? markRepeat(sent) : sent);
     }
   }
   return stored;

@@ -32,7 +32,7 @@ const arrived = new RecentKeys();
 export function markIfResent(options: BatchOptions): BatchOptions {
   const { requestKey } = options;
   if (!isRequestKey(requestKey)) return options;
-  if (arrived.has(requestKey)) return { requestKey, retry: true };
+  if (arrived.has(requestKey)) return { ...options, retry: true };
   arrived.add(requestKey);
   return options;
 }

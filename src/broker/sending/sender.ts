@@ -5,11 +5,12 @@ import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { Appender, type AppenderParts } from "./appender.ts";
-import { BATCH_MEMBERS, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
+import { BATCH_MEMBERS, checkIdempotencyKey, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
+import { nameByIdempotencyKey, type RequestName } from "./repeats.ts";
 import { isRequestKey, RecentKeys } from "./request-keys.ts";
 import { type Result, Submission } from "./submission.ts";
 
-const BATCH_OPTIONS: ReadonlySet<string> = new Set(["requestKey", "retry"]);
+const BATCH_OPTIONS: ReadonlySet<string> = new Set(["idempotencyKey", "requestKey", "retry"]);
 
 /** Takes messages in. Sends to one topic are stored in the order they were made, whatever each must look up first. */
 export class Sender {
@@ -59,7 +60,8 @@ export class Sender {
     options: BatchOptions = {},
   ): Promise<Result[]> {
     checkOptions(options, BATCH_OPTIONS);
-    const { requestKey, retry } = options;
+    const { idempotencyKey, requestKey, retry } = options;
+    if (idempotencyKey !== undefined) checkIdempotencyKey(idempotencyKey);
     if (requestKey !== undefined && !isRequestKey(requestKey)) {
       throw invalid(`requestKey is ${quote(requestKey)}`, "use 8 to 64 of A-Z a-z 0-9 _ -, chosen at random");
     }
@@ -76,7 +78,11 @@ export class Sender {
       return checked;
     });
     if (requestKey !== undefined && retry) this.#retried.add(requestKey);
-    return this.#submit(new Submission(topicName, outgoing, atomic, this.#maxWriteBytes, requestKey));
+    let request: RequestName | undefined = requestKey === undefined ? undefined : { key: requestKey };
+    // An idempotency key finds earlier tries too, so it takes the request key's place.
+    if (idempotencyKey !== undefined)
+      request = nameByIdempotencyKey(topicName, idempotencyKey, outgoing, atomic);
+    return this.#submit(new Submission(topicName, outgoing, atomic, this.#maxWriteBytes, request));
   }
 
   /** Resolves once every send that was made before has reached the writer. */
@@ -100,10 +106,14 @@ export class Sender {
     return this.#appender.append(topicName, [message], false)[0] as Sent;
   }
 
+  #mayBeStored(request: RequestName | undefined): boolean {
+    return request !== undefined && (request.idempotency !== undefined || this.#retried.has(request.key));
+  }
+
   #submit(submission: Submission): Promise<Result[]> {
-    const { topic, requestKey, idempotencyKeys, isOneWrite } = submission;
-    const isRetry = requestKey !== undefined && this.#retried.has(requestKey);
-    const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(requestKey ?? []);
+    const { topic, request, idempotencyKeys, isOneWrite } = submission;
+    const isRetry = this.#mayBeStored(request);
+    const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(request?.key ?? []);
     const wouldBeLate = submission.messages.some((message) => this.#wouldBeLate(message));
     if (isOneWrite && !isRetry && !wouldBeLate && idempotencyKeys.length === 0 && this.#isUnlocked(topic))
       return this.#write(submission, keys);
@@ -119,8 +129,7 @@ export class Sender {
         // between the search and the write, that message would be stored twice. So fail now.
         const refusal = this.#core.store.replicationRefusal;
         if (refusal) throw refusal;
-        if (requestKey !== undefined && this.#retried.has(requestKey))
-          await submission.findEarlierTries(this.#core);
+        if (this.#mayBeStored(request)) await submission.findEarlierTries(this.#core, this.#dedupWindowMs);
         if (idempotencyKeys.length > 0) await submission.findRepeats(this.#core, this.#dedupWindowMs);
         await new Promise<void>((unlock) =>
           this.#write(submission, keys, unlock).then(resolve, reject).finally(unlock),

@@ -10,6 +10,7 @@ import type { Outgoing } from "./outgoing.ts";
 import {
   checkSameBody,
   findByIdempotencyKey,
+  type RequestName,
   requestMark,
   sentOfRecord,
   storedForRequest,
@@ -24,7 +25,7 @@ const WAITING_BYTES = 1024;
 /** The messages of one call on their way into a topic. It finds those that were stored before, and writes the rest. */
 export class Submission {
   readonly topic: string;
-  readonly requestKey: string | undefined;
+  readonly request: RequestName | undefined;
   /** A message that failed its checks is here as its error. */
   readonly messages: readonly (Outgoing | BrokerError)[];
   /** If false, the topic must stay locked until the last write, so that no later send comes between the writes. */
@@ -42,11 +43,11 @@ export class Submission {
     messages: readonly (Outgoing | BrokerError)[],
     atomic: boolean,
     maxWriteBytes: number,
-    requestKey?: string,
+    request?: RequestName,
   ) {
     this.topic = topic;
     this.messages = messages;
-    this.requestKey = requestKey;
+    this.request = request;
     this.#atomic = atomic;
     this.#maxWriteBytes = maxWriteBytes;
     this.isOneWrite = atomic || messages.length === 1 || fitOneWrite(messages, maxWriteBytes);
@@ -80,12 +81,13 @@ export class Submission {
     this.#backlogBytes = 0;
   }
 
-  async findEarlierTries(core: Core): Promise<void> {
+  async findEarlierTries(core: Core, windowMs: number): Promise<void> {
     for (const [index, sent] of await storedForRequest(
       core,
       this.topic,
-      this.requestKey as string,
+      this.request as RequestName,
       this.messages,
+      windowMs,
     )) {
       if (index < this.messages.length) this.#results[index] = sent;
     }
@@ -124,11 +126,8 @@ export class Submission {
     for (let done = 0; done < indexes.length; ) {
       const part = this.#atomic ? indexes : this.#partFrom(indexes, done);
       const messages = part.map((index) => this.messages[index] as Outgoing);
-      const { requestKey } = this;
-      const mark =
-        requestKey === undefined
-          ? undefined
-          : (count: number) => requestMark(requestKey, part[0] as number, count);
+      const { request } = this;
+      const mark = request && ((count: number) => requestMark(request, part[0] as number, count));
       let hasRun = false;
       const operation = (): Sent[] => {
         hasRun = true;

@@ -73,6 +73,24 @@ for (const method of ["sendBatch", "sendEach"]) {
     assert.deepEqual(await send(true), first);
     assert.deepEqual(bodies(await take(r.mq)), ["a", "b", "d"]);
   });
+
+  test(`a batch's idempotency key outlives a crash, and ends with the window, by ${method}`, async () => {
+    await using r = await rig({ dedupWindow: "1h" });
+    const send = (...texts) =>
+      r.mq[method](
+        "t",
+        texts.map((body) => ({ body })),
+        { idempotencyKey: "k" },
+      );
+    const first = await send("a", "b");
+    await crash(r);
+    r.skip(3_500_000);
+    assert.deepEqual(await send("a", "b"), first);
+    r.skip(200_000);
+    const second = await send("c");
+    assert.deepEqual(await send("c"), second);
+    assert.deepEqual(bodies(await take(r.mq)), ["a", "b", "c"]);
+  });
 }
 
 test("deleting a topic drops its timers, transactions and groups, even if it is made again", async () => {

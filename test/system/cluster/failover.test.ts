@@ -24,6 +24,7 @@ test(
       retry: [{ receipt: retried.receipt, delay: 0, error: "first try" }],
       dead: [{ receipt: dead.receipt, error: "hopeless" }],
     });
+    const batch = await mq.sendBatch("batches", [{ body: "a" }], { idempotencyKey: "k" });
     const once = await mq.send("events", "once", { idempotencyKey: "k" });
     const prepared = await mq.send("events", "prepared", { prepare: true });
     const far = await mq.send("events", "far", { delay: "30d" });
@@ -38,6 +39,7 @@ test(
       (await mq.dead("jobs", "g")).messages.map((letter) => letter.lastError),
       ["hopeless"],
     );
+    assert.deepEqual(await mq.sendBatch("batches", [{ body: "a" }], { idempotencyKey: "k" }), batch);
     const repeat = await mq.send("events", "once", { idempotencyKey: "k" });
     assert.deepEqual([isRepeat(repeat), repeat.id], [true, once.id]);
     await mq.read("events", { offset: 1, wait: "20s" });
