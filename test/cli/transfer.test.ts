@@ -147,7 +147,10 @@ test(
     const keyed = (await bodiesIn(broker, "same", queue)).filter((body) => body.startsWith("key"));
     assert.deepEqual(keyed, ["key 2", "key 3", "key 4", "key 5", "key 6"]);
     await broker.mq.putTopic("narrow", { queues: 1 });
-    assert.match((await importInto(broker, stdout, "--topic", "narrow")).stderr, /1 queue here and had 5/);
+    assert.match(
+      (await importInto(broker, stdout, "--topic", "narrow")).stderr,
+      /^keelmq: narrow has 1 queue .* merged\n$/,
+    );
     assert.deepEqual(
       await bodiesIn(broker, "narrow"),
       jsonLines(stdout).map(({ body }) => body),

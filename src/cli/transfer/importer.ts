@@ -20,6 +20,7 @@ export class Importer {
   readonly #into: string | undefined;
   /** By topic. Undefined if it is not known. */
   readonly #queueCounts = new Map<string, number | undefined>();
+  readonly #merged = new Set<string>();
   #nextLine: number;
   /** The last line of a batch that may or may not have been stored. */
   #inDoubtUpTo: number | undefined;
@@ -86,11 +87,7 @@ export class Importer {
     const [first, last] = [batch[0], batch.at(-1)] as [Numbered, Numbered];
     const { topic } = first;
     if (!this.#queueCounts.has(topic)) this.#queueCounts.set(topic, await this.#prepareTopic(first));
-    const count = this.#queueCounts.get(topic);
-    const messages = batch.map(
-      ({ message }): BatchMessage =>
-        count && message.queue ? { ...message, queue: message.queue % count } : message,
-    );
+    const messages = batch.map((line) => this.#fitted(line));
     this.#inDoubtUpTo = last.number;
     const repeats = (await this.#mq.sendBatch(topic, messages)).filter(isRepeat).length;
     this.#inDoubtUpTo = undefined;
@@ -100,13 +97,21 @@ export class Importer {
     showProgress(`Imported ${counted(this.totals.imported, "message")}`);
   }
 
+  /** A queue that the topic lacks goes whole into one that it has, which keeps its order. */
+  #fitted({ topic, message }: Imported): BatchMessage {
+    const count = this.#queueCounts.get(topic);
+    if (count === undefined || message.queue === undefined || message.queue < count) return message;
+    if (!this.#merged.has(topic))
+      warn(`${topic} has ${counted(count, "queue")} and the input has more, so some are merged`);
+    this.#merged.add(topic);
+    return { ...message, queue: message.queue % count };
+  }
+
   /** Gives the topic's number of queues. One that exists is not widened, which would move its order keys. */
   async #prepareTopic({ topic, queues }: Imported): Promise<number | undefined> {
     try {
       const count = (await findTopic(this.#mq, topic))?.queues.length;
       if (count === undefined && queues !== undefined) await this.#mq.putTopic(topic, { queues });
-      else if (count !== undefined && count < (queues ?? 0))
-        warn(`${topic} has ${counted(count, "queue")} here and had ${queues}, so some are merged`);
       return count ?? queues ?? 1;
     } catch (error) {
       // A token that may only send can still fill a topic that is ready for it.
