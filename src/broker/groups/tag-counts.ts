@@ -15,7 +15,7 @@ export class ScanBudget {
   #left: number;
   #sinceTurn = 0;
 
-  constructor(entries: number = 4_000_000) {
+  constructor(entries: number = 20_000_000) {
     this.#left = entries;
   }
 
