@@ -57,6 +57,41 @@ groups:
         annotations:
           summary: "The group {{ $labels.group }} of {{ $labels.topic }} has dead letters. Redrive or discard them."
 
+      - alert: KeelmqJobsFail
+        expr: rate(keelmq_group_failed_attempts_total[10m]) / (rate(keelmq_group_deliveries_total[10m]) > 0) > 0.25
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over a quarter of the attempts of the group {{ $labels.group }} of {{ $labels.topic }} fail. See its workers' errors."
+
+      - alert: KeelmqLeasesLapse
+        expr: rate(keelmq_group_lapsed_leases_total[10m]) / rate(keelmq_group_deliveries_total[10m]) > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Leases of the group {{ $labels.group }} of {{ $labels.topic }} keep running out. Look for workers that crash or block, or lengthen the lease."
+
+      - alert: KeelmqFlushesAreSlow
+        expr: histogram_quantile(0.99, rate(keelmq_flush_duration_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Flushes of {{ $labels.instance }} take over a second. Check its disk, and what else uses it."
+
+      - alert: KeelmqRequestsFail
+        expr: sum without (operation, status) (rate(keelmq_http_errors_total{status=~"5..|429"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing requests with {{ $labels.code }}. The answers and its log give the cause."
+
+      - alert: KeelmqCredentialsRefused
+        expr: sum without (operation, status) (rate(keelmq_http_errors_total{status=~"401|403"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing requests as {{ $labels.code }}. Its log says whose."
+
       - alert: KeelmqHeldQuotaNearlyUsed
         expr: keelmq_held_bytes > 0.8 * keelmq_held_quota_bytes
         for: 5m

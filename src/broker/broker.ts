@@ -10,8 +10,10 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import type { MigratingStore } from "../store/message-store.ts";
 import { type Importer, Store, type StoreReplication } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
-import { type CapableBroker, noSuchShard } from "./capabilities.ts";
+import { type CapableBroker, noSuchShard, type OwnShare } from "./capabilities.ts";
+import type { Counters } from "./counters.ts";
 import type { GroupName } from "./groups/events.ts";
+import { Work } from "./groups/work-meter.ts";
 import { OpenCalls } from "./open-calls.ts";
 import { limitFound, limitPage } from "./reading/page-limit.ts";
 import { Services } from "./services.ts";
@@ -270,8 +272,20 @@ export class Broker implements CapableBroker {
   readonly configure = refuseAlone;
   readonly forceLeader = refuseAlone;
 
-  get ownShare(): api.Keelmq {
+  get ownShare(): OwnShare {
     return this;
+  }
+
+  get counters(): Counters {
+    const { totals, meter } = this.services.journal;
+    const { tasks, flushTimes } = this.store;
+    return { totals, tasks: [...tasks, ...this.#scheduler.status()], work: meter.total, flushTimes };
+  }
+
+  workOf(name: GroupName): Work {
+    const { state, journal } = this.services;
+    const group = state.groups.find(name);
+    return (group && journal.meter.of(group)) ?? new Work();
   }
 
   /** The store stays open until `use` has ended. */

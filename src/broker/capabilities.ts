@@ -1,11 +1,21 @@
 import type { Keelmq } from "../api/types.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import type { LogSource } from "../store/backup/source.ts";
+import type { Counters } from "./counters.ts";
+import type { GroupName } from "./groups/events.ts";
+import type { Work } from "./groups/work-meter.ts";
+
+/** What a process reports in its metrics. In a cluster that is the shards it leads, so sums count nothing twice. */
+export interface OwnShare extends Pick<Keelmq, "status" | "topics" | "groups" | "cluster"> {
+  /** Since the process opened the broker, so with the shards that it once led. A client has none. */
+  readonly counters?: Counters;
+  /** Since the group's store was opened here. */
+  workOf?(group: GroupName): Work;
+}
 
 /** What a server needs of a broker beyond the public interface. */
 export interface Capabilities {
-  /** What this process reports in its metrics. In a cluster that is the shards it leads, so sums count nothing twice. */
-  readonly ownShare: Pick<Keelmq, "status" | "topics" | "groups" | "cluster">;
+  readonly ownShare: OwnShare;
   /** Lends out the log as raw bytes, for a backup. A cluster of several shards must be told which. */
   withLog<T>(use: (log: LogSource) => Promise<T>, shard?: number): Promise<T>;
   /**

@@ -8,6 +8,7 @@ import { endingTerm } from "../store/lookup/terms.ts";
 import type { MessageStore } from "../store/message-store.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import { destinationOf } from "./deferred/parked.ts";
+import { WorkMeter } from "./groups/work-meter.ts";
 import type { LongPolls } from "./reading/long-polls.ts";
 import type { BrokerEvent, BrokerState } from "./state.ts";
 import type { Topic } from "./topics/topics.ts";
@@ -43,6 +44,7 @@ export class Journal {
   readonly #polls: LongPolls;
   /** Counters for the status. They start at 0 in each process, as a replay does not raise them. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
+  readonly meter = new WorkMeter();
 
   constructor(store: MessageStore, state: BrokerState, polls: LongPolls) {
     this.#store = store;

@@ -4,6 +4,8 @@ import { methodsFrom, type OperationsWith } from "../api/operations.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
 import { type CapableBroker, noSuchShard } from "../broker/capabilities.ts";
+import { type Counters, sumCounters } from "../broker/counters.ts";
+import { Work } from "../broker/groups/work-meter.ts";
 import { pageOf } from "../broker/listing.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
 import { BrokerError } from "../runtime/errors.ts";
@@ -85,6 +87,15 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       ),
       status: async () => ({ ...(await statusOf(ledShards())), ...clusterHealth(member, router) }),
       cluster: async () => clusterInfo(member, lagsHere(member)),
+      get counters(): Counters {
+        const ofShards = Array.from(member.shards.values(), (shard) => shard.counters);
+        return sumCounters([{ tasks: member.scheduler.status() }, ...ofShards]);
+      },
+      workOf(group) {
+        const work = new Work();
+        for (const { broker } of member.shards.values()) if (broker) work.add(broker.workOf(group));
+        return work;
+      },
     },
     withId: (id, use) => router.onId(id, (leader) => leader.withId(id, use)),
     // Only a shard's leader knows how much of its log is acknowledged.

@@ -1,4 +1,5 @@
 import type { Broker, BrokerOpener } from "../broker/broker.ts";
+import { type Counters, sumCounters } from "../broker/counters.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { Transport } from "../client/transport.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
@@ -59,12 +60,18 @@ export class Shard {
   #failure: string | undefined;
   #mayLead = true;
   #failures = 0;
+  #earlierCounters = sumCounters([]);
 
   constructor(options: ShardOptions) {
     this.id = options.id;
     this.#options = options;
     this.#acknowledged = new Acknowledged(options.id, options.directory);
     this.#life = this.#live();
+  }
+
+  /** Over all the times that this process has led the shard, since Prometheus takes a fall for a restart. */
+  get counters(): Counters {
+    return sumCounters([this.#earlierCounters, this.broker?.counters ?? {}]);
   }
 
   /** Why `broker` is not set. */
@@ -329,6 +336,7 @@ export class Shard {
       membership.changed.raise();
       await aborted(signal);
       this.#acknowledged.note(broker.store.log.highWater);
+      this.#earlierCounters = this.counters;
       this.broker = undefined;
     } catch (error) {
       if (signal.aborted) return;

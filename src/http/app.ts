@@ -17,6 +17,7 @@ import { addressOf } from "./listen.ts";
 import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";
 import { BodyBudget, BodyReader } from "./request-body.ts";
+import { RequestCounts } from "./request-counts.ts";
 import type { Route } from "./route.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { AccessOptions } from "./settings.ts";
@@ -51,6 +52,7 @@ interface AppState extends Checks {
   readonly bodies: BodyBudget;
   readonly unread: PeerBudget;
   readonly waiting: WaitingRequests;
+  readonly counts: RequestCounts;
 }
 
 type Handler = (context: Context) => Response | Promise<Response>;
@@ -71,7 +73,8 @@ export function guardedApp(mq: Keelmq, checks: Checks, options: ServingOptions =
   const unread = new PeerBudget(parseSize(maxUnread, "maxUnread"), systemClock);
   const waiting = new WaitingRequests(draining);
   checks.guard?.changes.addEventListener("reload", () => waiting.endDisallowed());
-  const state = { ...checks, mq, bodies, unread, waiting };
+  const counts = new RequestCounts();
+  const state = { ...checks, mq, bodies, unread, waiting, counts };
   const app = new Hono();
   for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
     const handlers = new Map<string, Handler>(routes.map((route) => [route.method, handler(route, state)]));
@@ -80,23 +83,24 @@ export function guardedApp(mq: Keelmq, checks: Checks, options: ServingOptions =
     // One handler for each path, since Hono is fastest when exactly one matches.
     app.all(
       path.replace(/\{(\w+)\}/g, ":$1"),
-      fromAllowedSites(checks, (context) => {
+      fromAllowedSites(state, (context) => {
         const handle = handlers.get(context.req.method);
-        return handle ? handle(context) : wrongMethod(context.req.method, path, [...handlers.keys()]);
+        return handle ? handle(context) : wrongMethod(context.req.method, path, [...handlers.keys()], counts);
       }),
     );
   }
-  app.notFound(fromAllowedSites(checks, (context) => noSuchRoute(context.req.path)));
+  app.notFound(fromAllowedSites(state, (context) => noSuchRoute(context.req.path, counts)));
   return app;
 }
 
-function fromAllowedSites({ guard, audit }: Checks, handle: Handler): Handler {
+function fromAllowedSites({ guard, audit, counts }: AppState, handle: Handler): Handler {
   if (!guard) return handle;
   return (context) => {
     const request = context.req.raw;
     const origin = guard.checkSite(request);
     if (origin instanceof BrokerError) {
       audit?.refused({ address: addressOf(request, context.env) }, "a request", origin.message);
+      counts.noteUnrouted(origin);
       return problemResponse(origin);
     }
     return origin === undefined
@@ -107,13 +111,15 @@ function fromAllowedSites({ guard, audit }: Checks, handle: Handler): Handler {
 
 function handler(
   route: Route,
-  { mq: unrestricted, guard, audit, bodies, unread, waiting }: AppState,
+  { mq: unrestricted, guard, audit, bodies, unread, waiting, counts }: AppState,
 ): Handler {
   const decodeQuery = queryDecoder(route.query);
   const actAudit = isAudited(route) ? audit : undefined;
   // Only a POST can do more when it is repeated.
   const ignoresKey = route.method === "POST" && !route.headers?.["Idempotency-Key"];
+  const ownCounts = counts.of(route.name);
   return async (context) => {
+    ownCounts.requests++;
     const request = context.req.raw;
     const reader = new BodyReader(bodies);
     const reserved = new Share();
@@ -136,7 +142,7 @@ function handler(
       if (actAudit) act = actOf(params, body);
       const exchange = { method: request.method, status: route.status };
       for (let isRerun = false; ; isRerun = true) {
-        const call = { mq, params, query, body, request, identity, unread, isRerun, hold };
+        const call = { mq, params, query, body, request, identity, unread, counts, isRerun, hold };
         const result = await route.handle(call);
         if (act) actAudit?.acted({ credential: key?.label, address }, route.name, act, countsIn(result));
         const outcome = respond(result, exchange, unread, reserved);
@@ -147,6 +153,7 @@ function handler(
       }
     } catch (error) {
       const failure = error instanceof BrokerError ? error : unexpected(route.method, route.path, error);
+      ownCounts.noteError(failure);
       const credential = identity.key?.label;
       if (hasCode(failure, "unauthorized", "forbidden"))
         audit?.refused({ credential, address: addressOf(request, context.env) }, route.name, failure.message);
@@ -179,26 +186,32 @@ function countsIn(result: unknown): unknown {
   return values.length > 0 && values.every((value) => typeof value === "number") ? result : undefined;
 }
 
-function wrongMethod(method: string, path: string, allowed: readonly string[]): Response {
+function wrongMethod(
+  method: string,
+  path: string,
+  allowed: readonly string[],
+  counts: RequestCounts,
+): Response {
   const error = new BrokerError("invalid_request", {
     problem: `${path} does not take ${method}`,
     remedy: `use ${allowed.join(" or ")}`,
   });
+  counts.noteUnrouted(error);
   const response = problemResponse(error, 405);
   response.headers.set("allow", allowed.join(", "));
   return response;
 }
 
-function noSuchRoute(path: string): Response {
+function noSuchRoute(path: string, counts: RequestCounts): Response {
   const shape = path
     .replace(/^(\/v\d+)?(?=\/(topics|groups|messages|transactions))/, "/v1")
     .replace(/\/(topic|group)s\/[^/]+/g, "/$1s/{$1}")
     .replace(/\/(ack|nack|retry)$/, "/settle");
   const paths = ROUTES.map((route) => route.path);
-  return problemResponse(
-    new BrokerError("not_found", {
-      problem: `There is no route ${quote(path)}`,
-      remedy: `the nearest is ${nearest(shape, paths)}`,
-    }),
-  );
+  const error = new BrokerError("not_found", {
+    problem: `There is no route ${quote(path)}`,
+    remedy: `the nearest is ${nearest(shape, paths)}`,
+  });
+  counts.noteUnrouted(error);
+  return problemResponse(error);
 }

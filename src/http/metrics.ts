@@ -1,5 +1,4 @@
-/** A broker's state in Prometheus's text format. Nothing is kept between scrapes, so a caller sees only its own `mq`. */
-import { Counter, Gauge, Registry } from "prom-client";
+/** Which metrics a broker has. Nothing is kept between scrapes, so a caller sees only its own `mq`. */
 import type {
   ClusterInfo,
   GroupInfo,
@@ -8,25 +7,22 @@ import type {
   ShardInfo,
   Status,
   TopicInfo,
+  Totals,
 } from "../api/types.ts";
-import { capabilitiesOf } from "../broker/capabilities.ts";
+import { capabilitiesOf, type OwnShare } from "../broker/capabilities.ts";
+import type { Counters } from "../broker/counters.ts";
+import type { Work } from "../broker/groups/work-meter.ts";
+import { type Family, type HistogramFamily, type Labels, MetricsPage, seconds } from "./metrics-page.ts";
+import type { RequestCounts } from "./request-counts.ts";
 
 /** How many topics, and how many groups, get series of their own: the first by name. */
 export const LISTED = 1000;
-
-type Labels = Readonly<Record<string, string>>;
-/** A name that ends in `_total` is a counter, and any other a gauge. */
-type Family<Subject> = readonly [name: string, help: string, value: (subject: Subject) => number];
-
-const seconds = (milliseconds: number): number => milliseconds / 1000;
+/** How many of those groups get histograms, which take many series each. */
+const TIMED = 100;
 
 const BROKER: readonly Family<Status>[] = [
   ["start_time_seconds", "When the broker started.", (status) => seconds(status.startedAt)],
   ["writable", "1 if sends are taken, else 0.", (status) => Number(status.writable)],
-  ["sent_messages_total", "Messages stored by sends.", ({ totals }) => totals.sent],
-  ["sent_bytes_total", "Bytes in the bodies of those messages.", ({ totals }) => totals.sentBytes],
-  ["delivered_messages_total", "Deliveries to groups, with retries.", ({ totals }) => totals.delivered],
-  ["acknowledged_messages_total", "Deliveries acknowledged.", ({ totals }) => totals.acknowledged],
   ["disk_free_bytes", "Free space on the store's volume.", ({ disk }) => disk.freeBytes],
   ["disk_size_bytes", "Size of the store's volume.", ({ disk }) => disk.totalBytes],
   ["disk_used_bytes", "Blocks that the store has on its volume.", ({ disk }) => disk.usedBytes],
@@ -53,6 +49,32 @@ const BROKER: readonly Family<Status>[] = [
     ({ groups }) => groups.atRisk,
   ],
 ];
+
+const TOTALS: readonly Family<Totals>[] = [
+  ["sent_messages_total", "Messages stored by sends.", (totals) => totals.sent],
+  ["sent_bytes_total", "Bytes in the bodies of those messages.", (totals) => totals.sentBytes],
+  ["delivered_messages_total", "Deliveries to groups, with retries.", (totals) => totals.delivered],
+  ["acknowledged_messages_total", "Deliveries acknowledged.", (totals) => totals.acknowledged],
+];
+
+/** For the whole broker, and under `group_` for each group. */
+const WORK: readonly Family<Work>[] = [
+  ["retries_total", "Deliveries after a message's first attempt.", (work) => work.retries],
+  ["failed_attempts_total", "Attempts that their receiver reported as failed.", (work) => work.failures],
+  ["lapsed_leases_total", "Attempts whose lease ran out.", (work) => work.lapses],
+  ["dead_lettered_messages_total", "Messages that became dead letters.", (work) => work.deaths],
+];
+
+const WORK_TIMES: readonly HistogramFamily<Work>[] = [
+  ["wait_duration_seconds", "From stored, or due, to the first delivery.", (work) => work.waitTimes],
+  ["run_duration_seconds", "From a lease to its acknowledgement or failure.", (work) => work.runTimes],
+];
+
+function forGroups<Value>(
+  families: readonly (readonly [string, string, (work: Work) => Value])[],
+): [string, string, (group: { readonly work: Work }) => Value][] {
+  return families.map(([name, help, value]) => [`group_${name}`, help, ({ work }) => value(work)]);
+}
 
 function overQueues(value: (queue: QueueInfo) => number): (topic: TopicInfo) => number {
   return ({ queues }) => queues.reduce((sum, queue) => sum + value(queue), 0);
@@ -104,7 +126,7 @@ const CLUSTER: readonly Family<ClusterInfo>[] = [
 ];
 
 /** A broker of a cluster counts only the shards that it leads. */
-export async function metricsOf(broker: Keelmq): Promise<string> {
+export async function metricsOf(broker: Keelmq, requests?: RequestCounts): Promise<string> {
   const mq = capabilitiesOf(broker).ownShare;
   const [cluster, status, topics, groups] = await Promise.all([
     mq.cluster(),
@@ -112,44 +134,33 @@ export async function metricsOf(broker: Keelmq): Promise<string> {
     mq.topics({ limit: LISTED }),
     mq.groups(undefined, { limit: LISTED }),
   ]);
-  const registry = new Registry();
-  const add = <Subject>(
-    families: readonly Family<Subject>[],
-    subjects: readonly Subject[],
-    labelsOf: (subject: Subject) => Labels,
-  ): void => {
-    const rows = subjects.map((subject) => ({ subject, labels: labelsOf(subject) }));
-    const labelNames = Object.keys(rows[0]?.labels ?? {});
-    for (const [name, help, value] of families) {
-      const Kind = name.endsWith("_total") ? Counter : Gauge;
-      const metric = new Kind({ name: `keelmq_${name}`, help, labelNames, registers: [registry] });
-      for (const { subject, labels } of rows) metric.inc(labels, value(subject));
-    }
-  };
-  const groupLabels = ({ topic, name }: GroupInfo): Labels => ({ topic, group: name });
+  const page = new MetricsPage();
+  const { counters } = mq;
+  const { totals, tasks } = counters ?? status;
 
-  add([["info", "Always 1; the labels describe the broker.", () => 1]], [status], (each) => ({
+  page.add([["info", "Always 1; the labels describe the broker.", () => 1]], [status], (each) => ({
     version: each.version,
     flush: each.flush,
     write_mode: each.writeMode,
   }));
-  add(BROKER, [status], () => ({}));
-  add(
+  page.add(BROKER, [status]);
+  page.add(TOTALS, [totals]);
+  page.add(
     [["log_position_bytes", "Offsets in the commit log.", ([, offset]) => offset]],
     Object.entries(status.positions),
     ([name]) => ({ position: name.replace("highWater", "high_water") }),
   );
-  add(
+  page.add(
     [
       ["task_runs_total", "Runs of a background task.", (task) => task.runs],
       ["task_failures_total", "Runs of a background task that failed.", (task) => task.failures],
     ],
-    status.tasks,
+    tasks,
     (task) => ({ task: task.name }),
   );
-  add(TOPIC, topics, (topic) => ({ topic: topic.name }));
-  add(GROUP, groups, groupLabels);
-  add(
+  page.add(TOPIC, topics, (topic) => ({ topic: topic.name }));
+  page.add(GROUP, groups, groupLabels);
+  page.add(
     [
       [
         "group_oldest_pending_time_seconds",
@@ -160,21 +171,59 @@ export async function metricsOf(broker: Keelmq): Promise<string> {
     groups.filter((group) => group.oldestPendingAt !== null),
     groupLabels,
   );
-  add(
+  page.add(
     [["unlisted", "Topics or groups that have no series of their own.", ([, count]) => count]],
     Object.entries({ topic: unlisted(status.topics, topics), group: unlisted(status.groups.count, groups) }),
     ([kind]) => ({ kind }),
   );
+  if (counters) addWork(page, mq, counters, groups);
+  if (requests) addRequests(page, requests);
   if (cluster.zookeeper !== "none") {
-    add(CLUSTER, [cluster], () => ({}));
-    add(SHARD, cluster.shards, ({ id }) => ({ shard: String(id) }));
-    add(
+    page.add(CLUSTER, [cluster]);
+    page.add(SHARD, cluster.shards, ({ id }) => ({ shard: String(id) }));
+    page.add(
       [["shard_follower_lag_bytes", "How far a follower is behind this leader.", ({ bytes }) => bytes]],
       cluster.shards.flatMap(({ id, lag = [] }) => lag.map((each) => ({ id, ...each }))),
       ({ id, broker }) => ({ shard: String(id), follower: String(broker) }),
     );
   }
-  return registry.metrics();
+  return page.text();
+}
+
+function addWork(page: MetricsPage, mq: OwnShare, counters: Counters, groups: readonly GroupInfo[]): void {
+  page.add(WORK, [counters.work]);
+  page.addHistograms(WORK_TIMES, [counters.work]);
+  page.addHistograms(
+    [["flush_duration_seconds", "Flushes of the commit log.", ({ flushTimes }) => flushTimes]],
+    [counters],
+  );
+  const working = groups.flatMap((group) => {
+    const work = mq.workOf?.({ topic: group.topic, group: group.name });
+    return work ? [{ ...group, work }] : [];
+  });
+  const deliveries: Family<Work> = ["deliveries_total", "Leases, with retries.", (work) => work.deliveries];
+  page.add(forGroups([deliveries, ...WORK]), working, groupLabels);
+  page.addHistograms(forGroups(WORK_TIMES), working.slice(0, TIMED), groupLabels);
+}
+
+function addRequests(page: MetricsPage, requests: RequestCounts): void {
+  const operations = Array.from(requests.byOperation, ([operation, counts]) => ({ operation, counts }));
+  page.add(
+    [["http_requests_total", "HTTP requests that have arrived.", ({ counts }) => counts.requests]],
+    operations,
+    ({ operation }) => ({ operation }),
+  );
+  page.add(
+    [["http_errors_total", "HTTP requests that were refused or failed.", ({ count }) => count]],
+    operations.flatMap(({ operation, counts }) =>
+      Array.from(counts.errors, ([code, errors]) => ({ operation, code, ...errors })),
+    ),
+    ({ operation, code, status }) => ({ operation, code, status: String(status) }),
+  );
+}
+
+function groupLabels({ topic, name }: GroupInfo): Labels {
+  return { topic, group: name };
 }
 
 /** The count and the list are taken at different moments, so only a full list leaves any out. */

@@ -11,6 +11,7 @@ import type { PeerBudget } from "../runtime/peer-budget.ts";
 import type { Answer, PageAnswer } from "./answer.ts";
 import type { Identity } from "./guard/guard.ts";
 import type { BodyLimit } from "./request-body.ts";
+import type { RequestCounts } from "./request-counts.ts";
 import { digits } from "./schemas.ts";
 
 /** An object schema, whose entries name the parameters that exist. */
@@ -31,6 +32,7 @@ export interface Call<Params, Query, Body> {
   readonly identity: Identity;
   /** Bounds the answers that clients have yet to read. Only a route that makes its own stream needs it. */
   readonly unread: PeerBudget;
+  readonly counts: RequestCounts;
   /** Whether an earlier answer to this request was dropped, because there was no room for it. */
   readonly isRerun: boolean;
   /** Runs work that may wait for long. Its signal aborts when the caller hangs up or is revoked, or the server drains. */

@@ -3,6 +3,7 @@
 import type { Cleaned, Status } from "../api/types.ts";
 import type { Backlog } from "../runtime/backlog.ts";
 import type { BrokerError } from "../runtime/errors.ts";
+import type { Histogram } from "../runtime/histogram.ts";
 import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { SteadyClock } from "../runtime/steady-clock.ts";
 import type { StorePaths } from "./directory.ts";
@@ -48,6 +49,8 @@ export interface MessageStore {
   /** Counts the senders' bytes that wait in memory. */
   readonly backlog: Backlog;
   readonly isReplicated: boolean;
+  readonly tasks: TaskStatus[];
+  readonly flushTimes: Histogram;
   /** Set for good once a commit or a flush has failed. */
   readonly failure: BrokerError | undefined;
   /** Set while a shard has too few replicas in sync to acknowledge a write. */

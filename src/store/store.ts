@@ -1,6 +1,7 @@
 import type { Cleaned } from "../api/types.ts";
 import type { Backlog } from "../runtime/backlog.ts";
 import { type BrokerError, messageOf, stopping } from "../runtime/errors.ts";
+import type { Histogram } from "../runtime/histogram.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { type SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
@@ -237,6 +238,10 @@ export class Store implements MigratingStore, AsyncDisposable {
 
   get isReplicated(): boolean {
     return this.settings.copies !== undefined;
+  }
+
+  get flushTimes(): Histogram {
+    return this.flusher.flushTimes;
   }
 
   get failure(): BrokerError | undefined {

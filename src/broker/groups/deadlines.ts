@@ -98,6 +98,8 @@ export class Deadlines {
       const deadAt = store.clock.now();
       journal.record({ type: "settle", ...group.id, dead: [[position, deadAt, LEASE_LAPSED]] });
       this.#deadLetterLog.note(group.id, LEASE_LAPSED);
+      journal.meter.count(group, "lapses");
+      journal.meter.count(group, "deaths");
       polls.wake(group.id.topic);
     }
     this.#outOfAttempts.delete(message);

@@ -25,6 +25,8 @@ export interface TrackedMessage extends MessageState {
   readonly group: Group;
   /** Its entry among the deadlines, while it is leased or waits for its retry. */
   timer: Delayed<TrackedMessage> | undefined;
+  /** When this process last leased it, by `Clock.elapsed`. It is for the metrics, and is not stored. */
+  leasedAtMs: number | undefined;
 }
 
 /** A retry or a dead letter that comes from RocketMQ. */
@@ -306,6 +308,7 @@ export class Group {
       error: undefined,
       copy: undefined,
       timer: undefined,
+      leasedAtMs: undefined,
     };
   }
 

@@ -4,6 +4,7 @@ import type { Delivery, ReceiveOptions } from "../../api/types.ts";
 import { nextTurn } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { PeerBudget, Share } from "../../runtime/peer-budget.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
 import { cursorAt } from "../../store/log/epochs.ts";
 import type { Core } from "../journal.ts";
 import { checkWait } from "../reading/queue-reader.ts";
@@ -152,16 +153,28 @@ export class Receiver {
         ]),
       }),
     };
+    const lapses = again.filter(({ message }) => message.lease !== undefined).length;
     journal.record(event);
     for (const [keyName, positions] of blocked) cacheBlocked(group, keyName, positions);
+    // A whole number needs no memory of its own in a field.
+    const leasedAtMs = Math.round(clock.elapsed());
+    const deliver = (message: TrackedMessage, record: StoredRecord, lastError?: string): Delivery => {
+      message.leasedAtMs = leasedAtMs;
+      return new StoredDelivery(message, record, lastError);
+    };
     const deliveries = again.map(
       // The lease itself may have set the error, to say that the last one ran out.
       ({ message, record, text }) =>
-        new StoredDelivery(message, record, typeof message.error === "string" ? message.error : text),
+        deliver(message, record, typeof message.error === "string" ? message.error : text),
     );
-    for (const { position, record } of [...unblocked, ...fresh]) {
-      deliveries.push(new StoredDelivery(group.pending.get(position) as TrackedMessage, record, undefined));
-    }
+    const firsts = [...unblocked, ...fresh];
+    for (const { position, record } of firsts)
+      deliveries.push(deliver(group.pending.get(position) as TrackedMessage, record));
+    const { meter } = journal;
+    meter.noteWaits(group, firsts, clock.now());
+    meter.count(group, "deliveries", deliveries.length);
+    meter.count(group, "retries", again.filter(({ message }) => message.attempt > 1).length);
+    meter.count(group, "lapses", lapses);
     journal.totals.delivered += deliveries.length;
     deadlines.catchUp();
     return deliveries;

@@ -75,6 +75,7 @@ export class Settler {
     const nowMs = store.clock.now();
     const lists: Lists = {};
     const ended = new Map<QueuePosition, Request>();
+    const finished: TrackedMessage[] = [];
     const failed = requests.filter((request) => {
       const message = group.pending.get(request.position);
       const earlier = ended.get(request.position);
@@ -83,6 +84,7 @@ export class Settler {
       if (!message) return request.verb !== "ack" || !this.#wasAcknowledged(group, request);
       if (message.lease !== request.lease) return true;
       if (request.verb !== "extend") ended.set(request.position, request);
+      if (request.verb !== "extend" && request.verb !== "release") finished.push(message);
       addTo(lists, request, message, nowMs);
       return false;
     });
@@ -91,6 +93,9 @@ export class Settler {
     journal.record({ type: "settle", ...group.id, ...lists });
     journal.totals.acknowledged += lists.ack?.length ?? 0;
     for (const [, , error] of lists.dead ?? []) this.#deadLetterLog.note(group.id, error);
+    journal.meter.noteRuns(group, finished, Math.round(store.clock.elapsed()));
+    journal.meter.count(group, "failures", finished.length - (lists.ack?.length ?? 0));
+    journal.meter.count(group, "deaths", lists.dead?.length ?? 0);
     this.#deadlines.catchUp();
     if (wasFull || group.freed.size > 0) polls.wake(group.id.topic);
     return failed;

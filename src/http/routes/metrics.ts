@@ -9,10 +9,10 @@ export const METRICS_ROUTES = [
     summary: "Show metrics in Prometheus's text format",
     produces: "text/plain",
     response: v.string(),
-    async handle({ mq }) {
+    async handle({ mq, counts }) {
       // Loaded by the first scrape, so that a start does not pay for it.
       const { metricsOf } = await import("../metrics.ts");
-      return new Answer(await metricsOf(mq), HEADERS);
+      return new Answer(await metricsOf(mq, counts), HEADERS);
     },
   }),
 ];

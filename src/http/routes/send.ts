@@ -129,7 +129,7 @@ export const SEND_ROUTES = [
     headers: BATCH_HEADERS,
     takesFrame: true,
     givesFrame: true,
-    async handle({ mq, params: { topic }, query, body: { messages }, request }) {
+    async handle({ mq, params: { topic }, query, body: { messages }, request, counts }) {
       const wellFormed = messages.filter(
         (member): member is BatchMessage => !(member instanceof BrokerError),
       );
@@ -141,6 +141,7 @@ export const SEND_ROUTES = [
       const results = messages.map((member) =>
         member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
       );
+      counts.of("sendEach").noteRefusals(results);
       if (wantsFrame(request)) return resultsFrame(topic, results);
       return {
         results: results.map((each) =>

@@ -106,6 +106,7 @@ export class Retries {
       const message = { draft: copy(), queueId: 0, idempotencyKey: undefined, atMs: undefined };
       await this.send(group, { ...message, delayMs, prepare: false });
     }
+    journal.meter.count(state.groups.find(name), "failures");
   }
 
   /** A client's own limit overrides the group's. */
@@ -130,6 +131,8 @@ export class Retries {
       const made =
         state.topics.find(name.topic) && !state.groups.find(name) ? [newGroup(this.#core, name)] : [];
       journal.append([...made, ...topicFor(this.#core, home), { queue: store.queues.of(home, 0), draft }]);
+      journal.meter.count(state.groups.find(name), "failures");
+      journal.meter.count(state.groups.find(name), "deaths");
       const { logOffset, queueOffset: offset } = draft;
       return { id: store.idAt(logOffset), topic: home, queue: 0, offset, storedAt: store.log.storedAt };
     });

@@ -1,5 +1,6 @@
 import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError, messageOf, stopping } from "../../runtime/errors.ts";
+import { Histogram } from "../../runtime/histogram.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
@@ -20,6 +21,8 @@ const ASYNC_WINDOW_FACTOR = 16;
 const SMALL_FLUSH_BYTES = 256 * KIB;
 const NEWEST_FLUSH_WEIGHT = 1 / 8;
 
+export const FLUSH_BOUNDS_MS = [0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000];
+
 export interface FlusherOptions {
   readonly flush: "sync" | "async";
   readonly maxPendingBytes: number;
@@ -32,6 +35,7 @@ export interface FlusherOptions {
 
 /** Moves the committed and flushed positions, and answers writers as the high-water mark passes them. */
 export class Flusher {
+  readonly flushTimes = new Histogram(FLUSH_BOUNDS_MS);
   readonly #log: CommitLog;
   readonly #options: FlusherOptions;
   readonly #sync: boolean;
@@ -149,7 +153,7 @@ export class Flusher {
     await this.#unlessFailed(async () => {
       if (files.committedOffset < files.maxOffset) await files.commit();
       replication?.noteCommitted();
-      if (this.#sync) await files.flush();
+      if (this.#sync) await this.#flushTimed(0);
     });
     if (this.#failure) return group?.reject(outcomeUnknown(this.#failure));
     if (group && replication) this.#unreplicated.push({ end, group });
@@ -168,11 +172,19 @@ export class Flusher {
     const thorough = nowMs >= this.#thoroughAtMs;
     if (thorough) this.#thoroughAtMs = nowMs + ASYNC_THOROUGH_MS;
     const { files } = this.#log;
-    await this.#unlessFailed(() => files.flush(thorough ? 0 : ASYNC_LEAST_PAGES));
+    await this.#unlessFailed(() => this.#flushTimed(thorough ? 0 : ASYNC_LEAST_PAGES));
     if (this.#failure) return;
     this.#flushArmed = files.flushedOffset < files.maxOffset;
     if (this.#flushArmed) this.#flush.wakeIn(ASYNC_PERIOD_MS);
     this.#options.onFlushed();
+  }
+
+  async #flushTimed(leastPages: number): Promise<void> {
+    const { files } = this.#log;
+    const { clock } = this.#options;
+    const from = files.flushedOffset;
+    const beganAtMs = clock.elapsed();
+    if ((await files.flush(leastPages)) > from) this.flushTimes.observe(clock.elapsed() - beganAtMs);
   }
 
   /** A failure is never tried again: the kernel may have dropped the pages, and would then report success. */

@@ -1,5 +1,5 @@
 # For `promtool test rules`: every alert fires for the broker "bad", and none for the broker "good".
-rule_files: [../../deploy/alerts.yml]
+rule_files: [../../../deploy/alerts.yml]
 tests:
   - interval: 1m
     input_series:
@@ -52,7 +52,28 @@ tests:
       - { series: 'keelmq_shard_leader_epoch{instance="bad",shard="0"}', values: 1+1x30 }
       - { series: 'keelmq_zookeeper_connected{instance="good"}', values: 1+0x30 }
       - { series: 'keelmq_zookeeper_connected{instance="bad"}', values: 0+0x30 }
+      - { series: 'keelmq_group_deliveries_total{instance="good",topic="t",group="g"}', values: 0+100x30 }
+      - { series: 'keelmq_group_deliveries_total{instance="bad",topic="t",group="g"}', values: 0+100x30 }
+      - { series: 'keelmq_group_failed_attempts_total{instance="good",topic="t",group="g"}', values: 0+5x30 }
+      - { series: 'keelmq_group_failed_attempts_total{instance="bad",topic="t",group="g"}', values: 0+50x30 }
+      - { series: 'keelmq_group_lapsed_leases_total{instance="good",topic="t",group="g"}', values: 0+1x30 }
+      - { series: 'keelmq_group_lapsed_leases_total{instance="bad",topic="t",group="g"}', values: 0+10x30 }
+      - { series: 'keelmq_flush_duration_seconds_bucket{instance="good",le="1"}', values: 0+100x30 }
+      - { series: 'keelmq_flush_duration_seconds_bucket{instance="bad",le="1"}', values: 0+50x30 }
+      - { series: 'keelmq_flush_duration_seconds_bucket{instance="good",le="2.5"}', values: 0+100x30 }
+      - { series: 'keelmq_flush_duration_seconds_bucket{instance="bad",le="2.5"}', values: 0+100x30 }
+      - { series: 'keelmq_flush_duration_seconds_bucket{instance="good",le="+Inf"}', values: 0+100x30 }
+      - { series: 'keelmq_flush_duration_seconds_bucket{instance="bad",le="+Inf"}', values: 0+100x30 }
+      - {
+          series: 'keelmq_http_errors_total{instance="good",code="no_leader",status="503"}',
+          values: 0+0x24 9+0x5,
+        }
+      - { series: 'keelmq_http_errors_total{instance="bad",code="no_leader",status="503"}', values: 0+1x30 }
+      - { series: 'keelmq_http_errors_total{instance="good",code="forbidden",status="403"}', values: 3+0x30 }
+      - { series: 'keelmq_http_errors_total{instance="bad",code="forbidden",status="403"}', values: 0+1x30 }
+      - { series: 'keelmq_http_errors_total{instance="good",code="not_found",status="404"}', values: 0+9x30 }
+      - { series: 'keelmq_http_errors_total{instance="bad",code="not_found",status="404"}', values: 0+9x30 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{ labels: '{instance="bad"}', value: 15 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 20 }]
