@@ -35,6 +35,8 @@ const LONGEST_WAIT_MS = 15_000;
 const JOBS_IN_AN_AUDIT = 8;
 const REFUSALS = [
   "overloaded",
+  // A commit or a cancellation that waits for the check of losses when the broker closes.
+  "stopping",
   "store_full",
   "idempotency_conflict",
   "already_delivered",
