@@ -175,6 +175,7 @@ test("each shard is a broker, with its own retries, for as long as it is led her
   const map = {
     shards: [undefined, undefined, "127.0.0.1:1"].map((rocketmqAddress, id) => ({ id, rocketmqAddress })),
     led: (shard) => (brokers[shard]?.isOpen ? brokers[shard] : undefined),
+    autoCreatesTopics: true,
     async shardOf(topic, place) {
       if (place && !homes.has(topic)) homes.set(topic, Number(topic.at(-1)));
       return homes.get(topic);
