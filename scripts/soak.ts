@@ -34,7 +34,7 @@ const OPTIONS = {
     schema: v.pipe(
       v.string(),
       v.transform((list) => (list === "none" ? [] : list.split(","))),
-      v.array(choice(...HAZARDS)),
+      v.array(v.picklist(HAZARDS, `it must be among ${HAZARDS.join(", ")}`)),
     ),
     help: "the hazards that every store meets, or none; left out, each seed draws its own",
   },

@@ -3,7 +3,7 @@
  * starts an audit drains the group, and every job must then be acknowledged, dead or counted as expired.
  */
 import assert from "node:assert/strict";
-import type { Delivery, Message } from "../../src/api/types.ts";
+import type { Delivery, Message, Sent } from "../../src/api/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import type { Store } from "../../src/store/store.ts";
 import {
@@ -186,14 +186,19 @@ export class JobWorkload implements Workload {
     const holders = earlier.filter(mayHoldKey);
     this.#jobs.set(job.body, job);
     // Each job has a body of its own, so a key that is taken shows as a conflict.
-    const sending = life.broker
-      .send(JOBS, job.body, { orderKey, idempotencyKey, delay, prepare })
-      .catch((error: unknown) => {
-        if (!hasCode(error, "idempotency_conflict")) throw error;
-        assert.ok(holders.length > 0, `An idempotency key outlived its message: ${idempotencyKey}`);
-        life.tally.keysRefused++;
-        throw error;
-      });
+    const message = { orderKey, delay, prepare };
+    const sending = (
+      idempotencyKey?.startsWith("batch")
+        ? life.broker
+            .sendBatch(JOBS, [{ body: job.body, ...message }], { idempotencyKey })
+            .then(([sent]) => sent as Sent)
+        : life.broker.send(JOBS, job.body, { ...message, idempotencyKey })
+    ).catch((error: unknown) => {
+      if (!hasCode(error, "idempotency_conflict")) throw error;
+      assert.ok(holders.length > 0, `An idempotency key outlived its message: ${idempotencyKey}`);
+      life.tally.keysRefused++;
+      throw error;
+    });
     return this.#call(life, job.send, sending, (sent) => {
       const { id, queue, offset, expiresAt } = sent;
       checkTimes(life.clock, sentAt, sent, delay);
@@ -207,14 +212,15 @@ export class JobWorkload implements Workload {
     });
   }
 
-  /** A new key, or that of a job since the last audit, above all one that was withdrawn. */
+  /** A new key, or that of a job since the last audit, above all one that was withdrawn. Half are a batch's. */
   #chooseKey(): string | undefined {
     const random = this.#random;
     if (!this.#hazards.has("idempotencyKeys") || random.chance(0.3)) return undefined;
     const keyed = [...this.#jobs.values()].filter(({ idempotencyKey }) => idempotencyKey);
     const withdrawn = keyed.filter(({ withdrawals }) => withdrawals.length > 0);
     return (
-      random.pick(random.pick([[], [], keyed, withdrawn, withdrawn]))?.idempotencyKey ?? `key-${this.#sent}`
+      random.pick(random.pick([[], [], keyed, withdrawn, withdrawn]))?.idempotencyKey ??
+      `${this.#sent % 2 ? "batch" : "key"}-${this.#sent}`
     );
   }
 
