@@ -1,5 +1,6 @@
 import type { Clock } from "../runtime/clock.ts";
 import { stopping } from "../runtime/errors.ts";
+import { tracedHandler } from "./tracing.ts";
 import type { ConsumeOptions, Handler, Worker, WorkQueue } from "./types.ts";
 import { GroupWorker } from "./worker.ts";
 
@@ -21,7 +22,14 @@ export class Workers {
 
   start(topic: string, group: string, handler: Handler, options: ConsumeOptions = {}): Worker {
     if (this.#closed) throw stopping();
-    const worker = new GroupWorker(this.#queue, this.#clock, topic, group, handler, options);
+    const worker = new GroupWorker(
+      this.#queue,
+      this.#clock,
+      topic,
+      group,
+      tracedHandler(handler, group),
+      options,
+    );
     this.#running.add(worker);
     worker.stopped.then(() => this.#running.delete(worker));
     return worker;

@@ -7,6 +7,7 @@ import {
   type OperationName,
   type OperationsWith,
 } from "../api/operations.ts";
+import { traceSends } from "../api/tracing.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
 import { systemClock } from "../runtime/clock.ts";
@@ -27,7 +28,8 @@ import { WorkerCalls } from "./worker-calls.ts";
  * cluster's brokers, it goes to each topic's leader, and on to another when one fails.
  */
 export function connect(url: Urls, options: ConnectOptions = {}): api.Keelmq {
-  return remoteBroker(new Transport(url, options), parseDuration(options.retryFor ?? "30s", "retryFor"));
+  const transport = new Transport(url, options);
+  return traceSends(remoteBroker(transport, parseDuration(options.retryFor ?? "30s", "retryFor")));
 }
 
 type PlainOperation = Exclude<OperationName, OperationsWith<{ isCustom: true }>>;

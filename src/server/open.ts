@@ -1,3 +1,4 @@
+import { traceSends } from "../api/tracing.ts";
 import type { Keelmq } from "../api/types.ts";
 import type { Broker } from "../broker/broker.ts";
 import { BROKER_SETTINGS, type BrokerOptions } from "../broker/settings.ts";
@@ -78,7 +79,7 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
     if (broker && !broker.isOpen) await broker.closed;
     const opened = await (isThrowaway ? openThrowaway(openIn) : openIn(root));
     trackWorkers(opened);
-    return opened;
+    return traceSends(opened);
   })();
   const current = opening.catch((error: unknown) => earlier ?? Promise.reject(error));
   brokers.set(key, current);

@@ -13,6 +13,7 @@ import { problemOf } from "../problem.ts";
 import { restOfQuery } from "../query.ts";
 import { route } from "../route.ts";
 import { fieldEntries, flag, IN_QUERY, textMap, whole } from "../schemas.ts";
+import { batchFollowingRequest, followingRequest } from "../trace-headers.ts";
 import { headerName, headerText, idempotencyKeyOf, keptHeaders, keptQuery, restPolicy } from "../webhook.ts";
 
 export const sent = v.object({
@@ -92,13 +93,14 @@ export const SEND_ROUTES = [
     async handle({ mq, params, query, body, request }) {
       const { key, prop, header, idempotencyHeader, decode, rest, ...options } = query;
       const keepsAny = (prop ?? header ?? rest ?? encodingOf(request)) !== undefined;
-      const result = await mq.send(params.topic, body, {
+      const message = {
         keys: key,
         contentType: headerText(request, "content-type") || undefined,
         properties: keepsAny ? propertiesOf(request, query) : undefined,
         idempotencyKey: idempotencyKeyOf(request, idempotencyHeader),
         ...options,
-      });
+      };
+      const result = await mq.send(params.topic, body, followingRequest(request, message));
       return isRepeat(result) ? Answer.json(result, 200) : result;
     },
   }),
@@ -114,7 +116,7 @@ export const SEND_ROUTES = [
     givesFrame: true,
     async handle({ mq, params: { topic }, query, body, request }) {
       const options = batchOptionsOf(request, query);
-      const results = await mq.sendBatch(topic, body.messages, options);
+      const results = await mq.sendBatch(topic, batchFollowingRequest(request, body.messages), options);
       const status = options.idempotencyKey !== undefined && results.every(isRepeat) ? 200 : 201;
       return wantsFrame(request)
         ? resultsFrame(topic, results, status)
@@ -136,7 +138,11 @@ export const SEND_ROUTES = [
       const answers =
         wellFormed.length === 0 && messages.length > 0
           ? []
-          : await mq.sendEach(topic, wellFormed, batchOptionsOf(request, query));
+          : await mq.sendEach(
+              topic,
+              batchFollowingRequest(request, wellFormed),
+              batchOptionsOf(request, query),
+            );
       let next = 0;
       const results = messages.map((member) =>
         member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
