@@ -3,23 +3,21 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import process from "node:process";
+import { warnOnce } from "../runtime/warnings.ts";
 
 const MEMORY = ":memory:";
 
 const folders = new Set<string>();
-let hasWarned = false;
 
 /** keelmq 0.1 took the name for a folder's, and what it stored there must still open. */
 export function wantsThrowaway(directory: string): boolean {
   if (directory !== MEMORY) return false;
   if (!existsSync(MEMORY)) return true;
-  if (!hasWarned) {
-    console.warn(
-      `keelmq: open("${MEMORY}") is using the folder ${resolve(MEMORY)}, which keeps its messages; ` +
-        `delete it to get a throwaway store, or keep it with open("./${MEMORY}")`,
-    );
-  }
-  hasWarned = true;
+  warnOnce(
+    "memory folder",
+    `open("${MEMORY}") is using the folder ${resolve(MEMORY)}, which keeps its messages; ` +
+      `delete it to get a throwaway store, or keep it with open("./${MEMORY}")`,
+  );
   return false;
 }
 
