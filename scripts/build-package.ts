@@ -13,7 +13,6 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import process from "node:process";
 import { buildConsole } from "./build-console.ts";
-import { diskWorkerFlag } from "./build-disk-worker.ts";
 import { ROOT, run, tool } from "./project.ts";
 
 interface Manifest {
@@ -30,6 +29,14 @@ const THREADS = join(LIB, "src/store/disk/threads.js");
 const SOURCES = ["src", "ffi", "scripts", "tsconfig.json", "tsconfig.build.json"];
 /** The development dependencies that this build needs. */
 const BUILD_PACKAGES = /^(typescript|preact|uplot|bun-types|@types\/.*)$/;
+
+/** The flag of `bun build` that puts the disk threads' script into src/store/disk/threads.ts. */
+function diskWorkerFlag(): string {
+  // Deno evaluates a worker's text only as CommonJS.
+  const flags = ["--target=node", "--format=cjs", "--minify-syntax", "--minify-whitespace"];
+  const script = run([tool("bun"), "build", ...flags, "./src/store/disk/worker.ts"]);
+  return `--define=BUNDLED_DISK_WORKER=${JSON.stringify(script)}`;
+}
 
 function compile(): void {
   run([tool("bun"), tool("tsc"), "--project", "tsconfig.build.json", "--outDir", LIB]);

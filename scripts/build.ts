@@ -3,14 +3,15 @@ import { mkdirSync, renameSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import process from "node:process";
 import { buildConsole } from "./build-console.ts";
-import { diskWorkerFlag } from "./build-disk-worker.ts";
 import { EXECUTABLE, ROOT, run, tool } from "./project.ts";
 
-const ENTRY_POINT = "./src/cli/main.ts";
+const ENTRY_POINTS = ["./src/cli/main.ts", "./src/store/disk/worker.ts"];
 
 const FLAGS = [
   "--compile",
   "--format=esm",
+  // src/store/disk/threads.ts finds the worker by its path from here.
+  "--root=src",
   "--bytecode",
   // What is imported on demand, such as the cluster, then costs a start neither time nor memory.
   "--splitting",
@@ -35,7 +36,7 @@ export function buildExecutable({ target, outfile }: BuildOptions): void {
   mkdirSync(dirname(path), { recursive: true });
   buildConsole(ROOT);
   const targeted = target === undefined ? [] : [`--target=${target}`];
-  run([tool("bun"), "build", ...FLAGS, diskWorkerFlag(), ...targeted, `--outfile=${staging}`, ENTRY_POINT]);
+  run([tool("bun"), "build", ...FLAGS, ...targeted, `--outfile=${staging}`, ...ENTRY_POINTS]);
   renameSync(staging, path);
 }
 

@@ -12,16 +12,17 @@ interface Pending {
   readonly reject: (error: unknown) => void;
 }
 
-/** worker.ts and all that it imports, as one script. The builds put it here; in the sources it is not defined. */
+/** worker.ts and all that it imports, as one script. Only the package's build defines it. */
 declare const BUNDLED_DISK_WORKER: string | undefined;
 
-/** A built keelmq looks for no file, so it still works once a user's bundler has moved it. */
 function startWorker(): Worker {
   // A copy of the environment, which is the default, would need Deno's --allow-env.
   const env = {};
-  return typeof BUNDLED_DISK_WORKER === "undefined"
-    ? new Worker(new URL("./worker.ts", import.meta.url), { env })
-    : new Worker(BUNDLED_DISK_WORKER, { env, eval: true });
+  // The package looks for no file, so it still works once a user's bundler has moved it.
+  if (typeof BUNDLED_DISK_WORKER !== "undefined") return new Worker(BUNDLED_DISK_WORKER, { env, eval: true });
+  // The executable has the worker as bytecode, which starts sooner, at its path under src/.
+  const path = import.meta.url.includes("/$bunfs/") ? "./store/disk/worker.js" : "./worker.ts";
+  return new Worker(new URL(path, import.meta.url), { env });
 }
 
 /** One lane's thread. It keeps the process alive only while a call is under way. */
