@@ -65,11 +65,11 @@ export class BrokerState implements StateMachine {
   groups!: Groups;
   keepUnconsumed = false;
 
-  restore(state: unknown, queues: Queues): void {
+  restore(state: unknown, queues: Queues, isRebuild: boolean): void {
     const saved = state as Partial<Saved> | undefined;
     this.topics = new Topics(queues, saved?.topics);
     this.timers = new TimerState(saved?.timers);
-    this.timers.isIncomplete = !saved && queues.firstLogOffset > 0;
+    this.timers.isIncomplete = isRebuild || (!saved && queues.firstLogOffset > 0);
     this.transactions = new TransactionState(saved?.transactions);
     this.groups = new Groups(saved?.groups);
     this.keepUnconsumed = saved?.keepUnconsumed ?? false;

@@ -22,7 +22,7 @@ export function opaqueState(): StateMachine {
 /** A snapshot is written bit by bit, as plain data. A program's state may change meanwhile, so it is cloned first. */
 export function copyingSnapshots(machine: StateMachine): StateMachine {
   return {
-    restore: (state, queues) => machine.restore(state, queues),
+    restore: (...args) => machine.restore(...args),
     apply: (record, topic) => machine.apply(record, topic),
     caughtUp: () => machine.caughtUp?.(),
     snapshot: () => JSON.parse(JSON.stringify({ state: machine.snapshot() })).state,

@@ -136,3 +136,15 @@ test("timers and transactions that were copied forward outlive the loss of every
   await fireAll(r);
   assert.deepEqual(bodies(await take(r.mq)), ["prepared", "copied", "newer"]);
 });
+
+for (const later of [[], ["later"]])
+  test(`the end of a timer that a repair removed does not end another: ${later}`, async () => {
+    await using r = await rig();
+    await r.mq.send("t", "kept", { delay: "30d" });
+    await r.mq.cancel((await r.mq.send("t", "REMOVED", { delay: "30d" })).id);
+    for (const body of later) await r.mq.send("t", body, { delay: "30d" });
+    await repairWithout(r, ["REMOVED", '"transactions":']);
+    assert.equal((await held(r)).delayed, 1 + later.length);
+    await fireAll(r);
+    assert.deepEqual(bodies(await take(r.mq)), ["kept", ...later]);
+  });

@@ -43,7 +43,7 @@ export class TimerState {
   floor: number;
   count: number;
   bytes: number;
-  /** Set when only the later part of the log was replayed, so that `count` may be too low until a recount. */
+  /** Set until a recount, if the replay may have met the end of a timer without its record. `count` is then too low. */
   isIncomplete = false;
   /** One for each time that the clock has gone back past timers that had fired. */
   #earlier: EarlierMark[];

@@ -22,8 +22,11 @@ const RECORDS_BETWEEN_WRITES = 1_000_000;
 
 /** State that the store's user keeps in the log: as control records, and as its part of each snapshot. */
 export interface StateMachine {
-  /** Called once, before any `apply`. `state` is undefined if the log holds no snapshot. */
-  restore(state: unknown, queues: Queues): void;
+  /**
+   * Called once, before any `apply`. `state` is undefined if the log holds no snapshot. `isRebuild` says that the
+   * derived files are being made again, as they are after a repair, so the log may lack records that it once had.
+   */
+  restore(state: unknown, queues: Queues, isRebuild: boolean): void;
   /** Gets each of its control records that follows the snapshot. The record is valid only during the call. */
   apply(record: StoredRecord, topic: string): void;
   /** Called once the whole log has been applied. */
@@ -132,7 +135,7 @@ export class Replay {
   async #readToSnapshot(rebuild: boolean, signal?: AbortSignal): Promise<LogScanner> {
     const { segments, snapshot } = this.#survey;
     this.#queues.restore(snapshot?.queues ?? []);
-    this.#machine.restore(snapshot?.state, this.#queues);
+    this.#machine.restore(snapshot?.state, this.#queues, rebuild);
     if (rebuild) this.#queues.beginRebuild(this.start);
 
     const scanner = new LogScanner(

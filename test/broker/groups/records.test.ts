@@ -5,6 +5,9 @@ import { rig } from "../../support/rig.ts";
 import { until } from "../../support/server.ts";
 import { outliveRetention, rebuilt, settle, take, test } from "./support.ts";
 
+/** Its index in the timers' saved state. */
+const FLOOR = 2;
+
 function stateOf(mq) {
   const state = JSON.parse(JSON.stringify(mq.services.state.snapshot()));
   // The order of chains means nothing.
@@ -55,8 +58,11 @@ test("the state is the same in memory, after a snapshot, and replayed with no de
       const state = stateOf(r.mq);
       await using replayed = await rebuilt(r);
       await r.restart();
-      for (const mq of [replayed.mq, r.mq])
-        assert.deepEqual([await mq.group("t", "g"), stateOf(mq)], [info, state], `seed ${seed}`);
+      assert.deepEqual([await r.mq.group("t", "g"), stateOf(r.mq)], [info, state], `seed ${seed}`);
+      // The timers' floor only shortens searches, so a rebuild may leave it lower.
+      const rebuiltState = stateOf(replayed.mq);
+      rebuiltState.timers[FLOOR] = Math.max(rebuiltState.timers[FLOOR], state.timers[FLOOR]);
+      assert.deepEqual([await replayed.mq.group("t", "g"), rebuiltState], [info, state], `seed ${seed}`);
     }
   }
 });
