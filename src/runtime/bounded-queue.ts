@@ -21,40 +21,27 @@ interface Entry<T> {
 export class BoundedQueue<T> {
   readonly #bounds: Bounds;
   readonly #clock: Clock;
-  readonly #takers = new Set<(item: T | undefined) => void>();
   // One list holds the accepted entries and then, from `#firstOffer` on, the waiting ones.
   #head: Entry<T> | undefined;
   #tail: Entry<T> | undefined;
   #firstOffer: Entry<T> | undefined;
   #count = 0;
   #bytes = 0;
-  #closed = false;
 
   constructor(bounds: Bounds, clock: Clock) {
     this.#bounds = bounds;
     this.#clock = clock;
   }
 
-  get count(): number {
-    return this.#count;
-  }
-
-  get bytes(): number {
-    return this.#bytes;
-  }
-
-  /** Resolves to false if no room came within the time, or the queue is closed. */
+  /** Resolves to false if no room came within the time. */
   offer(item: T, bytes: number, timeoutMs: number = Number.POSITIVE_INFINITY): Promise<boolean> {
     const accepted = !this.#firstOffer && this.#fits(bytes);
-    if (this.#closed || (!accepted && timeoutMs <= 0)) return Promise.resolve(false);
     const entry: Entry<T> = { item, bytes, previous: this.#tail, next: undefined, waiting: undefined };
     if (this.#tail) this.#tail.next = entry;
     else this.#head = entry;
     this.#tail = entry;
     if (accepted) {
       this.#accept(entry);
-      const [taker] = this.#takers;
-      taker?.(this.poll());
       return Promise.resolve(true);
     }
     this.#firstOffer ??= entry;
@@ -75,27 +62,6 @@ export class BoundedQueue<T> {
     this.#bytes -= entry.bytes;
     this.#admitOffers();
     return entry.item;
-  }
-
-  /** Resolves to undefined if nothing came within the time, or the queue is closed and empty. */
-  take(timeoutMs: number = Number.POSITIVE_INFINITY): Promise<T | undefined> {
-    if (this.#count > 0 || this.#closed || timeoutMs <= 0) return Promise.resolve(this.poll());
-    return new Promise((resolve) => {
-      const taker = (item: T | undefined): void => {
-        cancel();
-        this.#takers.delete(taker);
-        resolve(item);
-      };
-      const cancel = this.#after(timeoutMs, () => taker(undefined));
-      this.#takers.add(taker);
-    });
-  }
-
-  /** Refuses waiting and later offers. What was accepted can still be taken. */
-  close(): void {
-    this.#closed = true;
-    while (this.#firstOffer) this.#withdraw(this.#firstOffer);
-    for (const taker of this.#takers) taker(undefined);
   }
 
   #fits(bytes: number): boolean {

@@ -1,4 +1,4 @@
-/** Get-or-create, exactly once per key. Iteration goes from the least to the most recently touched. */
+/** Get-or-create, exactly once per key. */
 export class KeyedPool<K, V> {
   readonly #values = new Map<K, V>();
   readonly #create: (key: K) => V;
@@ -21,14 +21,6 @@ export class KeyedPool<K, V> {
       value = this.#create(key);
       this.#values.set(key, value);
     }
-    return value;
-  }
-
-  /** Like `getOrCreate`, and moves the key to the end of the order. */
-  touch(key: K): V {
-    const value = this.getOrCreate(key);
-    this.#values.delete(key);
-    this.#values.set(key, value);
     return value;
   }
 

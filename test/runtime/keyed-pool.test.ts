@@ -20,10 +20,3 @@ test("a creation that throws leaves no entry, and is tried again", () => {
   assert.throws(() => pool.getOrCreate("a"), SyntaxError);
   assert.deepEqual([pool.size, pool.getOrCreate("a")], [0, 7]);
 });
-
-test("only touching a key moves it to the end of the order", () => {
-  const pool = new KeyedPool((key) => key.toUpperCase());
-  for (const key of ["a", "b", "c", "a"]) pool.touch(key);
-  pool.getOrCreate("b");
-  assert.equal([...pool].join(" "), "b,B c,C a,A");
-});

@@ -28,7 +28,6 @@ import {
 const AT = HEADER.at;
 const MAX_TOPIC_BYTES = 127;
 const LOOPBACK = 0x7f000001;
-const LOOPBACK_HOST: Host = { address: Uint8Array.of(127, 0, 0, 1), port: 0 };
 /** Two hex digits for each byte, as a big-endian 16-bit number. */
 const HEX_PAIRS = Uint16Array.from({ length: 256 }, (_, byte) =>
   Buffer.from(byte.toString(16).toUpperCase().padStart(2, "0")).readUInt16BE(),
@@ -188,21 +187,7 @@ export function encodePadding({ view }: Memory, at: number, bytesLeft: number): 
   view.setInt32(at + PADDING.at.magic, MAGIC.padding);
 }
 
-/** The origin of a message that is made here and now. Callers spread it and override fields. */
-export function localOrigin(bornAt: number): Origin {
-  const host = LOOPBACK_HOST;
-  return {
-    flag: 0,
-    sysFlag: 0,
-    bornAt,
-    bornHost: host,
-    storeHost: host,
-    reconsumeTimes: 0,
-    preparedOffset: 0,
-  };
-}
-
-/** `writeOrigin` of `localOrigin`, unrolled. */
+/** The origin of a message that is made here and now: loopback hosts with no port, and no flags. */
 function writeNewOrigin(view: DataView, at: number, storedAt: number): number {
   view.setInt32(at + AT.flag, 0);
   view.setInt32(at + AT.sysFlag, 0);

@@ -183,7 +183,7 @@ export class Writer {
     // If no room can be made, every write that is waiting then is refused at once. Later ones try again.
     let full: BrokerError | undefined;
     let toRefuse = 0;
-    for (let write = await queue.waiting.take(0); write; write = await queue.waiting.take(0)) {
+    for (let write = queue.waiting.poll(); write; write = queue.waiting.poll()) {
       try {
         if (--toRefuse <= 0) full = undefined;
         if (!full && !this.#hasRoom(queue)) {

@@ -33,7 +33,8 @@ export class Queues implements QueueOwner {
   readonly #topics = new KeyedPool(
     (topic: string) => new KeyedPool((queueId: number) => this.#create(topic, queueId)),
   );
-  readonly #open = new KeyedPool((written: WrittenEntries) => written);
+  /** The least recently used first. */
+  readonly #open = new Set<WrittenEntries>();
   readonly #closing = new Set<Promise<void>>();
   readonly #unwritten = new Set<ConsumeQueue>();
   readonly #unflushed = new Set<ConsumeQueue>();
@@ -165,7 +166,7 @@ export class Queues implements QueueOwner {
 
   /** Mends the open queues whose files another program has deleted or cut. */
   async checkSelf(): Promise<void> {
-    for (const [written] of [...this.#open]) await written.checkSelf();
+    for (const written of [...this.#open]) await written.checkSelf();
     const damaged = [...this].find((queue) => queue.written.fault);
     if (damaged) await this.mend(damaged);
   }
@@ -200,10 +201,11 @@ export class Queues implements QueueOwner {
   }
 
   noteOpen(written: WrittenEntries): void {
-    this.#open.touch(written);
-    for (const [coldest] of this.#open) {
+    this.#open.delete(written);
+    this.#open.add(written);
+    for (const coldest of this.#open) {
       if (this.#open.size <= MAX_OPEN_QUEUES) break;
-      this.#open.remove(coldest);
+      this.#open.delete(coldest);
       const closing = coldest.close().catch((error: unknown) => {
         log.error("Cannot close the queue in {directory}: {reason}", {
           directory: coldest.directory,
@@ -240,8 +242,8 @@ export class Queues implements QueueOwner {
   async close(): Promise<void> {
     this.#closed.abort(stopping());
     await this.#mends.run(() => {});
-    const open = Array.from(this.#open, ([written]) => written);
-    await Promise.allSettled([...this.#closing, ...open.map((written) => written.close())]);
+    const closing = Array.from(this.#open, (written) => written.close());
+    await Promise.allSettled([...this.#closing, ...closing]);
   }
 
   #saveSums(): Promise<void> {
