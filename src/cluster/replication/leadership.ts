@@ -3,9 +3,8 @@ import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
 import { Signal } from "../../runtime/signal.ts";
-import { withFile } from "../../store/disk/files.ts";
-import type { Epoch } from "../../store/log/epochs.ts";
-import { segmentPath } from "../../store/mapped/segment-names.ts";
+import { currentEpochName, type Epoch } from "../../store/log/epochs.ts";
+import { readRawBytes } from "../../store/log/raw-reader.ts";
 import type { ReplicatedStore } from "../../store/message-store.ts";
 import type { StoreReplication } from "../../store/store.ts";
 import { isPresent, readableFormat } from "../decisions.ts";
@@ -89,10 +88,10 @@ export class Leadership implements StoreReplication {
   }
 
   attach(store: ReplicatedStore): void {
-    const [number, tag, start] = store.epochs.at(-1) as Epoch;
+    const [, , start] = store.epochs.at(-1) as Epoch;
     this.#attached = {
       store,
-      term: `${number}-${tag}`,
+      term: currentEpochName(store.epochs),
       followers: new InSync(this.#options.membership.self, start),
     };
     this.noteView();
@@ -200,14 +199,10 @@ export class Leadership implements StoreReplication {
   }
 
   async #read({ log, files, disk }: ReplicatedStore, offset: number, mostBytes: number): Promise<Uint8Array> {
-    const { directory, fileSize, committedOffset } = files;
-    const base = offset - (offset % fileSize);
-    const length = Math.min(committedOffset, base + fileSize, offset + mostBytes) - offset;
-    if (length === 0 || this.#hasEnded) return NO_BYTES;
-    const bytes = Buffer.allocUnsafeSlow(length);
+    const limit = Math.min(files.committedOffset, offset + mostBytes);
+    if (limit === offset || this.#hasEnded) return NO_BYTES;
     try {
-      const path = segmentPath(directory, base);
-      return bytes.subarray(0, await withFile(disk, path, "read", (file) => file.read(bytes, offset - base)));
+      return await readRawBytes(disk, files, offset, limit);
     } catch (error) {
       throw hasCode(error, "ENOENT") && offset < log.start ? startAgain(this.shard) : error;
     }

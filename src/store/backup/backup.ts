@@ -1,13 +1,13 @@
 /** Makes a store directory out of a copy of another store's log. All else is derived at its first start. */
 import { randomUUID } from "node:crypto";
 import { basename, dirname, join } from "node:path";
-import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
+import { assert, BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
 import { pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { explainFailure, makeDirectories, removeDurably } from "../disk/files.ts";
+import { explainFailure, makeDirectories, removeDurably, withFile } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { FIRST_FORMAT, writeFormat } from "../format/version.ts";
-import { RawLogWriter } from "../log/raw-writer.ts";
+import { segmentPath } from "../mapped/segment-names.ts";
 import { verifyStore } from "../offline/verify.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
 import type { LogExtent, LogSource } from "./source.ts";
@@ -110,15 +110,22 @@ async function copyExtent(
   { disk, signal, onProgress }: Required<BackupOptions>,
 ): Promise<void> {
   await makeDirectories(disk, draft.log);
-  await using writer = new RawLogWriter({ disk, directory: draft.log, segmentBytes });
   for (let offset = start; offset < end; ) {
-    signal.throwIfAborted();
-    const { bytes, next } = await source.range({ epoch, offset, end });
-    await writer.write(offset, bytes);
-    offset = next;
-    onProgress("copy", offset - start, end - start);
+    const base = offset - (offset % segmentBytes);
+    await withFile(disk, segmentPath(draft.log, base), "create", async (file) => {
+      await file.resize(segmentBytes);
+      while (offset < Math.min(end, base + segmentBytes)) {
+        signal.throwIfAborted();
+        const { bytes, next } = await source.range({ epoch, offset, end });
+        assert(offset + bytes.length <= base + segmentBytes, "a range lies within one segment");
+        await file.write(bytes, offset - base);
+        offset = next;
+        onProgress("copy", offset - start, end - start);
+      }
+      await file.sync();
+    });
   }
-  await writer.sync();
+  await disk.syncDirectory(draft.log);
 }
 
 /** The checkpoint makes any later fault below `end` count as damage, and never as a tail to be cut. */

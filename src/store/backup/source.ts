@@ -1,6 +1,6 @@
 /** What an open store offers to a backup. It keeps nothing between calls, so a backup holds nothing back. */
 import { BrokerError, hasCode, quote } from "../../runtime/errors.ts";
-import type { Epoch } from "../log/epochs.ts";
+import { currentEpochName } from "../log/epochs.ts";
 import { type RawRange, readRawRange } from "../log/raw-reader.ts";
 import type { ReplicatedStore } from "../message-store.ts";
 
@@ -39,11 +39,11 @@ export class StoreLogSource implements LogSource {
   }
 
   async extent(): Promise<LogExtent> {
-    const { failure, log, files, format } = this.#store;
+    const { failure, log, files, format, epochs } = this.#store;
     // What a store flushed before its disk failed is the most worth saving.
     if (!failure) await this.#store.flush();
     return {
-      epoch: this.#epoch,
+      epoch: currentEpochName(epochs),
       segmentBytes: files.fileSize,
       start: log.start,
       end: this.#end,
@@ -52,25 +52,19 @@ export class StoreLogSource implements LogSource {
   }
 
   async range({ epoch, offset, end }: RangeRequest): Promise<RawRange> {
-    const { log, files, disk } = this.#store;
-    if (epoch !== this.#epoch) throw otherEpoch(epoch, this.#epoch);
+    const { log, files, disk, epochs } = this.#store;
+    if (epoch !== currentEpochName(epochs)) throw otherEpoch(epoch, currentEpochName(epochs));
     if (!(offset < end && end <= this.#end)) {
       throw new BrokerError("invalid_offset", {
         problem: `The offsets ${offset} to ${end} are not a range of the log, which is flushed up to ${this.#end}`,
         remedy: "give an offset below the end that GET /v1/admin/log answered",
       });
     }
-    const { directory, fileSize: segmentBytes } = files;
     try {
-      return await readRawRange({ disk, directory, segmentBytes }, offset, end);
+      return await readRawRange(disk, files, offset, end);
     } catch (error) {
       throw hasCode(error, "ENOENT") && offset < log.start ? deleted(offset, log.start) : error;
     }
-  }
-
-  get #epoch(): string {
-    const [number, tag] = this.#store.epochs.at(-1) as Epoch;
-    return `${number}-${tag}`;
   }
 
   get #end(): number {

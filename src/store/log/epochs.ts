@@ -10,10 +10,15 @@ export function withEpoch(epochs: readonly Epoch[], epoch: Epoch): Epoch[] {
   return [...epochs, epoch].slice(-EPOCHS_KEPT);
 }
 
+/** Differs after every start, and from one store to another. */
+export function currentEpochName(epochs: readonly Epoch[]): string {
+  const [number, tag] = epochs.at(-1) as Epoch;
+  return `${number}-${tag}`;
+}
+
 /** A log offset in a form that outlives a restart: it names the epoch in which it was seen. */
 export function cursorAt(epochs: readonly Epoch[], logOffset: number): string {
-  const [number, tag] = epochs.at(-1) as Epoch;
-  return `${number}-${tag}-${logOffset}`;
+  return `${currentEpochName(epochs)}-${logOffset}`;
 }
 
 /** Under `async` a crash can take back the log's end. A cursor from that stretch moves to what replaced it. */

@@ -1,4 +1,5 @@
 /** Reads the log as plain bytes, to be copied elsewhere. It uses `pread`, and holds no segment. */
+
 import { BrokerError } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
@@ -6,6 +7,7 @@ import { withFile } from "../disk/files.ts";
 import { LONGEST_HEADER_BYTES, PADDING, StoredRecord } from "../format/record.ts";
 import { segmentPath } from "../mapped/segment-names.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
+import type { LogFiles } from "../message-store.ts";
 import { isPadding } from "./scanner.ts";
 
 const RANGE_BYTES = 2 * MIB;
@@ -17,18 +19,12 @@ export interface RawRange {
   readonly next: number;
 }
 
-export interface SegmentFiles {
-  readonly disk: Disk;
-  readonly directory: string;
-  readonly segmentBytes: number;
-}
-
 /**
  * Gives about 2 MiB from `offset`, or one record if that is larger. `offset` must start a record, and the
  * log must be in its files up to `limit`. Only headers are checked: the receiver checks the rest.
  */
-export function readRawRange(files: SegmentFiles, offset: number, limit: number): Promise<RawRange> {
-  const { disk, directory, segmentBytes } = files;
+export function readRawRange(disk: Disk, files: LogFiles, offset: number, limit: number): Promise<RawRange> {
+  const { directory, fileSize: segmentBytes } = files;
   const base = offset - (offset % segmentBytes);
   const segmentEnd = base + segmentBytes;
   return withFile(disk, segmentPath(directory, base), "read", async (file) => {
@@ -51,6 +47,19 @@ export function readRawRange(files: SegmentFiles, offset: number, limit: number)
     }
     return { bytes: bytes.subarray(0, at), next: offset + at };
   });
+}
+
+/** The bytes from `offset` up to `limit`, or to the end of their segment. They may end inside a record. */
+export async function readRawBytes(
+  disk: Disk,
+  files: LogFiles,
+  offset: number,
+  limit: number,
+): Promise<Buffer> {
+  const position = offset % files.fileSize;
+  const bytes = Buffer.allocUnsafeSlow(Math.min(limit - offset, files.fileSize - position));
+  const path = segmentPath(files.directory, offset - position);
+  return bytes.subarray(0, await withFile(disk, path, "read", (file) => file.read(bytes, position)));
 }
 
 async function read(file: DiskFile, position: number, length: number): Promise<Buffer> {
