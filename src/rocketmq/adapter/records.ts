@@ -25,18 +25,12 @@ export class Records {
   }
 
   /** The record that starts at a log offset, which anyone can make up. */
-  async at(logOffset: number): Promise<StoredRecord | undefined> {
-    const { log, reader, queues } = this.#store;
-    if (!(logOffset >= log.start && logOffset < log.highWater)) return undefined;
-    const record = await reader.probe(logOffset).catch((error: unknown) => {
-      // What only looks like a header, a hole with no block behind it, or a segment that has just gone.
-      if (!hasCode(error, "store_damaged", "EFAULT", "ENOMEM") && logOffset >= log.start) throw error;
+  at(logOffset: number): Promise<StoredRecord | undefined> {
+    return this.#store.finder.probe(logOffset).catch((error: unknown) => {
+      // What only looks like a header.
+      if (hasCode(error, "store_damaged")) return undefined;
+      throw error;
     });
-    const queue = record && queues.find(record.topic, record.queueId);
-    if (!record || !queue || record.queueOffset < queue.minOffset || record.queueOffset >= queue.maxOffset)
-      return undefined;
-    // A body can hold the image of a record. Only the queue knows where real ones start.
-    return (await queue.entries(record.queueOffset, 1)).logOffset(0) === logOffset ? record : undefined;
   }
 
   /** A message by the offset in its id, with its topic. One that waits looks as it will once it is delivered. */

@@ -5,7 +5,7 @@ import { withFile } from "../disk/files.ts";
 import { getInt64 } from "../format/layout.ts";
 import { HEADER, LONGEST_HEADER_BYTES, MAGIC, PADDING, StoredRecord } from "../format/record.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
-import { type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
+import { locate, type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 
 const FIRST_CHUNK_BYTES = 64 * KIB;
@@ -16,6 +16,8 @@ export interface Fault {
   readonly offset: number;
   readonly reason: string;
 }
+
+type Pieces = AsyncGenerator<{ offset: number; bytes: Bytes }>;
 
 /** Says whether RocketMQ wrote the record at an offset. */
 export type IsForeign = (logOffset: number) => boolean;
@@ -30,13 +32,17 @@ export function contentFaultOf(record: StoredRecord, foreign: boolean): string |
 }
 
 export function damage(segments: SegmentRange, { offset, reason }: Fault, details: object = {}): BrokerError {
-  const position = offset % (segments.segmentBytes ?? 1);
-  const file = segmentPath(segments.directory, offset - position);
+  const { file, position } = locate(segments, offset);
   return new BrokerError("store_damaged", {
     problem: `The log is damaged in ${file} at byte ${position} (log offset ${offset}): ${reason}`,
     remedy: "restore a backup, or stop the broker and run `keelmq repair`, which keeps every readable record",
     details: { file, logOffset: offset, ...details },
   });
+}
+
+/** `LogScanner.data`, for a caller that reads no records. */
+export function nonZeroPieces(disk: Disk, segments: SegmentRange, from: number, limit?: number): Pieces {
+  return new LogScanner(disk, segments, from, () => false).data(from, 0, limit);
 }
 
 /** Reads the log forwards with `pread`, which cannot raise a signal, and checks each record. */
@@ -113,7 +119,7 @@ export class LogScanner {
    * Up to a `limit` it reads every byte, holes too. With none it passes over segments that look blank, which
    * spares a start from reading gigabytes of holes, and is only for what no flush has covered.
    */
-  async *data(from: number, overlap = 0, limit?: number): AsyncGenerator<{ offset: number; bytes: Bytes }> {
+  async *data(from: number, overlap = 0, limit?: number): Pieces {
     const end = Math.min(limit ?? this.#segments.end, this.#segments.end);
     for (let start = from; start < end; start = this.#segmentEnd(start)) {
       if (limit === undefined && (await this.#looksBlank(start))) continue;
@@ -143,11 +149,10 @@ export class LogScanner {
 
   /** Up to `length` bytes, stopping at the end of their segment. */
   async #read(offset: number, length: number): Promise<Memory> {
-    const position = offset % this.#segmentBytes;
+    const { file: path, position } = locate(this.#segments, offset);
     const wanted = Math.min(length, this.#segmentBytes - position);
     if (this.#buffer.length < wanted) this.#buffer = Buffer.allocUnsafeSlow(wanted);
     const bytes = this.#buffer.subarray(0, wanted);
-    const path = segmentPath(this.#segments.directory, offset - position);
     bytes.fill(0, await withFile(this.#disk, path, "read", (file) => file.read(bytes, position)));
     return memoryOf(bytes);
   }

@@ -34,8 +34,9 @@ export class Finder {
 
   /** A message's first record, and each copy of it. */
   async *byId(id: string): AsyncGenerator<StoredRecord> {
-    const first = await this.#guess(id);
-    if (first) yield first;
+    const logOffset = offsetInId(id);
+    const first = logOffset === undefined ? undefined : await this.probe(logOffset);
+    if (first?.id === id) yield first;
     for await (const record of this.byTerm(idTerm(id))) if (record.id === id) yield record;
   }
 
@@ -89,6 +90,21 @@ export class Finder {
     return record && queue && record.queueOffset >= queue.minOffset ? record : undefined;
   }
 
+  /** Like `at`, for an offset that anyone can make up. Undefined unless a queued record starts there. */
+  async probe(logOffset: number): Promise<StoredRecord | undefined> {
+    const record = await this.#whileVisible(logOffset, () => this.#reader.probe(logOffset)).catch(
+      (error: unknown) => {
+        // A hole, on a volume with no block to back it.
+        if (!hasCode(error, "EFAULT", "ENOMEM")) throw error;
+      },
+    );
+    const queue = record && this.#queues.find(record.topic, record.queueId);
+    if (!record || !queue || record.queueOffset < queue.minOffset || record.queueOffset >= queue.maxOffset)
+      return undefined;
+    // A body can hold the image of a record. Only the queue knows where real ones start.
+    return (await queue.entries(record.queueOffset, 1)).logOffset(0) === logOffset ? record : undefined;
+  }
+
   async *#offsetsOf(term: number, fromLogOffset: number): AsyncGenerator<number[]> {
     for (let from = fromLogOffset; ; ) {
       const logOffset = Math.max(from, this.#log.start);
@@ -105,25 +121,6 @@ export class Finder {
       const record = await this.at(logOffset);
       if (record) yield record;
     }
-  }
-
-  /** The record at the offset in an id, which anyone can make up. */
-  async #guess(id: string): Promise<StoredRecord | undefined> {
-    const logOffset = offsetInId(id);
-    if (logOffset === undefined) return undefined;
-    const record = await this.#whileVisible(logOffset, () => this.#reader.probe(logOffset)).catch(
-      (error: unknown) => {
-        // A hole, on a volume with no block to back it.
-        if (!hasCode(error, "EFAULT", "ENOMEM")) throw error;
-      },
-    );
-    const queue =
-      record?.id === id && record.isQueued ? this.#queues.find(record.topic, record.queueId) : undefined;
-    if (!record || !queue || record.queueOffset < queue.minOffset || record.queueOffset >= queue.maxOffset)
-      return undefined;
-    // A body can hold the image of a record. Only the queue knows where real ones start.
-    const { records } = await this.#reader.read(queue, record.queueOffset, { limit: 1, maxBytes: 0 });
-    return records[0]?.logOffset === logOffset ? record : undefined;
   }
 
   async #whileVisible<T>(logOffset: number, read: () => Promise<T>): Promise<T | undefined> {

@@ -43,6 +43,12 @@ export interface SegmentRange {
   readonly end: number;
 }
 
+/** The segment file that holds an offset, and the offset's position in it. */
+export function locate(segments: SegmentRange, offset: number): { file: string; position: number } {
+  const position = offset % (segments.segmentBytes ?? 1);
+  return { file: segmentPath(segments.directory, offset - position), position };
+}
+
 /** Reads a directory's layout and changes nothing. A last file of length 0 was being made, and is left out. */
 export async function surveySegments(disk: Disk, directory: string): Promise<SegmentRange> {
   const offsets = await listSegments(disk, directory);

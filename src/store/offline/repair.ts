@@ -7,7 +7,7 @@ import { type Clock, systemClock } from "../../runtime/clock.ts";
 import { GIB } from "../../runtime/units.ts";
 import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
-import { LogScanner } from "../log/scanner.ts";
+import { nonZeroPieces } from "../log/scanner.ts";
 import { DEFAULT_QUEUE_FILE_BYTES } from "../queues/entries.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
 import { queueFileBytesIn } from "../recovery/recover.ts";
@@ -123,11 +123,7 @@ class Repairer {
     const { paths, survey } = this.#store;
     const limit = Math.min(to, survey.segments.end);
     let blank = true;
-    for await (const { offset, bytes } of new LogScanner(this.#disk, survey.segments, from, () => false).data(
-      from,
-      0,
-      limit,
-    )) {
+    for await (const { offset, bytes } of nonZeroPieces(this.#disk, survey.segments, from, limit)) {
       blank = bytes.subarray(0, to - offset).every((byte) => byte === 0);
       if (!blank) break;
     }

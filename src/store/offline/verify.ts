@@ -2,14 +2,14 @@ import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
-import { LogScanner } from "../log/scanner.ts";
-import { segmentPath } from "../mapped/segment-names.ts";
+import { nonZeroPieces } from "../log/scanner.ts";
+import { locate, segmentPath } from "../mapped/segment-names.ts";
 import { Findings, type LostOffsets, type StoreFault } from "./findings.ts";
 import { auditIndex } from "./index-audit.ts";
 import { explainLosses } from "./losses.ts";
 import { QueueAudit } from "./queue-audit.ts";
 import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
-import { LogWalk, positionOf } from "./walk.ts";
+import { LogWalk } from "./walk.ts";
 
 export interface OfflineOptions {
   readonly disk?: Disk;
@@ -88,7 +88,7 @@ function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): G
   const { segments } = store.survey;
   if (firstSegment < segments.start) {
     const reason = `the log up to offset ${segments.start} is missing, and no clean-up deleted it`;
-    yield { kind: "segment", ...positionOf(segments, firstSegment), logOffset: firstSegment, reason };
+    yield { kind: "segment", ...locate(segments, firstSegment), logOffset: firstSegment, reason };
   }
   for (const { baseOffset, bytes } of store.broken) {
     const position = Math.min(bytes ?? 0, segments.segmentBytes as number);
@@ -103,7 +103,7 @@ function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): G
     const extent = endsLog
       ? `the log was flushed up to offset ${to}`
       : `the next sound record is at offset ${to}`;
-    yield { kind: "log", ...positionOf(segments, offset), logOffset: offset, reason: `${reason}; ${extent}` };
+    yield { kind: "log", ...locate(segments, offset), logOffset: offset, reason: `${reason}; ${extent}` };
   }
   if (store.snapshotLost)
     yield { kind: "snapshot", file: segments.directory, position: 0, reason: "the log holds no snapshot" };
@@ -111,7 +111,7 @@ function* logFaults(store: StoppedStore, walk: LogWalk, firstSegment: number): G
 
 async function notesOn({ view, survey, paths }: StoppedStore, walk: LogWalk): Promise<string[]> {
   const notes: string[] = [];
-  const beyond = new LogScanner(view, survey.segments, walk.end, () => false).data(walk.end);
+  const beyond = nonZeroPieces(view, survey.segments, walk.end);
   if (!walk.damage.at(-1)?.endsLog && !(await beyond.next()).done)
     notes.push(`A torn tail follows offset ${walk.end}. The next start saves it aside and cuts it.`);
   if (survey.format === "unreadable")

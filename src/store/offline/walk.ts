@@ -3,7 +3,7 @@ import { decodeControl, type StoreEvent } from "../format/control.ts";
 import { HEADER, type StoredRecord } from "../format/record.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import { type Fault, type IsForeign, LogScanner } from "../log/scanner.ts";
-import { type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
+import { locate } from "../mapped/segment-names.ts";
 import { foreignTest } from "../recovery/survey.ts";
 import { isDamage } from "../recovery/tail.ts";
 import { smallestFillerBytes } from "./filler.ts";
@@ -20,11 +20,6 @@ export interface Damage extends Fault {
   readonly batchEnd: number;
   /** The store time of the record before it, or 0. */
   readonly storedAt: number;
-}
-
-export function positionOf(segments: SegmentRange, logOffset: number): { file: string; position: number } {
-  const position = segments.segmentBytes ? logOffset % segments.segmentBytes : 0;
-  return { file: segmentPath(segments.directory, logOffset - position), position };
 }
 
 /** One pass over the log, past any damage, to where recovery would end it. The fields fill in as it goes. */
@@ -93,7 +88,7 @@ export class LogWalk {
   /** A body can hold the image of a record, so the search starts past all that is known to be the bad one. */
   async #nextSoundAfter({ offset, reason }: Fault): Promise<number | undefined> {
     const { view, survey } = this.#store;
-    const { file, position } = positionOf(survey.segments, offset);
+    const { file, position } = locate(survey.segments, offset);
     let bytes = smallestFillerBytes(this.#isForeign(offset));
     // A checksum is tried only once the record's lengths have added up.
     if (reason.endsWith("checksum")) {

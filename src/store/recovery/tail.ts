@@ -4,9 +4,9 @@ import { logger } from "../../runtime/logging.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { createWhole, isOutOfSpace, makeDirectories, withFile } from "../disk/files.ts";
-import { type Fault, LogScanner } from "../log/scanner.ts";
+import { type Fault, LogScanner, nonZeroPieces } from "../log/scanner.ts";
 import { PAGE_BYTES } from "../mapped/mapped-file.ts";
-import { type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
+import { locate, type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { readCheckpoint } from "./checkpoint-file.ts";
 import { foreignTest, type Survey } from "./survey.ts";
 
@@ -52,12 +52,11 @@ export async function cutTail(
   end: number,
   nowMs: number,
 ): Promise<void> {
-  const scanner = new LogScanner(disk, segments, end, () => false);
   const checkpoint = await readCheckpoint(disk, paths.checkpoint);
   // Where a flush may have reached, as in a repair, every byte is read.
   const limit = checkpoint && checkpoint.flushed <= end ? undefined : segments.end;
   const pieces: { offset: number; length: number }[] = [];
-  for await (const { offset, bytes } of scanner.data(end, 0, limit)) {
+  for await (const { offset, bytes } of nonZeroPieces(disk, segments, end, limit)) {
     pieces.push({ offset, length: bytes.findLastIndex((byte) => byte !== 0) + 1 });
   }
   const last = pieces.at(-1);
@@ -92,11 +91,7 @@ export async function salvage(
   const path = join(paths.salvage, `${label}-at-${from}`);
   await makeDirectories(disk, paths.salvage);
   await createWhole(disk, path, async (file) => {
-    for await (const { offset, bytes } of new LogScanner(disk, segments, from, () => false).data(
-      from,
-      0,
-      to,
-    )) {
+    for await (const { offset, bytes } of nonZeroPieces(disk, segments, from, to)) {
       await file.write(bytes, offset - from);
     }
   });
@@ -113,11 +108,7 @@ export async function rewriteUnflushed(
   from: number,
   end: number,
 ): Promise<void> {
-  for await (const { offset, bytes } of new LogScanner(disk, segments, from, () => false).data(
-    from,
-    0,
-    end,
-  )) {
+  for await (const { offset, bytes } of nonZeroPieces(disk, segments, from, end)) {
     await rewrite(disk, segments, offset, bytes.length, (same) => same, false);
   }
   await syncFrom(disk, segments, from);
@@ -139,8 +130,8 @@ async function rewrite(
   change: (bytes: Uint8Array) => Uint8Array,
   sync = true,
 ): Promise<void> {
-  const position = offset % (segments.segmentBytes as number);
-  await withFile(disk, segmentPath(segments.directory, offset - position), "write", async (file) => {
+  const { file: path, position } = locate(segments, offset);
+  await withFile(disk, path, "write", async (file) => {
     const bytes = Buffer.alloc(length);
     await file.read(bytes, position);
     for (let from = 0, at = 0; from < length; ) {
