@@ -1,7 +1,7 @@
 /** Checks of what callers pass. They are written out, and not schemas, because each send goes through them. */
 
 import { BrokerError, type ErrorCode, quote } from "../runtime/errors.ts";
-import { nearest } from "../runtime/nearest.ts";
+import { unknownName } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import { LIMITS } from "./limits.ts";
 
@@ -24,13 +24,7 @@ export function checkOptions(
   known: ReadonlySet<string>,
   noun: "option" | "setting" = "option",
 ): void {
-  for (const name in checkObject(options)) {
-    if (known.has(name)) continue;
-    throw new BrokerError(noun === "option" ? "invalid_request" : "invalid_setting", {
-      problem: `There is no ${noun} ${quote(name)}`,
-      remedy: `the nearest is ${nearest(name, [...known])}`,
-    });
-  }
+  for (const name in checkObject(options)) if (!known.has(name)) throw unknownName(noun, name, [...known]);
 }
 
 /** The error of one message, as the error of its whole batch. */

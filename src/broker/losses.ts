@@ -1,6 +1,7 @@
 import { logger } from "../runtime/logging.ts";
 import type { Scheduler } from "../runtime/scheduler.ts";
 import { CONTROL_TOPIC } from "../store/format/topics.ts";
+import { LAST_DUE_TERM } from "../store/lookup/terms.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import { FILLER_SIZE } from "../store/queues/entries.ts";
 import { countedOf, TIMERS_AT_ONCE, tally, timerPages } from "./deferred/timer-records.ts";
@@ -15,8 +16,6 @@ const log = logger("broker", "recovery");
 
 const ENTRIES_AT_ONCE = 1024;
 const RETRY_MS = 10_000;
-/** The index's terms above this are hashes, and not due times. */
-const LATEST_DUE_AT = 2 ** 47 - 1;
 
 /**
  * The state can name a timer, transaction, retry or dead letter whose record is gone: a repair removed it, or an
@@ -67,7 +66,7 @@ export class Losses {
     let indexed = 0;
     for (let from = timers.next; indexed < timers.count; ) {
       this.#stopping.throwIfAborted();
-      const hits = await store.finder.inRange({ ...from, lastTerm: LATEST_DUE_AT, limit: TIMERS_AT_ONCE });
+      const hits = await store.finder.inRange({ ...from, lastTerm: LAST_DUE_TERM, limit: TIMERS_AT_ONCE });
       const last = hits.at(-1);
       if (!last) return true;
       indexed += hits.filter(

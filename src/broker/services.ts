@@ -13,7 +13,6 @@ import { Receiver } from "./groups/receiver.ts";
 import { Settler } from "./groups/settler.ts";
 import { type Core, Journal } from "./journal.ts";
 import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
-import { keeperOf } from "./keeper.ts";
 import { Losses } from "./losses.ts";
 import { LongPolls } from "./reading/long-polls.ts";
 import { Lookups } from "./reading/lookups.ts";
@@ -93,6 +92,23 @@ export class Services implements Core {
     if (state.timers.isIncomplete && !store.writeRefusal) await this.losses.writeOff();
     await this.timers.allowRewind();
     this.quota.warnIfCrowding();
-    return { ...keeperOf(this), onHighWater: () => polls.announce(store.log.highWater) };
+    return {
+      beforeTrim: (start) => this.#saveBefore(start),
+      afterTrim: () => this.expiry.countAllExpired(),
+      onHighWater: () => polls.announce(store.log.highWater),
+    };
+  }
+
+  /** Copies forward what must outlive the log below `start`. False if `keepUnconsumed` holds that part back. */
+  async #saveBefore(start: number): Promise<boolean> {
+    const { store, timers, transactions, expiry, losses } = this;
+    await losses.writeOff();
+    if (await expiry.holdsBack(start)) return false;
+    // Timers are found through their queue, which shows only what has been acknowledged.
+    await store.acknowledge();
+    await timers.copyForward(start);
+    await transactions.copyForward(start);
+    // Asked again, as a group may have been made or moved meanwhile.
+    return (await expiry.copyForward(start)) && !(await expiry.holdsBack(start));
   }
 }

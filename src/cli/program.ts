@@ -1,6 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
-import { unknownSetting } from "../runtime/settings.ts";
+import { unknownName } from "../runtime/nearest.ts";
 import { VERSION } from "../runtime/version.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addClean } from "./commands/clean.ts";
@@ -84,7 +84,7 @@ function explained(command: Command, error: CommanderError): Error {
     );
   }
   if (unknownFlag) {
-    return unknownSetting(unknownFlag, [
+    return unknownName("setting", unknownFlag, [
       ...command.options.flatMap(({ long, hidden }) => (long && !hidden ? long : [])),
       "--help",
     ]);

@@ -12,7 +12,7 @@ import { realDisk as disk } from "../store/disk/real-disk.ts";
 import { listSegments } from "../store/mapped/segment-names.ts";
 import { type EpochHistory, writeEpochHistory } from "../store/replication/epoch-history.ts";
 import { placementPath } from "./placements.ts";
-import type { MemberSettings } from "./settings.ts";
+import { DEFAULT_SHAPE, type MemberSettings } from "./settings.ts";
 import type { Operation } from "./zookeeper/connection.ts";
 import { type Config, FOLDERS, NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
@@ -131,8 +131,8 @@ async function foundCluster(
 }
 
 function shapeOf({
-  shards = 3,
-  replicas = 3,
+  shards = DEFAULT_SHAPE.shards,
+  replicas = DEFAULT_SHAPE.replicas,
   minInSync = Math.floor(replicas / 2) + 1,
 }: MemberSettings): Config {
   if (minInSync <= replicas) return { shards, replicas, minInSync, settings: {} };

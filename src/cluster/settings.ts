@@ -9,6 +9,7 @@ export const MOST_SHARDS = 1024;
 export const MOST_REPLICAS = 9;
 
 const ROOT = /^(?:\/\w[\w.-]*)*\/?$/;
+export const DEFAULT_SHAPE = { shards: 3, replicas: 3 } as const;
 const DEFAULT_ROOT = "/keelmq";
 
 export interface ZooKeeperAddress {
@@ -45,12 +46,12 @@ export const SHAPE_SETTINGS = {
   shards: {
     schema: wholeNumber(1, MOST_SHARDS),
     placeholder: "COUNT",
-    help: "how many shards a new cluster has (3)",
+    help: `how many shards a new cluster has (${DEFAULT_SHAPE.shards})`,
   },
   replicas: {
     schema: wholeNumber(1, MOST_REPLICAS),
     placeholder: "COUNT",
-    help: "how many brokers keep each shard of a new cluster (3)",
+    help: `how many brokers keep each shard of a new cluster (${DEFAULT_SHAPE.replicas})`,
   },
   minInSync: {
     schema: wholeNumber(1, MOST_REPLICAS),

@@ -1,3 +1,5 @@
+import { BrokerError, quote } from "./errors.ts";
+
 const LONGEST_COMPARED = 64;
 const MOST_TYPOS = 3;
 const LETTERS_PER_TYPO = 4;
@@ -7,6 +9,13 @@ export function nearest(name: string, known: readonly string[]): string | undefi
   const typed = name.slice(0, LONGEST_COMPARED).toLowerCase();
   const distances = known.map((candidate) => editDistance(typed, candidate.toLowerCase()));
   return known[distances.indexOf(Math.min(...distances))];
+}
+
+export function unknownName(noun: "option" | "setting", name: string, known: readonly string[]): BrokerError {
+  return new BrokerError(noun === "option" ? "invalid_request" : "invalid_setting", {
+    problem: `There is no ${noun} ${quote(name)}`,
+    remedy: `the nearest is ${nearest(name, known)}`,
+  });
 }
 
 /** The nearest known name, if it is so near that `name` is likely a misspelling of it. */

@@ -1,7 +1,7 @@
 /** Settings as data: the schemas that they are made of, and the parsing of a table of them. */
 import * as v from "valibot";
 import { BrokerError, quote } from "./errors.ts";
-import { nearest } from "./nearest.ts";
+import { unknownName } from "./nearest.ts";
 import { formatSize, parseDuration, parseSize } from "./units.ts";
 
 type Quantity = v.GenericSchema<string | number, number>;
@@ -110,7 +110,7 @@ export function parseSettings<Table extends SettingTable>(
   const values = new Map(Object.entries(given));
   const names = Object.keys(table);
   for (const name of values.keys()) {
-    if (!names.includes(name)) throw unknownSetting(spell(name), names.map(spell));
+    if (!names.includes(name)) throw unknownName("setting", spell(name), names.map(spell));
   }
   const parsed = Object.entries(table).map(([name, setting]) => {
     const value = values.get(name) ?? setting.default;
@@ -132,11 +132,4 @@ function withoutValue({ message, input, received }: v.BaseIssue<unknown>): strin
     (shown) => shown.length > 2 && message.includes(shown),
   );
   return reveals ? "its value is secret, and is not shown; see --help for its form" : message;
-}
-
-export function unknownSetting(name: string, known: readonly string[]): BrokerError {
-  return new BrokerError("invalid_setting", {
-    problem: `There is no setting ${quote(name)}`,
-    remedy: `the nearest is ${nearest(name, known)}`,
-  });
 }

@@ -1,9 +1,6 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { Sent } from "../../api/types.ts";
 import { parkedFor, weightOf, withProperties } from "../../broker/deferred/parked.ts";
-import type { DeferredQuota } from "../../broker/deferred/quota.ts";
-import type { DeadLetterLog } from "../../broker/groups/dead-letter-log.ts";
-import type { Deadlines } from "../../broker/groups/deadlines.ts";
 import { type GroupName, positionOf } from "../../broker/groups/events.ts";
 import type { Adoption, TrackedMessage } from "../../broker/groups/group.ts";
 import { recordOf } from "../../broker/groups/sources.ts";
@@ -27,6 +24,8 @@ const RELEASE_PERIOD_MS = 100;
 /** The delay level of a first retry. */
 const FIRST_LEVEL = 3;
 
+type RetryServices = Core & Pick<Services, "deadlines" | "deadLetterLog" | "quota">;
+
 export interface SendBack {
   readonly record: StoredRecord;
   readonly group: string;
@@ -46,20 +45,14 @@ export interface RetryReader {
  * fallen due moves to the group's retry topic only while a RocketMQ consumer is pulling that.
  */
 export class Retries {
-  readonly #core: Core;
-  readonly #deadlines: Deadlines;
-  readonly #deadLetterLog: DeadLetterLog;
-  readonly #quota: DeferredQuota;
+  readonly #core: RetryServices;
   readonly #intake: Intake;
   readonly #records: Records;
   readonly #task: Task;
   readonly #readers = new Set<RetryReader>();
 
-  constructor(services: Services, intake: Intake, records: Records, scheduler: Scheduler) {
+  constructor(services: RetryServices, intake: Intake, records: Records, scheduler: Scheduler) {
     this.#core = services;
-    this.#deadlines = services.deadlines;
-    this.#deadLetterLog = services.deadLetterLog;
-    this.#quota = services.quota;
     this.#intake = intake;
     this.#records = records;
     this.#task = scheduler.schedule("release-retries", (signal) => this.#releaseDue(signal));
@@ -101,7 +94,7 @@ export class Retries {
         journal.append(known ? [sentBack] : [newGroup(this.#core, name), sentBack]);
       return true;
     });
-    if (isKept) this.#deadlines.catchUp();
+    if (isKept) this.#core.deadlines.catchUp();
     else {
       const message = { draft: copy(), queueId: 0, idempotencyKey: undefined, atMs: undefined };
       await this.send(group, { ...message, delayMs, prepare: false });
@@ -137,12 +130,12 @@ export class Retries {
       return { id: store.idAt(logOffset), topic: home, queue: 0, offset, storedAt: store.log.storedAt };
     });
     // The client names the topic, so it is shown only if it is one.
-    this.#deadLetterLog.note(state.topics.find(name.topic) ? name : { topic: home, group }, undefined);
+    this.#core.deadLetterLog.note(state.topics.find(name.topic) ? name : { topic: home, group }, undefined);
     await journal.write(() => {
       const known = state.groups.find(name);
       const weight = weightOf(draft.bodyBytes, draft.properties ?? new Map());
       // Past the quota it is on the topic alone, and expires with that.
-      if (!known || this.#quota.usedBytes + weight > this.#quota.limitBytes) return;
+      if (!known || this.#core.quota.usedBytes + weight > this.#core.quota.limitBytes) return;
       const attempt = draft.origin?.reconsumeTimes ?? 0;
       const adoption: Adoption = { isDead: true, attempt, dueAt: sent.storedAt, error: undefined };
       const kept = withProperties(draft, {
@@ -171,7 +164,7 @@ export class Retries {
     this.#task.wakeIn(RELEASE_PERIOD_MS);
     // Moving adds data, so it waits while the store is full, as a send would.
     if (store.sendRefusal) return;
-    this.#deadlines.catchUp();
+    this.#core.deadlines.catchUp();
     for (const group of [...state.groups].filter(({ ready, paused }) => ready.size > 0 && !paused)) {
       const isRead = [...this.#readers].some(
         (reader) => reader.group === group.id.group && reader.subscribes(group.id.topic),
