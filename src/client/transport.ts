@@ -21,7 +21,7 @@ export interface ConnectOptions {
 /** For a call from one broker to another, which shows the cluster's secret and so never goes through a proxy. */
 export interface PeerOptions extends Pick<ConnectOptions, "token" | "timeout"> {
   /** Once it is aborted, every call fails as if its connection had broken. */
-  readonly cut?: AbortSignal | undefined;
+  readonly disconnect?: AbortSignal | undefined;
 }
 
 /** One HTTP request, and what is expected of its answer. */
@@ -52,7 +52,7 @@ const NEVER_CONNECTED =
 /** How they say that TLS could not be set up, which also comes before anything is sent. */
 const NO_TLS =
   /^(\w*CERT|UNABLE_TO_VERIFY|ERR_SSL_WRONG_VERSION_NUMBER)|invalid peer certificate|TLS handshake failed|wrong.version.number/i;
-const CUT_REASON = "this broker has stopped waiting for it";
+const DISCONNECT_REASON = "this broker has stopped waiting for it";
 const URL_REMEDY = "check the URL, and that `keelmq serve` is running";
 const TLS_REMEDY = "check the URL, and name a private authority's certificate in NODE_EXTRA_CA_CERTS";
 
@@ -68,12 +68,12 @@ export class Transport {
   /** By server. */
   readonly #carriers = new Map<string, Carriers>();
   readonly #underWay = new Map<Promise<unknown>, Call>();
-  #isCut = false;
+  #isDisconnected = false;
   #closed = false;
 
-  static toPeer(url: string, { cut, ...options }: PeerOptions): Transport {
+  static toPeer(url: string, { disconnect, ...options }: PeerOptions): Transport {
     const transport = new Transport(url, options, true);
-    cut?.addEventListener("abort", () => transport.#cut());
+    disconnect?.addEventListener("abort", () => transport.#disconnect());
     return transport;
   }
 
@@ -104,7 +104,7 @@ export class Transport {
     if (this.#closed) throw closed();
     const { signal, waitMs } = exchange;
     signal?.throwIfAborted();
-    if (this.#isCut) throw unreachable(base, CUT_REASON);
+    if (this.#isDisconnected) throw unreachable(base, DISCONNECT_REASON);
     const controller = new AbortController();
     const forward = (): void => controller.abort(signal?.reason);
     signal?.addEventListener("abort", forward);
@@ -130,10 +130,10 @@ export class Transport {
     await Promise.allSettled(this.#underWay.keys());
   }
 
-  #cut(): void {
-    this.#isCut = true;
+  #disconnect(): void {
+    this.#isDisconnected = true;
     for (const { base, exchange, controller } of this.#underWay.values())
-      controller.abort(lost(base, exchange, CUT_REASON));
+      controller.abort(lost(base, exchange, DISCONNECT_REASON));
   }
 
   #carrierOf(base: string, { waitMs }: Exchange): Carrier {

@@ -41,7 +41,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
   const statusOf = (shards: readonly number[]): Promise<api.Status> =>
     Promise.all(
       shards.map((shard) =>
-        router.now(shard, async (mq) => ({ ...(await mq.status()), shard })).catch(keepBrokerError),
+        router.tryShard(shard, async (mq) => ({ ...(await mq.status()), shard })).catch(keepBrokerError),
       ),
     ).then((answers) => mergedStatus(member, startedAt, answers));
   const ledShards = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
@@ -83,7 +83,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     },
     ownShare: {
       ...mergedLists((call) =>
-        Promise.all(ledShards().map((shard) => router.now(shard, call).catch(() => []))),
+        Promise.all(ledShards().map((shard) => router.tryShard(shard, call).catch(() => []))),
       ),
       status: async () => ({ ...(await statusOf(ledShards())), ...clusterHealth(member, router) }),
       cluster: async () => clusterInfo(member, lagsHere(member)),

@@ -70,7 +70,8 @@ export class Membership {
     this.#refresh.wake();
   }
 
-  noteSound(shard: number, isSound: boolean): void {
+  /** Tells the cluster whether this broker has a checked replica of a shard, and so may follow or lead it. */
+  announceReplica(shard: number, isSound: boolean): void {
     const { sound } = this.#registration;
     if (sound.includes(shard) === isSound) return;
     this.#announce({ sound: isSound ? [...sound, shard] : sound.filter((each) => each !== shard) });

@@ -14,7 +14,7 @@ import { settingsFor } from "./shared-settings.ts";
 import { noZooKeeper } from "./zookeeper/connection.ts";
 
 /** How long a request waits for a leader. It covers a hand-over, and most of a fail-over. */
-export const HOLD_MS = 5000;
+export const LEADER_WAIT_MS = 5000;
 const RETRY_MS = 25;
 /** A leader that has been replaced gets this long to answer what it was asked before. */
 const LAST_ANSWERS_MS = 1000;
@@ -72,7 +72,9 @@ export class Router {
     } catch (error) {
       if (!hasCode(error, "no_zookeeper")) throw error;
       // Topics that exist must keep working without ZooKeeper, so ask each shard whether it has this one.
-      const asked = this.shardIds.map((shard) => this.now(shard, (mq) => mq.topic(topic)).then(() => shard));
+      const asked = this.shardIds.map((shard) =>
+        this.tryShard(shard, (mq) => mq.topic(topic)).then(() => shard),
+      );
       const shard = await Promise.any(asked).catch(() => Promise.reject(error));
       placements.remember(topic, shard);
       return shard;
@@ -118,7 +120,7 @@ export class Router {
       let failure: unknown = missing;
       for (const shard of shardIds.filter((each) => each !== first)) {
         try {
-          return await this.now(shard, call);
+          return await this.tryShard(shard, call);
         } catch (error) {
           if (!isMissing(error) && !isLeaderless(error)) throw error;
           if (isLeaderless(error) && first !== shardInId) failure = error;
@@ -133,16 +135,16 @@ export class Router {
     return Promise.all(this.shardIds.map((shard) => this.onShard(shard, call)));
   }
 
-  /** Calls the shard's leader. While there is none, it keeps trying for `HOLD_MS`. */
+  /** Calls the shard's leader. While there is none, it keeps trying for `LEADER_WAIT_MS`. */
   async onShard<T>(shard: number, call: Call<T>, signal?: AbortSignal): Promise<T> {
     const { options } = this.#member;
     for (let deadlineMs: number | undefined; ; ) {
       try {
-        return await this.now(shard, call);
+        return await this.tryShard(shard, call);
       } catch (error) {
         // A call aborted with the reason `stopping` looks like a leader that is stopping. It must not be retried.
         if (isLeaderless(error)) signal?.throwIfAborted();
-        deadlineMs ??= options.clock.elapsed() + HOLD_MS;
+        deadlineMs ??= options.clock.elapsed() + LEADER_WAIT_MS;
         if (!isLeaderless(error) || this.#isClosed || options.clock.elapsed() >= deadlineMs) throw error;
         await this.nextTry();
       }
@@ -155,7 +157,7 @@ export class Router {
   }
 
   /** One try, with no waiting for a leader. */
-  async now<T>(shard: number, call: Call<T>): Promise<T> {
+  async tryShard<T>(shard: number, call: Call<T>): Promise<T> {
     const local = this.#member.shards.get(shard);
     const broker = local?.broker;
     try {
@@ -216,7 +218,7 @@ export class Router {
   /** Of the shards that answer. Refusals that come together share one listing. */
   #topicNames(): Promise<string[]> {
     this.#listing ??= Promise.all(
-      this.shardIds.map((shard) => this.now(shard, (mq) => mq.topics()).catch(() => [])),
+      this.shardIds.map((shard) => this.tryShard(shard, (mq) => mq.topics()).catch(() => [])),
     )
       .then((lists) => lists.flat().map(({ name }) => name))
       .finally(() => {
@@ -246,7 +248,7 @@ export class Router {
     const url = this.leaderUrl(shard) as string;
     const disconnect = new AbortController();
     const token = this.#member.membership.identity.secret;
-    const mq = peerBroker(url + shardPath(shard), { token, cut: disconnect.signal });
+    const mq = peerBroker(url + shardPath(shard), { token, disconnect: disconnect.signal });
     return { url, mq, disconnect };
   }
 }

@@ -4,7 +4,7 @@ import { deferred } from "../runtime/deferred.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { KeyedPool } from "../runtime/keyed-pool.ts";
 import { MIB } from "../runtime/units.ts";
-import { HOLD_MS, type Router } from "./router.ts";
+import { LEADER_WAIT_MS, type Router } from "./router.ts";
 import type { TakenSend } from "./taken-send.ts";
 
 /** No more than `connect` merges into one request. */
@@ -106,7 +106,7 @@ export class SendQueues {
       if (queue.waiting.length > 0) queue.emptied?.resolve();
       else this.#queues.remove(queue.topic);
     };
-    this.#router.now(shard, send.call).then(
+    this.#router.tryShard(shard, send.call).then(
       (result) => {
         this.#release(send).resolve(result);
         end();
@@ -153,7 +153,7 @@ export class SendQueues {
     const all = queue.waiting.sort((a, b) => a.sequence - b.sequence);
     queue.waiting = [];
     for (const send of all) {
-      send.giveUpAtMs ??= nowMs + HOLD_MS;
+      send.giveUpAtMs ??= nowMs + LEADER_WAIT_MS;
       if (nowMs < send.giveUpAtMs) queue.waiting.push(send);
       else this.#release(send).reject(queue.refusal);
     }

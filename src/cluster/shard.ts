@@ -170,7 +170,7 @@ export class Shard {
     if (role === "none") return this.#dropReplica(replica, signal);
     const trouble = replica.loss ?? this.#failure;
     this.#failure = undefined;
-    membership.noteSound(this.id, replica.loss === undefined);
+    membership.announceReplica(this.id, replica.loss === undefined);
     if (trouble !== undefined && !(await this.#leaveInSync(trouble)) && replica.loss) {
       log.error(
         "Shard {shard} has no other copy in sync, and {reason}; see `keelmq repair` and `keelmq cluster force`",
@@ -190,7 +190,7 @@ export class Shard {
     const { directory, membership, clock } = this.#options;
     const thorough = this.#wantsCheck && mayCheck;
     if (thorough) {
-      membership.noteSound(this.id, false);
+      membership.announceReplica(this.id, false);
       await this.#closeReplica();
     }
     this.#replica ??= await Replica.open(directory, {
@@ -241,13 +241,13 @@ export class Shard {
   async #dropReplica(replica: Replica, signal: AbortSignal): Promise<void> {
     const { membership } = this.#options;
     // Keep the replica until the leader has shown that it has every acknowledged write. An operator may need it.
-    membership.noteSound(this.id, replica.loss === undefined);
+    membership.announceReplica(this.id, replica.loss === undefined);
     if (replica.end > 0) {
       const state = this.#state;
       const greeting = { broker: membership.self, epoch: state.epoch };
       this.#checkLeader(replica, state, await offerOf(this.#transportTo(state), greeting, signal));
     }
-    membership.noteSound(this.id, false);
+    membership.announceReplica(this.id, false);
     if (replica.end > 0 && (await this.#leaveInSync("the shard has moved")) && !signal.aborted) {
       await this.#acknowledged.lowerTo(0);
       await replica.erase();
@@ -287,7 +287,7 @@ export class Shard {
         this.#checkLeader(replica, state, offer);
         return this.#acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
       },
-      onTruncated: () => membership.noteSound(this.id, true),
+      onTruncated: () => membership.announceReplica(this.id, true),
       onAcknowledged: (offset) => this.#acknowledged.note(offset),
     });
   }
@@ -315,7 +315,7 @@ export class Shard {
       this.leadership = undefined;
     });
     this.leadership = leadership;
-    membership.noteSound(shard, true);
+    membership.announceReplica(shard, true);
     // A store that is open gets time to answer its writers. One that is waiting for followers gets none.
     signal.addEventListener("abort", () => {
       if (!ending.disposed)

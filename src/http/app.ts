@@ -137,19 +137,19 @@ function handler(
       const query = decodeQuery(url);
       if (ignoresKey && request.headers.has("idempotency-key")) warnOfIgnoredKey(route);
       const body = route.body?.decode(await reader.read(request, route.body, query), request);
-      const hold = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
+      const runLong = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
         waiting.run(request, context.env, isAllowed, work);
       if (actAudit) act = actOf(params, body);
       const exchange = { method: request.method, status: route.status };
       for (let isRerun = false; ; isRerun = true) {
-        const call = { mq, params, query, body, request, identity, unread, counts, isRerun, hold };
+        const call = { mq, params, query, body, request, identity, unread, counts, isRerun, runLong };
         const result = await route.handle(call);
         if (act) actAudit?.acted({ credential: key?.label, address }, route.name, act, countsIn(result));
         const outcome = respond(result, exchange, unread, reserved);
         if (outcome instanceof Response) return outcome;
         // There was no room for the answer. Undo the request, wait for room, and run it again.
         await outcome.undo?.();
-        await hold((signal) => unread.wait(reserved, outcome.bytes, signal));
+        await runLong((signal) => unread.wait(reserved, outcome.bytes, signal));
       }
     } catch (error) {
       const failure = error instanceof BrokerError ? error : unexpected(route.method, route.path, error);

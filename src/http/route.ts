@@ -36,7 +36,7 @@ export interface Call<Params, Query, Body> {
   /** Whether an earlier answer to this request was dropped, because there was no room for it. */
   readonly isRerun: boolean;
   /** Runs work that may wait for long. Its signal aborts when the caller hangs up or is revoked, or the server drains. */
-  hold<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T>;
+  runLong<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T>;
 }
 
 /** What a route adds to its row in the table of operations. It drives both decoding and the OpenAPI document. */

@@ -64,7 +64,7 @@ test("a waiting call over TLS to a server without it is unreachable, since nothi
 test("cutting the line to a peer leaves a send in doubt, and refuses later calls unsent", async () => {
   const cut = new AbortController();
   await using server = await impostor(() => cut.abort());
-  const mq = peerBroker(server.url, { cut: cut.signal });
+  const mq = peerBroker(server.url, { disconnect: cut.signal });
   await refused(mq.send("t", "x"), "outcome_unknown", /stopped waiting/);
   await refused(mq.send("t", "x"), "unreachable", /stopped waiting/);
 });

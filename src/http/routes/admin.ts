@@ -6,6 +6,6 @@ export const ADMIN_ROUTES = [
   route("clean", {
     summary: "Run the cleaner until nothing more is due",
     response: v.object({ deletedSegments: whole, freedBytes: whole }),
-    handle: ({ mq, hold }) => hold(() => mq.clean()),
+    handle: ({ mq, runLong }) => runLong(() => mq.clean()),
   }),
 ];

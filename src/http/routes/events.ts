@@ -36,7 +36,7 @@ export const EVENT_ROUTES = [
       request,
       identity,
       unread,
-      hold,
+      runLong,
     }) {
       const ended = new AbortController();
       const { signal } = ended;
@@ -50,7 +50,7 @@ export const EVENT_ROUTES = [
         const cancel = systemClock.after(expiresAtMs - systemClock.now(), () => ended.abort(), true);
         signal.addEventListener("abort", cancel);
       }
-      hold((callerGone) => {
+      runLong((callerGone) => {
         const over = new Promise((resolve) => signal.addEventListener("abort", resolve));
         if (callerGone.aborted) ended.abort();
         callerGone.addEventListener("abort", () => ended.abort());

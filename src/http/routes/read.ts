@@ -39,7 +39,7 @@ export const READ_ROUTES = [
     }),
     givesFrame: true,
     problems: [410],
-    async handle({ mq, params: { topic, queue }, query, request, hold }) {
+    async handle({ mq, params: { topic, queue }, query, request, runLong }) {
       const readNow = (): Promise<Page> => mq.read(topic, { ...query, queue, wait: undefined });
       const poll = (signal: AbortSignal): Promise<Page> =>
         mq.read(topic, { ...query, queue, signal }).catch((error: unknown) => {
@@ -47,7 +47,7 @@ export const READ_ROUTES = [
           if (signal.aborted && error === signal.reason) return readNow();
           throw error;
         });
-      const { messages, ...offsets } = await (query.wait === undefined ? readNow() : hold(poll));
+      const { messages, ...offsets } = await (query.wait === undefined ? readNow() : runLong(poll));
       return new PageAnswer(messages, () =>
         wantsFrame(request)
           ? pageFrame(topic, messages, offsets)

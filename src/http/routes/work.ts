@@ -70,7 +70,7 @@ export const WORK_ROUTES = [
         "ID.SENT.ANSWERED: a random id for a series of receives, this one's number, and the number of the last " +
         "whose answer arrived. What a later one leased is handed back, with no attempt counted.",
     },
-    async handle({ mq, params: { topic, group }, body, request, isRerun, hold }) {
+    async handle({ mq, params: { topic, group }, body, request, isRerun, runLong }) {
       const wait = isRerun ? undefined : body.wait;
       const receive = (signal: AbortSignal): Promise<Delivery[]> =>
         mq.receive(topic, group, { ...body, wait, signal }).then(
@@ -82,7 +82,7 @@ export const WORK_ROUTES = [
         );
       const numbers = pollNumbersIn(request.headers.get(POLL_HEADER));
       // The signal is passed even with no wait, so that the broker releases what it leased if the caller hangs up.
-      const messages = await hold((signal) =>
+      const messages = await runLong((signal) =>
         numbers
           ? lastPolls.run(`${topic} ${group}`, numbers, {
               receive: (replaced) => receive(AbortSignal.any([signal, replaced])),
