@@ -1,3 +1,7 @@
+import { GIB } from "../runtime/units.ts";
+
+export const DEFAULT_SEGMENT_BYTES: number = GIB;
+
 /** What a store takes when it is not told, written as a user would write it. The broker's settings show these. */
 export const STORE_DEFAULTS = {
   flush: "sync",

@@ -111,12 +111,10 @@ function slotKey(record: StoredRecord, key: string): string {
 
 async function cancellations({ store }: Parts): Promise<Set<string>> {
   const keys = new Set<string>();
-  for (const queue of store.queues.ofTopic(TIMER_TOPIC)) {
-    for await (const records of pagesOf(store, queue)) {
-      for (const record of records) {
-        const key = record.properties.get(CANCELS);
-        if (key !== undefined) keys.add(slotKey(record, key));
-      }
+  for await (const records of pagesOf(store, TIMER_TOPIC)) {
+    for (const record of records) {
+      const key = record.properties.get(CANCELS);
+      if (key !== undefined) keys.add(slotKey(record, key));
     }
   }
   return keys;

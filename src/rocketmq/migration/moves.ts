@@ -22,7 +22,6 @@ import {
 } from "../../store/format/record.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../../store/format/topics.ts";
 import type { MigratingStore } from "../../store/message-store.ts";
-import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Offsets } from "./offset-files.ts";
 import type { Parts } from "./step.ts";
 
@@ -37,15 +36,18 @@ export type Move = () => void;
 
 export const NO_MOVE: Move = () => {};
 
+/** A topic's records, queue by queue. `from` gives the offset to start at in each. */
 export async function* pagesOf(
   store: MigratingStore,
-  queue: ConsumeQueue,
-  from = 0,
+  topic: string,
+  from?: (queueId: number) => number | undefined,
 ): AsyncGenerator<StoredRecord[]> {
-  for (let offset = Math.max(from, queue.minOffset); offset < queue.maxOffset; ) {
-    const page = await store.reader.read(queue, offset, PAGE);
-    yield page.records;
-    offset = page.nextOffset;
+  for (const queue of store.queues.ofTopic(topic)) {
+    for (let offset = Math.max(from?.(queue.queueId) ?? 0, queue.minOffset); offset < queue.maxOffset; ) {
+      const page = await store.reader.read(queue, offset, PAGE);
+      yield page.records;
+      offset = page.nextOffset;
+    }
   }
 }
 
@@ -56,20 +58,18 @@ export async function takeEach(
   from: (queueId: number) => number | undefined,
   take: (record: StoredRecord, sameId: RecordSummary[]) => Move | Promise<Move>,
 ): Promise<void> {
-  for (const queue of store.queues.ofTopic(topic)) {
-    for await (const records of pagesOf(store, queue, from(queue.queueId))) {
-      await journal.writeEach(records, async (record) => {
-        const sameId: RecordSummary[] = [];
-        for await (const other of store.finder.byId(record.id)) {
-          const { topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, properties } = other;
-          if (isControlTopic(topic) && properties.get(PROPERTY.takenFrom) === String(record.logOffset))
-            return NO_MOVE;
-          const fingerprint = fingerprintOf(other);
-          sameId.push({ topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, fingerprint });
-        }
-        return take(record, sameId);
-      });
-    }
+  for await (const records of pagesOf(store, topic, from)) {
+    await journal.writeEach(records, async (record) => {
+      const sameId: RecordSummary[] = [];
+      for await (const other of store.finder.byId(record.id)) {
+        const { topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, properties } = other;
+        if (isControlTopic(topic) && properties.get(PROPERTY.takenFrom) === String(record.logOffset))
+          return NO_MOVE;
+        const fingerprint = fingerprintOf(other);
+        sameId.push({ topic, queueId, queueOffset, logOffset, offsetId, bornAt, storedAt, fingerprint });
+      }
+      return take(record, sameId);
+    });
   }
 }
 

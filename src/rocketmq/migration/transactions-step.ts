@@ -76,13 +76,11 @@ export const transactionsStep: Step = {
 async function endedFrom(store: MigratingStore, from: number): Promise<Set<number>> {
   const ended = new Set<number>();
   const decoder = new TextDecoder();
-  for (const queue of store.queues.ofTopic(OP_TOPIC)) {
-    for await (const records of pagesOf(store, queue)) {
-      for (const { body, properties } of records) {
-        if (properties.get(PROPERTY.tag) !== "d") continue;
-        for (const [digits] of decoder.decode(body).matchAll(/\d+/g))
-          if (Number(digits) >= from) ended.add(Number(digits));
-      }
+  for await (const records of pagesOf(store, OP_TOPIC)) {
+    for (const { body, properties } of records) {
+      if (properties.get(PROPERTY.tag) !== "d") continue;
+      for (const [digits] of decoder.decode(body).matchAll(/\d+/g))
+        if (Number(digits) >= from) ended.add(Number(digits));
     }
   }
   return ended;

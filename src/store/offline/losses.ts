@@ -1,4 +1,5 @@
 /** Tells an operator what the loss of keelmq's own records means. */
+import { STORE_DEFAULTS } from "../defaults.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import type { LostOffsets } from "./findings.ts";
 import type { StoppedStore } from "./stopped-store.ts";
@@ -35,6 +36,8 @@ export function explainLosses(
       "So that no job expires meanwhile, start with a long --retention and, if you used it, --keep-unconsumed. Make your topics and groups again, and only then shorten the retention.",
     );
   if (walk.retentionMs === undefined)
-    notes.push("The retention was lost too: give --retention at the next start, or it is 72h.");
+    notes.push(
+      `The retention was lost too: give --retention at the next start, or it is ${STORE_DEFAULTS.retention}.`,
+    );
   return notes;
 }

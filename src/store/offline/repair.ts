@@ -4,7 +4,7 @@
  * a stretch that is half covered is just a shorter stretch of damage.
  */
 import { type Clock, systemClock } from "../../runtime/clock.ts";
-import { GIB } from "../../runtime/units.ts";
+import { DEFAULT_SEGMENT_BYTES } from "../defaults.ts";
 import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { nonZeroPieces } from "../log/scanner.ts";
@@ -65,7 +65,7 @@ class Repairer {
     this.#examination = examination;
     this.#report = report;
     this.#nowMs = nowMs;
-    this.#segmentBytes = store.survey.segments.segmentBytes ?? GIB;
+    this.#segmentBytes = store.survey.segments.segmentBytes ?? DEFAULT_SEGMENT_BYTES;
     this.#log = new LogPatcher(disk, store.paths, this.#segmentBytes);
   }
 

@@ -1,8 +1,10 @@
 /** Opens a locked store's files, and leaves them level with the log, whatever way it stopped. */
+
 import { join } from "node:path";
 import type { Clock } from "../../runtime/clock.ts";
 import { logger } from "../../runtime/logging.ts";
-import { formatSize, GIB } from "../../runtime/units.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { DEFAULT_SEGMENT_BYTES } from "../defaults.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { STORABLE_TOPIC } from "../format/topics.ts";
@@ -11,7 +13,9 @@ import { KeyIndex } from "../lookup/key-index.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { listSegments, segmentPath } from "../mapped/segment-names.ts";
 import { WriteBufferPool } from "../mapped/write-buffers.ts";
+import type { Settings } from "../options.ts";
 import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
+import type { QueueFileOptions } from "../queues/queue-files.ts";
 import { Queues } from "../queues/queues.ts";
 import { type QueueSums, readSums } from "../queues/sums-file.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "./checkpoint-file.ts";
@@ -21,15 +25,6 @@ import { cutTail, rewriteUnflushed } from "./tail.ts";
 import { resumeEmptiedQueues } from "./takeover.ts";
 
 const log = logger("store", "recovery");
-
-export interface RecoveryOptions {
-  readonly disk: Disk;
-  readonly clock: Clock;
-  readonly flush: "sync" | "async";
-  readonly writeMode: "mapped" | "buffered";
-  readonly segmentBytes?: number | undefined;
-  readonly queueFileBytes?: number | undefined;
-}
 
 export interface Recovered {
   readonly files: MappedFileQueue;
@@ -46,13 +41,13 @@ export interface Recovered {
 export async function recover(
   paths: StorePaths,
   survey: Survey,
-  options: RecoveryOptions,
+  options: Settings,
   machine: StateMachine,
   opened: AsyncDisposableStack,
 ): Promise<Recovered> {
   const { disk, clock } = options;
   const { segments, snapshot, checkpoint } = survey;
-  const segmentBytes = segments.segmentBytes ?? options.segmentBytes ?? GIB;
+  const segmentBytes = segments.segmentBytes ?? options.segmentBytes ?? DEFAULT_SEGMENT_BYTES;
   if (segmentBytes !== (options.segmentBytes ?? segmentBytes)) {
     log.warn("The store keeps its segment size, {size}; the setting is for new stores", {
       size: formatSize(segmentBytes),
@@ -118,9 +113,7 @@ export async function logRecovery(
 export async function openDerived(
   paths: StorePaths,
   survey: Survey,
-  options: Pick<RecoveryOptions, "disk" | "clock" | "queueFileBytes"> & {
-    buffers?: WriteBufferPool | undefined;
-  },
+  options: Pick<QueueFileOptions, "disk" | "buffers"> & { clock: Clock; queueFileBytes?: number | undefined },
   opened: AsyncDisposableStack,
   distrust: () => Promise<void>,
 ): Promise<{ source: FlushedLog; queues: Queues; index: KeyIndex; rebuild: boolean }> {
