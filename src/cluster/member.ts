@@ -166,9 +166,9 @@ export class Member implements AsyncDisposable {
 
   #warnOfIdleSettings(): void {
     for (const name of Object.keys(SHAPE_SETTINGS) as (keyof typeof SHAPE_SETTINGS)[]) {
-      const [given, held] = [this.options.settings[name], this.membership.view.config[name]];
-      if (given !== undefined && given !== held)
-        log.warn("The cluster keeps its {name}, {held}; `keelmq cluster set` changes it", { name, held });
+      const [given, stored] = [this.options.settings[name], this.membership.view.config[name]];
+      if (given !== undefined && given !== stored)
+        log.warn("The cluster keeps its {name}, {stored}; `keelmq cluster set` changes it", { name, stored });
     }
   }
 }

@@ -291,7 +291,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   }
 
   noteReplication(): void {
-    this.flusher.noteCopies();
+    this.flusher.noteReplication();
   }
 
   idAt(logOffset: number): string {

@@ -88,7 +88,7 @@ export class Flusher {
   }
 
   /** Acknowledges the writes that the other replicas now have. If replication is refused, the rest fail. */
-  noteCopies(): void {
+  noteReplication(): void {
     const unreplicated = this.#unreplicated;
     while (unreplicated[0] && unreplicated[0].end <= this.#log.highWater)
       unreplicated.shift()?.group.resolve();
@@ -158,7 +158,7 @@ export class Flusher {
     if (this.#failure) return group?.reject(outcomeUnknown(this.#failure));
     if (group && replication) this.#unreplicated.push({ end, group });
     else group?.resolve();
-    this.noteCopies();
+    this.noteReplication();
     if (this.#sync) this.#options.onFlushed();
   }
 

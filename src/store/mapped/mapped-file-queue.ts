@@ -4,7 +4,7 @@ import type { Disk } from "../disk/disk.ts";
 import { makeDirectories, removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { MappedFile, type MappedFileOptions } from "./mapped-file.ts";
-import { checkPlace, type SegmentRange, segmentPath, surveySegments } from "./segment-names.ts";
+import { checkMappable, type SegmentRange, segmentPath, surveySegments } from "./segment-names.ts";
 
 export interface Expiry {
   /** Asked of the oldest file, again and again, until it says no. */
@@ -48,7 +48,7 @@ export class MappedFileQueue {
   ): Promise<MappedFileQueue> {
     const segments = await surveySegments(options.disk ?? realDisk, directory);
     const queue = new MappedFileQueue(directory, segments.segmentBytes ?? fileSize, options);
-    checkPlace(segments.start, queue.fileSize);
+    checkMappable(segments.start, queue.fileSize);
     try {
       for (let offset = segments.start; offset < segments.end; offset += queue.fileSize) {
         const file = await MappedFile.open(directory, offset, queue.fileSize, options);

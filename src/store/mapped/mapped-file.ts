@@ -7,7 +7,7 @@ import type { Disk, DiskFile, Lane, Mapping } from "../disk/disk.ts";
 import { removeDurably, together } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { ReferenceCount } from "./reference-count.ts";
-import { checkPlace, segmentPath } from "./segment-names.ts";
+import { checkMappable, segmentPath } from "./segment-names.ts";
 import { type Memory, memoryOf, type WriteBufferPool } from "./write-buffers.ts";
 
 const log = logger("store", "file");
@@ -116,7 +116,7 @@ export class MappedFile {
     options: MappedFileOptions = {},
     isNew = false,
   ): Promise<MappedFile> {
-    checkPlace(baseOffset, size);
+    checkMappable(baseOffset, size);
     const disk = options.disk ?? realDisk;
     const file = await disk.open(segmentPath(directory, baseOffset), "create");
     let mapped: MappedFile | undefined;

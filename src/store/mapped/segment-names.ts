@@ -10,7 +10,7 @@ export function segmentPath(directory: string, baseOffset: number): string {
 }
 
 /** Throws unless a file of this size can be mapped, and named by this offset. */
-export function checkPlace(baseOffset: number, size: number): void {
+export function checkMappable(baseOffset: number, size: number): void {
   if (!(Number.isInteger(size) && size > 0 && size < 2 ** 31)) {
     throw new BrokerError("invalid_setting", {
       problem: `A file of ${size} bytes cannot be mapped`,
@@ -61,12 +61,12 @@ export async function surveySegments(disk: Disk, directory: string): Promise<Seg
     const expected = start + index * segmentBytes;
     const path = segmentPath(directory, expected);
     if (size !== segmentBytes && offsets[index] === expected) {
-      throw brokenChain(path, expected, `is ${size} bytes long, and its neighbours ${segmentBytes}`);
+      throw damagedSegment(path, expected, `is ${size} bytes long, and its neighbours ${segmentBytes}`);
     }
     if (offsets[index] !== expected)
-      throw brokenChain(path, expected, "is missing, or the one before it was cut");
+      throw damagedSegment(path, expected, "is missing, or the one before it was cut");
     if (expected % segmentBytes !== 0)
-      throw brokenChain(path, expected, `has the wrong length, ${size} bytes`);
+      throw damagedSegment(path, expected, `has the wrong length, ${size} bytes`);
   });
   return {
     directory,
@@ -76,7 +76,7 @@ export async function surveySegments(disk: Disk, directory: string): Promise<Seg
   };
 }
 
-export function brokenChain(file: string, offset: number, fault: string): BrokerError {
+export function damagedSegment(file: string, offset: number, fault: string): BrokerError {
   return new BrokerError("store_damaged", {
     problem: `The segment ${file} ${fault}`,
     remedy: "restore it from a backup, or run `keelmq repair`",
