@@ -15,10 +15,11 @@ type SendMany<Result> = (
 /** For the object that a program is given. A cluster's inner brokers and clients stay as they are, so a send has one span. */
 export function traceSends<Mq extends Keelmq>(mq: Mq): Mq {
   const send = mq.send.bind(mq);
-  mq.send = (topic, body, options) => {
-    if (!isTracing() || hasOwnTrace(options)) return send(topic, body, options);
-    return inSendSpan(topic, {}, (trace) => send(topic, body, trace ? withTrace(options, trace) : options));
-  };
+  const tracedSend: Keelmq["send"] = (topic, body, options) =>
+    inSendSpan(topic, {}, (trace) => send(topic, body, trace ? withTrace(options, trace) : options));
+  // This holds no closure, which would cost an allocation for each message even with no SDK.
+  mq.send = (topic, body, options) =>
+    isTracing() && !hasOwnTrace(options) ? tracedSend(topic, body, options) : send(topic, body, options);
   mq.sendBatch = tracedMany(mq.sendBatch.bind(mq));
   mq.sendEach = tracedMany(mq.sendEach.bind(mq));
   return mq;
@@ -27,8 +28,8 @@ export function traceSends<Mq extends Keelmq>(mq: Mq): Mq {
 export function tracedHandler(handler: Handler, group: string): Handler {
   // The worker refuses it.
   if (typeof handler !== "function") return handler;
-  return (message, job) =>
-    isTracing() ? inProcessSpan(message, group, () => handler(message, job)) : handler(message, job);
+  const traced: Handler = (message, job) => inProcessSpan(message, group, () => handler(message, job));
+  return (message, job) => (isTracing() ? traced(message, job) : handler(message, job));
 }
 
 function tracedMany<Result extends Sent | BrokerError>(sendMany: SendMany<Result>): SendMany<Result> {
