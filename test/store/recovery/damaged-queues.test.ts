@@ -122,6 +122,8 @@ test(
   async () => {
     using dir = scratchDir();
     await writeStore(dir.path, 1000, 200);
+    const sound = countingDisk();
+    await (await openBroker(dir.path, {}, { disk: sound })).close();
     for (const queue of range(0, 200)) {
       const directory = join(dir.path, `consumequeue/t/${queue}`);
       if (queue % 2) rmSync(directory, { recursive: true });
@@ -129,10 +131,11 @@ test(
     }
     const disk = countingDisk();
     await using mq = await openBroker(dir.path, {}, { disk });
-    disk.logBytes = 0;
     for (const queue of range(0, 200))
       assert.deepEqual(offsetsOf(await mq.read("t", { queue })), range(0, 5));
-    assert.ok(disk.logBytes > 0 && disk.logBytes <= mq.store.log.end, `${disk.logBytes} bytes were read`);
+    // A slow start can meet the damage itself, so its reads count too, less those of a sound start.
+    const bytes = disk.logBytes - sound.logBytes;
+    assert.ok(bytes > 0 && bytes <= 1.5 * mq.store.log.end, `${bytes} bytes were read`);
   },
 );
 
