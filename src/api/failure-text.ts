@@ -8,8 +8,10 @@ const FIELD_DEPTH = 3;
 /** Often getters or not enumerable, as on a `Response` or a `DOMException`. */
 const USUAL_FIELDS = ["code", "status", "statusText"];
 const SHOWN_ELSEWHERE: ReadonlySet<string> = new Set(["name", "message", "stack", "cause"]);
-/** Everyone who may consume can read the text, and errors of HTTP clients often carry their request. */
+/** Everyone with the right read can see the text, and errors of HTTP clients often carry their request. */
 const SECRET_NAME = /authorization|cookie|passw|secret|token|credential|(api|access|private).?key/i;
+/** A URL's scheme, user and password, host, and the rest. */
+const URL_PARTS = /(:\/\/)(?:[^\s/]*@)?([^\s/?#"')]*)([^\s"')]*)/g;
 /** Thrown on purpose, with a message that the program wrote, and may later compare with `lastError`. */
 const PLAIN_NAMES: ReadonlySet<string> = new Set(["Error", "Unrecoverable", "RetryAfter"]);
 const FRAME_OF_RUNTIME = /[( ](node:|ext:|bun:|internal:|native|unknown|<anonymous>\)|index \d)/;
@@ -55,9 +57,11 @@ function membersOf(value: Thrown): unknown[] {
 }
 
 function linesOf(label: string, value: unknown, isAlone: boolean): string[] {
-  if (!isObject(value)) return [label + String(value)];
+  // What was thrown keeps its own words, which a program may compare.
+  const worded = (text: string): string => (label ? withHostsOnly(text) : text);
+  if (!isObject(value)) return [label + worded(String(value))];
   if (Array.isArray(value)) return [label + shown(value, FIELD_DEPTH)];
-  const message = typeof value.message === "string" ? value.message : "";
+  const message = typeof value.message === "string" ? worded(value.message) : "";
   const kind = kindOf(value);
   const fields = fieldsOf(value);
   if (isAlone && message && fields.length === 0 && PLAIN_NAMES.has(kind)) return [message];
@@ -93,8 +97,9 @@ function field(name: string, value: unknown, depth: number): string {
 }
 
 function shown(value: unknown, depth: number): string {
-  if (typeof value === "string") return JSON.stringify(value.slice(0, FIELD_CHARACTERS));
-  if (!isObject(value) || value instanceof Error || value instanceof Date) return String(value);
+  if (typeof value === "string") return JSON.stringify(withHostsOnly(value).slice(0, FIELD_CHARACTERS));
+  if (!isObject(value) || value instanceof Error || value instanceof Date)
+    return withHostsOnly(String(value));
   if (depth === 0 || ArrayBuffer.isView(value)) return "…";
   const isList = Array.isArray(value);
   const names = Object.keys(value);
@@ -103,6 +108,11 @@ function shown(value: unknown, depth: number): string {
     .map((name) => (isList ? shown(value[name], depth - 1) : field(name, value[name], depth - 1)));
   if (names.length > MOST_PARTS) members.push("…");
   return isList ? `[${members.join(", ")}]` : `{ ${members.join(", ")} }`;
+}
+
+/** A failed `fetch` carries its URL, and a secret can be in the password, the query or, for a webhook, the path. */
+function withHostsOnly(text: string): string {
+  return text.replace(URL_PARTS, (_, mark, host, rest) => mark + host + (rest.length > 1 ? "/…" : rest));
 }
 
 /** Where it was thrown and, if that is in a library, where the program called the library. */

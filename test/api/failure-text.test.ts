@@ -13,6 +13,15 @@ test("a failure's text has the message, kind, fields and causes of what was thro
     [{ message: "Declined", code: "E51" }, 'Declined\n  code: "E51"'],
     [{ status: 500, body: { errors: [1n, "b"] } }, 'status: 500, body: { errors: [1, "b"] }'],
     [{ headers: { Authorization: "Bearer x" } }, "headers: { Authorization: (hidden) }"],
+    [
+      Object.assign(new Error("Refused"), { path: "https://me:pw@hooks.example:8443/T0KEN?key=k" }),
+      'Refused\n  Error path: "https://hooks.example:8443/…"',
+    ],
+    [
+      new Error("Failed", { cause: new Error("No answer from (redis://:pw@cache) or (http://a/b?key=k)") }),
+      "Failed\n  Error\nCaused by: No answer from (redis://cache) or (http://a/…)\n  Error",
+    ],
+    [new Error("No https://example.com/a"), "No https://example.com/a"],
     [{}, "The handler threw an empty object"],
     [["a", 1], '["a", 1]'],
     [new Response("", { status: 503, statusText: "Busy" }), 'Response status: 503, statusText: "Busy"'],
