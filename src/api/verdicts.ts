@@ -1,5 +1,8 @@
 import { type Duration, parseDuration } from "../runtime/units.ts";
 
+/** After a hot reload, a handler throws newer copies of these classes than its broker has, so `instanceof` fails. */
+const VERDICT = Symbol.for("keelmq.verdict");
+
 /** Throw it from a handler to make the message a dead letter at once. */
 export class Unrecoverable extends Error {
   override readonly name: string = "Unrecoverable";
@@ -14,4 +17,15 @@ export class RetryAfter extends Error {
     super(message, options);
     this.delayMs = parseDuration(delay, "The delay of RetryAfter");
   }
+}
+
+Object.defineProperty(Unrecoverable.prototype, VERDICT, { value: "Unrecoverable" });
+Object.defineProperty(RetryAfter.prototype, VERDICT, { value: "RetryAfter" });
+
+export function isUnrecoverable(thrown: unknown): thrown is Unrecoverable {
+  return thrown instanceof Error && Reflect.get(thrown, VERDICT) === "Unrecoverable";
+}
+
+export function isRetryAfter(thrown: unknown): thrown is RetryAfter {
+  return thrown instanceof Error && Reflect.get(thrown, VERDICT) === "RetryAfter";
 }

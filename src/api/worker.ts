@@ -17,7 +17,7 @@ import type {
   Worker,
   WorkQueue,
 } from "./types.ts";
-import { RetryAfter, Unrecoverable } from "./verdicts.ts";
+import { isRetryAfter, isUnrecoverable } from "./verdicts.ts";
 import { WorkerEnd } from "./worker-end.ts";
 
 const POLL_MS = 20_000;
@@ -238,9 +238,9 @@ export class GroupWorker implements Worker {
   #fail(message: Delivery, thrown: unknown): void {
     const { receipt } = message;
     const error = failureText(thrown);
-    if (thrown instanceof Unrecoverable) this.#settlements.add("dead", { receipt, error });
+    if (isUnrecoverable(thrown)) this.#settlements.add("dead", { receipt, error });
     else {
-      const delay = thrown instanceof RetryAfter ? Math.min(thrown.delayMs, LIMITS.delayMs) : undefined;
+      const delay = isRetryAfter(thrown) ? Math.min(thrown.delayMs, LIMITS.delayMs) : undefined;
       this.#settlements.add("retry", { receipt, error, delay });
     }
     this.#report(thrown, message);

@@ -206,3 +206,15 @@ contract("a name or setting that the broker refuses is reported, and ends the wo
   }
   assert.deepEqual(await mq.groups(), []);
 });
+
+contract("a verdict counts though its class was loaded again, as after a hot reload", async (mq) => {
+  const reloaded = await import("../../../src/api/verdicts.ts?again");
+  assert.notEqual(reloaded.Unrecoverable, Unrecoverable);
+  await mq.sendBatch("t", [{ body: "dead" }, { body: "soon" }]);
+  const handler = (message) => {
+    if (message.text() === "dead") throw new reloaded.Unrecoverable("No card");
+    if (message.attempt === 1) throw new reloaded.RetryAfter(1);
+  };
+  mq.consume("t", "g", handler, { backoff: { initial: "1h", max: "1h" } });
+  await untilGroup(mq, { dead: 1, lag: 0 });
+});
