@@ -41,14 +41,13 @@ interface Complaints {
 /** Each token of a file with its holder. A line is `TOKEN [rights] [topics] [groups=GROUPS] [name=NAME]`. */
 export function parseTokenFile(text: string, file: string): Map<string, Holder> {
   const holders = new Map<string, Holder>();
-  for (const [index, line] of text.split(/\r\n|\r|\n/).entries()) {
+  const lines = text.split(/\r\n|\r|\n/);
+  const tokens = new Set(lines.map((line) => wordsOf(line)[0]));
+  for (const [index, line] of lines.entries()) {
     const complaints = complaintsAbout(`Line ${index + 1} of the token file ${quote(file)}`);
     const { refuse, warn } = complaints;
     if (line.includes("\0")) throw refuse("is not UTF-8, and may be UTF-16", "save the file as UTF-8");
-    const [token, ...words] = line
-      .replace(/(^|\s)#.*/s, "")
-      .trim()
-      .split(/\s+/);
+    const [token, ...words] = wordsOf(line);
     if (!token) continue;
     if (!TOKEN.test(token)) throw refuse("starts with a word that cannot be a token", TOKEN_REMEDY);
     // Else a line that lost its token would let in anyone who presents the word "admin".
@@ -58,7 +57,7 @@ export function parseTokenFile(text: string, file: string): Map<string, Holder> 
 
     const optionsAt = words.findIndex((word) => OPTION.test(word));
     const { name, groups } = optionsIn(optionsAt === -1 ? [] : words.splice(optionsAt), complaints);
-    if (name !== undefined && (name === token || holders.has(name)))
+    if (name !== undefined && tokens.has(name))
       throw refuse("has a token as its name, which the log would show", "choose another name");
     holders.set(token, {
       grant: grantIn(words, groups, complaints),
@@ -70,6 +69,13 @@ export function parseTokenFile(text: string, file: string): Map<string, Holder> 
     problem: `The token file ${quote(file)} holds no token`,
     remedy: "add a line with one, such as the output of `openssl rand -hex 24`",
   });
+}
+
+function wordsOf(line: string): string[] {
+  return line
+    .replace(/(^|\s)#.*/s, "")
+    .trim()
+    .split(/\s+/);
 }
 
 function complaintsAbout(line: string): Complaints {

@@ -102,6 +102,7 @@ test("a bad line is named with its remedy, and none of its words", () => {
     ["s3cret consume groups=a groups=b", /twice/],
     ["s3cret name=", /name that cannot be one/],
     ["s3cret name=s3cret", /token as its name/],
+    ["Aa1 name=later-s3cret\r\nlater-s3cret", /token as its name/],
     ["first-s3cret send", /repeats an earlier token/],
   ]) {
     assert.throws(
