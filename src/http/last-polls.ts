@@ -3,6 +3,8 @@ import type { Delivery } from "../api/types.ts";
 
 /** Series and their receipts together. Past this the oldest is forgotten, and a lost answer of its costs an attempt. */
 const MOST_KEPT = 100_000;
+/** No topic, group and id are longer together. The broker has yet to check the names, so this bounds what is kept. */
+const LONGEST_SERIES = 600;
 
 interface Poll {
   readonly sent: number;
@@ -28,6 +30,7 @@ export class LastPolls {
   /** `group` keeps one group's callers from touching another's series. */
   async run(group: string, { id, sent, answered }: PollNumbers, work: PollWork): Promise<Delivery[]> {
     const series = `${group} ${id}`;
+    if (series.length > LONGEST_SERIES) return work.receive(new AbortController().signal);
     const last = this.#polls.get(series);
     // This request was overtaken, so its caller has given up on it.
     if (last && last.sent > sent) return [];

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { LastPolls } from "../../src/http/last-polls.ts";
 import { PATIENT, startServer } from "../support/server.ts";
 import { untilPollWaits } from "../support/waiting.ts";
 
@@ -22,4 +23,11 @@ test("a receive hands back only what an unanswered one of its series leased", PA
   assert.deepEqual(await receive("5.3"), []);
   assert.deepEqual(await waiting, [], "a poll that was given up ends");
   assert.equal((await server.mq.group("t", "g")).leased, 1);
+});
+
+test("nothing is kept of a receive whose names are too long to be a group's", async () => {
+  const polls = new LastPolls();
+  const work = { receive: async () => [{ receipt: "r" }], release: assert.fail };
+  for (const sent of [2, 1])
+    assert.equal((await polls.run("g".repeat(8000), { id: "a-series", sent, answered: 0 }, work)).length, 1);
 });
