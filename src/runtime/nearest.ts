@@ -1,6 +1,8 @@
 import { BrokerError, quote } from "./errors.ts";
 
 const LONGEST_COMPARED = 64;
+/** A client can ask for a search at any rate, among any number of topics. */
+const MOST_NAMES_COMPARED = 1000;
 const MOST_TYPOS = 3;
 const LETTERS_PER_TYPO = 4;
 
@@ -23,8 +25,10 @@ export function misspelt(name: string, known: Iterable<string>): string | undefi
   const typed = name.toLowerCase();
   let allowed = Math.min(MOST_TYPOS, Math.max(1, Math.floor(typed.length / LETTERS_PER_TYPO)));
   let meant: string | undefined;
+  let compared = 0;
   for (const candidate of known) {
     if (Math.abs(candidate.length - typed.length) > allowed) continue;
+    if (compared++ === MOST_NAMES_COMPARED) break;
     const distance = editDistance(typed, candidate.toLowerCase(), allowed);
     if (distance <= allowed) [meant, allowed] = [candidate, distance - 1];
   }
@@ -33,6 +37,10 @@ export function misspelt(name: string, known: Iterable<string>): string | undefi
 
 /** An edit adds, drops or replaces a letter, or swaps two neighbours. Past `most`, it stops counting. */
 function editDistance(from: string, to: string, most = Number.POSITIVE_INFINITY): number {
+  // Names often share a long start, which takes no edit.
+  let shared = 0;
+  while (shared < from.length && from[shared] === to[shared]) shared++;
+  if (shared > 0) return editDistance(from.slice(shared), to.slice(shared), most);
   let above: number[] = [];
   let row = Array.from({ length: to.length + 1 }, (_, column) => column);
   for (let line = 0; line < from.length; line++) {

@@ -23,3 +23,9 @@ test("only a name within a few edits is taken for a misspelling", () => {
   for (const typed of ["wire", "fresh", "segment", ""]) assert.equal(misspelt(typed, KNOWN), undefined);
   assert.equal(misspelt("orders-eu1", ["orders-us1", "orders-eu", "orders-eu22"]), "orders-eu");
 });
+
+test("the search for a misspelling ends after a thousand names of about its length", () => {
+  const others = Array.from({ length: 1000 }, (_, index) => `x${1000 + index}`);
+  assert.equal(misspelt("flsuh", [...others.slice(1), "a-much-longer-name", "flush"]), "flush");
+  assert.equal(misspelt("flsuh", [...others, "flush"]), undefined);
+});

@@ -1,7 +1,7 @@
 import { markRepeat } from "../../api/repeats.ts";
 import type { Sent } from "../../api/types.ts";
 import type { Backlog } from "../../runtime/backlog.ts";
-import { BrokerError } from "../../runtime/errors.ts";
+import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Core } from "../journal.ts";
@@ -147,10 +147,12 @@ export class Submission {
         for (const sent of await writing) results[indexes[done++] as number] = sent;
       } catch (error) {
         if (this.#atomic || !(error instanceof BrokerError)) throw error;
-        // A fault in a message fails only that message. A fault of the store fails all that are left. So does any
-        // fault when one write was planned: later sends have gone ahead, and the sender may have reused the bodies.
-        const isOwnFault =
-          !this.isOneWrite && ((hasRun && error.status < 500) || error.code === "quota_exceeded");
+        // A fault in a message fails only that message. A fault of the store or the topic fails all that are left.
+        // So does any fault when one write was planned: later sends have gone ahead, and the sender may have reused
+        // the bodies.
+        const isRefused =
+          hasRun && error.status < 500 && !hasCode(error, "topic_not_found", "topic_conflict");
+        const isOwnFault = !this.isOneWrite && (isRefused || error.code === "quota_exceeded");
         for (const index of indexes.slice(done, isOwnFault ? done + 1 : undefined)) results[index] = error;
         done = isOwnFault ? done + 1 : indexes.length;
       }

@@ -111,3 +111,12 @@ test("deleting a topic drops its timers, transactions and groups, even if it is 
   await outliveRetention(r);
   assert.equal(r.mq.services.quota.usedBytes, 0);
 });
+
+test("a missing topic is looked for once, however many messages are refused for it", async () => {
+  await using r = await rig({ autoCreateTopics: false });
+  const results = await r.mq.sendEach("t", Array(3).fill({ body: "x", queue: 0 }));
+  assert.deepEqual(
+    [...new Set(results)].map(({ code }) => code),
+    ["topic_not_found"],
+  );
+});
