@@ -1,9 +1,11 @@
 import { OPERATIONS } from "../api/operations.ts";
+import type { BatchMessage, BatchOptions } from "../api/types.ts";
 import { type CapableBroker, searchTopicsOfId } from "../broker/capabilities.ts";
 import { remoteBroker } from "../client/connect.ts";
 import { queryOf } from "../client/requests.ts";
 import { type PeerOptions, Transport } from "../client/transport.ts";
-import { hasCode } from "../runtime/errors.ts";
+import { hasCode, messageOf } from "../runtime/errors.ts";
+import { warnOnce } from "../runtime/warnings.ts";
 import { remoteLog } from "./remote-log.ts";
 
 /**
@@ -26,8 +28,29 @@ export function peerBroker(shardUrl: string, options: PeerOptions): CapableBroke
       });
   return {
     ...mq,
+    sendBatch: forAnyRelease(mq.sendBatch),
+    sendEach: forAnyRelease(mq.sendEach),
     ownShare: mq,
     withLog: (use) => use(remoteLog(transport)),
     withId: async (id, use) => use(await topicsOfId(id), mq),
   };
+}
+
+type SendMany<Results> = (
+  topic: string,
+  messages: readonly BatchMessage[],
+  options?: BatchOptions,
+) => Promise<Results>;
+
+/** A leader of release 0.1 ignores `Idempotency-Key` on a batch, but refuses the parameter that passes it on. */
+function forAnyRelease<Results>(sendMany: SendMany<Results>): SendMany<Results> {
+  return (topic, messages, options) =>
+    sendMany(topic, messages, options).catch((error: unknown) => {
+      if (!messageOf(error).startsWith('There is no query parameter "idempotencyKey"')) throw error;
+      warnOnce(
+        "batch key at an older leader",
+        "A shard's leader is of an older release, which ignores a batch's idempotency key; upgrade every broker",
+      );
+      return sendMany(topic, messages, { ...options, idempotencyKey: undefined });
+    });
 }
