@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { messagesOf } from "../../src/cli/transfer/snapshot.ts";
+import { checkListsDelayed, messagesOf } from "../../src/cli/transfer/snapshot.ts";
 import { BrokerError } from "../../src/client/index.ts";
 import { ManualClock } from "../support/manual-clock.ts";
 import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir, until } from "../support/server.ts";
@@ -239,3 +239,8 @@ test(
     assert.ok(deletedSegments > 0);
   },
 );
+
+test("a broker that has no list of delayed messages is named as the cause", async () => {
+  const delayed = () => Promise.reject(new BrokerError("not_found", { problem: "There is no route" }));
+  await assert.rejects(checkListsDelayed({ delayed }, { name: "t" }), /older release.*upgrade it first/);
+});

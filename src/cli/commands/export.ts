@@ -6,7 +6,7 @@ import { pagesByName } from "../pages.ts";
 import { showProgress } from "../progress.ts";
 import { counted, print, warn } from "../terminal.ts";
 import { lineOf } from "../transfer/line-format.ts";
-import { messagesOf } from "../transfer/snapshot.ts";
+import { checkListsDelayed, messagesOf } from "../transfer/snapshot.ts";
 
 export function addExport(program: Command): void {
   addClientCommand(program, {
@@ -19,6 +19,7 @@ export function addExport(program: Command): void {
       let count = 0;
       for await (const name of topics.length > 0 ? new Set(topics) : allTopics(mq)) {
         const topic = await mq.topic(name);
+        if (count === 0) await checkListsDelayed(mq, topic);
         for await (const messages of messagesOf(mq, topic)) {
           await print(messages.map((message) => lineOf(message, topic.queues.length)));
           count += messages.length;

@@ -1,6 +1,7 @@
 /** Reads all that a topic holds, while the broker goes on working. */
 import { LIMITS } from "../../api/limits.ts";
 import type { Keelmq, Message, QueueInfo, TopicInfo } from "../../api/types.ts";
+import { BrokerError, hasCode } from "../../runtime/errors.ts";
 
 const limit = LIMITS.pageMessages;
 
@@ -32,6 +33,20 @@ export async function* messagesOf(mq: Keelmq, topic: TopicInfo): AsyncGenerator<
     yield page.messages.filter((message) => listed.has(message.id) && !passed.has(message));
     for (const message of page.messages) passed.add(message);
   } while (cursor !== undefined);
+}
+
+/** Ask before printing, so that a broker of release 0.1 leaves no file that looks whole. */
+export async function checkListsDelayed(mq: Keelmq, { name }: TopicInfo): Promise<void> {
+  try {
+    await mq.delayed(name, { limit: 1 });
+  } catch (cause) {
+    if (!hasCode(cause, "not_found")) throw cause;
+    throw new BrokerError("not_found", {
+      problem: "This broker is of an older release, which cannot list its delayed messages",
+      remedy: "upgrade it first, or take a backup",
+      cause,
+    });
+  }
 }
 
 /** The delayed messages that the list has gone past. It runs by due time, so only the latest time needs ids. */
