@@ -405,9 +405,11 @@ export class Store implements MigratingStore, AsyncDisposable {
       await this.checkpointer.settle();
       await markClosed(this.settings.disk, this.paths);
     } catch (error) {
+      // A checkpoint that failed can leave its own snapshot unflushed.
+      await this.flusher.flushAll().catch(() => {});
       // Under `async`, what was acknowledged may not have reached the disk, and the caller must hear of it.
       // A store that never started is closed because of some other failure, which this one must not hide.
-      if (this.#user && this.log.files.flushedOffset < this.log.highWater) throw error;
+      if (this.#user && this.log.files.flushedOffset < this.log.highWater) throw explainFailure(error);
       log.warn("Stopped without a last checkpoint, so the next start will recover: {reason}", {
         reason: messageOf(error),
       });
