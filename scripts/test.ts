@@ -57,10 +57,10 @@ const SLOWEST: readonly string[] = [
   "test/cli/",
 ];
 
-/** More than two cores can run, since a test mostly waits for a disk, a process or a timer. */
-const FILES_AT_ONCE = 4;
+/** More than two cores can run, since a test mostly waits for a disk or a timer. Java's processes mostly do not. */
+const FILES_AT_ONCE = process.argv.includes("--extended") ? 4 : 6;
 const TEST_TIMEOUT_MS = 120_000;
-const FILE_TIMEOUT_MS = 420_000;
+const FILE_TIMEOUT_MS = 600_000;
 
 interface Job {
   readonly file: string;

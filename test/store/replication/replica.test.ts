@@ -215,9 +215,9 @@ test("a follower whose disk is full still deletes what the leader has trimmed", 
 
 test("a send in doubt is not stored twice when its copies return during the retry", async () => {
   const leader = await new Machine(1).lead();
-  const { flusher, finder, log, settings } = leader.store;
+  const { finder, log, settings } = leader.store;
   const send = () => leader.send("t", "once", { idempotencyKey: "k" });
-  const noteCopies = (change) => Object.assign(settings.copies, change) && flusher.noteCopies();
+  const noteCopies = (change) => Object.assign(settings.copies, change) && leader.store.noteReplication();
   await leader.putTopic("t", { queues: 1 });
   noteCopies({ copiedTo: log.end });
   settings.copies.noteCommitted = () => noteCopies({ refusal: tooFewCopies("A copy is away") });

@@ -33,6 +33,7 @@ async function assertWorkKept(r, prepared) {
   await r.mq.commit(prepared.id);
   r.skip(30 * DAY);
   await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);
+  await r.mq.store.acknowledge();
   assert.deepEqual(bodies(await take(r.mq)), ["job", "prepared", "timer"]);
 }
 
@@ -93,6 +94,7 @@ test("a store whose timers and transactions were deleted says what it lost, and 
   await r.restart();
   r.skip(DAY);
   await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);
+  await r.mq.store.acknowledge();
   assert.deepEqual(bodies(await take(r.mq)), ["later"]);
   assert.equal(warnings.lines.filter((line) => line.startsWith("Lost")).length, 2);
 });
