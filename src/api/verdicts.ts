@@ -23,9 +23,18 @@ Object.defineProperty(Unrecoverable.prototype, VERDICT, { value: "Unrecoverable"
 Object.defineProperty(RetryAfter.prototype, VERDICT, { value: "RetryAfter" });
 
 export function isUnrecoverable(thrown: unknown): thrown is Unrecoverable {
-  return thrown instanceof Error && Reflect.get(thrown, VERDICT) === "Unrecoverable";
+  return verdictOf(thrown) === "Unrecoverable";
 }
 
 export function isRetryAfter(thrown: unknown): thrown is RetryAfter {
-  return thrown instanceof Error && Reflect.get(thrown, VERDICT) === "RetryAfter";
+  return verdictOf(thrown) === "RetryAfter";
+}
+
+function verdictOf(thrown: unknown): unknown {
+  try {
+    return thrown instanceof Error ? Reflect.get(thrown, VERDICT) : undefined;
+  } catch {
+    // A Proxy can throw at any look.
+    return undefined;
+  }
 }

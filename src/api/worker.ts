@@ -9,6 +9,7 @@ import { pauseAfter, Settlements } from "./settlements.ts";
 import type {
   ConsumeOptions,
   Delivery,
+  GroupInfo,
   GroupOptions,
   Handler,
   JobContext,
@@ -160,7 +161,7 @@ export class GroupWorker implements Worker {
     let isIdle = false;
     for (let failures = 0; !signal.aborted; ) {
       try {
-        if (!hasGroup) this.#leaseMs = (await this.#queue.putGroup(this.#topic, this.#group, settings)).lease;
+        if (!hasGroup) this.#leaseMs = (await this.#join(settings)).lease;
         hasGroup = true;
         if (this.#jobs.size >= this.#concurrency) await this.#nextJobEnd();
         // Handlers that end in the same turn are replaced by one call.
@@ -182,6 +183,16 @@ export class GroupWorker implements Worker {
         await sleep(this.#clock, pauseAfter(failures++), signal);
       }
     }
+  }
+
+  /** Puts the settings at the start, and later only if the group has gone, so that an operator's change stays. */
+  async #join(settings: GroupOptions): Promise<GroupInfo> {
+    try {
+      if (this.#leaseMs > 0) return await this.#queue.group(this.#topic, this.#group);
+    } catch (error) {
+      if (!hasCode(error, "group_not_found", "topic_not_found")) throw error;
+    }
+    return this.#queue.putGroup(this.#topic, this.#group, settings);
   }
 
   #isFinal(error: unknown): boolean {

@@ -145,6 +145,7 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
   const workerQueue: api.WorkQueue = {
     ...mq,
     putGroup: (...args) => workerCalls.putGroup(...args),
+    group: (...args) => workerCalls.group(...args),
     receive: (...args) => workerCalls.receive(...args),
   };
   const workers: Workers = new Workers(workerQueue, systemClock);

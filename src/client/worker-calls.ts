@@ -16,7 +16,7 @@ const POLL_MS = { least: 1000, most: 10_000 } as const;
 const LATE_MS = { least: 1000, most: 4000 } as const;
 /** A handler that blocks the event loop makes a timer due while the answer lies unread. This is the time to read it. */
 const SECOND_LOOK_MS = 1000;
-const PUT_GROUP_MS = 10_000;
+const GROUP_CALL_MS = 10_000;
 const GROUPS_KEPT = 10_000;
 
 type Received = { messages: Delivery[] };
@@ -47,7 +47,12 @@ export class WorkerCalls {
 
   async putGroup(topic: string, group: string, options?: GroupOptions): Promise<GroupInfo> {
     const exchange = exchangeOf("putGroup", [topic, group, options]);
-    return within(PUT_GROUP_MS, undefined, (signal) => this.#parts.call({ ...exchange, signal }));
+    return within(GROUP_CALL_MS, undefined, (signal) => this.#parts.call({ ...exchange, signal }));
+  }
+
+  async group(topic: string, group: string): Promise<GroupInfo> {
+    const exchange = exchangeOf("group", [topic, group]);
+    return within(GROUP_CALL_MS, undefined, (signal) => this.#parts.call({ ...exchange, signal }));
   }
 
   async receive(

@@ -17,7 +17,9 @@ function workerWith(token, { mq, clock }, handler) {
       refused.push(name);
       throw new BrokerError("unauthorized", { problem: "Unknown token" });
     };
-  const queue = Object.fromEntries(["putGroup", "receive", "settle"].map((name) => [name, guarded(name)]));
+  const queue = Object.fromEntries(
+    ["putGroup", "group", "receive", "settle"].map((name) => [name, guarded(name)]),
+  );
   return { refused, worker: new GroupWorker(queue, clock, "t", "g", handler, { onError() {} }) };
 }
 

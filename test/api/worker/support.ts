@@ -24,6 +24,7 @@ export function startWorker(mq, clock, handler, options) {
   const settled = [];
   const queue = {
     putGroup: (...args) => mq.putGroup(...args),
+    group: (...args) => mq.group(...args),
     receive: (...args) => mq.receive(...args),
     async settle(topic, group, settlement) {
       const outcome = await mq.settle(topic, group, settlement);
