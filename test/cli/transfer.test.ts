@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { checkListsDelayed, messagesOf } from "../../src/cli/transfer/snapshot.ts";
 import { BrokerError } from "../../src/client/index.ts";
+import { startGuarded } from "../access/support.ts";
 import { ManualClock } from "../support/manual-clock.ts";
 import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir, until } from "../support/server.ts";
 import { openBroker } from "../support/store.ts";
@@ -184,6 +185,7 @@ test("a timer that fires at any step of an export is neither missed nor doubled"
         return result;
       };
       const firing = {
+        get: (id) => mq.get(id),
         find: after("find"),
         topic: after("topic"),
         read: after("read"),
@@ -218,6 +220,7 @@ test(
     for (let n = 0; n < 10; n++) await mq.send("filler", new Uint8Array(15_000));
     let deletedSegments = 0;
     const copying = {
+      get: (id) => mq.get(id),
       find: (...args) => mq.find(...args),
       topic: (name) => mq.topic(name),
       async delayed(topic, options) {
@@ -243,4 +246,74 @@ test(
 test("a broker that has no list of delayed messages is named as the cause", async () => {
   const delayed = () => Promise.reject(new BrokerError("not_found", { problem: "There is no route" }));
   await assert.rejects(checkListsDelayed({ delayed }, { name: "t" }), /older release.*upgrade it first/);
+});
+
+test("losses during an export fail it, and are named", PATIENT, async () => {
+  using dir = scratchDir();
+  const clock = new ManualClock();
+  const settings = { flush: "async", segmentSize: "64KiB", retention: "1h", cleanPause: 0 };
+  await using mq = await openBroker(dir.path, settings, { clock });
+  const fill = async (topic, count, options) => {
+    for (let n = 0; n < count; n++) await mq.send(topic, new Uint8Array(15_000), options);
+  };
+  const remake = (count) => async (topic) => {
+    await mq.deleteTopic(topic);
+    await fill(topic, count);
+  };
+  const expire = async () => {
+    await clock.advance(2 * 3_600_000);
+    await mq.clean();
+  };
+  const paged = {
+    ...Object.fromEntries(["topic", "read", "get"].map((name) => [name, mq[name].bind(mq)])),
+    find: (topic, options) => mq.find(topic, { ...options, limit: 2 }),
+    delayed: (topic, options) => mq.delayed(topic, { ...options, limit: 2 }),
+  };
+  for (const [topic, options, meanwhile, message] of [
+    ["expired", {}, expire, /expired before .*: offsets 2 to \d+ of queue 0;/],
+    ["shorter", {}, remake(1), /made again/],
+    ["longer", {}, remake(12), /made again/],
+    ["delayed", { delay: "30d" }, remake(1), /made again/],
+  ]) {
+    await fill(topic, 10, options);
+    const pages = messagesOf(paged, await mq.topic(topic));
+    while ((await pages.next()).value.length === 0);
+    await meanwhile(topic);
+    await assert.rejects(Array.fromAsync(pages), { message }, topic);
+  }
+});
+
+test("an export that fails midway says that its output is incomplete", PATIENT, async () => {
+  const away = () => Promise.reject(new BrokerError("store_damaged", { problem: "It broke" }));
+  const wrap = (mq) =>
+    new Proxy(mq, { get: (_, name) => (name === "read" ? away : (mq[name]?.bind?.(mq) ?? mq[name])) });
+  await using broker = await startWithCommands({ wrap });
+  await broker.fill("t", ["a"]);
+  const { code, stderr } = await broker.run("export", "t");
+  assert.match(stderr, /output is incomplete: it ends after 1 message\n.*It broke/);
+  assert.notEqual(code, 0);
+});
+
+test("import takes the fullest message, and names a bad dueAt or --from-line", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  await broker.mq.sendBatch("t", [{ body: "a" }, { body: "b", properties: { p: "x".repeat(31_990) } }]);
+  const { stdout } = await broker.run("export", "t");
+  assert.match((await importInto(broker, stdout, "--topic", "copy")).stderr, /Line 2 has no room/);
+  assert.deepEqual(await bodiesIn(broker, "copy"), ["a", "b"]);
+  for (const dueAt of ["soon", 8e15])
+    assert.match(
+      (await importInto(broker, fileOf([{ topic: "t", body: "", dueAt }]))).stderr,
+      /Line 1: .*dueAt/,
+    );
+  const { code, stderr } = await importInto(broker, stdout, "--from-line", "4");
+  assert.deepEqual([code, /only 2 lines/.test(stderr)], [2, true]);
+});
+
+test("import --topic makes no topic that a send could not", PATIENT, async () => {
+  await using server = await startGuarded({ tokens: "", autoCreateTopics: false });
+  const broker = { env: { KEELMQ_URL: server.mq.url } };
+  const file = fileOf([{ topic: "orders", queues: 2, body: "a" }]);
+  assert.equal((await importInto(broker, file)).code, 0);
+  assert.match((await importInto(broker, file, "--topic", "ordres")).stderr, /use orders if you meant/);
+  assert.equal((await server.mq.topics()).length, 1);
 });

@@ -4,7 +4,7 @@ import type { Keelmq } from "../../api/types.ts";
 import { addClientCommand } from "../connection.ts";
 import { pagesByName } from "../pages.ts";
 import { showProgress } from "../progress.ts";
-import { counted, print, warn } from "../terminal.ts";
+import { ClosedPipe, counted, print, warn } from "../terminal.ts";
 import { lineOf } from "../transfer/line-format.ts";
 import { checkListsDelayed, messagesOf } from "../transfer/snapshot.ts";
 
@@ -17,14 +17,20 @@ export function addExport(program: Command): void {
       // A mistyped name must fail before anything is printed.
       for (const name of topics) await mq.topic(name);
       let count = 0;
-      for await (const name of topics.length > 0 ? new Set(topics) : allTopics(mq)) {
-        const topic = await mq.topic(name);
-        if (count === 0) await checkListsDelayed(mq, topic);
-        for await (const messages of messagesOf(mq, topic)) {
-          await print(messages.map((message) => lineOf(message, topic.queues.length)));
-          count += messages.length;
-          showProgress(`Exported ${counted(count, "message")}`);
+      try {
+        for await (const name of topics.length > 0 ? new Set(topics) : allTopics(mq)) {
+          const topic = await mq.topic(name);
+          if (count === 0) await checkListsDelayed(mq, topic);
+          for await (const messages of messagesOf(mq, topic)) {
+            await print(messages.map((message) => lineOf(message, topic.queues.length)));
+            count += messages.length;
+            showProgress(`Exported ${counted(count, "message")}`);
+          }
         }
+      } catch (error) {
+        if (count > 0 && !(error instanceof ClosedPipe))
+          warn(`The output is incomplete: it ends after ${counted(count, "message")}`);
+        throw error;
       }
       if (count === 0) warn("There are no messages to export");
     },

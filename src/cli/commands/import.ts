@@ -13,7 +13,7 @@ export function addImport(program: Command): void {
   addClientCommand(program, {
     usage: "import [FILE]",
     description:
-      "store the messages of an export, from FILE or standard input; running it again doubles nothing",
+      "store the messages of an export, from FILE or standard input; a line with an id is left out while the broker remembers it",
     examples: [
       "keelmq import orders.jsonl",
       "keelmq export orders | keelmq import --url http://10.0.0.5:7480 --topic orders-copy",
@@ -44,6 +44,7 @@ export function addImport(program: Command): void {
         if (importer.hasBegun) warn(importer.howToResume);
         throw error;
       }
+      importer.checkFirstLineReached();
       const repeats = totals.repeats > 0 ? `, and left out ${totals.repeats} imported before` : "";
       await report(totals, `Imported ${counted(totals.imported, "message")}${repeats}`);
     },

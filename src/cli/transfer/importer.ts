@@ -1,3 +1,5 @@
+import { invalid } from "../../api/arguments.ts";
+import { LIMITS } from "../../api/limits.ts";
 import { isRepeat } from "../../api/repeats.ts";
 import type { BatchMessage, Keelmq } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
@@ -22,6 +24,7 @@ export class Importer {
   readonly #queueCounts = new Map<string, number | undefined>();
   readonly #merged = new Set<string>();
   #nextLine: number;
+  #linesRead = 0;
   /** The last line of a batch that may or may not have been stored. */
   #inDoubtUpTo: number | undefined;
   #batchLines = BATCH_LINES;
@@ -49,6 +52,7 @@ export class Importer {
   async add(lines: readonly Line[]): Promise<void> {
     let run: Numbered[] = [];
     for (const { number, bytes } of lines) {
+      this.#linesRead = number;
       if (number < this.#nextLine) continue;
       let line: Imported | undefined;
       try {
@@ -67,8 +71,17 @@ export class Importer {
     await this.#store(run);
   }
 
+  /** Call it at the input's end. The line after the last is where a finished import would go on. */
+  checkFirstLineReached(): void {
+    if (this.#nextLine <= this.#linesRead + 1) return;
+    throw invalid(
+      `--from-line is ${this.#nextLine}, and the input has only ${counted(this.#linesRead, "line")}`,
+      "check the number and the file",
+    );
+  }
+
   /** Takes lines of one topic. A refused batch is halved until it fits, or until the line at fault is alone. */
-  async #store(run: readonly Numbered[]): Promise<void> {
+  async #store(run: Numbered[]): Promise<void> {
     for (let start = 0; start < run.length; ) {
       const batch = run.slice(start, start + this.#batchLines);
       try {
@@ -76,9 +89,15 @@ export class Importer {
         start += batch.length;
       } catch (error) {
         if (!hasCode(error, "outcome_unknown")) this.#inDoubtUpTo = undefined;
-        if (batch.length === 1 || !hasCode(error, ...OWN_FAULTS))
-          throw atLine((batch[0] as Numbered).number, error);
-        this.#batchLines = Math.ceil(batch.length / 2);
+        const first = batch[0] as Numbered;
+        if (batch.length > 1 && hasCode(error, ...OWN_FAULTS)) this.#batchLines = Math.ceil(batch.length / 2);
+        else if (lacksRoomForKey(first, error)) {
+          warn(
+            `Line ${first.number} has no room for an idempotency key, so another import would store it again`,
+          );
+          run[start] = { ...first, message: { ...first.message, idempotencyKey: undefined } };
+          this.#batchLines = BATCH_LINES;
+        } else throw atLine(first.number, error);
       }
     }
   }
@@ -111,7 +130,10 @@ export class Importer {
   async #prepareTopic({ topic, queues }: Imported): Promise<number | undefined> {
     try {
       const count = (await findTopic(this.#mq, topic))?.queues.length;
-      if (count === undefined && queues !== undefined) await this.#mq.putTopic(topic, { queues });
+      if (count === undefined && queues !== undefined) {
+        if (this.#into !== undefined) await checkSendMayMake(this.#mq, topic);
+        await this.#mq.putTopic(topic, { queues });
+      }
       return count ?? queues ?? 1;
     } catch (error) {
       // A token that may only send can still fill a topic that is ready for it.
@@ -121,8 +143,28 @@ export class Importer {
   }
 }
 
+/** The key counts towards the limit on properties, which the exported message may have filled. */
+function lacksRoomForKey({ message }: Imported, error: unknown): boolean {
+  const limitBytes = error instanceof BrokerError ? error.details.limitBytes : undefined;
+  return limitBytes === LIMITS.propertiesBytes && message.idempotencyKey !== undefined;
+}
+
+/**
+ * Throws `topic_not_found` if the broker makes topics only on request. Only a send tells that, so this one goes to a
+ * queue that no topic has, and stores nothing.
+ */
+async function checkSendMayMake(mq: Keelmq, topic: string): Promise<void> {
+  try {
+    await mq.send(topic, "", { queue: LIMITS.queues });
+  } catch (error) {
+    if (!hasCode(error, "queue_not_found")) throw error;
+  }
+}
+
 function atLine(number: number, error: unknown): unknown {
   if (!(error instanceof BrokerError)) return error;
-  const problem = error.message.replace(/^Message 0 of the batch: /, "");
+  const problem = error.message
+    .replace(/^Message 0 of the batch: /, "")
+    .replace(/^The time until at\b/, "The time until dueAt");
   return new BrokerError(error.code, { problem: `Line ${number}: ${problem}`, cause: error });
 }

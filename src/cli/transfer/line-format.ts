@@ -7,6 +7,7 @@ import { PLAIN_FIELDS } from "../../api/message-fields.ts";
 import type { BatchMessage, Message, SendOptions } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { nearest } from "../../runtime/nearest.ts";
+import { parseTime } from "../../runtime/units.ts";
 
 /** JSON's escapes make text at most six times as long. */
 export const LONGEST_LINE_BYTES: number = 6 * (LIMITS.bodyBytes + 2 * LIMITS.propertiesBytes);
@@ -51,7 +52,7 @@ export function parseLine(bytes: Uint8Array, into: string | undefined): Imported
       // An order key chooses its own queue, where later sends with that key will go too.
       queue: queue === undefined || options.orderKey ? undefined : checkInteger("queue", queue as number, 0),
       // One with an offset has joined its queue, and keeps its place there whatever this broker's clock says.
-      at: offset === undefined ? (dueAt as number | undefined) : undefined,
+      at: offset === undefined && dueAt !== undefined ? parseTime(dueAt as number, "dueAt") : undefined,
       idempotencyKey: id === undefined ? undefined : keyOf(checkText("id", id as string), body),
     },
   };

@@ -2,12 +2,13 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { Keelmq, Message, QueueInfo, TopicInfo } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
+import { Coverage, checkAnyLeft, checkNotShrunk, expiredUnread } from "./losses.ts";
 
 const limit = LIMITS.pageMessages;
 
 /**
  * Yields, a page at a time, each message that the topic had when `topic` was read: the queued ones in the order they
- * were stored, then the delayed ones in the order they fall due.
+ * were stored, then the delayed ones in the order they fall due. Throws if some went before they were read.
  *
  * A delayed message can join its queue at any moment. So after each page of the delayed list, the queues' new
  * messages are read too. One that fell due before the list reached it is found there, and one that fell due after
@@ -16,20 +17,24 @@ const limit = LIMITS.pageMessages;
 export async function* messagesOf(mq: Keelmq, topic: TopicInfo): AsyncGenerator<Message[]> {
   yield* queued(mq, topic);
   const passed = new Passed();
-  let seen = topic.queues;
+  let seen = topic;
+  let lastPage: Message[] = [];
   let cursor: string | undefined;
   do {
     const page = await mq.delayed(topic.name, { limit, cursor });
     cursor = page.cursor;
     if (page.messages.length === 0 && cursor !== undefined) continue;
-    const { queues } = await mq.topic(topic.name);
+    const now = await mq.topic(topic.name);
+    checkNotShrunk(seen, now);
     const listed = new Set(page.messages.map(({ id }) => id));
-    for await (const arrived of between(mq, topic.name, seen, queues)) {
+    for await (const arrived of between(mq, topic.name, seen.queues, now.queues)) {
       const fired = arrived.filter((message) => message.dueAt !== undefined && !passed.has(message));
       for (const { id } of fired) listed.delete(id);
       yield fired;
     }
-    seen = queues;
+    await checkAnyLeft(mq, topic.name, lastPage);
+    seen = now;
+    lastPage = page.messages;
     yield page.messages.filter((message) => listed.has(message.id) && !passed.has(message));
     for (const message of page.messages) passed.add(message);
   } while (cursor !== undefined);
@@ -66,14 +71,18 @@ class Passed {
 }
 
 /** In the log's order, which keeps an order key's messages in order even if they changed queues as the topic grew. */
-async function* queued(mq: Keelmq, { name, queues }: TopicInfo): AsyncGenerator<Message[]> {
+async function* queued(mq: Keelmq, topic: TopicInfo): AsyncGenerator<Message[]> {
+  const { name, queues } = topic;
+  const coverage = new Coverage(topic);
   let cursor: string | undefined;
   do {
     const page = await mq.find(name, { limit, cursor });
     const old = page.messages.filter(({ queue, offset }) => offset < (queues[queue]?.maxOffset ?? 0));
+    for (const message of old) coverage.add(message);
     yield old;
     cursor = old.length === page.messages.length ? page.cursor : undefined;
   } while (cursor !== undefined);
+  await coverage.check(mq);
 }
 
 /** What joined the queues between two looks at them. */
@@ -84,7 +93,10 @@ async function* between(
   after: readonly QueueInfo[],
 ): AsyncGenerator<Message[]> {
   for (const { queue, minOffset, maxOffset } of after) {
-    for (let offset = Math.max(minOffset, before[queue]?.maxOffset ?? 0); offset < maxOffset; ) {
+    const from = before[queue]?.maxOffset ?? 0;
+    if (from < minOffset)
+      throw expiredUnread(topic, [{ queue, from, to: minOffset }], ", and may have been delayed ones");
+    for (let offset = from; offset < maxOffset; ) {
       const page = await mq.read(topic, { queue, offset, limit });
       yield page.messages.filter((message) => message.offset < maxOffset);
       offset = page.nextOffset;
