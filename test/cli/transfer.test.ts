@@ -270,9 +270,9 @@ test("losses during an export fail it, and are named", PATIENT, async () => {
     delayed: (topic, options) => mq.delayed(topic, { ...options, limit: 2 }),
   };
   for (const [topic, options, meanwhile, message] of [
-    ["expired", {}, expire, /expired before .*: offsets 2 to \d+ of queue 0;/],
-    ["shorter", {}, remake(1), /made again/],
-    ["longer", {}, remake(12), /made again/],
+    ["expired", {}, expire, /expired, .*: offsets 2 to \d+ of queue 0;/],
+    ["shorter", {}, remake(1), /deleted with the topic.*offsets 2 to 9 /],
+    ["longer", {}, remake(12), /deleted with the topic.*offsets 2 to 9 /],
     ["delayed", { delay: "30d" }, remake(1), /made again/],
   ]) {
     await fill(topic, 10, options);

@@ -44,7 +44,7 @@ export class Coverage {
   }
 }
 
-/** The queues of one topic only grow. */
+/** The queues of one topic only grow. One made again may also go on from the old offsets, which looks like expiry. */
 export function checkNotShrunk(before: TopicInfo, after: TopicInfo): void {
   if (before.queues.some(({ queue, maxOffset }) => (after.queues[queue]?.maxOffset ?? -1) < maxOffset))
     throw madeAgain(before.name);
@@ -65,7 +65,7 @@ export async function checkAnyLeft(mq: Keelmq, topic: string, delayed: readonly 
 export function expiredUnread(topic: string, gaps: readonly Gap[], consequence = ""): BrokerError {
   const places = gaps.map(({ queue, from, to }) => `offsets ${from} to ${to - 1} of queue ${queue}`);
   return new BrokerError("offset_expired", {
-    problem: `Messages of ${topic} expired before the export read them${consequence}: ${places.join(", ")}`,
+    problem: `Messages of ${topic} expired, or were deleted with the topic, before the export read them${consequence}: ${places.join(", ")}`,
     remedy: "export again, to a faster reader or with a longer retention",
   });
 }
