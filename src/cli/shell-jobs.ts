@@ -1,12 +1,15 @@
 import { Buffer } from "node:buffer";
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
+import { fstatSync, write } from "node:fs";
+import { constants } from "node:os";
 import process from "node:process";
 import { endedChild, reap } from "../../ffi/libc.ts";
 import { LIMITS } from "../api/limits.ts";
 import type { Delivery } from "../api/types.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { hasCode } from "../runtime/errors.ts";
+import { ClosedPipe } from "./terminal.ts";
 import { Watchdog } from "./watchdog.ts";
 
 /** Leaves room in the stored error for the exit code. */
@@ -14,6 +17,9 @@ const KEPT_CHARACTERS = LIMITS.errorLength - 100;
 const KILL_AFTER_MS = 2000;
 const END_POLL_MS = 20;
 const REAP_EVERY_MS = 100;
+/** How long the rest of standard error may take after the command has ended. A background child can hold it open. */
+const LAST_WORDS_MS = 250;
+const STDOUT = 1;
 
 /** Holds a job back until its input's first line, which is sent once the watchdog knows of it. */
 const GATE = 'read -r _ && exec /bin/sh -c "$0"';
@@ -38,7 +44,7 @@ export class ShellJobs implements AsyncDisposable {
 
   /**
    * Throws the end of the command's standard error if it fails. The message reaches it as input and variables,
-   * never as part of the command.
+   * never as part of the command. Throws `ClosedPipe` if it failed because this process's output is gone.
    */
   async run(message: Delivery, signal: AbortSignal): Promise<void> {
     const child = spawn("/bin/sh", ["-c", GATE, this.#command], {
@@ -63,8 +69,16 @@ export class ShellJobs implements AsyncDisposable {
     });
     // A command is free not to read its input.
     child.stdin.on("error", ignore);
-    const [code, killedBy] = await once(child, "close");
+    const closed = new AbortController();
+    child.once("close", () => closed.abort());
+    const [code, killedBy] = await once(child, "exit");
+    await sleep(systemClock, LAST_WORDS_MS, closed.signal);
     if (code === 0) return;
+    const metBrokenPipe =
+      killedBy === "SIGPIPE" ||
+      code === 128 + constants.signals.SIGPIPE ||
+      /broken ?pipe|EPIPE/i.test(lastWords);
+    if (metBrokenPipe && (await isOutputGone())) throw new ClosedPipe();
     const ending = killedBy ? `Killed by ${killedBy}` : `Exit code ${code}`;
     throw new Error(lastWords.trim() ? `${ending}: ${lastWords.trim()}` : ending);
   }
@@ -110,6 +124,15 @@ export class ShellJobs implements AsyncDisposable {
       else reap(pid);
     }
   }
+}
+
+/** The broken pipe may have been one of the command's own. Only a write tells, so this writes an empty line. */
+async function isOutputGone(): Promise<boolean> {
+  const output = fstatSync(STDOUT);
+  if (!output.isFIFO() && !output.isSocket()) return false;
+  return new Promise((resolve) =>
+    write(STDOUT, "\n", (error) => resolve(hasCode(error, "EPIPE", "ECONNRESET"))),
+  );
 }
 
 function ignore(): void {}

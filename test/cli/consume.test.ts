@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import process from "node:process";
 import { test } from "node:test";
 import { EXECUTABLE, launch, ON_DENO, PATIENT, runCommand, scratchDir, until } from "../support/server.ts";
 import { jsonLines, numbered, startWithCommands } from "./support.ts";
@@ -149,3 +150,39 @@ test("SIGHUP stops consume and tail, except under nohup", PATIENT, async () => {
   await broker.fill("t", ["second"]);
   await immune.printed(/second/);
 });
+
+test("a job ends with its command, although a child of it holds standard error", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  await broker.fill("t", ["job"]);
+  const job = "sleep 600 >/dev/null & echo $!; echo why >&2; exit 1";
+  const { stdout } = await broker.run(
+    "consume",
+    "t",
+    "g",
+    "--limit",
+    "1",
+    "--max-attempts",
+    "1",
+    "--exec",
+    job,
+  );
+  process.kill(Number.parseInt(stdout, 10));
+  assert.equal((await broker.mq.dead("t", "g")).messages[0].lastError, "Exit code 1: why");
+});
+
+test(
+  "with its output gone, --exec hands its jobs back; a job's own broken pipe only fails it",
+  PATIENT,
+  async () => {
+    await using broker = await startWithCommands();
+    await broker.fill("t", numbered(3));
+    const flags = ["--max-attempts", "1", "--no-follow", "--exec"];
+    await using consumer = broker.launch("consume", "t", "g", ...flags, "yes");
+    consumer.child.stdout.destroy();
+    assert.match((await consumer.ended).stderr, /hands its jobs back/);
+    const { lag, leased, dead } = await broker.mq.group("t", "g");
+    assert.deepEqual([lag, leased, dead], [3, 0, 0]);
+    await broker.run("consume", "t", "own", ...flags, "exit 141");
+    assert.equal((await broker.mq.group("t", "own")).dead, 3);
+  },
+);

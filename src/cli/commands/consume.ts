@@ -13,7 +13,7 @@ import { messageLine } from "../messages.ts";
 import { misuse } from "../misuse.ts";
 import { positionOf } from "../position.ts";
 import { stopSignals } from "../signals.ts";
-import { print, warn } from "../terminal.ts";
+import { ClosedPipe, print, warn } from "../terminal.ts";
 
 const PRINTED_AT_ONCE = 500;
 const LAG_POLL_MS = 100;
@@ -141,7 +141,10 @@ class Consumer {
     try {
       await work(message, signal);
     } catch (error) {
-      if (this.#settings.exec) throw error;
+      if (this.#settings.exec) {
+        if (!(error instanceof ClosedPipe)) throw error;
+        this.#warnOnce("Nothing reads the output any more, so the worker stops and hands its jobs back");
+      }
       // The output failed, not the message. An aborted job is handed back with no attempt counted.
       this.#fail(error);
       if (!signal.aborted) await once(signal, "abort");
