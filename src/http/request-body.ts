@@ -2,7 +2,7 @@ import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { formatSize, KIB } from "../runtime/units.ts";
-import { decodeBody } from "./content-encoding.ts";
+import { decodeBody, encodingOf } from "./content-encoding.ts";
 
 const SMALL_BODY_BYTES = 64 * KIB;
 const PREPAID_FRACTION = 1 / 4;
@@ -33,10 +33,12 @@ export class BodyReader {
   /** The limit holds for the body both as it came and as decoded. */
   async read(request: Request, limit: BodyLimit, query?: unknown): Promise<Uint8Array> {
     const bytes = await this.#receive(request, limit);
-    const decoded = limit.staysEncoded?.(query) ? bytes : decodeBody(request, bytes, limit.limitBytes);
-    if (!decoded) throw limit.tooLarge();
-    if (decoded !== bytes && !this.#charge(decoded.length, decoded.length)) throw noRoom(this.#budget);
-    return decoded;
+    const encoding = encodingOf(request);
+    if (encoding === undefined || limit.staysEncoded?.(query)) return bytes;
+    return decodeBody(encoding, bytes, (pieceBytes, totalBytes) => {
+      if (totalBytes > limit.limitBytes) throw limit.tooLarge();
+      if (!this.#charge(pieceBytes, totalBytes)) throw noRoom(this.#budget);
+    });
   }
 
   release(): void {
