@@ -35,6 +35,7 @@ const LISTED = [
 ];
 
 /** Fails to compile, and names the row, if a row of the table of operations has no route. */
-type EveryRoute<_Unrouted extends never> = readonly Route[];
+type EveryRoute<_Unrouted extends "a route in src/http/routes for every operation"> = readonly Route[];
 
-export const ROUTES: EveryRoute<Exclude<EndpointName, (typeof LISTED)[number]["name"]>> = LISTED;
+export const ROUTES: EveryRoute<`the operation ${Exclude<EndpointName, (typeof LISTED)[number]["name"]>}, which has no route`> =
+  LISTED;
