@@ -141,11 +141,13 @@ function needsAll(what: string): BrokerError {
   });
 }
 
-/** The refusal of a mistyped topic names the nearest one, which may be another's. `sendEach` gives it as a result. */
+/** The refusal of a mistyped topic names the nearest one, which the token may not be able to list. `sendEach` gives it as a result. */
 function withoutForeignHints(answer: Promise<unknown>, topic: string, grant: Grant): Promise<unknown> {
   const screened = (outcome: unknown): unknown => {
     const nearest = outcome instanceof BrokerError ? outcome.details.nearest : undefined;
-    return nearest === undefined || grant.covers(String(nearest)) ? outcome : topicNotMade(topic, []);
+    return nearest === undefined || (grant.rights.has("read") && grant.covers(String(nearest)))
+      ? outcome
+      : topicNotMade(topic, []);
   };
   return answer.then(
     (result) => (Array.isArray(result) ? result.map(screened) : result),

@@ -132,13 +132,13 @@ function handler(
       if (guard) identity = guard.identify(request, route, inPath);
       const { key, url } = identity;
       const mq = guard && key ? guard.authorize(unrestricted, key, route, inPath) : unrestricted;
-      const isAllowed = (): boolean => !guard || !key || guard.stillAllows(key, route, inPath);
+      const refusal = (): BrokerError | undefined => key && guard?.laterRefusal(key, route, inPath);
       const params = route.params && validate(route.params, inPath, "path parameter");
       const query = decodeQuery(url);
       if (ignoresKey && request.headers.has("idempotency-key")) warnOfIgnoredKey(route);
       const body = route.body?.decode(await reader.read(request, route.body, query), request);
       const runLong = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
-        waiting.run(request, context.env, isAllowed, work);
+        waiting.run(request, context.env, refusal, work);
       if (actAudit) act = actOf(params, body);
       const exchange = { method: request.method, status: route.status };
       for (let isRerun = false; ; isRerun = true) {

@@ -31,6 +31,10 @@ export class Feed {
     this.#onCut = onCut;
   }
 
+  get isEmpty(): boolean {
+    return !this.#rest?.length;
+  }
+
   /** The share must have been charged for the bytes. */
   load(bytes: Uint8Array): void {
     this.#rest = bytes;

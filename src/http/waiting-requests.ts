@@ -1,6 +1,11 @@
+import type { BrokerError } from "../runtime/errors.ts";
+
+/** Why a request is no longer allowed, if it is not. It becomes the reason of the request's signal. */
+type Refusal = () => BrokerError | undefined;
+
 /** The requests that are waiting, such as long polls, so that a drain or a revoked token can end them. */
 export class WaitingRequests {
-  readonly #waiting = new Map<AbortController, () => boolean>();
+  readonly #waiting = new Map<AbortController, Refusal>();
   readonly #draining: AbortSignal | undefined;
 
   constructor(draining: AbortSignal | undefined) {
@@ -11,22 +16,23 @@ export class WaitingRequests {
   }
 
   endDisallowed(): void {
-    for (const [controller, isAllowed] of this.#waiting) if (!isAllowed()) controller.abort();
+    for (const [controller, refusal] of this.#waiting) abortIfRefused(controller, refusal);
   }
 
   /** `server` is what the runtime passed to `fetch` after the request. */
   async run<T>(
     request: Request,
     server: unknown,
-    isAllowed: () => boolean,
+    refusal: Refusal,
     work: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
     liftIdleLimit(server, request);
     const controller = new AbortController();
     const end = (): void => controller.abort();
-    if (request.signal.aborted || this.#draining?.aborted || !isAllowed()) end();
+    abortIfRefused(controller, refusal);
+    if (request.signal.aborted || this.#draining?.aborted) end();
     request.signal.addEventListener("abort", end);
-    this.#waiting.set(controller, isAllowed);
+    this.#waiting.set(controller, refusal);
     try {
       return await work(controller.signal);
     } finally {
@@ -34,6 +40,11 @@ export class WaitingRequests {
       request.signal.removeEventListener("abort", end);
     }
   }
+}
+
+function abortIfRefused(controller: AbortController, refusal: Refusal): void {
+  const reason = refusal();
+  if (reason) controller.abort(reason);
 }
 
 /** Bun closes an idle request. The limit is lifted here and not in `listen`, so that a mounted app benefits too. */

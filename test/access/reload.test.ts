@@ -27,8 +27,9 @@ test("a reload ends the streams and polls that it no longer allows, and no other
   await until(() => waitingPolls() === 6);
   writeFileSync(tokenFile, "added\nnarrowed consume other\nkept consume t\n");
   await mq.reloadAccess();
-  for (const { stream, poll } of ended) {
-    assert.doesNotMatch(await stream.text(), /data:/);
+  for (const [index, { stream, poll }] of ended.entries()) {
+    const [, problem] = (await stream.text()).split("\n\nevent: problem\ndata: ");
+    assert.equal(JSON.parse(problem).code, ["unauthorized", "forbidden"][index]);
     assert.deepEqual((await poll).json(), { messages: [] });
   }
   const statusOf = async (token) => (await server.call(token, "GET", "/v1/topics/t")).status;

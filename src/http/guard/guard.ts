@@ -83,20 +83,22 @@ export class Guard {
   /** Throws `forbidden`, or gives the broker as the key may see it. Pass the same `mq` every time. */
   authorize(mq: Keelmq, { grant }: Key, route: Operation, target: Target): Keelmq {
     checkGrant(grant, route, target);
-    if (grant.coversAll) return mq;
+    // The view also keeps the names of topics out of the refusals of a token that may not list them.
+    if (grant.coversAll && (grant.rights.has("read") || !route.makesTopic)) return mq;
     if (!this.#views.has(grant)) this.#views.set(grant, restrict(mq, grant));
     return this.#views.get(grant) as Keelmq;
   }
 
-  /** Whether a request that was let in with `key` would still be, after any reload since. */
-  stillAllows(key: Key, route: Operation, target: Target): boolean {
+  /** Why a request that was let in with `key` would now be refused, if a reload since has changed that. */
+  laterRefusal(key: Key, route: Operation, target: Target): BrokerError | undefined {
     const current = this.#keyring.successorOf(key);
-    if (current === key) return true;
+    if (current === key) return undefined;
+    if (!current) return unauthorized("The token has been revoked", "use one that the broker has now");
     try {
-      if (current) checkGrant(current.grant, route, target);
-      return current !== undefined;
+      checkGrant(current.grant, route, target);
+      return undefined;
     } catch (error) {
-      if (error instanceof BrokerError) return false;
+      if (error instanceof BrokerError) return error;
       throw error;
     }
   }

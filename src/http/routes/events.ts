@@ -52,8 +52,8 @@ export const EVENT_ROUTES = [
       }
       runLong((callerGone) => {
         const over = new Promise((resolve) => signal.addEventListener("abort", resolve));
-        if (callerGone.aborted) ended.abort();
-        callerGone.addEventListener("abort", () => ended.abort());
+        if (callerGone.aborted) ended.abort(callerGone.reason);
+        callerGone.addEventListener("abort", () => ended.abort(callerGone.reason));
         return over;
       });
       return new Response(stream, { headers: STREAM_HEADERS });
@@ -115,6 +115,9 @@ function eventStream(
         controller.enqueue(textOf({ events: [], cursor: follower.cursor }, namesPositions));
         // A reader drops an event that was cut short, and resumes after the last whole one.
         signal.addEventListener("abort", () => {
+          // In the middle of a page, the problem would run into half an event.
+          if (isOpen && feed.isEmpty && signal.reason instanceof BrokerError)
+            controller.enqueue(encoder.encode(problemEvent(signal.reason)));
           feed.drop();
           if (isOpen) controller.close();
         });
