@@ -69,8 +69,9 @@ function jsonOf(body: Body): string {
     else if (loss.isTotal) reason = `${placeOf(loss)} is ${loss.kind}, of which only {} would be left`;
     else {
       warnOnce(
-        loss.kind,
+        "JSON loss",
         `A message's ${placeOf(loss)} is ${loss.kind}, which JSON stores as ${loss.storedAs}`,
+        loss.kind,
       );
       return json;
     }

@@ -70,6 +70,16 @@ export class BrokerError extends Error {
   }
 }
 
+/** A broker that outlives a hot reload throws an older copy of the class, which `instanceof` must know too. */
+const BRAND = Symbol.for("keelmq.BrokerError");
+Object.defineProperty(BrokerError.prototype, BRAND, { value: true });
+Object.defineProperty(BrokerError, Symbol.hasInstance, {
+  value(this: unknown, value: unknown): boolean {
+    if (this !== BrokerError) return Function.prototype[Symbol.hasInstance].call(this, value);
+    return value instanceof Error && BRAND in value;
+  },
+});
+
 export function stopping(): BrokerError {
   return new BrokerError("stopping", {
     problem: "The broker is stopping, or has stopped",

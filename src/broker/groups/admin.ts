@@ -140,9 +140,11 @@ function warnOfNewFilter({ topic, group }: GroupName, ...filters: readonly (read
           .map((tag) => quote(tag))
           .join(", ")}]`,
   );
+  const effect = filters[1]?.length ? "and it skips any other message" : "also those that asked for tags";
   warnOnce(
-    `tags of ${topic}/${group}: ${[before, after].sort()}`,
+    "new filter",
     `The group ${group} of ${topic} took ${before}, and now takes ${after}. That holds for all its workers, ` +
-      "and it skips any other message; give each filter a group of its own",
+      `${effect}; give each filter a group of its own`,
+    `${topic}/${group}: ${[before, after].sort()}`,
   );
 }

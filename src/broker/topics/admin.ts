@@ -42,7 +42,9 @@ export class TopicAdmin {
   /** A control write, so that it works on a full store. */
   async delete(name: string): Promise<void> {
     const { polls, journal } = this.#core;
-    await journal.write(() => journal.record({ type: "topic-deleted", name: this.#topics.get(name).name }));
+    await journal.write(() =>
+      journal.record({ type: "topic-deleted", name: this.#topics.get(name, "check the name").name }),
+    );
     polls.wake(name);
   }
 }

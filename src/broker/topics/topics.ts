@@ -111,7 +111,7 @@ export class Topics {
     return this.#byName.get(name);
   }
 
-  get(name: string): Topic {
+  get(name: string, remedy = "check the name, or make the topic"): Topic {
     const topic = this.#byName.get(name);
     if (topic) return topic;
     // RocketMQ allows a few more names, and its topics can be read here.
@@ -119,7 +119,7 @@ export class Topics {
       checkName("topic", name);
     throw new BrokerError("topic_not_found", {
       problem: `There is no topic ${quote(name)}`,
-      remedy: "check the name, or make the topic",
+      remedy,
     });
   }
 
