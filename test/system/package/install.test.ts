@@ -245,6 +245,11 @@ test("on Node, the broker's entry points say what runs where", () => {
   }
 });
 
+test("on Node, keelmq/http loads, even where zlib has no zstd", () => {
+  const script = `import { createApp } from "keelmq/http"; console.log(typeof createApp)`;
+  assert.match(run(["node", "--input-type=module", "--eval", script], installedFor("deno")), /^function/);
+});
+
 test("the client sends and consumes with only the globals of an edge runtime", async () => {
   const project = installedFor("bun");
   run(
