@@ -2,9 +2,9 @@
  * Runs tests on both runtimes and ends with their count. Each file is a process, and several run at once,
  * so a test must take its own folders, mounts and ports.
  *
- *   npm test                   every test that needs only npm
+ *   npm test                   every test that needs only npm, though the slowest only on Bun
  *   npm test -- test/store     those under these paths
- *   npm test -- --extended     the suites that need more, as .ci/run does
+ *   npm test -- --extended     all the others, as .ci/run does
  */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -17,6 +17,17 @@ import { type Tally, tallyReport } from "./tally.ts";
 
 /** The suites that need more than npm, such as Java or root. */
 const EXTENDED = "test/system/";
+
+/** These run on Deno only with the extended suites, which keeps `npm test` short. */
+const SLOW_ON_DENO: readonly string[] = [
+  "test/broker/",
+  "test/cli/",
+  "test/server/open",
+  "test/simulation/",
+  "test/store/offline/",
+  "test/store/recovery/",
+  "test/store/retention/",
+];
 
 const JAVA_IS_SLOW = "It spends minutes in Java, and the other tests of its folder run on Deno too";
 
@@ -58,7 +69,7 @@ const SLOWEST: readonly string[] = [
 ];
 
 /** More than two cores can run, since a test mostly waits for a disk or a timer. Java's processes mostly do not. */
-const FILES_AT_ONCE = process.argv.includes("--extended") ? 4 : 6;
+const FILES_AT_ONCE = process.argv.includes("--extended") ? 4 : 5;
 const TEST_TIMEOUT_MS = 120_000;
 const FILE_TIMEOUT_MS = 600_000;
 
@@ -67,23 +78,36 @@ interface Job {
   readonly runtime: Runtime;
 }
 
-function runtimesFor(file: string): readonly Runtime[] {
+function isRun({ file, runtime }: Job): boolean {
   const reason = Object.entries(WHY_NOT_ON_DENO).find(([prefix]) => file.startsWith(prefix))?.[1];
-  if (reason === undefined) return RUNTIMES;
+  if (runtime !== "deno" || reason === undefined) return true;
   console.log(`Not run on Deno: ${file}. ${reason}.`);
-  return ["bun"];
+  return false;
 }
 
-function select(args: readonly string[]): string[] {
-  const all = filesUnder(ROOT, "test").filter((file) => file.endsWith(".test.ts"));
-  if (args.length === 0) return all.filter((file) => !file.startsWith(EXTENDED));
-  return args.flatMap((arg) => {
-    const prefix = arg === "--extended" ? EXTENDED : relative(ROOT, resolve(arg));
-    const files = all.filter((file) => file.startsWith(prefix));
-    if (files.length > 0) return files;
-    console.error(`No test file matches ${arg}; give a path under test/, or --extended`);
-    return process.exit(2);
-  });
+function jobsUnder(path: string): Job[] {
+  const prefix = relative(ROOT, resolve(path));
+  const files = filesUnder(ROOT, "test").filter(
+    (file) => file.startsWith(prefix) && file.endsWith(".test.ts"),
+  );
+  if (files.length > 0) return files.flatMap((file) => RUNTIMES.map((runtime) => ({ file, runtime })));
+  console.error(`No test file matches ${path}; give a path under test/, or --extended`);
+  return process.exit(2);
+}
+
+function isExtended({ file, runtime }: Job): boolean {
+  return (
+    file.startsWith(EXTENDED) ||
+    (runtime === "deno" && SLOW_ON_DENO.some((prefix) => file.startsWith(prefix)))
+  );
+}
+
+function select(args: readonly string[]): Job[] {
+  const all = jobsUnder(join(ROOT, "test"));
+  if (args.length > 0)
+    return args.flatMap((arg) => (arg === "--extended" ? all.filter(isExtended) : jobsUnder(arg)));
+  console.log(`Left to --extended: ${EXTENDED}, and on Deno ${SLOW_ON_DENO.join(", ")}.`);
+  return all.filter((job) => !isExtended(job));
 }
 
 function testCommand(runtime: Runtime, report: string): Command {
@@ -127,9 +151,9 @@ function slowness(file: string): number {
   return rank === -1 ? 0 : SLOWEST.length - rank;
 }
 
-const waiting = [...new Set(select(process.argv.slice(2)))]
-  .sort((a, b) => slowness(b) - slowness(a))
-  .flatMap((file) => runtimesFor(file).map((runtime): Job => ({ file, runtime })));
+const waiting = select(process.argv.slice(2))
+  .filter(isRun)
+  .sort((a, b) => slowness(b.file) - slowness(a.file));
 const results: (Job & Tally)[] = [];
 await Promise.all(
   Array.from({ length: FILES_AT_ONCE }, async () => {

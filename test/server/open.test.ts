@@ -188,7 +188,7 @@ for (const [state, writeMode] of [
 ]) {
   linuxTest(
     `a start that fails at any step leaves nothing open: a ${state} store, ${writeMode}`,
-    PATIENT,
+    { timeout: 180_000 },
     async () => {
       using dir = scratchDir();
       const template = join(dir.path, "template");

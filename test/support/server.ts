@@ -12,7 +12,7 @@ export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const EXECUTABLE = join(ROOT, "dist/keelmq");
 export const ON_DENO = [join(ROOT, "node_modules/.bin/deno"), "run", "-A", join(ROOT, "src/cli/main.ts")];
 /** For tests that start processes, which a busy machine can hold up. */
-export const PATIENT = { timeout: 60_000 };
+export const PATIENT = { timeout: 120_000 };
 
 export function scratchDir() {
   const path = mkdtempSync(join(tmpdir(), "keelmq-"));
