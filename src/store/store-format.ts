@@ -51,7 +51,10 @@ export class StoreFormat {
   async #rise(): Promise<boolean> {
     const { paths, log: commitLog, writer, queues } = this.#parts;
     // The file goes first, since it is what makes an older release refuse the store before it changes anything.
-    if (!(await this.#writeFile())) return false;
+    const isWritten = await this.#writeFile().catch((error: unknown) =>
+      Promise.reject(explainFailure(error)),
+    );
+    if (!isWritten) return false;
     const draft = controlDraft({ type: "format" } satisfies StoreEvent, NEWEST_FORMAT);
     await writer.write("control", () => {
       commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft);
@@ -71,7 +74,7 @@ export class StoreFormat {
         await writeFormat(disk, paths, NEWEST_FORMAT);
         return true;
       } catch (error) {
-        if (!isOutOfSpace(error)) throw explainFailure(error);
+        if (!isOutOfSpace(error)) throw error;
         if (!(await space.releaseReserve())) return false;
       }
     }
