@@ -5,8 +5,11 @@ const orCode = (call) => call.catch((error) => ({ refused: error.code }));
 
 export async function reportOf(mq, ledger) {
   const report = { topics: await mq.topics(), groups: await mq.groups(), queues: {}, dead: {}, byId: {} };
-  // The release's lag includes the messages that a group's tags will leave out.
-  for (const group of report.groups) if (group.tags.length > 0) group.lag = undefined;
+  // The release's lag includes the messages that a group's tags will leave out, and it does not count those.
+  for (const group of report.groups) {
+    group.filtered = undefined;
+    if (group.tags.length > 0) group.lag = undefined;
+  }
   for (const { name, queues } of report.topics) {
     for (const { queue } of queues)
       report.queues[`${name}/${queue}`] = await mq.read(name, { queue, limit: 1000 });

@@ -179,7 +179,7 @@ export async function carryOn(mq, ledger) {
 /** After `carryOn`, once all of them are due. */
 export async function carryOnNextDay(mq, ledger) {
   await until(async () => (await mq.status()).held.delayed === 0);
-  await until(async () => (await mq.group("timers", "g")).lag === 2);
+  await until(async () => (await mq.read("timers")).messages.some((each) => each.text() === "pending"));
   assert.deepEqual(await drain(mq, "timers", "g"), ["fired 1", "pending 1"]);
   assert.deepEqual(await drain(mq, "ordered", "g", false), ["b0 2 stuck", "b1 1", "b2 1"]);
   const [extended, retried, ...more] = await drain(mq, "jobs", "g");
