@@ -55,7 +55,7 @@ export async function readRawBytes(
   files: LogFiles,
   offset: number,
   limit: number,
-): Promise<Buffer> {
+): Promise<Uint8Array> {
   const position = offset % files.fileSize;
   const bytes = Buffer.allocUnsafeSlow(Math.min(limit - offset, files.fileSize - position));
   const path = segmentPath(files.directory, offset - position);

@@ -99,13 +99,14 @@ for (const mode of WRITE_MODES) {
           await using server = await start(volume, "--segment-size", segmentSize, "--retention", "1500ms");
           await using mq = connect(server.url);
           const batch = Array(50).fill({ body: BODY, keys: ["k"] });
-          for (let n = 0; n < 40; n++) await mq.sendBatch("t", batch);
+          // Three segments' worth, since a send that comes before the next look at the disk keeps the last one.
+          for (let n = 0; n < 60; n++) await mq.sendBatch("t", batch);
           volume.fill();
           await sleep(1600);
           // More than was reserved ahead, and less than what has expired.
           for (let n = 0; n < 15; n++) await mq.sendBatch("t", batch);
           const [{ minOffset, maxOffset }] = (await mq.topic("t")).queues;
-          assert.ok(minOffset > 0 && maxOffset === 2750, `${minOffset} to ${maxOffset}`);
+          assert.ok(minOffset > 0 && maxOffset === 3750, `${minOffset} to ${maxOffset}`);
           await stop(server);
         },
       );
