@@ -13,8 +13,10 @@ export async function rememberKeepUnconsumed(
   on: boolean,
 ): Promise<void> {
   const record = async (): Promise<void> => {
-    if (on !== state.keepUnconsumed && !store.writeRefusal && (await store.format.raise()))
-      await journal.write(() => journal.record({ type: "keep-unconsumed", on }));
+    if (on === state.keepUnconsumed || store.writeRefusal || !(await store.format.raise())) return;
+    await journal.write(() => journal.record({ type: "keep-unconsumed", on }));
+    // Even under `async`: if power loss took this record, the next start would expire protected jobs.
+    await store.flush();
   };
   await record();
   if (on === state.keepUnconsumed) return;

@@ -67,6 +67,8 @@ export interface MessageStore {
   appendBatch(queues: readonly ConsumeQueue[], drafts: readonly Draft[]): void;
   /** Resolves to `result` once everything appended so far is acknowledged. */
   acknowledge<T = void>(result?: T): Promise<T>;
+  /** Makes everything appended so far durable, under either flush mode. */
+  flush(): Promise<void>;
   /** The id of the record that this epoch appended at an offset. */
   idAt(logOffset: number): string;
   /** Where the first segment starts that may hold a record stored at or after this time. */
@@ -82,8 +84,6 @@ export interface ReplicatedStore extends MessageStore {
   readonly lineage: EpochHistory;
   /** The log offset up to which the queues and the index are durable. */
   readonly dispatched: number;
-  /** Makes everything appended so far durable, under either flush mode. */
-  flush(): Promise<void>;
   checkpoint(): Promise<void>;
   /** To be called whenever a figure of its `Replication` changes. */
   noteReplication(): void;

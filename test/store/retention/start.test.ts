@@ -167,3 +167,9 @@ test("drop-oldest drops about an eighth at a time, however slowly messages come"
   assert.ok(kept.length > 20);
   assert.ok(Math.min(...kept) >= 11, `it kept ${kept}`);
 });
+
+test("keepUnconsumed is on disk when the start ends, even under async flush", async () => {
+  await using r = await rig({ flush: "async", keepUnconsumed: true });
+  const { positions } = await r.mq.status();
+  assert.equal(positions.flushed, positions.written);
+});
