@@ -42,14 +42,16 @@ export class Journal {
   readonly #store: MessageStore;
   readonly #state: BrokerState;
   readonly #polls: LongPolls;
+  readonly #keepUnconsumed: boolean;
   /** Counters for the status. They start at 0 in each process, as a replay does not raise them. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
   readonly meter = new WorkMeter();
 
-  constructor(store: MessageStore, state: BrokerState, polls: LongPolls) {
+  constructor(store: MessageStore, state: BrokerState, polls: LongPolls, keepUnconsumed: boolean = false) {
     this.#store = store;
     this.#state = state;
     this.#polls = polls;
+    this.#keepUnconsumed = keepUnconsumed;
   }
 
   /** How much the broker gathers into one append of its own. */
@@ -65,6 +67,25 @@ export class Journal {
   /** A control write: see `Writer.write`. */
   write<T>(operation: () => T): Promise<T> {
     return this.#store.write("control", operation);
+  }
+
+  /**
+   * A write that can make a group want old messages. `keepUnconsumed` could not keep a segment that the groups
+   * have already let go, so this waits until none is being deleted.
+   * `prepare` runs before each try, and its result is given to `operation`.
+   */
+  async writeRewinding<T, Prepared = undefined>(
+    operation: (prepared: Prepared) => T,
+    prepare?: () => Promise<Prepared>,
+  ): Promise<T> {
+    for (;;) {
+      const prepared = (prepare && (await prepare())) as Prepared;
+      const written = await this.write(() =>
+        this.#keepUnconsumed && this.#store.deletion ? undefined : { result: operation(prepared) },
+      );
+      if (written) return written.result;
+      await this.#store.deletion;
+    }
   }
 
   /** Prepares and writes an operation for each item. They share flushes, and only so many are in memory. */

@@ -57,13 +57,14 @@ export class Services implements Core {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.clock);
     const autoCreatesTopics = settings.autoCreateTopics;
-    const core: Core = { store, state, polls, autoCreatesTopics, journal: new Journal(store, state, polls) };
+    const journal = new Journal(store, state, polls, keepUnconsumed);
+    const core: Core = { store, state, polls, autoCreatesTopics, journal };
     this.#scheduler = scheduler;
     this.#keepUnconsumed = keepUnconsumed;
     this.store = store;
     this.state = state;
     this.polls = polls;
-    this.journal = core.journal;
+    this.journal = journal;
     this.autoCreatesTopics = autoCreatesTopics;
     this.quota = new DeferredQuota(core, settings.maxHeld);
     this.expiry = new GroupExpiry(core, this.quota, scheduler, keepUnconsumed);

@@ -59,6 +59,8 @@ export interface MessageStore {
   readonly writeRefusal: BrokerError | undefined;
   /** Why a send would be refused now: as any write, or because the store is full or closing. */
   readonly sendRefusal: BrokerError | undefined;
+  /** Set while the oldest segment may go although the queues still offer it. Resolves once they tell the truth. */
+  readonly deletion: Promise<void> | undefined;
 
   readonly write: Writer["write"];
   /** Within an operation given to `write`. */

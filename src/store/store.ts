@@ -302,6 +302,10 @@ export class Store implements MigratingStore, AsyncDisposable {
     return this.log.files.findByTime(timeMs)?.baseOffset;
   }
 
+  get deletion(): Promise<void> | undefined {
+    return this.cleaner.deletion;
+  }
+
   clean(signal?: AbortSignal): Promise<Cleaned> {
     return this.cleaner.clean(signal);
   }

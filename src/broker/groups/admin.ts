@@ -64,7 +64,7 @@ export class GroupAdmin {
       topics.find(name.topic),
       checkPosition(options.from ?? "earliest", "from"),
     );
-    await journal.write(() => {
+    await journal.writeRewinding(() => {
       const group = groups.find(name);
       const settings = settingsOf(options, group?.settings ?? DEFAULT_SETTINGS);
       if (group) {
@@ -102,15 +102,16 @@ export class GroupAdmin {
     // Under the group's mutex, so that no receive comes between the count and the move.
     return group.mutex.run(async () => {
       const offsetsOf = await this.#resolveStart(topic, to);
-      const effect = await effectOfSeek(store, group, offsetsOf(topic));
-      if (dryRun) return effect;
-      await journal.write(() =>
+      const count = (): Promise<Sought> => effectOfSeek(store, group, offsetsOf(topic));
+      if (dryRun) return count();
+      const effect = await journal.writeRewinding((counted: Sought) => {
         journal.record({
           type: "seek",
           ...this.get(name).id,
           cursors: offsetsOf(state.topics.get(name.topic)),
-        }),
-      );
+        });
+        return counted;
+      }, count);
       polls.wake(name.topic);
       return effect;
     });

@@ -82,7 +82,7 @@ export class DeadLetters {
     let count = 0;
     do {
       const part = chosen?.splice(0, journal.positionsPerEvent);
-      count += await journal.write(() => {
+      count += await journal.writeRewinding(() => {
         const { id, dead } = this.#admin.get(name);
         const before = dead.size;
         const positions = part?.filter((position) => dead.has(position));

@@ -64,6 +64,7 @@ export class Cleaner {
   readonly #requests = new Set<{ readonly signal: AbortSignal | undefined }>();
   #padding: Promise<void> | undefined;
   #pause: AbortController | undefined;
+  #deletion: Promise<void> | undefined;
 
   constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number) {
     this.#parts = parts;
@@ -74,6 +75,11 @@ export class Cleaner {
     this.#lookedAtMs = newest?.lastWriteMs ?? parts.clock.now();
     const schedule = { delayMs: options.cleanDelayMs, periodMs: options.cleanIntervalMs };
     this.#task = parts.scheduler.schedule("clean", (signal) => this.#run(signal), schedule);
+  }
+
+  /** Set from before the keeper is asked about a segment until the segment has gone, or has been held back. */
+  get deletion(): Promise<void> | undefined {
+    return this.#deletion;
   }
 
   /** Nothing is deleted before this. */
@@ -139,7 +145,14 @@ export class Cleaner {
         this.#hourIsDue = false;
         return;
       }
-      if (!(await this.#delete(commitLog.files.files[0] as MappedFile, verdict))) return;
+      const { promise, resolve } = Promise.withResolvers<void>();
+      this.#deletion = promise;
+      try {
+        if (!(await this.#delete(commitLog.files.files[0] as MappedFile, verdict))) return;
+      } finally {
+        this.#deletion = undefined;
+        resolve();
+      }
       await space.check();
     }
   }

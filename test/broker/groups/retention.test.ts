@@ -94,6 +94,58 @@ for (const whenFull of ["refuse", "drop-oldest"]) {
   });
 }
 
+const IN_A_DELETION = [
+  ["the groups have let it go", (store) => [store.cleaner, "beforeTrim"]],
+  ["its trim is recorded", (store) => [store.flusher, "flushAll"]],
+];
+
+/** Cleans, and has `call` made just after one of the cleaner's steps, with time enough to overtake the rest. */
+async function cleanAround(mq, pickStep, call) {
+  const [part, step] = pickStep(mq.store);
+  const original = part[step].bind(part);
+  let calling = null;
+  part[step] = async (...args) => {
+    const result = await original(...args);
+    if (!calling && (step === "beforeTrim" || mq.store.log.recordedStart > 0)) {
+      calling = call();
+      await Promise.race([calling, new Promise((resolve) => setTimeout(resolve, 50))]);
+    }
+    return result;
+  };
+  await mq.clean();
+  assert.ok(calling);
+  return calling;
+}
+
+for (const [when, pickStep] of IN_A_DELETION) {
+  for (const [what, group, rewind] of [
+    ["a seek", "g", (mq) => mq.seek("t", "g", { to: "earliest" })],
+    ["a new group", "h", (mq) => mq.putGroup("t", "h")],
+  ]) {
+    test(`with keepUnconsumed, ${what} is given nothing of a segment once ${when}`, async () => {
+      await using r = await rig({ keepUnconsumed: true });
+      await r.fill(5);
+      await r.mq.store.writer.padSegment();
+      await settle(r.mq, "ack", await take(r.mq));
+      r.skip(HOUR);
+      await r.fill(2);
+      await cleanAround(r.mq, pickStep, () => rewind(r.mq));
+      assert.deepEqual(await r.range(), [5, 7]);
+      const { lag, expired } = await r.mq.group("t", group);
+      assert.deepEqual({ lag, expired }, { lag: 2, expired: 0 });
+    });
+  }
+
+  test(`with keepUnconsumed, a dead letter with no copy is not said to be redriven once ${when}`, async () => {
+    await using r = await rig({ keepUnconsumed: true, maxHeld: 1 });
+    await r.fill(1);
+    await r.mq.store.writer.padSegment();
+    await settle(r.mq, "dead", await take(r.mq));
+    r.skip(HOUR);
+    assert.deepEqual(await cleanAround(r.mq, pickStep, () => r.mq.redrive("t", "g")), { redriven: 0 });
+  });
+}
+
 test("timers, retries, open transactions and dead letters are copied forward, again and again", async () => {
   await using r = await rig({ transactionTimeout: "1d" });
   const retry = await r.mq.send("t", "retry", { tag: "x", orderKey: "k", properties: { p: "1" } });
