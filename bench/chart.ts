@@ -1,5 +1,5 @@
 /** Draws rows as an SVG of bars, a panel and a scale to each row. */
-import { formatFigure, median, type Result } from "./results.ts";
+import { formatFigure, type Measured, median, type Result } from "./results.ts";
 
 const PANEL_WIDTH = 450;
 const LABEL_WIDTH = 180;
@@ -23,18 +23,22 @@ function text(x: number, y: number, content: string, attributes: string = ""): s
   return `<text x="${x}" y="${y}" ${attributes}>${escaped}</text>`;
 }
 
+const withoutCeiling = ({ contenders }: Result): Measured[] =>
+  contenders.filter(({ role }) => role !== "ceiling");
+
 function draw({ title, result }: Panel): string {
-  const longest = Math.max(...result.contenders.map(median));
+  const shown = withoutCeiling(result).map(({ name, figures }) => ({ name, figure: median(figures) }));
+  const longest = Math.max(...shown.map(({ figure }) => figure));
   const direction = result.better === "higher" ? 1 : -1;
-  const ranked = result.contenders.toSorted((a, b) => direction * (median(b) - median(a)));
+  const ranked = shown.toSorted((a, b) => direction * (b.figure - a.figure));
   const bars = ranked.flatMap((contender, index) => {
     const y = HEAD + index * LINE;
-    const width = Math.max(1, Math.round((BAR_WIDTH * median(contender)) / longest));
+    const width = Math.max(1, Math.round((BAR_WIDTH * contender.figure) / longest));
     const kind = contender.name.startsWith("keelmq") ? "ours" : "peer";
     return [
-      text(LABEL_WIDTH - 8, y + 12, contender.name.replace(/, concurrency \d+$/, ""), 'text-anchor="end"'),
+      text(LABEL_WIDTH - 8, y + 12, contender.name.replace(/, concurrency .*/, ""), 'text-anchor="end"'),
       `<rect class="${kind}" x="${LABEL_WIDTH}" y="${y}" width="${width}" height="15" rx="2"/>`,
-      text(LABEL_WIDTH + width + 6, y + 12, formatFigure(median(contender))),
+      text(LABEL_WIDTH + width + 6, y + 12, formatFigure(contender.figure)),
     ];
   });
   const note = `${result.unit}, ${result.better} is better`;
@@ -49,7 +53,7 @@ export function chart(panels: readonly Panel[]): string {
     for (const [column, panel] of pair.entries()) {
       groups.push(`<g transform="translate(${MARGIN + column * PANEL_WIDTH} ${y})">\n${draw(panel)}\n</g>`);
     }
-    y += HEAD + LINE * Math.max(...pair.map(({ result }) => result.contenders.length)) + MARGIN;
+    y += HEAD + LINE * Math.max(...pair.map(({ result }) => withoutCeiling(result).length)) + MARGIN;
   }
   const width = 2 * (PANEL_WIDTH + MARGIN);
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${y}" viewBox="0 0 ${width} ${y}" role="img">

@@ -10,31 +10,33 @@ import { ROWS } from "./areas/index.ts";
 import { profileInto } from "./profile.ts";
 import { publish } from "./report.ts";
 import type { Measured } from "./results.ts";
-import type { Entrant, Row } from "./row.ts";
+import { type Entrant, ROUNDS, type Row } from "./row.ts";
 import { releaseShared } from "./shared.ts";
 import { TABLE_HEAD, tableLines } from "./table.ts";
-
-const ROUNDS = 3;
 
 /** Rounds are interleaved, and each starts with another contender, so that drift falls on all alike. */
 async function measureRow(row: Row, data: string, quick: boolean): Promise<Measured[]> {
   await using stack = new AsyncDisposableStack();
-  const entrants: { entrant: Entrant; figures: number[] }[] = [];
+  const entrants: { entrant: Entrant; figures: number[]; details: Record<string, number[]> }[] = [];
   for (const contender of row.contenders) {
     const dir = mkdtempSync(join(data, "contender-"));
     stack.defer(() => rmSync(dir, { recursive: true }));
-    entrants.push({ entrant: stack.use(await contender.start(dir, quick)), figures: [] });
+    entrants.push({ entrant: stack.use(await contender.start(dir, quick)), figures: [], details: {} });
   }
   for (let round = 0; round < (quick ? 1 : ROUNDS); round++) {
     const first = round % entrants.length;
-    for (const { entrant, figures } of [...entrants.slice(first), ...entrants.slice(0, first)]) {
+    for (const { entrant, figures, details } of [...entrants.slice(first), ...entrants.slice(0, first)]) {
       figures.push(await entrant.round());
+      for (const [name, figure] of Object.entries((await entrant.details?.()) ?? {})) {
+        details[name] = [...(details[name] ?? []), figure];
+      }
     }
   }
-  return row.contenders.map(({ name, peer }, index) => ({
+  return row.contenders.map(({ name, role }, index) => ({
     name,
-    peer,
+    role,
     figures: entrants[index]?.figures ?? [],
+    details: entrants[index]?.details,
   }));
 }
 
@@ -51,7 +53,7 @@ function refuse(message: string): never {
 
 /** A profile needs neither the peers nor the targets against them. */
 function withoutPeers(row: Row): Row {
-  return { ...row, contenders: row.contenders.filter(({ peer }) => !peer), targets: [] };
+  return { ...row, contenders: row.contenders.filter(({ role }) => role === "subject"), targets: [] };
 }
 
 const { values, positionals: filters } = parseArgs({

@@ -1,5 +1,5 @@
 /**
- * Drives keelmq at a URL, or embedded in a directory, over one topic or many.
+ * Drives keelmq at a URL or embedded in a directory, over one topic or many, or the bare server at `bare://`.
  * java/NetworkDriver.java and go/main.go do the same for the peers.
  */
 import { Buffer } from "node:buffer";
@@ -8,7 +8,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect, open } from "../src/index.ts";
 import { MIB } from "../src/runtime/units.ts";
 import { answerLines } from "./answer.ts";
+import { connectBare } from "./bare/client.ts";
 import { BODY_VARIANTS, bodiesOf } from "./bodies.ts";
+import type { Connection } from "./log-client.ts";
 
 const PAGE = 1000;
 const PAGE_BYTES = 4 * MIB;
@@ -17,20 +19,37 @@ const INTERVAL_MS = 0.2;
 const LEAD_MS = 50;
 
 const [target = "", topicCount = "1"] = process.argv.slice(2);
-const mq = target.startsWith("http:") ? connect(target.split(",")) : await open(target, { flush: "sync" });
 const topics = Array.from({ length: Number(topicCount) }, (_, index) => `bench-${index}`);
-await Promise.all(topics.map((topic) => mq.putTopic(topic, { queues: 1 })));
+await using driven = target.startsWith("bare:")
+  ? connectBare(target.replace("bare:", "http:"))
+  : await connectKeelmq();
+const mq = driven.client;
 
 /** What the latest command wrote, and where. */
 let bodyAt = bodiesOf(1);
 let written = 0;
+let delaysMs = new Float64Array();
 let ranges: { topic: string; from: number; count: number }[] = [];
+
+async function connectKeelmq(): Promise<Connection> {
+  const client = target.startsWith("http:")
+    ? connect(target.split(","))
+    : await open(target, { flush: "sync" });
+  await Promise.all(topics.map((topic) => client.putTopic(topic, { queues: 1 })));
+  return {
+    client,
+    mark: async (topic) => (await client.topic(topic)).queues[0]?.maxOffset ?? 0,
+    commands: { position: async () => (await client.status()).positions.written },
+    [Symbol.asyncDispose]: () => client.close(),
+  };
+}
 
 async function begin(bytes: number): Promise<void> {
   bodyAt = bodiesOf(bytes);
   written = 0;
-  const infos = await Promise.all(topics.map((topic) => mq.topic(topic)));
-  ranges = infos.map(({ name, queues }) => ({ topic: name, from: queues[0]?.maxOffset ?? 0, count: 0 }));
+  ranges = await Promise.all(
+    topics.map(async (topic) => ({ topic, from: await driven.mark(topic), count: 0 })),
+  );
 }
 
 async function receive(visit: (body: Uint8Array) => void): Promise<void> {
@@ -89,12 +108,12 @@ async function read(ms: number): Promise<number> {
   return (passes * written * 1000) / spentMs;
 }
 
-/** The 99th percentile, in milliseconds, from when a send was due until its message is received. */
-async function latency(bytes: number, count: number): Promise<number> {
+/** Sends at a fixed rate, and keeps the times from when each send was due until its message was received. */
+async function pace(bytes: number, count: number): Promise<number> {
   await begin(bytes);
   const range = ranges[0] as (typeof ranges)[number];
   range.count = count;
-  const delaysMs = new Float64Array(count);
+  delaysMs = new Float64Array(count);
   const startMs = performance.now() + LEAD_MS;
   const pending: Promise<unknown>[] = [
     receive((body) => {
@@ -112,7 +131,7 @@ async function latency(bytes: number, count: number): Promise<number> {
     pending.push(mq.send(range.topic, body));
   }
   await Promise.all(pending);
-  return delaysMs.sort()[Math.floor(count * 0.99)] as number;
+  return delaysMs.sort().length;
 }
 
 await answerLines({
@@ -120,7 +139,7 @@ await answerLines({
   way: (way) => way,
   send,
   read,
-  latency,
-  position: async () => (await mq.status()).positions.written,
+  pace,
+  permille: (rank) => delaysMs[Math.floor((delaysMs.length * rank) / 1000)] as number,
+  ...driven.commands,
 });
-await mq.close();

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { javaCommand } from "../scripts/java.ts";
-import { CACHE, type Command, run } from "../scripts/project.ts";
+import { CACHE, type Command, run, scriptCommand } from "../scripts/project.ts";
 import { freePort } from "../scripts/serving.ts";
 import { connect } from "../src/client/index.ts";
 import { MIB } from "../src/runtime/units.ts";
@@ -72,6 +72,17 @@ export const KEELMQ: Broker = {
   byDefault: "flushed",
   async start(dir, flushed) {
     const server = await serveKeelmq(dir, "--flush", flushed ? "sync" : "async");
+    return { server, client: keelmqDriver(server.url) };
+  },
+};
+
+export const BARE_SERVER: Broker = {
+  name: "bare server",
+  byDefault: "flushed",
+  async start(dir) {
+    const port = String(await freePort());
+    const command = scriptCommand("bun", "bench/bare/server.ts", port, dir);
+    const server = await serve(command, `bare://${LOOPBACK}:${port}`, "The bare server is ready");
     return { server, client: keelmqDriver(server.url) };
   },
 };

@@ -1,10 +1,11 @@
-import type { Row } from "./row.ts";
+import type { Role, Row } from "./row.ts";
 
 export interface Measured {
   readonly name: string;
-  readonly peer: boolean;
+  readonly role: Role;
   /** One for each round. */
   readonly figures: readonly number[];
+  readonly details?: Readonly<Record<string, readonly number[]>>;
 }
 
 export interface Result extends Omit<Row, "contenders"> {
@@ -12,7 +13,7 @@ export interface Result extends Omit<Row, "contenders"> {
   readonly contenders: readonly Measured[];
 }
 
-export function median({ figures }: Measured): number {
+export function median(figures: readonly number[]): number {
   return figures.toSorted((a, b) => a - b)[figures.length >> 1] as number;
 }
 

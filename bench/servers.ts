@@ -1,5 +1,6 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
+import { join } from "node:path";
 import process from "node:process";
 import { type Command, EXECUTABLE, ROOT, run, scriptCommand } from "../scripts/project.ts";
 import { freePort, untilHealthy } from "../scripts/serving.ts";
@@ -85,6 +86,21 @@ export function serve(command: Command, url: string, readyText: string): Promise
       child.on("close", () => reject(new Error(`${command[0]} did not become ready:\n${output}`)));
     });
   return start(command, url, untilReady);
+}
+
+/** On SQLite, with its limit of 10,000 requests a minute lifted. */
+export async function serveBunqueue(dir: string): Promise<Server> {
+  const [port, httpPort] = [String(await freePort()), String(await freePort())];
+  const flags = ["--host", "127.0.0.1", "--tcp-port", port, "--http-port", httpPort];
+  const start = scriptCommand("bun", "node_modules/bunqueue/dist/cli/index.js", "start", ...flags);
+  const command: Command = [
+    "env",
+    "RATE_LIMIT_MAX_REQUESTS=1000000000",
+    ...start,
+    "--data-path",
+    join(dir, "jobs.db"),
+  ];
+  return serve(command, `tcp://127.0.0.1:${port}`, `127.0.0.1:${port}`);
 }
 
 /** If `flushed`, it flushes before each answer, and neither snapshots nor rewrites its log meanwhile. */

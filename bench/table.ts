@@ -1,54 +1,54 @@
 import { formatFigure, type Measured, median, type Result } from "./results.ts";
-import type { Bar, Target } from "./row.ts";
+import type { Role, Target } from "./row.ts";
+import { judge, ratios, rivalOf } from "./verdict.ts";
 
 export const TABLE_HEAD: string =
-  "| Row | Contender | Median | Spread | Against the best peer | Target |\n|---|---|--:|--:|--:|---|";
+  "| Row | Contender | Figure | Against the best peer | Of the ceiling | Target |\n|---|---|--:|--:|--:|---|";
 
-/** The best median among the contenders whose names start so, or else among the peers. */
-function best({ name, better, contenders }: Result, prefix?: string): number {
-  const rivals = contenders.filter((each) =>
-    prefix === undefined ? each.peer : each.name.startsWith(prefix),
-  );
-  if (rivals.length === 0) throw new Error(`${name} has no ${prefix ?? "peer"} to compare with`);
-  return (better === "higher" ? Math.max : Math.min)(...rivals.map(median));
+/** The median of the rounds, and then their range. */
+function summary(values: readonly number[], suffix: string): string {
+  const [least, most] = [Math.min(...values), Math.max(...values)].map(formatFigure);
+  return `${formatFigure(median(values))}${suffix}${least === most ? "" : ` (${least} to ${most})`}`;
 }
 
-function judge(result: Result, ours: number, bar: Bar): { met: boolean; text: string } {
-  const sign = result.better === "higher" ? "≥" : "≤";
-  const [value, bound] = "figure" in bar ? [ours, bar.figure] : [ours / best(result, bar.of), bar.times];
-  const met = result.better === "higher" ? value >= bound : value <= bound;
-  if ("figure" in bar) return { met, text: `${sign} ${bound}` };
-  const peers = result.contenders.filter(({ peer }) => peer);
-  const rival = bar.of ?? (peers.length === 1 ? peers[0]?.name : "best peer");
-  return { met, text: `${sign} ${bound}× ${rival} (${formatFigure(value)}×)` };
+function figureCell({ unit }: Result, { figures, details = {} }: Measured): string {
+  const further = Object.entries(details).map(([name, values]) => `${name} ${formatFigure(median(values))}`);
+  return [summary(figures, ` ${unit}`), ...further].join(", ");
 }
 
-function verdict(result: Result, ours: Measured, { anyOf }: Target): string {
-  const bars = anyOf.map((bar) => judge(result, median(ours), bar));
-  return `${bars.some(({ met }) => met) ? "met" : "**missed**"}: ${bars.map(({ text }) => text).join(" or ")}`;
+/** Above 1 is better than the other, whatever the unit. */
+function advantage({ better }: Result, contender: Measured, other: Measured): number[] {
+  return better === "higher" ? ratios(contender, other) : ratios(other, contender);
 }
 
-/** A ratio above 1 is better than the best peer, whatever the unit. */
+function targetCell(result: Result, subject: Measured, target: Target): string {
+  const { verdict, values } = judge(result, subject, target);
+  const start = `${verdict === "missed" ? "**missed**" : verdict}: ${result.better === "higher" ? "≥" : "≤"}`;
+  if ("figure" in target) return `${start} ${target.figure}`;
+  // The column of ratios has those against the best peer.
+  const ratio = target.of === undefined ? "" : `, at ${summary(values, "×")}`;
+  return `${start} ${target.times}× ${target.of ?? rivalOf(result).name}${ratio}`;
+}
+
 export function tableLines(result: Result): string[] {
   const { contenders, targets = [] } = result;
   const stray = targets.find(({ contender }) => !contenders.some(({ name }) => name.startsWith(contender)));
   if (stray) throw new Error(`${result.name} has a target for ${stray.contender}, which is not in it`);
-  const peer = contenders.some(({ peer }) => peer) ? best(result) : undefined;
+  const first = (wanted: Role): Measured | undefined => contenders.find(({ role }) => role === wanted);
+  const [peer, ceiling] = [first("peer") && rivalOf(result), first("ceiling")];
   return contenders.map((contender, index) => {
-    const { name, figures } = contender;
-    const middle = median(contender);
-    const spread = (Math.max(...figures) - Math.min(...figures)) / middle;
+    const { name, role } = contender;
     const cells = [
       index === 0 ? result.name : "",
       name,
-      `${formatFigure(middle)} ${result.unit}`,
-      figures.length > 1 ? `${Math.round(spread * 100)} %` : "",
-      peer === undefined
-        ? ""
-        : `${formatFigure(result.better === "higher" ? middle / peer : peer / middle)}×`,
+      figureCell(result, contender),
+      peer ? summary(advantage(result, contender, peer), "×") : "",
+      ceiling && role === "subject"
+        ? `${Math.round(100 * median(advantage(result, contender, ceiling)))} %`
+        : "",
       targets
         .filter((target) => name.startsWith(target.contender))
-        .map((target) => verdict(result, contender, target))
+        .map((target) => targetCell(result, contender, target))
         .join("; "),
     ];
     return `| ${cells.join(" | ")} |`;

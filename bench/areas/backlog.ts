@@ -12,7 +12,7 @@ import { connect } from "../../src/client/index.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
 import { BACKLOG, backlogMessage } from "../backlog-messages.ts";
 import { Driver } from "../driver.ts";
-import type { Contender, Row } from "../row.ts";
+import type { Contender, Role, Row } from "../row.ts";
 import { serveKeelmq } from "../servers.ts";
 
 const MESSAGES_PER_TIMER = 10;
@@ -148,9 +148,9 @@ const restartAfterKill: Figure = async (dir, scaled) => {
 };
 
 function row(name: string, unit: string, figure: Figure, most: number): Row {
-  const contender = (name: string, messages: number, peer: boolean): Contender => ({
+  const contender = (name: string, messages: number, role: Role): Contender => ({
     name,
-    peer,
+    role,
     async start(own, quick) {
       const dir = await sharedStore(dirname(own), quick ? messages / 1000 : messages);
       const scaled = (count: number): number => (quick ? count / 100 : count);
@@ -158,10 +158,10 @@ function row(name: string, unit: string, figure: Figure, most: number): Row {
     },
   });
   const contenders = [
-    contender("100,000 messages and keys, 10,000 timers", 100_000, true),
-    contender("10 million messages and keys, a million timers", 10_000_000, false),
+    contender("100,000 messages and keys, 10,000 timers", 100_000, "peer"),
+    contender("10 million messages and keys, a million timers", 10_000_000, "subject"),
   ];
-  const targets = [{ contender: "10 million", anyOf: [{ figure: most }] }];
+  const targets = [{ contender: "10 million", figure: most }];
   return { name: `backlog/${name}`, unit, better: "lower", contenders, targets };
 }
 

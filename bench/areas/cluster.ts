@@ -133,15 +133,15 @@ function failOver(name: string, signal: NodeJS.Signals, seconds: number): Row {
     name: `cluster/gap-after-${name}`,
     unit: "s",
     better: "lower",
-    contenders: [{ name: "keelmq", peer: false, start }],
-    targets: [{ contender: "keelmq", anyOf: [{ figure: seconds }] }],
+    contenders: [{ name: "keelmq", role: "subject", start }],
+    targets: [{ contender: "keelmq", figure: seconds }],
   };
 }
 
 function batches(name: string, isAlone: boolean): Contender {
   return {
     name,
-    peer: isAlone,
+    role: isAlone ? "peer" : "subject",
     async start(dir, quick) {
       await using parts = new AsyncDisposableStack();
       const urls = isAlone ? [parts.use(await serveKeelmq(dir)).url] : (await openCluster(dir, quick)).urls;
@@ -168,6 +168,6 @@ export const CLUSTER_ROWS: readonly Row[] = [
     unit: "msg/s",
     better: "higher",
     contenders: [batches("keelmq, alone", true), batches("keelmq, three copies", false)],
-    targets: [{ contender: "keelmq, three copies", anyOf: [{ times: 0.25 }] }],
+    targets: [{ contender: "keelmq, three copies", times: 0.25 }],
   },
 ];

@@ -11,7 +11,7 @@ import { connect } from "../../src/client/index.ts";
 import { GIB, KIB, MIB } from "../../src/runtime/units.ts";
 import { Driver } from "../driver.ts";
 import { ROCKETMQ_VERSION, rocketmqStore } from "../rocketmq.ts";
-import type { Contender, Row } from "../row.ts";
+import type { Contender, Role, Row } from "../row.ts";
 
 const MESSAGES = 10;
 const BODY_BYTES = 128;
@@ -86,9 +86,9 @@ const diskUsed: Figure = async (started, dir) => {
 };
 
 function row(name: string, unit: string, figure: Figure, most?: number): Row {
-  const contender = (name: string, peer: boolean, start: (dir: string) => Promise<Started>): Contender => ({
+  const contender = (name: string, role: Role, start: (dir: string) => Promise<Started>): Contender => ({
     name,
-    peer,
+    role,
     start: async (parent) => ({
       async round(): Promise<number> {
         const dir = mkdtempSync(join(parent, "store-"));
@@ -99,10 +99,10 @@ function row(name: string, unit: string, figure: Figure, most?: number): Row {
     }),
   });
   const contenders = [
-    contender(`RocketMQ ${ROCKETMQ_VERSION}, store alone`, true, startRocketmq),
-    contender("dist/keelmq serve", false, startKeelmq),
+    contender(`RocketMQ ${ROCKETMQ_VERSION}, store alone`, "peer", startRocketmq),
+    contender("dist/keelmq serve", "subject", startKeelmq),
   ];
-  const targets = most === undefined ? [] : [{ contender: "dist/keelmq", anyOf: [{ figure: most }] }];
+  const targets = most === undefined ? [] : [{ contender: "dist/keelmq", figure: most }];
   return { name: `executable/${name}`, unit, better: "lower", contenders, targets };
 }
 

@@ -3,15 +3,22 @@ import { run } from "../../scripts/project.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
 import { BODY_SIZES } from "../bodies.ts";
 import { Driver } from "../driver.ts";
-import { type Broker, KEELMQ, PEERS } from "../peers.ts";
+import { BARE_SERVER, type Broker, KEELMQ, PEERS } from "../peers.ts";
 import { recyclePages } from "../recycle-pages.ts";
-import type { Contender, Row, Target } from "../row.ts";
+import type { Contender, Row } from "../row.ts";
 import { shared } from "../shared.ts";
-import { batchSends, latency, reads, roundMs, singleSends, type Workload } from "../workloads.ts";
+import {
+  batchSends,
+  latency,
+  latencyRoundMs,
+  otherPercentiles,
+  reads,
+  roundMs,
+  singleSends,
+  type Workload,
+} from "../workloads.ts";
 
 const TRIAL_MS = 200;
-/** A round of a row that has no target. */
-const BRIEF_MS = 400;
 const JVM_WARM_UP_MS = 10_000;
 const WARM_UP_MS = 3000;
 const WARM_UP_MESSAGES = 200_000;
@@ -23,10 +30,11 @@ type Session = <T>(work: (driver: Driver) => Promise<T>) => Promise<T>;
 export interface Plan {
   readonly better: Row["better"];
   readonly measure: Workload;
-  readonly brief?: boolean;
+  readonly roundMs?: typeof roundMs;
   /** What picks the way of sending, if not `measure`. */
   readonly trial?: Workload;
   prepare?(driver: Driver, quick: boolean): Promise<unknown>;
+  details?(driver: Driver): Promise<Record<string, number>>;
 }
 
 /** Tries each way in which the client can send, and leaves it set to the best. */
@@ -63,9 +71,9 @@ export function side(
       return result;
     };
   });
-  return ({ better, measure, brief, trial = measure, prepare }) => ({
+  return ({ better, measure, roundMs: lengthMs = roundMs, trial = measure, prepare, details }) => ({
     name,
-    peer: PEERS.includes(broker),
+    role: PEERS.includes(broker) ? "peer" : broker === BARE_SERVER ? "ceiling" : "subject",
     async start(dir, quick) {
       const session = await open(dir, quick);
       await session(async (driver) => {
@@ -75,8 +83,9 @@ export function side(
       return {
         round(): Promise<number> {
           if (!quick && measure !== reads) recyclePages(dir);
-          return session((driver) => measure(driver, brief && !quick ? BRIEF_MS : roundMs(quick)));
+          return session((driver) => measure(driver, lengthMs(quick)));
         },
+        details: details && (() => session(details)),
         async [Symbol.asyncDispose](): Promise<void> {},
       };
     },
@@ -84,22 +93,26 @@ export function side(
 }
 
 const OURS = side(KEELMQ, true);
-const FLUSHED = [...PEERS.map((peer) => side(peer, true)), OURS];
+const FLUSHED = [...PEERS.map((peer) => side(peer, true)), OURS, side(BARE_SERVER, true)];
 const AT_DEFAULTS = [
   ...PEERS.map((peer) => side(peer, false, `${peer.name}, default: ${peer.byDefault}`)),
   (plan: Plan) => ({ ...OURS(plan), name: `keelmq, default: ${KEELMQ.byDefault}` }),
   side(KEELMQ, false, "keelmq, async: not flushed"),
 ];
 
-function row(name: string, plan: Plan, bars: Target["anyOf"], sides: typeof FLUSHED = FLUSHED): Row {
-  const targets = name.endsWith("/1KiB") ? bars.map((bar) => ({ contender: "keelmq", anyOf: [bar] })) : [];
+/** `times` is the target against the best peer. */
+function row(name: string, plan: Plan, times?: number, sides: typeof FLUSHED = FLUSHED): Row {
   return {
     name: `network/${name}`,
     unit: plan.measure === latency ? "ms" : "msg/s",
     better: plan.better,
-    contenders: sides.map((enter) => enter({ ...plan, brief: targets.length === 0 })),
-    targets,
+    contenders: sides.map((enter) => enter(plan)),
+    targets: times === undefined ? [] : [{ contender: "keelmq", times }],
   };
+}
+
+export function rateOf(measure: Workload): Plan {
+  return { better: "higher", measure };
 }
 
 export function reading(bytes: number): Plan {
@@ -115,18 +128,28 @@ export function reading(bytes: number): Plan {
   };
 }
 
+/** The targets are in the order of `BODY_SIZES`. */
+function bySize(name: string, plan: (bytes: number) => Plan, times: readonly number[]): Row[] {
+  return BODY_SIZES.map(([label, bytes], index) => row(`${name}/${label}`, plan(bytes), times[index]));
+}
+
+function atDefaults(name: string, measure: Workload): Row {
+  return row(`default-durability/${name}/1KiB`, rateOf(measure), undefined, AT_DEFAULTS);
+}
+
+const LATENCY: Plan = {
+  better: "lower",
+  measure: latency,
+  roundMs: latencyRoundMs,
+  details: otherPercentiles,
+};
+
 export const NETWORK_ROWS: readonly Row[] = [
-  ...BODY_SIZES.map(([label, bytes]) =>
-    row(`send/${label}`, { better: "higher", measure: singleSends(bytes) }, [
-      { times: 1 },
-      { times: 3, of: "RocketMQ" },
-    ]),
-  ),
-  ...BODY_SIZES.map(([label, bytes]) =>
-    row(`batch/${label}`, { better: "higher", measure: batchSends(bytes) }, [{ times: 2 }]),
-  ),
-  ...BODY_SIZES.map(([label, bytes]) => row(`read/${label}`, reading(bytes), [{ times: 1 }])),
-  row("latency-p99/1KiB", { better: "lower", measure: latency }, [{ times: 1 }]),
-  row("default-durability/send/1KiB", { better: "higher", measure: singleSends(KIB) }, [], AT_DEFAULTS),
-  row("default-durability/batch/1KiB", { better: "higher", measure: batchSends(KIB) }, [], AT_DEFAULTS),
+  ...bySize("send", (bytes) => rateOf(singleSends(bytes)), [1.5, 3, 1]),
+  row("one-at-a-time/1KiB", rateOf(singleSends(KIB, 1)), 1),
+  ...bySize("batch", (bytes) => rateOf(batchSends(bytes)), [2, 2, 1]),
+  ...bySize("read", reading, [1, 1.2, 1]),
+  row("latency-p99/1KiB", LATENCY, 1),
+  atDefaults("send", singleSends(KIB)),
+  atDefaults("batch", batchSends(KIB)),
 ];

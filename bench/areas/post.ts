@@ -34,14 +34,14 @@ async function readBack(url: string, topic: string, bytes: number, count: number
 
 async function serveEmptyRoute(): Promise<Server> {
   const port = String(await freePort());
-  const command = scriptCommand("bun", join(import.meta.dirname, "..", "empty-route.ts"), port);
+  const command = scriptCommand("bun", join(import.meta.dirname, "..", "bare", "empty-route.ts"), port);
   return serve(command, `http://127.0.0.1:${port}`, "The route is ready");
 }
 
 function contender(name: string, peer: boolean, bytes: number): Contender {
   return {
     name,
-    peer,
+    role: peer ? "peer" : "subject",
     async start(dir, quick) {
       need("wrk", "your system's wrk package");
       const server = await (peer ? serveEmptyRoute() : serveKeelmq(dir));
@@ -63,5 +63,5 @@ export const POST_ROWS: readonly Row[] = BODY_SIZES.map(([label, bytes]) => ({
   unit: "req/s",
   better: "higher",
   contenders: [contender("empty Hono route", true, bytes), contender("keelmq", false, bytes)],
-  targets: bytes === KIB ? [{ contender: "keelmq", anyOf: [{ times: 0.7 }] }] : [],
+  targets: bytes === KIB ? [{ contender: "keelmq", times: 0.7 }] : [],
 }));

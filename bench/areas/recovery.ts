@@ -95,7 +95,7 @@ const restartAfterKill: Figure = async (dir, scaled) => {
 function row(name: string, unit: string, better: Row["better"], figure: Figure, bar: Bar): Row {
   const contender = (gib: number): Contender => ({
     name: `${gib} GiB, ${gib} million keys`,
-    peer: gib === 1,
+    role: gib === 1 ? "peer" : "subject",
     async start(own, quick) {
       const scaled = (count: number): number => (quick ? count / QUICK_DIVISOR : count);
       const dir = await sharedStore(dirname(own), scaled(gib * MESSAGES_PER_GIB));
@@ -104,8 +104,8 @@ function row(name: string, unit: string, better: Row["better"], figure: Figure, 
   });
   const contenders = [contender(1), contender(10)];
   const targets = contenders
-    .filter(({ peer }) => !peer || "figure" in bar)
-    .map(({ name }) => ({ contender: name, anyOf: [bar] }));
+    .filter(({ role }) => role === "subject" || "figure" in bar)
+    .map(({ name }) => ({ contender: name, ...bar }));
   return { name: `recovery/${name}`, unit, better, contenders, targets };
 }
 

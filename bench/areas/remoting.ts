@@ -3,7 +3,7 @@ import { KIB } from "../../src/runtime/units.ts";
 import { ROCKETMQ, STAND_IN } from "../peers.ts";
 import type { Row } from "../row.ts";
 import { singleSends } from "../workloads.ts";
-import { type Plan, reading, side } from "./network.ts";
+import { type Plan, rateOf, reading, side } from "./network.ts";
 
 const SIDES = [side(ROCKETMQ, true), side(STAND_IN, true)];
 
@@ -13,11 +13,11 @@ function row(name: string, plan: Plan, times: number): Row {
     unit: "msg/s",
     better: plan.better,
     contenders: SIDES.map((enter) => enter(plan)),
-    targets: [{ contender: "keelmq", anyOf: [{ times }] }],
+    targets: [{ contender: "keelmq", times }],
   };
 }
 
 export const REMOTING_ROWS: readonly Row[] = [
-  row("send", { better: "higher", measure: singleSends(KIB) }, 2),
+  row("send", rateOf(singleSends(KIB)), 2),
   row("consume", reading(KIB), 1),
 ];

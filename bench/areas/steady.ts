@@ -9,7 +9,7 @@ import { EXECUTABLE, run, scriptCommand } from "../../scripts/project.ts";
 import { freePort, untilHealthy } from "../../scripts/serving.ts";
 import { connect } from "../../src/client/index.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
-import type { Contender, Entrant, Row } from "../row.ts";
+import { type Contender, type Entrant, ROUNDS, type Row } from "../row.ts";
 
 const SEGMENT_BYTES = MIB;
 const TOPICS = 1;
@@ -85,7 +85,7 @@ async function observe(dir: string, quick: boolean): Promise<Sample[]> {
     );
   try {
     await untilHealthy(url, child);
-    return await load(url, quick ? 150 : 3000, sample);
+    return await load(url, quick ? 200 : 3000, sample);
   } finally {
     child.kill("SIGKILL");
     await closed;
@@ -95,23 +95,23 @@ async function observe(dir: string, quick: boolean): Promise<Sample[]> {
 /** One run serves every gauge. */
 let observed: Promise<Sample[]> | undefined;
 
-/** Each round is the mean of a third of one quarter of the run. In the first quarter the store is still filling. */
+/** Each round is the mean of its share of one quarter of the run. In the first quarter the store is still filling. */
 function quarterOf(gauge: string, name: string, quarter: number): Contender {
   const start = async (dir: string, quick: boolean): Promise<Entrant> => {
     observed ??= observe(dir, quick);
     const samples = await observed;
-    const length = samples.length / 12;
+    const length = Math.floor(samples.length / (4 * ROUNDS));
     let rounds = 0;
     return {
       async round(): Promise<number> {
-        const from = (3 * quarter + (rounds++ % 3)) * length;
+        const from = (ROUNDS * quarter + rounds++) * length;
         const part = samples.slice(from, from + length);
         return part.reduce((sum, sample) => sum + (sample[gauge] as number), 0) / part.length;
       },
       async [Symbol.asyncDispose](): Promise<void> {},
     };
   };
-  return { name, peer: quarter === 1, start };
+  return { name, role: quarter === 1 ? "peer" : "subject", start };
 }
 
 export const STEADY_ROWS: readonly Row[] = Object.keys(GAUGES).map((gauge) => {

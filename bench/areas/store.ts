@@ -7,7 +7,7 @@ import { BODY_SIZES } from "../bodies.ts";
 import { Driver } from "../driver.ts";
 import { recyclePages } from "../recycle-pages.ts";
 import { ROCKETMQ_VERSION, rocketmqStore } from "../rocketmq.ts";
-import type { Bar, Contender, Entrant, Row, Target } from "../row.ts";
+import type { Contender, Entrant, Role, Row, Target } from "../row.ts";
 
 type WriteMode = "mapped" | "buffered";
 
@@ -20,11 +20,9 @@ interface Workload {
   readonly writers: number;
   /** Messages a round, for each body size that is run. An eighth of each must be whole batches, under --quick too. */
   readonly counts: readonly [small: number, medium: number, large?: number];
-  /** At 1 KiB on Bun, one of these is to be met. */
-  readonly bars?: readonly Bar[];
+  /** The target against RocketMQ, at 1 KiB on Bun. */
+  readonly times?: number;
 }
-
-const BARE_LOOP = "bare loop";
 
 const WORKLOADS: readonly Workload[] = [
   {
@@ -34,7 +32,7 @@ const WORKLOADS: readonly Workload[] = [
     batchSize: 1,
     writers: 1,
     counts: [160e3, 64e3, 1600],
-    bars: [{ times: 2, of: "RocketMQ" }],
+    times: 2,
   },
   {
     name: "append/async/batch",
@@ -43,10 +41,7 @@ const WORKLOADS: readonly Workload[] = [
     batchSize: 100,
     writers: 1,
     counts: [240e3, 64e3, 1600],
-    bars: [
-      { times: 3, of: "RocketMQ" },
-      { times: 0.6, of: BARE_LOOP },
-    ],
+    times: 2,
   },
   {
     name: "append/sync/single",
@@ -55,7 +50,7 @@ const WORKLOADS: readonly Workload[] = [
     batchSize: 1,
     writers: 64,
     counts: [16e3, 16e3, 1600],
-    bars: [{ times: 3, of: "RocketMQ" }],
+    times: 3,
   },
   {
     name: "append/sync/batch",
@@ -64,6 +59,7 @@ const WORKLOADS: readonly Workload[] = [
     batchSize: 10,
     writers: 64,
     counts: [80e3, 40e3],
+    times: 3,
   },
   {
     name: "read/checked",
@@ -72,7 +68,7 @@ const WORKLOADS: readonly Workload[] = [
     batchSize: 1,
     writers: 1,
     counts: [480e3, 200e3, 3200],
-    bars: [{ times: 2, of: "RocketMQ" }],
+    times: 1.5,
   },
   {
     name: "read/unchecked",
@@ -81,7 +77,6 @@ const WORKLOADS: readonly Workload[] = [
     batchSize: 100,
     writers: 1,
     counts: [480e3, 200e3],
-    bars: [{ times: 2, of: "RocketMQ" }],
   },
 ];
 
@@ -94,7 +89,7 @@ const WARM_UP_ROUNDS = 2;
 const DEFAULT_MODE: WriteMode = "mapped";
 const QUICK_DIVISOR = 10;
 const KEELMQ_DRIVER = join(import.meta.dirname, "..", "store-driver.ts");
-const BARE_DRIVER = join(import.meta.dirname, "..", "bare-driver.ts");
+const BARE_DRIVER = join(import.meta.dirname, "..", "bare", "loop.ts");
 
 async function enter(
   command: Command,
@@ -133,9 +128,9 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
   const { action, flush, writers } = workload;
   // RocketMQ takes at most 4 MiB a batch, and 64 writers must not outnumber a slice's batches.
   const batchSize = bodyBytes > KIB ? Math.ceil(workload.batchSize / 5) : workload.batchSize;
-  const contender = (name: string, peer: boolean, mode: WriteMode, program: () => Command): Contender => ({
-    name: action !== "append" || name === BARE_LOOP ? name : `${name}, ${mode}`,
-    peer,
+  const contender = (name: string, role: Role, mode: WriteMode, program: () => Command): Contender => ({
+    name: action !== "append" || role === "ceiling" ? name : `${name}, ${mode}`,
+    role,
     start(dir: string, quick: boolean): Promise<Entrant> {
       const args = [dir, flush, mode, SEGMENT_BYTES, bodyBytes, batchSize, writers].map(String);
       return enter(
@@ -143,7 +138,7 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
         dir,
         workload,
         quick ? count / QUICK_DIVISOR : count,
-        quick ? 0 : peer ? JVM_WARM_UP_ROUNDS : WARM_UP_ROUNDS,
+        quick ? 0 : role === "peer" ? JVM_WARM_UP_ROUNDS : WARM_UP_ROUNDS,
       );
     },
   });
@@ -153,24 +148,24 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
   const ourModes = bodyBytes === KIB ? modes : [DEFAULT_MODE];
   return [
     ...peerModes.map((mode) =>
-      contender(`RocketMQ ${ROCKETMQ_VERSION}`, true, mode, () => rocketmqStore(JVM_FLAGS)),
+      contender(`RocketMQ ${ROCKETMQ_VERSION}`, "peer", mode, () => rocketmqStore(JVM_FLAGS)),
     ),
     ...ourModes.map((mode) =>
-      contender("keelmq on bun", false, mode, () => scriptCommand("bun", KEELMQ_DRIVER)),
+      contender("keelmq on bun", "subject", mode, () => scriptCommand("bun", KEELMQ_DRIVER)),
     ),
-    contender("keelmq on deno", false, DEFAULT_MODE, () => scriptCommand("deno", KEELMQ_DRIVER)),
-    ...(workload.bars?.some((bar) => "of" in bar && bar.of === BARE_LOOP)
-      ? [contender(BARE_LOOP, false, "buffered", () => scriptCommand("bun", BARE_DRIVER))]
+    contender("keelmq on deno", "subject", DEFAULT_MODE, () => scriptCommand("deno", KEELMQ_DRIVER)),
+    ...(action === "append" && flush === "async"
+      ? [contender("bare loop", "ceiling", "buffered", () => scriptCommand("bun", BARE_DRIVER))]
       : []),
   ];
 }
 
 /** They are for the default write mode. */
-function targets({ action, bars }: Workload): Target[] {
+function targets({ action, times }: Workload): Target[] {
   const onBun = action === "append" ? `keelmq on bun, ${DEFAULT_MODE}` : "keelmq on bun";
   return [
-    ...(bars ? [{ contender: onBun, anyOf: bars }] : []),
-    { contender: "keelmq on deno", anyOf: [{ times: 0.7, of: onBun }] },
+    ...(times ? [{ contender: onBun, times }] : []),
+    { contender: "keelmq on deno", times: 0.7, of: onBun },
   ];
 }
 

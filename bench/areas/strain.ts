@@ -9,9 +9,16 @@ import { KIB, MIB } from "../../src/runtime/units.ts";
 import { bodiesOf } from "../bodies.ts";
 import { Driver } from "../driver.ts";
 import { recyclePages } from "../recycle-pages.ts";
-import type { Contender, Row } from "../row.ts";
+import { type Contender, ROUNDS, type Row } from "../row.ts";
 import { serveKeelmq } from "../servers.ts";
-import { keelmqDriver, latency, roundMs, singleSends } from "../workloads.ts";
+import {
+  keelmqDriver,
+  latency,
+  latencyRoundMs,
+  otherPercentiles,
+  roundMs,
+  singleSends,
+} from "../workloads.ts";
 
 const OLD_TOPIC = "old";
 const PAGE = KIB;
@@ -45,7 +52,7 @@ function writing(
 ): Contender {
   return {
     name,
-    peer,
+    role: peer ? "peer" : "subject",
     async start(dir, quick) {
       await fillStore(dir, scaled(logMib, quick));
       const driver = await Driver.start(keelmqDriver(dir, topics));
@@ -95,29 +102,32 @@ const ROLLING: Disturbance = {
   },
 };
 
+/** The default. */
+const SEGMENT_MIB = 1024;
+
 const CLEANING: Disturbance = {
   flags: (quick) => [
-    ...["--segment-size", String(scaled(64, quick) * MIB), "--retention", String(RETENTION_MS)],
+    ...["--segment-size", String(scaled(SEGMENT_MIB, quick) * MIB), "--retention", String(RETENTION_MS)],
     // Otherwise it would delete before the measure begins.
     ...["--clean-delay", "1h", "--clean-interval", "1h"],
   ],
   async around({ mq, quick }, measure) {
-    await fill(mq, scaled(256, quick));
+    await fill(mq, scaled(SEGMENT_MIB, quick));
     run(["sync"]);
     await sleep(RETENTION_MS);
-    const cleaning = sleep(roundMs(quick) / 5).then(() => mq.clean());
+    const cleaning = sleep(latencyRoundMs(quick) / 5).then(() => mq.clean());
     const [figure, { deletedSegments }] = await Promise.all([measure(), cleaning]);
     ok(deletedSegments > 0, "The cleaner deleted a segment");
     return figure;
   },
 };
 
-const COLD_MIB_PER_ROUND = 512;
+const COLD_MIB_PER_ROUND = 1024;
 /** Each round takes a part that the broker has not touched: the kernel keeps pages that are mapped. */
 const coldOffsets = new Map<string, number>();
 
 const COLD_READING: Disturbance = {
-  coldMib: 3 * COLD_MIB_PER_ROUND,
+  coldMib: ROUNDS * COLD_MIB_PER_ROUND,
   async around({ mq, pid, dir, quick }, measure) {
     for (const file of filesUnder(dir, "commitlog")) {
       run(["dd", `if=${join(dir, file)}`, "iflag=nocache", "count=0", "status=none"]);
@@ -143,14 +153,14 @@ const COLD_READING: Disturbance = {
 function disturbed(name: string, disturbance: Disturbance): Contender {
   return {
     name,
-    peer: disturbance === QUIET,
+    role: disturbance === QUIET ? "peer" : "subject",
     async start(dir, quick) {
       if (disturbance.coldMib) await fillStore(dir, scaled(disturbance.coldMib, quick));
       await using starting = new AsyncDisposableStack();
       const { url, pid } = starting.use(await serveKeelmq(dir, ...(disturbance.flags?.(quick) ?? [])));
       const driver = starting.use(await Driver.start(keelmqDriver(url)));
       const scene = { mq: starting.use(connect(url)), pid, dir, quick };
-      const measure = (): Promise<number> => latency(driver, roundMs(quick));
+      const measure = (): Promise<number> => latency(driver, latencyRoundMs(quick));
       if (!quick) await latency(driver, 2 * roundMs(quick));
       const parts = starting.move();
       return {
@@ -158,6 +168,7 @@ function disturbed(name: string, disturbance: Disturbance): Contender {
           run(["sync"]);
           return disturbance.around(scene, measure);
         },
+        details: () => otherPercentiles(driver),
         [Symbol.asyncDispose]: () => parts.disposeAsync(),
       };
     },
@@ -166,7 +177,7 @@ function disturbed(name: string, disturbance: Disturbance): Contender {
 
 /** The first contender is the plain case, and each other has a target against it. */
 function row(name: string, better: Row["better"], times: number, contenders: Contender[]): Row {
-  const targets = contenders.slice(1).map(({ name }) => ({ contender: name, anyOf: [{ times }] }));
+  const targets = contenders.slice(1).map(({ name }) => ({ contender: name, times }));
   return {
     name: `strain/${name}/1KiB`,
     unit: better === "lower" ? "ms" : "msg/s",
@@ -188,7 +199,7 @@ export const STRAIN_ROWS: readonly Row[] = [
   row("latency-p99", "lower", 2, [
     disturbed("quiet", QUIET),
     disturbed("while segments roll", ROLLING),
-    disturbed("while the cleaner deletes", CLEANING),
+    disturbed("while a 1 GiB segment is deleted", CLEANING),
     disturbed("while a reader goes through cold data", COLD_READING),
   ]),
   {
@@ -196,6 +207,6 @@ export const STRAIN_ROWS: readonly Row[] = [
     unit: "bytes a byte of log",
     better: "lower",
     contenders: [writing("keelmq", {}, writtenOverGrowth)],
-    targets: [{ contender: "keelmq", anyOf: [{ figure: 2.5 }] }],
+    targets: [{ contender: "keelmq", figure: 2.5 }],
   },
 ];

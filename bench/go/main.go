@@ -43,6 +43,7 @@ type driver struct {
 	peer
 	way, written, page int
 	bodies             [bodyVariants][]byte
+	delays             []time.Duration
 }
 
 func check(err error) {
@@ -111,7 +112,7 @@ func (d *driver) read(ms int) float64 {
 	return float64(passes*d.written) / spent.Seconds()
 }
 
-func (d *driver) latency(size, count int) float64 {
+func (d *driver) pace(size, count int) float64 {
 	d.begin(size)
 	d.rewind()
 	delays := make([]time.Duration, count)
@@ -136,7 +137,8 @@ func (d *driver) latency(size, count int) float64 {
 	}
 	pending.Wait()
 	slices.Sort(delays)
-	return delays[count*99/100].Seconds() * 1000
+	d.delays = delays
+	return float64(count)
 }
 
 func (d *driver) obey(words []string) float64 {
@@ -151,8 +153,10 @@ func (d *driver) obey(words []string) float64 {
 		return d.write(n(1), n(2), n(3), n(4), n(5))
 	case "read":
 		return d.read(n(1))
-	case "latency":
-		return d.latency(n(1), n(2))
+	case "pace":
+		return d.pace(n(1), n(2))
+	case "permille":
+		return d.delays[len(d.delays)*n(1)/1000].Seconds() * 1000
 	}
 	panic("Unknown command " + words[0])
 }

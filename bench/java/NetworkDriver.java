@@ -19,6 +19,7 @@ abstract class NetworkDriver {
   int way;
   private byte[][] bodies;
   private int written;
+  private long[] delaysNs;
 
   /** How many ways of sending there are to choose from. */
   abstract int ways();
@@ -63,7 +64,8 @@ abstract class NetworkDriver {
       case "way" -> way = n[0];
       case "send" -> write(n[0], n[1], n[2], n[3], n[4]);
       case "read" -> read(n[0]);
-      case "latency" -> latency(n[0], n[1]);
+      case "pace" -> pace(n[0], n[1]);
+      case "permille" -> delaysNs[delaysNs.length * n[0] / 1000] / 1e6;
       default -> throw new IllegalArgumentException(command);
     };
   }
@@ -114,10 +116,10 @@ abstract class NetworkDriver {
     return 1e9 * passes * written / spentNs;
   }
 
-  private double latency(int bytes, int count) throws Exception {
+  private double pace(int bytes, int count) throws Exception {
     begin(bytes);
     rewind();
-    long[] delaysNs = new long[count];
+    delaysNs = new long[count];
     long startNs = System.nanoTime() + LEAD_NS;
     FutureTask<Void> receiving = new FutureTask<>(() -> {
       receive(count, body -> {
@@ -138,6 +140,6 @@ abstract class NetworkDriver {
     acknowledged.acquire(count);
     receiving.get();
     Arrays.sort(delaysNs);
-    return delaysNs[count * 99 / 100] / 1e6;
+    return count;
   }
 }

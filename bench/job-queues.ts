@@ -1,0 +1,128 @@
+/** The job queues that `jobs-driver.ts` measures, behind one interface. */
+import { deepStrictEqual, strictEqual } from "node:assert";
+import { join } from "node:path";
+import { connect, type Keelmq, open } from "../src/index.ts";
+
+export interface Payload {
+  readonly n: number;
+  readonly padding: string;
+}
+
+/** One queue with its worker. */
+export interface Jobs {
+  send(payload: Payload): Promise<unknown>;
+  sendBulk(payloads: readonly Payload[]): Promise<unknown>;
+  /** Resolves once every job is acknowledged. */
+  readonly finished: Promise<unknown>;
+  /** Checks that the broker has nothing left. */
+  end(): Promise<void>;
+}
+
+export type StartJobs = (
+  name: string,
+  concurrency: number,
+  count: number,
+  work: (job: Payload) => void,
+) => Promise<Jobs>;
+
+const BUNQUEUE_MOST_PULLED = 1000;
+
+function countdown(count: number): { readonly zero: Promise<void>; tick(): void } {
+  const { promise, resolve } = Promise.withResolvers<void>();
+  let left = count;
+  return { zero: promise, tick: () => void (--left === 0 && resolve()) };
+}
+
+const isUrl = (target: string): boolean => target.includes("://");
+const named = (payloads: readonly Payload[]) => payloads.map((data) => ({ name: "job", data }));
+
+function onKeelmq(mq: Keelmq): StartJobs {
+  return async (name, concurrency, count, work) => {
+    const { zero, tick } = countdown(count);
+    await mq.putGroup(name, "workers");
+    const handler = (message: { json(): Payload }): void => {
+      work(message.json());
+      tick();
+    };
+    const worker = mq.consume(name, "workers", handler, { concurrency });
+    return {
+      send: (payload) => mq.send(name, payload),
+      sendBulk: (payloads) =>
+        mq.sendBatch(
+          name,
+          payloads.map((body) => ({ body })),
+        ),
+      finished: zero.then(() => worker.stop()),
+      async end(): Promise<void> {
+        const { lag, dead } = await mq.group(name, "workers");
+        deepStrictEqual({ lag, dead }, { lag: 0, dead: 0 });
+      },
+    };
+  };
+}
+
+async function onBullmq(url: string): Promise<StartJobs> {
+  const [{ Queue, Worker }, { Redis }] = await Promise.all([import("bullmq"), import("ioredis")]);
+  const connection = new Redis(url, { maxRetriesPerRequest: null });
+  strictEqual(Object.values((await connection.config("GET", "appendfsync")) as object).at(-1), "always");
+  return async (name, concurrency, count, work) => {
+    const { zero, tick } = countdown(count);
+    const queue = new Queue(name, { connection, defaultJobOptions: { removeOnComplete: true } });
+    const worker = new Worker(name, async (job) => work(job.data), { connection, concurrency });
+    worker.on("completed", tick);
+    await Promise.all([queue.waitUntilReady(), worker.waitUntilReady()]);
+    return {
+      send: (payload) => queue.add("job", payload),
+      sendBulk: (payloads) => queue.addBulk(named(payloads)),
+      finished: zero,
+      async end(): Promise<void> {
+        strictEqual(await queue.getJobCountByTypes("waiting", "active", "failed"), 0);
+        await worker.close();
+        await queue.obliterate();
+        await queue.close();
+      },
+    };
+  };
+}
+
+async function onBunqueue(target: string): Promise<StartJobs> {
+  const { Queue, Worker } = await import("bunqueue/client");
+  const place = isUrl(target)
+    ? { connection: { host: new URL(target).hostname, port: Number(new URL(target).port) } }
+    : { embedded: true, dataPath: join(target, "jobs.db") };
+  return async (name, concurrency, count, work) => {
+    const { zero, tick } = countdown(count);
+    const queue = new Queue<Payload>(name, { ...place, defaultJobOptions: { removeOnComplete: true } });
+    const batchSize = Math.min(concurrency, BUNQUEUE_MOST_PULLED);
+    const worker = new Worker<Payload>(name, async (job: { data: Payload }) => work(job.data), {
+      ...place,
+      concurrency,
+      batchSize,
+    });
+    worker.on("completed", tick);
+    await Promise.all([queue.waitUntilReady(), worker.waitUntilReady()]);
+    return {
+      send: (payload) => queue.add("job", payload),
+      sendBulk: (payloads) => queue.addBulk(named(payloads)),
+      finished: zero,
+      async end(): Promise<void> {
+        await worker.close();
+        const { waiting, active, failed } = await queue.getJobCountsAsync();
+        deepStrictEqual({ waiting, active, failed }, { waiting: 0, active: 0, failed: 0 });
+        await queue.obliterateAsync();
+        queue.close();
+      },
+    };
+  };
+}
+
+/** `target` is a server's URL, or a directory for an embedded queue. */
+export const JOB_QUEUES = {
+  bullmq: onBullmq,
+  bunqueue: onBunqueue,
+  keelmq: async (target: string) =>
+    onKeelmq(isUrl(target) ? connect(target) : await open(target, { flush: "sync" })),
+  "keelmq-async": async (target: string) => onKeelmq(await open(target, { flush: "async" })),
+} satisfies Record<string, (target: string) => Promise<StartJobs>>;
+
+export type JobQueue = keyof typeof JOB_QUEUES;
