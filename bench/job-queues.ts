@@ -26,6 +26,8 @@ export type StartJobs = (
 ) => Promise<Jobs>;
 
 const BUNQUEUE_MOST_PULLED = 1000;
+/** Without a long poll, its worker sleeps for 50 ms whenever it finds the queue empty. */
+const BUNQUEUE_POLL_MS = 100;
 
 function countdown(count: number): { readonly zero: Promise<void>; tick(): void } {
   const { promise, resolve } = Promise.withResolvers<void>();
@@ -98,6 +100,7 @@ async function onBunqueue(target: string): Promise<StartJobs> {
       ...place,
       concurrency,
       batchSize,
+      pollTimeout: BUNQUEUE_POLL_MS,
     });
     worker.on("completed", tick);
     await Promise.all([queue.waitUntilReady(), worker.waitUntilReady()]);

@@ -25,8 +25,8 @@ function targetCell(result: Result, subject: Measured, target: Target): string {
   const { verdict, values } = judge(result, subject, target);
   const start = `${verdict === "missed" ? "**missed**" : verdict}: ${result.better === "higher" ? "≥" : "≤"}`;
   if ("figure" in target) return `${start} ${target.figure}`;
-  // The column of ratios has those against the best peer.
-  const ratio = target.of === undefined ? "" : `, at ${summary(values, "×")}`;
+  const isInRatioColumn = target.of === undefined && result.better === "higher";
+  const ratio = isInRatioColumn ? "" : `, at ${summary(values, "×")}`;
   return `${start} ${target.times}× ${target.of ?? rivalOf(result).name}${ratio}`;
 }
 

@@ -17,7 +17,9 @@ interface Way {
   readonly bulk: boolean;
 }
 
-const ANY_CONCURRENCY = [64, 256, 1024, 4096];
+const ANY_WAY: readonly Way[] = [64, 256, 1024, 4096].flatMap((concurrency) =>
+  [false, true].map((bulk) => ({ concurrency, bulk })),
+);
 const BULK = { senders: 2, jobs: 500 };
 const FIRST_JOBS = 500;
 const QUICK_JOBS = 200;
@@ -77,20 +79,19 @@ function contender({ name, queue, serve }: Side, ways: readonly Way[]): Contende
   };
 }
 
-function row(name: string, sides: readonly Side[], concurrencies: readonly number[], targets: Target[]): Row {
-  const ways = concurrencies.flatMap((concurrency) => [false, true].map((bulk) => ({ concurrency, bulk })));
+function row(name: string, sides: readonly Side[], ways: readonly Way[], targets: Target[]): Row {
   const contenders = sides.map((side) => contender(side, ways));
   return { name: `jobs/${name}/1KiB`, unit: "jobs/s", better: "higher", contenders, targets };
 }
 
 export const JOBS_ROWS: readonly Row[] = [
-  row("send-to-ack", FLUSHED, ANY_CONCURRENCY, [
+  row("send-to-ack", FLUSHED, ANY_WAY, [
     { contender: EMBEDDED.name, times: 30 },
     { contender: OVER_HTTP.name, times: 20 },
   ]),
-  row("concurrency-1", FLUSHED, [1], [{ contender: "keelmq", times: 2 }]),
-  row("concurrency-16", FLUSHED, [16], []),
-  row("unflushed", UNFLUSHED, ANY_CONCURRENCY, [
+  row("concurrency-1", FLUSHED, [{ concurrency: 1, bulk: false }], [{ contender: "keelmq", times: 2 }]),
+  row("concurrency-16", FLUSHED, [{ concurrency: 16, bulk: false }], []),
+  row("unflushed", UNFLUSHED, ANY_WAY, [
     { contender: EMBEDDED.name, times: 1, of: "bunqueue embedded" },
     { contender: OVER_HTTP.name, times: 1, of: "bunqueue over TCP" },
   ]),

@@ -47,7 +47,7 @@ test("a target is met or missed only if every round agrees, in the direction of 
   assert.equal(verdict("higher", { times: 1 }), "**missed**: ≥ 1× B");
   assert.equal(verdict("higher", { times: 3, of: "A" }), "met: ≥ 3× A, at 4× (3 to 5)");
   assert.equal(verdict("higher", { times: 4, of: "A" }), "unclear: ≥ 4× A, at 4× (3 to 5)");
-  assert.equal(verdict("lower", { times: 2 }), "**missed**: ≤ 2× A");
+  assert.equal(verdict("lower", { times: 2 }), "**missed**: ≤ 2× A, at 4× (3 to 5)");
   assert.equal(verdict("lower", { figure: 25 }), "met: ≤ 25");
   assert.equal(verdict("lower", { figure: 20 }), "unclear: ≤ 20");
 });
