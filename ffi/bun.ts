@@ -12,5 +12,6 @@ export function bindBun(library: string, system: string): Binding {
   return {
     symbols: ffi.dlopen(library, signatures).symbols as unknown as Binding["symbols"],
     memoryAt: (address, length) => ffi.toArrayBuffer(address as import("bun:ffi").Pointer, 0, length),
+    addressOf: (bytes) => ffi.ptr(bytes),
   };
 }

@@ -6,7 +6,7 @@ import { type Checked, checkedBy, SystemCallError } from "./errors.ts";
 import { F_FULLFSYNC, type Platform, platformOf } from "./platforms.ts";
 import { SCRATCH_BYTES, sparseFileCalls } from "./sparse-files.ts";
 import type { Binding } from "./symbols.ts";
-import { linuxVolumeSpace, type VolumeSpace } from "./volumes.ts";
+import { linuxVolumeSpace, overwritesInPlace, type VolumeSpace } from "./volumes.ts";
 
 function bind(library: string): Binding {
   if (process.versions.bun) return bindBun(library, process.platform);
@@ -17,7 +17,7 @@ function bind(library: string): Binding {
 const { EACCES, EAGAIN, ECHILD, EINVAL } = constants.errno;
 export const isDarwin: boolean = process.platform === "darwin";
 const platform: Platform = platformOf(process.platform, process.arch);
-const { symbols, memoryAt, addressOf } = bind(platform.library);
+const { symbols, memoryAt, addressOf, writeBlocks } = bind(platform.library);
 const pageBytes = Number(symbols.getpagesize());
 // Each thread loads this module, and so sees its own errno. It must be read straight after the call.
 const errno = new Int32Array(memoryAt(Number(isDarwin ? symbols.__error() : symbols.__errno_location()), 4));
@@ -47,6 +47,14 @@ function dropFromPageTable(path: string, address: number, length: number): void 
   onPages("madvise", path, address, wholeBytes, [platform.MADV_DONTNEED], EINVAL);
 }
 
+const DROP_STEP_BYTES = 8 * 1024 * 1024;
+
+/** Unmapping holds the process's map of its memory until every page is dropped, and other threads' allocations wait. */
+function dropInSteps(path: string, address: number, length: number): void {
+  for (let done = 0; done + DROP_STEP_BYTES <= length; done += DROP_STEP_BYTES)
+    dropFromPageTable(path, address + done, DROP_STEP_BYTES);
+}
+
 function fcntl(descriptor: number, command: number, argument: Uint8Array): number | bigint {
   return symbols.fcntl(descriptor, command, argument, 0, 0, 0, 0, 0, argument);
 }
@@ -69,7 +77,7 @@ export function mmap(path: string, length: number, descriptor?: number): number 
   return checked("mmap", path, map);
 }
 
-export { addressOf, memoryAt, SystemCallError };
+export { addressOf, memoryAt, SystemCallError, writeBlocks };
 
 export function copyFrom(address: number, into: Uint8Array): void {
   if (into.length > 0) symbols.memcpy(into, address, into.length);
@@ -145,11 +153,16 @@ export function reap(pid: number): void {
   waitid(WAIT.P_PID, pid, 0);
 }
 
+/** The page cache keeps what one write made as one folio, and counts all of a folio as written if any of it is. */
+const ZEROS_BYTES = 16_384;
+const zeros: number = mmap("a buffer of zeros", ZEROS_BYTES);
+
 /** The calls that can wait for a disk, and so belong on another thread. Each takes its file's path first. */
 export const blocking = {
   ...sparseFileCalls({ platform, symbols, errno, scratch: mmap("a scratch buffer", SCRATCH_BYTES) }),
 
   munmap(path: string, address: number, length: number): void {
+    dropInSteps(path, address, length);
     checked("munmap", path, () => symbols.munmap(address, length));
   },
 
@@ -157,6 +170,7 @@ export const blocking = {
   blank(path: string, address: number, length: number): void {
     const { PROT_READ, PROT_WRITE, MAP_PRIVATE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE } = platform;
     const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    dropInSteps(path, address, length);
     checked("mmap", path, () => symbols.mmap(address, length, PROT_READ | PROT_WRITE, flags, -1, 0));
   },
 
@@ -168,6 +182,35 @@ export const blocking = {
   /** Gives the number of bytes written, which can be fewer. */
   pwrite(path: string, descriptor: number, address: number, length: number, position: number): number {
     return checked("pwrite", path, () => symbols.pwrite(descriptor, address, length, position));
+  },
+
+  /** Writes pieces of memory end to end, and makes the file durable. `pieces` is addresses and lengths by turns. */
+  writeAndSync(path: string, descriptor: number, position: number, ...pieces: number[]): void {
+    for (let index = 0, at = position; index < pieces.length; index += 2) {
+      const [address, length] = [pieces[index] as number, pieces[index + 1] as number];
+      for (let done = 0; done < length; )
+        done += blocking.pwrite(path, descriptor, address + done, length - done, at + done);
+      at += length;
+    }
+    if (isDarwin) blocking.fullSync(path, descriptor);
+    else checked("fdatasync", path, () => symbols.fdatasync(descriptor));
+  },
+
+  /**
+   * Writes zeros over a range and gives true, where the file system overwrites blocks in place. On one that copies
+   * on write, it would use up the range's reservation and gain nothing.
+   */
+  prewrite(path: string, descriptor: number, position: number, length: number): boolean {
+    if (isDarwin || !overwritesInPlace(symbols.fstatfs, checked, path, descriptor)) return false;
+    for (let at = position, end = position + length; at < end; )
+      at += blocking.pwrite(
+        path,
+        descriptor,
+        zeros,
+        Math.min(ZEROS_BYTES - (at % ZEROS_BYTES), end - at),
+        at,
+      );
+    return true;
   },
 
   mlock(path: string, address: number, length: number): void {

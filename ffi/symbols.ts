@@ -23,6 +23,8 @@ export const SYMBOLS = {
   memmove: { args: ["word", "buffer", "word"], returns: "void" },
   pread: { args: ["i32", "word", "word", "word"], returns: "i64" },
   pwrite: { args: ["i32", "word", "word", "word"], returns: "i64" },
+  fdatasync: { args: ["i32"], returns: "i32", only: "linux" },
+  fstatfs: { args: ["i32", "buffer"], returns: "i32", only: "linux" },
   lseek: { args: ["i32", "word", "i32"], returns: "i64" },
   getrlimit: { args: ["i32", "buffer"], returns: "i32" },
   clock_gettime: { args: ["i32", "buffer"], returns: "i32" },
@@ -48,8 +50,10 @@ export interface Binding {
   readonly symbols: Readonly<Record<SymbolName, NativeFunction>>;
   /** Wraps native memory without copying or owning it. */
   memoryAt(address: number, length: number): ArrayBuffer;
-  /** Set where `fs.write` waits on the event loop, so that a write must be handed to a thread by address. */
-  addressOf?(bytes: Uint8Array): number;
+  /** For handing bytes to another thread. They must be kept alive meanwhile, and have an `ArrayBuffer`, which pins them. */
+  addressOf(bytes: Uint8Array): number;
+  /** Set where `fs.write` waits on the event loop, so that a write must be handed to a thread. */
+  readonly writeBlocks?: true;
 }
 
 /** The table for one system, with each signature in a runtime's own form. */

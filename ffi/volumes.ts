@@ -20,3 +20,18 @@ export function linuxVolumeSpace(statvfs: NativeFunction, checked: Checked, path
     Number(answer.readBigUInt64LE(count) * answer.readBigUInt64LE(STATVFS.frsize));
   return { freeBytes: bytesOf(STATVFS.bavail), totalBytes: bytesOf(STATVFS.blocks) };
 }
+
+/** Linux's magic numbers of ext4 and XFS. They are the first word of `struct statfs`. */
+const IN_PLACE_TYPES: readonly number[] = [0xef53, 0x58465342];
+const STATFS_BYTES = 120;
+
+export function overwritesInPlace(
+  fstatfs: NativeFunction,
+  checked: Checked,
+  path: string,
+  descriptor: number,
+): boolean {
+  const facts = Buffer.alloc(STATFS_BYTES);
+  checked("fstatfs", path, () => fstatfs(descriptor, facts));
+  return IN_PLACE_TYPES.includes(facts.readUInt32LE());
+}

@@ -12,8 +12,8 @@ import { ROOT, tool } from "./project.ts";
 
 export const SETTINGS_PAGE = new URL("../docs/settings.md", import.meta.url);
 
-/** Defaults that depend on the platform, on which the page must not. */
-const DEFAULTS: Record<string, string> = { writeMode: "`mapped`; on macOS, `buffered`" };
+/** Defaults that depend on the platform or on another setting. */
+const DEFAULTS: Record<string, string> = { writeMode: "`buffered`; with `--flush async` on Linux, `mapped`" };
 
 const INTRODUCTION = `<!-- Written by \`bun scripts/settings-page.ts\`. Change the schema or the script, not this page. -->
 

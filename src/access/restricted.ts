@@ -1,8 +1,9 @@
 /** A broker as a token for only some topics or groups sees it. Knows nothing of HTTP. */
 import { checkInteger, messageNotFound } from "../api/arguments.ts";
+import { markBuiltIn } from "../api/built-in.ts";
 import { methodsFrom, type Operation, type OperationsWith } from "../api/operations.ts";
 import type { GroupInfo, Keelmq, ListOptions } from "../api/types.ts";
-import { capabilitiesOf } from "../broker/capabilities.ts";
+import { capabilitiesOf, type Shortcuts, sendFrame } from "../broker/capabilities.ts";
 import { transactionNotFound } from "../broker/deferred/transactions.ts";
 import { topicNotMade } from "../broker/topics/not-made.ts";
 import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
@@ -20,7 +21,7 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
         return act(holder, id);
       });
 
-  const rules: Pick<Keelmq, OperationsWith<{ scope: "topic" | "id" | "list" }>> = {
+  const rules: Pick<Keelmq, OperationsWith<{ scope: "topic" | "id" | "list" }>> & Shortcuts = {
     ...methodsFrom<OperationsWith<{ scope: "topic" }>>((name, operation) => {
       if (operation.scope !== "topic") return undefined;
       const takesGroup = operation.path.includes("{group}");
@@ -30,6 +31,12 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
         return operation.makesTopic ? withoutForeignHints(answer, topic, grant) : answer;
       };
     }),
+    // The broker checks this token's records itself, since a damaged one could hold another topic's bytes.
+    readRaw: undefined,
+    async sendFrame(topic, ...rest) {
+      checkTopic(grant, topic);
+      return withoutForeignHints(sendFrame(mq, topic, ...rest), topic, grant);
+    },
     async get(id) {
       const message = await mq.get(id);
       if (!grant.covers(message.topic)) throw messageNotFound(id);
@@ -50,6 +57,7 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       return ownGroups(grant, options, (page) => mq.groups(topic, page));
     },
   };
+  markBuiltIn(rules.sendBatch, rules.sendEach);
   const closed = new Proxy(
     {},
     {
@@ -142,7 +150,7 @@ function needsAll(what: string): BrokerError {
 }
 
 /** The refusal of a mistyped topic names the nearest one, which the token may not be able to list. `sendEach` gives it as a result. */
-function withoutForeignHints(answer: Promise<unknown>, topic: string, grant: Grant): Promise<unknown> {
+function withoutForeignHints<T>(answer: Promise<T>, topic: string, grant: Grant): Promise<T> {
   const screened = (outcome: unknown): unknown => {
     const nearest = outcome instanceof BrokerError ? outcome.details.nearest : undefined;
     return nearest === undefined || (grant.rights.has("read") && grant.covers(String(nearest)))
@@ -150,7 +158,7 @@ function withoutForeignHints(answer: Promise<unknown>, topic: string, grant: Gra
       : topicNotMade(topic, []);
   };
   return answer.then(
-    (result) => (Array.isArray(result) ? result.map(screened) : result),
+    (result) => (Array.isArray(result) ? (result.map(screened) as T) : result),
     (error: unknown) => Promise.reject(screened(error)),
   );
 }

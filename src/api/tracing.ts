@@ -1,6 +1,7 @@
 /** The spans of sends and handlers, as OpenTelemetry's conventions for messaging name them. */
 import { BrokerError } from "../runtime/errors.ts";
 import { isPlainObject } from "./arguments.ts";
+import { markBuiltIn } from "./built-in.ts";
 import { failureText } from "./failure-text.ts";
 import { type Attributes, carriesTrace, isTracing, Span } from "./opentelemetry.ts";
 import { batchWithTrace, type TraceContext, withTrace } from "./trace-context.ts";
@@ -22,6 +23,7 @@ export function traceSends<Mq extends Keelmq>(mq: Mq): Mq {
     isTracing() && !hasOwnTrace(options) ? tracedSend(topic, body, options) : send(topic, body, options);
   mq.sendBatch = tracedMany(mq.sendBatch.bind(mq));
   mq.sendEach = tracedMany(mq.sendEach.bind(mq));
+  markBuiltIn(mq.sendBatch, mq.sendEach);
   return mq;
 }
 

@@ -1,3 +1,4 @@
+import { markBuiltIn } from "../api/built-in.ts";
 import { eventsOf } from "../api/events.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
@@ -15,7 +16,9 @@ import type { Counters } from "./counters.ts";
 import type { GroupName } from "./groups/events.ts";
 import { Work } from "./groups/work-meter.ts";
 import { OpenCalls } from "./open-calls.ts";
-import { limitFound, limitPage } from "./reading/page-limit.ts";
+import { limitFound } from "./reading/page-limit.ts";
+import type { RawPage } from "./reading/raw-page.ts";
+import type { FrameResults, SentFrame } from "./sending/sent-frame.ts";
 import { Services } from "./services.ts";
 import { type BrokerSettings, storeOptionsOf } from "./settings.ts";
 import { BrokerState } from "./state.ts";
@@ -51,6 +54,11 @@ export class Broker implements CapableBroker {
   #parts = new AsyncDisposableStack();
   #closing: Promise<void> | undefined;
   #refusesCalls = false;
+
+  static {
+    const { read, sendBatch, sendEach } = Broker.prototype;
+    markBuiltIn(read, sendBatch, sendEach);
+  }
 
   private constructor(
     store: MigratingStore,
@@ -135,8 +143,21 @@ export class Broker implements CapableBroker {
     return this.#call(({ sender }) => sender.sendMany(topic, messages, false, options));
   }
 
+  sendFrame(
+    topic: string,
+    frame: SentFrame,
+    atomic: boolean,
+    options: api.BatchOptions,
+  ): Promise<FrameResults> {
+    return this.#call(({ sender }) => sender.sendFrame(topic, frame, atomic, options));
+  }
+
   read(topic: string, options?: api.ReadOptions): Promise<api.Page> {
-    return this.#call(({ reader }) => reader.read(topic, options).then(limitPage));
+    return this.#call(({ reader }) => reader.read(topic, options));
+  }
+
+  readRaw(topic: string, options: api.ReadOptions): Promise<RawPage | api.Page> {
+    return this.#call(({ reader }) => reader.readRaw(topic, options));
   }
 
   events(topic: string, options?: api.EventOptions): AsyncIterable<api.TopicEvent> {

@@ -1,9 +1,13 @@
-import type { Keelmq } from "../api/types.ts";
+import { isBuiltIn } from "../api/built-in.ts";
+import { isTracing } from "../api/opentelemetry.ts";
+import type { BatchOptions, Keelmq, Page, ReadOptions } from "../api/types.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import type { LogSource } from "../store/backup/source.ts";
 import type { Counters } from "./counters.ts";
 import type { GroupName } from "./groups/events.ts";
 import type { Work } from "./groups/work-meter.ts";
+import type { RawPage } from "./reading/raw-page.ts";
+import type { FrameResults, SentFrame } from "./sending/sent-frame.ts";
 
 /** What a process reports in its metrics. In a cluster that is the shards it leads, so sums count nothing twice. */
 export interface OwnShare extends Pick<Keelmq, "status" | "topics" | "groups" | "cluster"> {
@@ -25,7 +29,36 @@ export interface Capabilities {
   withId<T>(id: string, use: (topics: string[], holder: Keelmq) => Promise<T>): Promise<T>;
 }
 
-export type CapableBroker = Keelmq & Capabilities;
+/** Faster ways for a server to do what the public methods do. Call them through `readRaw` and `sendFrame` below. */
+export interface Shortcuts {
+  /** Its records may be damaged in any way, so it is only for a caller that may read every topic. */
+  readonly readRaw?: ((topic: string, options: ReadOptions) => Promise<RawPage | Page>) | undefined;
+  sendFrame?(topic: string, frame: SentFrame, atomic: boolean, options: BatchOptions): Promise<FrameResults>;
+}
+
+export type CapableBroker = Keelmq & Capabilities & Shortcuts;
+
+export function readRaw(
+  mq: Keelmq & Shortcuts,
+  topic: string,
+  options: ReadOptions,
+): Promise<RawPage | Page> {
+  return isBuiltIn(mq.read) && mq.readRaw ? mq.readRaw(topic, options) : mq.read(topic, options);
+}
+
+/** With `atomic` it is `sendBatch`, and otherwise `sendEach`. */
+export function sendFrame(
+  mq: Keelmq & Shortcuts,
+  topic: string,
+  frame: SentFrame,
+  atomic: boolean,
+  options: BatchOptions,
+): Promise<FrameResults> {
+  const name = atomic ? "sendBatch" : "sendEach";
+  // The public methods make the spans.
+  if (isBuiltIn(mq[name]) && mq.sendFrame && !isTracing()) return mq.sendFrame(topic, frame, atomic, options);
+  return mq[name](topic, frame.messages(), options);
+}
 
 /** The routes can be served over any `Keelmq`, such as a client. What it lacks is made from its public methods. */
 export function capabilitiesOf(mq: Keelmq & Partial<Capabilities>): Capabilities {

@@ -1,7 +1,7 @@
+import { PROPERTY, type Properties } from "../api/record/properties.ts";
 import { MIB } from "../runtime/units.ts";
 import { encodeControl } from "../store/format/control.ts";
 import { Draft } from "../store/format/encoder.ts";
-import { PROPERTY, type Properties } from "../store/format/properties.ts";
 import type { StoredRecord } from "../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../store/format/topics.ts";
 import { endingTerm } from "../store/lookup/terms.ts";

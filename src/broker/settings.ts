@@ -1,4 +1,3 @@
-import process from "node:process";
 import {
   choice,
   duration,
@@ -24,9 +23,7 @@ export const BROKER_SETTINGS = {
   writeMode: {
     schema: choice("mapped", "buffered"),
     placeholder: "mapped|buffered",
-    // APFS is copy-on-write, where no reservation keeps a mapped write from SIGBUS on a full disk.
-    default: process.platform === "darwin" ? "buffered" : STORE_DEFAULTS.writeMode,
-    help: "append into the mapping, or through a write buffer (for copy-on-write file systems)",
+    help: "append into the mapping, or through a write buffer (the default, but for --flush async on Linux)",
   },
   warm: {
     schema: toggle(),

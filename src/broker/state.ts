@@ -1,5 +1,5 @@
+import type { Properties } from "../api/record/properties.ts";
 import { decodeControl } from "../store/format/control.ts";
-import type { Properties } from "../store/format/properties.ts";
 import type { StoredRecord } from "../store/format/record.ts";
 import { CONTROL_TOPIC } from "../store/format/topics.ts";
 import { unknownRecord } from "../store/format/version.ts";

@@ -15,3 +15,20 @@ export interface CarriedRequest {
 export interface Answer extends Pick<Response, "ok" | "status" | "arrayBuffer" | "text"> {
   readonly headers: Pick<Headers, "get">;
 }
+
+export function answerOf(status: number, get: Headers["get"], pieces: readonly Uint8Array[]): Answer {
+  // Not `Buffer.concat`, whose result may share its memory with other buffers.
+  const body = Buffer.allocUnsafeSlow(pieces.reduce((sum, piece) => sum + piece.length, 0));
+  let at = 0;
+  for (const piece of pieces) {
+    body.set(piece, at);
+    at += piece.length;
+  }
+  return {
+    status,
+    ok: status >= 200 && status < 300,
+    headers: { get },
+    arrayBuffer: async () => body.buffer,
+    text: async () => new TextDecoder().decode(body),
+  };
+}

@@ -12,11 +12,11 @@ import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { parseDuration } from "../runtime/units.ts";
-import { type DeliveriesFrame, type PageFrame, undoSteps } from "./answer-frames.ts";
 import { exchangeOf, pathOf, queueRead, search } from "./endpoints.ts";
 import { MergedSettles } from "./merged-settles.ts";
+import { readPage, receivePage } from "./pages.ts";
 import { ReadAhead } from "./read-ahead.ts";
-import { FramedDelivery, FramedMessage, RemoteDeadLetter, RemoteMessage } from "./remote-message.ts";
+import { RemoteDeadLetter, RemoteMessage } from "./remote-message.ts";
 import { LONGEST_POLL_MS, polled } from "./requests.ts";
 import { SendMerger } from "./send-merger.ts";
 import type { Urls } from "./servers.ts";
@@ -37,7 +37,7 @@ type PlainOperation = Exclude<OperationName, OperationsWith<{ isCustom: true }>>
 export function remoteBroker(transport: Transport, retryForMs: number): api.Keelmq {
   const sends = new SendMerger(transport, retryForMs);
   const settles = new MergedSettles(transport);
-  const readAhead = new ReadAhead(readPage, systemClock);
+  const readAhead = new ReadAhead(readQueue, systemClock);
   let closing: Promise<void> | undefined;
   let refusesCalls = false;
 
@@ -56,18 +56,8 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     return (isVoid ? undefined : listIn ? answer[listIn] : answer) as T;
   }
 
-  function readPage(topic: string, options: api.ReadOptions): Promise<api.Page> {
-    return polled(options.wait, async (waitMs) => {
-      const frame = await call<PageFrame>(queueRead(topic, options, waitMs));
-      const { nextOffset, minOffset, maxOffset } = frame.head;
-      const messages = undoSteps(frame.head).offset.map((_, index) => new FramedMessage(frame, index));
-      return { messages, nextOffset, minOffset, maxOffset };
-    });
-  }
-
-  async function deliveries(exchange: Exchange): Promise<{ messages: api.Delivery[] }> {
-    const frame = await call<DeliveriesFrame>({ ...exchange, framed: true });
-    return { messages: undoSteps(frame.head).offset.map((_, index) => new FramedDelivery(frame, index)) };
+  function readQueue(topic: string, options: api.ReadOptions): Promise<api.Page> {
+    return polled(options.wait, (waitMs) => readPage(call, topic, queueRead(topic, options, waitMs)));
   }
 
   /** Workers stop first, since the handlers that they are running may still call the broker. */
@@ -106,7 +96,7 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     async receive(topic, group, { signal, ...options } = {}) {
       return polled(options.wait, async (waitMs) => {
         const exchange = exchangeOf("receive", [topic, group, { ...options, wait: waitMs }]);
-        return deliveries({ ...exchange, waitMs, signal });
+        return receivePage(call, topic, { ...exchange, waitMs, signal });
       });
     },
     async settle(topic, group, settlement) {
@@ -141,7 +131,7 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
     },
     [Symbol.asyncDispose]: () => mq.close(),
   };
-  const workerCalls = new WorkerCalls({ call, deliveries });
+  const workerCalls = new WorkerCalls(call);
   const workerQueue: api.WorkQueue = {
     ...mq,
     putGroup: (...args) => workerCalls.putGroup(...args),

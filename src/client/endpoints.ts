@@ -40,7 +40,7 @@ export function queueRead(topic: string, options: ReadOptions, waitMs: number | 
     throw invalid(`The queue is ${quote(queue)}`, "give a whole number of zero or more");
   }
   const given = { ...others, since: timeOf(since, "since"), wait: waitMs };
-  return { ...exchangeOf("read", [topic, queue, given]), framed: true, waitMs, signal };
+  return { ...exchangeOf("read", [topic, queue, given]), waitMs, signal };
 }
 
 export function search(topic: string, { since, until, ...others }: FindOptions): Exchange {

@@ -1,7 +1,7 @@
 import { BrokerError } from "../runtime/errors.ts";
 import { KIB } from "../runtime/units.ts";
 import { isTooLargeForProxy } from "./foreign-answers.ts";
-import { Frame, FrameWriter } from "./frame.ts";
+import { Frame } from "./frame.ts";
 import { type Result, type SendRequest, sendWithRetries } from "./retried-send.ts";
 import type { Transport } from "./transport.ts";
 
@@ -32,14 +32,7 @@ export class FittedSends {
     }
     const whole = new Frame(request.frame);
     const half = count >> 1;
-    const first = await this.send({ ...request, frame: partOf(whole, 0, half) }, half);
-    return first.concat(await this.send({ ...request, frame: partOf(whole, half, count) }, count - half));
+    const first = await this.send({ ...request, frame: whole.part(0, half) }, half);
+    return first.concat(await this.send({ ...request, frame: whole.part(half, count) }, count - half));
   }
-}
-
-function partOf(whole: Frame, start: number, end: number): Uint8Array {
-  const part = new FrameWriter();
-  for (let index = start; index < end; index++)
-    part.add(whole.body(index), JSON.stringify(whole.fields(index)));
-  return part.finish();
 }

@@ -30,10 +30,16 @@ export class FrameWriter {
   readonly #fields = new Map<string, number>();
   #lastFields = "";
   #lastIndex = 0;
+  #fieldsLength = 0;
 
   constructor(expectedBytes = 0) {
     this.#bytes = new Uint8Array(expectedBytes + 512);
     this.#view = new DataView(this.#bytes.buffer);
+  }
+
+  /** Of its messages so far, and of their fields at most. */
+  get sizeBytes(): number {
+    return this.#end + UTF8_BYTES_PER_UNIT * this.#fieldsLength;
   }
 
   /** Copies the body, and gives its size. One over `limitBytes` is not added. */
@@ -45,6 +51,7 @@ export class FrameWriter {
       this.#lastFields = fieldsJson;
       this.#lastIndex = this.#fields.get(fieldsJson) ?? this.#fields.size;
       this.#fields.set(fieldsJson, this.#lastIndex);
+      this.#fieldsLength += fieldsJson.length;
     }
     this.#view.setUint32(this.#end + ENTRY.fields, this.#lastIndex);
     this.#view.setUint32(this.#end + ENTRY.bodyBytes, bodyBytes);
@@ -52,6 +59,19 @@ export class FrameWriter {
     this.count++;
     this.bodyBytes += bodyBytes;
     return bodyBytes;
+  }
+
+  /** If `addSome` throws, what it added is taken back. */
+  allOrNone(addSome: () => void): void {
+    const before = [this.count, this.bodyBytes, this.#end, this.#fields.size] as const;
+    try {
+      addSome();
+    } catch (error) {
+      [this.count, this.bodyBytes, this.#end] = before;
+      for (const [fields, index] of this.#fields) if (index >= before[3]) this.#fields.delete(fields);
+      this.#lastFields = "";
+      throw error;
+    }
   }
 
   finish(head?: object): Uint8Array<ArrayBuffer> {
@@ -129,13 +149,21 @@ export class Frame<Head = unknown, Fields = unknown> {
     return this.head.fields[this.fieldsIndex(index)] as Fields;
   }
 
+  bodyBytes(index: number): number {
+    return this.#view.getUint32((this.#starts[index] as number) + ENTRY.bodyBytes);
+  }
+
   body(index: number): Uint8Array {
-    const at = this.#starts[index] as number;
-    return new Uint8Array(
-      this.#buffer,
-      this.#byteOffset + at + ENTRY.sizeBytes,
-      this.#view.getUint32(at + ENTRY.bodyBytes),
-    );
+    const at = this.#byteOffset + (this.#starts[index] as number) + ENTRY.sizeBytes;
+    return new Uint8Array(this.#buffer, at, this.bodyBytes(index));
+  }
+
+  /** A frame of some of its messages. */
+  part(start: number, end: number): Uint8Array {
+    const part = new FrameWriter();
+    for (let index = start; index < end; index++)
+      part.add(this.body(index), JSON.stringify(this.fields(index)));
+    return part.finish();
   }
 }
 

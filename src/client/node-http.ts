@@ -2,9 +2,9 @@
  * Carries requests over `node:http`, each on a connection of its own for as long as it lasts. The modules come from
  * `process`, and not by an import, which a bundler for browsers would have to resolve.
  */
-import type { Agent, IncomingMessage } from "node:http";
+import type { Agent } from "node:http";
 import type { ConnectionOptions } from "node:tls";
-import type { Answer, Carrier } from "./carrier.ts";
+import { answerOf, type Carrier } from "./carrier.ts";
 
 /** Shorter than servers and load balancers wait, so that no request meets a connection as it closes. */
 const IDLE_CONNECTION_MS = 30_000;
@@ -24,7 +24,11 @@ export function nodeHttp({ protocol }: URL, proxy?: string): Carrier {
       const outgoing = request(url, { method, headers, agent }, (incoming) => {
         const chunks: Uint8Array[] = [];
         incoming.on("data", (chunk: Uint8Array) => chunks.push(chunk));
-        incoming.on("end", () => resolve(answerOf(incoming, joined(chunks))));
+        incoming.on("end", () =>
+          resolve(
+            answerOf(incoming.statusCode ?? 0, (name) => incoming.headers[name]?.toString() ?? null, chunks),
+          ),
+        );
         incoming.on("error", reject);
       });
       // The `signal` option would not end a request that is still waiting for a proxy's tunnel.
@@ -55,28 +59,4 @@ function agentFor(protocol: string, proxy: string | undefined): Agent {
   if (agents.size >= AGENTS_KEPT) agents.clear();
   agents.set(key, agent);
   return agent;
-}
-
-/** Not `Buffer.concat`, whose result may share its memory with other buffers. */
-function joined(chunks: readonly Uint8Array[]): Uint8Array<ArrayBuffer> {
-  const whole = new Uint8Array(chunks.reduce((sum, chunk) => sum + chunk.length, 0));
-  let at = 0;
-  for (const chunk of chunks) {
-    whole.set(chunk, at);
-    at += chunk.length;
-  }
-  return whole;
-}
-
-function answerOf(
-  { statusCode: status = 0, headers }: IncomingMessage,
-  body: Uint8Array<ArrayBuffer>,
-): Answer {
-  return {
-    status,
-    ok: status >= 200 && status < 300,
-    headers: { get: (name) => headers[name]?.toString() ?? null },
-    arrayBuffer: async () => body.buffer,
-    text: async () => new TextDecoder().decode(body),
-  };
 }

@@ -6,7 +6,7 @@ import { batchTooLarge, bodyTooLarge, LIMITS, propertiesTooLarge } from "../api/
 import type { BatchMessage, Body, SendOptions } from "../api/types.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime, portableDuration } from "../runtime/units.ts";
-import { ENTRY_BYTES, FrameWriter, NO_FIELDS } from "./frame.ts";
+import { ENTRY_BYTES, type FrameWriter, NO_FIELDS } from "./frame.ts";
 import type { Exchange } from "./transport.ts";
 
 /** Node's and Bun's `fetch` give up after five quiet minutes. */
@@ -59,14 +59,12 @@ function checkFlat(fields: Record<string, unknown>): void {
 }
 
 /** Unless `atomic`, a message that cannot travel is left out, and its error given by its index. */
-export function batchFrame(
+export function addBatch(
+  frame: FrameWriter,
   batch: readonly BatchMessage[],
   atomic: boolean,
-): { frame: FrameWriter; refused: Map<number, BrokerError> } {
-  if (!Array.isArray(batch)) {
-    throw invalid("The batch is not an array", "pass [{ body }, ...]");
-  }
-  const frame = new FrameWriter(Math.min(LIMITS.batchBytes, batch.reduce(withLikelyBytes, 0)));
+): Map<number, BrokerError> {
+  const mostBodyBytes = frame.bodyBytes + LIMITS.batchBytes;
   const refused = new Map<number, BrokerError>();
   for (let index = 0; index < batch.length; index++) {
     try {
@@ -77,12 +75,17 @@ export function batchFrame(
       if (atomic) throw inBatch(error, index);
       refused.set(index, error);
     }
-    if (frame.bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
+    if (frame.bodyBytes > mostBodyBytes) throw batchTooLarge();
   }
-  return { frame, refused };
+  return refused;
 }
 
-/** A guess, which spares the frame from growing. The size of a value is known only once it is JSON. */
+/** A guess, which spares a frame from growing. The size of a value is known only once it is JSON. */
+export function likelyBytesOf(batch: readonly BatchMessage[]): number {
+  if (!Array.isArray(batch)) throw invalid("The batch is not an array", "pass [{ body }, ...]");
+  return Math.min(LIMITS.batchBytes, batch.reduce(withLikelyBytes, 0));
+}
+
 function withLikelyBytes(sum: number, message: BatchMessage | undefined): number {
   const body = message?.body;
   return sum + ENTRY_BYTES + (typeof body === "string" || body instanceof Uint8Array ? body.length : 0);

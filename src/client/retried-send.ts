@@ -7,9 +7,12 @@ import { idIn, type ResultsFrame, undoSteps } from "./answer-frames.ts";
 import { isTooLargeForProxy } from "./foreign-answers.ts";
 import { FRAME_TYPE } from "./frame.ts";
 import { queryOf } from "./requests.ts";
+import { SENT_TABLE_TYPE, SentTable } from "./sent-table.ts";
 import { errorOf, type Transport } from "./transport.ts";
 
 export type Result = Sent | BrokerError;
+
+const ANSWER_TYPES = `${SENT_TABLE_TYPE}, ${FRAME_TYPE}`;
 
 export interface SendRequest {
   readonly path: string;
@@ -32,11 +35,12 @@ export async function sendWithRetries(transport: Transport, request: SendRequest
       path: `${path}?${query}`,
       body,
       contentType: FRAME_TYPE,
-      framed: true,
+      accept: ANSWER_TYPES,
     } as const;
     let errors: BrokerError[];
     try {
-      const latest = resultsOf(await transport.call<ResultsFrame>(exchange));
+      const answer = await transport.call<ResultsFrame | SentTable>(exchange);
+      const latest = answer instanceof SentTable ? answer.results() : resultsOf(answer);
       // What this request stored itself must not come back as a repeat.
       results = results?.map((first, at) => (isError(first) ? (latest[at] as Result) : first)) ?? latest;
       errors = results.filter(isError);

@@ -2,9 +2,11 @@
  * Chooses how requests travel on each runtime, since `fetch` does not always meet two needs. A long poll must not make
  * other requests queue, and a request to loopback or to a peer must not go through the environment's proxy.
  */
+import { KIB } from "../runtime/units.ts";
 import type { Carrier } from "./carrier.ts";
 import { nodeHttp } from "./node-http.ts";
 import { isLoopback, PROXY_VARIABLES, proxyFor } from "./proxies.ts";
+import { sockets } from "./sockets.ts";
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response> | Response;
 
@@ -23,6 +25,11 @@ declare const Deno: {
 /** Half of what Bun runs at once, so that a program with a broker in it keeps the rest. */
 const MOST_PEER_FETCHES = 128;
 let peerFetches = 0;
+/** A larger body gains more from `fetch`, which writes it on another thread, than it loses on the way there. */
+const LARGEST_SOCKET_BODY_BYTES = 256 * KIB;
+/** A burst of calls goes on to `fetch`, which queues them, and so does not use up the process's open files. */
+const MOST_PROMPT_SOCKETS = 64;
+let promptSockets = 0;
 
 /** Looked up at each call, and never called as a method, which a browser refuses. */
 const globalFetch: Fetch = (url, init) => fetch(url, init);
@@ -64,18 +71,31 @@ function carriersTo(server: URL, isDirect: boolean, given: Fetch | undefined): C
   return { prompt, longPoll: fetchWith(globalFetch, { client: denoHttp1Client }) };
 }
 
-/** Bun's `fetch` is the faster, but runs 256 requests at once in the whole process and queues the rest. */
+/** Bun's `fetch` runs 256 requests at once in the whole process, and queues the rest. */
 function onBun(server: URL, isDirect: boolean, given: Fetch | undefined): Carriers {
-  const prompt = fetchWith(given ?? globalFetch, isDirect ? { proxy: false } : undefined);
-  if (given) return only(prompt);
-  if (isDirect) return { prompt, longPoll: nodeHttp(server) };
+  const byFetch = fetchWith(given ?? globalFetch, isDirect ? { proxy: false } : undefined);
+  if (given) return only(byFetch);
+  const proxyNow = (): string | undefined => (isDirect ? undefined : proxyFor(server, process.env));
+  const bySocket = server.protocol === "http:" ? sockets(server) : undefined;
   return {
-    prompt,
+    async prompt(url, request) {
+      const isSmall = (request.body?.length ?? 0) <= LARGEST_SOCKET_BODY_BYTES;
+      // A program that has replaced `fetch` expects to see these calls.
+      const mayBypass =
+        promptSockets < MOST_PROMPT_SOCKETS && fetch === Bun.fetch && proxyNow() === undefined;
+      if (!(bySocket && isSmall && mayBypass)) return byFetch(url, request);
+      promptSockets++;
+      try {
+        return await bySocket(url, request);
+      } finally {
+        promptSockets--;
+      }
+    },
     longPoll(url, request) {
-      const proxy = proxyFor(server, process.env);
+      const proxy = proxyNow();
+      if (proxy === undefined) return (bySocket ?? nodeHttp(server))(url, request);
       // An agent would ignore a proxy of another kind, and go round it. `fetch` refuses the request.
-      const carrier = proxy === undefined || /^https?:/i.test(proxy) ? nodeHttp(server, proxy) : prompt;
-      return carrier(url, request);
+      return (/^https?:/i.test(proxy) ? nodeHttp(server, proxy) : byFetch)(url, request);
     },
   };
 }

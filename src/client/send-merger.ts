@@ -9,12 +9,15 @@ import { MIB } from "../runtime/units.ts";
 import { pathOf } from "./endpoints.ts";
 import { FittedSends } from "./fitted-sends.ts";
 import { FrameWriter } from "./frame.ts";
-import { addMessage, batchFrame } from "./requests.ts";
+import { addBatch, addMessage, likelyBytesOf } from "./requests.ts";
 import { type Result, sendWithRetries } from "./retried-send.ts";
+import { canShare, SharedBatch } from "./shared-batch.ts";
 import type { Transport } from "./transport.ts";
 
 /** A request that has reached this takes no more. With the largest message on top, it is still a valid batch. */
 const MERGED_BYTES = 4 * MIB;
+/** Batches share a request up to this size. Past it, the broker had better start on one while the next is written. */
+const SHARED_BYTES = MIB / 2;
 /** Roughly the memory that a waiting send, and a waiting request, take beyond their messages. */
 const CALLER_BYTES = 256;
 const REQUEST_BYTES = 2048;
@@ -30,6 +33,8 @@ interface MergedRequest {
 class TopicRequests {
   /** The merged request that still takes messages. */
   open: MergedRequest | undefined;
+  /** The request that still takes batches. */
+  shared: SharedBatch | undefined;
   /** Resolves when the newest merged request has ended. */
   lastMerged: Promise<unknown> | undefined;
   allEnded: Promise<unknown> | undefined;
@@ -47,6 +52,7 @@ export class SendMerger {
   readonly #retryForMs: number;
   readonly #byTopic = new Map<string, TopicRequests>();
   readonly #backlog = new Backlog(LIMITS.unansweredBytes);
+  #lastSharedBytes = 0;
 
   constructor(transport: Transport, retryForMs: number) {
     this.#transport = transport;
@@ -77,25 +83,27 @@ export class SendMerger {
     topic: string,
     messages: readonly BatchMessage[],
     atomic: boolean,
-    options: BatchOptions = {},
+    options?: BatchOptions,
   ): Promise<Result[]> {
     const path = pathOf(atomic ? "sendBatch" : "sendEach", [topic]);
     this.#checkRoom();
-    const { frame, refused } = batchFrame(messages, atomic);
+    const likelyBytes = likelyBytesOf(messages);
+    if (atomic && likelyBytes < SHARED_BYTES && canShare(messages, options))
+      return this.#share(topic, path, messages, likelyBytes);
+    const frame = new FrameWriter(likelyBytes);
+    const refused = addBatch(frame, messages, atomic);
     if (frame.count === 0 && refused.size > 0) return [...refused.values()];
     const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
-    const request = { path, frame: frame.finish(), options: checkObject(options), giveUpAtMs };
+    const request = {
+      path,
+      frame: frame.finish(),
+      options: checkObject(options === undefined ? {} : options),
+      giveUpAtMs,
+    };
     const requests = this.#byTopic.get(topic) ?? new TopicRequests();
-    requests.open = undefined;
-    const sending = Promise.resolve(requests.lastMerged).then(() =>
-      sendWithRetries(this.#transport, request),
-    );
-    const earlier = requests.allEnded;
-    const ended = (): Promise<unknown> | undefined => earlier;
-    this.#setLast(topic, requests, sending.then(ended, ended));
-    const bytes = request.frame.length + REQUEST_BYTES;
-    this.#backlog.add(bytes);
-    const results = await sending.finally(() => this.#backlog.remove(bytes));
+    requests.shared = undefined;
+    const sending = this.#startBatch(topic, requests, () => sendWithRetries(this.#transport, request));
+    const results = await this.#counted(request.frame.length, sending);
     if (refused.size === 0) return results;
     let next = 0;
     return Array.from(messages, (_, index) => refused.get(index) ?? (results[next++] as Result));
@@ -106,10 +114,55 @@ export class SendMerger {
     await Promise.all(Array.from(this.#byTopic.values(), (requests) => requests.allEnded));
   }
 
+  /** Adds a batch to the request that this turn's other batches are in, if that has room. */
+  #share(
+    topic: string,
+    path: string,
+    messages: readonly BatchMessage[],
+    likelyBytes: number,
+  ): Promise<Result[]> {
+    const requests = this.#byTopic.get(topic) ?? new TopicRequests();
+    const open = requests.shared;
+    const hasRoom =
+      open &&
+      open.frame.sizeBytes + likelyBytes <= SHARED_BYTES &&
+      open.frame.count + messages.length <= LIMITS.batchMessages;
+    const shared = hasRoom ? open : new SharedBatch(Math.max(likelyBytes, this.#lastSharedBytes));
+    const bytesBefore = shared.frame.sizeBytes;
+    const answer = shared.add(messages);
+    if (!hasRoom) {
+      requests.shared = shared;
+      const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
+      void this.#startBatch(topic, requests, async () => {
+        if (requests.shared === shared) await nextTurn();
+        if (requests.shared === shared) requests.shared = undefined;
+        this.#lastSharedBytes = Math.min(SHARED_BYTES, shared.frame.sizeBytes);
+        await shared.deliver((frame) => sendWithRetries(this.#transport, { path, frame, giveUpAtMs }));
+      });
+    }
+    return this.#counted(shared.frame.sizeBytes - bytesBefore, answer);
+  }
+
+  #startBatch<T>(topic: string, requests: TopicRequests, send: () => Promise<T>): Promise<T> {
+    requests.open = undefined;
+    const sending = Promise.resolve(requests.lastMerged).then(send);
+    const earlier = requests.allEnded;
+    const ended = (): Promise<unknown> | undefined => earlier;
+    this.#setLast(topic, requests, sending.then(ended, ended));
+    return sending;
+  }
+
+  #counted<T>(frameBytes: number, answer: Promise<T>): Promise<T> {
+    const bytes = frameBytes + REQUEST_BYTES;
+    this.#backlog.add(bytes);
+    return answer.finally(() => this.#backlog.remove(bytes));
+  }
+
   #enqueue(topic: string, merged: MergedRequest): void {
     const path = pathOf("sendEach", [topic]);
     const requests = this.#byTopic.get(topic) ?? new TopicRequests();
     requests.open = merged;
+    requests.shared = undefined;
     requests.lastMerged = this.#deliver(path, requests, merged);
     this.#setLast(topic, requests, requests.lastMerged);
   }

@@ -4,7 +4,9 @@ import { type Duration, parseDuration } from "../runtime/units.ts";
 import type { Answer, Carrier } from "./carrier.ts";
 import { foreignAnswer, tooLargeForProxy } from "./foreign-answers.ts";
 import { FRAME_TYPE, Frame } from "./frame.ts";
+import { RECORDS_TYPE, Records } from "./records.ts";
 import { type Carriers, carriersToBroker, carriersToPeer, type Fetch } from "./runtime-carriers.ts";
+import { SENT_TABLE_TYPE, SentTable } from "./sent-table.ts";
 import { Servers, type Urls } from "./servers.ts";
 
 export interface ConnectOptions {
@@ -31,8 +33,8 @@ export interface Exchange {
   readonly body?: string | Uint8Array;
   readonly contentType?: string | undefined;
   readonly headers?: Readonly<Record<string, string>>;
-  /** Whether to ask for the answer as a frame. */
-  readonly framed?: boolean;
+  /** The binary types that the answer may have. Without it, the answer is JSON. */
+  readonly accept?: string;
   /** How long the server may hold the request. An exchange that has this ends when the client closes. */
   readonly waitMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;
@@ -45,6 +47,11 @@ interface Call {
 }
 
 const CONNECT_OPTIONS: ReadonlySet<keyof ConnectOptions> = new Set(["token", "timeout", "retryFor", "fetch"]);
+const DECODERS = new Map<string | null, (buffer: ArrayBuffer) => unknown>([
+  [FRAME_TYPE, (buffer) => new Frame(new Uint8Array(buffer))],
+  [RECORDS_TYPE, Records.check],
+  [SENT_TABLE_TYPE, (buffer) => new SentTable(new Uint8Array(buffer))],
+]);
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */
 const NEVER_CONNECTED =
@@ -147,20 +154,21 @@ export class Transport {
   }
 
   async #exchange(base: string, exchange: Exchange, signal: AbortSignal): Promise<unknown> {
-    const { method, path, body, contentType, framed } = exchange;
+    const { method, path, body, contentType, accept } = exchange;
     const headers = { ...this.#headers, ...exchange.headers };
     if (contentType !== undefined) headers["content-type"] = contentType;
-    if (framed) headers.accept = FRAME_TYPE;
+    if (accept) headers.accept = accept;
     const carry = this.#carrierOf(base, exchange);
     let response: Answer;
     let text: string;
     try {
       response = await carry(base + path, { method, body, headers, signal, redirect: "manual" });
       this.#servers.noteAnswer(path, response);
-      if (framed && response.ok && response.headers.get("content-type") === FRAME_TYPE) {
-        const frame = new Frame(new Uint8Array(await response.arrayBuffer()));
+      const decode = accept && response.ok && DECODERS.get(response.headers.get("content-type"));
+      if (decode) {
+        const decoded = decode(await response.arrayBuffer());
         this.hasReached = true;
-        return frame;
+        return decoded;
       }
       text = await response.text();
     } catch (cause) {
@@ -173,7 +181,7 @@ export class Transport {
     }
     const document = objectIn(text);
     const isProblem = typeof document?.code === "string" && typeof document.detail === "string";
-    if (document && (response.ok ? !framed : isProblem)) {
+    if (document && (response.ok ? !accept : isProblem)) {
       this.hasReached = true;
       if (response.ok) return document;
       throw errorOf(document);

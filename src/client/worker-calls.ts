@@ -8,8 +8,8 @@ import { type Cancel, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { parseDuration } from "../runtime/units.ts";
 import { exchangeOf } from "./endpoints.ts";
+import { type Call, receivePage } from "./pages.ts";
 import { randomKey } from "./retried-send.ts";
-import type { Exchange } from "./transport.ts";
 
 /** A poll, and the time by which its answer may be late, each take a third of the lease, within these bounds. */
 const POLL_MS = { least: 1000, most: 10_000 } as const;
@@ -30,29 +30,23 @@ interface Poller {
   allowanceMs: number;
 }
 
-export interface WorkerCallsParts {
-  readonly call: <T>(exchange: Exchange) => Promise<T>;
-  /** Makes a receive's request, and reads its frame. */
-  readonly deliveries: (exchange: Exchange) => Promise<Received>;
-}
-
 export class WorkerCalls {
-  readonly #parts: WorkerCallsParts;
+  readonly #call: Call;
   /** Those with no receive under way, by the route's path. */
   readonly #pollers = new Map<string, Poller[]>();
 
-  constructor(parts: WorkerCallsParts) {
-    this.#parts = parts;
+  constructor(call: Call) {
+    this.#call = call;
   }
 
   async putGroup(topic: string, group: string, options?: GroupOptions): Promise<GroupInfo> {
     const exchange = exchangeOf("putGroup", [topic, group, options]);
-    return within(GROUP_CALL_MS, undefined, (signal) => this.#parts.call({ ...exchange, signal }));
+    return within(GROUP_CALL_MS, undefined, (signal) => this.#call({ ...exchange, signal }));
   }
 
   async group(topic: string, group: string): Promise<GroupInfo> {
     const exchange = exchangeOf("group", [topic, group]);
-    return within(GROUP_CALL_MS, undefined, (signal) => this.#parts.call({ ...exchange, signal }));
+    return within(GROUP_CALL_MS, undefined, (signal) => this.#call({ ...exchange, signal }));
   }
 
   async receive(
@@ -71,7 +65,7 @@ export class WorkerCalls {
     const dueAtMs = systemClock.elapsed() + waitMs;
     try {
       const received = await within(limitMs, signal, (limited) =>
-        this.#parts.deliveries({ ...exchange, headers, waitMs, signal: limited }),
+        receivePage(this.#call, topic, { ...exchange, headers, waitMs, signal: limited }),
       );
       poller.answered = poller.sent;
       return received;

@@ -1,9 +1,10 @@
+import { markBuiltIn } from "../api/built-in.ts";
 import { copyArgument } from "../api/copy-argument.ts";
 import { eventsOf } from "../api/events.ts";
 import { methodsFrom, type OperationsWith } from "../api/operations.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
-import { type CapableBroker, noSuchShard } from "../broker/capabilities.ts";
+import { type CapableBroker, noSuchShard, readRaw } from "../broker/capabilities.ts";
 import { type Counters, sumCounters } from "../broker/counters.ts";
 import { Work } from "../broker/groups/work-meter.ts";
 import { pageOf } from "../broker/listing.ts";
@@ -16,7 +17,7 @@ import * as operations from "./operations.ts";
 import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } from "./overview.ts";
 import { Router } from "./router.ts";
 import { SendQueues } from "./send-queues.ts";
-import { takeBatch, takeSend } from "./taken-send.ts";
+import { takeBatch, takeFrame, takeSend } from "./taken-send.ts";
 
 /** How long a broker that closes waits for the sends under way, before it hands its shards over. */
 const LAST_SENDS_MS = 2000;
@@ -56,6 +57,9 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     send: (topic, body, given) => sends.send(topic, () => takeSend(topic, body, given)),
     sendBatch: (topic, batch, given) => sends.send(topic, () => takeBatch("sendBatch", topic, batch, given)),
     sendEach: (topic, batch, given) => sends.send(topic, () => takeBatch("sendEach", topic, batch, given)),
+    sendFrame: (topic, ...rest) => sends.send(topic, () => takeFrame(topic, ...rest)),
+    readRaw: (topic, given) =>
+      router.onTopic(topic, undefined, (leader) => readRaw(leader, topic, given), given.signal),
     topics: (list) => clusterLists.topics(copyArgument(list)),
     get isOpen(): boolean {
       return !closing;
@@ -146,6 +150,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     },
     [Symbol.asyncDispose]: () => mq.close(),
   };
+  markBuiltIn(mq.read, mq.sendBatch, mq.sendEach);
   const workers: Workers = new Workers(mq, options.clock);
   return mq;
 }

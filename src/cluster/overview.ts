@@ -6,6 +6,7 @@ import { healthOf } from "../broker/status.ts";
 import { Transport } from "../client/transport.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
+import { defaultWriteMode } from "../store/defaults.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
 import { MappedFile } from "../store/mapped/mapped-file.ts";
 import { isPresent } from "./decisions.ts";
@@ -95,7 +96,7 @@ export async function mergedStatus(
     ...(first && { shard: first.shard }),
     epoch: first?.epoch ?? 0,
     flush: settings.flush,
-    writeMode: settings.writeMode,
+    writeMode: settings.writeMode ?? defaultWriteMode(settings.flush),
     writable: !refusal,
     ...(refusal && { refusal }),
     positions: first?.positions ?? {

@@ -1,5 +1,5 @@
 import { exchangeOf } from "../client/endpoints.ts";
-import type { Frame } from "../client/frame.ts";
+import { FRAME_TYPE, type Frame } from "../client/frame.ts";
 import type { Transport } from "../client/transport.ts";
 import type { LogExtent, LogSource } from "../store/backup/source.ts";
 
@@ -9,7 +9,7 @@ export function remoteLog(transport: Transport, shard?: number): LogSource {
     extent: () => transport.call<LogExtent>(exchangeOf("logExtent", [{ shard }])),
     async range({ epoch, offset, end }) {
       const exchange = exchangeOf("logRange", [{ shard, epoch, offset, end }]);
-      const frame = await transport.call<Frame<{ next: number }>>({ ...exchange, framed: true });
+      const frame = await transport.call<Frame<{ next: number }>>({ ...exchange, accept: FRAME_TYPE });
       return { bytes: frame.body(0), next: frame.head.next };
     },
   };

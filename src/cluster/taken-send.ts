@@ -4,6 +4,8 @@ import { type FixedBody, fixBody } from "../api/body.ts";
 import { copyArgument } from "../api/copy-argument.ts";
 import { batchTooLarge, LIMITS } from "../api/limits.ts";
 import type { BatchMessage, BatchOptions, Body, Keelmq, SendOptions, Sent } from "../api/types.ts";
+import { sendFrame } from "../broker/capabilities.ts";
+import type { FrameResults, SentFrame } from "../broker/sending/sent-frame.ts";
 
 /** What a waiting call, and each message of a batch, costs beyond its text and bytes. */
 const CALL_BYTES = 512;
@@ -49,6 +51,20 @@ export function takeBatch<Method extends "sendBatch" | "sendEach">(
     isBatch: true,
     bytes: CALL_BYTES + bodyBytes + (taken?.length ?? 0) * MESSAGE_BYTES,
     call: (leader) => leader[method](topic, taken ?? messages, copied) as Promise<never>,
+  };
+}
+
+/** A frame is its request's own, and so needs no copy. */
+export function takeFrame(
+  topic: string,
+  frame: SentFrame,
+  atomic: boolean,
+  options: BatchOptions,
+): TakenSend<FrameResults> {
+  return {
+    isBatch: true,
+    bytes: CALL_BYTES + frame.bodyBytes + frame.count * MESSAGE_BYTES,
+    call: (leader) => sendFrame(leader, topic, frame, atomic, options),
   };
 }
 

@@ -44,8 +44,9 @@ export class PageAnswer<Result> {
   /** Undoes what the request did, so that it can be run again. A GET needs none. */
   readonly undo: Undo | undefined;
 
-  constructor(messages: readonly Message[], encode: () => Result | Answer, undo?: Undo) {
-    this.likelyBytes = likelyBytesOf(messages);
+  /** `content` is the messages, or the size of their records. */
+  constructor(content: readonly Message[] | number, encode: () => Result | Answer, undo?: Undo) {
+    this.likelyBytes = typeof content === "number" ? content : likelyBytesOf(content);
     this.encode = encode;
     this.undo = undo;
   }

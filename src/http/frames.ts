@@ -15,8 +15,12 @@ const NO_BODY = new Uint8Array();
 const RESULT_BYTES = 160;
 const HEADERS = { "content-type": FRAME_TYPE, vary: "accept" };
 
+export function accepts(request: Request, type: string): boolean {
+  return request.headers.get("accept")?.toLowerCase().includes(type) ?? false;
+}
+
 export function wantsFrame(request: Request): boolean {
-  return request.headers.get("accept")?.toLowerCase().includes(FRAME_TYPE) ?? false;
+  return accepts(request, FRAME_TYPE);
 }
 
 export function isFrame(request: Request): boolean {
@@ -37,13 +41,12 @@ export function pageFrame(topic: string, messages: readonly Message[], more: obj
   return new Answer(frame.finish({ ...columnsOf(topic, messages), ...more }), HEADERS);
 }
 
-export function deliveriesFrame(topic: string, messages: readonly Delivery[]): Answer {
-  const leases: LeaseColumns = {
+export function leasesOf(messages: readonly Delivery[]): LeaseColumns {
+  return {
     receipt: messages.map((each) => each.receipt),
     attempt: messages.map((each) => each.attempt),
     leaseUntil: messages.map((each) => each.leaseUntil),
   };
-  return pageFrame(topic, messages, leases);
 }
 
 export function resultsFrame(

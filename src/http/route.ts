@@ -55,7 +55,8 @@ interface Schema<Query, Body, Result> {
   /** Whether a request that repeats an earlier one is answered with 200. */
   readonly repeats?: true;
   readonly takesFrame?: true;
-  readonly givesFrame?: true;
+  /** The binary types that it answers with if `Accept` names them. */
+  readonly alsoGives?: readonly string[];
   /** The statuses of errors that the method and the path do not already imply. */
   readonly problems?: readonly number[];
 }

@@ -1,7 +1,6 @@
 /** Lets a message follow the trace of the request that sent it. The broker needs no SDK for this. */
 import { batchWithTrace, type TraceContext, withTrace } from "../api/trace-context.ts";
 import type { BatchMessage, SendOptions } from "../api/types.ts";
-import { isFrame } from "./frames.ts";
 
 /** W3C Trace Context: version, trace, parent and flags. Only a version after 00 may have more. */
 const TRACEPARENT =
@@ -14,13 +13,13 @@ export function followingRequest(request: Request, options: SendOptions): SendOp
   return trace ? withTrace(options, trace) : options;
 }
 
-/** A frame merges the sends of many callers, and its request's trace is at best that of one. */
+/** Not for a frame, which merges the sends of many callers: its request's trace is at best that of one. */
 export function batchFollowingRequest(
   request: Request,
   messages: readonly BatchMessage[],
 ): readonly BatchMessage[] {
   const trace = traceOf(request);
-  return trace && !isFrame(request) ? batchWithTrace(messages, trace) : messages;
+  return trace ? batchWithTrace(messages, trace) : messages;
 }
 
 /** A header that is not valid is ignored, as the standard says. */

@@ -1,8 +1,8 @@
 /** A webhook's sender lets its user choose only the URL, so the URL names the headers to keep with the message. */
 import { Buffer, isUtf8 } from "node:buffer";
 import * as v from "valibot";
+import { isReservedProperty } from "../api/record/properties.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
-import { isReservedProperty } from "../store/format/properties.ts";
 import { repeatsToken, takeUrlToken } from "./guard/presented.ts";
 
 const CREDENTIALS: ReadonlySet<string> = new Set(["authorization", "proxy-authorization", "cookie"]);

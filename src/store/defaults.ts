@@ -1,3 +1,4 @@
+import process from "node:process";
 import { GIB } from "../runtime/units.ts";
 
 export const DEFAULT_SEGMENT_BYTES: number = GIB;
@@ -5,7 +6,6 @@ export const DEFAULT_SEGMENT_BYTES: number = GIB;
 /** What a store takes when it is not told, written as a user would write it. The broker's settings show these. */
 export const STORE_DEFAULTS = {
   flush: "sync",
-  writeMode: "mapped",
   warm: false,
   maxPending: "64MiB",
   retention: "72h",
@@ -17,3 +17,12 @@ export const STORE_DEFAULTS = {
   cleanPause: "100ms",
   forceAfter: "120s",
 } as const;
+
+/**
+ * Under `sync` both modes promise the same, and a buffer spares the kernel a fault and a write-protection for every
+ * page. Under `async`, only a mapping keeps an acknowledged write through `kill -9`. But APFS is copy-on-write, where
+ * no reservation keeps a mapped write from SIGBUS on a full disk.
+ */
+export function defaultWriteMode(flush: "sync" | "async"): "mapped" | "buffered" {
+  return flush === "sync" || process.platform === "darwin" ? "buffered" : "mapped";
+}

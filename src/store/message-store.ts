@@ -1,5 +1,6 @@
 /** What a store offers to the layers above it. The flusher, the cleaner and the other parts stay inside. */
 
+import type { IdSource } from "../api/record/ids.ts";
 import type { Cleaned, Status } from "../api/types.ts";
 import type { Backlog } from "../runtime/backlog.ts";
 import type { BrokerError } from "../runtime/errors.ts";
@@ -36,6 +37,7 @@ export interface MessageStore {
     Pick<CommitLog, "start" | "end" | "highWater" | "largestAppendBytes" | "storedAt" | "checkFits">
   >;
   readonly queues: Pick<Queues, "of" | "find" | "ofTopic">;
+  readonly ids: Pick<IdSource, "prefix">;
   readonly reader: Reader;
   readonly finder: Finder;
   readonly format: StoreFormat;
@@ -67,6 +69,8 @@ export interface MessageStore {
   append(queue: ConsumeQueue, draft: Draft): void;
   /** Within an operation given to `write`: `drafts[i]` to `queues[i]`, all or nothing. */
   appendBatch(queues: readonly ConsumeQueue[], drafts: readonly Draft[]): void;
+  /** Like `appendBatch`, for records that are made one by one. */
+  readonly appendEach: CommitLog["appendEach"];
   /** Resolves to `result` once everything appended so far is acknowledged. */
   acknowledge<T = void>(result?: T): Promise<T>;
   /** Makes everything appended so far durable, under either flush mode. */

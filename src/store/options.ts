@@ -2,7 +2,7 @@
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { SteadyClock } from "../runtime/steady-clock.ts";
 import { parseDuration, parseSize } from "../runtime/units.ts";
-import { STORE_DEFAULTS } from "./defaults.ts";
+import { defaultWriteMode, STORE_DEFAULTS } from "./defaults.ts";
 import type { StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
 import { realDisk } from "./disk/real-disk.ts";
@@ -21,7 +21,7 @@ export interface StoreReplication extends Replication {
 
 export interface StoreOptions extends Partial<RetentionOptions> {
   readonly flush?: "sync" | "async";
-  readonly writeMode?: "mapped" | "buffered";
+  readonly writeMode?: "mapped" | "buffered" | undefined;
   readonly warm?: boolean;
   /** For a new store. */
   readonly segmentBytes?: number | undefined;
@@ -36,11 +36,9 @@ export interface StoreOptions extends Partial<RetentionOptions> {
   readonly copies?: StoreReplication | undefined;
 }
 
-export type Settings = Required<
-  Pick<StoreOptions, "flush" | "writeMode" | "warm" | "maxPendingBytes" | "disk">
-> &
+export type Settings = Required<Pick<StoreOptions, "flush" | "warm" | "maxPendingBytes" | "disk">> &
   RetentionOptions &
-  StoreOptions & { readonly clock: SteadyClock };
+  StoreOptions & { readonly clock: SteadyClock; readonly writeMode: "mapped" | "buffered" };
 
 /** Whoever a store is started for. */
 export interface StoreUser extends Keeper {
@@ -61,6 +59,7 @@ export function settingsOf(options: StoreOptions): Settings {
   } = STORE_DEFAULTS;
   return {
     ...plain,
+    writeMode: defaultWriteMode(options.flush ?? plain.flush),
     maxPendingBytes: parseSize(maxPending, "maxPending"),
     deleteHours: [Number(deleteWhen)],
     cleanDelayMs: parseDuration(cleanDelay, "cleanDelay"),

@@ -1,3 +1,4 @@
+import { IdSource, randomEpochTag } from "../api/record/ids.ts";
 import type { Cleaned } from "../api/types.ts";
 import type { Backlog } from "../runtime/backlog.ts";
 import { type BrokerError, messageOf, stopping } from "../runtime/errors.ts";
@@ -11,16 +12,16 @@ import type { Disk } from "./disk/disk.ts";
 import { explainFailure } from "./disk/files.ts";
 import { controlDraft, type StoreEvent } from "./format/control.ts";
 import type { Draft } from "./format/encoder.ts";
-import { IdSource, randomEpochTag } from "./format/ids.ts";
 import { CONTROL_TOPIC } from "./format/topics.ts";
 import { writeFormat } from "./format/version.ts";
-import { CommitLog } from "./log/commit-log.ts";
+import { ColdReads } from "./log/cold-reads.ts";
+import { CommitLog, type NextRecord } from "./log/commit-log.ts";
 import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
 import { Reader } from "./log/reader.ts";
 import { logStatus } from "./log/status.ts";
 import { StoreTimes } from "./log/store-times.ts";
-import { type WriteKind, Writer } from "./log/writer.ts";
+import { type Payload, type WriteKind, Writer } from "./log/writer.ts";
 import { Finder } from "./lookup/finder.ts";
 import type { KeyIndex } from "./lookup/key-index.ts";
 import type { LogFiles, MigratingStore, StoreStatus } from "./message-store.ts";
@@ -154,7 +155,11 @@ export class Store implements MigratingStore, AsyncDisposable {
     this.space = space;
     this.writer = writer;
     this.checkpointer = checkpointer;
-    this.reader = new Reader(files, isForeign);
+    this.reader = new Reader(
+      files,
+      isForeign,
+      new ColdReads(files, settings.clock, settings.flush === "sync"),
+    );
     this.finder = new Finder(log, this.reader, queues, index);
     recovered.source.start(log, isForeign);
   }
@@ -272,7 +277,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   write<T>(
     kind: WriteKind,
     operation: () => T,
-    payload?: Draft | readonly Draft[],
+    payload?: Payload | readonly Payload[],
     isInBacklog?: boolean,
   ): Promise<T> {
     return this.writer.write(kind, operation, payload, isInBacklog);
@@ -326,6 +331,10 @@ export class Store implements MigratingStore, AsyncDisposable {
 
   append(queue: ConsumeQueue, draft: Draft): void {
     this.log.append(queue, draft);
+  }
+
+  appendEach(count: number, bytes: number, next: NextRecord): void {
+    this.log.appendEach(count, bytes, next);
   }
 
   appendBatch(queues: readonly ConsumeQueue[], drafts: readonly Draft[]): void {

@@ -177,3 +177,29 @@ test("a merged request that may be stored is not split on a proxy's 413", PATIEN
   await Promise.all(["a", "b"].map((body) => refused(mq.send("t", body), "outcome_unknown")));
   assert.deepEqual(texts(await server.mq.read("t")), ["a", "b"]);
 });
+
+test(
+  "batches of one turn share a request, stored once if its answer is lost, and keep behind earlier sends",
+  PATIENT,
+  async () => {
+    await using server = await startServer();
+    const { mq, requests } = watched(server.url, (count, go) => (count === 2 ? loseAnswer(go) : go()));
+    await mq.health();
+    const batchOf = (...bodies) => bodies.map((body) => ({ body }));
+    const answers = await Promise.all([
+      mq.sendBatch("t", batchOf("0", "1")),
+      mq.sendBatch("t", batchOf("2")),
+      mq.send("t", "3"),
+      mq.sendBatch("t", batchOf("4")),
+    ]);
+    assert.deepEqual(
+      answers.flat().map(({ offset }) => String(offset)),
+      numbers(5),
+    );
+    assert.deepEqual(
+      requests.slice(1).map((url) => /\w+(?=\?)/.exec(url)[0]),
+      ["batch", "batch", "each", "batch"],
+    );
+    assert.deepEqual(texts(await mq.read("t")), numbers(5));
+  },
+);

@@ -149,3 +149,43 @@ contract("an idempotency key names a whole batch, until all of it is withdrawn",
     assert.deepEqual((await send([{ body: "z" }], "held")).map(isRepeat), [true]);
   }
 });
+
+contract(
+  "batches that are sent together are each all or nothing, and each gets its own answer",
+  async (mq) => {
+    const batchOf = (name, last = {}) => [{ body: `${name}1` }, { body: `${name}2`, ...last }];
+    const [a, badTag, badBody, d] = await Promise.all([
+      mq.sendBatch("t", batchOf("a")),
+      refused(mq.sendBatch("t", batchOf("b", { tag: "" })), "invalid_request"),
+      refused(mq.sendBatch("t", batchOf("c", { body: () => {} })), "invalid_request"),
+      mq.sendBatch("t", batchOf("d", { tag: "x" })),
+    ]);
+    assert.deepEqual([badTag.details.index, badBody.details.index], [1, 1]);
+    const [e, f] = await Promise.all([
+      mq.sendBatch("t", batchOf("e")),
+      refused(mq.sendBatch("t", batchOf("g", { queue: 5 })), "queue_not_found"),
+      mq.sendBatch("t", batchOf("f")),
+    ]).then(([first, , last]) => [first, last]);
+    const { messages } = await mq.read("t");
+    assert.equal(messages.length, 8);
+    assert.deepEqual(
+      [...a, ...d, ...e, ...f].map(({ id, offset }) => messages[offset].id === id && messages[offset].text()),
+      ["a1", "a2", "d1", "d2", "e1", "e2", "f1", "f2"],
+    );
+  },
+);
+
+contract(
+  "a batch is spread over a topic's queues, and each answer says where its message lies",
+  async (mq) => {
+    await mq.putTopic("t", { queues: 3 });
+    const batch = Array.from({ length: 12 }, (_, n) => ({ body: `${n}`, orderKey: n % 2 ? undefined : "k" }));
+    const sent = await mq.sendBatch("t", batch);
+    assert.equal(new Set(sent.filter((_, n) => n % 2 === 0).map(({ queue }) => queue)).size, 1);
+    assert.equal(new Set(sent.map(({ queue }) => queue)).size, 3);
+    for (const [n, { id, queue, offset, storedAt }] of sent.entries()) {
+      const [message] = (await mq.read("t", { queue, offset, limit: 1 })).messages;
+      assert.deepEqual([message.id, message.storedAt, message.text()], [id, storedAt, `${n}`]);
+    }
+  },
+);

@@ -143,7 +143,7 @@ test("each system binds only the symbols it has, and any other system is refused
   );
   assert.deepEqual(
     [...linux.difference(darwin)],
-    ["waitid", "sync_file_range", "fallocate", "statvfs", "__errno_location"],
+    ["fdatasync", "fstatfs", "waitid", "sync_file_range", "fallocate", "statvfs", "__errno_location"],
   );
   assert.deepEqual([...darwin.difference(linux)], ["__error"]);
   assert.throws(() => platformOf("win32", "x64"), /win32 x64; use Linux or macOS/);

@@ -3,10 +3,10 @@
  * writes that were not refused, and that prefix must hold every write that the mode promised to keep.
  */
 import assert from "node:assert/strict";
+import { offsetInId } from "../../src/api/record/ids.ts";
 import type { Message, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { BrokerError, hasCode } from "../../src/runtime/errors.ts";
-import { offsetInId } from "../../src/store/format/ids.ts";
 import { JOBS } from "./job-model.ts";
 import {
   applied,
@@ -21,6 +21,7 @@ import {
 } from "./message-model.ts";
 import type { Random } from "./random.ts";
 import type { Scenario } from "./scenario.ts";
+import { readAsRecords, sendAsFrame } from "./shortcuts.ts";
 import { checkTimes } from "./time-rules.ts";
 import type { Life, Stop, Workload } from "./workload.ts";
 
@@ -142,10 +143,11 @@ export class MessageWorkload implements Workload {
   #send(life: Life, topic: string, count: number, bodyBytes?: number): Promise<void> {
     const random = this.#random;
     const queueCount = this.#model[topic]?.queueCount || 1;
+    const isFramed = this.#sent % 3 === 0;
     const messages = Array.from({ length: count }, (): ModelMessage => {
       const length = bodyBytes ?? random.below(random.pick([20, 400, 2400 / count]));
       return {
-        queue: random.below(queueCount),
+        queue: random.below(isFramed ? 1 : queueCount),
         body: `${this.#sent++} ${random.pick(["x", "y", "\0"]).repeat(length)}`,
         key: random.chance(0.4) ? random.pick(KEYS) : undefined,
         sentAt: life.clock.trueNow,
@@ -153,7 +155,11 @@ export class MessageWorkload implements Workload {
     });
     const batch = messages.map(({ body, queue, key }) => ({ body, queue, keys: key ? [key] : undefined }));
     const { body, ...options } = batch[0] as (typeof batch)[number];
-    const sending = count > 1 ? life.broker.sendBatch(topic, batch) : life.broker.send(topic, body, options);
+    const sending = isFramed
+      ? sendAsFrame(life.broker, topic, batch, `request-${this.#sent}`)
+      : count > 1
+        ? life.broker.sendBatch(topic, batch)
+        : life.broker.send(topic, body, options);
     const noted = sending.then((answer) => {
       if (!life.isAlive()) return;
       ([answer].flat() as Sent[]).forEach((sent, index) => {
@@ -187,7 +193,9 @@ export class MessageWorkload implements Workload {
 
   /** Under `sync`, what a reader has seen is promised as firmly as what a sender was told. */
   async #readLive(life: Life, topic: string): Promise<void> {
-    const page = await life.until(life.broker.read(topic, { limit: 1000 })).catch((error: unknown) => {
+    const reading =
+      this.#sent % 2 === 0 ? readAsRecords(life.broker, topic) : life.broker.read(topic, { limit: 1000 });
+    const page = await life.until(reading).catch((error: unknown) => {
       if (!hasCode(error, ...MISTAKES)) life.excuse(error);
     });
     const seen = new Set(page?.messages.map((message) => message.text()));

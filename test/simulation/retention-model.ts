@@ -1,6 +1,7 @@
 /** What the store may delete, by true time and by the room that it takes. Each deletion is judged as it happens. */
+
+import { offsetInId } from "../../src/api/record/ids.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
-import { offsetInId } from "../../src/store/format/ids.ts";
 import type { Queues } from "../../src/store/queues/queues.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
 import type { SimulatedDisk } from "./simulated-disk.ts";

@@ -60,6 +60,7 @@ export class SimulatedDisk implements Disk {
   readonly #root: Directory;
   readonly #lanes = new Map<Lane, Promise<unknown>>();
   readonly #locked = new Set<Inode>();
+  readonly #openFiles = new WeakMap<Inode, number>();
   readonly #mapped = new Map<Inode, string>();
   readonly #renamedAtStep = new Map<string, number>();
   #usedPages: number;
@@ -200,7 +201,8 @@ export class SimulatedDisk implements Disk {
     };
     const call = <T>(name: Call, effect: () => T, lane?: Lane): Promise<T> =>
       track(() => this.#call(name, path, effect, lane));
-    return {
+    this.#openFiles.set(inode, (this.#openFiles.get(inode) ?? 0) + 1);
+    const file: DiskFile = {
       path,
       size: () => call("look", () => inode.size),
       resize: (size) => call("resize", () => inode.resize(size)),
@@ -216,6 +218,21 @@ export class SimulatedDisk implements Disk {
           inode.write(bytes, position);
         }),
       sync: () => track(() => this.#flush(inode, path)),
+      async writeAndSync(pieces, position) {
+        await file.write(Buffer.concat(pieces), position);
+        await file.sync();
+      },
+      prewrite: (position, length, lane) =>
+        call(
+          "reserve",
+          () => {
+            this.#allocate(inode, path, position, length);
+            inode.write(new Uint8Array(length), position);
+            return true;
+          },
+          lane,
+        ),
+      isLastReference: () => call("look", () => this.#openFiles.get(inode) === 1),
       reserve: (position, length, lane) =>
         call("reserve", () => this.#allocate(inode, path, position, length), lane),
       nextData: (position) =>
@@ -232,10 +249,14 @@ export class SimulatedDisk implements Disk {
         return this.#mappingOf(inode, path, length);
       },
       close: () => {
-        closed ??= Promise.allSettled(underWay).then(() => void (hasLock && this.#locked.delete(inode)));
+        closed ??= Promise.allSettled(underWay).then(() => {
+          this.#openFiles.set(inode, (this.#openFiles.get(inode) as number) - 1);
+          if (hasLock) this.#locked.delete(inode);
+        });
         return closed;
       },
     };
+    return file;
   }
 
   #mappingOf(inode: Inode, path: string, length: number): Mapping {

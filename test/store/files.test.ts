@@ -1,15 +1,17 @@
 import assert from "node:assert/strict";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, linkSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
+import { MIB } from "../../src/runtime/units.ts";
+import { removeInSteps } from "../../src/store/disk/files.ts";
 import { realDisk } from "../../src/store/disk/real-disk.ts";
 import { dumpRecords } from "../../src/store/offline/dump.ts";
 import { Entries, filler } from "../../src/store/queues/entries.ts";
 import { CheckpointFile, readCheckpoint } from "../../src/store/recovery/checkpoint-file.ts";
 import { ManualClock } from "../support/manual-clock.ts";
 import { scratchDir } from "../support/server.ts";
-import { fingerprint, openBroker } from "../support/store.ts";
+import { fingerprint, interceptedDisk, openBroker } from "../support/store.ts";
 
 const SMALL = { segmentSize: "64KiB" };
 const hexOf = (bytes) => Buffer.from(bytes).toString("hex");
@@ -101,4 +103,33 @@ test("the bodies of control records and of a snapshot", async () => {
       '"segments":{"start":0,"lastStoredAt":[1000]},"foreign":[],' +
       '"state":{"topics":[["t",1,754]],"timers":[0,0,0,0,0],"transactions":[],"groups":[]}}',
   );
+});
+
+test("a large file loses its name durably before it is shrunk, a few blocks at a time", async () => {
+  using dir = scratchDir();
+  const path = join(dir.path, "segment");
+  writeFileSync(path, new Uint8Array(16 * MIB));
+  const calls = [];
+  const disk = interceptedDisk((call, _, proceed) => calls.push(call) && proceed());
+  await removeInSteps(disk, path, 16 * MIB);
+  assert.deepEqual(
+    calls.filter((call) => /remove|sync|resize|close/.test(call)),
+    ["disk.remove", "disk.syncDirectory", "file.resize", "file.resize", "file.resize", "file.close"],
+  );
+  assert.deepEqual(readdirSync(dir.path), []);
+});
+
+test("a file that has another name, or that a reader has open, is removed without being shrunk", async () => {
+  using dir = scratchDir();
+  const [path, other] = [join(dir.path, "segment"), join(dir.path, "other")];
+  writeFileSync(other, "whole");
+  for (const link of [linkSync, symlinkSync]) {
+    link(other, path);
+    await removeInSteps(realDisk, path, 5);
+    assert.deepEqual([readdirSync(dir.path), readFileSync(other, "utf8")], [["other"], "whole"]);
+  }
+  const reader = await realDisk.open(other, "read");
+  await removeInSteps(realDisk, other, 5);
+  assert.equal(await reader.read(new Uint8Array(5), 0), 5);
+  await reader.close();
 });

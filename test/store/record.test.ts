@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
+import { BATCH_TRAILER } from "../../src/api/record/fields.ts";
+import { IdSource, offsetInId } from "../../src/api/record/ids.ts";
+import { decodeProperties, tagCodeOf } from "../../src/api/record/properties.ts";
 import { Draft, RecordEncoder } from "../../src/store/format/encoder.ts";
-import { IdSource, offsetInId } from "../../src/store/format/ids.ts";
-import { decodeProperties, tagCodeOf } from "../../src/store/format/properties.ts";
-import { BATCH_TRAILER, StoredRecord } from "../../src/store/format/record.ts";
+import { StoredRecord } from "../../src/store/format/record.ts";
 import { tagCodeOfRecord } from "../../src/store/format/tag-code.ts";
 import { memoryOf } from "../../src/store/mapped/write-buffers.ts";
 

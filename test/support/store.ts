@@ -69,7 +69,7 @@ export function lockedBytes() {
   return Number(/VmLck:\s*(\d+) kB/.exec(readFileSync("/proc/self/status", "utf8"))[1]) * 1024;
 }
 
-/** The real disk, with each call made through `around("file.sync", path, proceed)`. */
+/** The real disk, with each call made through `around("file.sync", path, proceed)`. `writeAndSync` counts as two. */
 export function interceptedDisk(around) {
   const wrap = (target, kind, ownPath) =>
     new Proxy(target, {
@@ -77,6 +77,8 @@ export function interceptedDisk(around) {
         if (typeof target[name] !== "function") return target[name];
         return (...args) => {
           const path = ownPath ?? String(args[0]);
+          if (name === "writeAndSync")
+            return around("file.write", path, () => around("file.sync", path, () => target[name](...args)));
           return around(`${kind}.${name}`, path, () => {
             const result = target[name](...args);
             if (name === "open") return result.then((file) => wrap(file, "file", path));

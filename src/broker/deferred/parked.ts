@@ -2,8 +2,9 @@
  * A message that waits outside its queue (a deferred one, or the copy of a retry or dead letter) is "parked": its
  * record is on a control topic, with properties that name its real topic and queue.
  */
+
+import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import { Draft, type Origin } from "../../store/format/encoder.ts";
-import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 
 /** The most that parking a message, and the record that goes with its release, add to its size. */

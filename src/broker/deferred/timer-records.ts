@@ -1,5 +1,5 @@
 /** Reads the records that stand for delayed messages. */
-import { PROPERTY } from "../../store/format/properties.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { Core } from "../journal.ts";

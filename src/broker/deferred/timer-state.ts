@@ -1,4 +1,4 @@
-import { PROPERTY, type Properties } from "../../store/format/properties.ts";
+import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import { type Hit, precedes } from "../../store/lookup/pairs.ts";
 
 /** The timers up to and including this one, in order of due time and then log offset, are done. */

@@ -1,10 +1,10 @@
 import { checkText, messageNotFound } from "../../api/arguments.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import type { DelayedOptions, Found } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { STEP_MS, type SteadyClock, WATCH_CLOCK_MS } from "../../runtime/steady-clock.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";

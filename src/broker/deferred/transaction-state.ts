@@ -1,5 +1,5 @@
+import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import type { Transaction } from "../../api/types.ts";
-import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { destinationOf } from "./parked.ts";
 
 export interface TransactionEndedEvent {

@@ -1,9 +1,9 @@
 import { checkText } from "../../api/arguments.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import type { Sent, Transaction } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";

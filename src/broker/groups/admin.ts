@@ -1,9 +1,9 @@
 import { checkOptions, invalid } from "../../api/arguments.ts";
 import { checkName } from "../../api/names.ts";
+import { randomEpochTag } from "../../api/record/ids.ts";
 import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { warnOnce } from "../../runtime/warnings.ts";
-import { randomEpochTag } from "../../store/format/ids.ts";
 import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import type { Topic } from "../topics/topics.ts";

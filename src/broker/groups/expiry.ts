@@ -1,7 +1,7 @@
+import { PROPERTY } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../deferred/parked.ts";

@@ -1,8 +1,8 @@
 import { checkName } from "../../api/names.ts";
+import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import { DelayQueue } from "../../runtime/delay-queue.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
-import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Topic } from "../topics/topics.ts";
 import { ErrorTally } from "./error-tally.ts";

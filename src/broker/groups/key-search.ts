@@ -1,7 +1,7 @@
 /** Finds again, in the queue, the messages that wait behind an order key. */
 import { LIMITS } from "../../api/limits.ts";
+import { tagCodeOf } from "../../api/record/properties.ts";
 import { nextTurn } from "../../runtime/clock.ts";
-import { tagCodeOf } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
 import type { MessageStore } from "../../store/message-store.ts";

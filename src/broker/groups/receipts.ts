@@ -1,7 +1,7 @@
 /** A receipt is a lease (its epoch and log offset), a position, and a checksum that only its group can make. */
 import { crc32 } from "node:zlib";
+import { ASCII_ZERO } from "../../api/record/fields.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
-import { ASCII_ZERO } from "../../store/format/record.ts";
 import type { QueuePosition } from "./events.ts";
 import type { Group } from "./group.ts";
 

@@ -1,6 +1,7 @@
 /** Reads the messages that a group knows by their position. */
+
+import { PROPERTY } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";

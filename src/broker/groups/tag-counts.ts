@@ -2,9 +2,10 @@
  * Counts the messages that a group's tags let through, from the tag codes in the queues and with no record read.
  * Every count is an upper bound: an entry that was not read is taken to match, and two tags can share a code.
  */
+
+import { tagCodeOf } from "../../api/record/properties.ts";
 import { nextTurn } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
-import { tagCodeOf } from "../../store/format/properties.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 
 const SPAN_ENTRIES = 4096;

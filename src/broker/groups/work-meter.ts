@@ -1,6 +1,7 @@
 /** Counts and times the work of groups, for the metrics. None of it is stored, and a replay counts nothing. */
+
+import { PROPERTY } from "../../api/record/properties.ts";
 import { Histogram } from "../../runtime/histogram.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 

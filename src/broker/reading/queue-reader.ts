@@ -11,6 +11,8 @@ import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Topics } from "../topics/topics.ts";
 import type { LongPolls } from "./long-polls.ts";
+import { limitPage } from "./page-limit.ts";
+import { prepareToTravel, type RawPage } from "./raw-page.ts";
 import { StoredMessage } from "./stored-message.ts";
 
 const READ_OPTIONS: ReadonlySet<string> = new Set([
@@ -54,12 +56,24 @@ export class QueueReader {
   }
 
   async read(name: string, options: WatchingRead = {}): Promise<Page> {
+    const { records, ...offsets } = await this.#readRecords(name, options, false);
+    return limitPage({ messages: records.map((record) => new StoredMessage(name, record)), ...offsets });
+  }
+
+  /** For a reader that checks and decodes records itself. It gets messages if some record cannot go as it is. */
+  async readRaw(name: string, options: WatchingRead): Promise<RawPage | Page> {
+    // A filter must not act on a field that no checksum has covered.
+    const page = await this.#readRecords(name, options, (options.tag ?? options.since) === undefined);
+    return prepareToTravel(page.records) ? page : this.read(name, { ...options, wait: undefined });
+  }
+
+  async #readRecords(name: string, options: WatchingRead, skipsChecksums: boolean): Promise<RawPage> {
     checkOptions(options, READ_OPTIONS);
     const { queue: queueId = 0, tag, whileTotal, signal } = options;
     if (whileTotal !== undefined) checkInteger("whileTotal", whileTotal, 0);
     const deadlineMs = this.#clock.elapsed() + checkWait(options.wait);
     const tags = tag === undefined ? undefined : [checkText("tag", tag)];
-    const selection = { limit: checkLimit(options.limit), maxBytes: LIMITS.pageBytes, tags };
+    const selection = { limit: checkLimit(options.limit), maxBytes: LIMITS.pageBytes, tags, skipsChecksums };
     const sinceMs = options.since === undefined ? undefined : parseTime(options.since, "since");
     const queue = this.#topics.get(name).queue(checkInteger("queue", queueId, 0));
     let offset = await this.#startOf(queue, options.offset, sinceMs);
@@ -73,17 +87,15 @@ export class QueueReader {
       });
     for (let wasWoken = false; ; ) {
       if (this.#hasGrown(name, whileTotal))
-        return { messages: [], nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
+        return { records: [], nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
       const page: RecordPage = await (wasWoken ? this.#wokenReads.run(readPage) : readPage());
       // A time still ahead starts at the queue's end, where earlier messages may yet arrive.
       const records =
         sinceMs === undefined ? page.records : page.records.filter((each) => each.storedAt >= sinceMs);
       offset = page.nextOffset;
       const caughtUp = offset >= queue.maxOffset;
-      if (records.length > 0 || (caughtUp && this.#clock.elapsed() >= deadlineMs)) {
-        const messages = records.map((record) => new StoredMessage(name, record));
-        return { messages, nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
-      }
+      if (records.length > 0 || (caughtUp && this.#clock.elapsed() >= deadlineMs))
+        return { records, nextOffset: offset, minOffset: queue.minOffset, maxOffset: queue.maxOffset };
       this.#checkWanted(signal);
       // Asked again, since another queue may have grown during the read, and would not wake this a second time.
       wasWoken = caughtUp && !this.#hasGrown(name, whileTotal);

@@ -1,8 +1,7 @@
-import { BaseMessage, definePlainFields } from "../../api/message.ts";
-import { MESSAGE_FIELDS } from "../../api/message-fields.ts";
+import type { Properties } from "../../api/record/properties.ts";
+import { RECORD_PROPERTIES, RecordedMessage } from "../../api/record/recorded-message.ts";
 import type { Message } from "../../api/types.ts";
 import { codecName, decompress } from "../../store/format/compression.ts";
-import { isReservedProperty, keysOf, PROPERTY } from "../../store/format/properties.ts";
 import { type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
 
 /** Names the codec of a body that would not decompress, and so is given as it was stored. */
@@ -26,24 +25,13 @@ export function bodyOf(record: StoredRecord): Uint8Array {
 }
 
 /** A message over a copy of its record. What is never asked for is never decoded. */
-export class StoredMessage extends BaseMessage {
+export class StoredMessage extends RecordedMessage {
   readonly topic: string;
   readonly queue: number;
   readonly offset: number;
   readonly storedAt: number;
   readonly #record: StoredRecord;
   #body: Uint8Array | undefined;
-
-  static {
-    definePlainFields(StoredMessage.prototype, (name) => {
-      const property = PROPERTY[name];
-      const isText = MESSAGE_FIELDS[name].kind === "text";
-      return function () {
-        const stored = this.#record.properties.get(property);
-        return isText || stored === undefined ? stored : Number(stored);
-      };
-    });
-  }
 
   /** `origin` is for a record that lies outside its message's queue: one that is deferred, or was copied forward. */
   constructor(topic: string, record: StoredRecord, origin?: Pick<Message, "queue" | "offset" | "storedAt">) {
@@ -77,20 +65,15 @@ export class StoredMessage extends BaseMessage {
     return this.#record.id;
   }
 
-  get dueAt(): number | undefined {
-    const dueAt = this.#record.properties.get(PROPERTY.dueAt);
-    return dueAt === undefined ? undefined : Number(dueAt);
+  override get properties(): Readonly<Record<string, string>> {
+    const isUnreadable = isCompressed(this.#record) && !plainBodyOf(this.#record);
+    return isUnreadable
+      ? { ...super.properties, [STILL_COMPRESSED]: codecName(this.#record.sysFlag) }
+      : super.properties;
   }
 
-  get keys(): readonly string[] {
-    return keysOf(this.#record.properties);
-  }
-
-  get properties(): Readonly<Record<string, string>> {
-    const pairs = [...this.#record.properties].filter(([name]) => !isReservedProperty(name));
-    if (isCompressed(this.#record) && !plainBodyOf(this.#record))
-      pairs.push([STILL_COMPRESSED, codecName(this.#record.sysFlag)]);
-    return Object.fromEntries(pairs);
+  [RECORD_PROPERTIES](): Properties {
+    return this.#record.properties;
   }
 
   get body(): Uint8Array {

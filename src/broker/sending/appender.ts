@@ -1,7 +1,8 @@
+import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import type { Sent } from "../../api/types.ts";
+import { SentTable } from "../../client/sent-table.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { Draft } from "../../store/format/encoder.ts";
-import { PROPERTY, type Properties } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { PARKING_BYTES, parkedFor, weightOf, withProperties } from "../deferred/parked.ts";
@@ -10,6 +11,7 @@ import type { Timers } from "../deferred/timers.ts";
 import type { Transactions } from "../deferred/transactions.ts";
 import type { Core, Entry } from "../journal.ts";
 import type { Topic } from "../topics/topics.ts";
+import type { FrameDrafts } from "./frame-drafts.ts";
 import type { Outgoing } from "./outgoing.ts";
 import { deferralOf } from "./repeats.ts";
 
@@ -38,6 +40,22 @@ export class Appender {
     this.#parts.store.append(queue, draft);
     this.#parts.polls.noteWritten(topic, draft.logOffset + draft.size);
     return this.#sent(queue, draft);
+  }
+
+  appendFrame(topic: Topic, drafts: FrameDrafts): SentTable {
+    const { store, polls, journal } = this.#parts;
+    const table = SentTable.blank(drafts.count, store.ids.prefix, topic.name);
+    store.appendEach(drafts.count, drafts.sizeUnder(topic.name.length), (index, append) => {
+      const draft = drafts.at(index);
+      const queue = topic.queueFor(draft, undefined);
+      append(queue, draft);
+      table.setRow(index, draft.logOffset, queue.queueId, draft.queueOffset);
+    });
+    table.setStoredAt(store.log.storedAt);
+    polls.noteWritten(topic, store.log.end);
+    journal.totals.sent += drafts.count;
+    journal.totals.sentBytes += drafts.bodyBytes;
+    return table;
   }
 
   /**

@@ -14,12 +14,12 @@ import {
 import { impliedContentType, textOrBytes } from "../../api/body.ts";
 import { bodyTooLarge, LIMITS, propertiesTooLarge } from "../../api/limits.ts";
 import { FIELD_NAMES } from "../../api/message-fields.ts";
+import { isReservedProperty, PROPERTY, type Properties } from "../../api/record/properties.ts";
 import type { Body, SendOptions } from "../../api/types.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { quote } from "../../runtime/errors.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { Draft } from "../../store/format/encoder.ts";
-import { isReservedProperty, PROPERTY, type Properties } from "../../store/format/properties.ts";
 
 const NO_OPTIONS: SendOptions = {};
 export const SEND_OPTIONS: ReadonlySet<string> = new Set(FIELD_NAMES);
@@ -33,6 +33,14 @@ export interface Outgoing {
   readonly delayMs: number | undefined;
   readonly atMs: number | undefined;
   readonly prepare: boolean;
+}
+
+/** More than a record takes beside its body and its sender's properties. */
+export const RECORD_OVERHEAD_BYTES = 400;
+
+/** Whether it has nothing for which it alone could be refused, or left out, when it is written. */
+export function isPlain({ queueId, delayMs, atMs, idempotencyKey, prepare }: Outgoing): boolean {
+  return !prepare && (queueId ?? delayMs ?? atMs ?? idempotencyKey) === undefined;
 }
 
 export function outgoingOf(

@@ -1,9 +1,9 @@
 /** Finds what an earlier send stored: by the sender's idempotency key, or by a client's key for a whole request. */
 import { createHash } from "node:crypto";
+import { PROPERTY } from "../../api/record/properties.ts";
 import { markRepeat } from "../../api/repeats.ts";
 import type { Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { idempotencyTerm, requestTerm } from "../../store/lookup/terms.ts";

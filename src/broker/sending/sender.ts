@@ -5,9 +5,11 @@ import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { Appender, type AppenderParts } from "./appender.ts";
+import { FrameDrafts } from "./frame-drafts.ts";
 import { BATCH_MEMBERS, checkIdempotencyKey, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
-import { nameByIdempotencyKey, type RequestName } from "./repeats.ts";
+import { nameByIdempotencyKey, type RequestName, requestMark } from "./repeats.ts";
 import { isRequestKey, RecentKeys } from "./request-keys.ts";
+import type { FrameResults, SentFrame } from "./sent-frame.ts";
 import { type Result, Submission } from "./submission.ts";
 
 const BATCH_OPTIONS: ReadonlySet<string> = new Set(["idempotencyKey", "requestKey", "retry"]);
@@ -85,6 +87,34 @@ export class Sender {
     return this.#submit(new Submission(topicName, outgoing, atomic, this.#maxWriteBytes, request));
   }
 
+  /** Like `sendMany`. The first try of plain messages takes a path that makes nothing for each one. */
+  sendFrame(
+    topicName: string,
+    frame: SentFrame,
+    atomic: boolean,
+    options: BatchOptions,
+  ): Promise<FrameResults> {
+    const { store, state } = this.#core;
+    const { idempotencyKey, requestKey: key, retry } = options;
+    const isFirstTry = idempotencyKey === undefined && !retry && isRequestKey(key) && !this.#retried.has(key);
+    const mark = isFirstTry && this.#isUnlocked(topicName) && requestMark({ key }, 0, frame.count);
+    const drafts = mark && FrameDrafts.of(frame, this.#maxWriteBytes, store.clock, mark);
+    if (!drafts) return this.sendMany(topicName, frame.messages(), atomic, options);
+    const append = (): FrameResults => {
+      const topic = state.topics.find(topicName);
+      if (topic) return this.#appender.appendFrame(topic, drafts);
+      const outgoing = frame
+        .messages()
+        .map((each) => outgoingOf(each.body, each, BATCH_MEMBERS, store.clock));
+      return this.#appender.append(topicName, outgoing, false, () => mark);
+    };
+    const writing = this.#keepInFlight([key], store.write("send", append, drafts));
+    if (atomic) return writing;
+    return writing.catch((error: unknown) =>
+      error instanceof BrokerError ? Array<Result>(frame.count).fill(error) : Promise.reject(error),
+    );
+  }
+
   /** Resolves once every send that was made before has reached the writer. */
   async drain(): Promise<void> {
     await Promise.all(Array.from(this.#topicLocks, ([, lock]) => lock.run(() => {})));
@@ -143,7 +173,10 @@ export class Sender {
   }
 
   #write(submission: Submission, keys: readonly string[], onOrdered?: () => void): Promise<Result[]> {
-    const writing = submission.write(this.#core.store, this.#appender, onOrdered);
+    return this.#keepInFlight(keys, submission.write(this.#core.store, this.#appender, onOrdered));
+  }
+
+  #keepInFlight<T>(keys: readonly string[], writing: Promise<T>): Promise<T> {
     if (keys.length === 0) return writing;
     const forget = (): void => {
       for (const key of keys) this.#keysInFlight.delete(key);

@@ -6,7 +6,7 @@ import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Core } from "../journal.ts";
 import type { Appender } from "./appender.ts";
-import type { Outgoing } from "./outgoing.ts";
+import { isPlain, type Outgoing, RECORD_OVERHEAD_BYTES } from "./outgoing.ts";
 import {
   checkSameBody,
   findByIdempotencyKey,
@@ -18,7 +18,6 @@ import {
 
 export type Result = Sent | BrokerError;
 
-const RECORD_OVERHEAD_BYTES = 400;
 /** Roughly the memory that a submission takes beyond its messages, while it waits for its topic's lock. */
 const WAITING_BYTES = 1024;
 
@@ -190,10 +189,8 @@ export class Submission {
 function fitOneWrite(messages: readonly (Outgoing | BrokerError)[], maxWriteBytes: number): boolean {
   let bytes = 0;
   for (const message of messages) {
-    if (message instanceof BrokerError || message.prepare) return false;
-    const { draft, queueId, delayMs, atMs, idempotencyKey } = message;
-    if ((queueId ?? delayMs ?? atMs ?? idempotencyKey) !== undefined) return false;
-    bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
+    if (message instanceof BrokerError || !isPlain(message)) return false;
+    bytes += message.draft.bodyBytes + message.draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
   }
   return bytes <= maxWriteBytes;
 }

@@ -1,5 +1,5 @@
 /** One broker's time as a follower of one leader. */
-import type { Frame } from "../../client/frame.ts";
+import { FRAME_TYPE, type Frame } from "../../client/frame.ts";
 import { queryOf } from "../../client/requests.ts";
 import type { Transport } from "../../client/transport.ts";
 import { BrokerError, messageOf } from "../../runtime/errors.ts";
@@ -64,7 +64,7 @@ export async function follow(following: Following): Promise<never> {
     const frame = await leader.call<Frame<Marks>>({
       method: "GET",
       path: `/log?${queryOf(request)}`,
-      framed: true,
+      accept: FRAME_TYPE,
       // A large batch gets more time. If it always timed out, this replica could never get past it.
       waitMs: (mostBytes - FETCH_BYTES) / SLOWEST_BYTES_PER_MS,
       signal,

@@ -121,9 +121,12 @@ function requestBodyOf({ body, takesFrame }: Route): object | undefined {
 }
 
 /** In OpenAPI 3.1, a media type with no schema is raw bytes. */
-function answerContentOf({ produces = JSON_TYPE, response, givesFrame }: Route): object {
+function answerContentOf({ produces = JSON_TYPE, response, alsoGives = [] }: Route): object {
   if (response.type === "instance") return { [produces]: {}, ...BYTES };
-  return { [produces]: { schema: jsonSchemaOf(response) }, ...(givesFrame && { [FRAME_TYPE]: {} }) };
+  return {
+    [produces]: { schema: jsonSchemaOf(response) },
+    ...Object.fromEntries(alsoGives.map((type) => [type, {}])),
+  };
 }
 
 /** `GET /v1/topics/{topic}/groups` is `getTopicGroups`. */

@@ -1,8 +1,13 @@
 import * as v from "valibot";
 import { PLAIN_FIELDS } from "../../api/message-fields.ts";
-import type { Page } from "../../api/types.ts";
+import type { Page, ReadOptions } from "../../api/types.ts";
+import { readRaw } from "../../broker/capabilities.ts";
+import { type RawPage, travellingRecordsOf } from "../../broker/reading/raw-page.ts";
+import { FRAME_TYPE } from "../../client/frame.ts";
+import { RECORDS_TYPE } from "../../client/records.ts";
 import { PageAnswer } from "../answer.ts";
-import { pageFrame, wantsFrame } from "../frames.ts";
+import { accepts, pageFrame, wantsFrame } from "../frames.ts";
+import { recordsAnswer, sizeOf } from "../records.ts";
 import { route } from "../route.ts";
 import { digits, fieldEntries, IN_JSON, textMap, whole } from "../schemas.ts";
 
@@ -37,22 +42,32 @@ export const READ_ROUTES = [
       minOffset: whole,
       maxOffset: whole,
     }),
-    givesFrame: true,
+    alsoGives: [FRAME_TYPE, RECORDS_TYPE],
     problems: [410],
     async handle({ mq, params: { topic, queue }, query, request, runLong }) {
-      const readNow = (): Promise<Page> => mq.read(topic, { ...query, queue, wait: undefined });
-      const poll = (signal: AbortSignal): Promise<Page> =>
-        mq.read(topic, { ...query, queue, signal }).catch((error: unknown) => {
+      const wantsRecords = accepts(request, RECORDS_TYPE);
+      const read = (options: ReadOptions): Promise<Page | RawPage> =>
+        wantsRecords ? readRaw(mq, topic, options) : mq.read(topic, options);
+      const readNow = (): Promise<Page | RawPage> => read({ ...query, queue, wait: undefined });
+      const poll = (signal: AbortSignal): Promise<Page | RawPage> =>
+        read({ ...query, queue, signal }).catch((error: unknown) => {
           // A poll that was cut short answers as if its time had run out.
           if (signal.aborted && error === signal.reason) return readNow();
           throw error;
         });
-      const { messages, ...offsets } = await (query.wait === undefined ? readNow() : runLong(poll));
-      return new PageAnswer(messages, () =>
-        wantsFrame(request)
+      const page = await (query.wait === undefined ? readNow() : runLong(poll));
+      if ("records" in page) {
+        const { records, ...offsets } = page;
+        return new PageAnswer<never>(sizeOf(records), () => recordsAnswer(records, offsets));
+      }
+      const { messages, ...offsets } = page;
+      return new PageAnswer(messages, () => {
+        const records = wantsRecords && travellingRecordsOf(topic, messages);
+        if (records) return recordsAnswer(records, offsets);
+        return wantsRecords || wantsFrame(request)
           ? pageFrame(topic, messages, offsets)
-          : { messages: messages.map((read) => read.toJSON()), ...offsets },
-      );
+          : { messages: messages.map((read) => read.toJSON()), ...offsets };
+      });
     },
   }),
 ];

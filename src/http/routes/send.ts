@@ -3,12 +3,16 @@ import { bodyTooLarge, LIMITS } from "../../api/limits.ts";
 import { QUERY_FIELDS } from "../../api/message-fields.ts";
 import { isRepeat } from "../../api/repeats.ts";
 import type { BatchMessage, BatchOptions, Sent } from "../../api/types.ts";
+import { sendFrame } from "../../broker/capabilities.ts";
 import { markIfResent } from "../../broker/sending/request-keys.ts";
+import { type FrameResults, SentFrame } from "../../broker/sending/sent-frame.ts";
+import { FRAME_TYPE } from "../../client/frame.ts";
+import { SENT_TABLE_TYPE, SentTable } from "../../client/sent-table.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { Answer } from "../answer.ts";
-import { atomicBatchBody, separateBatchBody } from "../batch-body.ts";
+import { atomicBatchBody, type Member, separateBatchBody } from "../batch-body.ts";
 import { encodingOf } from "../content-encoding.ts";
-import { resultsFrame, wantsFrame } from "../frames.ts";
+import { accepts, resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
 import { restOfQuery } from "../query.ts";
 import { route } from "../route.ts";
@@ -44,6 +48,7 @@ const batchQuery = v.strictObject({
   retry: v.optional(flag),
 });
 const BATCH_HEADERS = { "Idempotency-Key": "A later batch to the topic with this key stores nothing." };
+const TABLE_HEADERS = { "content-type": SENT_TABLE_TYPE };
 
 type SendQuery = v.InferOutput<typeof sendQuery>;
 
@@ -70,7 +75,30 @@ function batchOptionsOf(request: Request, query: BatchOptions): BatchOptions {
   });
 }
 
-function storedJson(result: Sent): v.InferOutput<typeof stored> {
+/** Sends the members that are well formed, and gives a result for every member. */
+async function sendMembers(
+  members: readonly Member[],
+  send: (messages: BatchMessage[]) => Promise<(Sent | BrokerError)[]>,
+): Promise<(Sent | BrokerError)[]> {
+  const wellFormed = members.filter((member): member is BatchMessage => !(member instanceof BrokerError));
+  const answers = wellFormed.length === 0 && members.length > 0 ? [] : await send(wellFormed);
+  let next = 0;
+  return members.map((member) =>
+    member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
+  );
+}
+
+function answerOf(request: Request, topic: string, outcome: FrameResults, status: number): Answer {
+  const isTable = outcome instanceof SentTable;
+  if (isTable && accepts(request, SENT_TABLE_TYPE)) return new Answer(outcome.bytes, TABLE_HEADERS, status);
+  const results = isTable ? outcome.results() : outcome;
+  return wantsFrame(request)
+    ? resultsFrame(topic, results, status)
+    : Answer.json({ results: results.map(jsonOf) }, status);
+}
+
+function jsonOf(result: Sent | BrokerError): object {
+  if (result instanceof BrokerError) return { error: problemOf(result) };
   return isRepeat(result) ? { ...result, repeat: true } : result;
 }
 
@@ -113,14 +141,14 @@ export const SEND_ROUTES = [
     repeats: true,
     headers: BATCH_HEADERS,
     takesFrame: true,
-    givesFrame: true,
+    alsoGives: [FRAME_TYPE, SENT_TABLE_TYPE],
     async handle({ mq, params: { topic }, query, body, request }) {
       const options = batchOptionsOf(request, query);
-      const results = await mq.sendBatch(topic, batchFollowingRequest(request, body.messages), options);
-      const status = options.idempotencyKey !== undefined && results.every(isRepeat) ? 200 : 201;
-      return wantsFrame(request)
-        ? resultsFrame(topic, results, status)
-        : Answer.json({ results: results.map(storedJson) }, status);
+      const results = await (body instanceof SentFrame
+        ? sendFrame(mq, topic, body, true, options)
+        : mq.sendBatch(topic, batchFollowingRequest(request, body.messages), options));
+      const isRepeated = options.idempotencyKey !== undefined && (results as Sent[]).every(isRepeat);
+      return answerOf(request, topic, results, isRepeated ? 200 : 201);
     },
   }),
   route("sendEach", {
@@ -130,30 +158,15 @@ export const SEND_ROUTES = [
     response: v.object({ results: v.array(v.union([stored, refused])) }),
     headers: BATCH_HEADERS,
     takesFrame: true,
-    givesFrame: true,
-    async handle({ mq, params: { topic }, query, body: { messages }, request, counts }) {
-      const wellFormed = messages.filter(
-        (member): member is BatchMessage => !(member instanceof BrokerError),
-      );
-      const answers =
-        wellFormed.length === 0 && messages.length > 0
-          ? []
-          : await mq.sendEach(
-              topic,
-              batchFollowingRequest(request, wellFormed),
-              batchOptionsOf(request, query),
-            );
-      let next = 0;
-      const results = messages.map((member) =>
-        member instanceof BrokerError ? member : (answers[next++] as Sent | BrokerError),
-      );
-      counts.of("sendEach").noteRefusals(results);
-      if (wantsFrame(request)) return resultsFrame(topic, results);
-      return {
-        results: results.map((each) =>
-          each instanceof BrokerError ? { error: problemOf(each) } : storedJson(each),
-        ),
-      };
+    alsoGives: [FRAME_TYPE, SENT_TABLE_TYPE],
+    async handle({ mq, params: { topic }, query, body, request, counts }) {
+      const results = await (body instanceof SentFrame
+        ? sendFrame(mq, topic, body, false, batchOptionsOf(request, query))
+        : sendMembers(body.messages, (messages) =>
+            mq.sendEach(topic, batchFollowingRequest(request, messages), batchOptionsOf(request, query)),
+          ));
+      if (Array.isArray(results)) counts.of("sendEach").noteRefusals(results);
+      return answerOf(request, topic, results, 200);
     },
   }),
 ];

@@ -1,12 +1,16 @@
 import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
 import { POLL_HEADER, pollNumbersIn } from "../../api/poll-header.ts";
-import type { Delivery, Keelmq } from "../../api/types.ts";
+import type { Delivery, DeliveryJson, Keelmq } from "../../api/types.ts";
+import { travellingRecordsOf } from "../../broker/reading/raw-page.ts";
+import { FRAME_TYPE } from "../../client/frame.ts";
+import { type DeliveriesHead, RECORDS_TYPE } from "../../client/records.ts";
 import { MIB } from "../../runtime/units.ts";
-import { PageAnswer } from "../answer.ts";
-import { deliveriesFrame, wantsFrame } from "../frames.ts";
+import { type Answer, PageAnswer } from "../answer.ts";
+import { accepts, leasesOf, pageFrame, wantsFrame } from "../frames.ts";
 import { jsonBody } from "../json-body.ts";
 import { LastPolls } from "../last-polls.ts";
+import { recordsAnswer } from "../records.ts";
 import { plainRoute, route } from "../route.ts";
 import { digits, textOrNumber, whole } from "../schemas.ts";
 import { message } from "./read.ts";
@@ -54,6 +58,20 @@ function releaseOf(mq: Keelmq, topic: string, group: string, release: string[]):
   return () => mq.settle(topic, group, { release });
 }
 
+function encodeDeliveries(
+  request: Request,
+  topic: string,
+  messages: readonly Delivery[],
+): Answer | { messages: DeliveryJson[] } {
+  const wantsRecords = accepts(request, RECORDS_TYPE);
+  if (!wantsRecords && !wantsFrame(request)) return { messages: messages.map((each) => each.toJSON()) };
+  const records = wantsRecords && travellingRecordsOf(topic, messages);
+  if (!records) return pageFrame(topic, messages, leasesOf(messages));
+  const hasErrors = messages.some((each) => each.lastError !== undefined);
+  const lastError = hasErrors ? messages.map((each) => each.lastError ?? null) : undefined;
+  return recordsAnswer(records, { ...leasesOf(messages), lastError } satisfies DeliveriesHead);
+}
+
 /** One serves the whole process, since the ids of series are random. */
 const lastPolls = new LastPolls();
 
@@ -64,7 +82,7 @@ export const WORK_ROUTES = [
       v.optional(v.strictObject({ max: v.optional(whole), wait: duration, lease: duration }), {}),
     ),
     response: v.object({ messages: v.array(delivery) }),
-    givesFrame: true,
+    alsoGives: [FRAME_TYPE, RECORDS_TYPE],
     headers: {
       [POLL_HEADER]:
         "ID.SENT.ANSWERED: a random id for a series of receives, this one's number, and the number of the last " +
@@ -93,10 +111,7 @@ export const WORK_ROUTES = [
       const receipts = messages.map((each) => each.receipt);
       return new PageAnswer(
         messages,
-        () =>
-          wantsFrame(request)
-            ? deliveriesFrame(topic, messages)
-            : { messages: messages.map((each) => each.toJSON()) },
+        () => encodeDeliveries(request, topic, messages),
         releaseOf(mq, topic, group, receipts),
       );
     },

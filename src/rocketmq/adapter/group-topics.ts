@@ -1,11 +1,11 @@
 /** The two topics that RocketMQ gives each group, and the groups that its clients make. */
 
 import { isName } from "../../api/names.ts";
+import { randomEpochTag } from "../../api/record/ids.ts";
 import type { GroupName } from "../../broker/groups/events.ts";
 import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
 import type { Core, Entry } from "../../broker/journal.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
-import { randomEpochTag } from "../../store/format/ids.ts";
 import { RETRY_PREFIX } from "../../store/format/topics.ts";
 import { DEFAULT_RETRIES } from "../migration/groups-step.ts";
 import { LONGEST_V1_TOPIC } from "../migration/moves.ts";

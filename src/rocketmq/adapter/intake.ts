@@ -1,4 +1,5 @@
 import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
+import { decodeProperties, PROPERTY } from "../../api/record/properties.ts";
 import type { Sent } from "../../api/types.ts";
 import { destinationOf } from "../../broker/deferred/parked.ts";
 import type { Core } from "../../broker/journal.ts";
@@ -7,7 +8,6 @@ import type { Outgoing } from "../../broker/sending/outgoing.ts";
 import type { Services } from "../../broker/services.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { Draft, type Origin } from "../../store/format/encoder.ts";
-import { decodeProperties, PROPERTY } from "../../store/format/properties.ts";
 import { checksumOf } from "../../store/format/record.ts";
 import { topicFor } from "./group-topics.ts";
 

@@ -1,10 +1,11 @@
 import { LIMITS } from "../../api/limits.ts";
+import { HEADER } from "../../api/record/fields.ts";
+import { ID_PREFIX_DIGITS } from "../../api/record/ids.ts";
 import { copyOf, destinationOf } from "../../broker/deferred/parked.ts";
 import type { Core, Journal } from "../../broker/journal.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { type Destination, type Draft, RecordEncoder } from "../../store/format/encoder.ts";
-import { ID_PREFIX_DIGITS } from "../../store/format/ids.ts";
-import { HEADER, type Host, type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
+import { type Host, type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { memoryOf } from "../../store/mapped/write-buffers.ts";
 import type { MessageStore } from "../../store/message-store.ts";

@@ -1,4 +1,6 @@
 import { LIMITS } from "../../api/limits.ts";
+import { offsetInId } from "../../api/record/ids.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import type { Sent } from "../../api/types.ts";
 import { parkedFor, weightOf, withProperties } from "../../broker/deferred/parked.ts";
 import { type GroupName, positionOf } from "../../broker/groups/events.ts";
@@ -9,8 +11,6 @@ import type { Outgoing } from "../../broker/sending/outgoing.ts";
 import type { Services } from "../../broker/services.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import type { Draft } from "../../store/format/encoder.ts";
-import { offsetInId } from "../../store/format/ids.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, DEAD_PREFIX, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { DEFAULT_RETRIES, isOwnRetries } from "../migration/groups-step.ts";

@@ -1,7 +1,7 @@
 /** How RocketMQ holds a message back: by a delay level, or in 5.x by a timer. */
 
+import { PROPERTY } from "../../api/record/properties.ts";
 import type { Destination } from "../../broker/deferred/parked.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { DELAY_LEVELS_MS, SCHEDULE_TOPIC, tagCodeOfRecord } from "../../store/format/tag-code.ts";
 import { divertedFrom } from "./moves.ts";

@@ -1,9 +1,9 @@
 /** Delayed messages, and the retries that wait among them. */
 
 import { LIMITS } from "../../api/limits.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import { destinationOf, parkedFor, weightOf } from "../../broker/deferred/parked.ts";
 import { dueAtOf } from "../../broker/deferred/timer-records.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { SCHEDULE_TOPIC } from "../../store/format/tag-code.ts";
 import { CONTROL_TOPIC, RETRY_PREFIX } from "../../store/format/topics.ts";

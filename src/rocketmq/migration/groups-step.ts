@@ -1,12 +1,12 @@
 /** Groups and their offsets. RocketMQ has one group for all its topics, and keelmq one for each. */
 
 import { isName } from "../../api/names.ts";
+import { randomEpochTag } from "../../api/record/ids.ts";
 import { type GroupName, offsetOf, type QueuePosition, queueIdOf } from "../../broker/groups/events.ts";
 import type { Group } from "../../broker/groups/group.ts";
 import { DEFAULT_SETTINGS } from "../../broker/groups/options.ts";
 import type { Topic } from "../../broker/topics/topics.ts";
 import { quote } from "../../runtime/errors.ts";
-import { randomEpochTag } from "../../store/format/ids.ts";
 import type { ConfigFiles } from "./config-files.ts";
 import { CONSUMER_OFFSETS, type Offsets, SUBSCRIPTIONS, type Subscription } from "./offset-files.ts";
 import type { Parts, Step } from "./step.ts";

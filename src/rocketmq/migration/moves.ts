@@ -7,19 +7,15 @@
  */
 import { LIMITS } from "../../api/limits.ts";
 import { isSystemTopic } from "../../api/names.ts";
+import { BATCH_TRAILER } from "../../api/record/fields.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import { copyOf, type Destination } from "../../broker/deferred/parked.ts";
 import type { BrokerEvent } from "../../broker/state.ts";
 import type { Topic } from "../../broker/topics/topics.ts";
 import { quote } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
 import { Draft, type Origin } from "../../store/format/encoder.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
-import {
-  BATCH_TRAILER,
-  MAX_PROPERTIES_BYTES,
-  type StoredRecord,
-  SYS_FLAG,
-} from "../../store/format/record.ts";
+import { MAX_PROPERTIES_BYTES, type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../../store/format/topics.ts";
 import type { MigratingStore } from "../../store/message-store.ts";
 import type { Offsets } from "./offset-files.ts";

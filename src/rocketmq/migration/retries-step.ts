@@ -1,12 +1,12 @@
 /** Retries and dead letters: in RocketMQ, copies on two topics of each group; in keelmq, the group's state. */
 
+import { PROPERTY } from "../../api/record/properties.ts";
 import { PARKING_BYTES, parkedFor } from "../../broker/deferred/parked.ts";
 import { ErrorReader } from "../../broker/groups/error-texts.ts";
 import { offsetOf, positionOf } from "../../broker/groups/events.ts";
 import type { Adoption, Group, TrackedMessage } from "../../broker/groups/group.ts";
 import { recordOf } from "../../broker/groups/sources.ts";
 import { quote } from "../../runtime/errors.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, DEAD_PREFIX, RETRY_PREFIX } from "../../store/format/topics.ts";
 import { delayed, dueTimeOf, noteOf, noting } from "./delaying.ts";

@@ -1,9 +1,9 @@
 /** The files from which RocketMQ 5 fires timers. They are derived from its timer topic. */
 import { join } from "node:path";
+import { layout, setInt64 } from "../../api/record/layout.ts";
 import type { StorePaths } from "../../store/directory.ts";
 import type { Disk } from "../../store/disk/disk.ts";
 import { makeDirectories, removeDurably, replaceFile } from "../../store/disk/files.ts";
-import { layout, setInt64 } from "../../store/format/layout.ts";
 import { configDirectory } from "../../store/recovery/takeover.ts";
 
 const CHECKPOINT_FILE_BYTES = 4096;

@@ -1,8 +1,8 @@
 /** Open transactions: in RocketMQ, the half records that no op record has ended. */
 
+import { PROPERTY } from "../../api/record/properties.ts";
 import { destinationOf, parkedFor } from "../../broker/deferred/parked.ts";
 import { quote } from "../../runtime/errors.ts";
-import { PROPERTY } from "../../store/format/properties.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { MigratingStore } from "../../store/message-store.ts";
 import {

@@ -47,6 +47,10 @@ export interface DiskFile {
   write(bytes: Uint8Array, position: number): Promise<void>;
   /** Makes the file's bytes and length durable, however they were written. */
   sync(): Promise<void>;
+  /** `write` for each piece in turn and then `sync`, in one trip to the flush lane. The caller keeps the pieces alive. */
+  writeAndSync?(pieces: readonly Uint8Array[], position: number): Promise<void>;
+  /** Writes zeros over a reserved range, if that makes later writes to it faster. Gives whether it did. */
+  prewrite?(position: number, length: number, lane: Lane): Promise<boolean>;
   /**
    * Puts blocks behind a range within the file, and keeps its bytes. Some systems can do that only by writing
    * them again, so nothing else may write to the range meanwhile.
@@ -57,6 +61,8 @@ export interface DiskFile {
    * wrong, so never skip on its word what a flush has covered.
    */
   nextData(position: number): Promise<number | undefined>;
+  /** Whether the file has no name left, and is open nowhere else in this process. */
+  isLastReference?(): Promise<boolean>;
   /** False if another open file holds the lock. Closing releases it. */
   tryLock(): boolean;
   /** The mapping outlives the file's closing. */

@@ -1,7 +1,10 @@
 /** Whole-file and directory operations, made of the disk's primitives. */
 import { dirname } from "node:path";
 import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
+import { MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile } from "./disk.ts";
+
+const SHRINK_STEP_BYTES = 4 * MIB;
 
 /** Like `Promise.all`, but a failure waits for the rest, so that no call outlives the lock it was made under. */
 export async function together<const T extends readonly unknown[]>(
@@ -76,6 +79,27 @@ export async function makeDirectories(disk: Disk, path: string, depth = 1): Prom
 export async function removeDurably(disk: Disk, path: string): Promise<void> {
   await disk.remove(path);
   await disk.syncDirectory(dirname(path));
+}
+
+/**
+ * Like `removeDurably`, for a large file. A flush can wait for as long as a file system takes to free blocks, so they
+ * are freed a few at a time. The name goes first, durably, so that no crash leaves a short file under it.
+ */
+export async function removeInSteps(disk: Disk, path: string, size: number): Promise<void> {
+  // The steps only spare others a wait. Whatever keeps them from it, closing frees the rest.
+  const file = await disk.open(path, "write").catch(() => undefined);
+  try {
+    await removeDurably(disk, path);
+    if (file) await shrink(file, size).catch(() => {});
+  } finally {
+    await file?.close();
+  }
+}
+
+async function shrink(file: DiskFile, size: number): Promise<void> {
+  if (!(await file.isLastReference?.())) return;
+  const stepBytes = Math.min(SHRINK_STEP_BYTES, Math.ceil(size / 2));
+  for (let left = size - stepBytes; left > 0; left -= stepBytes) await file.resize(left);
 }
 
 /** Whether the volume refused a call, before or after `explainFailure`. */

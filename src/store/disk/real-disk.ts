@@ -2,8 +2,9 @@ import fs from "node:fs";
 import { promisify } from "node:util";
 import * as libc from "../../../ffi/libc.ts";
 import { assert, hasCode } from "../../runtime/errors.ts";
+import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import type { Bytes, Disk, DiskFile, FileFacts, Lane, Mapping, Space } from "./disk.ts";
-import { callOn, startThread } from "./threads.ts";
+import { awaitFlush, callOn, startThread } from "./threads.ts";
 
 const { O_CREAT, O_RDONLY, O_RDWR } = fs.constants;
 const OPEN_FLAGS = { read: O_RDONLY, write: O_RDWR, create: O_RDWR | O_CREAT };
@@ -162,6 +163,9 @@ class RealMapping implements Mapping {
   }
 }
 
+/** By path. */
+const openFiles = new KeyedPool((_path: string) => new Set<RealFile>());
+
 class RealFile implements DiskFile {
   readonly path: string;
   readonly #descriptor: number;
@@ -171,6 +175,13 @@ class RealFile implements DiskFile {
     this.path = path;
     this.#descriptor = descriptor;
     this.#calls = new CallsUnderWay(path);
+    openFiles.getOrCreate(path).add(this);
+  }
+
+  isLastReference(): Promise<boolean> {
+    return this.#calls.run(
+      async () => (await fstat(this.#descriptor)).nlink === 0 && openFiles.get(this.path)?.size === 1,
+    );
   }
 
   size(): Promise<number> {
@@ -201,9 +212,16 @@ class RealFile implements DiskFile {
       for (let done = 0; done < bytes.length; ) {
         const [left, at] = [bytes.length - done, position + done];
         // This loop's next test keeps `bytes` alive for as long as the thread has their address.
-        const address = libc.addressOf?.(bytes);
-        done += address
-          ? await callOn("flush", "pwrite", this.path, this.#descriptor, address + done, left, at)
+        done += libc.writeBlocks
+          ? await callOn(
+              "flush",
+              "pwrite",
+              this.path,
+              this.#descriptor,
+              libc.addressOf(bytes) + done,
+              left,
+              at,
+            )
           : (await write(this.#descriptor, bytes, done, left, at)).bytesWritten;
       }
     });
@@ -213,6 +231,18 @@ class RealFile implements DiskFile {
     return this.#calls.run(() =>
       libc.isDarwin ? callOn("flush", "fullSync", this.path, this.#descriptor) : fdatasync(this.#descriptor),
     );
+  }
+
+  writeAndSync(pieces: readonly Uint8Array[], position: number): Promise<void> {
+    const ranges = pieces.flatMap((bytes) => [libc.addressOf(bytes), bytes.length]);
+    const bytes = pieces.reduce((sum, { length }) => sum + length, 0);
+    return this.#calls.run(() =>
+      awaitFlush(bytes, callOn("flush", "writeAndSync", this.path, this.#descriptor, position, ...ranges)),
+    );
+  }
+
+  prewrite(position: number, length: number, lane: Lane): Promise<boolean> {
+    return this.#calls.run(() => callOn(lane, "prewrite", this.path, this.#descriptor, position, length));
   }
 
   reserve(position: number, length: number, lane: Lane): Promise<void> {
@@ -238,7 +268,11 @@ class RealFile implements DiskFile {
   }
 
   close(): Promise<void> {
-    return this.#calls.end(() => close(this.#descriptor));
+    return this.#calls.end(() => {
+      const others = openFiles.get(this.path);
+      if (others?.delete(this) && others.size === 0) openFiles.remove(this.path);
+      return close(this.#descriptor);
+    });
   }
 }
 

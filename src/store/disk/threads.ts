@@ -1,6 +1,7 @@
 import { Worker } from "node:worker_threads";
 import { type blocking, SystemCallError } from "../../../ffi/libc.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
+import { KIB } from "../../runtime/units.ts";
 import type { Lane } from "./disk.ts";
 import type { Reply, Result } from "./worker.ts";
 
@@ -69,4 +70,28 @@ export function callOn<Name extends keyof Calls>(
   ...args: Parameters<Calls[Name]>
 ): Promise<ReturnType<Calls[Name]>> {
   return threads.getOrCreate(lane).call([call, ...args], args[0]) as Promise<ReturnType<Calls[Name]>>;
+}
+
+/** A flush of more than this takes long enough, or has enough writers, that the core is better left to others. */
+const SMALL_FLUSH_BYTES = 16 * KIB;
+const QUICK_FLUSH_MS = 0.3;
+let wasQuick = false;
+
+/**
+ * Keeps the event loop turning until a small flush has ended, if the last one was quick. Waking a thread that sleeps
+ * can take half as long as a fast disk's flush. The loop serves all else meanwhile, and a slow disk gets no polling.
+ */
+export async function awaitFlush(bytes: number, flush: Promise<void>): Promise<void> {
+  if (bytes > SMALL_FLUSH_BYTES) return flush;
+  const untilMs = performance.now() + QUICK_FLUSH_MS;
+  const poll = (): void => {
+    next = performance.now() < untilMs ? setImmediate(poll) : undefined;
+  };
+  let next = wasQuick ? setImmediate(poll) : undefined;
+  try {
+    await flush;
+  } finally {
+    clearImmediate(next);
+    wasQuick = performance.now() < untilMs;
+  }
 }

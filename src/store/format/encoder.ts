@@ -1,33 +1,34 @@
-import { assert } from "../../runtime/errors.ts";
-import type { Memory } from "../mapped/write-buffers.ts";
-import { ID_PREFIX_DIGITS } from "./ids.ts";
-import { setInt64 } from "./layout.ts";
-import { encodeProperties, PROPERTY, type Properties, tagCodeOf } from "./properties.ts";
 import {
-  ASCII_ZERO,
   BARE_PROPERTIES_BYTES,
   BATCH_TRAILER,
   CHECKSUM_TRAILER,
-  checksumOf,
-  checksumOfRange,
+  copyShort,
   HEADER,
-  type Host,
   ID_NAME,
   ID_PROPERTY_BYTES,
+  VALUE_END_BYTE,
+  writeTrailer,
+} from "../../api/record/fields.ts";
+import { ID_PREFIX_DIGITS } from "../../api/record/ids.ts";
+import { setInt64 } from "../../api/record/layout.ts";
+import { encodeProperties, PROPERTY, type Properties, tagCodeOf } from "../../api/record/properties.ts";
+import { assert } from "../../runtime/errors.ts";
+import type { Memory } from "../mapped/write-buffers.ts";
+import {
+  checksumOf,
+  checksumOfRange,
+  type Host,
   IPV6_EXTRA_BYTES,
+  LOOPBACK,
   MAGIC,
   MAX_PROPERTIES_BYTES,
   PADDING,
   SMALLEST_RECORD_BYTES,
   SYS_FLAG,
-  TRAILER_DIGITS,
-  type Trailer,
-  VALUE_END_BYTE,
 } from "./record.ts";
 
 const AT = HEADER.at;
 const MAX_TOPIC_BYTES = 127;
-const LOOPBACK = 0x7f000001;
 /** Two hex digits for each byte, as a big-endian 16-bit number. */
 const HEX_PAIRS = Uint16Array.from({ length: 256 }, (_, byte) =>
   Buffer.from(byte.toString(16).toUpperCase().padStart(2, "0")).readUInt16BE(),
@@ -67,7 +68,7 @@ function encodedOf(of: Properties): Encoded {
 /** A record that is yet to be appended. As much as possible is worked out before the append. */
 export class Draft {
   body: Uint8Array | string;
-  readonly bodyBytes: number;
+  bodyBytes: number;
   readonly properties: Properties | undefined;
   readonly propertiesText: string;
   readonly propertiesBytes: number;
@@ -90,6 +91,13 @@ export class Draft {
     this.tagCode = encoded.tagCode;
     this.givenId = encoded.id;
     this.origin = origin;
+  }
+
+  /** Makes it the draft of another record with the same properties. */
+  reuseFor(body: Uint8Array): this {
+    this.body = body;
+    this.bodyBytes = body.length;
+    return this;
   }
 
   /** For a draft that has to wait: its sender may reuse the bytes meanwhile. */
@@ -229,12 +237,6 @@ function writeOrigin(
   return shift;
 }
 
-/** For a few bytes, a loop beats the call to `set`. */
-function copyShort(into: Uint8Array, at: number, source: Uint8Array): number {
-  for (let index = 0; index < source.length; index++) into[at + index] = source[index] as number;
-  return at + source.length;
-}
-
 function writeHex32(view: DataView, at: number, value: number): void {
   view.setInt32(
     at,
@@ -244,20 +246,4 @@ function writeHex32(view: DataView, at: number, value: number): void {
     at + 4,
     ((HEX_PAIRS[(value >>> 8) & 0xff] as number) << 16) | (HEX_PAIRS[value & 0xff] as number),
   );
-}
-
-export function writeTrailer(
-  bytes: Uint8Array,
-  at: number,
-  { name, sizeBytes }: Trailer,
-  value: number,
-): number {
-  const digitsAt = copyShort(bytes, at, name);
-  for (let index = 0, rest = value | 0; index < TRAILER_DIGITS; index++) {
-    const tens = (rest / 10) | 0;
-    bytes[digitsAt + index] = ASCII_ZERO + rest - tens * 10;
-    rest = tens;
-  }
-  bytes[at + sizeBytes - 1] = VALUE_END_BYTE;
-  return at + sizeBytes;
 }

@@ -1,31 +1,23 @@
 /** The commit log's record, in RocketMQ's bytes. docs/disk-format.md has the table. */
 import { crc32 } from "node:zlib";
-import { assert } from "../../runtime/errors.ts";
+import {
+  BARE_PROPERTIES_BYTES,
+  BATCH_TRAILER,
+  CHECKSUM_MASK,
+  CHECKSUM_TRAILER,
+  HEADER,
+  ID_NAME,
+  ID_PROPERTY_BYTES,
+  NAME_END_BYTE,
+  readTrailer,
+  VALUE_END_BYTE,
+  writeTrailer,
+} from "../../api/record/fields.ts";
+import { ID_DIGITS } from "../../api/record/ids.ts";
+import { getInt64, layout } from "../../api/record/layout.ts";
+import { decodeProperties, PROPERTY, type Properties } from "../../api/record/properties.ts";
 import type { Bytes } from "../disk/disk.ts";
 import type { Memory } from "../mapped/write-buffers.ts";
-import { ID_DIGITS } from "./ids.ts";
-import { getInt64, layout } from "./layout.ts";
-import { decodeProperties, NAME_END, PROPERTY, type Properties, VALUE_END } from "./properties.ts";
-
-/** The body, the topic and the properties follow. Each IPv6 host moves what comes after it by 12 bytes. */
-export const HEADER = layout([
-  ["totalBytes", "i32"],
-  ["magic", "i32"],
-  ["bodyChecksum", "i32"],
-  ["queueId", "i32"],
-  ["flag", "i32"],
-  ["queueOffset", "i64"],
-  ["logOffset", "i64"],
-  ["sysFlag", "i32"],
-  ["bornAt", "i64"],
-  ["bornHost", "ipv4Host"],
-  ["storedAt", "i64"],
-  ["storeHost", "ipv4Host"],
-  ["reconsumeTimes", "i32"],
-  ["preparedOffset", "i64"],
-  ["bodyBytes", "i32"],
-]);
-assert(HEADER.sizeBytes === 88, "the header's size is part of the disk format");
 
 /** What ends every finished segment. */
 export const PADDING = layout([
@@ -52,37 +44,14 @@ export const SMALLEST_RECORD_BYTES: number = HEADER.sizeBytes + 3;
 export const MAX_PROPERTIES_BYTES = 32_767;
 const MAX_BYTES_AFTER_BODY = 2 + 255 + 2 + MAX_PROPERTIES_BYTES;
 
-/** A property with ten digits for a value, whose fixed width lets it be found from the record's end. */
-export interface Trailer {
-  readonly name: Uint8Array;
-  readonly sizeBytes: number;
-}
+/** The address of both hosts in a record that keelmq's own sender made. Their ports are 0. */
+export const LOOPBACK = 0x7f000001;
 
-export const TRAILER_DIGITS = 10;
-
-function trailer(name: string): Trailer {
-  const bytes = Buffer.from(name + NAME_END);
-  return { name: bytes, sizeBytes: bytes.length + TRAILER_DIGITS + VALUE_END.length };
-}
-
-/** Ends every record that keelmq writes. */
-export const CHECKSUM_TRAILER: Trailer = trailer(PROPERTY.checksum);
-/** Comes just before the checksum, in the first record of a batch. */
-export const BATCH_TRAILER: Trailer = trailer(PROPERTY.batchBytes);
-
-export const ID_NAME: string = PROPERTY.id + NAME_END;
-export const ID_PROPERTY_BYTES: number = ID_NAME.length + ID_DIGITS + VALUE_END.length;
-/** The length of a record's properties when it has only the two that every record gets. */
-export const BARE_PROPERTIES_BYTES: number = ID_PROPERTY_BYTES + CHECKSUM_TRAILER.sizeBytes;
-
-export const ASCII_ZERO = 0x30;
-const NAME_END_BYTE = NAME_END.charCodeAt(0);
-export const VALUE_END_BYTE: number = VALUE_END.charCodeAt(0);
 const AT = HEADER.at;
 const UNSOUGHT = -1;
 
 export function checksumOf(bytes: Uint8Array): number {
-  return crc32(bytes) & 0x7fffffff;
+  return crc32(bytes) & CHECKSUM_MASK;
 }
 
 /** A plain view is much cheaper to make than a `subarray`. */
@@ -108,6 +77,7 @@ export class StoredRecord {
   #topicAt = 0;
   #topicEnd = 0;
   #idAt = 0;
+  #isForeign = false;
   #properties: Properties | undefined;
 
   constructor(memory: Memory, at: number) {
@@ -224,6 +194,22 @@ export class StoredRecord {
     return true;
   }
 
+  /** Whether keelmq's own sender made it: no RocketMQ client's address, flag or codec is in its header. */
+  get isNative(): boolean {
+    const [view, at] = [this.#view, this.#at];
+    return (
+      !this.#isForeign &&
+      view.getInt32(at + AT.magic) === MAGIC.v1 &&
+      (this.sysFlag |
+        this.flag |
+        view.getInt32(at + AT.bornHost + 4) |
+        view.getInt32(at + AT.storeHost + 4)) ===
+        0 &&
+      view.getInt32(at + AT.bornHost) === LOOPBACK &&
+      view.getInt32(at + AT.storeHost) === LOOPBACK
+    );
+  }
+
   /** Prepared and rolled-back records belong to no queue. */
   get isQueued(): boolean {
     const type = this.sysFlag & SYS_FLAG.transactionMask;
@@ -249,7 +235,33 @@ export class StoredRecord {
 
   /** The length of the batch that this record starts, if it is one of keelmq's and starts one. */
   get batchBytes(): number | undefined {
-    return this.#trailerValue(BATCH_TRAILER, this.size - CHECKSUM_TRAILER.sizeBytes);
+    return readTrailer(this.#bytes, this.#at + this.size - CHECKSUM_TRAILER.sizeBytes, BATCH_TRAILER);
+  }
+
+  /** Whether it starts in memory where `other` ends. */
+  follows(other: StoredRecord): boolean {
+    return this.#memory === other.#memory && this.#at === other.#at + other.size;
+  }
+
+  /**
+   * Overwrites some properties with separators, which decode to nothing, and renews the checksum. For a copy of a
+   * native record that has matched its checksum. Returns whether any was erased.
+   */
+  eraseProperties(isErased: (name: string) => boolean): boolean {
+    const bytes = this.#bytes;
+    const checksumAt = this.#at + this.size - CHECKSUM_TRAILER.sizeBytes;
+    let hasErased = false;
+    for (let from = this.#topicEnd + 2, to = from; from < checksumAt; from = ++to) {
+      while (to < checksumAt && bytes[to] !== NAME_END_BYTE && bytes[to] !== VALUE_END_BYTE) to++;
+      const name = bytes.toString("latin1", from, to);
+      while (to < checksumAt && bytes[to] !== VALUE_END_BYTE) to++;
+      if (!isErased(name)) continue;
+      bytes.fill(VALUE_END_BYTE, from, to);
+      hasErased = true;
+    }
+    if (hasErased)
+      writeTrailer(bytes, checksumAt, CHECKSUM_TRAILER, checksumOfRange(this.#memory, this.#at, checksumAt));
+    return hasErased;
   }
 
   /** Compares without making a string. */
@@ -287,24 +299,34 @@ export class StoredRecord {
    * RocketMQ copies that property, unchanged, into retries and delayed messages.
    */
   contentFault(foreign: boolean): string | undefined {
-    const end = this.#at + this.size;
-    const lengthAt = this.#bodyAt + this.#bodyBytes;
-    const wide = this.#topicAt - lengthAt === 2;
-    const topicEnd = this.#topicAt + (wide ? this.#view.getInt16(lengthAt) : this.#view.getInt8(lengthAt));
-    this.#topicEnd = topicEnd;
-    this.#idAt = foreign ? 0 : UNSOUGHT;
-    if (topicEnd <= this.#topicAt || topicEnd + 2 > end || topicEnd + 2 + this.propertiesBytes !== end) {
-      return LENGTHS_FAULT;
-    }
+    const fault = this.lengthsFault();
+    if (fault) return fault;
     if (foreign) {
+      this.#isForeign = true;
+      this.#idAt = 0;
       if (this.queueId < 0 || !Number.isSafeInteger(this.queueOffset * 32) || this.queueOffset < 0) {
         return "the record's place in its queue is impossible";
       }
       return checksumOf(this.body) === this.bodyChecksum ? undefined : "the body does not match its checksum";
     }
-    const stated = this.#trailerValue(CHECKSUM_TRAILER, this.size);
+    const end = this.#at + this.size;
     const actual = checksumOfRange(this.#memory, this.#at, end - CHECKSUM_TRAILER.sizeBytes);
-    return stated === actual ? undefined : "the record does not match its checksum";
+    return readTrailer(this.#bytes, end, CHECKSUM_TRAILER) === actual
+      ? undefined
+      : "the record does not match its checksum";
+  }
+
+  /** The part of `contentFault` that finds the topic and the properties. It looks at no checksum. */
+  lengthsFault(): string | undefined {
+    const end = this.#at + this.size;
+    const lengthAt = this.#bodyAt + this.#bodyBytes;
+    const wide = this.#topicAt - lengthAt === 2;
+    const topicEnd = this.#topicAt + (wide ? this.#view.getInt16(lengthAt) : this.#view.getInt8(lengthAt));
+    this.#topicEnd = topicEnd;
+    this.#idAt = UNSOUGHT;
+    const addsUp =
+      topicEnd > this.#topicAt && topicEnd + 2 <= end && topicEnd + 2 + this.propertiesBytes === end;
+    return addsUp ? undefined : LENGTHS_FAULT;
   }
 
   /** Where the id's property starts, if keelmq wrote it just before the checksum, and otherwise 0. */
@@ -347,22 +369,6 @@ export class StoredRecord {
   #host(at: number, ipv6Flag: number): Host {
     const length = this.sysFlag & ipv6Flag ? 16 : 4;
     return { address: this.#bytes.subarray(at, at + length), port: this.#view.getInt32(at + length) };
-  }
-
-  /** The digits run from the least significant, as RocketMQ writes its checksum. */
-  #trailerValue({ name, sizeBytes }: Trailer, endsAt: number): number | undefined {
-    const bytes = this.#bytes;
-    const from = this.#at + endsAt - sizeBytes;
-    if (bytes[from + sizeBytes - 1] !== VALUE_END_BYTE) return undefined;
-    for (let index = 0; index < name.length; index++)
-      if (bytes[from + index] !== name[index]) return undefined;
-    let value = 0;
-    for (let index = TRAILER_DIGITS - 1; index >= 0; index--) {
-      const digit = (bytes[from + name.length + index] as number) - ASCII_ZERO;
-      if (digit < 0 || digit > 9) return undefined;
-      value = value * 10 + digit;
-    }
-    return value;
   }
 }
 

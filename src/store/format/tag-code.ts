@@ -1,4 +1,4 @@
-import { PROPERTY, tagCodeOf } from "./properties.ts";
+import { PROPERTY, tagCodeOf } from "../../api/record/properties.ts";
 import type { StoredRecord } from "./record.ts";
 
 export const SCHEDULE_TOPIC = "SCHEDULE_TOPIC_XXXX";

@@ -1,10 +1,11 @@
+import { BATCH_TRAILER } from "../../api/record/fields.ts";
+import type { IdSource } from "../../api/record/ids.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import { BrokerError } from "../../runtime/errors.ts";
+import { assert, BrokerError } from "../../runtime/errors.ts";
 import type { Scheduler } from "../../runtime/scheduler.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { type Draft, encodePadding, RecordEncoder } from "../format/encoder.ts";
-import type { IdSource } from "../format/ids.ts";
-import { BATCH_TRAILER, PADDING } from "../format/record.ts";
+import { PADDING } from "../format/record.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
@@ -27,6 +28,9 @@ export interface CommitLogOptions {
   readonly replication?: Pick<Replication, "copiedTo"> | undefined;
 }
 
+/** Gives a batch's record at `index` to `append`, which fills in its draft's offsets. It must not throw. */
+export type NextRecord = (index: number, append: (queue: ConsumeQueue, draft: Draft) => void) => void;
+
 /** Every topic's records, in the order of arrival. Appends are synchronous, and go straight into the segment. */
 export class CommitLog {
   readonly files: MappedFileQueue;
@@ -44,8 +48,6 @@ export class CommitLog {
   #records = 0;
   // The append under way. Fields and not a closure, which would be one more allocation for each message.
   #queue: ConsumeQueue | undefined;
-  #queues: readonly ConsumeQueue[] = [];
-  #batchBytes = 0;
 
   constructor(files: MappedFileQueue, options: CommitLogOptions) {
     const { flush, warm, ids, scheduler, clock } = options;
@@ -104,16 +106,34 @@ export class CommitLog {
   /** Appends `drafts[i]` to `queues[i]`, in one segment. After a crash, all of them are there or none. */
   appendBatch(queues: readonly ConsumeQueue[], drafts: readonly Draft[]): void {
     let bytes = 0;
-    drafts.forEach((draft, index) => {
-      const marker = index === 0 && drafts.length > 1 ? BATCH_TRAILER.sizeBytes : 0;
-      draft.size = draft.sizeUnder((queues[index] as ConsumeQueue).topicBytes.length) + marker;
-      bytes += draft.size;
-    });
+    for (let index = 0; index < drafts.length; index++)
+      bytes += (drafts[index] as Draft).sizeUnder((queues[index] as ConsumeQueue).topicBytes.length);
+    this.appendEach(drafts.length, bytes, (index, append) =>
+      append(queues[index] as ConsumeQueue, drafts[index] as Draft),
+    );
+  }
+
+  /** A batch whose records are made one by one. `recordsBytes` is the sum of their `sizeUnder`. */
+  appendEach(count: number, recordsBytes: number, next: NextRecord): void {
+    const markerBytes = count > 1 ? BATCH_TRAILER.sizeBytes : 0;
+    const bytes = recordsBytes + markerBytes;
     const file = this.#makeRoom(bytes, true);
-    this.#queues = queues;
-    this.#batchBytes = drafts.length > 1 ? bytes : 0;
-    file.appendWith(bytes, this.#encodeBatch, drafts);
-    this.#records += drafts.length;
+    const base = this.end;
+    const encodeAll = (memory: Memory, start: number): void => {
+      let done = 0;
+      const append = (queue: ConsumeQueue, draft: Draft): void => {
+        const isMarked = done === 0 && markerBytes > 0;
+        draft.size = draft.sizeUnder(queue.topicBytes.length) + (isMarked ? markerBytes : 0);
+        draft.logOffset = base + done;
+        assert(done + draft.size <= bytes, "a batch stays within its size");
+        this.#encode(memory, start + done, draft, queue, isMarked ? bytes : 0);
+        done += draft.size;
+      };
+      for (let index = 0; index < count; index++) next(index, append);
+      assert(done === bytes, "a batch fills its size");
+    };
+    file.appendWith(bytes, encodeAll, undefined);
+    this.#records += count;
   }
 
   /** Ends the active segment before it is full. */
@@ -124,22 +144,6 @@ export class CommitLog {
 
   readonly #encodeOne = (memory: Memory, at: number, draft: Draft): void => {
     this.#encode(memory, at, draft, this.#queue as ConsumeQueue, 0);
-  };
-
-  readonly #encodeBatch = (memory: Memory, start: number, drafts: readonly Draft[]): void => {
-    const base = this.end;
-    for (let index = 0, done = 0; index < drafts.length; index++) {
-      const draft = drafts[index] as Draft;
-      draft.logOffset = base + done;
-      this.#encode(
-        memory,
-        start + done,
-        draft,
-        this.#queues[index] as ConsumeQueue,
-        done === 0 ? this.#batchBytes : 0,
-      );
-      done += draft.size;
-    }
   };
 
   #encode(memory: Memory, at: number, draft: Draft, queue: ConsumeQueue, batchBytes: number): void {

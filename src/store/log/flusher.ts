@@ -151,9 +151,11 @@ export class Flusher {
     const end = files.maxOffset;
     if (this.#sync) this.#noteFlushSize(files.maxOffset - files.flushedOffset);
     await this.#unlessFailed(async () => {
-      if (files.committedOffset < files.maxOffset) await files.commit();
+      const beganAtMs = this.#options.clock.elapsed();
+      // Followers copy what is committed while it is being flushed here, so for them the two stay apart.
+      if (files.committedOffset < files.maxOffset) await files.commit(0, this.#sync && !replication);
       replication?.noteCommitted();
-      if (this.#sync) await this.#flushTimed(0);
+      if (this.#sync) await this.#flushTimed(0, beganAtMs);
     });
     if (this.#failure) return group?.reject(outcomeUnknown(this.#failure));
     if (group && replication) this.#unreplicated.push({ end, group });
@@ -179,11 +181,10 @@ export class Flusher {
     this.#options.onFlushed();
   }
 
-  async #flushTimed(leastPages: number): Promise<void> {
+  async #flushTimed(leastPages: number, beganAtMs = this.#options.clock.elapsed()): Promise<void> {
     const { files } = this.#log;
     const { clock } = this.#options;
     const from = files.flushedOffset;
-    const beganAtMs = clock.elapsed();
     if ((await files.flush(leastPages)) > from) this.flushTimes.observe(clock.elapsed() - beganAtMs);
   }
 

@@ -1,13 +1,13 @@
+import { PROPERTY, tagCodeOf } from "../../api/record/properties.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
 import { explainFailure } from "../disk/files.ts";
-import { PROPERTY, tagCodeOf } from "../format/properties.ts";
 import { LONGEST_HEADER_BYTES, StoredRecord } from "../format/record.ts";
-import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE, LOST_SIZE } from "../queues/entries.ts";
+import type { ColdReads, Range } from "./cold-reads.ts";
 import { contentFaultOf, damage, type IsForeign } from "./scanner.ts";
 
 /** What this process wrote so lately is taken to be in memory, without asking the kernel. */
@@ -16,11 +16,16 @@ const RECENT_BYTES = 16 * MIB;
 const MAX_ENTRIES_SCANNED = 65_536;
 const FILTER_STEP_ENTRIES = 4096;
 
+/** The room after a page's records. Whoever sends them on can add a few numbers there, and need not copy them again. */
+export const PAGE_SPARE_BYTES = 128;
+
 export interface Selection {
   readonly limit: number;
   /** The first record is read whatever its size. */
   readonly maxBytes: number;
   readonly tags?: readonly string[] | undefined;
+  /** Leaves the checksums of keelmq's own records to the caller. Their lengths and places are still checked. */
+  readonly skipsChecksums?: boolean;
 }
 
 export interface RecordPage {
@@ -38,9 +43,7 @@ interface Locations {
   nextOffset: number;
 }
 
-interface Run {
-  readonly file: MappedFile;
-  readonly position: number;
+interface Run extends Range {
   length: number;
 }
 
@@ -48,9 +51,11 @@ interface Run {
 export class Reader {
   readonly #files: MappedFileQueue;
   readonly #isForeign: IsForeign;
+  readonly #coldReads: ColdReads;
   readonly #openedAtOffset: number;
 
-  constructor(files: MappedFileQueue, isForeign: IsForeign) {
+  constructor(files: MappedFileQueue, isForeign: IsForeign, coldReads: ColdReads) {
+    this.#coldReads = coldReads;
     this.#files = files;
     this.#isForeign = isForeign;
     this.#openedAtOffset = files.maxOffset;
@@ -61,7 +66,7 @@ export class Reader {
     try {
       if (offset < queue.minOffset) throw offsetExpired(queue, offset);
       const locations = await this.#find(queue, offset, selection);
-      return this.#check(queue, locations, await this.#copy(locations, this.#recentFrom), selection.tags);
+      return this.#check(queue, locations, await this.#copy(locations, this.#recentFrom), selection);
     } catch (error) {
       // If the cleaner deleted the messages meanwhile, that is the real cause of any error.
       throw offset < queue.minOffset ? offsetExpired(queue, offset) : error;
@@ -181,10 +186,9 @@ export class Reader {
     const cold = runs.filter(({ file, position, length }) => {
       return file.baseOffset + position < recent && !file.isResident(position, length);
     });
-    if (cold.length > 0)
-      await Promise.all(cold.map(({ file, position, length }) => file.load(position, length)));
+    if (cold.length > 0) await this.#coldReads.load(cold);
 
-    const memory = memoryOf(Buffer.allocUnsafeSlow(bytes));
+    const memory = memoryOf(Buffer.allocUnsafeSlow(bytes + PAGE_SPARE_BYTES).fill(0, bytes));
     let at = 0;
     for (const { file, position, length } of runs) {
       file.read(new Uint8Array(memory.buffer, memory.byteOffset + at, length), position);
@@ -197,7 +201,7 @@ export class Reader {
     queue: ConsumeQueue,
     locations: Locations,
     memory: Memory,
-    tags: readonly string[] | undefined,
+    { tags, skipsChecksums }: Selection,
   ): RecordPage {
     const records: StoredRecord[] = [];
     for (let index = 0, at = 0; index < locations.sizes.length; index++) {
@@ -206,9 +210,10 @@ export class Reader {
       const queueOffset = locations.queueOffsets[index] as number;
       const record = new StoredRecord(memory, at);
       at += size;
+      const isForeign = this.#isForeign(logOffset);
       const reason =
         record.headerFault(logOffset, size) ??
-        contentFaultOf(record, this.#isForeign(logOffset)) ??
+        (skipsChecksums && !isForeign ? record.lengthsFault() : contentFaultOf(record, isForeign)) ??
         positionFault(record, queue, queueOffset);
       if (reason) {
         if (records.length > 0) return { records, nextOffset: queueOffset };

@@ -1,9 +1,10 @@
+import { HEADER } from "../../api/record/fields.ts";
+import { getInt64 } from "../../api/record/layout.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
 import type { Bytes, Disk } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
-import { getInt64 } from "../format/layout.ts";
-import { HEADER, LONGEST_HEADER_BYTES, MAGIC, PADDING, StoredRecord } from "../format/record.ts";
+import { LONGEST_HEADER_BYTES, MAGIC, PADDING, StoredRecord } from "../format/record.ts";
 import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
 import { locate, type SegmentRange, segmentPath } from "../mapped/segment-names.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";

@@ -19,8 +19,11 @@ const BURST_BYTES = 192 * MIB;
 /** What a waiting message's draft, promises and timer take, roughly. */
 const MESSAGE_BYTES = 512;
 
+/** Senders' data on its way into the log: a draft, or a whole request's. */
+export type Payload = Pick<Draft, "bodyBytes" | "propertiesBytes" | "copyBody">;
+
 /** The memory that a message holds while it waits. */
-export function waitingBytesOf(draft: Draft): number {
+export function waitingBytesOf(draft: Payload): number {
   return draft.bodyBytes + draft.propertiesBytes + MESSAGE_BYTES;
 }
 
@@ -111,7 +114,7 @@ export class Writer {
   write<T>(
     kind: WriteKind,
     operation: () => T,
-    payload?: Draft | readonly Draft[],
+    payload?: Payload | readonly Payload[],
     isInBacklog = false,
   ): Promise<T> {
     const queue = kind === "send" ? this.#sends : this.#controls;
@@ -159,7 +162,7 @@ export class Writer {
   #enqueue<T>(
     queue: WriteQueue,
     operation: () => T,
-    drafts: readonly Draft[],
+    drafts: readonly Payload[],
     backlogBytes: number,
   ): Promise<T> {
     const bytes = drafts.reduce((sum, draft) => sum + draft.bodyBytes + draft.propertiesBytes, WRITER_BYTES);

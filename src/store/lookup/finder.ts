@@ -1,6 +1,6 @@
+import { offsetInId } from "../../api/record/ids.ts";
+import { keysOf } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
-import { offsetInId } from "../format/ids.ts";
-import { keysOf } from "../format/properties.ts";
 import type { StoredRecord } from "../format/record.ts";
 import type { CommitLog } from "../log/commit-log.ts";
 import type { Reader } from "../log/reader.ts";

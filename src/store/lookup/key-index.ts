@@ -1,11 +1,11 @@
 import { join } from "node:path";
+import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import { type Clock, nextTurn } from "../../runtime/clock.ts";
 import { hasCode, messageOf, stopping } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk } from "../disk/disk.ts";
 import { explainFailure, makeDirectories } from "../disk/files.ts";
-import { PROPERTY, type Properties } from "../format/properties.ts";
 import type { FlushedLog } from "../log/flushed-log.ts";
 import { collectSorted, compareHits, type Hit, type Span, sortByTerm } from "./pairs.ts";
 import { RecentEntries } from "./recent-entries.ts";

@@ -1,10 +1,10 @@
 /** One file of the index: sorted pairs, then the first pair and the checksum of each page of them, then a footer. */
 import { basename, join } from "node:path";
 import { crc32 } from "node:zlib";
+import { layout } from "../../api/record/layout.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { createWhole, withFile } from "../disk/files.ts";
-import { layout } from "../format/layout.ts";
 import { bytesOf, PAIR_BYTES } from "./pairs.ts";
 
 const FOOTER = layout([

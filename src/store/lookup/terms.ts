@@ -1,6 +1,6 @@
 /** What a record is indexed under. A term is a 48-bit number; a look-up checks the record, so two may collide. */
-import { offsetInId } from "../format/ids.ts";
-import { keysOf, PROPERTY, type Properties } from "../format/properties.ts";
+import { offsetInId } from "../../api/record/ids.ts";
+import { keysOf, PROPERTY, type Properties } from "../../api/record/properties.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 
 export const TERM_BITS = 48;

@@ -149,9 +149,9 @@ export class MappedFileQueue {
   }
 
   /** Commits what has been appended, file by file in order. Resolves to the new offset. */
-  async commit(leastPages = 0): Promise<number> {
+  async commit(leastPages = 0, flushFollows = false): Promise<number> {
     for (const file of this.#filesFrom(this.committedOffset)) {
-      const position = await file.commit(leastPages);
+      const position = await file.commit(leastPages, flushFollows);
       this.#committedOffset = Math.max(this.#committedOffset, file.baseOffset + position);
       if (position < this.fileSize) break;
     }

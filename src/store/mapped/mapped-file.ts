@@ -4,7 +4,7 @@ import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { KIB, MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile, Lane, Mapping } from "../disk/disk.ts";
-import { removeDurably, together } from "../disk/files.ts";
+import { removeInSteps, together } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { ReferenceCount } from "./reference-count.ts";
 import { checkMappable, segmentPath } from "./segment-names.ts";
@@ -202,9 +202,10 @@ export class MappedFile {
       file.reserve(from, to - from, lane),
       this.#options.buffers ? undefined : this.#mapping.populate(from, to - from, "write", lane),
     ]);
-    if (prewrite && !this.#options.buffers) {
+    // Populating has dirtied a mapping's pages already.
+    if (prewrite && (!this.#options.buffers || (await file.prewrite?.(from, to - from, lane)))) {
       await this.#mapping.writeBack(from, to - from, lane);
-      await this.#mapping.populate(from, to - from, "write", lane);
+      if (!this.#options.buffers) await this.#mapping.populate(from, to - from, "write", lane);
     }
     this.#reserved = Math.max(this.#reserved, to);
   }
@@ -254,11 +255,14 @@ export class MappedFile {
     this.#wrote = this.size;
   }
 
-  /** Writes buffered appends to the file, if they have crossed `leastPages` pages. Gives the new position. */
-  async commit(leastPages = 0): Promise<number> {
+  /**
+   * Writes buffered appends to the file, if they have crossed `leastPages` pages. Gives the new position. If
+   * `flushFollows`, it may do the work of that flush too, which saves a trip to the disk's thread.
+   */
+  async commit(leastPages = 0, flushFollows = false): Promise<number> {
     if (this.#options.buffers && this.#isDue(this.#committed, this.#wrote, leastPages)) {
       // A failure is kept for every later commit: later bytes must not be counted as committed beyond a gap.
-      this.#committing = this.#committing.then(() => this.#whileHeld(() => this.#writeBuffers()));
+      this.#committing = this.#committing.then(() => this.#whileHeld(() => this.#writeBuffers(flushFollows)));
       await this.#committing;
     }
     return this.committedPosition;
@@ -273,10 +277,9 @@ export class MappedFile {
     if (!this.#isDue(from, to, leastPages)) return from;
     await this.#whileHeld(async () => {
       const file = this.#options.buffers && (await this.#descriptor());
-      await (file ? file.sync() : this.#mapping.sync(from, to - from, this.#lane("flush"))).catch((error) => {
-        this.#flushFailure = error;
-        throw error;
-      });
+      await (file ? file.sync() : this.#mapping.sync(from, to - from, this.#lane("flush"))).catch((error) =>
+        this.#failFlush(error),
+      );
     });
     this.#flushed = Math.max(this.#flushed, to);
     return this.#flushed;
@@ -336,10 +339,7 @@ export class MappedFile {
     await this.reserve(to, "background");
     // An error that this flush collects is one that the next real flush would miss.
     const synced = flush && this.#whileHeld(() => this.#mapping.sync(from, to - from, "background"));
-    await Promise.resolve(synced).catch((error: unknown) => {
-      this.#flushFailure = error;
-      throw error;
-    });
+    await Promise.resolve(synced).catch((error: unknown) => this.#failFlush(error));
   }
 
   lockInMemory(): Promise<void> {
@@ -379,7 +379,7 @@ export class MappedFile {
   /** Shuts the file down and, if that unmapped it, deletes it. */
   async destroy(forceAfterMs = 0): Promise<boolean> {
     if (!(await this.shutdown(forceAfterMs))) return false;
-    await removeDurably(this.#disk, this.path);
+    await removeInSteps(this.#disk, this.path, this.size);
     return true;
   }
 
@@ -396,16 +396,29 @@ export class MappedFile {
     this.#window = undefined;
   }
 
-  async #writeBuffers(): Promise<void> {
+  async #writeBuffers(flushFollows: boolean): Promise<void> {
     const file = await this.#descriptor();
     const to = this.#wrote;
-    // All at once: a busy appender lets the event loop turn only every few buffers.
-    const writes = this.#uncommitted.splice(0).map(async ({ memory, position, used }) => {
-      await file.write(memory.bytes.subarray(0, used), position);
-      this.#options.buffers?.giveBack(memory);
-    });
-    await together(writes);
+    const taken = this.#uncommitted.splice(0);
+    const bytesOf = ({ memory, used }: Uncommitted): Uint8Array =>
+      new Uint8Array(memory.buffer, memory.byteOffset, used);
+    const [first] = taken;
+    if (first && flushFollows && file.writeAndSync && !this.#flushFailure) {
+      await file
+        .writeAndSync(taken.map(bytesOf), first.position)
+        .catch((error: unknown) => this.#failFlush(error));
+      this.#flushed = to;
+    } else {
+      // All at once: a busy appender lets the event loop turn only every few buffers.
+      await together(taken.map((each) => file.write(bytesOf(each), each.position)));
+    }
+    for (const { memory } of taken) this.#options.buffers?.giveBack(memory);
     this.#committed = to;
+  }
+
+  #failFlush(error: unknown): never {
+    this.#flushFailure = error;
+    throw error;
   }
 
   #dropUncommitted(): void {

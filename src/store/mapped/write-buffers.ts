@@ -25,7 +25,7 @@ const BUFFER_COUNT = 4;
 /** Some unlocked buffers are kept after a burst, since fresh memory costs a fault for each page. */
 const MOST_FREE_BUFFERS = 16;
 
-/** Locked buffers that take appends until a commit has written them to their file. */
+/** Buffers that take appends until a commit has written them to their file. */
 export class WriteBufferPool {
   readonly #mappings: Mapping[];
   readonly #bufferBytes: number;
@@ -39,13 +39,18 @@ export class WriteBufferPool {
     this.#own = new Set(this.#free);
   }
 
-  static async create(disk: Disk, bufferBytes: number = BUFFER_BYTES): Promise<WriteBufferPool> {
+  /** Buffers that are not locked take no memory until they are used. */
+  static async create(
+    disk: Disk,
+    bufferBytes: number = BUFFER_BYTES,
+    locks = true,
+  ): Promise<WriteBufferPool> {
     const length = Math.min(bufferBytes, BUFFER_BYTES);
     await using unfinished = new AsyncDisposableStack();
     const mappings = Array.from({ length: BUFFER_COUNT }, () =>
       unfinished.adopt(disk.memory(length), (mapping) => mapping.unmap()),
     );
-    await Promise.all(mappings.map((mapping) => mapping.lock())).catch((error: unknown) => {
+    await Promise.all(mappings.map((mapping) => locks && mapping.lock())).catch((error: unknown) => {
       log.warn("Write buffers are not locked in memory: {reason}; raise ulimit -l", {
         reason: messageOf(error),
       });

@@ -1,16 +1,10 @@
 /** What stands in for damage: rolled-back records, which keelmq and RocketMQ both accept and give no queue entry. */
+
+import { CHECKSUM_TRAILER, HEADER, writeTrailer } from "../../api/record/fields.ts";
+import { setInt64 } from "../../api/record/layout.ts";
 import { assert } from "../../runtime/errors.ts";
 import { MIB } from "../../runtime/units.ts";
-import { writeTrailer } from "../format/encoder.ts";
-import { setInt64 } from "../format/layout.ts";
-import {
-  CHECKSUM_TRAILER,
-  checksumOfRange,
-  HEADER,
-  MAGIC,
-  SMALLEST_RECORD_BYTES,
-  SYS_FLAG,
-} from "../format/record.ts";
+import { checksumOfRange, MAGIC, SMALLEST_RECORD_BYTES, SYS_FLAG } from "../format/record.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
 
 /** One letter, so that a filler fits wherever a record did. */

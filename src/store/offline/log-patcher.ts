@@ -1,10 +1,10 @@
 /** A repair's writes to the log. Each is durable when it returns. */
 import { join } from "node:path";
+import { IdSource, randomEpochTag } from "../../api/record/ids.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { createWhole, makeDirectories, withFile } from "../disk/files.ts";
 import { encodePadding, RecordEncoder } from "../format/encoder.ts";
-import { IdSource, randomEpochTag } from "../format/ids.ts";
 import { PADDING } from "../format/record.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import { segmentPath } from "../mapped/segment-names.ts";

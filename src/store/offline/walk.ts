@@ -1,6 +1,7 @@
+import { HEADER } from "../../api/record/fields.ts";
 import { withFile } from "../disk/files.ts";
 import { decodeControl, type StoreEvent } from "../format/control.ts";
-import { HEADER, type StoredRecord } from "../format/record.ts";
+import type { StoredRecord } from "../format/record.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import { type Fault, type IsForeign, LogScanner } from "../log/scanner.ts";
 import { locate } from "../mapped/segment-names.ts";

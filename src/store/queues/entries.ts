@@ -1,6 +1,7 @@
 /** A consume queue's entries, in RocketMQ's bytes. */
+
+import { getInt64, layout, setInt64 } from "../../api/record/layout.ts";
 import { assert } from "../../runtime/errors.ts";
-import { getInt64, layout, setInt64 } from "../format/layout.ts";
 
 export const ENTRY = layout([
   ["logOffset", "i64"],

@@ -1,8 +1,8 @@
 import { dirname } from "node:path";
+import { getInt64, layout, setInt64 } from "../../api/record/layout.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { together, withFile } from "../disk/files.ts";
-import { getInt64, layout, setInt64 } from "../format/layout.ts";
 import { checksumOf } from "../format/record.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
 

@@ -54,7 +54,9 @@ export async function recover(
     });
   }
   const buffers =
-    options.writeMode === "buffered" ? await WriteBufferPool.create(disk, segmentBytes) : undefined;
+    options.writeMode === "buffered"
+      ? await WriteBufferPool.create(disk, segmentBytes, options.flush === "async")
+      : undefined;
   if (buffers) opened.defer(() => buffers.close());
   // A killed process may have made or deleted a segment, short of making that durable.
   await disk.syncDirectory(paths.log);

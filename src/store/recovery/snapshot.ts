@@ -1,7 +1,8 @@
 /** A snapshot is the whole state at one log offset, kept in the log as a few records after that offset. */
+
+import { PROPERTY } from "../../api/record/properties.ts";
 import { KIB } from "../../runtime/units.ts";
 import { Draft } from "../format/encoder.ts";
-import { PROPERTY } from "../format/properties.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import { FIRST_FORMAT, NEWEST_FORMAT, newerFormat } from "../format/version.ts";
 import type { Epoch } from "../log/epochs.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
+import { tagCodeOf } from "../../../src/api/record/properties.ts";
 import { ScanBudget, TagCounts } from "../../../src/broker/groups/tag-counts.ts";
-import { tagCodeOf } from "../../../src/store/format/properties.ts";
 import { Entries } from "../../../src/store/queues/entries.ts";
 import { rig } from "../../support/rig.ts";
 import { warningsOf } from "../../support/warnings.ts";

@@ -3,8 +3,8 @@ import { appendFileSync, readdirSync, readFileSync, rmSync, truncateSync } from 
 import { join } from "node:path";
 import { test } from "node:test";
 import fc from "fast-check";
+import { HEADER } from "../../../src/api/record/fields.ts";
 import { open } from "../../../src/index.ts";
-import { HEADER } from "../../../src/store/format/record.ts";
 import { fillers } from "../../../src/store/offline/filler.ts";
 import { inspectStore } from "../../../src/store/offline/inspect.ts";
 import { repairStore } from "../../../src/store/offline/repair.ts";

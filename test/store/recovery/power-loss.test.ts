@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { offsetInId } from "../../../src/api/record/ids.ts";
 import { nextTurn } from "../../../src/runtime/clock.ts";
-import { offsetInId } from "../../../src/store/format/ids.ts";
 import { SimulatedDisk } from "../../simulation/simulated-disk.ts";
 import { ManualClock } from "../../support/manual-clock.ts";
 import { PATIENT } from "../../support/server.ts";

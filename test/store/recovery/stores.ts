@@ -1,7 +1,7 @@
 /** Small stores on real files, and ways to harm them. */
 import { closeSync, openSync, readdirSync, readFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
-import { offsetInId } from "../../../src/store/format/ids.ts";
+import { offsetInId } from "../../../src/api/record/ids.ts";
 import { segmentPath } from "../../../src/store/mapped/segment-names.ts";
 import { openBroker } from "../../support/store.ts";
 

@@ -284,7 +284,7 @@ test("the route and the command clean, the log says why, and old offsets are 410
 test("a snapshot taken while a trim record is being flushed has the log's new start", async () => {
   let whileFlushing = () => {};
   const around = (call, path, proceed) =>
-    call === "mapping.sync" && path.includes("commitlog")
+    call === "file.sync" && path.includes("commitlog")
       ? Promise.resolve(whileFlushing()).then(proceed)
       : proceed();
   await using r = await rig({ cleanBatch: 1 }, { around });

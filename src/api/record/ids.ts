@@ -29,6 +29,10 @@ export class IdSource {
     this.prefix = shard.toString(16).toUpperCase().padStart(SHARD_DIGITS, "0") + epochTag;
   }
 
+  static withPrefix(prefix: string): IdSource {
+    return new IdSource(Number.parseInt(prefix.slice(0, SHARD_DIGITS), 16), prefix.slice(SHARD_DIGITS));
+  }
+
   idAt(logOffset: number): string {
     const high = Math.floor(logOffset / LOW_SPAN);
     // Neighbours share all but four digits, and formatting a number is the dearest part of a send.

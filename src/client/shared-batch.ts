@@ -1,0 +1,57 @@
+import type { BatchMessage, BatchOptions } from "../api/types.ts";
+import { deferred } from "../runtime/deferred.ts";
+import { BrokerError } from "../runtime/errors.ts";
+import { Frame, FrameWriter } from "./frame.ts";
+import { addBatch } from "./requests.ts";
+import type { Result } from "./retried-send.ts";
+
+interface Member extends PromiseWithResolvers<Result[]> {
+  /** Its messages' indexes in the frame. */
+  readonly start: number;
+  readonly end: number;
+}
+
+/** Whether a batch is stored just the same as a part of a larger one: none of it is looked up, deferred or for a queue that may be missing. */
+export function canShare(messages: readonly BatchMessage[], options: BatchOptions | undefined): boolean {
+  if (options !== undefined || !Array.isArray(messages) || messages.length === 0) return false;
+  return messages.every(
+    (each) => (each?.idempotencyKey ?? each?.delay ?? each?.at ?? each?.prepare ?? each?.queue) === undefined,
+  );
+}
+
+/** Batches that go as one. Since all of them are stored or none is, each is still all or nothing. */
+export class SharedBatch {
+  readonly frame: FrameWriter;
+  readonly #members: Member[] = [];
+
+  constructor(expectedBytes: number) {
+    this.frame = new FrameWriter(expectedBytes);
+  }
+
+  /** Copies the bodies. If a message cannot travel, it throws and adds none. */
+  add(messages: readonly BatchMessage[]): Promise<Result[]> {
+    const { frame } = this;
+    const start = frame.count;
+    frame.allOrNone(() => addBatch(frame, messages, true));
+    const member = { ...deferred<Result[]>(), start, end: frame.count };
+    this.#members.push(member);
+    return member.promise;
+  }
+
+  /** Answers every member, and never rejects. */
+  async deliver(send: (frame: Uint8Array) => Promise<Result[]>): Promise<void> {
+    const bytes = this.frame.finish();
+    try {
+      const results = await send(bytes);
+      for (const { start, end, resolve } of this.#members) resolve(results.slice(start, end));
+    } catch (error) {
+      // A refused request stored nothing, so each batch can learn alone whether the fault was its own.
+      const isRefusal = error instanceof BrokerError && (error.status === 400 || error.status === 413);
+      const whole = isRefusal && this.#members.length > 1 && new Frame(bytes);
+      for (const { start, end, resolve, reject } of this.#members) {
+        if (whole) await send(whole.part(start, end)).then(resolve, reject);
+        else reject(error);
+      }
+    }
+  }
+}
