@@ -7,10 +7,12 @@ import { freePort } from "../../scripts/serving.ts";
 import { connect } from "../../src/client/index.ts";
 import { KIB } from "../../src/runtime/units.ts";
 import { BODY_SIZES } from "../bodies.ts";
+import { recyclePages } from "../recycle-pages.ts";
 import type { Contender, Row } from "../row.ts";
 import { need, type Server, serve, serveKeelmq } from "../servers.ts";
 
 const CONNECTIONS = 64;
+const WARM_UP_ROUNDS = 2;
 const SCRIPT = join(import.meta.dirname, "..", "post.lua");
 
 function post(url: string, topic: string, bytes: number): { answered: number; rate: number } {
@@ -48,11 +50,12 @@ function contender(name: string, peer: boolean, bytes: number): Contender {
       let rounds = 0;
       const round = async (): Promise<number> => {
         const topic = `bench-${rounds++}`;
+        if (!quick) recyclePages(dir);
         const { answered, rate } = post(server.url, topic, bytes);
         if (!peer) await readBack(server.url, topic, bytes, answered);
         return rate;
       };
-      if (!quick) await round();
+      for (let done = 0; !quick && done < WARM_UP_ROUNDS; done++) await round();
       return { round, [Symbol.asyncDispose]: () => server[Symbol.asyncDispose]() };
     },
   };

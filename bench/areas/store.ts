@@ -3,6 +3,7 @@ import { join } from "node:path";
 import process from "node:process";
 import { type Command, run, scriptCommand } from "../../scripts/project.ts";
 import { KIB, MIB } from "../../src/runtime/units.ts";
+import { defaultWriteMode } from "../../src/store/defaults.ts";
 import { BODY_SIZES } from "../bodies.ts";
 import { Driver } from "../driver.ts";
 import { recyclePages } from "../recycle-pages.ts";
@@ -86,7 +87,6 @@ const JVM_FLAGS = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-XX:MaxDirectMemor
 // The JVM needs this many to reach its steady rate.
 const JVM_WARM_UP_ROUNDS = 4;
 const WARM_UP_ROUNDS = 2;
-const DEFAULT_MODE: WriteMode = "mapped";
 const QUICK_DIVISOR = 10;
 const KEELMQ_DRIVER = join(import.meta.dirname, "..", "store-driver.ts");
 const BARE_DRIVER = join(import.meta.dirname, "..", "bare", "loop.ts");
@@ -145,7 +145,7 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
   const modes: WriteMode[] = action !== "append" ? ["mapped"] : ["mapped", "buffered"];
   // RocketMQ's write buffer pool is made for asynchronous flush alone.
   const peerModes: WriteMode[] = flush === "sync" ? ["mapped"] : modes;
-  const ourModes = bodyBytes === KIB ? modes : [DEFAULT_MODE];
+  const ourModes = bodyBytes === KIB ? modes : [defaultWriteMode(flush)];
   return [
     ...peerModes.map((mode) =>
       contender(`RocketMQ ${ROCKETMQ_VERSION}`, "peer", mode, () => rocketmqStore(JVM_FLAGS)),
@@ -153,7 +153,9 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
     ...ourModes.map((mode) =>
       contender("keelmq on bun", "subject", mode, () => scriptCommand("bun", KEELMQ_DRIVER)),
     ),
-    contender("keelmq on deno", "subject", DEFAULT_MODE, () => scriptCommand("deno", KEELMQ_DRIVER)),
+    contender("keelmq on deno", "subject", defaultWriteMode(flush), () =>
+      scriptCommand("deno", KEELMQ_DRIVER),
+    ),
     ...(action === "append" && flush === "async"
       ? [contender("bare loop", "ceiling", "buffered", () => scriptCommand("bun", BARE_DRIVER))]
       : []),
@@ -161,8 +163,8 @@ function contenders(workload: Workload, bodyBytes: number, count: number): Conte
 }
 
 /** They are for the default write mode. */
-function targets({ action, times }: Workload): Target[] {
-  const onBun = action === "append" ? `keelmq on bun, ${DEFAULT_MODE}` : "keelmq on bun";
+function targets({ action, flush, times }: Workload): Target[] {
+  const onBun = action === "append" ? `keelmq on bun, ${defaultWriteMode(flush)}` : "keelmq on bun";
   return [
     ...(times ? [{ contender: onBun, times }] : []),
     { contender: "keelmq on deno", times: 0.7, of: onBun },

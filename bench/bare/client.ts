@@ -1,12 +1,14 @@
-/** The client of the bare server. Like keelmq's, it merges sends and asks for pages ahead. */
+/** The client of the bare server. Like keelmq's, and over the same connections, it merges sends and batches, and asks for pages ahead. */
 import { Buffer } from "node:buffer";
+import { HEADER } from "../../src/api/record/fields.ts";
+import { carriersToBroker } from "../../src/client/runtime-carriers.ts";
 import { MIB } from "../../src/runtime/units.ts";
-import { checksumOf, HEADER } from "../../src/store/format/record.ts";
+import { checksumOf } from "../../src/store/format/record.ts";
 import type { Connection, LogClient } from "../log-client.ts";
 
 type Page = Awaited<ReturnType<LogClient["read"]>>;
 
-const MERGED_BYTES = MIB;
+const MERGED_BYTES = MIB / 2;
 const PAGES_AHEAD = 2;
 
 function decode(records: Buffer, offset: number): Page {
@@ -25,9 +27,17 @@ export function connectBare(url: string): Connection {
   const ahead = new Map<number, Promise<Page>>();
   let merging: { bodies: Uint8Array[]; stored: Promise<void> } | undefined;
   let stored = 0;
+  const { prompt } = carriersToBroker(new URL(url), undefined);
+  const { signal } = new AbortController();
 
   async function call(path: string, body?: Buffer<ArrayBuffer>): Promise<Buffer> {
-    const response = await fetch(url + path, { method: "POST", body, proxy: false } as RequestInit);
+    const response = await prompt(url + path, {
+      method: "POST",
+      headers: {},
+      body,
+      signal,
+      redirect: "manual",
+    });
     if (!response.ok) throw new Error(`The bare server answered ${path} with ${response.status}`);
     return Buffer.from(await response.arrayBuffer());
   }
@@ -51,6 +61,10 @@ export function connectBare(url: string): Connection {
     return merging.stored;
   }
 
+  function sendBatch(topic: string, messages: readonly { body: Uint8Array }[]): Promise<unknown> {
+    return Promise.all(new Set(messages.map(({ body }) => send(topic, body))));
+  }
+
   async function fetchPage(offset: number, limit: number): Promise<Page> {
     return decode(await call(`/read/${offset}/${limit}`), offset);
   }
@@ -65,7 +79,7 @@ export function connectBare(url: string): Connection {
   }
 
   return {
-    client: { send, read, sendBatch: (_topic, messages) => append(messages.map(({ body }) => body)) },
+    client: { send, read, sendBatch },
     async mark(): Promise<number> {
       await Promise.all(ahead.values());
       ahead.clear();

@@ -8,9 +8,9 @@ import { fdatasync, openSync, readSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { promisify } from "node:util";
+import { ID_PREFIX_DIGITS } from "../../src/api/record/ids.ts";
 import { MIB } from "../../src/runtime/units.ts";
 import { Draft, RecordEncoder } from "../../src/store/format/encoder.ts";
-import { ID_PREFIX_DIGITS } from "../../src/store/format/ids.ts";
 import { memoryOf } from "../../src/store/mapped/write-buffers.ts";
 
 const [port = "", dir = ""] = process.argv.slice(2);
