@@ -55,7 +55,7 @@ function dropInSteps(path: string, address: number, length: number): void {
     dropFromPageTable(path, address + done, DROP_STEP_BYTES);
 }
 
-function fcntl(descriptor: number, command: number, argument: Uint8Array): number | bigint {
+function fcntl(descriptor: number, command: number, argument: number): number | bigint {
   return symbols.fcntl(descriptor, command, argument, 0, 0, 0, 0, 0, argument);
 }
 
@@ -117,8 +117,26 @@ export function tryLock(path: string, descriptor: number): boolean {
   request.writeBigInt64LE(0n, platform.flock.start);
   request.writeBigInt64LE(1n, platform.flock.length);
   return (
-    checked("fcntl", path, () => fcntl(descriptor, platform.F_OFD_SETLK, request), EAGAIN, EACCES) !== -1
+    checked(
+      "fcntl",
+      path,
+      () => fcntl(descriptor, platform.F_OFD_SETLK, addressOf(request)),
+      EAGAIN,
+      EACCES,
+    ) !== -1
   );
+}
+
+const LEASE = { F_SETLEASE: 1024, F_WRLCK: 1, F_UNLCK: 2 };
+
+/**
+ * Whether no other descriptor or mapping, in any process, has the file. Linux grants a write lease only then. The file
+ * must have no name, since opening a leased file signals the holder. False wherever leases cannot be had.
+ */
+export function isOnlyOpenHere(descriptor: number): boolean {
+  if (isDarwin || fcntl(descriptor, LEASE.F_SETLEASE, LEASE.F_WRLCK) !== 0) return false;
+  fcntl(descriptor, LEASE.F_SETLEASE, LEASE.F_UNLCK);
+  return true;
 }
 
 /** Whether this process was started with the signal ignored, as `nohup` does, and has not listened for it since. */
@@ -249,6 +267,6 @@ export const blocking = {
 
   /** macOS only. There, fsync and msync stop at the drive's cache. */
   fullSync(path: string, descriptor: number): void {
-    checked("fcntl(F_FULLFSYNC)", path, () => fcntl(descriptor, F_FULLFSYNC, new Uint8Array(1)));
+    checked("fcntl(F_FULLFSYNC)", path, () => fcntl(descriptor, F_FULLFSYNC, 0));
   },
 };

@@ -33,7 +33,7 @@ export const SYMBOLS = {
   getpagesize: { args: [], returns: "i32" },
   // fcntl is variadic. Apple silicon reads its third argument from the stack, where a ninth fixed argument
   // goes, and every other platform from the third register. So the argument is passed in both places.
-  fcntl: { args: ["i32", "i32", "buffer", "i32", "i32", "i32", "i32", "i32", "buffer"], returns: "i32" },
+  fcntl: { args: ["i32", "i32", "word", "i32", "i32", "i32", "i32", "i32", "word"], returns: "i32" },
   sync_file_range: { args: ["i32", "word", "word", "i32"], returns: "i32", only: "linux" },
   // Not posix_fallocate, which glibc emulates where a file system lacks it, and musl does not.
   fallocate: { args: ["i32", "i32", "word", "word"], returns: "i32", only: "linux" },

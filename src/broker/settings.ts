@@ -23,7 +23,7 @@ export const BROKER_SETTINGS = {
   writeMode: {
     schema: choice("mapped", "buffered"),
     placeholder: "mapped|buffered",
-    help: "append into the mapping, or through a write buffer (the default, but for --flush async on Linux)",
+    help: "append into the mapping, or through a write buffer (the default, except with --flush async on Linux)",
   },
   warm: {
     schema: toggle(),

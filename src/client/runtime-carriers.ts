@@ -33,6 +33,11 @@ let promptSockets = 0;
 
 /** Looked up at each call, and never called as a method, which a browser refuses. */
 const globalFetch: Fetch = (url, init) => fetch(url, init);
+/** The runtime's own, unless the program replaced it before it loaded this module. */
+const nativeFetch =
+  /^function fetch\(\) \{\s+\[native code\]/.test(String(globalThis.fetch)) &&
+  fetch.name === "fetch" &&
+  fetch;
 let denoHttp1Client: object | undefined;
 
 /** A `fetch` that the caller gave carries everything, since it may add what the server demands. */
@@ -82,7 +87,7 @@ function onBun(server: URL, isDirect: boolean, given: Fetch | undefined): Carrie
       const isSmall = (request.body?.length ?? 0) <= LARGEST_SOCKET_BODY_BYTES;
       // A program that has replaced `fetch` expects to see these calls.
       const mayBypass =
-        promptSockets < MOST_PROMPT_SOCKETS && fetch === Bun.fetch && proxyNow() === undefined;
+        promptSockets < MOST_PROMPT_SOCKETS && fetch === nativeFetch && proxyNow() === undefined;
       if (!(bySocket && isSmall && mayBypass)) return byFetch(url, request);
       promptSockets++;
       try {

@@ -18,6 +18,7 @@ import type { Transport } from "./transport.ts";
 const MERGED_BYTES = 4 * MIB;
 /** Batches share a request up to this size. Past it, the broker had better start on one while the next is written. */
 const SHARED_BYTES = MIB / 2;
+const HINTS_KEPT = 4;
 /** Roughly the memory that a waiting send, and a waiting request, take beyond their messages. */
 const CALLER_BYTES = 256;
 const REQUEST_BYTES = 2048;
@@ -33,7 +34,7 @@ interface MergedRequest {
 class TopicRequests {
   /** The merged request that still takes messages. */
   open: MergedRequest | undefined;
-  /** The request that still takes batches. */
+  /** The newest request that batches share. */
   shared: SharedBatch | undefined;
   /** Resolves when the newest merged request has ended. */
   lastMerged: Promise<unknown> | undefined;
@@ -52,7 +53,8 @@ export class SendMerger {
   readonly #retryForMs: number;
   readonly #byTopic = new Map<string, TopicRequests>();
   readonly #backlog = new Backlog(LIMITS.unansweredBytes);
-  #lastSharedBytes = 0;
+  /** The sizes of recent shared requests. Each is the first size of one new frame, which then seldom has to grow. */
+  readonly #sharedBytesHints: number[] = [];
 
   constructor(transport: Transport, retryForMs: number) {
     this.#transport = transport;
@@ -101,7 +103,6 @@ export class SendMerger {
       giveUpAtMs,
     };
     const requests = this.#byTopic.get(topic) ?? new TopicRequests();
-    requests.shared = undefined;
     const sending = this.#startBatch(topic, requests, () => sendWithRetries(this.#transport, request));
     const results = await this.#counted(request.frame.length, sending);
     if (refused.size === 0) return results;
@@ -124,27 +125,28 @@ export class SendMerger {
     const requests = this.#byTopic.get(topic) ?? new TopicRequests();
     const open = requests.shared;
     const hasRoom =
-      open &&
+      open?.isOpen &&
       open.frame.sizeBytes + likelyBytes <= SHARED_BYTES &&
       open.frame.count + messages.length <= LIMITS.batchMessages;
-    const shared = hasRoom ? open : new SharedBatch(Math.max(likelyBytes, this.#lastSharedBytes));
+    const shared = hasRoom ? open : new SharedBatch(Math.max(likelyBytes, this.#sharedBytesHints.pop() ?? 0));
     const bytesBefore = shared.frame.sizeBytes;
     const answer = shared.add(messages);
     if (!hasRoom) {
-      requests.shared = shared;
       const giveUpAtMs = systemClock.elapsed() + this.#retryForMs;
-      void this.#startBatch(topic, requests, async () => {
-        if (requests.shared === shared) await nextTurn();
-        if (requests.shared === shared) requests.shared = undefined;
-        this.#lastSharedBytes = Math.min(SHARED_BYTES, shared.frame.sizeBytes);
-        await shared.deliver((frame) => sendWithRetries(this.#transport, { path, frame, giveUpAtMs }));
-      });
+      const send = (frame: Uint8Array): Promise<Result[]> => {
+        if (this.#sharedBytesHints.length < HINTS_KEPT)
+          this.#sharedBytesHints.push(Math.min(SHARED_BYTES, frame.length));
+        return sendWithRetries(this.#transport, { path, frame, giveUpAtMs });
+      };
+      void this.#startBatch(topic, requests, () => shared.deliver(send));
+      requests.shared = shared;
     }
     return this.#counted(shared.frame.sizeBytes - bytesBefore, answer);
   }
 
   #startBatch<T>(topic: string, requests: TopicRequests, send: () => Promise<T>): Promise<T> {
     requests.open = undefined;
+    requests.shared?.close();
     const sending = Promise.resolve(requests.lastMerged).then(send);
     const earlier = requests.allEnded;
     const ended = (): Promise<unknown> | undefined => earlier;
@@ -162,7 +164,7 @@ export class SendMerger {
     const path = pathOf("sendEach", [topic]);
     const requests = this.#byTopic.get(topic) ?? new TopicRequests();
     requests.open = merged;
-    requests.shared = undefined;
+    requests.shared?.close();
     requests.lastMerged = this.#deliver(path, requests, merged);
     this.#setLast(topic, requests, requests.lastMerged);
   }

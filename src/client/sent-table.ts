@@ -7,6 +7,7 @@ export const SENT_TABLE_TYPE = "application/vnd.keelmq.sent";
 
 /** The rows follow, and then the ids' prefix and the topic, as text. */
 const HEAD = layout([
+  ["totalBytes", "i32"],
   ["count", "i32"],
   ["storedAt", "i64"],
 ]);
@@ -23,14 +24,23 @@ export class SentTable {
   readonly bytes: Uint8Array;
   readonly #view: DataView;
 
-  constructor(bytes: Uint8Array) {
+  private constructor(bytes: Uint8Array) {
     this.bytes = bytes;
     this.#view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  }
+
+  /** Throws if the answer was cut short, which HTTP cannot tell of one that ends with its connection. */
+  static decode(buffer: ArrayBuffer): SentTable {
+    const table = new SentTable(new Uint8Array(buffer));
+    if (buffer.byteLength >= HEAD.sizeBytes && table.#view.getInt32(HEAD.at.totalBytes) === buffer.byteLength)
+      return table;
+    throw new Error("the answer is not whole");
   }
 
   /** Both texts are ASCII. */
   static blank(count: number, idPrefix: string, topic: string): SentTable {
     const table = new SentTable(new Uint8Array(startOf(count) + idPrefix.length + topic.length));
+    table.#view.setInt32(HEAD.at.totalBytes, table.bytes.length);
     table.#view.setInt32(HEAD.at.count, count);
     encoder.encodeInto(idPrefix + topic, table.bytes.subarray(startOf(count)));
     return table;

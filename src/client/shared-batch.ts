@@ -1,4 +1,5 @@
 import type { BatchMessage, BatchOptions } from "../api/types.ts";
+import { nextTurn } from "../runtime/clock.ts";
 import { deferred } from "../runtime/deferred.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { Frame, FrameWriter } from "./frame.ts";
@@ -24,8 +25,22 @@ export class SharedBatch {
   readonly frame: FrameWriter;
   readonly #members: Member[] = [];
 
+  /** Undefined once it is closed. */
+  #closing: PromiseWithResolvers<void> | undefined = deferred();
+
   constructor(expectedBytes: number) {
     this.frame = new FrameWriter(expectedBytes);
+    void nextTurn().then(() => this.close());
+  }
+
+  get isOpen(): boolean {
+    return this.#closing !== undefined;
+  }
+
+  /** It takes no more, and may leave. That happens at the end of the turn, or sooner to stay ahead of a later call. */
+  close(): void {
+    this.#closing?.resolve();
+    this.#closing = undefined;
   }
 
   /** Copies the bodies. If a message cannot travel, it throws and adds none. */
@@ -38,8 +53,9 @@ export class SharedBatch {
     return member.promise;
   }
 
-  /** Answers every member, and never rejects. */
+  /** Once it is closed, answers every member. It never rejects. */
   async deliver(send: (frame: Uint8Array) => Promise<Result[]>): Promise<void> {
+    if (this.#closing) await this.#closing.promise;
     const bytes = this.frame.finish();
     try {
       const results = await send(bytes);

@@ -3,11 +3,15 @@
  * doubles the time of a round trip on one machine. The server sees ordinary requests, and checks each as it does any.
  */
 import type { Socket } from "node:net";
+import { nextTurn, systemClock } from "../runtime/clock.ts";
 import type { Answer, CarriedRequest, Carrier } from "./carrier.ts";
 import { ResponseReader } from "./http-response.ts";
 
 /** Shorter than servers and load balancers wait, so that no request meets a connection as it closes. Node waits 5 s. */
-const IDLE_MS = 2000;
+const IDLE_MS = 3000;
+const SWEEP_MS = 1000;
+/** After a longer pause, the event loop may have been blocked while the server closed the connection. */
+const FRESH_MS = 20;
 
 interface Exchange {
   readonly reader: ResponseReader;
@@ -16,8 +20,7 @@ interface Exchange {
 
 /** One request at a time. An idle connection keeps no process alive. */
 class Connection {
-  /** Whether it has been idle since the last sweep. */
-  isStale = false;
+  #usedAtMs = 0;
   readonly #socket: Socket;
   #exchange: Exchange | undefined;
 
@@ -35,9 +38,12 @@ class Connection {
     return !this.#socket.destroyed;
   }
 
+  get idleMs(): number {
+    return systemClock.elapsed() - this.#usedAtMs;
+  }
+
   start(request: Uint8Array, exchange: Exchange): void {
     this.#exchange = exchange;
-    this.isStale = false;
     this.#socket.ref().write(request);
   }
 
@@ -62,6 +68,7 @@ class Connection {
   #end(outcome: Answer | Error): void {
     const exchange = this.#exchange as Exchange;
     this.#exchange = undefined;
+    this.#usedAtMs = systemClock.elapsed();
     this.#socket.unref();
     exchange.end(outcome);
   }
@@ -75,6 +82,10 @@ export function sockets(server: URL): Carrier {
   const carry = (url: string, request: CarriedRequest, reused: Connection | undefined): Promise<Answer> =>
     new Promise((resolve, reject) => {
       const { method, signal } = request;
+      if (signal.aborted) {
+        if (reused) keep(host, reused);
+        return reject(signal.reason);
+      }
       const bytes = encodeRequest(url, host, request);
       const connection = reused ?? new Connection(server);
       const reader = new ResponseReader();
@@ -91,7 +102,14 @@ export function sockets(server: URL): Carrier {
       signal.addEventListener("abort", abort);
       connection.start(bytes, { reader, end });
     });
-  return (url, request) => carry(url, request, takeIdle(host));
+  return (url, request) => {
+    const newest = idle.get(host)?.at(-1);
+    if (!newest || newest.idleMs < FRESH_MS) return carry(url, request, takeIdle(host));
+    // The event loop looks at its sockets between two turns.
+    return nextTurn()
+      .then(nextTurn)
+      .then(() => carry(url, request, takeIdle(host)));
+  };
 }
 
 /** The client has encoded the path and checked the token, so nothing here can hold a line break. */
@@ -114,26 +132,25 @@ function encodeRequest(
 function takeIdle(host: string): Connection | undefined {
   const connections = idle.get(host);
   let connection = connections?.pop();
-  while (connection && !connection.isOpen) connection = connections?.pop();
+  while (connection && !staysOpen(connection)) connection = connections?.pop();
   return connection;
 }
 
 function keep(host: string, connection: Connection): void {
   const connections = idle.get(host) ?? [];
   connections.push(connection);
-  if (idle.size === 0) setTimeout(sweep, IDLE_MS).unref();
+  if (idle.size === 0) setTimeout(sweep, SWEEP_MS).unref();
   idle.set(host, connections);
 }
 
-/** Closes the connections that have been idle for between one and two periods. */
+function staysOpen(connection: Connection): boolean {
+  if (connection.idleMs > IDLE_MS) connection.close();
+  return connection.isOpen;
+}
+
 function sweep(): void {
   const all = [...idle];
   idle.clear();
-  for (const [host, connections] of all) {
-    for (const connection of connections) {
-      if (connection.isStale) connection.close();
-      else keep(host, connection);
-      connection.isStale = true;
-    }
-  }
+  for (const [host, connections] of all)
+    for (const connection of connections.filter(staysOpen)) keep(host, connection);
 }

@@ -50,7 +50,7 @@ const CONNECT_OPTIONS: ReadonlySet<keyof ConnectOptions> = new Set(["token", "ti
 const DECODERS = new Map<string | null, (buffer: ArrayBuffer) => unknown>([
   [FRAME_TYPE, (buffer) => new Frame(new Uint8Array(buffer))],
   [RECORDS_TYPE, Records.check],
-  [SENT_TABLE_TYPE, (buffer) => new SentTable(new Uint8Array(buffer))],
+  [SENT_TABLE_TYPE, SentTable.decode],
 ]);
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** How Node, Bun and Deno say that no connection was made, and so that nothing was sent. */

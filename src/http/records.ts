@@ -12,16 +12,18 @@ export function sizeOf(records: readonly StoredRecord[]): number {
   return bytes;
 }
 
-/** The records must have passed `prepareToTravel`, and nothing may read them afterwards. */
+/** The records must have passed `prepareToTravel`. */
 export function recordsAnswer(records: readonly StoredRecord[], head: object): Answer {
   const json = Buffer.from(JSON.stringify(head));
   const recordsBytes = sizeOf(records);
-  const [first] = records;
-  const isOneRun = records.every((record, at) => at === 0 || record.follows(records[at - 1] as StoredRecord));
-  if (!first || !isOneRun || json.length > PAGE_SPARE_BYTES)
+  const first = records[0]?.bytes;
+  // The head goes into the spare room, if these are all the records of one page and it fits there.
+  const isWholePage =
+    first?.buffer.byteLength === recordsBytes + PAGE_SPARE_BYTES &&
+    records.every((record, at) => at === 0 || record.follows(records[at - 1] as StoredRecord));
+  if (!isWholePage || json.length > PAGE_SPARE_BYTES)
     return new Answer(Buffer.concat([...records.map((record) => record.bytes), json]), HEADERS);
-  const { buffer, byteOffset } = first.bytes;
-  const bytes = new Uint8Array(buffer, byteOffset, recordsBytes + json.length);
+  const bytes = new Uint8Array(first.buffer, first.byteOffset, recordsBytes + json.length);
   bytes.set(json, recordsBytes);
   return new Answer(bytes, HEADERS);
 }

@@ -203,3 +203,30 @@ test(
     assert.deepEqual(texts(await mq.read("t")), numbers(5));
   },
 );
+
+test("a shared batch leaves before a later call that cannot share", PATIENT, async () => {
+  await using server = await startServer();
+  const { mq, requests } = watched(server.url);
+  const first = mq.sendBatch("t", [{ body: "a" }]);
+  await null;
+  await Promise.all([first, mq.sendEach("t", [{ body: "b" }])]);
+  assert.match(requests.join(), /batch.*each/);
+});
+
+test("a send whose answer is cut short is tried again, and gets the true answer", PATIENT, async () => {
+  await using server = await startServer();
+  let cutBytes = 0;
+  const { mq } = watched(server.url, async (_, go) => {
+    const response = await go();
+    const bytes = await response.bytes();
+    const kept = bytes.slice(0, bytes.length - cutBytes);
+    cutBytes = 0;
+    return new Response(kept, response);
+  });
+  await mq.send("orders", "0");
+  for (const [n, bytes] of [2, 10, 30, 50].entries()) {
+    cutBytes = bytes;
+    const { id, topic, offset } = await mq.send("orders", `${n + 1}`);
+    assert.deepEqual([topic, offset, (await server.mq.get(id)).text()], ["orders", n + 1, `${n + 1}`]);
+  }
+});

@@ -7,7 +7,8 @@ import fc from "fast-check";
 import { ResponseReader } from "../../src/client/http-response.ts";
 import { connect } from "../../src/client/index.ts";
 import { sockets } from "../../src/client/sockets.ts";
-import { PATIENT, startServer } from "../support/server.ts";
+import { testOnlyIf } from "../support/not-run.ts";
+import { PATIENT } from "../support/server.ts";
 
 const OK = "HTTP/1.1 200 OK\r\n";
 /** Each with its body, and whether the connection stays fit for another request. */
@@ -67,17 +68,20 @@ test("a response that is cut short gives no answer, and one that is not HTTP is 
     assert.throws(() => new ResponseReader().read(Buffer.from(text)), /not HTTP/);
 });
 
-/** `answer` is given each request's socket, and its number from 1. */
+/** `answer` is given each request's socket, its number from 1, and its text. */
 async function startScripted(answer) {
   const connections = [];
   let requests = 0;
   const server = createServer((socket) => {
-    connections.push(socket.on("error", () => {}).on("data", () => answer(socket, ++requests)));
+    connections.push(
+      socket.on("error", () => {}).on("data", (data) => answer(socket, ++requests, String(data))),
+    );
   }).listen(0, "127.0.0.1");
   await once(server, "listening");
   const url = new URL(`http://127.0.0.1:${server.address().port}`);
   const carry = sockets(url);
   return {
+    url,
     connections,
     call: async (method, signal = new AbortController().signal) =>
       (await carry(`${url.origin}/`, { method, headers: {}, signal })).text(),
@@ -118,18 +122,31 @@ test("the late answer to an aborted request is not taken for the next one's", PA
   assert.equal(await server.call("GET"), "2");
 });
 
-test("a replaced global fetch still sees a client's prompt calls", PATIENT, async () => {
-  await using server = await startServer();
+const onBun = testOnlyIf(process.versions.bun, "Only Bun's client has sockets of its own");
+const json = `${OK}content-length: 2\r\n\r\n{}`;
+
+onBun("prompt calls go on the client's sockets, unless the program has replaced fetch", PATIENT, async () => {
+  const agents = [];
+  using server = await startScripted((socket, _, request) => {
+    agents.push(/user-agent: (\w+)/i.exec(request)[1]);
+    socket.write(json);
+  });
+  const mq = connect(server.url);
+  await mq.putTopic("t", { queues: 1 });
   const original = globalThis.fetch;
-  let seen = 0;
-  globalThis.fetch = (...args) => ++seen && original(...args);
-  const hidden = Object.entries(process.env).filter(([name]) => /^(https?|all)_proxy$/i.test(name));
-  for (const [name] of hidden) delete process.env[name];
+  globalThis.fetch = (...args) => original(...args);
   try {
-    await connect(server.url).send("t", "a");
+    await mq.putTopic("t", { queues: 1 });
   } finally {
     globalThis.fetch = original;
-    Object.assign(process.env, Object.fromEntries(hidden));
   }
-  assert.equal(seen, 1);
+  assert.deepEqual(agents, ["keelmq", "Bun"]);
+});
+
+onBun("a connection that was closed while the event loop was blocked is not used", PATIENT, async () => {
+  using server = await startScripted((socket, n) => socket.write(numbered(n)));
+  await server.call("POST");
+  server.connections[0].resetAndDestroy();
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);
+  assert.equal(await server.call("POST"), "2");
 });

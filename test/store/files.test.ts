@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, linkSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
@@ -11,7 +13,7 @@ import { Entries, filler } from "../../src/store/queues/entries.ts";
 import { CheckpointFile, readCheckpoint } from "../../src/store/recovery/checkpoint-file.ts";
 import { ManualClock } from "../support/manual-clock.ts";
 import { scratchDir } from "../support/server.ts";
-import { fingerprint, interceptedDisk, openBroker } from "../support/store.ts";
+import { fingerprint, interceptedDisk, linuxTest, openBroker } from "../support/store.ts";
 
 const SMALL = { segmentSize: "64KiB" };
 const hexOf = (bytes) => Buffer.from(bytes).toString("hex");
@@ -105,7 +107,7 @@ test("the bodies of control records and of a snapshot", async () => {
   );
 });
 
-test("a large file loses its name durably before it is shrunk, a few blocks at a time", async () => {
+linuxTest("a large file loses its name durably before it is shrunk, a few blocks at a time", async () => {
   using dir = scratchDir();
   const path = join(dir.path, "segment");
   writeFileSync(path, new Uint8Array(16 * MIB));
@@ -119,7 +121,7 @@ test("a large file loses its name durably before it is shrunk, a few blocks at a
   assert.deepEqual(readdirSync(dir.path), []);
 });
 
-test("a file that has another name, or that a reader has open, is removed without being shrunk", async () => {
+test("a file that has another name, or that another process has open, is removed without being shrunk", async () => {
   using dir = scratchDir();
   const [path, other] = [join(dir.path, "segment"), join(dir.path, "other")];
   writeFileSync(other, "whole");
@@ -128,8 +130,9 @@ test("a file that has another name, or that a reader has open, is removed withou
     await removeInSteps(realDisk, path, 5);
     assert.deepEqual([readdirSync(dir.path), readFileSync(other, "utf8")], [["other"], "whole"]);
   }
-  const reader = await realDisk.open(other, "read");
+  const reader = spawn("sh", ["-c", 'exec 3<"$0"; echo; read go; cat <&3', other]);
+  await once(reader.stdout, "data");
   await removeInSteps(realDisk, other, 5);
-  assert.equal(await reader.read(new Uint8Array(5), 0), 5);
-  await reader.close();
+  reader.stdin.end("\n");
+  assert.equal(String(await once(reader.stdout, "data")), "whole");
 });

@@ -74,3 +74,18 @@ test("a refused lock is one warning, and sends go on", PATIENT, async () => {
   assert.equal(warnings.lines.length, 1, warnings.lines.join("\n"));
   assert.match(warnings.lines[0], /ENOMEM.*ulimit -l/);
 });
+
+linuxTest("under sync, warming writes a segment's blocks although appends go through a buffer", async () => {
+  using dir = scratchDir();
+  const prewritten = new Set();
+  const disk = interceptedDisk((call, path, proceed) => {
+    if (call === "file.prewrite") prewritten.add(path);
+    return proceed();
+  });
+  await using _ = await openBroker(
+    dir.path,
+    { warm: true, segmentSize: "1MiB", writeMode: "buffered" },
+    { disk },
+  );
+  await until(() => prewritten.size === 3);
+});

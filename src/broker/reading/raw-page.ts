@@ -1,4 +1,4 @@
-/** Decides which records may go to a reader as they are. One that goes tells no more than its message does. */
+/** Decides which records may go to a reader as they are. One that goes holds no sender's key or address. */
 import { isPrivateProperty } from "../../api/record/recorded-message.ts";
 import type { Message, Page } from "../../api/types.ts";
 import type { StoredRecord } from "../../store/format/record.ts";

@@ -61,7 +61,7 @@ export interface DiskFile {
    * wrong, so never skip on its word what a flush has covered.
    */
   nextData(position: number): Promise<number | undefined>;
-  /** Whether the file has no name left, and is open nowhere else in this process. */
+  /** Whether the file has no name left, and is open nowhere else. */
   isLastReference?(): Promise<boolean>;
   /** False if another open file holds the lock. Closing releases it. */
   tryLock(): boolean;

@@ -2,7 +2,6 @@ import fs from "node:fs";
 import { promisify } from "node:util";
 import * as libc from "../../../ffi/libc.ts";
 import { assert, hasCode } from "../../runtime/errors.ts";
-import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import type { Bytes, Disk, DiskFile, FileFacts, Lane, Mapping, Space } from "./disk.ts";
 import { awaitFlush, callOn, startThread } from "./threads.ts";
 
@@ -163,9 +162,6 @@ class RealMapping implements Mapping {
   }
 }
 
-/** By path. */
-const openFiles = new KeyedPool((_path: string) => new Set<RealFile>());
-
 class RealFile implements DiskFile {
   readonly path: string;
   readonly #descriptor: number;
@@ -175,12 +171,11 @@ class RealFile implements DiskFile {
     this.path = path;
     this.#descriptor = descriptor;
     this.#calls = new CallsUnderWay(path);
-    openFiles.getOrCreate(path).add(this);
   }
 
   isLastReference(): Promise<boolean> {
     return this.#calls.run(
-      async () => (await fstat(this.#descriptor)).nlink === 0 && openFiles.get(this.path)?.size === 1,
+      async () => (await fstat(this.#descriptor)).nlink === 0 && libc.isOnlyOpenHere(this.#descriptor),
     );
   }
 
@@ -268,11 +263,7 @@ class RealFile implements DiskFile {
   }
 
   close(): Promise<void> {
-    return this.#calls.end(() => {
-      const others = openFiles.get(this.path);
-      if (others?.delete(this) && others.size === 0) openFiles.remove(this.path);
-      return close(this.#descriptor);
-    });
+    return this.#calls.end(() => close(this.#descriptor));
   }
 }
 

@@ -73,7 +73,7 @@ export function callOn<Name extends keyof Calls>(
 }
 
 /** A flush of more than this takes long enough, or has enough writers, that the core is better left to others. */
-const SMALL_FLUSH_BYTES = 16 * KIB;
+const LARGEST_POLLED_FLUSH_BYTES = 16 * KIB;
 const QUICK_FLUSH_MS = 0.3;
 let wasQuick = false;
 
@@ -82,7 +82,7 @@ let wasQuick = false;
  * can take half as long as a fast disk's flush. The loop serves all else meanwhile, and a slow disk gets no polling.
  */
 export async function awaitFlush(bytes: number, flush: Promise<void>): Promise<void> {
-  if (bytes > SMALL_FLUSH_BYTES) return flush;
+  if (bytes > LARGEST_POLLED_FLUSH_BYTES) return flush;
   const untilMs = performance.now() + QUICK_FLUSH_MS;
   const poll = (): void => {
     next = performance.now() < untilMs ? setImmediate(poll) : undefined;

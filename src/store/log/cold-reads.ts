@@ -16,11 +16,20 @@ export interface Range {
   readonly length: number;
 }
 
+export interface Loader {
+  load(ranges: readonly Range[]): Promise<unknown>;
+}
+
+/** For one record, for which a send or a timer may be waiting. */
+export const AT_ONCE: Loader = {
+  load: (ranges) => Promise.all(ranges.map(({ file, position, length }) => file.load(position, length))),
+};
+
 /**
  * Brings ranges of the log into memory, a step at a time. While writers wait for flushes, readers get the disk for
  * half of the time at most: they rest for as long as they have read.
  */
-export class ColdReads {
+export class ColdReads implements Loader {
   readonly #files: Pick<MappedFileQueue, "flushedOffset" | "maxOffset">;
   readonly #clock: Clock;
   readonly #writersWait: boolean;
@@ -51,7 +60,7 @@ export class ColdReads {
     }
     const { flushedOffset } = this.#files;
     const beganAtMs = clock.elapsed();
-    await Promise.all(ranges.map(({ file, position, length }) => file.load(position, length)));
+    await AT_ONCE.load(ranges);
     if (this.#writersWait && this.#files.maxOffset > flushedOffset)
       this.#owedRestMs += clock.elapsed() - beganAtMs;
   }

@@ -7,7 +7,7 @@ import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE, LOST_SIZE } from "../queues/entries.ts";
-import type { ColdReads, Range } from "./cold-reads.ts";
+import { AT_ONCE, type Loader, type Range } from "./cold-reads.ts";
 import { contentFaultOf, damage, type IsForeign } from "./scanner.ts";
 
 /** What this process wrote so lately is taken to be in memory, without asking the kernel. */
@@ -51,10 +51,10 @@ interface Run extends Range {
 export class Reader {
   readonly #files: MappedFileQueue;
   readonly #isForeign: IsForeign;
-  readonly #coldReads: ColdReads;
+  readonly #coldReads: Loader;
   readonly #openedAtOffset: number;
 
-  constructor(files: MappedFileQueue, isForeign: IsForeign, coldReads: ColdReads) {
+  constructor(files: MappedFileQueue, isForeign: IsForeign, coldReads: Loader) {
     this.#coldReads = coldReads;
     this.#files = files;
     this.#isForeign = isForeign;
@@ -66,7 +66,12 @@ export class Reader {
     try {
       if (offset < queue.minOffset) throw offsetExpired(queue, offset);
       const locations = await this.#find(queue, offset, selection);
-      return this.#check(queue, locations, await this.#copy(locations, this.#recentFrom), selection);
+      return this.#check(
+        queue,
+        locations,
+        await this.#copy(locations, this.#recentFrom, this.#coldReads),
+        selection,
+      );
     } catch (error) {
       // If the cleaner deleted the messages meanwhile, that is the real cause of any error.
       throw offset < queue.minOffset ? offsetExpired(queue, offset) : error;
@@ -107,7 +112,11 @@ export class Reader {
     // Always ask the kernel whether the page is in memory: past a segment's padding it may have no block.
     const copy = async (bytes: number): Promise<StoredRecord> =>
       new StoredRecord(
-        await this.#copy({ logOffsets: [logOffset], sizes: [bytes], bytes }, Number.POSITIVE_INFINITY),
+        await this.#copy(
+          { logOffsets: [logOffset], sizes: [bytes], bytes },
+          Number.POSITIVE_INFINITY,
+          AT_ONCE,
+        ),
         0,
       );
     const header = await copy(Math.min(room, LONGEST_HEADER_BYTES));
@@ -166,6 +175,7 @@ export class Reader {
   async #copy(
     { logOffsets, sizes, bytes }: Pick<Locations, "logOffsets" | "sizes" | "bytes">,
     recent: number,
+    loader: Loader,
   ): Promise<Memory> {
     const runs: Run[] = [];
     let runEnd = -1;
@@ -186,7 +196,7 @@ export class Reader {
     const cold = runs.filter(({ file, position, length }) => {
       return file.baseOffset + position < recent && !file.isResident(position, length);
     });
-    if (cold.length > 0) await this.#coldReads.load(cold);
+    if (cold.length > 0) await loader.load(cold);
 
     const memory = memoryOf(Buffer.allocUnsafeSlow(bytes + PAGE_SPARE_BYTES).fill(0, bytes));
     let at = 0;

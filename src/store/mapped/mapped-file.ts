@@ -336,7 +336,8 @@ export class MappedFile {
 
   /** One step of warm-up: reserves and touches the pages up to `to`, and flushes them if asked. */
   async warm(from: number, to: number, flush: boolean): Promise<void> {
-    await this.reserve(to, "background");
+    // Without a mapping to dirty, the flush below would have nothing to write.
+    await this.reserve(to, "background", flush && this.#options.buffers !== undefined);
     // An error that this flush collects is one that the next real flush would miss.
     const synced = flush && this.#whileHeld(() => this.#mapping.sync(from, to - from, "background"));
     await Promise.resolve(synced).catch((error: unknown) => this.#failFlush(error));
