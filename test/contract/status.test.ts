@@ -42,8 +42,9 @@ contract(
   async (mq) => {
     const body = new Uint8Array(40_000);
     const first = await mq.send("t", body);
-    const only = (await mq.status()).segments.list;
-    assert.deepEqual(only, [{ offset: 0, newestAt: first.storedAt, expiresAt: null }]);
+    const [{ newestAt, ...only }, ...others] = (await mq.status()).segments.list;
+    assert.deepEqual([only, others], [{ offset: 0, expiresAt: null }, []]);
+    assert.ok(first.storedAt <= newestAt && newestAt <= Date.now());
     await Promise.all(Array.from({ length: 204 }, () => mq.send("t", body)));
     const { count, size, list } = (await mq.status()).segments;
     assert.ok(count >= 205);

@@ -48,7 +48,9 @@ const steady = (lines) =>
 
 async function answersOf(client, broker) {
   using dir = scratchDir();
-  await using server = await serve(["--dir", join(dir.path, "store"), "--segment-size", "1MiB"], broker);
+  // The status names the write mode, whose default depends on the release.
+  const settings = ["--segment-size", "1MiB", "--write-mode", "buffered"];
+  await using server = await serve(["--dir", join(dir.path, "store"), ...settings], broker);
   const values = { COPY: join(dir.path, "copy") };
   const answers = [];
   for (const [line, exitCode = 0] of SCRIPT) {

@@ -68,6 +68,10 @@ public final class BrokerPeer {
     broker = new BrokerController(configured(new BrokerConfig(), settings), network, new NettyClientConfig(), store);
     if (!broker.initialize()) throw new IllegalStateException("RocketMQ refused the store");
     broker.start();
+    // The name server may not have heard of the broker yet. Each broker has a topic of its own name.
+    String ownTopic = broker.getBrokerConfig().getBrokerName();
+    for (int tries = 0; names.getRouteInfoManager().pickupTopicRouteData(ownTopic) == null && tries < 400; tries++)
+      Thread.sleep(100);
   }
 
   Object answer(JSONObject request) throws Exception {
