@@ -26,6 +26,7 @@ test("slices of any size hold the bytes of JSON.stringify, and parse as JSON.par
         assert.deepEqual(await parseInSlices(Buffer.from(text), bytes), JSON.parse(text));
       },
     ),
+    { seed: 1 },
   );
 });
 

@@ -57,6 +57,9 @@ final class Guards extends Steps {
       return null;
     });
     consumer.shutdown();
+    // A client refuses SQL by itself until the answer to a heartbeat has told it the broker's version.
+    clients.reader.maxOffset(queue);
+    clients.reader.getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory().sendHeartbeatToAllBrokerWithLock();
     return facts("push", push, "pull", refusal("SQL", () -> clients.reader.pull(queue, sql, 0, 1)));
   }
 
