@@ -25,6 +25,7 @@ export function bindDeno(library: string, system: string): Binding {
   );
   return {
     symbols: handle.symbols,
+    writeBlocks: true,
     addressOf: (bytes) => Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(bytes))),
     memoryAt: (address, length) =>
       Deno.UnsafePointerView.getArrayBuffer(Deno.UnsafePointer.create(BigInt(address)), length),

@@ -5,6 +5,7 @@ import { existsSync, linkSync, readdirSync, readFileSync, symlinkSync, writeFile
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
+import { SystemCallError } from "../../ffi/libc.ts";
 import { MIB } from "../../src/runtime/units.ts";
 import { removeInSteps } from "../../src/store/disk/files.ts";
 import { realDisk } from "../../src/store/disk/real-disk.ts";
@@ -12,6 +13,7 @@ import { dumpRecords } from "../../src/store/offline/dump.ts";
 import { Entries, filler } from "../../src/store/queues/entries.ts";
 import { CheckpointFile, readCheckpoint } from "../../src/store/recovery/checkpoint-file.ts";
 import { ManualClock } from "../support/manual-clock.ts";
+import { testOnlyIf } from "../support/not-run.ts";
 import { scratchDir } from "../support/server.ts";
 import { fingerprint, interceptedDisk, linuxTest, openBroker } from "../support/store.ts";
 
@@ -136,3 +138,16 @@ test("a file that has another name, or that another process has open, is removed
   reader.stdin.end("\n");
   assert.equal(String(await once(reader.stdout, "data")), "whole");
 });
+
+testOnlyIf(process.versions.deno, "Only Deno's `fs.write` waits on the event loop")(
+  "on Deno a write is made by a disk thread",
+  async () => {
+    using dir = scratchDir();
+    const path = join(dir.path, "file");
+    writeFileSync(path, "");
+    const file = await realDisk.open(path, "read");
+    // Only a thread's failure is of this class.
+    await assert.rejects(file.write(Uint8Array.of(1), 0), SystemCallError);
+    await file.close();
+  },
+);
