@@ -16,7 +16,7 @@ export class ResponseReader {
   /** The start of a head or a line whose end has yet to come. */
   #unfinished: Buffer | undefined;
   #status = 0;
-  #head = "";
+  #header: Headers["get"] = () => null;
   /** Of the body or the chunk. Infinite for a body that ends with the connection. */
   #leftBytes = 0;
   readonly #body: Uint8Array[] = [];
@@ -77,8 +77,8 @@ export class ResponseReader {
     this.#status = Number(status);
     // An interim response, such as 100 Continue, comes before the real one.
     if (this.#status < 200) return;
-    this.#head = `${head}\r\n`;
-    const header = headersIn(this.#head);
+    const header = headersIn(`${head}\r\n`);
+    this.#header = header;
     this.keepsAlive = minorVersion === "1" && !/\bclose\b/i.test(header("connection") ?? "");
     const hasBody = this.#status !== 204 && this.#status !== 304;
     if (hasBody && /\bchunked$/i.test(header("transfer-encoding") ?? "")) {
@@ -92,7 +92,7 @@ export class ResponseReader {
   }
 
   #answer(): Answer {
-    return answerOf(this.#status, headersIn(this.#head), this.#body);
+    return answerOf(this.#status, this.#header, this.#body);
   }
 }
 

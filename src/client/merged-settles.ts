@@ -1,9 +1,8 @@
 import { LIMITS } from "../api/limits.ts";
 import { isMerged, MergedSettlement, type Verb } from "../api/settlements.ts";
 import type { Settled, Settlement } from "../api/types.ts";
-import { BrokerError } from "../runtime/errors.ts";
 import { isTooLargeForProxy } from "./foreign-answers.ts";
-import { jsonExchange } from "./requests.ts";
+import { isContentRefusal, jsonExchange } from "./requests.ts";
 import type { Transport } from "./transport.ts";
 
 const VERBS: ReadonlySet<string> = new Set(["ack", "retry", "extend", "dead", "release"]);
@@ -48,9 +47,7 @@ export class MergedSettles {
       const { failed } = await request.merged.answer;
       return { failed: failed.filter(({ receipt }) => receipts.includes(receipt)) };
     } catch (error) {
-      // A refused request changed nothing, so each caller can learn alone whether the fault was its own.
-      const isRefusal = error instanceof BrokerError && (error.status === 400 || error.status === 413);
-      if (isRefusal && request.callers > 1) return this.#post(path, settlement);
+      if (isContentRefusal(error) && request.callers > 1) return this.#post(path, settlement);
       throw error;
     }
   }

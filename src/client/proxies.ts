@@ -55,6 +55,6 @@ function covers(exception: string, server: URL): boolean {
   return block.check(host, family);
 }
 
-function withoutBrackets(host: string): string {
+export function withoutBrackets(host: string): string {
   return host.replace(/[[\]]/g, "");
 }

@@ -134,3 +134,8 @@ export function queryOf(given: object): URLSearchParams {
 function isObject(value: unknown): value is object {
   return typeof value === "object" && value !== null;
 }
+
+/** Whether a request was refused for what it held. It changed nothing, so each who shared it can try alone. */
+export function isContentRefusal(error: unknown): boolean {
+  return error instanceof BrokerError && (error.status === 400 || error.status === 413);
+}

@@ -1,9 +1,8 @@
 import type { BatchMessage, BatchOptions } from "../api/types.ts";
 import { nextTurn } from "../runtime/clock.ts";
 import { deferred } from "../runtime/deferred.ts";
-import { BrokerError } from "../runtime/errors.ts";
 import { Frame, FrameWriter } from "./frame.ts";
-import { addBatch } from "./requests.ts";
+import { addBatch, isContentRefusal } from "./requests.ts";
 import type { Result } from "./retried-send.ts";
 
 interface Member extends PromiseWithResolvers<Result[]> {
@@ -14,7 +13,7 @@ interface Member extends PromiseWithResolvers<Result[]> {
 
 /** Whether a batch is stored just the same as a part of a larger one: none of it is looked up, deferred or for a queue that may be missing. */
 export function canShare(messages: readonly BatchMessage[], options: BatchOptions | undefined): boolean {
-  if (options !== undefined || !Array.isArray(messages) || messages.length === 0) return false;
+  if (options !== undefined || messages.length === 0) return false;
   return messages.every(
     (each) => (each?.idempotencyKey ?? each?.delay ?? each?.at ?? each?.prepare ?? each?.queue) === undefined,
   );
@@ -61,9 +60,7 @@ export class SharedBatch {
       const results = await send(bytes);
       for (const { start, end, resolve } of this.#members) resolve(results.slice(start, end));
     } catch (error) {
-      // A refused request stored nothing, so each batch can learn alone whether the fault was its own.
-      const isRefusal = error instanceof BrokerError && (error.status === 400 || error.status === 413);
-      const whole = isRefusal && this.#members.length > 1 && new Frame(bytes);
+      const whole = isContentRefusal(error) && this.#members.length > 1 && new Frame(bytes);
       for (const { start, end, resolve, reject } of this.#members) {
         if (whole) await send(whole.part(start, end)).then(resolve, reject);
         else reject(error);

@@ -6,6 +6,7 @@ import type { Socket } from "node:net";
 import { nextTurn, systemClock } from "../runtime/clock.ts";
 import type { Answer, CarriedRequest, Carrier } from "./carrier.ts";
 import { ResponseReader } from "./http-response.ts";
+import { withoutBrackets } from "./proxies.ts";
 
 /** Shorter than servers and load balancers wait, so that no request meets a connection as it closes. Node waits 5 s. */
 const IDLE_MS = 3000;
@@ -25,7 +26,7 @@ class Connection {
   #exchange: Exchange | undefined;
 
   constructor({ hostname, port }: URL) {
-    const host = hostname.replace(/^\[|\]$/g, "");
+    const host = withoutBrackets(hostname);
     const { connect } = process.getBuiltinModule("node:net");
     this.#socket = connect({ host, port: Number(port || 80), noDelay: true })
       .on("data", (piece: Buffer) => this.#read(piece))

@@ -2,11 +2,12 @@ import * as v from "valibot";
 import { PLAIN_FIELDS } from "../../api/message-fields.ts";
 import type { Page, ReadOptions } from "../../api/types.ts";
 import { readRaw } from "../../broker/capabilities.ts";
-import { type RawPage, travellingRecordsOf } from "../../broker/reading/raw-page.ts";
+import type { RawPage } from "../../broker/reading/raw-page.ts";
 import { FRAME_TYPE } from "../../client/frame.ts";
 import { RECORDS_TYPE } from "../../client/records.ts";
 import { PageAnswer } from "../answer.ts";
-import { accepts, pageFrame, wantsFrame } from "../frames.ts";
+import { binaryPage } from "../binary-page.ts";
+import { accepts } from "../frames.ts";
 import { recordsAnswer, sizeOf } from "../records.ts";
 import { route } from "../route.ts";
 import { digits, fieldEntries, IN_JSON, textMap, whole } from "../schemas.ts";
@@ -61,13 +62,14 @@ export const READ_ROUTES = [
         return new PageAnswer<never>(sizeOf(records), () => recordsAnswer(records, offsets));
       }
       const { messages, ...offsets } = page;
-      return new PageAnswer(messages, () => {
-        const records = wantsRecords && travellingRecordsOf(topic, messages);
-        if (records) return recordsAnswer(records, offsets);
-        return wantsRecords || wantsFrame(request)
-          ? pageFrame(topic, messages, offsets)
-          : { messages: messages.map((read) => read.toJSON()), ...offsets };
-      });
+      return new PageAnswer(
+        messages,
+        () =>
+          binaryPage(request, topic, messages, () => offsets) ?? {
+            messages: messages.map((read) => read.toJSON()),
+            ...offsets,
+          },
+      );
     },
   }),
 ];

@@ -1,16 +1,15 @@
 import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
 import { POLL_HEADER, pollNumbersIn } from "../../api/poll-header.ts";
-import type { Delivery, DeliveryJson, Keelmq } from "../../api/types.ts";
-import { travellingRecordsOf } from "../../broker/reading/raw-page.ts";
+import type { Delivery, Keelmq } from "../../api/types.ts";
 import { FRAME_TYPE } from "../../client/frame.ts";
-import { type DeliveriesHead, RECORDS_TYPE } from "../../client/records.ts";
+import { RECORDS_TYPE } from "../../client/records.ts";
 import { MIB } from "../../runtime/units.ts";
-import { type Answer, PageAnswer } from "../answer.ts";
-import { accepts, leasesOf, pageFrame, wantsFrame } from "../frames.ts";
+import { PageAnswer } from "../answer.ts";
+import { binaryPage } from "../binary-page.ts";
+import { leasesOf } from "../frames.ts";
 import { jsonBody } from "../json-body.ts";
 import { LastPolls } from "../last-polls.ts";
-import { recordsAnswer } from "../records.ts";
 import { plainRoute, route } from "../route.ts";
 import { digits, textOrNumber, whole } from "../schemas.ts";
 import { message } from "./read.ts";
@@ -58,20 +57,6 @@ function releaseOf(mq: Keelmq, topic: string, group: string, release: string[]):
   return () => mq.settle(topic, group, { release });
 }
 
-function encodeDeliveries(
-  request: Request,
-  topic: string,
-  messages: readonly Delivery[],
-): Answer | { messages: DeliveryJson[] } {
-  const wantsRecords = accepts(request, RECORDS_TYPE);
-  if (!wantsRecords && !wantsFrame(request)) return { messages: messages.map((each) => each.toJSON()) };
-  const records = wantsRecords && travellingRecordsOf(topic, messages);
-  if (!records) return pageFrame(topic, messages, leasesOf(messages));
-  const hasErrors = messages.some((each) => each.lastError !== undefined);
-  const lastError = hasErrors ? messages.map((each) => each.lastError ?? null) : undefined;
-  return recordsAnswer(records, { ...leasesOf(messages), lastError } satisfies DeliveriesHead);
-}
-
 /** One serves the whole process, since the ids of series are random. */
 const lastPolls = new LastPolls();
 
@@ -111,7 +96,10 @@ export const WORK_ROUTES = [
       const receipts = messages.map((each) => each.receipt);
       return new PageAnswer(
         messages,
-        () => encodeDeliveries(request, topic, messages),
+        () =>
+          binaryPage(request, topic, messages, () => leasesOf(messages)) ?? {
+            messages: messages.map((each) => each.toJSON()),
+          },
         releaseOf(mq, topic, group, receipts),
       );
     },
