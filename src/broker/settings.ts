@@ -1,3 +1,4 @@
+import process from "node:process";
 import {
   choice,
   duration,
@@ -23,6 +24,8 @@ export const BROKER_SETTINGS = {
   writeMode: {
     schema: choice("mapped", "buffered"),
     placeholder: "mapped|buffered",
+    // APFS is copy-on-write, where no reservation keeps a mapped write from SIGBUS on a full disk.
+    ...(process.platform === "darwin" && { default: "buffered" }),
     help: "append into the mapping, or through a write buffer (the default, except with --flush async on Linux)",
   },
   warm: {

@@ -1,4 +1,3 @@
-import process from "node:process";
 import { GIB } from "../runtime/units.ts";
 
 export const DEFAULT_SEGMENT_BYTES: number = GIB;
@@ -20,9 +19,8 @@ export const STORE_DEFAULTS = {
 
 /**
  * Under `sync` both modes promise the same, and a buffer spares the kernel a fault and a write-protection for every
- * page. Under `async`, only a mapping keeps an acknowledged write through `kill -9`. But APFS is copy-on-write, where
- * no reservation keeps a mapped write from SIGBUS on a full disk.
+ * page. Under `async`, only a mapping keeps an acknowledged write through `kill -9`.
  */
 export function defaultWriteMode(flush: "sync" | "async"): "mapped" | "buffered" {
-  return flush === "sync" || process.platform === "darwin" ? "buffered" : "mapped";
+  return flush === "sync" ? "buffered" : "mapped";
 }
