@@ -116,6 +116,8 @@ export const OPERATIONS = {
   topics: row("list", "read", "GET", "/v1/topics", { input: "query", listIn: "topics" }),
   topic: row("topic", "read", "GET", TOPIC),
   putTopic: row("topic", "admin", "PUT", TOPIC, { makesTopic: "always", input: "json" }),
+  purge: row("topic", "admin", "POST", `${TOPIC}/purge`, { touchesAllGroups: true }),
+  erase: row("topic", "admin", "POST", `${TOPIC}/erase`, { input: "json", touchesAllGroups: true }),
   deleteTopic: row("topic", "admin", "DELETE", TOPIC, {
     isVoid: true,
     isCustom: true,
@@ -142,6 +144,7 @@ export const ENDPOINTS = {
   messageBody: row("id", "read", "GET", "/v1/messages/{id}/body"),
   logExtent: row("broker", "admin", "GET", "/v1/admin/log", { input: "query" }),
   logRange: row("broker", "admin", "GET", "/v1/admin/log/range", { input: "query" }),
+  archiveRange: row("broker", "admin", "GET", "/v1/admin/log/archive", { input: "query" }),
   metrics: row("broker", "monitor", "GET", "/metrics"),
   openApi: row("none", "read", "GET", "/openapi.json"),
   console: row("none", "none", "GET", "/"),

@@ -24,7 +24,7 @@ interface Watch {
 const watchesBySource = new WeakMap<Source, Map<string, Watch>>();
 
 /** It grows with every message, in any queue. */
-export function totalOf({ queues }: TopicInfo): number {
+export function totalOf({ queues }: Pick<TopicInfo, "queues">): number {
   return queues.reduce((sum, { maxOffset }) => sum + maxOffset, 0);
 }
 

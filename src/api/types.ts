@@ -4,7 +4,7 @@ import type { Duration, Time } from "../runtime/units.ts";
 import type { ClusterAdmin } from "./cluster-types.ts";
 import type { ConsumeOptions, Handler, Position, Transaction, Worker, WorkQueue } from "./group-types.ts";
 import type { BatchMessage, BatchOptions, Body, Message, SendOptions, Sent } from "./message-types.ts";
-import type { ListOptions, TopicInfo, TopicOptions } from "./topic-types.ts";
+import type { EraseSelection, ListOptions, TopicInfo, TopicOptions } from "./topic-types.ts";
 
 export type { Duration, Size, Time } from "../runtime/units.ts";
 export type * from "./cluster-types.ts";
@@ -41,6 +41,9 @@ export interface Page {
 export interface FindOptions {
   /** One of the keys that the message was sent with. */
   readonly key?: string | undefined;
+  readonly orderKey?: string | undefined;
+  /** The default is `"oldest"`. With an `orderKey` and a `limit` of 1, `"newest"` gives a key's current value. */
+  readonly order?: "oldest" | "newest" | undefined;
   /** Stored at or after this time. */
   readonly since?: Time | undefined;
   /** Stored at or before this time. */
@@ -54,7 +57,7 @@ export interface FindOptions {
 export type DelayedOptions = Pick<FindOptions, "limit" | "cursor">;
 
 export interface Found {
-  /** Oldest first. */
+  /** Oldest first, unless `order` says otherwise. */
   readonly messages: Message[];
   /** Set if there are more. */
   readonly cursor?: string;
@@ -130,6 +133,13 @@ export interface Status extends Health {
   readonly mapped: { readonly files: number; readonly bytes: number };
   /** `usedBytes` is the store's own share of the volume, in allocated blocks. */
   readonly disk: { readonly freeBytes: number; readonly totalBytes: number; readonly usedBytes: number };
+  /** `writtenBytes` went into archive files since the start, and `freedBytes` is what cleaning gave back after that. */
+  readonly archive: {
+    readonly files: number;
+    readonly bytes: number;
+    readonly writtenBytes: number;
+    readonly freedBytes: number;
+  };
   readonly retentionMs: number;
   readonly topics: number;
   /** Sums over all groups. `atRisk` counts groups, and may be a minute behind. */
@@ -141,7 +151,7 @@ export interface Status extends Health {
     readonly atRisk: number;
   };
   readonly totals: Totals;
-  /** Delayed messages, open transactions, and what they and copied retries and dead letters use of their quota. */
+  /** Delayed messages, open transactions, and what they and held retries and dead letters use of their quota. */
   readonly held: {
     readonly delayed: number;
     readonly prepared: number;
@@ -180,19 +190,23 @@ export interface Keelmq extends WorkQueue, ClusterAdmin, AsyncDisposable {
   events(topic: string, options?: EventOptions): AsyncIterable<TopicEvent>;
   /** A message by its id. Fails with `message_not_found` if there is none, or it has expired. */
   get(id: string): Promise<Message>;
-  /** Searches all of a topic's queues, by key, by time or both. */
+  /** Searches all of a topic's queues, by key, by order key and by time. */
   find(topic: string, options?: FindOptions): Promise<Found>;
   /** Sorted by name. */
   topics(options?: ListOptions): Promise<TopicInfo[]>;
   topic(name: string): Promise<TopicInfo>;
-  /** Creates a topic or adds queues to it. A first send also creates one, with one queue. */
-  putTopic(name: string, options: TopicOptions): Promise<TopicInfo>;
+  /** Creates a topic, adds queues to it or changes its policy. A first send also creates one, with one queue. */
+  putTopic(name: string, options?: TopicOptions): Promise<TopicInfo>;
+  /** Removes every message, also those that are delayed, prepared, leased or dead. Groups and settings stay. */
+  purge(topic: string): Promise<{ purged: number }>;
+  /** Hides messages at once, from groups too. After the next `clean`, their bytes are in no file of the store. */
+  erase(topic: string, selection: EraseSelection): Promise<{ erased: number }>;
   /**
    * Its messages are gone at once, and their disk when they expire. Made again, it continues its offsets,
    * unless its messages have expired and 10,000 topics have been deleted since.
    */
   deleteTopic(name: string): Promise<void>;
-  /** Deletes every segment that has expired, whatever the hour. */
+  /** Hides and deletes what has expired, whatever the hour, and removes erased messages from every file. */
   clean(): Promise<Cleaned>;
   status(): Promise<Status>;
   /** Answers without touching the disk. */

@@ -199,11 +199,21 @@ export class Broker implements CapableBroker {
   }
 
   topic(name: string): Promise<api.TopicInfo> {
-    return this.#call(({ state }) => state.topics.get(name).info());
+    return this.#call(({ state, topics }) => topics.info(state.topics.get(name)));
   }
 
-  putTopic(name: string, options: api.TopicOptions): Promise<api.TopicInfo> {
+  putTopic(name: string, options?: api.TopicOptions): Promise<api.TopicInfo> {
     return this.#call(({ topics }) => topics.put(name, options));
+  }
+
+  purge(topic: string): Promise<{ purged: number }> {
+    return this.#call(async ({ topics }) => ({ purged: await topics.purge(topic) }));
+  }
+
+  erase(topic: string, selection: api.EraseSelection): Promise<{ erased: number }> {
+    return this.#call(async ({ eraser }) => ({
+      erased: await eraser.erase(topic, selection, this.#stopping.signal),
+    }));
   }
 
   deleteTopic(name: string): Promise<void> {

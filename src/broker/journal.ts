@@ -8,9 +8,12 @@ import { endingTerm } from "../store/lookup/terms.ts";
 import type { MessageStore } from "../store/message-store.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import { destinationOf } from "./deferred/parked.ts";
+import { positionOf } from "./groups/events.ts";
+import { keptPositionOf } from "./groups/groups.ts";
 import { WorkMeter } from "./groups/work-meter.ts";
 import type { LongPolls } from "./reading/long-polls.ts";
 import type { BrokerEvent, BrokerState } from "./state.ts";
+import { NO_POLICY, type Rules, rulesOf, type StorePolicy } from "./topics/policy.ts";
 import type { Topic } from "./topics/topics.ts";
 
 const WRITES_AT_ONCE = 256;
@@ -42,16 +45,21 @@ export class Journal {
   readonly #store: MessageStore;
   readonly #state: BrokerState;
   readonly #polls: LongPolls;
-  readonly #keepUnconsumed: boolean;
+  readonly #storePolicy: StorePolicy;
   /** Counters for the status. They start at 0 in each process, as a replay does not raise them. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
   readonly meter = new WorkMeter();
 
-  constructor(store: MessageStore, state: BrokerState, polls: LongPolls, keepUnconsumed: boolean = false) {
+  constructor(
+    store: MessageStore,
+    state: BrokerState,
+    polls: LongPolls,
+    { keepUnconsumed = false, whenFull = "refuse" }: Partial<StorePolicy> = {},
+  ) {
     this.#store = store;
     this.#state = state;
     this.#polls = polls;
-    this.#keepUnconsumed = keepUnconsumed;
+    this.#storePolicy = { retentionMs: store.retentionMs, keepUnconsumed, whenFull };
   }
 
   /** How much the broker gathers into one append of its own. */
@@ -70,8 +78,8 @@ export class Journal {
   }
 
   /**
-   * A write that can make a group want old messages. `keepUnconsumed` could not keep a segment that the groups
-   * have already let go, so this waits until none is being deleted.
+   * A write that can make a group want old messages. A store with no archive could not keep a segment that the
+   * groups have already let go, so this waits until none is being deleted.
    * `prepare` runs before each try, and its result is given to `operation`.
    */
   async writeRewinding<T, Prepared = undefined>(
@@ -81,7 +89,9 @@ export class Journal {
     for (;;) {
       const prepared = (prepare && (await prepare())) as Prepared;
       const written = await this.write(() =>
-        this.#keepUnconsumed && this.#store.deletion ? undefined : { result: operation(prepared) },
+        this.#storePolicy.keepUnconsumed && this.#store.deletion
+          ? undefined
+          : { result: operation(prepared) },
       );
       if (written) return written.result;
       await this.#store.deletion;
@@ -124,18 +134,41 @@ export class Journal {
   }
 
   async outcomeOf(id: string): Promise<Outcome | undefined> {
-    for await (const { properties } of this.#store.finder.byTerm(endingTerm(id))) {
+    const { finder, log } = this.#store;
+    for await (const { properties } of finder.byTerm(
+      endingTerm(id),
+      { from: log.start },
+      CONTROL_TOPIC.broker,
+    )) {
       if (properties.get(PROPERTY.ends) === id) return properties.get(PROPERTY.outcome) as Outcome;
     }
     return undefined;
   }
 
-  /** The topic that a record's message belongs to, unless that has been deleted since. */
+  /** The topic that a record's message belongs to, unless that has been deleted or purged since. */
   topicOf(record: StoredRecord): Topic | undefined {
-    const own = record.topic;
-    if (!isControlTopic(own)) return this.#state.topics.find(own);
-    const topic = this.#state.topics.find(destinationOf(record.properties).topic);
-    return topic && record.logOffset >= topic.madeAtOffset ? topic : undefined;
+    const { topic: own, queueId, queueOffset, logOffset } = record;
+    const isParked = isControlTopic(own);
+    const topic = this.#state.topics.find(isParked ? destinationOf(record.properties).topic : own);
+    if (!topic || (!isParked && queueOffset >= this.#store.queues.of(own, queueId).minOffset)) return topic;
+    return logOffset >= Math.max(topic.madeAtOffset, topic.purgedAtOffset) ? topic : undefined;
+  }
+
+  /** Whether some group holds this record, as a retry or a dead letter. */
+  isHeld(record: StoredRecord): boolean {
+    const { topic, queueId, queueOffset, logOffset } = record;
+    const position =
+      topic === CONTROL_TOPIC.kept
+        ? keptPositionOf(record.properties).position
+        : positionOf(queueId, queueOffset);
+    const groups = this.#state.groups.ofTopic(this.topicOf(record)?.name ?? "");
+    return groups.some(({ pending, dead }) =>
+      [pending, dead].some((messages) => messages.get(position)?.copy?.[0] === logOffset),
+    );
+  }
+
+  rulesOf(topic: string): Rules {
+    return rulesOf(this.#state.topics.find(topic)?.policy ?? NO_POLICY, this.#storePolicy);
   }
 
   record(event: BrokerEvent): void {

@@ -1,3 +1,4 @@
+import { hasCode } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import type { Scheduler } from "../runtime/scheduler.ts";
 import { CONTROL_TOPIC } from "../store/format/topics.ts";
@@ -5,7 +6,7 @@ import { LAST_DUE_TERM } from "../store/lookup/terms.ts";
 import type { ConsumeQueue } from "../store/queues/consume-queue.ts";
 import { FILLER_SIZE } from "../store/queues/entries.ts";
 import { countedOf, TIMERS_AT_ONCE, tally, timerPages } from "./deferred/timer-records.ts";
-import { TimerState } from "./deferred/timer-state.ts";
+import { ORPHANS, TimerState, type TimersDroppedEvent } from "./deferred/timer-state.ts";
 import { offsetOf, type QueuePosition, queueIdOf } from "./groups/events.ts";
 import type { GroupExpiry } from "./groups/expiry.ts";
 import type { Group, TrackedMessage } from "./groups/group.ts";
@@ -15,12 +16,14 @@ import type { Core } from "./journal.ts";
 const log = logger("broker", "recovery");
 
 const ENTRIES_AT_ONCE = 1024;
+/** A topic's name takes the room of several positions in an event. */
+const POSITIONS_PER_TALLY = 16;
 const RETRY_MS = 10_000;
 
 /**
  * The state can name a timer, transaction, retry or dead letter whose record is gone: a repair removed it, or an
  * earlier release deleted its segment. This finds them once after each start, reports them and ends them.
- * In a sound store it reads only queue entries and the index.
+ * In a sound store it reads queue entries, the index and the held records that no entry shows.
  */
 export class Losses {
   readonly #core: Core;
@@ -41,7 +44,7 @@ export class Losses {
     task.wake();
   }
 
-  /** Whatever commits, cancels or copies forward waits for this first. Timers fire meanwhile. */
+  /** Whatever commits, cancels, erases or retires waits for this first. Timers fire meanwhile. */
   writeOff(): Promise<void> {
     this.#writtenOff ??= this.#writeOffAll().catch((error: unknown) => {
       this.#writtenOff = undefined;
@@ -57,7 +60,7 @@ export class Losses {
     if (state.timers.count === 0) return false;
     const timers = new TimerState(state.timers.saved);
     const { start, end } = store.log;
-    if (timers.floor < start) return true;
+    if (timers.floor < start && !store.format.hasArchive) return true;
     const queue = store.queues.of(CONTROL_TOPIC.timer, 0);
     // A filler may carry the log offset of the record before it, so the search starts one entry early.
     for await (const { isFiller } of this.#entries(queue, (await queue.firstFrom(timers.floor)) - 1))
@@ -66,7 +69,10 @@ export class Losses {
     let indexed = 0;
     for (let from = timers.next; indexed < timers.count; ) {
       this.#stopping.throwIfAborted();
-      const hits = await store.finder.inRange({ ...from, lastTerm: LAST_DUE_TERM, limit: TIMERS_AT_ONCE });
+      const hits = await store.finder.inRange(
+        { ...from, lastTerm: LAST_DUE_TERM, limit: TIMERS_AT_ONCE },
+        CONTROL_TOPIC.timer,
+      );
       const last = hits.at(-1);
       if (!last) return true;
       indexed += hits.filter(
@@ -131,19 +137,35 @@ export class Losses {
   /** Compares the count, as it is now, with the log. Timers that fire or arrive meanwhile change neither side. */
   async #recountTimers(): Promise<void> {
     const { store, state, journal } = this.#core;
-    const timers = new TimerState(state.timers.saved);
+    const timers = new TimerState(state.timers.saved, state.timers.tallies);
     const { start, end } = store.log;
+    const [{ version }, orphanings] = [store.format, state.timers.orphanings];
     const lost = { count: timers.count, bytes: timers.bytes };
     await store.acknowledge();
     for await (const records of timerPages(this.#core, timers.floor, end)) {
       this.#stopping.throwIfAborted();
-      const found = tally(await countedOf(this.#core, timers, records));
+      const found = tally(this.#core, await countedOf(this.#core, timers, records));
       lost.count -= found.count;
       lost.bytes -= found.bytes;
+      timers.untally(found.topics);
     }
-    // An incomplete state counted too few. Its loss is negative, and the event raises the count.
-    if (lost.count !== 0 || lost.bytes !== 0 || (timers.count > 0 && timers.floor < start))
-      await journal.write(() => journal.record({ type: "timers-dropped", ...lost, floor: start }));
+    // An incomplete state counted too few. Its loss is negative, and the events raise the count.
+    const topics = timers.tallies;
+    const floor = store.format.hasArchive ? 0 : start;
+    const room = Math.ceil(journal.positionsPerEvent / POSITIONS_PER_TALLY);
+    const isStale = (): boolean => store.format.version !== version || state.timers.orphanings !== orphanings;
+    const record = (event: Omit<TimersDroppedEvent, "type">): Promise<boolean> =>
+      journal.write(() => {
+        if (!isStale()) journal.record({ type: "timers-dropped", ...event });
+        return !isStale();
+      });
+    // Timers that became orphans meanwhile were counted under two names.
+    while (topics.length > 0)
+      if (!(await record({ count: 0, bytes: 0, topics: topics.splice(0, room) })))
+        return this.#recountTimers();
+    if (lost.count !== 0 || lost.bytes !== 0 || (timers.count > 0 && timers.floor < floor))
+      if (!(await record({ ...lost, topics: [], floor }))) return this.#recountTimers();
+    if (store.format.hasArchive) lost.count -= timers.countOf(ORPHANS);
     state.timers.isIncomplete = false;
     if (lost.count > 0)
       log.error(
@@ -152,12 +174,12 @@ export class Losses {
       );
   }
 
-  /** Those of the log offsets at which a control topic has no record. */
+  /** Those of the log offsets at which no record is stored. A control topic's queue spares reading its own. */
   async #missingFrom(topic: string, logOffsets: number[]): Promise<Set<number>> {
     const missing = new Set(logOffsets);
     let reached = -1;
     for (const wanted of logOffsets.sort((a, b) => a - b)) {
-      if (wanted <= reached) continue;
+      if (wanted <= reached || wanted < this.#core.store.log.start) continue;
       const queue = this.#core.store.queues.of(topic, 0);
       for await (const block of this.#entries(queue, await queue.firstFrom(wanted))) {
         for (const logOffset of block.logOffsets.filter((_, index) => !block.isFiller[index])) {
@@ -166,6 +188,14 @@ export class Losses {
         }
         if (reached >= wanted) break;
       }
+    }
+    for (const logOffset of missing) {
+      this.#stopping.throwIfAborted();
+      // Damage is not yet loss: a backup or another copy may have the record.
+      const record = await this.#core.store.finder
+        .probe(logOffset, true)
+        .catch((error: unknown) => hasCode(error, "store_damaged") || Promise.reject(error));
+      if (record) missing.delete(logOffset);
     }
     return missing;
   }
@@ -187,7 +217,7 @@ export class Losses {
   }
 
   async *#entries(queue: ConsumeQueue, from: number): AsyncGenerator<EntryBlock, undefined> {
-    for (let offset = Math.max(from, queue.minOffset); offset < queue.nextOffset; ) {
+    for (let offset = Math.max(from, queue.logMinOffset); offset < queue.nextOffset; ) {
       this.#stopping.throwIfAborted();
       const entries = await queue.entries(offset, Math.min(ENTRIES_AT_ONCE, queue.nextOffset - offset));
       const indexes = Array.from({ length: entries.count }, (_, index) => index);

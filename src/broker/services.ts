@@ -17,6 +17,9 @@ import { Losses } from "./losses.ts";
 import { LongPolls } from "./reading/long-polls.ts";
 import { Lookups } from "./reading/lookups.ts";
 import { QueueReader } from "./reading/queue-reader.ts";
+import { Eraser } from "./retention/eraser.ts";
+import { Expirer } from "./retention/expirer.ts";
+import { BrokerKeeper } from "./retention/keeper.ts";
 import { Sender } from "./sending/sender.ts";
 import type { BrokerSettings } from "./settings.ts";
 import type { BrokerState } from "./state.ts";
@@ -44,6 +47,9 @@ export class Services implements Core {
   readonly settler: Settler;
   readonly deadLetterLog: DeadLetterLog;
   readonly deadLetters: DeadLetters;
+  readonly expirer: Expirer;
+  readonly eraser: Eraser;
+  readonly #keeper: BrokerKeeper;
   readonly #scheduler: Scheduler;
   readonly #keepUnconsumed: boolean;
 
@@ -57,7 +63,7 @@ export class Services implements Core {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.clock);
     const autoCreatesTopics = settings.autoCreateTopics;
-    const journal = new Journal(store, state, polls, keepUnconsumed);
+    const journal = new Journal(store, state, polls, { keepUnconsumed, whenFull: settings.whenFull });
     const core: Core = { store, state, polls, autoCreatesTopics, journal };
     this.#scheduler = scheduler;
     this.#keepUnconsumed = keepUnconsumed;
@@ -67,18 +73,25 @@ export class Services implements Core {
     this.journal = journal;
     this.autoCreatesTopics = autoCreatesTopics;
     this.quota = new DeferredQuota(core, settings.maxHeld);
-    this.expiry = new GroupExpiry(core, this.quota, scheduler, keepUnconsumed);
+    this.expiry = new GroupExpiry(core, scheduler);
+    const expirer = new Expirer({ ...core, quota: this.quota, expiry: this.expiry }, scheduler, settings);
+    this.expirer = expirer;
     this.losses = new Losses(core, this.expiry, scheduler, stopping);
     this.timers = new Timers(core, scheduler, this.quota, this.losses);
-    this.transactions = new Transactions(core, scheduler, settings.transactionTimeout, this.losses);
+    this.transactions = new Transactions(core, scheduler, settings.transactionTimeout, this.losses, (topic) =>
+      expirer.makeRoom(topic),
+    );
     this.deadLetterLog = new DeadLetterLog(store.clock, stopping);
     this.deadlines = new Deadlines(core, this.deadLetterLog, scheduler, stopping);
-    const { quota, expiry, timers, transactions, deadlines } = this;
-    this.topics = new TopicAdmin(core);
-    this.sender = new Sender({ ...core, timers, transactions, quota }, settings.dedupWindow);
+    const { quota, expiry, timers, transactions, deadlines, losses } = this;
+    const retaining = { ...core, quota, expiry, expirer, timers, losses };
+    this.#keeper = new BrokerKeeper(retaining, settings.dedupWindow);
+    this.eraser = new Eraser(retaining);
+    this.topics = new TopicAdmin(core, timers, losses);
+    this.sender = new Sender({ ...core, timers, transactions, quota, expirer }, settings.dedupWindow);
     this.reader = new QueueReader(store, state.topics, polls, stopping);
     this.lookups = new Lookups(core, timers);
-    this.groups = new GroupAdmin(core, deadlines, keepUnconsumed);
+    this.groups = new GroupAdmin(core, deadlines);
     this.settler = new Settler(core, deadlines, this.deadLetterLog);
     const { groups: admin, settler } = this;
     this.receiver = new Receiver({ ...core, admin, deadlines, expiry, settler, stopping });
@@ -93,23 +106,12 @@ export class Services implements Core {
     if (state.timers.isIncomplete && !store.writeRefusal) await this.losses.writeOff();
     await this.timers.allowRewind();
     this.quota.warnIfCrowding();
+    const keeper = this.#keeper;
     return {
-      beforeTrim: (start) => this.#saveBefore(start),
+      beforeTrim: (start, expired) => keeper.beforeTrim(start, expired),
       afterTrim: () => this.expiry.countAllExpired(),
+      archiving: keeper,
       onHighWater: () => polls.announce(store.log.highWater),
     };
-  }
-
-  /** Copies forward what must outlive the log below `start`. False if `keepUnconsumed` holds that part back. */
-  async #saveBefore(start: number): Promise<boolean> {
-    const { store, timers, transactions, expiry, losses } = this;
-    await losses.writeOff();
-    if (await expiry.holdsBack(start)) return false;
-    // Timers are found through their queue, which shows only what has been acknowledged.
-    await store.acknowledge();
-    await timers.copyForward(start);
-    await transactions.copyForward(start);
-    // Asked again, as a group may have been made or moved meanwhile.
-    return (await expiry.copyForward(start)) && !(await expiry.holdsBack(start));
   }
 }

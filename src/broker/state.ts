@@ -11,16 +11,24 @@ import {
   TimerState,
   type TimersDroppedEvent,
   type TimersFiredEvent,
+  type TopicTally,
 } from "./deferred/timer-state.ts";
 import {
   type OpenTransaction,
   type TransactionEndedEvent,
   TransactionState,
 } from "./deferred/transaction-state.ts";
-import type { GroupEvent } from "./groups/events.ts";
+import type { ForgetEvent, GroupEvent } from "./groups/events.ts";
 import type { SavedGroup } from "./groups/group.ts";
 import { Groups } from "./groups/groups.ts";
-import { type TopicDeletedEvent, type TopicEvent, Topics, type TopicsState } from "./topics/topics.ts";
+import { applyHiding, type HidingEvent } from "./retention/hiding.ts";
+import {
+  type TopicDeletedEvent,
+  type TopicEvent,
+  type TopicPurgedEvent,
+  Topics,
+  type TopicsState,
+} from "./topics/topics.ts";
 
 /** The store remembers the setting, so that a start which leaves it out expires nothing that it protects. */
 interface KeepUnconsumedEvent {
@@ -31,6 +39,9 @@ interface KeepUnconsumedEvent {
 export type BrokerEvent =
   | TopicEvent
   | TopicDeletedEvent
+  | TopicPurgedEvent
+  | HidingEvent
+  | ForgetEvent
   | TimersFiredEvent
   | TimersDroppedEvent
   | TransactionEndedEvent
@@ -49,6 +60,7 @@ export interface Parked {
 interface Saved {
   readonly topics: TopicsState;
   readonly timers: SavedTimers;
+  readonly delayed?: TopicTally[];
   readonly transactions: OpenTransaction[];
   readonly groups: SavedGroup[];
   readonly keepUnconsumed?: true;
@@ -64,11 +76,13 @@ export class BrokerState implements StateMachine {
   transactions!: TransactionState;
   groups!: Groups;
   keepUnconsumed = false;
+  #queues!: Queues;
 
   restore(state: unknown, queues: Queues, isRebuild: boolean): void {
     const saved = state as Partial<Saved> | undefined;
     this.topics = new Topics(queues, saved?.topics);
-    this.timers = new TimerState(saved?.timers);
+    this.#queues = queues;
+    this.timers = new TimerState(saved?.timers, saved?.delayed);
     this.timers.isIncomplete = isRebuild || (!saved && queues.firstLogOffset > 0);
     this.transactions = new TransactionState(saved?.transactions);
     this.groups = new Groups(saved?.groups);
@@ -89,8 +103,12 @@ export class BrokerState implements StateMachine {
   /** A message is parked only for a queue that exists. So if that is unknown, a repair removed its `topic` event. */
   #restoreDestination(properties: Properties, logOffset: number): void {
     const { topic: name, queueId } = destinationOf(properties);
+    // Unless a topic of its name was deleted, what the archive has parked for that name is this topic's too.
     if (queueId >= (this.topics.find(name)?.queueCount ?? 0))
-      this.applyEvent({ type: "topic", name, queues: queueId + 1 }, logOffset);
+      this.applyEvent(
+        { type: "topic", name, queues: queueId + 1 },
+        this.topics.wasDeleted(name) ? logOffset : 0,
+      );
   }
 
   applyParked(topic: string, { id, properties, logOffset, storedAt, bodyBytes }: Parked): void {
@@ -110,7 +128,24 @@ export class BrokerState implements StateMachine {
       case "topic-deleted":
         this.topics.applyDeletion(event, logOffset);
         this.transactions.endTopic(event.name);
+        this.timers.orphan(event.name);
         this.groups.deleteTopic(event.name);
+        break;
+      case "topic-purged": {
+        const topic = this.topics.find(event.name);
+        this.topics.applyPurge(event, logOffset);
+        this.transactions.endTopic(event.name);
+        this.timers.orphan(event.name);
+        if (topic) this.groups.purgeTopic(topic, logOffset);
+        break;
+      }
+      case "hide":
+      case "compact":
+      case "erase":
+        applyHiding(this.#queues, event, logOffset);
+        break;
+      case "forget":
+        this.groups.forget(event);
         break;
       case "timers-fired":
       case "timers-dropped":
@@ -133,6 +168,7 @@ export class BrokerState implements StateMachine {
       case "offsets":
       case "sent-back":
       case "errors":
+      case "held":
       case "pause":
       case "resume":
         this.groups.apply(event, logOffset);
@@ -144,6 +180,7 @@ export class BrokerState implements StateMachine {
 
   caughtUp(): void {
     this.topics.adoptQueues();
+    this.timers.isIncomplete ||= !this.timers.isTallied;
     for (const topic of this.topics) this.groups.widen(topic);
   }
 
@@ -152,6 +189,7 @@ export class BrokerState implements StateMachine {
     return {
       topics: topics.state,
       timers: timers.saved,
+      ...(timers.count > 0 && { delayed: timers.tallies }),
       transactions: transactions.saved,
       groups: groups.saved,
       ...(this.keepUnconsumed && { keepUnconsumed: true }),

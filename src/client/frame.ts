@@ -173,3 +173,10 @@ function malformed(reason: string): BrokerError {
     remedy: "send it again, or send JSON under another content type",
   });
 }
+
+/** A frame of one body. */
+export function frameOf(body: Uint8Array, head: object): ReturnType<FrameWriter["finish"]> {
+  const frame = new FrameWriter(body.length);
+  frame.add(body, NO_FIELDS);
+  return frame.finish(head);
+}

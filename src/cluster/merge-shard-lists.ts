@@ -1,11 +1,17 @@
 /** Each shard has its own retry and dead-letter topic for a group. A cluster's lists merge them by name. */
 import type { GroupInfo, TopicInfo } from "../api/types.ts";
 
+const TOPIC_COUNTS = ["messages", "bytes", "delayed"] as const;
+
 export function mergeTopics(topics: readonly TopicInfo[]): TopicInfo[] {
   return Array.from(
     Map.groupBy(topics, ({ name }) => name),
     ([name, parts]) => ({
+      ...(parts[0] as TopicInfo),
       name,
+      ...Object.fromEntries(
+        TOPIC_COUNTS.map((count) => [count, parts.reduce((total, part) => total + part[count], 0)]),
+      ),
       queues: parts.flatMap(({ queues }) => queues).map((each, queue) => ({ ...each, queue })),
     }),
   );

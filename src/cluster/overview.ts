@@ -83,11 +83,13 @@ export async function mergedStatus(
   const refusal = healths.find((health) => health.refusal)?.refusal;
   const sum = (figure: (status: Status) => number): number =>
     statuses.reduce((total, each) => total + figure(each), 0);
-  const sums = <Part extends "groups" | "totals" | "held">(
+  const sums = <Part extends "groups" | "totals" | "held" | "archive">(
     part: Part,
     ...names: (keyof Status[Part])[]
   ): Status[Part] =>
-    Object.fromEntries(names.map((name) => [name, sum((status) => status[part][name] as number)])) as never;
+    Object.fromEntries(
+      names.map((name) => [name, sum((status) => (status[part]?.[name] as number | undefined) ?? 0)]),
+    ) as never;
   const { freeBytes, totalBytes } = await realDisk.space(directory);
   const [first] = statuses;
   return {
@@ -110,6 +112,7 @@ export async function mergedStatus(
     segments: first?.segments ?? { count: 0, size: 0, list: [] },
     mapped: MappedFile.mapped,
     disk: { freeBytes, totalBytes, usedBytes: sum(({ disk }) => disk.usedBytes) },
+    archive: sums("archive", "files", "bytes", "writtenBytes", "freedBytes"),
     retentionMs: first?.retentionMs ?? 0,
     topics: sum(({ topics }) => topics),
     groups: sums("groups", "count", "lag", "dead", "expired", "atRisk"),

@@ -12,5 +12,9 @@ export function remoteLog(transport: Transport, shard?: number): LogSource {
       const frame = await transport.call<Frame<{ next: number }>>({ ...exchange, accept: FRAME_TYPE });
       return { bytes: frame.body(0), next: frame.head.next };
     },
+    async archiveRange({ epoch, name, offset }) {
+      const exchange = exchangeOf("archiveRange", [{ shard, epoch, name, offset }]);
+      return (await transport.call<Frame<object>>({ ...exchange, accept: FRAME_TYPE })).body(0);
+    },
   };
 }

@@ -168,7 +168,7 @@ export class Shard {
     await this.#acknowledged.load();
     if (signal.aborted) return;
     if (role === "none") return this.#dropReplica(replica, signal);
-    const trouble = replica.loss ?? this.#failure;
+    const trouble = replica.loss ?? this.#failure ?? replica.archiveFault;
     this.#failure = undefined;
     membership.announceReplica(this.id, replica.loss === undefined);
     if (trouble !== undefined && !(await this.#leaveInSync(trouble)) && replica.loss) {

@@ -26,6 +26,8 @@ const BROKER: readonly Family<Status>[] = [
   ["disk_free_bytes", "Free space on the store's volume.", ({ disk }) => disk.freeBytes],
   ["disk_size_bytes", "Size of the store's volume.", ({ disk }) => disk.totalBytes],
   ["disk_used_bytes", "Blocks that the store has on its volume.", ({ disk }) => disk.usedBytes],
+  ["archive_files", "Files in the archive.", ({ archive }) => archive.files],
+  ["archive_bytes", "Size of those files.", ({ archive }) => archive.bytes],
   ["log_segments", "Segments in the commit log.", ({ segments }) => segments.count],
   ["retention_seconds", "How long messages are kept.", (status) => seconds(status.retentionMs)],
   ["mapped_files", "Files that the process has mapped.", ({ mapped }) => mapped.files],
@@ -82,11 +84,9 @@ function overQueues(value: (queue: QueueInfo) => number): (topic: TopicInfo) => 
 
 const TOPIC: readonly Family<TopicInfo>[] = [
   ["topic_messages_total", "Messages that ever joined the topic.", overQueues((queue) => queue.maxOffset)],
-  [
-    "topic_retained_messages",
-    "Messages that the topic holds.",
-    overQueues((queue) => queue.maxOffset - queue.minOffset),
-  ],
+  ["topic_retained_messages", "Messages that the topic holds.", (topic) => topic.messages],
+  ["topic_bytes", "Size of those messages, before the archive compresses them.", (topic) => topic.bytes],
+  ["topic_delayed_messages", "The topic's messages that are not yet due.", (topic) => topic.delayed],
 ];
 
 const GROUP: readonly Family<GroupInfo>[] = [

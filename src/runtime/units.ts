@@ -70,7 +70,12 @@ function sumOfTerms(value: unknown): number | undefined {
 export function portableDuration<T>(value: T, name: string): T | string {
   if (typeof value !== "string" || PORTABLE_DURATION.test(value) || sumOfTerms(value) === undefined)
     return value;
-  const milliseconds = parseDuration(value, name);
+  return formatDuration(parseDuration(value, name));
+}
+
+/** In the largest unit that gives a whole number. */
+export function formatDuration(milliseconds: number): string {
+  if (milliseconds === 0) return "0s";
   const [unit, unitMs] = PORTABLE_UNITS.find(([, each]) => milliseconds % each === 0) as [string, number];
   return `${milliseconds / unitMs}${unit}`;
 }

@@ -23,6 +23,12 @@ export interface StorePaths {
   readonly queueSums: string;
   readonly reserve: string;
   readonly salvage: string;
+  readonly archive: string;
+  readonly archiveReserve: string;
+  /** Marks a backup, and says what it is a copy of. */
+  readonly backup: string;
+  /** What a backup into an earlier one has copied and checked, until it has been moved into place. */
+  readonly update: string;
 }
 
 export function pathsOf(directory: string): StorePaths {
@@ -50,6 +56,10 @@ export function pathsOf(directory: string): StorePaths {
     queueSums: join(own, "queue-sums"),
     reserve: join(own, "reserve"),
     salvage: join(own, "salvage"),
+    archive: join(own, "archive"),
+    archiveReserve: join(own, "archive-reserve"),
+    backup: join(own, "backup"),
+    update: join(own, "update"),
   };
 }
 

@@ -7,23 +7,27 @@ import type { BrokerError } from "../runtime/errors.ts";
 import type { Histogram } from "../runtime/histogram.ts";
 import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { SteadyClock } from "../runtime/steady-clock.ts";
+import type { Archive } from "./archive/archive.ts";
 import type { StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
 import type { Draft } from "./format/encoder.ts";
 import type { CommitLog } from "./log/commit-log.ts";
 import type { Epoch } from "./log/epochs.ts";
-import type { Reader } from "./log/reader.ts";
 import type { Writer } from "./log/writer.ts";
 import type { Finder } from "./lookup/finder.ts";
 import type { MappedFileQueue } from "./mapped/mapped-file-queue.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
+import type { Reader } from "./reading/reader.ts";
+import type { Sizes } from "./reading/sizes.ts";
 import type { EpochHistory } from "./replication/epoch-history.ts";
+import type { Ages } from "./retention/ages.ts";
+import type { Archiver } from "./retention/archiver.ts";
 import type { StoreFormat } from "./store-format.ts";
 
 export type StoreStatus = Pick<
   Status,
-  "epoch" | "flush" | "writeMode" | "positions" | "segments" | "mapped" | "disk" | "retentionMs"
+  "epoch" | "flush" | "writeMode" | "positions" | "segments" | "mapped" | "disk" | "archive" | "retentionMs"
 > & { readonly tasks: TaskStatus[] };
 
 /** The log's segment files, for those who copy them as bytes. */
@@ -36,10 +40,13 @@ export interface MessageStore {
   readonly log: Readonly<
     Pick<CommitLog, "start" | "end" | "highWater" | "largestAppendBytes" | "storedAt" | "checkFits">
   >;
-  readonly queues: Pick<Queues, "of" | "find" | "ofTopic">;
+  readonly queues: Pick<Queues, "of" | "find" | "ofTopic" | "erasedRanges"> & Iterable<ConsumeQueue>;
   readonly ids: Pick<IdSource, "prefix">;
   readonly reader: Reader;
   readonly finder: Finder;
+  readonly sizes: Sizes;
+  readonly ages: Ages;
+  readonly archive: Readonly<Pick<Archive, "frontier" | "catalog">>;
   readonly format: StoreFormat;
   /** The most recent epochs, ending with the current one. */
   readonly epochs: readonly Epoch[];
@@ -77,7 +84,7 @@ export interface MessageStore {
   flush(): Promise<void>;
   /** The id of the record that this epoch appended at an offset. */
   idAt(logOffset: number): string;
-  /** Where the first segment starts that may hold a record stored at or after this time. */
+  /** Where the first segment or archive file starts that may hold a record stored at or after this time. */
   segmentSince(timeMs: number): number | undefined;
   clean(signal?: AbortSignal): Promise<Cleaned>;
   status(): Promise<StoreStatus>;
@@ -86,7 +93,9 @@ export interface MessageStore {
 /** A store as a backup or a shard's leader needs it, to hand out its log. */
 export interface ReplicatedStore extends MessageStore {
   readonly disk: Disk;
+  readonly paths: StorePaths;
   readonly files: LogFiles;
+  readonly archiver: Pick<Archiver, "listing" | "clear">;
   readonly lineage: EpochHistory;
   /** The log offset up to which the queues and the index are durable. */
   readonly dispatched: number;
@@ -97,7 +106,6 @@ export interface ReplicatedStore extends MessageStore {
 
 /** A store with no users, on its way from RocketMQ or back. Migration works on its files too. */
 export interface MigratingStore extends ReplicatedStore {
-  readonly paths: StorePaths;
   readonly queues: Queues;
   /** Stops the cleaner, and makes the next start import whatever happens from here on. */
   beginHandover(): Promise<void>;

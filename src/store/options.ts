@@ -8,7 +8,7 @@ import type { Disk } from "./disk/disk.ts";
 import { realDisk } from "./disk/real-disk.ts";
 import type { MigratingStore, ReplicatedStore } from "./message-store.ts";
 import type { Replication } from "./replication/replication.ts";
-import type { Keeper } from "./retention/cleaner.ts";
+import type { Keeper } from "./retention/keeper.ts";
 import { queueFileBytesWithin, type RetentionOptions } from "./retention/policy.ts";
 
 /** Reads RocketMQ's files while nothing has been changed. What it returns runs once the store takes appends. */

@@ -6,6 +6,7 @@ import type { Histogram } from "../runtime/histogram.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type TaskStatus } from "../runtime/scheduler.ts";
 import { type SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
+import type { Archive } from "./archive/archive.ts";
 import { copyingSnapshots, opaqueState } from "./bare-state.ts";
 import { markClosed, pathsOf, type StorePaths } from "./directory.ts";
 import type { Disk } from "./disk/disk.ts";
@@ -18,7 +19,7 @@ import { ColdReads } from "./log/cold-reads.ts";
 import { CommitLog, type NextRecord } from "./log/commit-log.ts";
 import { type Epoch, withEpoch } from "./log/epochs.ts";
 import { Flusher } from "./log/flusher.ts";
-import { Reader } from "./log/reader.ts";
+import { LogReader } from "./log/reader.ts";
 import { logStatus } from "./log/status.ts";
 import { StoreTimes } from "./log/store-times.ts";
 import { type Payload, type WriteKind, Writer } from "./log/writer.ts";
@@ -28,6 +29,10 @@ import type { LogFiles, MigratingStore, StoreStatus } from "./message-store.ts";
 import { type Settings, type StoreOptions, type StoreUser, settingsOf } from "./options.ts";
 import type { ConsumeQueue } from "./queues/consume-queue.ts";
 import type { Queues } from "./queues/queues.ts";
+import { Compactions } from "./reading/compactions.ts";
+import { Reader } from "./reading/reader.ts";
+import { Records } from "./reading/records.ts";
+import { Sizes } from "./reading/sizes.ts";
 import { captureSnapshot } from "./recovery/capture.ts";
 import { NOTHING_DISPATCHED } from "./recovery/checkpoint-file.ts";
 import { Checkpointer } from "./recovery/checkpointer.ts";
@@ -43,6 +48,8 @@ import {
   readEpochHistory,
   writeEpochHistory,
 } from "./replication/epoch-history.ts";
+import { Ages } from "./retention/ages.ts";
+import { Archiver } from "./retention/archiver.ts";
 import { Cleaner } from "./retention/cleaner.ts";
 import { DEFAULT_RETENTION_MS } from "./retention/policy.ts";
 import { scheduleSelfChecks } from "./retention/self-check.ts";
@@ -70,6 +77,10 @@ export class Store implements MigratingStore, AsyncDisposable {
   readonly index: KeyIndex;
   readonly reader: Reader;
   readonly finder: Finder;
+  readonly sizes: Sizes;
+  readonly ages: Ages;
+  readonly archive: Archive;
+  readonly archiver: Archiver;
   readonly writer: Writer;
   readonly flusher: Flusher;
   readonly checkpointer: Checkpointer;
@@ -89,13 +100,14 @@ export class Store implements MigratingStore, AsyncDisposable {
   #closed: Promise<void> | undefined;
 
   private constructor(paths: StorePaths, settings: Settings, machine: StateMachine, recovered: Recovered) {
-    const { files, queues, index, replay, checkpointFile: file, dispatched } = recovered;
+    const { files, queues, index, archive, replay, checkpointFile: file, dispatched } = recovered;
     const { disk, clock } = settings;
     const tag = randomEpochTag();
     this.paths = paths;
     this.settings = settings;
     this.queues = queues;
     this.index = index;
+    this.archive = archive;
     this.epochs = withEpoch(replay.epochs, [(replay.epochs.at(-1)?.[0] ?? 0) + 1, tag, replay.end]);
     this.ids = new IdSource(settings.copies?.shard ?? 0, tag);
     this.#foreign = replay.foreign;
@@ -109,6 +121,7 @@ export class Store implements MigratingStore, AsyncDisposable {
       paths,
       queues,
       index,
+      archive,
       scheduler: this.#scheduler,
     };
     // A checkpoint that fails is logged, and tried again.
@@ -144,8 +157,16 @@ export class Store implements MigratingStore, AsyncDisposable {
       replay.recordsSinceSnapshot - 1,
     );
     const retentionMs = settings.retentionMs ?? replay.retentionMs ?? DEFAULT_RETENTION_MS;
+    const logReader = new LogReader(files, isForeign, new ColdReads(files, clock, settings.flush === "sync"));
+    const sources = { log, logReader, archive, queues, index };
+    const records = new Records(sources);
+    const compactions = new Compactions(records);
+    const reader = new Reader(sources, records, compactions);
+    const sizes = new Sizes(archive, records);
+    const cleaning = { ...parts, records, compactions, reader, sizes, checkpointer, format: this.format };
+    const archiver = new Archiver(cleaning, settings);
     this.cleaner = new Cleaner(
-      { ...parts, checkpointer, scheduler: this.#housekeeping },
+      { ...cleaning, archiver, scheduler: this.#housekeeping },
       settings,
       retentionMs,
     );
@@ -155,13 +176,12 @@ export class Store implements MigratingStore, AsyncDisposable {
     this.space = space;
     this.writer = writer;
     this.checkpointer = checkpointer;
-    this.reader = new Reader(
-      files,
-      isForeign,
-      new ColdReads(files, settings.clock, settings.flush === "sync"),
-    );
-    this.finder = new Finder(log, this.reader, queues, index);
-    recovered.source.start(log, isForeign);
+    this.reader = reader;
+    this.sizes = sizes;
+    this.archiver = archiver;
+    this.ages = new Ages(cleaning);
+    this.finder = new Finder(sources, records, reader, compactions);
+    recovered.source.start(log, isForeign, archive);
   }
 
   /** Builds a store and starts it, for a user who needs no record past its retention. */
@@ -304,7 +324,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   }
 
   segmentSince(timeMs: number): number | undefined {
-    return this.log.files.findByTime(timeMs)?.baseOffset;
+    return this.reader.logOffsetSince(timeMs);
   }
 
   get deletion(): Promise<void> | undefined {
@@ -316,7 +336,7 @@ export class Store implements MigratingStore, AsyncDisposable {
   }
 
   async status(): Promise<StoreStatus> {
-    const { log, space, settings, retentionMs } = this;
+    const { log, space, settings, retentionMs, archive } = this;
     await space.check();
     return {
       epoch: this.epoch,
@@ -324,6 +344,12 @@ export class Store implements MigratingStore, AsyncDisposable {
       writeMode: settings.writeMode,
       ...logStatus(log, this.dispatched, retentionMs),
       disk: space.usage,
+      archive: {
+        files: archive.files.length,
+        bytes: archive.diskBytes,
+        writtenBytes: this.archiver.writtenBytes,
+        freedBytes: this.cleaner.freedBytes,
+      },
       retentionMs,
       tasks: this.tasks,
     };

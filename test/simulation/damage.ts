@@ -4,7 +4,7 @@ import type { SimulatedDisk } from "./simulated-disk.ts";
 import { Directory, type Inode, type Node, SECTOR_BYTES } from "./volume.ts";
 
 /** Everything else is taken for derived, so a new kind of file is damaged until it is listed here. */
-const NOT_DERIVED = /^\/data\/(commitlog|lock|abort|keelmq\/(format|checkpoint|reserve|salvage))/;
+const NOT_DERIVED = /^\/data\/(commitlog|lock|abort|keelmq\/(format|checkpoint|reserve|salvage|archive))/;
 
 function derivedFiles(node: Node | undefined, path: string): [path: string, inode: Inode][] {
   if (!node || NOT_DERIVED.test(path)) return [];

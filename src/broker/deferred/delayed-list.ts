@@ -2,6 +2,7 @@ import { checkOptions, invalid } from "../../api/arguments.ts";
 import type { DelayedOptions, Found, Message } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { compareHits, type Hit } from "../../store/lookup/pairs.ts";
 import { LAST_DUE_TERM } from "../../store/lookup/terms.ts";
 import type { Core } from "../journal.ts";
@@ -32,7 +33,10 @@ export async function listDelayed(core: Core, name: string, options: DelayedOpti
   const mark = state.timers.next;
   const asked = options.cursor === undefined ? mark : hitOf(options.cursor);
   const from = compareHits(asked, mark) > 0 ? asked : mark;
-  const hits = await store.finder.inRange({ ...from, lastTerm: LAST_DUE_TERM, limit: TIMERS_AT_ONCE + 1 });
+  const hits = await store.finder.inRange(
+    { ...from, lastTerm: LAST_DUE_TERM, limit: TIMERS_AT_ONCE + 1 },
+    CONTROL_TOPIC.timer,
+  );
   const messages: Message[] = [];
   const budget = new PageBudget();
   for (const [index, hit] of hits.entries()) {

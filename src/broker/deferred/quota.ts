@@ -9,7 +9,7 @@ const BUDGET_SHARE = 1 / 4;
 const CROWDING_SHARE = 1 / 2;
 const MAX_OPEN_TRANSACTIONS = 100_000;
 
-/** Bounds what is copied forward past retention: delayed and prepared messages, retries and dead letters. */
+/** Bounds what outlives its retention: delayed and prepared messages, retries and dead letters. */
 export class DeferredQuota {
   readonly #core: Pick<Core, "store" | "state">;
   readonly #givenBytes: number | undefined;

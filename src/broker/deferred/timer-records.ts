@@ -4,22 +4,31 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { Core } from "../journal.ts";
 import { weightOf } from "./parked.ts";
-import type { TimerState } from "./timer-state.ts";
+import { ORPHANS, type Tally, type TimerState, type TopicTally } from "./timer-state.ts";
 
 export const TIMERS_AT_ONCE = 1000;
-
-export interface Tally {
-  count: number;
-  bytes: number;
-}
 
 export function dueAtOf(record: StoredRecord): number {
   return Number(record.properties.get(PROPERTY.dueAt));
 }
 
-export function tally(records: readonly StoredRecord[]): Tally {
-  const bytes = records.reduce((sum, record) => sum + weightOf(record.body.length, record.properties), 0);
-  return { count: records.length, bytes };
+/** For timers that are counted. From format 3 on, those of a deleted or purged topic leave the count all at once. */
+export function tally(
+  { store, journal }: Pick<Core, "store" | "journal">,
+  records: readonly StoredRecord[],
+): Required<Tally> {
+  const byTopic = Map.groupBy(records, (record) => journal.topicOf(record)?.name ?? ORPHANS);
+  if (store.format.hasArchive) byTopic.delete(ORPHANS);
+  const weigh = (sum: number, { bodyBytes, properties }: StoredRecord): number =>
+    sum + weightOf(bodyBytes, properties);
+  return totalled(
+    Array.from(byTopic, ([topic, ofTopic]) => [topic, ofTopic.length, ofTopic.reduce(weigh, 0)]),
+  );
+}
+
+export function totalled(topics: TopicTally[]): Required<Tally> {
+  const count = topics.reduce((sum, each) => sum + each[1], 0);
+  return { count, bytes: topics.reduce((sum, each) => sum + each[2], 0), topics };
 }
 
 /** The timers' records from one log offset up to another, a page at a time. */
@@ -29,8 +38,8 @@ export async function* timerPages(
   to: number,
 ): AsyncGenerator<StoredRecord[]> {
   const queue = store.queues.of(CONTROL_TOPIC.timer, 0);
-  const selection = { limit: TIMERS_AT_ONCE, maxBytes: journal.batchBytes };
-  for (let offset = await queue.firstFrom(from); offset < queue.maxOffset; ) {
+  const selection = { limit: TIMERS_AT_ONCE, maxBytes: journal.batchBytes, includesHidden: true };
+  for (let offset = await store.reader.offsetFrom(queue, from); offset < queue.maxOffset; ) {
     const page = await store.reader.read(queue, offset, selection);
     const records = page.records.filter((record) => record.logOffset < to);
     if (records.length > 0) yield records;
@@ -39,16 +48,20 @@ export async function* timerPages(
   }
 }
 
-/** Whether the state counts this record as pending. A deleted topic's timers stay counted until they are read. */
+/** Whether the state counts this record as pending. It may be an orphan, as `tally` knows. */
 export async function isCounted(
   { store, journal }: Core,
   state: TimerState,
   record: StoredRecord,
 ): Promise<boolean> {
   if (!state.isAhead(dueAtOf(record), record.logOffset)) return false;
-  const outcome = await journal.outcomeOf(record.id);
-  // A trim during that search can hide a cancellation. A pending timer would have been copied first.
-  return outcome !== "cancelled" && record.logOffset >= store.log.start;
+  if ((await journal.outcomeOf(record.id)) === "cancelled") return false;
+  // The cleaner may have taken the cancellation during that search. It has then dropped or erased this record too.
+  const isErased = store.queues.of(CONTROL_TOPIC.timer, 0).visibility.erased.has(record.queueOffset);
+  return (
+    !isErased &&
+    (record.logOffset >= store.log.start || (await store.finder.stored(record.logOffset)) !== undefined)
+  );
 }
 
 export async function countedOf(

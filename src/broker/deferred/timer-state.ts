@@ -1,22 +1,30 @@
 import { PROPERTY, type Properties } from "../../api/record/properties.ts";
 import { type Hit, precedes } from "../../store/lookup/pairs.ts";
 
-/** The timers up to and including this one, in order of due time and then log offset, are done. */
-export interface TimersFiredEvent {
+/** Stands for a topic's name in the tally of timers whose topic has been deleted or purged. */
+export const ORPHANS = "";
+
+export type TopicTally = [topic: string, count: number, bytes: number];
+
+/** Some timers, and what they count against the quota. */
+export interface Tally {
+  readonly count: number;
+  readonly bytes: number;
+  /** The same, by topic. An older release leaves it out, and the timers are then counted again at the next start. */
+  readonly topics?: TopicTally[];
+}
+
+/** The timers up to and including this one, in order of due time and then log offset, are done. The tally is of those still pending. */
+export interface TimersFiredEvent extends Tally {
   readonly type: "timers-fired";
   readonly dueAt: number;
   readonly logOffset: number;
-  /** Of those, the ones that were still counted as pending. */
-  readonly count: number;
-  readonly bytes: number;
 }
 
 /** Timers that will not fire: one that was cancelled, those of a deleted topic, or those whose records are gone. */
-export interface TimersDroppedEvent {
+export interface TimersDroppedEvent extends Tally {
   readonly type: "timers-dropped";
-  readonly count: number;
-  readonly bytes: number;
-  /** Set when every timer below this log offset has now been dropped or copied. */
+  /** Set when no timer below this log offset is pending any more. */
   readonly floor?: number;
 }
 
@@ -35,20 +43,27 @@ export type SavedTimers = [
   ...earlier: EarlierMark[],
 ];
 
-/** Timers are found on disk, through the index. This is all the memory they take, however many there are. */
+/** Timers are found on disk, through the index. They take memory for each topic, and none for each timer. */
 export class TimerState {
   /** The "mark": every timer before it, by due time and then log offset, has fired. Its `term` is a due time. */
   next: Hit;
-  /** No timer's record below this offset is pending: it has fired, been dropped, or been replaced by a copy. */
+  /** No timer's record below this offset is pending: it has fired, been dropped, or been replaced by an older release's copy. */
   floor: number;
   count: number;
   bytes: number;
   /** Set until a recount, if the replay may have met the end of a timer without its record. `count` is then too low. */
   isIncomplete = false;
+  /** How many topics this process has seen deleted or purged. */
+  orphanings = 0;
   /** One for each time that the clock has gone back past timers that had fired. */
   #earlier: EarlierMark[];
+  readonly #byTopic = new Map<string, TopicTally>();
 
-  constructor([term, logOffset, floor, count, bytes, ...earlier]: SavedTimers = [0, 0, 0, 0, 0]) {
+  constructor(
+    [term, logOffset, floor, count, bytes, ...earlier]: SavedTimers = [0, 0, 0, 0, 0],
+    tallies: readonly TopicTally[] = [],
+  ) {
+    for (const tally of tallies) this.#tally(...tally);
     this.next = { term, logOffset };
     this.floor = floor;
     this.count = count;
@@ -58,6 +73,34 @@ export class TimerState {
 
   get saved(): SavedTimers {
     return [this.next.term, this.next.logOffset, this.floor, this.count, this.bytes, ...this.#earlier];
+  }
+
+  get tallies(): TopicTally[] {
+    return [...this.#byTopic.values()];
+  }
+
+  /** Whether the topics' tallies add up to the total. */
+  get isTallied(): boolean {
+    return this.tallies.reduce((sum, [, count]) => sum + count, 0) === this.count;
+  }
+
+  tallyOf(topic: string): TopicTally {
+    return this.#byTopic.get(topic) ?? [topic, 0, 0];
+  }
+
+  countOf(topic: string): number {
+    return Math.max(0, this.tallyOf(topic)[1]);
+  }
+
+  untally(topics: readonly TopicTally[]): void {
+    for (const [topic, count, bytes] of topics) this.#tally(topic, -count, -bytes);
+  }
+
+  orphan(topic: string): void {
+    const [, count, bytes] = this.tallyOf(topic);
+    this.orphanings++;
+    this.#tally(topic, -count, -bytes);
+    this.#tally(ORPHANS, count, bytes);
   }
 
   /** Whether the timer in this record has yet to fire, unless it was cancelled. */
@@ -71,11 +114,12 @@ export class TimerState {
 
   applyRecord(properties: Properties, logOffset: number, weight: number): void {
     const replaced = properties.get(PROPERTY.replaces);
-    // Timers are copied in log order, so a copy shows that every record up to its original has been dealt with.
+    // An older release copied timers in log order, so a copy shows that every record up to its original has been dealt with.
     if (replaced !== undefined) this.floor = Number(replaced) + 1;
     else {
       if (this.count === 0 && !this.isIncomplete) this.floor = logOffset;
       this.#add(1, weight);
+      this.#tally(properties.get(PROPERTY.topic) ?? ORPHANS, 1, weight);
       this.#rewindTo(Number(properties.get(PROPERTY.dueAt)), logOffset);
     }
   }
@@ -84,6 +128,8 @@ export class TimerState {
     if (event.type === "timers-fired") this.next = { term: event.dueAt, logOffset: event.logOffset + 1 };
     else this.floor = Math.max(this.floor, event.floor ?? 0);
     this.#add(-event.count, -event.bytes);
+    this.untally(event.topics ?? []);
+    if (this.count === 0 && !event.topics) this.#byTopic.clear();
   }
 
   /** A new timer that is due before the mark moves the mark back to it. */
@@ -94,6 +140,12 @@ export class TimerState {
     if (logOffset > 0) this.#earlier.push([term, logOffset, below]);
     this.#earlier = this.#earlier.filter(([, , end]) => end > this.floor);
     this.next = { term: dueAt, logOffset: 0 };
+  }
+
+  #tally(topic: string, count: number, bytes: number): void {
+    const [, countBefore, bytesBefore] = this.tallyOf(topic);
+    if (countBefore + count === 0 && bytesBefore + bytes === 0) this.#byTopic.delete(topic);
+    else this.#byTopic.set(topic, [topic, countBefore + count, bytesBefore + bytes]);
   }
 
   #add(count: number, bytes: number): void {

@@ -13,10 +13,18 @@ import type { MessageStore } from "../../store/message-store.ts";
 import type { Core, Entry } from "../journal.ts";
 import type { Losses } from "../losses.ts";
 import { listDelayed } from "./delayed-list.ts";
-import { copyOf, destinationOf, parkedFor } from "./parked.ts";
+import { copyOf, destinationOf } from "./parked.ts";
 import type { DeferredQuota } from "./quota.ts";
-import { countedOf, dueAtOf, isCounted, TIMERS_AT_ONCE, tally, timerPages } from "./timer-records.ts";
-import type { TimerState } from "./timer-state.ts";
+import {
+  countedOf,
+  dueAtOf,
+  isCounted,
+  TIMERS_AT_ONCE,
+  tally,
+  timerPages,
+  totalled,
+} from "./timer-records.ts";
+import { ORPHANS, type TimerState } from "./timer-state.ts";
 
 /** How far ahead each run looks, and so how soon it follows a step of the clock. */
 const LOOK_AHEAD_MS = 1000;
@@ -32,7 +40,7 @@ export class Timers {
   readonly #clock: SteadyClock;
   readonly #task: Task;
   readonly #losses: Losses;
-  /** Firing, cancelling and copying each read before they write, so only one runs at a time. */
+  /** Firing, cancelling and erasing each read before they write, so only one runs at a time. */
   readonly #mutex = new Mutex();
   #firingUpToMs = 0;
 
@@ -102,10 +110,8 @@ export class Timers {
       if ((await journal.outcomeOf(checkText("The id", id))) === "cancelled") return;
       let delivered = false;
       for await (const record of this.#store.finder.byId(id)) {
-        if (record.topic === CONTROL_TOPIC.timer && (await this.isPending(record))) {
-          const event = { type: "timers-dropped", ...tally([record]) } as const;
-          return journal.write(() => journal.append([journal.ending(event, id, "cancelled")]));
-        }
+        if (record.topic === CONTROL_TOPIC.timer && (await this.isPending(record)))
+          return journal.write(() => journal.append(this.#cancellation(id, record)));
         delivered ||= record.topic !== CONTROL_TOPIC.timer && record.topic !== CONTROL_TOPIC.prepared;
       }
       if (!delivered) throw messageNotFound(id);
@@ -121,43 +127,57 @@ export class Timers {
     if (this.#state.count > 0) yield* timerPages(this.#core, this.#state.floor, belowLogOffset);
   }
 
-  /** Copies the pending timers below a log offset to the log's end. */
-  async copyForward(start: number): Promise<void> {
-    const { journal } = this.#core;
-    // The mutex is taken for each page, so that timers keep firing meanwhile.
-    for await (const records of this.pages(start)) {
-      await this.#mutex.run(async () => {
-        const counted = await countedOf(this.#core, this.#state, records);
-        if (counted.length > 0) await journal.write(() => this.#copy(counted));
-      });
-    }
-    if (this.#state.count > 0 && this.#state.floor < start)
-      await journal.write(() => journal.record({ type: "timers-dropped", ...tally([]), floor: start }));
+  whileNoneFires<T>(work: () => Promise<T>): Promise<T> {
+    return this.#mutex.run(work);
   }
 
-  #copy(records: StoredRecord[]): void {
+  /** For a store with no archive: lets go of the orphans below a log offset. False if a timer there is pending. */
+  async endBelow(start: number): Promise<boolean> {
     const { journal } = this.#core;
-    const queue = this.#store.queues.of(CONTROL_TOPIC.timer, 0);
-    const orphans = records.filter((record) => !journal.topicOf(record));
-    const entries = records
-      .filter((record) => journal.topicOf(record))
-      .map((record): Entry => {
-        const added = {
-          ...parkedFor(destinationOf(record.properties)),
-          [PROPERTY.replaces]: String(record.logOffset),
-        };
-        return { queue, draft: copyOf(record, added) };
+    const drop = (orphans: StoredRecord[], floor: number): Promise<void> =>
+      journal.write(() => journal.record({ type: "timers-dropped", ...tally(this.#core, orphans), floor }));
+    // The mutex is taken for each page, so that timers keep firing meanwhile.
+    for await (const records of this.pages(start)) {
+      const isEnded = await this.#mutex.run(async () => {
+        const counted = await countedOf(this.#core, this.#state, records);
+        if (counted.some((record) => journal.topicOf(record))) return false;
+        if (counted.length > 0) await drop(counted, (counted.at(-1) as StoredRecord).logOffset + 1);
+        return true;
       });
-    if (orphans.length > 0) {
-      const floor = (records.at(-1) as StoredRecord).logOffset + 1;
-      entries.push(journal.entryOf({ type: "timers-dropped", ...tally(orphans), floor }));
+      if (!isEnded) return false;
     }
-    journal.append(entries);
+    if (this.#state.count > 0 && this.#state.floor < start) await drop([], start);
+    return true;
+  }
+
+  /** Takes the timers of deleted and purged topics out of the count and the quota. That needs format 3. */
+  async forgetOrphans(): Promise<void> {
+    const { journal } = this.#core;
+    if (!this.#store.format.hasArchive || this.#state.countOf(ORPHANS) === 0) return;
+    await journal.write(() =>
+      journal.record({ type: "timers-dropped", ...totalled([this.#state.tallyOf(ORPHANS)]) }),
+    );
+  }
+
+  /** The event that says so lasts only as long as its segment, so a timer that outlives its own is erased as well. */
+  #cancellation(id: string, record: StoredRecord): Entry[] {
+    const { journal } = this.#core;
+    const ending = journal.ending(
+      { type: "timers-dropped", ...tally(this.#core, [record]) },
+      id,
+      "cancelled",
+    );
+    if (record.logOffset >= this.#store.archive.frontier) return [ending];
+    const { topic, queueId: queue, queueOffset } = record;
+    return [
+      ending,
+      journal.entryOf({ type: "erase", topic, queue, offsets: [queueOffset], isCancelled: true }),
+    ];
   }
 
   /**
    * Firing adds data, so it waits while the store is full, as a send would. But if the deferred messages are
-   * what fills the store, only firing can free room, and it writes no more than copying them forward would.
+   * what fills the store, only firing can free room.
    */
   get #mayFire(): boolean {
     const refusal = this.#store.sendRefusal;
@@ -180,18 +200,25 @@ export class Timers {
   async #fireDue(): Promise<number> {
     const nowMs = this.#clock.now();
     this.#firingUpToMs = nowMs;
-    const hits = await this.#store.finder.inRange({
-      ...this.#state.next,
-      lastTerm: nowMs + LOOK_AHEAD_MS,
-      limit: TIMERS_AT_ONCE,
-    });
+    const hits = await this.#store.finder.inRange(
+      {
+        ...this.#state.next,
+        lastTerm: nowMs + LOOK_AHEAD_MS,
+        limit: TIMERS_AT_ONCE,
+      },
+      CONTROL_TOPIC.timer,
+    );
     const records: StoredRecord[] = [];
     let bytes = 0;
     let passed = 0;
     for (const { term, logOffset } of hits) {
       if (term > nowMs) break;
-      if (logOffset >= this.#store.log.start && this.#state.isAhead(term, logOffset)) {
-        const record = await this.#store.reader.recordAt(logOffset);
+      // A timer is in the index from its append, and can be read only after its flush.
+      if (logOffset >= this.#store.log.highWater) await this.#store.acknowledge();
+      const record = this.#state.isAhead(term, logOffset)
+        ? await this.#store.finder.stored(logOffset)
+        : undefined;
+      if (record) {
         bytes += record.size;
         if (records.length > 0 && bytes > this.#core.journal.batchBytes) break;
         if (await isCounted(this.#core, this.#state, record)) records.push(record);
@@ -216,7 +243,7 @@ export class Timers {
       type: "timers-fired",
       dueAt: last.term,
       logOffset: last.logOffset,
-      ...tally(records),
+      ...tally(this.#core, records),
     } as const;
     journal.append([...entries, journal.entryOf(fired)]);
   }

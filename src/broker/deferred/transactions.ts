@@ -5,13 +5,13 @@ import { BrokerError, quote } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
-import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
+import { isControlTopic } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { Core, Entry, Journal, Outcome } from "../journal.ts";
 import type { Losses } from "../losses.ts";
 import { sentOfRecord } from "../sending/repeats.ts";
 import type { Topics } from "../topics/topics.ts";
-import { copyOf, destinationOf, parkedFor } from "./parked.ts";
+import { copyOf, destinationOf } from "./parked.ts";
 import type { OpenTransaction, TransactionState } from "./transaction-state.ts";
 
 const log = logger("broker", "transactions");
@@ -26,9 +26,17 @@ export class Transactions {
   readonly #topics: Topics;
   readonly #timeoutMs: number;
   readonly #losses: Losses;
+  readonly #makeRoom: (topic: string) => Promise<void>;
   readonly #task: Task;
 
-  constructor({ store, state, journal }: Core, scheduler: Scheduler, timeoutMs: number, losses: Losses) {
+  constructor(
+    { store, state, journal }: Core,
+    scheduler: Scheduler,
+    timeoutMs: number,
+    losses: Losses,
+    makeRoom: (topic: string) => Promise<void>,
+  ) {
+    this.#makeRoom = makeRoom;
     this.#losses = losses;
     this.#journal = journal;
     this.#store = store;
@@ -58,14 +66,16 @@ export class Transactions {
   async commit(id: string): Promise<Sent> {
     await this.#losses.writeOff();
     const open = this.#state.open.get(checkText("The id", id));
-    if (open) {
-      const prepared = await this.#store.reader.recordAt(open.logOffset);
+    // Its record can be read only after its flush.
+    if (open && open.logOffset >= this.#store.log.highWater) await this.#store.acknowledge();
+    const prepared = open && (await this.#store.finder.stored(open.logOffset));
+    if (prepared) {
+      await this.#makeRoom(open.topic);
       const sent = await this.#store.write("send", () => this.#deliver(prepared));
       if (sent) return sent;
     }
-    await this.#confirm(id, "committed");
-    for await (const record of this.#store.finder.byId(id))
-      if (!isControlTopic(record.topic)) return sentOfRecord(record);
+    const delivered = await this.#confirm(id, "committed");
+    if (delivered) return sentOfRecord(delivered);
     throw transactionNotFound(id);
   }
 
@@ -76,22 +86,12 @@ export class Transactions {
     }
   }
 
-  async copyForward(start: number): Promise<void> {
-    const queue = this.#store.queues.of(CONTROL_TOPIC.prepared, 0);
-    await this.#journal.writeEach(
-      this.#state.saved.filter((open) => open.logOffset < start),
-      async ({ id, logOffset }: OpenTransaction) => {
-        const record = await this.#store.reader.recordAt(logOffset);
-        const draft = copyOf(record, parkedFor(destinationOf(record.properties)));
-        return () => this.#journal.append(this.#state.open.has(id) ? [{ queue, draft }] : []);
-      },
-    );
-  }
-
   #deliver(prepared: StoredRecord): Sent | undefined {
     const { id, properties } = prepared;
     if (!this.#state.open.has(id)) return undefined;
     const { topic, queueId } = destinationOf(properties);
+    const { refusal } = this.#topics.get(topic);
+    if (refusal) throw refusal;
     const queue = this.#topics.get(topic).queue(queueId);
     const draft = copyOf(prepared, { [PROPERTY.expiresAt]: properties.get(PROPERTY.expiresAt) as string });
     this.#end(id, "committed", [{ queue, draft }]);
@@ -104,12 +104,19 @@ export class Transactions {
     return true;
   }
 
-  /** Throws unless the transaction has already ended this way. */
-  async #confirm(id: string, wanted: Outcome): Promise<void> {
+  /** Throws unless the transaction has already ended this way. Gives its delivered message, if that is still stored. */
+  async #confirm(id: string, wanted: Outcome): Promise<StoredRecord | undefined> {
     // Whoever ended it may still be waiting for the flush that makes the record visible.
     await this.#journal.write(() => {});
-    const outcome = await this.#journal.outcomeOf(id);
-    if (outcome === wanted || (outcome === "timed out" && wanted === "rolled back")) return;
+    const records = await Array.fromAsync(this.#store.finder.byId(id, { includesHidden: true }));
+    const delivered = records.find(
+      (record) => !isControlTopic(record.topic) && this.#journal.topicOf(record),
+    );
+    // The message can outlive the event that says how it ended.
+    const outcome =
+      (await this.#journal.outcomeOf(id)) ??
+      (delivered?.properties.has(PROPERTY.expiresAt) ? "committed" : undefined);
+    if (outcome === wanted || (outcome === "timed out" && wanted === "rolled back")) return delivered;
     if (outcome === undefined || outcome === "cancelled") throw transactionNotFound(id);
     throw new BrokerError("transaction_ended", {
       problem: `The transaction ${quote(id)} has already ${outcome === "timed out" ? "timed out and been rolled back" : `been ${outcome}`}`,

@@ -23,12 +23,10 @@ type OffsetsOf = (topic: Topic) => number[];
 export class GroupAdmin {
   readonly #core: Core;
   readonly #deadlines: Deadlines;
-  readonly #keepUnconsumed: boolean;
 
-  constructor(core: Core, deadlines: Deadlines, keepUnconsumed: boolean) {
+  constructor(core: Core, deadlines: Deadlines) {
     this.#core = core;
     this.#deadlines = deadlines;
-    this.#keepUnconsumed = keepUnconsumed;
   }
 
   get(name: GroupName): Group {
@@ -39,7 +37,7 @@ export class GroupAdmin {
 
   async info(name: GroupName): Promise<GroupInfo> {
     await this.#deadlines.settled();
-    return infoOf(this.#core.store, this.get(name), this.#keepUnconsumed);
+    return infoOf(this.#core.store, this.get(name), this.#core.journal.rulesOf(name.topic));
   }
 
   async list(topic: string | undefined, options: ListOptions): Promise<GroupInfo[]> {
@@ -49,7 +47,7 @@ export class GroupAdmin {
     const infos: GroupInfo[] = [];
     const budget = new ScanBudget();
     for (const group of pageOf(listed, ({ id }) => `${id.topic}/${id.group}`, options, topic)) {
-      infos.push(await infoOf(this.#core.store, group, this.#keepUnconsumed, budget));
+      infos.push(await infoOf(this.#core.store, group, this.#core.journal.rulesOf(group.id.topic), budget));
     }
     return infos;
   }

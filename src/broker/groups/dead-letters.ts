@@ -98,7 +98,7 @@ export class DeadLetters {
   async #positionsOf(group: Group, ids: readonly string[]): Promise<QueuePosition[]> {
     const positions = new Set<QueuePosition>();
     for (const id of checkList("ids", ids, LIMITS.batchMessages).map((each) => checkText("An id", each))) {
-      for await (const record of this.#core.store.finder.byId(id)) {
+      for await (const record of this.#core.store.finder.byId(id, { includesHidden: true })) {
         if (this.#core.journal.topicOf(record)?.name !== group.id.topic) continue;
         if (record.topic === group.id.topic) positions.add(positionOf(record.queueId, record.queueOffset));
         else if (record.topic === CONTROL_TOPIC.kept)

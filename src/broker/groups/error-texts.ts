@@ -37,7 +37,7 @@ export class ErrorReader {
       const [logOffset] = error;
       if (this.#last?.logOffset !== logOffset) this.#last = { logOffset, texts: await this.#read(logOffset) };
       const text = this.#last.texts.get(message.position);
-      // If the location has changed, the text was copied forward during the read, so read again.
+      // If the location has changed, the text was written again during the read, so read again.
       if (text !== undefined || message.error === error) return text ?? TEXT_LOST;
     }
   }
@@ -47,7 +47,7 @@ export class ErrorReader {
     // A location is known from its append, and can be read only after its flush.
     if (logOffset >= store.log.highWater) await store.acknowledge();
     const record = await store.finder.at(logOffset).catch((error: unknown) => {
-      // The messages themselves are sound, and must still be delivered and copied forward.
+      // The messages themselves are sound, and must still be delivered.
       if (!hasCode(error, "store_damaged")) throw error;
       log.warn("The error texts at log offset {logOffset} are lost to damage", { logOffset });
     });
@@ -64,17 +64,16 @@ export async function moveErrorsToLog(core: Core): Promise<void> {
     await writeErrors(core, [...errors.messages]);
 }
 
-/** Copies the texts that lie below a log offset, for those of the messages whose messages will outlive it. */
-export function copyErrorsForward(
-  core: Core,
-  messages: readonly TrackedMessage[],
-  start: number,
-): Promise<void> {
-  const offsetOf = ({ error }: TrackedMessage): number => (typeof error === "object" ? error[0] : start);
-  const due = messages.filter((message) => message.copy && offsetOf(message) < start);
+/** Writes every text in the log again, so that the older records, with whatever else they say, are no longer held. */
+export function rewriteErrors(core: Core): Promise<void> {
+  const offsetOf = ({ error }: TrackedMessage): number => (typeof error === "object" ? error[0] : -1);
+  const tracked = [...core.state.groups].flatMap(({ pending, dead }) => [
+    ...pending.values(),
+    ...dead.values(),
+  ]);
   return writeErrors(
     core,
-    due.sort((a, b) => offsetOf(a) - offsetOf(b)),
+    tracked.filter((message) => offsetOf(message) >= 0).sort((a, b) => offsetOf(a) - offsetOf(b)),
   );
 }
 

@@ -104,7 +104,21 @@ export interface ErrorsEvent extends GroupName {
   readonly dead?: [QueuePosition, error: string][];
 }
 
+/** Retries and dead letters that are about to be hidden from readers, and stay for their group. Format 3. */
+export interface HeldEvent extends GroupName {
+  readonly type: "held";
+  readonly places: [QueuePosition, logOffset: number, weight: number][];
+}
+
+/** Erased messages, which every group of the topic lets go of. Format 3. */
+export interface ForgetEvent {
+  readonly type: "forget";
+  readonly topic: string;
+  readonly messages: [QueuePosition, keyName?: string | null, tag?: string | null][];
+}
+
 export type GroupEvent =
+  | HeldEvent
   | PutEvent
   | LeaseEvent
   | SettleEvent

@@ -1,19 +1,13 @@
-import { PROPERTY } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import type { MessageStore } from "../../store/message-store.ts";
-import { copyOf, PARKING_BYTES, parkedFor, weightOf } from "../deferred/parked.ts";
-import type { DeferredQuota } from "../deferred/quota.ts";
 import type { Core } from "../journal.ts";
-import { errorBytesOf } from "./error-tally.ts";
-import { copyErrorsForward, moveErrorsToLog } from "./error-texts.ts";
-import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
+import { moveErrorsToLog } from "./error-texts.ts";
+import { offsetOf, positionOf, type QueuePosition } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
-import { keptPosition } from "./messages.ts";
-import { firstNeededPositions, infoOf, outlivesRetention } from "./progress.ts";
-import { isGone, queueOf, recordOf } from "./sources.ts";
+import { infoOf } from "./progress.ts";
+import { isGone, queueOf } from "./sources.ts";
 
 const log = logger("broker", "groups");
 
@@ -29,24 +23,18 @@ interface Lost {
   readonly keyNames: readonly string[];
 }
 
-/**
- * Applies retention to groups: holds segments back for them, copies their retries forward, and counts their losses.
- */
+/** Counts and reports what groups lose to retention, and warns of it beforehand. */
 export class GroupExpiry {
   readonly #core: Core;
   readonly #store: MessageStore;
-  readonly #quota: DeferredQuota;
-  readonly #keepUnconsumed: boolean;
   readonly #countTask: Task;
   readonly #warned = new WeakSet<Group>();
   /** How many of each group's expired messages have been warned of. */
   readonly #reported = new WeakMap<Group, number>();
 
-  constructor(core: Core, quota: DeferredQuota, scheduler: Scheduler, keepUnconsumed: boolean) {
+  constructor(core: Core, scheduler: Scheduler) {
     this.#core = core;
     this.#store = core.store;
-    this.#quota = quota;
-    this.#keepUnconsumed = keepUnconsumed;
     for (const group of core.state.groups) this.#reported.set(group, group.expired);
     this.#countTask = scheduler.schedule("count-expired", async () => {
       for (const group of [...core.state.groups]) await this.countExpired(group);
@@ -65,37 +53,6 @@ export class GroupExpiry {
   /** As the task `watch-lag` last found. A fresh answer would need a read of the log. */
   isAtRisk(group: Group): boolean {
     return this.#warned.has(group);
-  }
-
-  /** Whether `keepUnconsumed` holds back the log below an offset. */
-  async holdsBack(start: number): Promise<boolean> {
-    for (const group of this.#keepUnconsumed ? [...this.#core.state.groups] : []) {
-      for (const position of firstNeededPositions(group)) {
-        const queue = queueOf(this.#store, group, position);
-        if (Math.max(offsetOf(position), queue.minOffset) < (await queue.firstFrom(start))) return true;
-      }
-    }
-    return false;
-  }
-
-  /** Copies the retries and dead letters below a log offset. False if some did not fit and must not expire. */
-  async copyForward(start: number): Promise<boolean> {
-    let allKept = true;
-    for (const group of [...this.#core.state.groups]) {
-      const messages = [...[...group.pending.values()].filter(outlivesRetention), ...group.dead.values()];
-      const firstKept = new Map<number, number>();
-      for (const { position } of messages) {
-        if (!firstKept.has(queueIdOf(position)))
-          firstKept.set(queueIdOf(position), await queueOf(this.#store, group, position).firstFrom(start));
-      }
-      const isBelow = ({ copy, position }: TrackedMessage): boolean =>
-        copy ? copy[0] < start : offsetOf(position) < (firstKept.get(queueIdOf(position)) ?? 0);
-      const due = messages.filter((message) => isBelow(message) && !isGone(this.#store, message));
-      await this.#core.journal.writeEach(due, (message) => this.#copier(message));
-      await copyErrorsForward(this.#core, messages, start);
-      allKept &&= !due.some((message) => isBelow(message) && group.pending.get(message.position) === message);
-    }
-    return allKept || !this.#keepUnconsumed;
   }
 
   /** After the log's start has moved. */
@@ -162,31 +119,14 @@ export class GroupExpiry {
     this.#core.polls.wake(group.id.topic);
   }
 
-  async #copier(message: TrackedMessage): Promise<() => void> {
-    const { group, position } = message;
-    const record = await recordOf(this.#store, message);
-    if (!record || record.size + (message.copy ? 0 : PARKING_BYTES) > this.#store.log.largestAppendBytes)
-      return () => {};
-    const storedAt = record.topic === CONTROL_TOPIC.kept ? keptPosition(record).storedAt : record.storedAt;
-    const draft = copyOf(record, {
-      ...parkedFor({ topic: group.id.topic, queueId: queueIdOf(position) }),
-      [PROPERTY.keptFor]: group.id.group,
-      [PROPERTY.place]: `${offsetOf(position)} ${storedAt}`,
-    });
-    return () => {
-      const added = message.copy ? 0 : weightOf(draft.bodyBytes, record.properties) + errorBytesOf(message);
-      const wanted = group.pending.get(position) === message || group.dead.get(position) === message;
-      if (!wanted || (added > 0 && this.#quota.usedBytes + added > this.#quota.limitBytes)) return;
-      this.#core.journal.append([{ queue: this.#store.queues.of(CONTROL_TOPIC.kept, 0), draft }]);
-    };
-  }
-
   async #watch(): Promise<void> {
     for (const group of [...this.#core.state.groups]) {
       // Some expire with no trim: those behind an order key, and dead letters past their limit.
       this.#reportExpired(group);
-      if (this.#keepUnconsumed) continue;
-      const { atRisk, lag } = await infoOf(this.#store, group, false);
+      const rules = this.#core.journal.rulesOf(group.id.topic);
+      const { atRisk = false, lag = 0 } = rules.keepsUnconsumed
+        ? {}
+        : await infoOf(this.#store, group, rules);
       if (atRisk && !this.#warned.has(group)) {
         const remedy = "add workers, lengthen the retention, or set keepUnconsumed";
         log.warn(

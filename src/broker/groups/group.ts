@@ -55,7 +55,7 @@ export interface SharedGroupState {
   /** Leases and retries, by when they fall due. */
   readonly due: DelayQueue<TrackedMessage>;
   readonly errors: ErrorTally<TrackedMessage>;
-  /** What the messages that were copied forward count against the quota. */
+  /** What the held messages count against the quota. */
   keptBytes: number;
 }
 
@@ -115,7 +115,10 @@ export class Group {
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
     for (const message of saved.pending ?? []) this.#enter(this.#restored(message));
     for (const message of saved.dead ?? []) this.dead.set(message[0], this.#restored(message));
-    for (const [name, ...blocked] of saved.chains ?? []) this.#block(name, ...blocked);
+    for (const [name, first, last, blocked, lastIsErased = false] of saved.chains ?? []) {
+      this.#block(name, first, last, blocked);
+      this.#orderedKey(name).lastIsErased = lastIsErased;
+    }
     for (const [position, lease] of saved.endings ?? []) this.endings.set(position, lease ?? undefined);
   }
 
@@ -134,7 +137,7 @@ export class Group {
       ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
       pending: new MessagesSnapshot(this.pending.values(), this.#unreadSnapshots),
       dead: new MessagesSnapshot(this.dead.values(), this.#unreadSnapshots),
-      chains: blocking.map(({ name, first, last, blocked }) => [name, first, last, blocked]),
+      chains: blocking.map((key) => key.saved),
       endings: Array.from(this.endings, ([position, lease]) => [position, lease ?? null]),
     };
   }
@@ -156,7 +159,8 @@ export class Group {
     for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
     for (const [position, name] of unblocked) {
       const key = this.#orderedKey(name);
-      key.blocked = position >= key.last ? this.#loseBlocked(key, 1) : Math.max(1, key.blocked - 1);
+      const isLast = position >= key.last || (key.lastIsErased && key.blocked === 1);
+      key.blocked = isLast ? this.#loseBlocked(key, 1) : Math.max(1, key.blocked - 1);
       key.first = position + POSITION_STEP;
       while ((key.known.at(-1) ?? key.first) < key.first) key.known.pop();
       deliver(position, name);
@@ -268,6 +272,20 @@ export class Group {
   applyCopy(position: QueuePosition, logOffset: number, weight: number): void {
     for (const message of [this.pending.get(position), this.dead.get(position)]) {
       if (message) this.#amend(message, { copy: [logOffset, weight] });
+    }
+  }
+
+  /** The message has been erased. It counts neither as waiting nor as expired. */
+  forget(position: QueuePosition, keyName: string | undefined, tag: string): void {
+    const { tags } = this.settings;
+    const key = keyName === undefined ? undefined : this.orderedKeys.get(keyName);
+    if (key && !this.pending.has(position) && (tags.length === 0 || tags.includes(tag))) {
+      key.forget(position);
+      this.#review(key);
+    }
+    for (const from of [this.pending, this.dead]) {
+      const message = from.get(position);
+      if (message) this.#drop(message, from);
     }
   }
 

@@ -6,11 +6,19 @@ import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Topic } from "../topics/topics.ts";
 import { ErrorTally } from "./error-tally.ts";
-import { type GroupEvent, type GroupName, positionOf, type QueuePosition } from "./events.ts";
+import {
+  type ForgetEvent,
+  type GroupEvent,
+  type GroupName,
+  positionOf,
+  type QueuePosition,
+} from "./events.ts";
 import { Group, type SavedGroup, type SharedGroupState, type TrackedMessage } from "./group.ts";
 import { orderedKeyName } from "./ordered-keys.ts";
 
-/** For a retry or dead letter that was copied forward: the position and store time of its original. */
+const KEEPS_PLANS_VALID: ReadonlySet<GroupEvent["type"]> = new Set(["lease", "settle", "errors", "held"]);
+
+/** For a retry or dead letter that RocketMQ or an older release left as a copy: the position and store time of its original. */
 export function keptPositionOf(properties: Properties): { position: QueuePosition; storedAt: number } {
   const [offset = 0, storedAt = 0] = properties.get(PROPERTY.place)?.split(" ").map(Number) ?? [];
   return { position: positionOf(destinationOf(properties).queueId, offset), storedAt };
@@ -65,6 +73,19 @@ export class Groups implements SharedGroupState {
     this.#byTopic.remove(topic);
   }
 
+  purgeTopic(topic: Topic, logOffset: number): void {
+    const ends = Array.from({ length: topic.queueCount }, (_, queueId) => topic.queue(queueId).nextOffset);
+    for (const group of this.ofTopic(topic.name)) this.#empty(group, ends, logOffset);
+  }
+
+  forget({ topic, messages }: ForgetEvent): void {
+    for (const group of this.ofTopic(topic)) {
+      group.version++;
+      for (const [position, keyName, tag] of messages)
+        group.forget(position, keyName ?? undefined, tag ?? "");
+    }
+  }
+
   applyCopy(properties: Properties, logOffset: number, weight: number): void {
     const group = this.find({
       topic: destinationOf(properties).topic,
@@ -86,7 +107,7 @@ export class Groups implements SharedGroupState {
         this.#add({ ...event, secret: event.secret, cursors: event.cursors ?? [] });
       return;
     }
-    if (event.type !== "lease" && event.type !== "settle" && event.type !== "errors") group.version++;
+    if (!KEEPS_PLANS_VALID.has(event.type)) group.version++;
     switch (event.type) {
       case "lease":
         group.applyLease(event);
@@ -96,6 +117,9 @@ export class Groups implements SharedGroupState {
         break;
       case "errors":
         group.applyErrors(event, logOffset);
+        break;
+      case "held":
+        for (const held of event.places) group.applyCopy(...held);
         break;
       case "expire":
         group.applyExpire(event);
@@ -129,10 +153,14 @@ export class Groups implements SharedGroupState {
     this.#byTopic.getOrCreate(saved.topic).set(saved.group, new Group(saved, this));
   }
 
-  #delete(group: Group): void {
+  #empty(group: Group, cursors: readonly number[], logOffset: number): void {
     group.version++;
-    group.applySeek([], 0);
+    group.applySeek(cursors, logOffset);
     group.applyDeadLetters(undefined, false);
+  }
+
+  #delete(group: Group): void {
+    this.#empty(group, [], 0);
     this.#byTopic.get(group.id.topic)?.delete(group.id.group);
   }
 }

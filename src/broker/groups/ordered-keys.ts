@@ -13,7 +13,13 @@ export function orderedKeyName(queueId: number, orderKey: string): string {
     : `${queueId}#${createHash("sha256").update(orderKey).digest("base64")}`;
 }
 
-export type SavedOrderedKey = [name: string, first: QueuePosition, last: QueuePosition, blocked: number];
+export type SavedOrderedKey = [
+  name: string,
+  first: QueuePosition,
+  last: QueuePosition,
+  blocked: number,
+  lastIsErased?: true,
+];
 
 /**
  * While one message of a key is in work, the group skips the later ones. Only the range that it skipped is stored,
@@ -27,6 +33,8 @@ export class OrderedKey<Message extends MessageState = MessageState> {
   first: QueuePosition = 0;
   last: QueuePosition = 0;
   blocked = 0;
+  /** Then only the count tells which message is the last. */
+  lastIsErased = false;
   /** The positions of the first few blocked messages, last first. A cache that no event or snapshot holds. */
   known: QueuePosition[] = [];
 
@@ -34,9 +42,22 @@ export class OrderedKey<Message extends MessageState = MessageState> {
     this.name = name;
   }
 
+  get saved(): SavedOrderedKey {
+    const range = [this.name, this.first, this.last, this.blocked] as const;
+    return this.lastIsErased ? [...range, true] : [...range];
+  }
+
+  forget(position: QueuePosition): void {
+    if (this.blocked === 0 || position < this.first || position > this.last) return;
+    this.blocked--;
+    this.lastIsErased ||= position === this.last;
+    this.known = [];
+  }
+
   block(first: QueuePosition, last: QueuePosition, count: number): void {
     if (this.blocked === 0) this.first = first;
     this.last = last;
+    this.lastIsErased = false;
     this.blocked += count;
   }
 }

@@ -1,9 +1,11 @@
 /** How far a group has come, worked out from its state and the queues. */
+
 import type { GroupInfo, Sought } from "../../api/types.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
+import type { Rules } from "../topics/policy.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { allBlocked } from "./key-search.ts";
@@ -16,7 +18,7 @@ import { ScanBudget, TagCounts } from "./tag-counts.ts";
 const tagCounts = new WeakMap<Group, TagCounts>();
 
 /** For each queue, the first position that the group has yet to deliver, or has delivered once and still waits on. */
-export function firstNeededPositions(group: Group): QueuePosition[] {
+function firstNeededPositions(group: Group): QueuePosition[] {
   const first = group.cursors.map((offset, queueId) => positionOf(queueId, offset));
   const lower = (position: QueuePosition): void => {
     first[queueIdOf(position)] = Math.min(position, first[queueIdOf(position)] ?? position);
@@ -26,7 +28,7 @@ export function firstNeededPositions(group: Group): QueuePosition[] {
   return first;
 }
 
-/** A retry is copied forward. A message on its first delivery expires as one that was never delivered does. */
+/** A retry is held. A message on its first delivery expires as one that was never delivered does. */
 export function outlivesRetention(message: TrackedMessage): boolean {
   return (
     message.copy !== undefined ||
@@ -72,11 +74,11 @@ async function oldestTimes(
 }
 
 /** Undefined if the group takes every message. */
-function tagCountsOf(group: Group): TagCounts | undefined {
+function tagCountsOf(store: MessageStore, group: Group): TagCounts | undefined {
   const tags = tagsOf(group);
   if (!tags) return undefined;
   const known = tagCounts.get(group);
-  const counts = known && isSameFilter(known.tags, tags) ? known : new TagCounts(tags);
+  const counts = known && isSameFilter(known.tags, tags) ? known : new TagCounts(store.reader, tags);
   tagCounts.set(group, counts);
   return counts;
 }
@@ -91,7 +93,7 @@ function unseenFrom(store: MessageStore, group: Group): [ConsumeQueue, offset: n
 
 /** Reads what `lagOf` needs to be exact for a group with tags, as far as the budget goes. */
 export async function countTags(store: MessageStore, group: Group, budget: ScanBudget): Promise<void> {
-  const counts = tagCountsOf(group);
+  const counts = tagCountsOf(store, group);
   if (counts)
     for (const [queue, offset] of unseenFrom(store, group)) await counts.catchUp(queue, offset, budget);
 }
@@ -100,16 +102,19 @@ export async function countTags(store: MessageStore, group: Group, budget: ScanB
 export function lagOf(store: MessageStore, group: Group): number {
   let lag = group.pending.size;
   for (const key of group.orderedKeys.values()) lag += key.blocked;
-  const counts = tagCountsOf(group);
+  const counts = tagCountsOf(store, group);
   for (const [queue, offset] of unseenFrom(store, group))
-    lag += counts ? counts.ahead(queue, offset) : Math.max(0, queue.maxOffset - offset);
+    lag += Math.min(
+      store.sizes.countFrom(queue, offset),
+      counts?.ahead(queue, offset) ?? Number.POSITIVE_INFINITY,
+    );
   return lag;
 }
 
 export async function infoOf(
   store: MessageStore,
   group: Group,
-  keepUnconsumed: boolean,
+  { keepsUnconsumed, compacts, retentionMs }: Rules,
   budget: ScanBudget = new ScanBudget(),
 ): Promise<GroupInfo> {
   const oldest = await oldestTimes(store, group);
@@ -126,7 +131,7 @@ export async function infoOf(
     expired: group.expired,
     filtered: group.filtered,
     oldestPendingAt: Number.isFinite(oldest.pending) ? oldest.pending : null,
-    atRisk: !keepUnconsumed && store.clock.now() - oldest.perishable >= store.retentionMs / 2,
+    atRisk: !keepsUnconsumed && !compacts && store.clock.now() - oldest.perishable >= retentionMs / 2,
   };
 }
 
@@ -143,11 +148,15 @@ export async function effectOfSeek(
     if (offsetOf(position) < (targets[queueId] ?? 0)) skipped += count;
     else if (offsetOf(position) < (group.cursors[queueId] ?? 0)) replayed -= count;
   };
-  const [counts, budget] = [tagCountsOf(group), new ScanBudget()];
+  const [counts, budget] = [tagCountsOf(store, group), new ScanBudget()];
   for (const [queue, cursor] of unseenFrom(store, group)) {
     const target = targets[queue.queueId] ?? cursor;
     const [from, to] = [Math.min(cursor, target), Math.max(cursor, target)];
-    const count = counts ? await counts.between(queue, from, to, budget) : to - from;
+    const count = counts
+      ? await counts.between(queue, from, to, budget)
+      : store.sizes.countFrom(queue, from) -
+        store.sizes.countFrom(queue, to) +
+        Math.max(0, to - Math.max(from, queue.maxOffset));
     if (target > cursor) skipped += count;
     else replayed += count;
   }

@@ -19,7 +19,10 @@ export interface MessageState {
   redelivered: boolean;
   /** Why it last failed. `ErrorReader` gives the text in either case. */
   error: string | ErrorLocation | undefined;
-  /** Set once it has been copied forward: where the copy is, and what it counts against the quota. */
+  /**
+   * Set once it is held: where its record is, and what that counts against the quota. The record is its own or, if it
+   * came from RocketMQ or an older release, a copy.
+   */
   copy: [logOffset: number, weight: number] | undefined;
 }
 

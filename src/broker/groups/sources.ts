@@ -1,6 +1,5 @@
 /** Reads the messages that a group knows by their position. */
 
-import { PROPERTY } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
@@ -16,11 +15,11 @@ export function queueOf(store: MessageStore, group: Group, position: QueuePositi
 }
 
 export function keyNameOf(record: StoredRecord): string | undefined {
-  const orderKey = record.mayHave(PROPERTY.orderKey) ? record.properties.get(PROPERTY.orderKey) : undefined;
+  const { orderKey } = record;
   return orderKey === undefined ? undefined : orderedKeyName(record.queueId, orderKey);
 }
 
-/** The first message at or after a position that the log still has. */
+/** The first message at or after a position that the store still has. */
 export async function firstRecordFrom(
   store: MessageStore,
   group: Group,
@@ -40,33 +39,36 @@ export async function recordAt(
   group: Group,
   position: QueuePosition,
 ): Promise<StoredRecord | undefined> {
-  const record = await firstRecordFrom(store, group, position);
-  return record?.queueOffset === offsetOf(position) ? record : undefined;
+  const queue = queueOf(store, group, position);
+  const offset = offsetOf(position);
+  return offset >= queue.minOffset && offset < queue.maxOffset
+    ? store.reader.readOne(queue, offset)
+    : undefined;
 }
 
+/** Whether retention has taken it. One that is held stays. */
 export function isGone(store: MessageStore, { group, position, copy }: TrackedMessage): boolean {
-  return copy ? copy[0] < store.log.start : offsetOf(position) < queueOf(store, group, position).minOffset;
+  return !copy && offsetOf(position) < queueOf(store, group, position).minOffset;
 }
 
-/** The message's message, or its copy. Undefined if it is gone. */
+/** Undefined if it is gone. */
 export async function recordOf(
   store: MessageStore,
   message: TrackedMessage,
 ): Promise<StoredRecord | undefined> {
-  while (!isGone(store, message)) {
+  for (;;) {
     const { copy, group, position } = message;
     // A copy is known from its append, and can be read only after its flush.
     if (copy && copy[0] >= store.log.highWater) await store.acknowledge();
-    const record = await (copy ? store.finder.at(copy[0]) : recordAt(store, group, position)).catch(
+    const record = await (copy ? store.finder.stored(copy[0]) : recordAt(store, group, position)).catch(
       (error: unknown) => {
         if (!hasCode(error, "offset_expired")) throw error;
+        return undefined;
       },
     );
-    if (record) return record;
-    // If `copy` has changed, the message was copied forward during the read, so read again.
-    if (message.copy === copy) break;
+    // If `copy` has changed, the message was held and hidden during the read, so read again.
+    if (record || message.copy === copy) return record;
   }
-  return undefined;
 }
 
 export function tagsOf({ settings }: Group): readonly string[] | undefined {

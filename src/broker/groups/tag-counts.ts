@@ -1,14 +1,17 @@
 /**
- * Counts the messages that a group's tags let through, from the tag codes in the queues and with no record read.
+ * Counts the messages that a group's tags let through, from the tag codes in the queues. Only archived records are read.
  * Every count is an upper bound: an entry that was not read is taken to match, and two tags can share a code.
  */
 
 import { tagCodeOf } from "../../api/record/properties.ts";
 import { nextTurn } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
+import { MIB } from "../../runtime/units.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
+import type { Reader } from "../../store/reading/reader.ts";
 
 const SPAN_ENTRIES = 4096;
+const ARCHIVE_PAGE = { limit: SPAN_ENTRIES, maxBytes: MIB };
 const ENTRIES_PER_TURN = 16 * SPAN_ENTRIES;
 
 /** How many queue entries one call may read, over all of its groups and queues. */
@@ -47,7 +50,10 @@ export class TagCounts {
   /** Invariant: a queue's spans are in order, with no gaps. */
   readonly #spans = new Map<ConsumeQueue, Span[]>();
 
-  constructor(tags: readonly string[]) {
+  readonly #reader: Reader;
+
+  constructor(reader: Reader, tags: readonly string[]) {
+    this.#reader = reader;
     this.tags = tags;
     this.#codes = tags.map(tagCodeOf);
   }
@@ -108,13 +114,23 @@ export class TagCounts {
     let matches = 0;
     try {
       for (let offset = Math.max(from, queue.minOffset); offset < to; ) {
-        const entries = await queue.entries(offset, to - offset);
-        for (let index = 0; index < entries.count; index++)
-          if (this.#codes.includes(entries.tagCode(index))) matches++;
-        offset = Math.max(offset + entries.count, queue.minOffset);
+        const [first, gapAt] = queue.visibility.skipped.gapFrom(offset);
+        const end = Math.min(to, gapAt);
+        if (first >= end) break;
+        if (first < queue.logMinOffset) {
+          const page = await this.#reader.read(queue, first, { ...ARCHIVE_PAGE, tags: this.tags, end });
+          matches += page.records.length;
+          offset = page.nextOffset;
+        } else {
+          const entries = await queue.entries(first, end - first);
+          for (let index = 0; index < entries.count; index++)
+            if (this.#codes.includes(entries.tagCode(index))) matches++;
+          offset = first + entries.count;
+        }
+        offset = Math.max(offset, queue.minOffset);
       }
     } catch (error) {
-      if (!hasCode(error, "store_damaged")) throw error;
+      if (!hasCode(error, "store_damaged", "offset_expired")) throw error;
       return undefined;
     }
     return { from, to, matches };

@@ -1,6 +1,7 @@
 import { checkOptions, checkText, invalid, messageNotFound } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { FindOptions, Found, Message } from "../../api/types.ts";
+import { quote } from "../../runtime/errors.ts";
 import { parseTime } from "../../runtime/units.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
@@ -15,7 +16,15 @@ import type { Topic, Topics } from "../topics/topics.ts";
 import { checkLimit } from "./queue-reader.ts";
 import { StoredMessage } from "./stored-message.ts";
 
-const FIND_OPTIONS: ReadonlySet<string> = new Set(["key", "since", "until", "limit", "cursor"]);
+const FIND_OPTIONS: ReadonlySet<string> = new Set([
+  "key",
+  "orderKey",
+  "order",
+  "since",
+  "until",
+  "limit",
+  "cursor",
+]);
 
 /** Finds messages by id, by key and by time. */
 export class Lookups {
@@ -31,7 +40,7 @@ export class Lookups {
     this.#timers = timers;
   }
 
-  /** The message in its queue or, failing that, the one that is delayed or was kept as a retry or dead letter. */
+  /** The message in its queue or, failing that, the one that is delayed or is held as a retry or dead letter. */
   async get(id: string): Promise<Message> {
     // Ours are in upper case, but one that a RocketMQ client chose may not be.
     for (const spelling of new Set([checkText("The id", id), id.toUpperCase()])) {
@@ -44,18 +53,22 @@ export class Lookups {
   /** Whose an id is, even while its message is prepared, or after it was cancelled or rolled back. */
   async topicsOfId(id: string): Promise<string[]> {
     const topics = new Set<string>();
-    for await (const { topic, properties } of this.#store.finder.byId(checkText("The id", id)))
+    for await (const { topic, properties } of this.#store.finder.byId(checkText("The id", id), {
+      includesHidden: true,
+    }))
       topics.add(isControlTopic(topic) ? destinationOf(properties).topic : topic);
     return [...topics];
   }
 
   async #withId(id: string): Promise<Message | undefined> {
     let parked: Message | undefined;
-    for await (const record of this.#store.finder.byId(id)) {
+    for await (const record of this.#store.finder.byId(id, { includesHidden: true })) {
       const topic = this.#journal.topicOf(record)?.name;
       if (topic === undefined) continue;
-      if (record.topic === topic) return new StoredMessage(topic, record);
-      if (record.topic === CONTROL_TOPIC.kept)
+      if (record.topic === topic) {
+        if ((await this.#store.reader.isVisible(record)) || this.#journal.isHeld(record))
+          return new StoredMessage(topic, record);
+      } else if (record.topic === CONTROL_TOPIC.kept)
         parked = new StoredMessage(topic, record, keptPosition(record));
       else if (record.topic === CONTROL_TOPIC.timer && (await this.#timers.isPending(record))) {
         parked = delayedMessage(record);
@@ -73,25 +86,31 @@ export class Lookups {
     const untilMs =
       options.until === undefined ? Number.POSITIVE_INFINITY : parseTime(options.until, "until");
     if (untilMs < sinceMs) throw invalid("until is earlier than since", "swap them");
+    const orderKey = options.orderKey === undefined ? undefined : checkText("orderKey", options.orderKey);
+    const newestFirst = checkOrder(options.order) === "newest";
     const topic = this.#topics.get(name);
-    const from =
-      options.cursor === undefined
-        ? await this.#logOffsetAt(topic, sinceMs)
-        : offsetOfCursor(epochs, options.cursor);
+    const cursor = options.cursor === undefined ? undefined : offsetOfCursor(epochs, options.cursor);
+    const from = cursor === undefined || newestFirst ? await this.#logOffsetAt(topic, sinceMs) : cursor;
+    let to: number | undefined;
+    if (newestFirst && cursor !== undefined) to = cursor + 1;
+    else if (newestFirst && Number.isFinite(untilMs)) to = await this.#logOffsetAt(topic, untilMs + 1);
 
+    const search = { from, to, newestFirst };
     // One more than the page holds shows whether there is a next page.
-    const records =
-      key === undefined ? finder.inLogOrder(topic.queues, from, limit + 1) : finder.byKey(name, key, from);
+    let records = finder.inLogOrder(topic.queues, search, limit + 1);
+    if (key !== undefined) records = finder.byKey(name, key, search);
+    else if (orderKey !== undefined) records = finder.byOrderKey(name, orderKey, search);
     const page: StoredRecord[] = [];
     const messages = (): Message[] => page.map((record) => new StoredMessage(name, record));
     let bytes = 0;
     for await (const record of records) {
-      if (record.storedAt > untilMs) break;
+      if (newestFirst ? record.storedAt < sinceMs : record.storedAt > untilMs) break;
+      if (orderKey !== undefined && record.orderKey !== orderKey) continue;
       bytes += record.size;
       if (page.length === limit || (page.length > 0 && bytes > LIMITS.pageBytes)) {
         return { messages: messages(), cursor: cursorAt(epochs, record.logOffset) };
       }
-      if (record.storedAt >= sinceMs) page.push(record);
+      if (record.storedAt >= sinceMs && record.storedAt <= untilMs) page.push(record);
     }
     return { messages: messages() };
   }
@@ -99,13 +118,19 @@ export class Lookups {
   /** Where the topic's first message stored at or after a time is. */
   async #logOffsetAt(topic: Topic, timeMs: number): Promise<number> {
     const { reader, log } = this.#store;
-    if (timeMs === 0) return log.start;
+    // Starting at the first visible message spares reading the hidden ones before it.
+    if (timeMs === 0 && !topic.queues.some(({ visibility }) => visibility.floor)) return 0;
     let logOffset = log.highWater;
     for (const queue of topic.queues) {
-      const offset = await reader.offsetAt(queue, timeMs);
-      if (offset < queue.maxOffset)
-        logOffset = Math.min(logOffset, (await queue.entries(offset, 1)).logOffset(0));
+      const offset = timeMs === 0 ? queue.minOffset : await reader.offsetAt(queue, timeMs);
+      logOffset = Math.min(logOffset, (await reader.firstStored(queue, offset))?.logOffset ?? logOffset);
     }
     return logOffset;
   }
+}
+
+function checkOrder(order: string = "oldest"): string {
+  const word = typeof order === "string" ? order.toLowerCase() : "";
+  if (word === "oldest" || word === "newest") return word;
+  throw invalid(`order is ${quote(order)}`, "give oldest or newest");
 }

@@ -106,7 +106,7 @@ export class QueueReader {
   }
 
   #hasGrown(name: string, total: number | undefined): boolean {
-    return total !== undefined && total !== totalOf(this.#topics.get(name).info());
+    return total !== undefined && total !== totalOf({ queues: this.#topics.get(name).ranges });
   }
 
   #checkWanted(signal: AbortSignal | undefined): void {

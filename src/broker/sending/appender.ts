@@ -72,6 +72,7 @@ export class Appender {
     const { state, journal } = this.#parts;
     const known = state.topics.find(name);
     const topic = known ?? state.topics.proposeOnFirstUse(name, this.#parts.autoCreatesTopics);
+    if (topic.refusal) throw topic.refusal;
     const deferred = { bytes: 0, transactions: 0 };
     const routed: Routed[] = [];
     try {

@@ -60,7 +60,11 @@ async function findBySpelling(
   const sinceMs = clock.earliest() - windowMs;
   const from = store.segmentSince(sinceMs);
   // A send is stored only when its key is free, so only the newest record can still be using it.
-  for await (const record of finder.newestFirst(idempotencyTerm(topic, key), from)) {
+  for await (const record of finder.byTerm(idempotencyTerm(topic, key), {
+    from,
+    newestFirst: true,
+    includesHidden: true,
+  })) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
       continue;
     return record.storedAt > sinceMs && !(await isWithdrawn(journal, record)) ? record : undefined;
@@ -124,16 +128,21 @@ export async function storedForRequest(
   messages: readonly (Outgoing | BrokerError)[],
   windowMs: number,
 ): Promise<Map<number, Sent>> {
-  const { finder, reader, clock } = store;
+  const { finder, clock } = store;
   const sinceMs = idempotency ? clock.earliest() - windowMs : Number.NEGATIVE_INFINITY;
   const stored = new Map<number, Sent>();
-  for await (const first of finder.byTerm(requestTerm(key), idempotency && store.segmentSince(sinceMs))) {
+  for await (const first of finder.byTerm(requestTerm(key), {
+    from: idempotency && store.segmentSince(sinceMs),
+    includesHidden: true,
+  })) {
     const [marked, from, count, digest] = first.properties.get(PROPERTY.request)?.split(" ") ?? [];
     if (marked !== key || first.storedAt <= sinceMs || journal.topicOf(first)?.name !== topic) continue;
     const answers: Sent[] = [];
     let counts = !idempotency;
     for (let left = Number(count), logOffset = first.logOffset; left > 0; left--) {
-      const record = await reader.recordAt(logOffset);
+      const record = await finder.stored(logOffset);
+      // The cleaner has dropped it, and with it the way to the rest.
+      if (!record) break;
       logOffset += record.size;
       counts ||= !(await isWithdrawn(journal, record));
       if (!record.properties.has(PROPERTY.idempotencyKey)) answers.push(sentOfRecord(record));

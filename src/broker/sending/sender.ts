@@ -4,6 +4,7 @@ import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
+import type { Expirer } from "../retention/expirer.ts";
 import { Appender, type AppenderParts } from "./appender.ts";
 import { FrameDrafts } from "./frame-drafts.ts";
 import { BATCH_MEMBERS, checkIdempotencyKey, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
@@ -14,9 +15,13 @@ import { type Result, Submission } from "./submission.ts";
 
 const BATCH_OPTIONS: ReadonlySet<string> = new Set(["idempotencyKey", "requestKey", "retry"]);
 
+export interface SenderParts extends AppenderParts {
+  readonly expirer: Expirer;
+}
+
 /** Takes messages in. Sends to one topic are stored in the order they were made, whatever each must look up first. */
 export class Sender {
-  readonly #core: AppenderParts;
+  readonly #core: SenderParts;
   readonly #appender: Appender;
   readonly #dedupWindowMs: number;
   /** Messages that need not be stored together are split into writes of at most this size. */
@@ -28,7 +33,7 @@ export class Sender {
   /** The keys of requests that were retried. A first try can arrive after the second, and must then find it. */
   readonly #retried = new RecentKeys();
 
-  constructor(parts: AppenderParts, dedupWindowMs: number) {
+  constructor(parts: SenderParts, dedupWindowMs: number) {
     this.#core = parts;
     this.#appender = new Appender(parts);
     this.#dedupWindowMs = dedupWindowMs;
@@ -39,11 +44,7 @@ export class Sender {
   send(topicName: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
       const message = outgoingOf(body, options, SEND_OPTIONS, this.#core.store.clock);
-      if (
-        message.idempotencyKey === undefined &&
-        this.#isUnlocked(topicName) &&
-        !this.#wouldBeLate(message)
-      ) {
+      if (message.idempotencyKey === undefined && this.#isClear(topicName) && !this.#wouldBeLate(message)) {
         return this.#core.store.write("send", () => this.#appendOne(topicName, message), message.draft);
       }
       return this.#submit(new Submission(topicName, [message], true, this.#maxWriteBytes)).then(
@@ -97,7 +98,7 @@ export class Sender {
     const { store, state } = this.#core;
     const { idempotencyKey, requestKey: key, retry } = options;
     const isFirstTry = idempotencyKey === undefined && !retry && isRequestKey(key) && !this.#retried.has(key);
-    const mark = isFirstTry && this.#isUnlocked(topicName) && requestMark({ key }, 0, frame.count);
+    const mark = isFirstTry && this.#isClear(topicName) && requestMark({ key }, 0, frame.count);
     const drafts = mark && FrameDrafts.of(frame, this.#maxWriteBytes, store.clock, mark);
     if (!drafts) return this.sendMany(topicName, frame.messages(), atomic, options);
     const append = (): FrameResults => {
@@ -120,7 +121,9 @@ export class Sender {
     await Promise.all(Array.from(this.#topicLocks, ([, lock]) => lock.run(() => {})));
   }
 
-  #isUnlocked(topicName: string): boolean {
+  /** Whether a send may go straight to the writer. One to a topic that has reached its `maxSize` must make room first. */
+  #isClear(topicName: string): boolean {
+    if (this.#core.state.topics.find(topicName)?.isFull) return false;
     return this.#topicLocks.size === 0 || !this.#topicLocks.get(topicName);
   }
 
@@ -145,7 +148,7 @@ export class Sender {
     const isRetry = this.#mayBeStored(request);
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(request?.key ?? []);
     const wouldBeLate = submission.messages.some((message) => this.#wouldBeLate(message));
-    if (isOneWrite && !isRetry && !wouldBeLate && idempotencyKeys.length === 0 && this.#isUnlocked(topic))
+    if (isOneWrite && !isRetry && !wouldBeLate && idempotencyKeys.length === 0 && this.#isClear(topic))
       return this.#write(submission, keys);
     const { backlog } = this.#core.store;
     submission.joinBacklog(backlog);
@@ -154,6 +157,7 @@ export class Sender {
       const searchAndWrite = async (): Promise<void> => {
         const earlier = keys.flatMap((key) => this.#keysInFlight.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
+        if (this.#core.state.topics.find(topic)?.isFull) await this.#core.expirer.makeRoom(topic);
         if (wouldBeLate) await this.#core.timers.catchUp();
         // While replication is refused, a search misses a write whose outcome is unknown. If the refusal ended
         // between the search and the write, that message would be stored twice. So fail now.

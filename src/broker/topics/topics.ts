@@ -3,19 +3,27 @@ import { invalid } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import { checkName, checkWritableTopic, isSystemTopic } from "../../api/names.ts";
 import { PROPERTY } from "../../api/record/properties.ts";
-import type { TopicInfo } from "../../api/types.ts";
+import type { QueueInfo } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import type { Draft } from "../../store/format/encoder.ts";
 import { STORABLE_TOPIC } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Queues } from "../../store/queues/queues.ts";
 import { topicNotMade } from "./not-made.ts";
+import { NO_POLICY, type Policy } from "./policy.ts";
 
-/** A topic was made, or given more queues. */
+/** A topic was made, or given more queues or another policy. */
 export interface TopicEvent {
   readonly type: "topic";
   readonly name: string;
   readonly queues: number;
+  /** The whole of it, if it changed. Format 3. */
+  readonly policy?: Policy | undefined;
+}
+
+export interface TopicPurgedEvent {
+  readonly type: "topic-purged";
+  readonly name: string;
 }
 
 export interface TopicDeletedEvent {
@@ -23,7 +31,13 @@ export interface TopicDeletedEvent {
   readonly name: string;
 }
 
-export type TopicsState = [name: string, queues: number, madeAtOffset: number][];
+export type TopicsState = [
+  name: string,
+  queues: number,
+  madeAtOffset: number,
+  policy?: Policy,
+  purgedAtOffset?: number,
+][];
 
 /** How many deleted topics keep their offsets after their last record has left the log. */
 const DELETED_TOPICS_KEPT = 10_000;
@@ -32,18 +46,49 @@ export class Topic {
   readonly name: string;
   /** Where its `topic` event is. A message parked for this name at an earlier offset belongs to a deleted topic. */
   readonly madeAtOffset: number;
+  /** Where its last `topic-purged` event is, or 0. What was parked for it before that is void too. */
+  purgedAtOffset = 0;
   queueCount: number;
+  /** What a send gets while it is full and no room can be made. */
+  refusal: BrokerError | undefined;
   /** The log offset just past its newest message, while readers have yet to be told of it. */
   unannouncedEnd = 0;
   readonly #all: Queues;
   readonly #queues: ConsumeQueue[] = [];
   #unkeyedSends = 0;
+  #policy = NO_POLICY;
+  /** It has reached its `maxSize` once `#appendedBytes` has reached this. */
+  #fullAtBytes = 0;
 
   constructor(name: string, queueCount: number, all: Queues, madeAtOffset = 0) {
     this.madeAtOffset = madeAtOffset;
     this.name = name;
     this.queueCount = queueCount;
     this.#all = all;
+  }
+
+  /** A new object after each change. */
+  get policy(): Policy {
+    return this.#policy;
+  }
+
+  set policy(policy: Policy) {
+    this.#policy = Object.keys(policy).length === 0 ? NO_POLICY : policy;
+    this.noteRoom(0, undefined);
+  }
+
+  /** Whether room must be made, or looked for, before the next send. */
+  get isFull(): boolean {
+    return this.#policy.maxSize !== undefined && this.#appendedBytes >= this.#fullAtBytes;
+  }
+
+  noteRoom(bytes: number, refusal: BrokerError | undefined): void {
+    this.#fullAtBytes = this.#appendedBytes + bytes;
+    this.refusal = refusal;
+  }
+
+  get #appendedBytes(): number {
+    return this.queues.reduce((sum, { appendedBytes }) => sum + appendedBytes, 0);
   }
 
   queue(queueId: number): ConsumeQueue {
@@ -71,12 +116,11 @@ export class Topic {
     throw invalid(`The order key ${quote(orderKey)} belongs in queue ${queue.queueId}`, "leave queue out");
   }
 
-  info(): TopicInfo {
-    const queues = Array.from({ length: this.queueCount }, (_, queue) => {
+  get ranges(): QueueInfo[] {
+    return Array.from({ length: this.queueCount }, (_, queue) => {
       const { minOffset = 0, maxOffset = 0 } = this.#all.find(this.name, queue) ?? {};
       return { queue, minOffset, maxOffset };
     });
-    return { name: this.name, queues };
   }
 }
 
@@ -89,7 +133,8 @@ export class Topics {
 
   constructor(queues: Queues, state: TopicsState = []) {
     this.#queues = queues;
-    for (const [name, count, madeAt] of state) this.apply({ type: "topic", name, queues: count }, madeAt);
+    for (const [name, count, madeAt, policy, purgedAt = 0] of state)
+      this.apply({ type: "topic", name, queues: count, policy }, madeAt).purgedAtOffset = purgedAt;
     const orphans = [...queues].filter(({ topic }) => !this.find(topic) && !isSystemTopic(topic));
     for (const { topic } of orphans.sort((a, b) => a.lastLogOffset - b.lastLogOffset))
       this.#deleted.add(topic);
@@ -100,7 +145,11 @@ export class Topics {
   }
 
   get state(): TopicsState {
-    return Array.from(this.#byName.values(), (topic) => [topic.name, topic.queueCount, topic.madeAtOffset]);
+    return Array.from(this.#byName.values(), ({ name, queueCount, madeAtOffset, policy, purgedAtOffset }) =>
+      policy === NO_POLICY && purgedAtOffset === 0
+        ? [name, queueCount, madeAtOffset]
+        : [name, queueCount, madeAtOffset, policy, purgedAtOffset],
+    );
   }
 
   [Symbol.iterator](): Iterator<Topic> {
@@ -109,6 +158,10 @@ export class Topics {
 
   find(name: string): Topic | undefined {
     return this.#byName.get(name);
+  }
+
+  wasDeleted(name: string): boolean {
+    return this.#deleted.has(name);
   }
 
   get(name: string, remedy = "check the name, or make the topic"): Topic {
@@ -143,6 +196,12 @@ export class Topics {
     throw topicNotMade(name, this.#byName.keys());
   }
 
+  applyPurge({ name }: TopicPurgedEvent, logOffset: number): void {
+    for (const queue of this.#queues.ofTopic(name)) queue.hideAll();
+    const topic = this.find(name);
+    if (topic) topic.purgedAtOffset = logOffset;
+  }
+
   applyDeletion({ name }: TopicDeletedEvent, logOffset: number): void {
     this.#byName.delete(name);
     this.#byLowerCase.delete(name.toLowerCase());
@@ -156,16 +215,20 @@ export class Topics {
 
   /** Makes topics for the messages that have none: RocketMQ's, or those whose topic's record a repair removed. */
   adoptQueues(): void {
-    for (const { topic: name, queueId, minOffset, nextOffset } of this.#queues) {
+    for (const { topic: name, queueId, minOffset, logMinOffset, nextOffset } of this.#queues) {
       if (minOffset === nextOffset || isSystemTopic(name) || queueId >= LIMITS.queues) continue;
-      if (queueId >= (this.find(name)?.queueCount ?? 0))
-        this.apply({ type: "topic", name, queues: queueId + 1 });
+      const known = this.find(name);
+      // It may have had a policy, and the store's retention must not delete what that kept in the archive.
+      const policy = !known && minOffset < logMinOffset ? ({ retention: "forever" } as const) : undefined;
+      if (queueId >= (known?.queueCount ?? 0))
+        this.apply({ type: "topic", name, queues: queueId + 1, policy });
     }
   }
 
-  apply({ name, queues }: TopicEvent, logOffset = 0): Topic {
+  apply({ name, queues, policy }: TopicEvent, logOffset = 0): Topic {
     const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
     topic.queueCount = queues;
+    if (policy) topic.policy = policy;
     this.#deleted.delete(name);
     // A topic from `adoptQueues` has no event, so its messages cannot be told from those of a deleted one.
     if (topic.madeAtOffset > 0) this.#queues.noteMade(name, topic.madeAtOffset);

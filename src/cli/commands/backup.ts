@@ -11,12 +11,12 @@ import { addClientCommand } from "../connection.ts";
 import { showShare } from "../progress.ts";
 import { counted } from "../terminal.ts";
 
-const STEP_LABELS = { copy: "Copying the log", verify: "Verifying the copy" } as const;
+const STEP_LABELS = { copy: "Copying the store", verify: "Verifying the copy" } as const;
 
 export function addBackup(program: Command): void {
   addClientCommand(program, {
     usage: "backup <DEST>",
-    description: "copy a running broker's store into a new directory on this machine, and verify it",
+    description: "copy a running broker's store to this machine, or update an earlier backup, and verify it",
     examples: [
       "keelmq backup ./monday",
       "keelmq serve --dir ./monday   # restores it",
@@ -31,10 +31,10 @@ export function addBackup(program: Command): void {
         signal: interruption(),
         onProgress: (step, done, total) => showShare(STEP_LABELS[step], done, total),
       });
-      const { dir, records, bytes } = backup;
+      const { dir, records, bytes, copiedBytes } = backup;
       await report(
         backup,
-        `Backed up and verified ${counted(records, "record")} (${formatSize(bytes)}) in ${dir}`,
+        `Backed up and verified ${counted(records, "record")} (${formatSize(bytes)}) in ${dir}; ${formatSize(copiedBytes)} came from the broker`,
       );
     },
   });
@@ -54,7 +54,7 @@ function interruption(): AbortSignal {
   const controller = new AbortController();
   for (const name of ["SIGTERM", "SIGINT"] as const) {
     const reason = new BrokerError("stopping", {
-      problem: `${name} ended the backup, and nothing was kept`,
+      problem: `${name} ended the backup, and its destination is as it was`,
       remedy: "run it again",
     });
     process.once(name, () => controller.abort(reason));

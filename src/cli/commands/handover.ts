@@ -9,8 +9,13 @@ import { realDisk } from "../../store/disk/real-disk.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
 import { examples, print, warn } from "../terminal.ts";
 
-/** A handover deletes no message, however long it takes and however little room there is. */
+/** A handover expires no message, however long it takes and however little room there is. */
 const NO_CLEANING = { cleanDelay: "20d", minFree: 0 };
+
+interface Options {
+  readonly json?: boolean;
+  readonly loseArchived?: boolean;
+}
 
 export function addHandover(program: Command): void {
   const command = program
@@ -18,18 +23,24 @@ export function addHandover(program: Command): void {
     .description("ready a stopped store for RocketMQ, and print the settings that RocketMQ needs")
     .addHelpText("after", examples("keelmq handover --dir ./keelmq-data >> broker.conf"));
   const settings = addSettings(command, STORE_SETTINGS);
-  command.option("--json", "print the result as JSON").action(async ({ json }: { json?: boolean }) => {
-    const { dir } = settings();
-    await checkIsOurs(dir);
-    await using broker = await openBroker(dir, parseSettings(BROKER_SETTINGS, NO_CLEANING));
-    const handover = await handOverToRocketmq(broker);
-    if (json) return print([JSON.stringify(handover)]);
-    for (const warning of handover.warnings) warn(warning);
-    await print([
-      "# The store is ready for RocketMQ. Its broker.conf needs these settings:",
-      ...Object.entries(handover.settings).map(([name, value]) => `${name}=${propertyValue(value)}`),
-    ]);
-  });
+  command.option(
+    "--lose-archived",
+    "go ahead although RocketMQ cannot read the archived messages, and delete them",
+  );
+  command
+    .option("--json", "print the result as JSON")
+    .action(async ({ json, loseArchived = false }: Options) => {
+      const { dir } = settings();
+      await checkIsOurs(dir);
+      await using broker = await openBroker(dir, parseSettings(BROKER_SETTINGS, NO_CLEANING));
+      const handover = await handOverToRocketmq(broker, { losesArchived: loseArchived });
+      if (json) return print([JSON.stringify(handover)]);
+      for (const warning of handover.warnings) warn(warning);
+      await print([
+        "# The store is ready for RocketMQ. Its broker.conf needs these settings:",
+        ...Object.entries(handover.settings).map(([name, value]) => `${name}=${propertyValue(value)}`),
+      ]);
+    });
 }
 
 async function checkIsOurs(dir: string): Promise<void> {

@@ -4,7 +4,7 @@ import { formatSize } from "../../runtime/units.ts";
 import { type Inspection, inspectStore } from "../../store/offline/inspect.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
 import { columns } from "../table.ts";
-import { examples, formatDuration, print } from "../terminal.ts";
+import { counted, examples, formatDuration, print } from "../terminal.ts";
 
 const SETTINGS = {
   ...STORE_SETTINGS,
@@ -36,6 +36,9 @@ function facts(found: Inspection): string[][] {
     ["Closed cleanly", found.closedCleanly ? "yes" : "no"],
     ["Segments", found.segmentBytes ? `${found.segments} of ${formatSize(found.segmentBytes)}` : "none"],
     ["Log offsets", `${found.start} to ${found.end}`],
+    ...(found.archive.files > 0
+      ? [["Archive", `${counted(found.archive.files, "file")}, ${formatSize(found.archive.bytes)}`]]
+      : []),
     ["Messages", oldestStoredAt === null ? "none" : `${found.messages}, stored ${times.join(" to ")}`],
     ...(damagedStretches > 0 ? [["Damaged stretches", `${damagedStretches}; run keelmq verify`]] : []),
     ["Retention", `${formatDuration(retention.ms)} (${retention.source})`],
@@ -48,8 +51,14 @@ function facts(found: Inspection): string[][] {
 
 function topicTable({ topics }: Inspection): string[] {
   if (topics.length === 0) return [];
-  const rows = topics.map(({ name, queues, messages, expired }) =>
-    [name, queues, messages, expired].map(String),
+  const rows = topics.map(({ name, queues, messages, expired, archived = 0 }) =>
+    [name, queues, messages, expired, archived].map(String),
   );
-  return ["", ...columns([["TOPIC", "QUEUES", "MESSAGES", "EXPIRED"], ...rows])];
+  const width = topics.some(({ archived }) => archived) ? undefined : -1;
+  return [
+    "",
+    ...columns(
+      [["TOPIC", "QUEUES", "MESSAGES", "EXPIRED", "ARCHIVED"], ...rows].map((row) => row.slice(0, width)),
+    ),
+  ];
 }

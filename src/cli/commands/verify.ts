@@ -10,7 +10,9 @@ import { ClosedPipe, examples, print } from "../terminal.ts";
 export function addVerify(program: Command): void {
   const command = program
     .command("verify")
-    .description("check every record, queue and index file of a stopped store, changing nothing")
+    .description(
+      "check every record, and every queue, index and archive file, of a stopped store, changing nothing",
+    )
     .addHelpText("after", examples("keelmq verify --dir ./keelmq-data"));
   const settings = addSettings(command, STORE_SETTINGS);
   command.option("--json", "print the result as JSON").action(async ({ json }: { json?: boolean }) => {
@@ -44,5 +46,5 @@ export function noteLine(note: string): string {
 }
 
 export function progressOnTerminal(): OfflineOptions {
-  return { onProgress: (doneBytes, totalBytes) => showShare("Reading the log", doneBytes, totalBytes) };
+  return { onProgress: (doneBytes, totalBytes) => showShare("Reading the store", doneBytes, totalBytes) };
 }

@@ -2,22 +2,21 @@
 import { FRAME_TYPE, type Frame } from "../../client/frame.ts";
 import { queryOf } from "../../client/requests.ts";
 import type { Transport } from "../../client/transport.ts";
-import { BrokerError, messageOf } from "../../runtime/errors.ts";
-import { logger } from "../../runtime/logging.ts";
+import { BrokerError } from "../../runtime/errors.ts";
+import type { ArchiveSource } from "../../store/archive/copy.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Replica } from "../../store/replication/replica.ts";
+import { CheckpointFollower } from "./checkpoint-follower.ts";
 import {
+  type ArchiveRead,
   FETCH_BYTES,
   type Fetch,
   type Greeting,
   type Marks,
   MOST_FETCH_BYTES,
   type Offer,
+  SLOWEST_BYTES_PER_MS,
 } from "./protocol.ts";
-
-const log = logger("cluster", "follower");
-
-const SLOWEST_BYTES_PER_MS = 1000;
 
 export interface Following {
   readonly replica: Replica;
@@ -49,7 +48,11 @@ export async function follow(following: Following): Promise<never> {
   await replica.follow(offer);
   following.onTruncated();
 
-  const keepUp = checkpointFollower(replica, signal);
+  const readArchive: ArchiveSource = async (name, offset) => {
+    const path = `/archive?${queryOf({ ...greeting, name, offset } satisfies ArchiveRead)}`;
+    return (await leader.call<Frame<object>>({ method: "GET", path, accept: FRAME_TYPE, signal })).body(0);
+  };
+  const checkpoints = new CheckpointFollower(replica, readArchive, signal);
   let mostBytes = FETCH_BYTES;
   for (let damage: BrokerError | undefined; ; ) {
     const request: Fetch = {
@@ -59,8 +62,10 @@ export async function follow(following: Following): Promise<never> {
       offset: replica.end,
       mostBytes,
       dispatched: replica.dispatched,
-      damaged: Number(damage !== undefined),
+      damaged: Number(damage !== undefined || checkpoints.hasMetDamage),
+      ...checkpoints.progress,
     };
+    checkpoints.hasMetDamage = false;
     const frame = await leader.call<Frame<Marks>>({
       method: "GET",
       path: `/log?${queryOf(request)}`,
@@ -83,26 +88,6 @@ export async function follow(following: Following): Promise<never> {
     }
     mostBytes = wasTooShort ? Math.min(mostBytes * 4, MOST_FETCH_BYTES) : FETCH_BYTES;
     following.onAcknowledged(Math.min(frame.head.highWater, replica.end));
-    keepUp(frame.head);
+    checkpoints.note(frame.head);
   }
-}
-
-/** Applies the leader's checkpoints and trims in the background, because writers are waiting for the fetch loop. */
-function checkpointFollower(replica: Replica, signal: AbortSignal): (marks: Marks) => void {
-  let last = { dispatched: replica.dispatched, start: replica.start };
-  let isBusy = false;
-  return ({ highWater, dispatched, start }) => {
-    if (isBusy || replica.end < highWater || (dispatched <= last.dispatched && start <= last.start)) return;
-    last = { dispatched, start };
-    isBusy = true;
-    replica
-      .keepUp(dispatched, start, signal)
-      .catch((error: unknown) => {
-        if (!signal.aborted)
-          log.warn("Could not follow the leader's checkpoint: {reason}", { reason: messageOf(error) });
-      })
-      .finally(() => {
-        isBusy = false;
-      });
-  };
 }

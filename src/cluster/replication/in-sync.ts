@@ -8,6 +8,9 @@ const TICKS_TO_STALL = 20;
 interface Progress {
   flushed: number;
   dispatched: number;
+  /** The revision of the leader's archive that it has the files of, and the one that it has no others than. */
+  archiveHeld: number;
+  archiveTidied: number;
   /** Where the leader's log ended when this follower last caught up. Getting there counts as catching up again. */
   goal: number;
   /** Counted in ticks, not in time, so that a pause of the leader does not count against the follower. */
@@ -75,6 +78,15 @@ export class InSync {
     this.#joining.clear();
   }
 
+  noteArchive(broker: number, archiveHeld: number, archiveTidied: number): void {
+    Object.assign(this.#progressOf(broker), { archiveHeld, archiveTidied });
+  }
+
+  /** The awaited followers that have not got this far with the archive. */
+  behindOn(step: "archiveHeld" | "archiveTidied", revision: number): number[] {
+    return this.#awaited.filter((broker) => this.of(broker)[step] < revision);
+  }
+
   /** True if the follower has caught up. */
   noteFetch(broker: number, flushed: number, dispatched: number, logEnd: number): boolean {
     const progress = Object.assign(this.#progressOf(broker), { flushed, dispatched });
@@ -103,7 +115,14 @@ export class InSync {
   }
 
   #progressOf(broker: number): Progress {
-    const progress = this.#progress.get(broker) ?? { flushed: 0, dispatched: -1, goal: 0, ticksBehind: 0 };
+    const progress = this.#progress.get(broker) ?? {
+      flushed: 0,
+      dispatched: -1,
+      archiveHeld: -1,
+      archiveTidied: -1,
+      goal: 0,
+      ticksBehind: 0,
+    };
     this.#progress.set(broker, progress);
     return progress;
   }

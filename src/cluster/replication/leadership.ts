@@ -3,6 +3,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { Scheduler } from "../../runtime/scheduler.ts";
 import { Signal } from "../../runtime/signal.ts";
+import { readListed } from "../../store/archive/copy.ts";
 import { currentEpochName, type Epoch } from "../../store/log/epochs.ts";
 import { readRawBytes } from "../../store/log/raw-reader.ts";
 import type { ReplicatedStore } from "../../store/message-store.ts";
@@ -13,10 +14,18 @@ import { belowMinimum, cannotDrop, noLeader } from "../refusals.ts";
 import type { Read, ShardState } from "../zookeeper/nodes.ts";
 import { changeInSync } from "../zookeeper/shard-changes.ts";
 import { InSync, TICKS_TO_LAG } from "./in-sync.ts";
-import type { Fetch, Fetched, Greeting, Offer } from "./protocol.ts";
+import {
+  type ArchiveRead,
+  type Fetch,
+  type Fetched,
+  type Greeting,
+  type Offer,
+  SLOWEST_BYTES_PER_MS,
+} from "./protocol.ts";
 
 const SHORT_WAIT_MS = 20;
 const LONGEST_WAIT_MS = 1000;
+const ARCHIVE_PATIENCE_MS = 30_000;
 const NO_BYTES = new Uint8Array(0);
 
 export interface LeadershipOptions {
@@ -103,6 +112,39 @@ export class Leadership implements StoreReplication {
     this.#toFollowers.raise();
   }
 
+  /** With no new bytes, it waits until the followers have deleted what the archive no longer has. */
+  async shareArchive(newBytes: number, signal: AbortSignal): Promise<void> {
+    const { store, followers } = this.#attached as Attached;
+    const { revision } = store.archiver.listing;
+    const behind = (): number[] =>
+      followers.behindOn(newBytes > 0 ? "archiveHeld" : "archiveTidied", revision);
+    const timeoutMs = ARCHIVE_PATIENCE_MS + newBytes / SLOWEST_BYTES_PER_MS;
+    this.#toFollowers.raise();
+    await this.#fromFollowers.until(
+      () => signal.aborted || this.#hasEnded || behind().length === 0,
+      timeoutMs,
+    );
+    signal.throwIfAborted();
+    if (this.#hasEnded) throw this.refusal;
+    if (behind().length === 0) return;
+    throw new BrokerError("too_few_copies", {
+      problem: `Broker ${behind().join(" and ")} has not followed the archive of shard ${this.shard}, so its cleaning waits`,
+      remedy: "see that broker's log, and check its disk",
+    });
+  }
+
+  noteDamage(damage: BrokerError): void {
+    if (this.#isServing && this.#state.inSync.length > 1) this.#options.onTrouble(damage);
+  }
+
+  readArchive({ name, offset, ...greeting }: ArchiveRead): Promise<Uint8Array> {
+    const { disk, paths, archiver } = this.#checked(greeting).store;
+    return readListed(disk, paths.archive, () => archiver.listing, name, offset).catch((error: unknown) => {
+      if (hasCode(error, "store_damaged")) this.noteDamage(error as BrokerError);
+      throw error;
+    });
+  }
+
   noteServing(): void {
     this.#isServing = true;
     this.#review();
@@ -119,6 +161,7 @@ export class Leadership implements StoreReplication {
     }
     this.#state = state;
     this.#attached?.followers.noteState(state, config.minInSync);
+    this.#fromFollowers.raise();
     this.#review();
   }
 
@@ -169,13 +212,16 @@ export class Leadership implements StoreReplication {
     this.#noteFetch(request);
     // A follower shows by its next fetch that it is ready to join or to take over, so keep such a one waiting only
     // briefly.
-    const isSettled = this.#state.inSync.includes(request.broker) && !this.#isLeaving;
+    const hasArchive = !format.hasArchive || request.archiveTidied === store.archiver.listing.revision;
+    const isSettled = this.#state.inSync.includes(request.broker) && !this.#isLeaving && hasArchive;
     const waitMs = isSettled ? this.#waitMs : SHORT_WAIT_MS;
     if (files.committedOffset === offset) await this.#toFollowers.next(waitMs);
     const bytes = await this.#read(store, offset, request.mostBytes);
     // A leader that has been replaced may have cut its log, and filled it with another's.
     this.#checked(request);
+    const { listing } = store.archiver;
     return {
+      ...(format.hasArchive && request.archiveSeen !== listing.revision && { archive: listing }),
       bytes,
       highWater: log.highWater,
       dispatched: store.dispatched,
@@ -208,13 +254,15 @@ export class Leadership implements StoreReplication {
     }
   }
 
-  #noteFetch({ broker, offset, dispatched, revision }: Fetch): void {
+  #noteFetch({ broker, offset, dispatched, revision, archiveHeld, archiveTidied }: Fetch): void {
     const { store, followers } = this.#attached as Attached;
+    followers.noteArchive(broker, archiveHeld, archiveTidied);
     const hasCaughtUp = followers.noteFetch(broker, offset, dispatched, store.files.committedOffset);
     // A follower that finds itself damaged changes the node's revision. So a fetch from before that cannot bring it
     // in sync.
     if (
       hasCaughtUp &&
+      (!store.format.hasArchive || archiveHeld === store.archiver.listing.revision) &&
       revision === this.#state.revision &&
       isPresent(this.#options.membership.view, this.shard, broker)
     ) {

@@ -1,5 +1,7 @@
 /** What a follower and its leader say to each other. The follower asks, and its next request acknowledges. */
+
 import { MIB } from "../../runtime/units.ts";
+import type { Listing } from "../../store/archive/listing.ts";
 import type { Source } from "../../store/replication/replica.ts";
 
 /** Under this path a broker serves other brokers, and nobody else. */
@@ -7,6 +9,9 @@ export const PEER_PATH = "/peer";
 export const FETCH_BYTES = 8 * MIB;
 /** More than the largest batch takes in the log. */
 export const MOST_FETCH_BYTES = 512 * MIB;
+
+/** A follower that copies more slowly than this is given up on. */
+export const SLOWEST_BYTES_PER_MS = 1000;
 
 export function shardPath(shard: number): string {
   return `${PEER_PATH}/shards/${shard}`;
@@ -23,7 +28,22 @@ export interface Offer extends Source {
   readonly term: string;
 }
 
-export interface Fetch extends Greeting {
+/** Revisions of the leader's list of archive files, or -1. */
+export interface ArchiveProgress {
+  /** The follower has been told this list, */
+  readonly archiveSeen: number;
+  /** has all the files of this one, */
+  readonly archiveHeld: number;
+  /** and has deleted all that this one replaces, segments too. */
+  readonly archiveTidied: number;
+}
+
+export interface ArchiveRead extends Greeting {
+  readonly name: string;
+  readonly offset: number;
+}
+
+export interface Fetch extends Greeting, ArchiveProgress {
   readonly term: string;
   /** Of the shard's node, as the follower last saw it. */
   readonly revision: number;
@@ -31,7 +51,7 @@ export interface Fetch extends Greeting {
   readonly offset: number;
   readonly mostBytes: number;
   readonly dispatched: number;
-  /** 1 if what the leader last sent from `offset` failed its checks. */
+  /** 1 if what the leader last sent, from `offset` or of its archive, failed its checks. */
   readonly damaged: number;
 }
 
@@ -42,6 +62,8 @@ export interface Marks {
   readonly start: number;
   /** A leader that knows only the first format leaves it out. */
   readonly format?: number;
+  /** Left out unless the shard has an archive, and the follower has not seen this list. */
+  readonly archive?: Listing;
 }
 
 export interface Fetched extends Marks {

@@ -5,7 +5,7 @@ import * as v from "valibot";
 import type { Audit } from "../../access/audit.ts";
 import { Keyring } from "../../access/keyring.ts";
 import type { Broker } from "../../broker/broker.ts";
-import { FRAME_TYPE, FrameWriter, NO_FIELDS } from "../../client/frame.ts";
+import { FRAME_TYPE, frameOf } from "../../client/frame.ts";
 import type { Member } from "../../cluster/member.ts";
 import { lagsHere } from "../../cluster/overview.ts";
 import { TOPICS_OF_ID_PATH } from "../../cluster/peer-broker.ts";
@@ -21,13 +21,17 @@ import { digits } from "../schemas.ts";
 import { validate } from "../validate.ts";
 
 const GREETING = v.object({ broker: digits, epoch: digits });
+const integer = v.pipe(v.string(), v.transform(Number), v.integer());
+const ARCHIVE_READ = v.object({ ...GREETING.entries, name: v.string(), offset: digits });
 const FETCH = v.object({
   ...GREETING.entries,
   term: v.string(),
   revision: digits,
   offset: digits,
   mostBytes: v.pipe(digits, v.maxValue(MOST_FETCH_BYTES)),
-  dispatched: v.pipe(v.string(), v.transform(Number), v.integer()),
+  dispatched: integer,
+  // An older follower knows of no archive.
+  ...v.entriesFromList(["archiveSeen", "archiveHeld", "archiveTidied"], v.optional(integer, "-1")),
   damaged: digits,
 });
 
@@ -59,9 +63,13 @@ export function peerApp(member: Member, audit: Audit): Hono {
   app.get("/shards/:id/log", async ({ req }) => {
     const request = validate(FETCH, req.query(), "query parameter");
     const { bytes, ...head } = await leadershipOf(req.param("id")).fetch(request);
-    const frame = new FrameWriter(bytes.length);
-    frame.add(bytes, NO_FIELDS);
-    return new Response(frame.finish(head), { headers: { "content-type": FRAME_TYPE } });
+    return new Response(frameOf(bytes, head), { headers: { "content-type": FRAME_TYPE } });
+  });
+  app.get("/shards/:id/archive", async ({ req }) => {
+    const bytes = await leadershipOf(req.param("id")).readArchive(
+      validate(ARCHIVE_READ, req.query(), "query parameter"),
+    );
+    return new Response(frameOf(bytes, {}), { headers: { "content-type": FRAME_TYPE } });
   });
   // The broker that passed the request on has checked its caller. It is never passed on again.
   app.all("/shards/:id/*", async ({ req, env }) => {

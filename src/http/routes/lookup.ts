@@ -8,9 +8,11 @@ const HEADER_SAFE = /^[!-~][ -~]{0,254}$/;
 
 export const LOOKUP_ROUTES = [
   route("find", {
-    summary: "Search all of a topic's queues, by key and by time",
+    summary: "Search all of a topic's queues, by key, by order key and by time",
     query: v.strictObject({
       key: v.optional(v.string()),
+      orderKey: v.optional(v.string()),
+      order: v.optional(v.picklist(["oldest", "newest"])),
       since: v.optional(v.string()),
       until: v.optional(v.string()),
       limit: v.optional(digits),

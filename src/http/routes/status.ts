@@ -33,6 +33,7 @@ export const status = v.object({
   segments: v.object({ count: whole, size: whole, list: v.array(segment) }),
   mapped: v.object({ files: whole, bytes: whole }),
   disk: v.object({ freeBytes: whole, totalBytes: whole, usedBytes: whole }),
+  archive: v.object(v.entriesFromList(["files", "bytes", "writtenBytes", "freedBytes"], whole)),
   retentionMs: whole,
   topics: whole,
   groups: v.object(v.entriesFromList(["count", "lag", "dead", "expired", "atRisk"], whole)),

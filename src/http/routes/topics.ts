@@ -1,11 +1,19 @@
 import * as v from "valibot";
 import { jsonBody } from "../json-body.ts";
 import { plainRoute } from "../route.ts";
-import { listQuery, whole } from "../schemas.ts";
+import { listQuery, textOrNumber, whole } from "../schemas.ts";
 
 export const topic = v.object({
   name: v.string(),
   queues: v.array(v.object({ queue: whole, minOffset: whole, maxOffset: whole })),
+  retention: v.nullable(v.union([whole, v.literal("forever")])),
+  keepUnconsumed: v.nullable(v.boolean()),
+  maxSize: v.nullable(whole),
+  whenFull: v.nullable(v.picklist(["refuse", "drop-oldest"])),
+  compact: v.boolean(),
+  messages: whole,
+  bytes: whole,
+  delayed: whole,
 });
 
 export const TOPIC_ROUTES = [
@@ -14,11 +22,35 @@ export const TOPIC_ROUTES = [
     query: listQuery,
     response: v.object({ topics: v.array(topic) }),
   }),
-  plainRoute("topic", { summary: "Show a topic's queues and their offsets", response: topic }),
+  plainRoute("topic", { summary: "Show a topic's queues, policy and size", response: topic }),
   plainRoute("putTopic", {
-    summary: "Create a topic, or add queues to it",
-    body: jsonBody(v.strictObject({ queues: whole })),
+    summary: "Create a topic, add queues to it, or change its policy",
+    body: jsonBody(
+      v.strictObject({
+        queues: v.optional(whole),
+        retention: v.nullish(textOrNumber),
+        keepUnconsumed: v.nullish(v.boolean()),
+        maxSize: v.nullish(textOrNumber),
+        whenFull: v.nullish(v.picklist(["refuse", "drop-oldest"])),
+        compact: v.nullish(v.boolean()),
+      }),
+    ),
     response: topic,
+  }),
+  plainRoute("purge", {
+    summary: "Remove all of a topic's messages, and keep its groups and settings",
+    response: v.object({ purged: whole }),
+  }),
+  plainRoute("erase", {
+    summary: "Hide messages at once, and have the next clean remove them from every file",
+    body: jsonBody(
+      v.strictObject({
+        ids: v.optional(v.array(v.string())),
+        key: v.optional(v.string()),
+        orderKey: v.optional(v.string()),
+      }),
+    ),
+    response: v.object({ erased: whole }),
   }),
   plainRoute("deleteTopic", { summary: "Delete a topic and its messages", response: v.object({}) }),
 ];

@@ -22,7 +22,7 @@ export function checkGroup(group: string): string {
 
 /** The record of a new group that has stored no offset. It reads a topic that exists. */
 export function newGroup(core: Core, name: GroupName): Entry {
-  const { queues } = core.state.topics.get(name.topic).info();
+  const queues = core.state.topics.get(name.topic).ranges;
   const cursors = queues.map(({ minOffset }) => minOffset);
   return groupEntry(core, name, cursors, [...cursors.keys()]);
 }

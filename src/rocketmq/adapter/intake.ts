@@ -2,7 +2,6 @@ import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
 import { decodeProperties, PROPERTY } from "../../api/record/properties.ts";
 import type { Sent } from "../../api/types.ts";
 import { destinationOf } from "../../broker/deferred/parked.ts";
-import type { Core } from "../../broker/journal.ts";
 import { Appender } from "../../broker/sending/appender.ts";
 import type { Outgoing } from "../../broker/sending/outgoing.ts";
 import type { Services } from "../../broker/services.ts";
@@ -27,7 +26,7 @@ const NOTEWORTHY = /__|DELAY|TIMER_|TRAN_MSG/;
 
 /** Takes in what RocketMQ's producers send. */
 export class Intake {
-  readonly #core: Core;
+  readonly #core: Services;
   readonly #appender: Appender;
   readonly #delayLevelsMs: readonly number[];
 
@@ -72,6 +71,25 @@ export class Intake {
 
   /** The answer's id is not the producer's: it ends in the record's log offset. */
   send(name: string, message: Outgoing): Promise<Sent> {
+    return this.#withRoom(name, [message], () => this.#send(name, message));
+  }
+
+  /** All or nothing, and all to one queue. */
+  sendBatch(name: string, messages: readonly Outgoing[]): Promise<Sent[]> {
+    return this.#withRoom(name, messages, () => this.#sendBatch(name, messages));
+  }
+
+  /** A topic that has reached its own `maxSize` makes room first, or refuses. */
+  #withRoom<T>(name: string, messages: readonly Outgoing[], send: () => Promise<T>): Promise<T> {
+    const topic = this.#core.state.topics.find(name);
+    if (!topic?.isFull) return send();
+    for (const { draft } of messages) draft.copyBody();
+    return this.#core.expirer
+      .makeRoom(name)
+      .then(() => (topic.refusal ? Promise.reject(topic.refusal) : send()));
+  }
+
+  #send(name: string, message: Outgoing): Promise<Sent> {
     const { store, state } = this.#core;
     if (message.prepare) return this.#prepare(name, message);
     const operation = (): Sent =>
@@ -81,8 +99,7 @@ export class Intake {
     return store.write("send", operation, message.draft);
   }
 
-  /** All or nothing, and all to one queue. */
-  sendBatch(name: string, messages: readonly Outgoing[]): Promise<Sent[]> {
+  #sendBatch(name: string, messages: readonly Outgoing[]): Promise<Sent[]> {
     if (messages.some(({ delayMs, atMs, prepare }) => prepare || (delayMs ?? atMs) !== undefined))
       throw illegal("A batch cannot hold a delayed or transactional message", "send that one alone");
     const { store, state } = this.#core;

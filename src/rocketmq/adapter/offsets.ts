@@ -61,9 +61,9 @@ export class Offsets {
     const { log } = store;
     const queue = store.queues.find(topic, queueId);
     if (!queue) return 0;
-    const { minOffset, maxOffset } = queue;
+    const { minOffset } = queue;
     if (minOffset > 0 && (state.topics.find(topic)?.madeAtOffset ?? 0) <= log.start) return undefined;
-    const firstAt = minOffset < maxOffset ? (await queue.entries(minOffset, 1)).logOffset(0) : log.end;
+    const firstAt = (await store.reader.firstStored(queue, minOffset))?.logOffset ?? log.end;
     return log.end - firstAt <= YOUNG_BYTES ? minOffset : undefined;
   }
 

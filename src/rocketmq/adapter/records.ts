@@ -75,8 +75,11 @@ export class Records {
   }
 
   async earliestTime(): Promise<number> {
-    const { reader, log } = this.#store;
-    return (await reader.probe(log.start))?.storedAt ?? -1;
+    const { reader, log, queues } = this.#store;
+    let earliest = (await reader.probe(log.start))?.storedAt ?? -1;
+    for (const queue of [...queues].filter(({ minOffset, logMinOffset }) => minOffset < logMinOffset))
+      earliest = Math.min(earliest, (await reader.firstStored(queue, queue.minOffset))?.storedAt ?? earliest);
+    return earliest;
   }
 
   /** The first message stored at or after a time, or the queue's end. */

@@ -2,8 +2,8 @@
 
 import { LIMITS } from "../../api/limits.ts";
 import { PROPERTY } from "../../api/record/properties.ts";
-import { destinationOf, parkedFor, weightOf } from "../../broker/deferred/parked.ts";
-import { dueAtOf } from "../../broker/deferred/timer-records.ts";
+import { destinationOf, parkedFor } from "../../broker/deferred/parked.ts";
+import { dueAtOf, tally } from "../../broker/deferred/timer-records.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { SCHEDULE_TOPIC } from "../../store/format/tag-code.ts";
 import { CONTROL_TOPIC, RETRY_PREFIX } from "../../store/format/topics.ts";
@@ -73,13 +73,16 @@ export const delaysStep: Step = {
     for await (const records of timers.pages(store.log.end)) {
       await journal.writeEach(records, async (record) => {
         if (!(await timers.isPending(record))) return NO_MOVE;
-        const { properties, body, logOffset, reconsumeTimes } = record;
+        const { properties, logOffset, reconsumeTimes } = record;
         const dueAt = dueAtOf(record);
         const [to, added] = delayed(parts, destinationOf(properties), dueAt);
         const draft = redraft(record, { ...added, ...noting({ dueAt }, reconsumeTimes) });
-        const bytes = weightOf(body.length, properties);
         return () =>
-          moveOut(parts, to, draft, { type: "timers-dropped", count: 1, bytes, floor: logOffset + 1 });
+          moveOut(parts, to, draft, {
+            type: "timers-dropped",
+            ...tally(parts, [record]),
+            floor: logOffset + 1,
+          });
       });
     }
     // What is still counted belongs to deleted topics.

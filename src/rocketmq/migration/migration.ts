@@ -15,6 +15,7 @@ import { ConfigFiles } from "./config-files.ts";
 import { delaysStep } from "./delays-step.ts";
 import { exportQueues } from "./export-queues.ts";
 import { groupsStep } from "./groups-step.ts";
+import { checkLifetimes, dropArchive } from "./lifetimes.ts";
 import { LONGEST_V1_TOPIC } from "./moves.ts";
 import { retriesStep } from "./retries-step.ts";
 import type { Step } from "./step.ts";
@@ -56,22 +57,25 @@ export function importerFor(state: BrokerState, { transactionTimeout }: BrokerSe
 }
 
 /** Closes the broker's store, and leaves its directory ready for RocketMQ. */
-export function handOverToRocketmq(broker: Broker): Promise<Handover> {
-  return broker.takeApart((services) => handOver(broker.store, services));
+export function handOverToRocketmq(broker: Broker, { losesArchived = false } = {}): Promise<Handover> {
+  return broker.takeApart((services) => handOver(broker.store, services, losesArchived));
 }
 
 async function handOver(
   store: MigratingStore,
   { state, journal, timers, losses }: Services,
+  losesArchived: boolean,
 ): Promise<Handover> {
   await losses.writeOff();
   const { disk, paths, queues, files } = store;
   const config = new ConfigFiles(disk, paths);
   const warnings = new Set<string>();
+  for (const warning of await checkLifetimes(store, state, losesArchived)) warnings.add(warning);
   const parts = { store, state, journal, timers, warn: (text: string): void => void warnings.add(text) };
   for (const step of STEPS.toReversed()) await step.writeConfig(config, parts);
   await store.beginHandover();
   for (const step of STEPS) await step.giveBack?.(parts);
+  await dropArchive(store);
 
   await store.closeForRocketmq(async () => {
     for (const { topic } of await exportQueues(paths.queues, queues, files.minOffset)) {

@@ -56,7 +56,8 @@ export const transactionsStep: Step = {
 
   async giveBack(parts) {
     await parts.journal.writeEach(parts.state.transactions.saved, async ({ id, logOffset }) => {
-      const record = await parts.store.reader.recordAt(logOffset);
+      const record = await parts.store.finder.stored(logOffset);
+      if (!record) return NO_MOVE;
       const PGROUP = record.properties.get("PGROUP") ?? PRODUCER_GROUP;
       const draft = redraft(record, {
         ...divertedFrom(destinationOf(record.properties)),

@@ -1,37 +1,37 @@
-/** Makes a store directory out of a copy of another store's log. All else is derived at its first start. */
+/** Makes a store directory out of a copy of another store's log and archive. All else is derived at its first start. */
 import { randomUUID } from "node:crypto";
 import { basename, dirname, join } from "node:path";
-import { assert, BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
-import { pathsOf, type StorePaths } from "../directory.ts";
+import { BrokerError } from "../../runtime/errors.ts";
+import { filesIn } from "../archive/copy.ts";
+import { FrameFile } from "../archive/frame-file.ts";
+import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { explainFailure, makeDirectories, removeDurably, withFile } from "../disk/files.ts";
+import { explainFailure, makeDirectories, removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
-import { FIRST_FORMAT, writeFormat } from "../format/version.ts";
-import { segmentPath } from "../mapped/segment-names.ts";
+import { LogScanner } from "../log/scanner.ts";
+import { surveySegments } from "../mapped/segment-names.ts";
+import type { StoreFault } from "../offline/findings.ts";
 import { verifyStore } from "../offline/verify.ts";
-import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
+import { foreignTest } from "../recovery/survey.ts";
+import { Copier, type CopyOptions } from "./copier.ts";
 import type { LogExtent, LogSource } from "./source.ts";
+import { commitUpdate, finishUpdate, readMark, type Update, writeOwnFiles } from "./update.ts";
 
-/** If the cleaner overtakes a backup this often, the backup is too slow ever to finish. */
-const MOST_LAPS = 5;
-
-export interface BackupOptions {
-  readonly disk?: Disk;
-  readonly signal?: AbortSignal;
-  readonly onProgress?: (step: "copy" | "verify", doneBytes: number, totalBytes: number) => void;
-}
+export type BackupOptions = Partial<CopyOptions>;
 
 export interface Backup {
   readonly dir: string;
   /** The records, keelmq's own included, and their bytes. */
   readonly records: number;
   readonly bytes: number;
+  /** What came from the broker. Into an earlier backup, that is only what is new. */
+  readonly copiedBytes: number;
   /** The log offsets that it holds. */
   readonly start: number;
   readonly end: number;
 }
 
-/** The destination gets a store that is durable and verified, or is left as it was. */
+/** The destination, which is new, empty or an earlier backup, gets a store that is durable and verified, or is left as it was. */
 export async function backUp(
   source: LogSource,
   directory: string,
@@ -39,28 +39,79 @@ export async function backUp(
 ): Promise<Backup> {
   const { disk = realDisk, signal = new AbortController().signal, onProgress = () => {} } = given;
   const options = { disk, signal, onProgress };
-  const { root } = pathsOf(directory);
+  const paths = pathsOf(directory);
   try {
-    const exists = await checkDestination(disk, root);
-    const first = await source.extent();
-    // A directory that exists may be a mount point, which can be neither replaced nor reached by a rename.
-    const name = `partial-${randomUUID().slice(0, 8)}`;
-    const draft = pathsOf(exists ? join(root, name) : `${root}.${name}`);
-    await makeDirectories(disk, draft.root);
-    await using cleanUp = new AsyncDisposableStack();
-    cleanUp.defer(() => removeDurably(disk, draft.root));
-
-    const extent = await copyLog(source, first, draft, options);
-    await writeOwnFiles(disk, draft, extent);
-    const { records, bytes } = await verify(draft, extent, options);
-    signal.throwIfAborted();
-    // The log goes first, since it is a whole store even alone.
-    if (exists) for (const part of [draft.log, draft.own]) await move(disk, part, join(root, basename(part)));
-    else await move(disk, draft.root, root);
-    return { dir: root, records, bytes, start: extent.start, end: extent.end };
+    const isEarlier = (await disk.stat(paths.root))?.isDirectory && (await disk.stat(paths.backup));
+    return await (isEarlier ? update(source, paths, options) : create(source, paths, options));
   } catch (error) {
     throw explainFailure(error);
   }
+}
+
+async function create(source: LogSource, { root }: StorePaths, options: CopyOptions): Promise<Backup> {
+  const { disk, signal } = options;
+  const exists = await checkDestination(disk, root);
+  const first = await source.extent();
+  // A directory that exists may be a mount point, which can be neither replaced nor reached by a rename.
+  const name = `partial-${randomUUID().slice(0, 8)}`;
+  const draft = pathsOf(exists ? join(root, name) : `${root}.${name}`);
+  await makeDirectories(disk, draft.root);
+  await using cleanUp = new AsyncDisposableStack();
+  cleanUp.defer(() => removeDurably(disk, draft.root));
+
+  const copier = new Copier(source, draft, { end: 0, files: new Set() }, options);
+  const extent = await copier.copy(first);
+  await writeOwnFiles(disk, draft, extent);
+  const { records, bytes, faults } = await verify(draft, options);
+  if (faults[0]) throw damagedCopy(faults[0]);
+  signal.throwIfAborted();
+  // A log is a whole store even alone, unless it has an archive.
+  const parts = extent.archive?.length ? [draft.own, draft.log] : [draft.log, draft.own];
+  if (exists) for (const part of parts) await move(disk, part, join(root, basename(part)));
+  else await move(disk, draft.root, root);
+  return { dir: root, records, bytes, copiedBytes: copier.copiedBytes, start: extent.start, end: extent.end };
+}
+
+async function update(source: LogSource, paths: StorePaths, options: CopyOptions): Promise<Backup> {
+  const { disk, signal } = options;
+  await using locked = new AsyncDisposableStack();
+  const lock = await lockStore(disk, paths);
+  locked.defer(() => lock.close());
+  await finishUpdate(disk, paths);
+  const first = await source.extent();
+  const earlier = {
+    end: await continuedEnd(disk, paths, first),
+    files: new Set(await disk.list(paths.archive)),
+  };
+  const draft = pathsOf(`${paths.update}.partial`);
+  for (const leftOver of [paths.update, draft.root]) await disk.remove(leftOver);
+  await makeDirectories(disk, draft.root);
+  locked.defer(() => removeDurably(disk, draft.root));
+
+  const copier = new Copier(source, draft, earlier, options);
+  const extent = await copier.copy(first);
+  await checkUpdate(disk, draft, extent);
+  signal.throwIfAborted();
+  await commitUpdate(disk, paths, draft, extent);
+  await finishUpdate(disk, paths);
+  await locked.disposeAsync();
+  const { records, bytes, faults } = await verify(paths, {
+    ...options,
+    signal: new AbortController().signal,
+  });
+  if (!faults[0])
+    return {
+      dir: paths.root,
+      records,
+      bytes,
+      copiedBytes: copier.copiedBytes,
+      start: extent.start,
+      end: extent.end,
+    };
+  throw new BrokerError("store_damaged", {
+    problem: `What the earlier backup had is damaged, in ${faults[0].file} at byte ${faults[0].position}: ${faults[0].reason}`,
+    remedy: "back up into a new directory, and check this one's disk",
+  });
 }
 
 /** Resolves to whether the directory exists. */
@@ -70,94 +121,66 @@ async function checkDestination(disk: Disk, root: string): Promise<boolean> {
   if (facts.isDirectory && (await disk.list(root)).every((name) => name === "lost+found")) return true;
   throw new BrokerError("invalid_request", {
     problem: `${root} ${facts.isDirectory ? "is not empty" : "is a file"}`,
+    remedy: "give the backup a new or empty directory, or one with an earlier backup by this release",
+  });
+}
+
+/** Where an earlier backup's log ends. Throws unless the broker's log is the same up to there. */
+async function continuedEnd(disk: Disk, paths: StorePaths, { epochs, end }: LogExtent): Promise<number> {
+  const mark = await readMark(disk, paths);
+  const index = epochs?.findIndex(([number, tag]) => `${number}-${tag}` === mark?.epoch) ?? -1;
+  let problem: string;
+  if (!mark || (await disk.stat(paths.queues)))
+    problem = "is not empty, and has been used as a store since it was backed up";
+  else if (!epochs) problem = "is an earlier backup, and this broker is too old to continue one";
+  else if (index === -1) problem = "is a backup of another store, or of this one before its last 64 starts";
+  else if ((epochs[index + 1]?.[2] ?? end) < mark.end)
+    problem = "has messages that this broker's store has since lost";
+  else return mark.end;
+  throw new BrokerError("invalid_request", {
+    problem: `${paths.root} ${problem}`,
     remedy: "give the backup a new or empty directory",
   });
 }
 
-/** Resolves to the extent that was copied: a later one than `first`, if the cleaner overtook the copy. */
-async function copyLog(
-  source: LogSource,
-  first: LogExtent,
-  draft: StorePaths,
-  options: Required<BackupOptions>,
-): Promise<LogExtent> {
-  let lapEnd = first.end;
-  for (let extent = first, laps = 0; laps < MOST_LAPS; ) {
-    try {
-      await copyExtent(source, extent, draft, options);
-      return extent;
-    } catch (error) {
-      // A copy asks only for offsets at which a record must start.
-      if (hasCode(error, "invalid_offset"))
-        throw new BrokerError("store_damaged", { problem: messageOf(error), cause: error });
-      if (!hasCode(error, "offset_expired")) throw error;
-    }
-    // Segments go oldest first, so all that was copied lies below the new start.
-    await options.disk.remove(draft.log);
-    extent = await source.extent();
-    if (extent.start >= lapEnd) [laps, lapEnd] = [laps + 1, extent.end];
-  }
-  throw new BrokerError("overloaded", {
-    problem: `The broker replaced its whole log ${MOST_LAPS} times, faster than it could be copied`,
-    remedy: "back up over a faster link or at a quieter time",
-  });
-}
-
-async function copyExtent(
-  source: LogSource,
-  { epoch, segmentBytes, start, end }: LogExtent,
-  draft: StorePaths,
-  { disk, signal, onProgress }: Required<BackupOptions>,
-): Promise<void> {
-  await makeDirectories(disk, draft.log);
-  for (let offset = start; offset < end; ) {
-    const base = offset - (offset % segmentBytes);
-    await withFile(disk, segmentPath(draft.log, base), "create", async (file) => {
-      await file.resize(segmentBytes);
-      while (offset < Math.min(end, base + segmentBytes)) {
-        signal.throwIfAborted();
-        const { bytes, next } = await source.range({ epoch, offset, end });
-        assert(offset + bytes.length <= base + segmentBytes, "a range lies within one segment");
-        await file.write(bytes, offset - base);
-        offset = next;
-        onProgress("copy", offset - start, end - start);
-      }
-      await file.sync();
-    });
-  }
-  await disk.syncDirectory(draft.log);
-}
-
-/** The checkpoint makes any later fault below `end` count as damage, and never as a tail to be cut. */
-async function writeOwnFiles(
+async function checkUpdate(
   disk: Disk,
   draft: StorePaths,
-  { end, format = FIRST_FORMAT }: LogExtent,
+  { from, end, foreign = [] }: Update,
 ): Promise<void> {
-  await makeDirectories(disk, draft.own);
-  await writeFormat(disk, draft, format);
-  const file = await CheckpointFile.open(disk, draft.checkpoint);
-  await file
-    .write({ flushed: end, highWater: end, dispatched: NOTHING_DISPATCHED }, true)
-    .finally(() => file.close());
+  const segments = await surveySegments(disk, draft.log);
+  const scanner = new LogScanner(disk, segments, from, foreignTest(foreign));
+  for await (const _ of scanner.records(end));
+  if (scanner.fault)
+    throw damagedCopy({ file: draft.log, logOffset: scanner.fault.offset, reason: scanner.fault.reason });
+  for (const entry of await filesIn(disk, draft.archive)) {
+    const file = new FrameFile(disk, draft.archive, entry);
+    if ((await file.damagedStretches()).length > 0)
+      throw damagedCopy({ file: file.path, reason: "a block does not match its checksum" });
+  }
 }
 
-async function verify(
-  draft: StorePaths,
-  { end }: LogExtent,
-  { disk, signal, onProgress }: Required<BackupOptions>,
-): Promise<{ records: number; bytes: number }> {
-  const verification = await verifyStore(draft.root, {
+function verify(
+  { root }: StorePaths,
+  { disk, signal, onProgress }: CopyOptions,
+): ReturnType<typeof verifyStore> {
+  return verifyStore(root, {
     disk,
     onProgress(doneBytes, totalBytes) {
       signal.throwIfAborted();
       onProgress("verify", doneBytes, totalBytes);
     },
   });
-  const [fault] = verification.faults;
-  if (!fault) return verification;
-  throw new BrokerError("store_damaged", {
-    problem: `The copy is damaged at log offset ${fault.logOffset ?? end}, and was not kept: ${fault.reason}`,
+}
+
+function damagedCopy({
+  file,
+  logOffset,
+  reason,
+}: Pick<StoreFault, "file" | "logOffset" | "reason">): BrokerError {
+  const place = logOffset === undefined ? `in ${basename(file)}` : `at log offset ${logOffset}`;
+  return new BrokerError("store_damaged", {
+    problem: `The copy is damaged ${place}, and was not kept: ${reason}`,
     remedy: "try again; if it fails at the same offset, stop the broker and run `keelmq verify` on its store",
   });
 }

@@ -1,4 +1,5 @@
 /** Control records: keelmq's own state, as JSON bodies that state their version. */
+import type { CatalogChange } from "../archive/catalog.ts";
 import { Draft } from "./encoder.ts";
 import { FIRST_FORMAT, NEWEST_FORMAT, newerFormat } from "./version.ts";
 
@@ -20,5 +21,6 @@ export function decodeControl<T>(body: Uint8Array, logOffset: number): T & { rea
 /** The records on the store's own topic. */
 export type StoreEvent =
   | { readonly type: "epoch"; readonly epoch: number; readonly tag: string; readonly retentionMs: number }
-  | { readonly type: "trim"; readonly start: number }
+  | ({ readonly type: "trim"; readonly start: number } & CatalogChange)
+  | ({ readonly type: "archive" } & CatalogChange)
   | { readonly type: "format" };

@@ -139,6 +139,10 @@ export class StoredRecord {
     return getInt64(this.#view, this.#afterHosts + AT.preparedOffset);
   }
 
+  get bodyBytes(): number {
+    return this.#bodyBytes;
+  }
+
   /** The stored bytes, compressed or not. A view of the record's memory. */
   get body(): Uint8Array {
     return new Uint8Array(this.#memory.buffer, this.#memory.byteOffset + this.#bodyAt, this.#bodyBytes);
@@ -183,6 +187,20 @@ export class StoredRecord {
     return false;
   }
 
+  /** The order key of a message that has one. Much cheaper than decoding all the properties. */
+  get orderKey(): string | undefined {
+    if (this.#properties || this.#isForeign) return this.properties.get(PROPERTY.orderKey);
+    const bytes = this.#bytes;
+    const end = this.#ownIdAt || this.#at + this.size;
+    for (let from = this.#topicEnd + 2, to = from; from < end; from = ++to) {
+      while (to < end && bytes[to] !== VALUE_END_BYTE) to++;
+      const valueAt = from + PROPERTY.orderKey.length + 1;
+      if (valueAt < to && bytes[valueAt - 1] === NAME_END_BYTE && this.#spells(PROPERTY.orderKey, from))
+        return bytes.toString("utf8", valueAt, to);
+    }
+    return undefined;
+  }
+
   /** True only if the two have the same properties, but for their ids and checksums. Neither is decoded. */
   hasPropertiesOf(other: StoredRecord): boolean {
     const from = this.#topicEnd + 2;
@@ -208,6 +226,11 @@ export class StoredRecord {
       view.getInt32(at + AT.bornHost) === LOOPBACK &&
       view.getInt32(at + AT.storeHost) === LOOPBACK
     );
+  }
+
+  /** Whether it was checked as one that RocketMQ wrote. */
+  get isForeign(): boolean {
+    return this.#isForeign;
   }
 
   /** Prepared and rolled-back records belong to no queue. */
@@ -314,6 +337,13 @@ export class StoredRecord {
     return readTrailer(this.#bytes, end, CHECKSUM_TRAILER) === actual
       ? undefined
       : "the record does not match its checksum";
+  }
+
+  /** Both checks, for a record that lies outside the log and under another checksum than its own. */
+  shapeFault(room: number, foreign: boolean): string | undefined {
+    return (
+      this.headerFault(this.logOffset, room) ?? (foreign ? this.contentFault(true) : this.lengthsFault())
+    );
   }
 
   /** The part of `contentFault` that finds the topic and the properties. It looks at no checksum. */

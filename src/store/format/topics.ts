@@ -17,6 +17,11 @@ export function isControlTopic(topic: string): boolean {
   return topic.startsWith(CONTROL_TOPIC_PREFIX);
 }
 
+/** Where delayed and prepared messages wait. */
+export function isDeferredTopic(topic: string): boolean {
+  return topic === CONTROL_TOPIC.timer || topic === CONTROL_TOPIC.prepared;
+}
+
 /** Epochs, trims and snapshots. They describe the log, and count for nothing in its retention. */
 export function isBookkeepingTopic(topic: string): boolean {
   return topic === CONTROL_TOPIC.store || topic === CONTROL_TOPIC.snapshot;

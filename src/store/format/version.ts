@@ -6,7 +6,11 @@ import { readFile, replaceFile } from "../disk/files.ts";
 
 /** A store keeps this version until it needs a later one, so that it can go back to an older release. */
 export const FIRST_FORMAT = 1;
-export const NEWEST_FORMAT = 2;
+/** Adds the records that remember `keepUnconsumed` and error texts, and timers that move their mark back. */
+export const SECOND_FORMAT = 2;
+/** Adds the archive, and topics' own policies. */
+export const ARCHIVE_FORMAT = 3;
+export const NEWEST_FORMAT: number = ARCHIVE_FORMAT;
 
 /** The file is missing until keelmq has finished opening the store once. */
 export type FormatFile = number | "missing" | "unreadable";

@@ -17,7 +17,7 @@ export class FlushedLog {
   readonly #disk: Disk;
   #extent: Extent;
   #isForeign: IsForeign;
-  #isLive = false;
+  #archive: { hasTopic(topic: string): boolean } | undefined;
 
   /** It begins as the log that recovery found, in which every record is visible. */
   constructor(disk: Disk, segments: SegmentRange, isForeign: IsForeign) {
@@ -31,14 +31,18 @@ export class FlushedLog {
   }
 
   /** Recovery is over, and the log may grow. */
-  start(extent: Extent, isForeign: IsForeign): void {
+  start(extent: Extent, isForeign: IsForeign, archive: { hasTopic(topic: string): boolean }): void {
     this.#isForeign = isForeign;
     this.#extent = extent;
-    this.#isLive = true;
+    this.#archive = archive;
   }
 
   get isLive(): boolean {
-    return this.#isLive;
+    return this.#archive !== undefined;
+  }
+
+  isArchived(topic: string): boolean {
+    return this.#archive?.hasTopic(topic) ?? false;
   }
 
   get highWater(): number {

@@ -7,6 +7,7 @@ import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 import { type Memory, memoryOf } from "../mapped/write-buffers.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { FILLER_SIZE, LOST_SIZE } from "../queues/entries.ts";
+import type { OffsetRanges } from "../queues/offset-ranges.ts";
 import { AT_ONCE, type Loader, type Range } from "./cold-reads.ts";
 import { contentFaultOf, damage, type IsForeign } from "./scanner.ts";
 
@@ -26,10 +27,14 @@ export interface Selection {
   readonly tags?: readonly string[] | undefined;
   /** Leaves the checksums of keelmq's own records to the caller. Their lengths and places are still checked. */
   readonly skipsChecksums?: boolean;
+  /** The read stops before this offset. */
+  readonly end?: number;
+  /** Also gives the records that are hidden from readers and still stored. Erased ones never are. */
+  readonly includesHidden?: boolean;
 }
 
 export interface RecordPage {
-  /** They share one copy of their bytes, and point into no mapping. */
+  /** They are copies, which point into no mapping and no cache. */
   readonly records: StoredRecord[];
   readonly nextOffset: number;
 }
@@ -47,8 +52,8 @@ interface Run extends Range {
   length: number;
 }
 
-/** Reads queues: finds records, copies them out of the mappings, and checks each one. */
-export class Reader {
+/** Reads the part of a queue that is in the log: finds records, copies them out of the mappings, and checks each one. */
+export class LogReader {
   readonly #files: MappedFileQueue;
   readonly #isForeign: IsForeign;
   readonly #coldReads: Loader;
@@ -61,40 +66,16 @@ export class Reader {
     this.#openedAtOffset = files.maxOffset;
   }
 
-  /** Reads from an offset no higher than the queue's maximum. A damaged record ends the page before it. */
-  async read(queue: ConsumeQueue, offset: number, selection: Selection): Promise<RecordPage> {
-    try {
-      if (offset < queue.minOffset) throw offsetExpired(queue, offset);
-      const locations = await this.#find(queue, offset, selection);
-      return this.#check(
-        queue,
-        locations,
-        await this.#copy(locations, this.#recentFrom, this.#coldReads),
-        selection,
-      );
-    } catch (error) {
-      // If the cleaner deleted the messages meanwhile, that is the real cause of any error.
-      throw offset < queue.minOffset ? offsetExpired(queue, offset) : error;
-    }
-  }
-
-  /** The offset of the first message stored at or after a time, or the queue's maximum. */
-  async offsetAt(queue: ConsumeQueue, timeMs: number): Promise<number> {
-    // Entries that point before this segment are too early, which spares reading their cold records.
-    const earliest = this.#files.findByTime(timeMs)?.baseOffset ?? 0;
-    let [low, high] = [queue.minOffset, queue.maxOffset];
-    while (Math.max(low, queue.minOffset) < high) {
-      const middle = Math.floor((Math.max(low, queue.minOffset) + high) / 2);
-      const entry = await queue.entries(middle, 1);
-      const plainlyEarly = entry.logOffset(0) < earliest;
-      const page =
-        plainlyEarly || middle < queue.minOffset
-          ? undefined
-          : await this.read(queue, middle, { limit: 1, maxBytes: 0 });
-      if (page && (page.records[0]?.storedAt ?? timeMs) >= timeMs) high = middle;
-      else low = middle + 1;
-    }
-    return Math.max(low, queue.minOffset);
+  /** Passes over the `skipped` offsets. A damaged record ends the page before it. */
+  async read(
+    queue: ConsumeQueue,
+    offset: number,
+    selection: Selection,
+    skipped: OffsetRanges,
+  ): Promise<RecordPage> {
+    const locations = await this.#find(queue, offset, selection, skipped);
+    const memory = await this.#copy(locations, this.#recentFrom, this.#coldReads);
+    return this.#check(queue, locations, memory, selection);
   }
 
   /** The record that starts at a log offset below the high-water mark. Throws `store_damaged` if it is unsound. */
@@ -131,9 +112,15 @@ export class Reader {
     return Math.max(this.#openedAtOffset, this.#files.maxOffset - RECENT_BYTES);
   }
 
-  async #find(queue: ConsumeQueue, offset: number, { limit, maxBytes, tags }: Selection): Promise<Locations> {
+  async #find(
+    queue: ConsumeQueue,
+    offset: number,
+    selection: Selection,
+    skipped: OffsetRanges,
+  ): Promise<Locations> {
+    const { limit, maxBytes, tags } = selection;
     const tagCodes = tags?.map(tagCodeOf);
-    const end = Math.min(queue.maxOffset, offset + MAX_ENTRIES_SCANNED);
+    const end = Math.min(queue.maxOffset, selection.end ?? Number.POSITIVE_INFINITY);
     const locations: Locations = {
       queueOffsets: [],
       logOffsets: [],
@@ -141,9 +128,16 @@ export class Reader {
       bytes: 0,
       nextOffset: offset,
     };
-    while (locations.nextOffset < end && locations.sizes.length < limit) {
+    for (
+      let scanned = 0;
+      scanned < MAX_ENTRIES_SCANNED && locations.nextOffset < end && locations.sizes.length < limit;
+    ) {
+      const [from, to] = skipped.gapFrom(locations.nextOffset);
+      locations.nextOffset = Math.min(from, end);
+      if (from >= end) break;
       const wanted = tagCodes ? FILTER_STEP_ENTRIES : limit - locations.sizes.length;
-      const entries = await queue.entries(locations.nextOffset, Math.min(wanted, end - locations.nextOffset));
+      const entries = await queue.entries(from, Math.min(wanted, end - from, to - from));
+      scanned += entries.count;
       const firstLogOffset = this.#files.minOffset;
       for (let index = 0; index < entries.count && locations.sizes.length < limit; index++) {
         const size = entries.recordBytes(index);
@@ -152,7 +146,7 @@ export class Reader {
           // An expired message must not be passed in silence. The cleaner can overtake a read, and on a full
           // disk a segment goes before its queues have followed.
           if (queue.reachesBelow(firstLogOffset)) await queue.follow(firstLogOffset);
-          if (offset < queue.minOffset) throw offsetExpired(queue, offset);
+          if (offset < queue.logMinOffset) throw offsetExpired(queue, offset);
         }
         if (size === LOST_SIZE && !isGone) {
           if (locations.bytes > 0) return locations;
@@ -249,7 +243,7 @@ function positionFault(record: StoredRecord, queue: ConsumeQueue, queueOffset: n
   return agrees ? undefined : "the record states another place than it had when its queue was written";
 }
 
-function offsetExpired(queue: ConsumeQueue, offset: number): BrokerError {
+export function offsetExpired(queue: ConsumeQueue, offset: number): BrokerError {
   return new BrokerError("offset_expired", {
     problem: `Offset ${offset} of queue ${queue.queueId} of ${queue.topic} has expired`,
     remedy: `read from ${queue.minOffset}, the oldest that is left`,

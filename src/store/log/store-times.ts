@@ -1,5 +1,5 @@
 import { logger } from "../../runtime/logging.ts";
-import type { SteadyClock } from "../../runtime/steady-clock.ts";
+import { STEP_MS, type SteadyClock } from "../../runtime/steady-clock.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import type { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
 
@@ -14,7 +14,16 @@ export interface SavedAges {
   readonly ms: number[];
 }
 
+/** The log offsets between which a record's store time may be earlier than its write, since the clock was wrong. */
+export type Backdated = readonly [from: number, to: number];
+
+/** `latestMs` is the latest time that any clock had shown by then. */
+export function isBackdated(storedAt: number, latestMs: number): boolean {
+  return storedAt < latestMs - STEP_MS;
+}
+
 export interface RecoveredTimes {
+  readonly backdated?: Backdated | undefined;
   readonly lastStoredAt: number;
   readonly firstDataAt: number | undefined;
   /** By each segment's first offset. */
@@ -30,6 +39,7 @@ export interface RecoveredTimes {
 export class StoreTimes {
   /** The newest record's store time. */
   storedAt: number;
+  backdated: Backdated | undefined;
   readonly #files: MappedFileQueue;
   readonly #clock: SteadyClock;
   readonly #onRedated: () => void;
@@ -50,6 +60,7 @@ export class StoreTimes {
     this.#files = files;
     this.#clock = clock;
     this.#onRedated = onRedated;
+    this.backdated = recovered.backdated;
     this.storedAt = this.#peakMs = lastStoredAt;
     if (firstDataAt !== undefined)
       this.#firstData = { file: files.lastFile as MappedFile, atMs: firstDataAt };
@@ -97,6 +108,11 @@ export class StoreTimes {
     file.lastWriteMs = Math.max(file.lastWriteMs, this.#peakMs, latestMs);
     this.#writtenAt.set(file, clock.elapsed());
     if (!isData) return;
+    if (isBackdated(this.storedAt, file.lastWriteMs))
+      this.backdated = [
+        this.backdated?.[0] ?? file.baseOffset + file.wrotePosition,
+        file.baseOffset + file.size,
+      ];
     [this.#lastDated, this.#lastDatedAtMs] = [file, nowMs];
     if (this.#firstData?.file !== file) this.#firstData = { file, atMs: nowMs };
     if (latestMs <= provenMs || this.#provisional.has(file)) return;

@@ -2,82 +2,118 @@ import { offsetInId } from "../../api/record/ids.ts";
 import { keysOf } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../format/record.ts";
-import type { CommitLog } from "../log/commit-log.ts";
-import type { Reader } from "../log/reader.ts";
+import { isControlTopic } from "../format/topics.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
-import { FILLER_SIZE } from "../queues/entries.ts";
-import type { Queues } from "../queues/queues.ts";
-import type { KeyIndex } from "./key-index.ts";
+import type { Compactions } from "../reading/compactions.ts";
+import { logOffsetsOf } from "../reading/log-offsets.ts";
+import type { Reader } from "../reading/reader.ts";
+import type { RecordSources, Records } from "../reading/records.ts";
 import type { Hit, Span } from "./pairs.ts";
-import { idTerm, keyTerm } from "./terms.ts";
+import { idTerm, keyTerm, orderKeyTerm } from "./terms.ts";
 
 const HITS_AT_ONCE = 128;
 
-/** Finds records other than by queue offset. Each search goes oldest first, and gives only what readers may see. */
-export class Finder {
-  readonly #log: CommitLog;
-  readonly #reader: Reader;
-  readonly #queues: Queues;
-  readonly #index: KeyIndex;
+/** Where a search goes. It covers the log offsets from `from` up to `to`. */
+export interface Search {
+  readonly from?: number | undefined;
+  readonly to?: number | undefined;
+  readonly newestFirst?: boolean;
+  /** Also gives the records that are hidden from readers and still stored. Erased ones never are. */
+  readonly includesHidden?: boolean;
+}
 
-  constructor(log: CommitLog, reader: Reader, queues: Queues, index: KeyIndex) {
-    this.#log = log;
+/** Finds records other than by queue offset. Unless told otherwise, it goes oldest first and gives what readers see. */
+export class Finder {
+  readonly #sources: RecordSources;
+  readonly #records: Records;
+  readonly #reader: Reader;
+  readonly #compactions: Compactions;
+
+  constructor(sources: RecordSources, records: Records, reader: Reader, compactions: Compactions) {
+    this.#compactions = compactions;
+    this.#sources = sources;
+    this.#records = records;
     this.#reader = reader;
-    this.#queues = queues;
-    this.#index = index;
   }
 
   /** Where the records with a range of terms lie, in the order of their terms. It includes unacknowledged ones. */
-  inRange(span: Span): Promise<Hit[]> {
-    return this.#index.find(span);
+  inRange(span: Span, topic?: string): Promise<Hit[]> {
+    return this.#records.find(span, topic);
   }
 
   /** A message's first record, and each copy of it. */
-  async *byId(id: string): AsyncGenerator<StoredRecord> {
+  async *byId(
+    id: string,
+    { includesHidden = false }: Pick<Search, "includesHidden"> = {},
+  ): AsyncGenerator<StoredRecord> {
     const logOffset = offsetInId(id);
-    const first = logOffset === undefined ? undefined : await this.probe(logOffset);
+    const first = logOffset === undefined ? undefined : await this.probe(logOffset, includesHidden);
     if (first?.id === id) yield first;
-    for await (const record of this.byTerm(idTerm(id))) if (record.id === id) yield record;
+    for await (const record of this.byTerm(idTerm(id), { includesHidden }))
+      if (record.id === id) yield record;
   }
 
-  async *byKey(topic: string, key: string, fromLogOffset: number): AsyncGenerator<StoredRecord> {
-    for await (const record of this.byTerm(keyTerm(topic, key), fromLogOffset)) {
+  async *byKey(topic: string, key: string, search: Search | number = {}): AsyncGenerator<StoredRecord> {
+    for await (const record of this.byTerm(keyTerm(topic, key), search, topic))
       if (record.topic === topic && keysOf(record.properties).includes(key)) yield record;
+  }
+
+  async *byOrderKey(topic: string, key: string, search: Search = {}): AsyncGenerator<StoredRecord> {
+    const compacted = this.#sources.queues.ofTopic(topic).find(({ visibility }) => visibility.compaction);
+    const [below = 0] = search.includesHidden ? [] : (compacted?.visibility.compaction ?? []);
+    // Of a key's records that compaction has reached, only the newest can be visible.
+    const newest = below > 0 ? await this.#compactions.newestOf(topic, key, 0, below) : undefined;
+    const from = Math.max(search.from ?? 0, newest?.logOffset ?? below);
+    for await (const record of this.byTerm(orderKeyTerm(topic, key), { ...search, from }, topic))
+      if (record.topic === topic && record.orderKey === key) yield record;
+  }
+
+  /** Two terms can collide, so the caller checks each record. A number is the log offset to start from. */
+  async *byTerm(term: number, given: Search | number = {}, topic?: string): AsyncGenerator<StoredRecord> {
+    const search: Search = typeof given === "number" ? { from: given } : given;
+    const { from = 0, to = this.#sources.log.end } = search;
+    const records = search.newestFirst
+      ? this.#records.newestFirst(term, to, topic, from)
+      : this.#oldestFirst(term, from, topic);
+    for await (const record of records) {
+      if (record.logOffset >= to) return;
+      if (search.includesHidden || (await this.#isVisible(record))) yield record;
     }
   }
 
-  /** Two terms can collide, so the caller checks each record. */
-  async *byTerm(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
-    for await (const logOffsets of this.#offsetsOf(term, fromLogOffset)) yield* this.#recordsAt(logOffsets);
+  newestFirst(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
+    return this.byTerm(term, { from: fromLogOffset, newestFirst: true });
   }
 
-  /** As `byTerm`, for a caller that stops at the newest match, and so reads none of the others. */
-  async *newestFirst(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
-    const pages = await Array.fromAsync(this.#offsetsOf(term, fromLogOffset));
-    for (const logOffsets of pages.reverse()) yield* this.#recordsAt(logOffsets.reverse());
-  }
-
-  /** The records of one topic's queues from a log offset on, in the log's order. It finds `step` at a time. */
+  /** The records of one topic's queues, in the log's order or against it. It finds `step` at a time. */
   async *inLogOrder(
     queues: readonly ConsumeQueue[],
-    fromLogOffset: number,
+    given: Search | number,
     step: number,
   ): AsyncGenerator<StoredRecord> {
+    const search: Search = typeof given === "number" ? { from: given } : given;
+    const { newestFirst = false } = search;
+    const { archive, log } = this.#sources;
     // Nothing may be skipped because it became visible after its queue was looked at.
-    const { highWater } = this.#log;
-    for (let from = fromLogOffset; ; ) {
+    let { from = 0, to = log.highWater } = search;
+    to = Math.min(to, log.highWater);
+    for (;;) {
       let logOffsets: number[] = [];
       for (const queue of queues) {
-        logOffsets = logOffsets.concat(await firstLogOffsets(queue, from, step));
-        logOffsets = logOffsets
-          .filter((offset) => offset < highWater)
-          .sort((a, b) => a - b)
-          .slice(0, step);
+        const found = await this.#records.whileStable(async () => {
+          const range = [
+            await this.#reader.offsetFrom(queue, from),
+            await this.#reader.offsetFrom(queue, to),
+          ] as const;
+          return logOffsetsOf(archive, queue, range, { limit: step, newestFirst });
+        });
+        logOffsets = [...logOffsets, ...found].sort((a, b) => (newestFirst ? b - a : a - b)).slice(0, step);
       }
       for (const logOffset of logOffsets) {
         const record = await this.at(logOffset);
         if (record) yield record;
-        from = logOffset + 1;
+        if (newestFirst) to = logOffset;
+        else from = logOffset + 1;
       }
       if (logOffsets.length < step) return;
     }
@@ -85,65 +121,53 @@ export class Finder {
 
   /** The record at an offset that a queue or the index gave. Undefined if it has expired, or its topic was deleted. */
   async at(logOffset: number): Promise<StoredRecord | undefined> {
-    const record = await this.#whileVisible(logOffset, () => this.#reader.recordAt(logOffset));
-    const queue = record && this.#queues.find(record.topic, record.queueId);
-    return record && queue && record.queueOffset >= queue.minOffset ? record : undefined;
+    const record = await this.#records.at(logOffset);
+    return record && (await this.#isVisible(record)) ? record : undefined;
+  }
+
+  /** Like `at`, also for a record that is hidden. */
+  stored(logOffset: number): Promise<StoredRecord | undefined> {
+    return this.#records.at(logOffset);
   }
 
   /** Like `at`, for an offset that anyone can make up. Undefined unless a queued record starts there. */
-  async probe(logOffset: number): Promise<StoredRecord | undefined> {
-    const record = await this.#whileVisible(logOffset, () => this.#reader.probe(logOffset)).catch(
-      (error: unknown) => {
+  probe(logOffset: number, includesHidden = false): Promise<StoredRecord | undefined> {
+    const { queues, log } = this.#sources;
+    return this.#records.whileStable(async () => {
+      const record = await this.#records.probe(logOffset).catch((error: unknown) => {
         // A hole, on a volume with no block to back it.
         if (!hasCode(error, "EFAULT", "ENOMEM")) throw error;
-      },
-    );
-    const queue = record && this.#queues.find(record.topic, record.queueId);
-    if (!record || !queue || record.queueOffset < queue.minOffset || record.queueOffset >= queue.maxOffset)
-      return undefined;
-    // A body can hold the image of a record. Only the queue knows where real ones start.
-    return (await queue.entries(record.queueOffset, 1)).logOffset(0) === logOffset ? record : undefined;
+      });
+      const queue = record && queues.find(record.topic, record.queueId);
+      if (!record || !queue || record.queueOffset >= queue.maxOffset) return undefined;
+      // A body can hold the image of a record. Only the queue knows where real ones start.
+      const isReal =
+        logOffset < log.start ||
+        (record.queueOffset >= queue.logMinOffset &&
+          (await queue.entries(record.queueOffset, 1)).logOffset(0) === logOffset);
+      return isReal && (includesHidden || (await this.#isVisible(record))) ? record : undefined;
+    });
   }
 
-  async *#offsetsOf(term: number, fromLogOffset: number): AsyncGenerator<number[]> {
-    for (let from = fromLogOffset; ; ) {
-      const logOffset = Math.max(from, this.#log.start);
-      const hits = await this.#index.find({ term, lastTerm: term, logOffset, limit: HITS_AT_ONCE });
+  /** The broker's own records are its to judge, for as long as they are stored. */
+  #isVisible(record: StoredRecord): boolean | Promise<boolean> {
+    return isControlTopic(record.topic) || this.#reader.isVisible(record);
+  }
+
+  async *#oldestFirst(
+    term: number,
+    fromLogOffset: number,
+    topic: string | undefined,
+  ): AsyncGenerator<StoredRecord> {
+    for (let logOffset = fromLogOffset; ; ) {
+      const hits = await this.#records.find({ term, lastTerm: term, logOffset, limit: HITS_AT_ONCE }, topic);
       // Two keys of one record can share a term.
-      if (hits.length > 0) yield [...new Set(hits.map((hit) => hit.logOffset))];
+      for (const found of new Set(hits.map((hit) => hit.logOffset))) {
+        const record = await this.#records.at(found);
+        if (record) yield record;
+      }
       if (hits.length < HITS_AT_ONCE) return;
-      from = (hits.at(-1) as Hit).logOffset + 1;
+      logOffset = (hits.at(-1) as Hit).logOffset + 1;
     }
   }
-
-  async *#recordsAt(logOffsets: readonly number[]): AsyncGenerator<StoredRecord> {
-    for (const logOffset of logOffsets) {
-      const record = await this.at(logOffset);
-      if (record) yield record;
-    }
-  }
-
-  async #whileVisible<T>(logOffset: number, read: () => Promise<T>): Promise<T | undefined> {
-    if (logOffset < this.#log.start || logOffset >= this.#log.highWater) return undefined;
-    try {
-      return await read();
-    } catch (error) {
-      if (logOffset < this.#log.start) return undefined;
-      throw error;
-    }
-  }
-}
-
-async function firstLogOffsets(queue: ConsumeQueue, fromLogOffset: number, limit: number): Promise<number[]> {
-  const logOffsets: number[] = [];
-  for (
-    let offset = await queue.firstFrom(fromLogOffset);
-    offset < queue.maxOffset && logOffsets.length < limit;
-  ) {
-    const entries = await queue.entries(offset, limit - logOffsets.length);
-    for (let index = 0; index < entries.count; index++, offset++) {
-      if (entries.recordBytes(index) !== FILLER_SIZE) logOffsets.push(entries.logOffset(index));
-    }
-  }
-  return logOffsets;
 }

@@ -6,8 +6,9 @@ import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Disk } from "../disk/disk.ts";
 import { explainFailure, makeDirectories } from "../disk/files.ts";
+import { isControlTopic } from "../format/topics.ts";
 import type { FlushedLog } from "../log/flushed-log.ts";
-import { collectSorted, compareHits, type Hit, type Span, sortByTerm } from "./pairs.ts";
+import { collectSorted, compareHits, type Hit, lastBefore, type Span, sortByTerm } from "./pairs.ts";
 import { RecentEntries } from "./recent-entries.ts";
 import { merged, Run } from "./run.ts";
 import { type Coverage, coverageOf, RunDamage } from "./run-file.ts";
@@ -19,6 +20,15 @@ const log = logger("store", "index");
 const LARGEST_MERGE_PAIRS = 8 * 1024 * 1024;
 /** Bounds the memory of a mend, which may make several runs out of one. */
 const LARGEST_MEND_PAIRS = 1024 * 1024;
+
+/**
+ * The log offsets of the newest records that have entries, or -1. Order keys are counted apart, because a follower of
+ * an older release does not index them, and would take its index for incomplete.
+ */
+export interface NewestIndexed {
+  lastIndexed: number;
+  lastOrderKeyed: number;
+}
 
 /** The sorted entries for a stretch of the log. */
 type Piece = [Coverage, Float64Array];
@@ -43,7 +53,7 @@ export class KeyIndex {
   readonly #recent = new RecentEntries();
   #runs: Run[] = [];
   #end = 0;
-  #newestOffset = -1;
+  #newest: NewestIndexed = { lastIndexed: -1, lastOrderKeyed: -1 };
 
   constructor(disk: Disk, clock: Clock, directory: string, source: FlushedLog) {
     this.#source = source;
@@ -52,9 +62,8 @@ export class KeyIndex {
     this.#directory = directory;
   }
 
-  /** The log offset of the newest record that has an entry, or -1. */
-  get newestOffset(): number {
-    return this.#newestOffset;
+  get newest(): NewestIndexed {
+    return { ...this.#newest };
   }
 
   get unwrittenCount(): number {
@@ -65,8 +74,11 @@ export class KeyIndex {
     return this.#runs.reduce((sum, run) => sum + run.sizeBytes, 0);
   }
 
-  /** Opens the runs, and says whether they hold every entry from the log's `start` to `newestOffset`. */
-  async load(start: number, newestOffset: number): Promise<boolean> {
+  /** Opens the runs, and says whether they hold every entry from the log's `start` to the newest. */
+  async load(
+    start: number,
+    { lastIndexed = -1, lastOrderKeyed = -1 }: Partial<NewestIndexed> = {},
+  ): Promise<boolean> {
     const found = (await this.#disk.list(this.#directory)).flatMap((name) => coverageOf(name) ?? []);
     // A crash during a merge leaves its result beside its sources, and the longest from each offset is the result.
     found.sort((a, b) => a.from - b.from || b.to - a.to);
@@ -78,8 +90,8 @@ export class KeyIndex {
       this.#runs.push(run);
       this.#end = run.to;
     }
-    this.#newestOffset = newestOffset;
-    return newestOffset < Math.max(start, this.#end);
+    this.#newest = { lastIndexed, lastOrderKeyed };
+    return Math.max(lastIndexed, lastOrderKeyed) < Math.max(start, this.#end);
   }
 
   /** Deletes the files that `load` passed over or, with `all`, every one. */
@@ -87,7 +99,7 @@ export class KeyIndex {
     if (all) {
       await this.#closeRuns();
       this.#end = 0;
-      this.#newestOffset = -1;
+      this.#newest = { lastIndexed: -1, lastOrderKeyed: -1 };
     }
     const paths = (await this.#disk.list(this.#directory)).map((name) => join(this.#directory, name));
     const strays = paths.filter((path) => !this.#runs.some((run) => run.path === path));
@@ -98,27 +110,55 @@ export class KeyIndex {
   /** Records come in log order. One that a run covers already is passed over. */
   add(topic: string, properties: Properties, logOffset: number): void {
     if (properties.size === 1 && properties.has(PROPERTY.contentType)) return;
-    for (const term of termsOf(topic, properties, logOffset)) {
-      this.#newestOffset = logOffset;
-      if (logOffset >= this.#end) this.#recent.add(term, logOffset);
-    }
+    const terms = termsOf(topic, properties, logOffset);
+    const orderKeyTerms = properties.has(PROPERTY.orderKey) && !isControlTopic(topic) ? 1 : 0;
+    if (orderKeyTerms > 0) this.#newest.lastOrderKeyed = logOffset;
+    if (terms.length > orderKeyTerms) this.#newest.lastIndexed = logOffset;
+    if (logOffset >= this.#end) for (const term of terms) this.#recent.add(term, logOffset);
   }
 
   /** The first entries of a span, in order. Some may point before the log's start, or above the high-water mark. */
-  async find(span: Span): Promise<Hit[]> {
-    for (const mended = new Set<string>(); ; ) {
-      const hits: Hit[] = [];
-      this.#recent.collect(span, hits);
-      const exact = span.term === span.lastTerm;
-      const runs = this.#runs.filter((run) => (!exact || run.to > span.logOffset) && run.references.hold());
-      let damage: RunDamage;
-      try {
+  find(span: Span): Promise<Hit[]> {
+    const isExact = span.term === span.lastTerm;
+    return this.#search(
+      (run) => !isExact || run.to > span.logOffset,
+      async (runs) => {
+        const hits: Hit[] = [];
+        this.#recent.collect(span, hits);
         for (const run of runs) {
           const pieces = this.#mendedInMemory.get(run);
           if (!pieces) await run.collect(span, hits);
           else for (const [, pairs] of pieces) collectSorted(pairs, span, hits, hits.length + span.limit);
         }
         return hits.sort(compareHits).slice(0, span.limit);
+      },
+    );
+  }
+
+  /** The log offset of the newest entry that has this term and lies before this one. */
+  lastBefore(hit: Hit): Promise<number | undefined> {
+    return this.#search(
+      (run) => run.from < hit.logOffset,
+      async (runs) => {
+        const recent = this.#recent.lastBefore(hit);
+        if (recent !== undefined) return recent;
+        for (const run of runs.toReversed()) {
+          const inMemory = this.#mendedInMemory.get(run)?.map(([, pairs]) => lastBefore(pairs, hit));
+          const found = (inMemory ?? [await run.lastBefore(hit)]).findLast((each) => each?.term === hit.term);
+          if (found) return found.logOffset;
+        }
+        return undefined;
+      },
+    );
+  }
+
+  /** Holds the chosen runs for a search, and repeats it after mending one that it finds damaged. */
+  async #search<T>(isChosen: (run: Run) => boolean, search: (runs: Run[]) => Promise<T>): Promise<T> {
+    for (const mended = new Set<string>(); ; ) {
+      const runs = this.#runs.filter((run) => isChosen(run) && run.references.hold());
+      let damage: RunDamage;
+      try {
+        return await search(runs);
       } catch (error) {
         if (!isFirstDamage(error, mended)) throw error;
         damage = error;

@@ -1,4 +1,5 @@
 /** Index entries: a term and a log offset, side by side in a Float64Array, ordered by term and then offset. */
+import { countWhile } from "../../runtime/search.ts";
 import { TERM_BITS } from "./terms.ts";
 
 export const PAIR_BYTES = 16;
@@ -26,14 +27,9 @@ export function compareHits(a: Hit, b: Hit): number {
 
 /** How many of these sorted pairs come before `hit`. */
 export function countBefore(pairs: Float64Array, hit: Hit): number {
-  let low = 0;
-  let high = pairs.length / 2;
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (precedes(pairs[2 * middle] as number, pairs[2 * middle + 1] as number, hit)) low = middle + 1;
-    else high = middle;
-  }
-  return low;
+  return countWhile(pairs.length / 2, (index) =>
+    precedes(pairs[2 * index] as number, pairs[2 * index + 1] as number, hit),
+  );
 }
 
 /** Adds the span's entries among these sorted pairs until `hits` has `most`. True if later pairs can add none. */
@@ -43,6 +39,33 @@ export function collectSorted(pairs: Float64Array, span: Span, hits: Hit[], most
     if (term > span.lastTerm || hits.push({ term, logOffset: pairs[at + 1] as number }) === most) return true;
   }
   return false;
+}
+
+/** The last of these sorted pairs that comes before `hit`. */
+export function lastBefore(pairs: Float64Array, hit: Hit): Hit | undefined {
+  const at = 2 * (countBefore(pairs, hit) - 1);
+  return at < 0 ? undefined : { term: pairs[at] as number, logOffset: pairs[at + 1] as number };
+}
+
+/** Like `sortByTerm`, for pairs that come in any order. */
+export async function sortPairs(pairs: Float64Array, pause: () => Promise<void>): Promise<Float64Array> {
+  const byValue = isRising(pairs, 1) ? pairs : swapped(await sortByTerm(swapped(pairs), pause));
+  return isRising(byValue, 0) ? byValue : sortByTerm(byValue, pause);
+}
+
+function isRising(pairs: Float64Array, column: number): boolean {
+  for (let at = column + 2; at < pairs.length; at += 2)
+    if ((pairs[at] as number) < (pairs[at - 2] as number)) return false;
+  return true;
+}
+
+function swapped(pairs: Float64Array): Float64Array {
+  for (let at = 0; at < pairs.length; at += 2) {
+    const term = pairs[at] as number;
+    pairs[at] = pairs[at + 1] as number;
+    pairs[at + 1] = term;
+  }
+  return pairs;
 }
 
 /**

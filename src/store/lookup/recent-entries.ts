@@ -50,6 +50,19 @@ export class RecentEntries {
     for (const logOffset of ring) hits.push({ term: span.term, logOffset });
   }
 
+  /** The log offset of the newest entry that has this term and lies before this one. */
+  lastBefore({ term, logOffset }: Hit): number | undefined {
+    for (
+      let link = this.#heads[term & (this.#heads.length - 1)] ?? 0;
+      link > 0;
+      link = this.#links[link - 1] as number
+    ) {
+      const found = this.#pairs[2 * link - 1] as number;
+      if (found < logOffset && this.#pairs[2 * link - 2] === term) return found;
+    }
+    return undefined;
+  }
+
   /** A copy of the entries that point below a log offset. */
   below(logOffset: number): Float64Array {
     let count = this.#count;

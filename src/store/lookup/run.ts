@@ -2,7 +2,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import type { Disk, DiskFile, Mapping } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { ReferenceCount } from "../mapped/reference-count.ts";
-import { bytesOf, collectSorted, countBefore, type Hit, PAIR_BYTES, type Span } from "./pairs.ts";
+import { bytesOf, collectSorted, countBefore, type Hit, lastBefore, PAIR_BYTES, type Span } from "./pairs.ts";
 import {
   asDamage,
   CHUNK_PAIRS,
@@ -82,17 +82,27 @@ export class Run implements Coverage {
     const { fences } = this.#table;
     const firstPage = Math.max(0, countBefore(fences, span) - 1);
     for (let index = firstPage; (fences[2 * index] ?? Number.POSITIVE_INFINITY) <= span.lastTerm; index++) {
-      const position = index * PAGE_PAIRS * PAIR_BYTES;
-      const pairs = page.subarray(0, 2 * Math.min(PAGE_PAIRS, this.count - index * PAGE_PAIRS));
-      if (!this.#isResident(position, pairs.byteLength)) {
-        await this.#mapping
-          .populate(position, pairs.byteLength, "read", "background")
-          .catch((error: unknown) => Promise.reject(asDamage(this.path, position, error)));
-      }
-      this.#mapping.read(bytesOf(pairs), position);
-      checkPage(this.path, this.#table, index, pairs);
-      if (collectSorted(pairs, span, hits, full)) return;
+      if (await this.#searchPage(index, (pairs) => collectSorted(pairs, span, hits, full))) return;
     }
+  }
+
+  /** The caller holds the run. */
+  async lastBefore(hit: Hit): Promise<Hit | undefined> {
+    const pages = countBefore(this.#table.fences, hit);
+    return pages === 0 ? undefined : this.#searchPage(pages - 1, (pairs) => lastBefore(pairs, hit));
+  }
+
+  async #searchPage<T>(index: number, search: (pairs: Float64Array) => T): Promise<T> {
+    const position = index * PAGE_PAIRS * PAIR_BYTES;
+    const pairs = page.subarray(0, 2 * Math.min(PAGE_PAIRS, this.count - index * PAGE_PAIRS));
+    if (!this.#isResident(position, pairs.byteLength)) {
+      await this.#mapping
+        .populate(position, pairs.byteLength, "read", "background")
+        .catch((error: unknown) => Promise.reject(asDamage(this.path, position, error)));
+    }
+    this.#mapping.read(bytesOf(pairs), position);
+    checkPage(this.path, this.#table, index, pairs);
+    return search(pairs);
   }
 
   /** Asking the kernel costs more than the look-up, so a busy run asks once for all its pages. */

@@ -27,6 +27,10 @@ export function keyTerm(topic: string, key: string): number {
   return hash("k", topic, key);
 }
 
+export function orderKeyTerm(topic: string, orderKey: string): number {
+  return hash("o", topic, orderKey);
+}
+
 export function idTerm(id: string): number {
   return hash("i", "", id);
 }
@@ -52,6 +56,7 @@ export function termsOf(topic: string, properties: Properties, logOffset: number
   for (const [name, value] of properties) {
     // An ordinary message is found by the offset in its id.
     if (name === PROPERTY.id && offsetInId(value) !== logOffset) terms.push(idTerm(value));
+    else if (name === PROPERTY.orderKey && !parked) terms.push(orderKeyTerm(topic, value));
     else if (name === PROPERTY.request) terms.push(requestTerm(value.slice(0, value.indexOf(" "))));
     else if (name === PROPERTY.ends && parked) terms.push(endingTerm(value));
     else if (name === PROPERTY.dueAt && topic === CONTROL_TOPIC.timer) terms.push(Number(value));

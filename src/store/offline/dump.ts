@@ -1,8 +1,12 @@
+import { ArchiveDamage } from "../archive/frames.ts";
 import { pathsOf } from "../directory.ts";
 import { explainFailure } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import type { Host, StoredRecord } from "../format/record.ts";
+import { ARCHIVE_FORMAT, versionIn } from "../format/version.ts";
 import { damage } from "../log/scanner.ts";
+import { archiveOf } from "./archive-repair.ts";
+import { ArchiveWalk } from "./archive-walk.ts";
 import { readStore } from "./stopped-store.ts";
 import { LogWalk } from "./walk.ts";
 
@@ -41,15 +45,26 @@ function dumped(record: StoredRecord): object {
 }
 
 /**
- * Every sound record in a store's log, oldest first, up to where recovery would end it. It takes no lock and
- * changes nothing. It reads on past damage, and then throws for the first that it met.
+ * Every sound record of a store: the archive's, a file and then a queue at a time, and then the log's, oldest first, up
+ * to where recovery would end it. Hidden records are among them. It takes no lock and changes nothing.
+ * It reads on past damage, and then throws for the first that it met.
  */
 export async function* dumpRecords(directory: string): AsyncGenerator<object> {
   const paths = pathsOf(directory);
   try {
     const store = await readStore(realDisk, paths);
+    const archive = new ArchiveWalk(store);
+    if (versionIn(store.survey.format) >= ARCHIVE_FORMAT) {
+      // Only the log's end tells which files the archive has.
+      const ahead = new LogWalk(store);
+      for await (const _ of ahead.records());
+      for await (const records of archive.records(await archiveOf(store, ahead)))
+        yield* records.filter(({ logOffset }) => logOffset < store.survey.segments.start).map(dumped);
+    }
     const walk = new LogWalk(store);
     for await (const records of walk.records()) yield* records.map(dumped);
+    const [fault] = archive.faults;
+    if (fault) throw new ArchiveDamage(fault.file, fault.position, fault.reason);
     if (walk.damage[0]) throw damage(store.survey.segments, walk.damage[0]);
   } catch (error) {
     throw explainFailure(error);

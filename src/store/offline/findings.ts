@@ -1,5 +1,5 @@
 export interface StoreFault {
-  readonly kind: "log" | "segment" | "snapshot" | "queue" | "index";
+  readonly kind: "log" | "segment" | "snapshot" | "queue" | "index" | "archive";
   readonly file: string;
   /** The byte in that file. */
   readonly position: number;

@@ -3,7 +3,11 @@ import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { isBookkeepingTopic, isControlTopic } from "../format/topics.ts";
+import type { OffsetRanges } from "../queues/offset-ranges.ts";
+import { Visibility } from "../queues/visibility.ts";
 import { DEFAULT_RETENTION_MS, isExpired } from "../retention/policy.ts";
+import { archiveOf } from "./archive-repair.ts";
+import { ArchiveWalk } from "./archive-walk.ts";
 import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
 import { LogWalk } from "./walk.ts";
 
@@ -19,7 +23,9 @@ export interface TopicCount {
   /** One more than the highest queue that has a message. */
   queues: number;
   messages: number;
-  /** How many of them the retention would delete now. */
+  /** How many of them are in the archive. Left out if none is. */
+  archived?: number;
+  /** How many of them the store's retention would delete now. A topic with a policy of its own has none. */
   expired: number;
 }
 
@@ -36,6 +42,7 @@ export interface Inspection {
   readonly messages: number;
   readonly oldestStoredAt: number | null;
   readonly newestStoredAt: number | null;
+  readonly archive: { readonly files: number; readonly bytes: number };
   readonly damagedStretches: number;
   readonly topics: TopicCount[];
   readonly retention: {
@@ -58,31 +65,53 @@ class Census {
   oldestStoredAt: number | null = null;
   newestStoredAt: number | null = null;
   readonly #segmentBytes: number;
-  /** A queue's records below this belong to a topic that was deleted. */
-  readonly #minOffsets = new Map<string, number>();
+  /** As the snapshot has them. A queue's records below its minimum have expired, or belong to a topic that was deleted. */
+  readonly #queues = new Map<string, { readonly minOffset: number; readonly skipped: OffsetRanges }>();
+  readonly #withPolicy: ReadonlySet<string>;
 
-  constructor({ survey }: StoppedStore) {
-    this.#segmentBytes = survey.segments.segmentBytes ?? 1;
-    for (const [topic, queueId, minOffset] of survey.snapshot?.queues ?? [])
-      this.#minOffsets.set(`${topic}/${queueId}`, minOffset);
+  constructor({ survey: { segments, snapshot } }: StoppedStore) {
+    this.#segmentBytes = segments.segmentBytes ?? 1;
+    for (const [topic, queueId, logMinOffset, , , , saved = {}] of snapshot?.queues ?? []) {
+      const { floor = logMinOffset, skipped } = Visibility.restore(saved);
+      this.#queues.set(`${topic}/${queueId}`, { minOffset: floor, skipped });
+    }
+    const { topics = [] } = (snapshot?.state ?? {}) as { topics?: [string, number, number, object?][] };
+    this.#withPolicy = new Set(
+      topics.flatMap(([name, , , policy = {}]) => (Object.keys(policy).length > 0 ? name : [])),
+    );
   }
 
   add(record: StoredRecord): void {
-    const { topic: name, queueId, storedAt, logOffset } = record;
-    if (!record.isQueued || isBookkeepingTopic(name)) return;
+    const { storedAt, logOffset } = record;
+    if (!record.isQueued || isBookkeepingTopic(record.topic)) return;
     const base = logOffset - (logOffset % this.#segmentBytes);
     const segment = this.segments.get(base) ?? { newestStoredAt: 0, messages: new Map() };
     this.segments.set(base, segment);
     segment.newestStoredAt = Math.max(segment.newestStoredAt, storedAt);
-    if (isControlTopic(name) || record.queueOffset < (this.#minOffsets.get(`${name}/${queueId}`) ?? 0))
-      return;
+    const topic = this.#count(record);
+    if (topic && !this.#withPolicy.has(topic.name))
+      segment.messages.set(topic, (segment.messages.get(topic) ?? 0) + 1);
+  }
+
+  addArchived(record: StoredRecord, retentionMs: number, nowMs: number): void {
+    const topic = this.#count(record);
+    if (!topic) return;
+    topic.archived = (topic.archived ?? 0) + 1;
+    if (!this.#withPolicy.has(topic.name) && isExpired(record.storedAt, retentionMs, nowMs)) topic.expired++;
+  }
+
+  /** Undefined if it is no message that readers can see. */
+  #count({ topic: name, queueId, queueOffset, storedAt }: StoredRecord): TopicCount | undefined {
+    const queue = this.#queues.get(`${name}/${queueId}`);
+    if (isControlTopic(name) || (queue && (queueOffset < queue.minOffset || queue.skipped.has(queueOffset))))
+      return undefined;
     const topic = this.topics.get(name) ?? { name, queues: 0, messages: 0, expired: 0 };
     this.topics.set(name, topic);
     topic.queues = Math.max(topic.queues, queueId + 1);
     topic.messages++;
-    segment.messages.set(topic, (segment.messages.get(topic) ?? 0) + 1);
     this.oldestStoredAt = Math.min(this.oldestStoredAt ?? storedAt, storedAt);
     this.newestStoredAt = Math.max(this.newestStoredAt ?? storedAt, storedAt);
+    return topic;
   }
 
   /** Gives the offset up to which the log would go. The active segment counts too: the cleaner ends it first. */
@@ -108,6 +137,11 @@ export function inspectStore(directory: string, options: InspectOptions = {}): P
 
     const remembered = walk.retentionMs === undefined ? "default" : "remembered";
     const retentionMs = options.retentionMs ?? walk.retentionMs ?? DEFAULT_RETENTION_MS;
+    const files = await archiveOf(store, walk);
+    const archive = new ArchiveWalk(store);
+    for await (const records of archive.records(files))
+      for (const record of records)
+        if (record.logOffset < segments.start) census.addArchived(record, retentionMs, clock.now());
     const expiredTo = census.expire(retentionMs, clock.now());
     const segmentsUpTo = (offset: number): number =>
       Math.ceil(Math.max(0, offset - segments.start) / (segments.segmentBytes ?? 1));
@@ -124,7 +158,8 @@ export function inspectStore(directory: string, options: InspectOptions = {}): P
       messages: topics.reduce((sum, topic) => sum + topic.messages, 0),
       oldestStoredAt: census.oldestStoredAt,
       newestStoredAt: census.newestStoredAt,
-      damagedStretches: walk.damage.length,
+      archive: { files: files.length, bytes: files.reduce((sum, [, bytes]) => sum + bytes, 0) },
+      damagedStretches: walk.damage.length + archive.faults.length,
       topics,
       retention: {
         ms: retentionMs,

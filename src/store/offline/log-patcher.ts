@@ -4,12 +4,10 @@ import { IdSource, randomEpochTag } from "../../api/record/ids.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { createWhole, makeDirectories, withFile } from "../disk/files.ts";
-import { encodePadding, RecordEncoder } from "../format/encoder.ts";
+import { type Draft, encodePadding, RecordEncoder } from "../format/encoder.ts";
 import { PADDING } from "../format/record.ts";
-import { CONTROL_TOPIC } from "../format/topics.ts";
 import { segmentPath } from "../mapped/segment-names.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
-import { type Snapshot, snapshotParts } from "../recovery/snapshot.ts";
 import { fillers } from "./filler.ts";
 
 const COPY_BYTES = 65_536;
@@ -58,17 +56,18 @@ export class LogPatcher {
     }
   }
 
-  /** Writes a snapshot at the log's end. */
-  async appendSnapshot(
-    snapshot: Snapshot,
+  /** Writes control records at the log's end, and gives the new end. */
+  async append(
+    topic: string,
+    drafts: readonly Draft[],
     end: number,
     queueOffset: number,
     storedAt: number,
-  ): Promise<void> {
+  ): Promise<number> {
     const encoder = new RecordEncoder(new IdSource(0, randomEpochTag()).prefix);
-    const queue = { topicBytes: Buffer.from(CONTROL_TOPIC.snapshot), queueId: 0 };
+    const queue = { topicBytes: Buffer.from(topic), queueId: 0 };
     let offset = end;
-    for (const [index, part] of (await snapshotParts(snapshot, this.#segmentBytes)).entries()) {
+    for (const [index, part] of drafts.entries()) {
       part.size = part.sizeUnder(queue.topicBytes.length);
       if (offset + part.size + PADDING.sizeBytes > this.#segmentEnd(offset)) offset = await this.#pad(offset);
       await this.makeWhole(offset - (offset % this.#segmentBytes));
@@ -79,6 +78,7 @@ export class LogPatcher {
       await this.#write(offset, [[offset, memory.bytes]]);
       offset += part.size;
     }
+    return offset;
   }
 
   async #pad(offset: number): Promise<number> {

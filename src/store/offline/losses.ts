@@ -1,6 +1,8 @@
 /** Tells an operator what the loss of keelmq's own records means. */
+
 import { STORE_DEFAULTS } from "../defaults.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
+import { ARCHIVE_FORMAT, versionIn } from "../format/version.ts";
 import type { LostOffsets } from "./findings.ts";
 import type { StoppedStore } from "./stopped-store.ts";
 import type { LogWalk } from "./walk.ts";
@@ -34,6 +36,10 @@ export function explainLosses(
     notes.push(
       "What only deleted segments recorded is forgotten: groups with their positions, retries and dead letters, topics' settings, empty topics, and keepUnconsumed. Delayed messages and open transactions may be forgotten too.",
       "So that no job expires meanwhile, start with a long --retention and, if you used it, --keep-unconsumed. Make your topics and groups again, and only then shorten the retention.",
+    );
+  if (versionIn(survey.format) >= ARCHIVE_FORMAT)
+    notes.push(
+      "Topics' policies are forgotten too, and one with archived messages is now kept for ever. Set them again. Messages that were hidden or erased, and are still stored, show again: purge or erase those again.",
     );
   if (walk.retentionMs === undefined)
     notes.push(

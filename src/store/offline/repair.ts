@@ -4,16 +4,22 @@
  * a stretch that is half covered is just a shorter stretch of damage.
  */
 import { type Clock, systemClock } from "../../runtime/clock.ts";
+import type { CatalogChange } from "../archive/catalog.ts";
 import { DEFAULT_SEGMENT_BYTES } from "../defaults.ts";
 import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
+import { controlDraft, type StoreEvent } from "../format/control.ts";
+import type { Draft } from "../format/encoder.ts";
+import { CONTROL_TOPIC } from "../format/topics.ts";
+import { ARCHIVE_FORMAT } from "../format/version.ts";
 import { nonZeroPieces } from "../log/scanner.ts";
 import { DEFAULT_QUEUE_FILE_BYTES } from "../queues/entries.ts";
 import { CheckpointFile, NOTHING_DISPATCHED } from "../recovery/checkpoint-file.ts";
 import { queueFileBytesIn } from "../recovery/recover.ts";
-import type { Snapshot } from "../recovery/snapshot.ts";
+import { type Snapshot, snapshotParts } from "../recovery/snapshot.ts";
 import { cutTail, salvage } from "../recovery/tail.ts";
 import { DEFAULT_RETENTION_MS } from "../retention/policy.ts";
+import { salvageBlocks, setAside } from "./archive-repair.ts";
 import type { LostOffsets, StoreFault } from "./findings.ts";
 import { LogPatcher } from "./log-patcher.ts";
 import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
@@ -80,13 +86,45 @@ class Repairer {
       await this.#log.cover(offset, endsLog ? batchEnd : to, batchEnd, storedAt || walk.lastStoredAt);
     }
     const endLost = walk.damage.at(-1)?.endsLog;
-    if (endLost || snapshotLost) {
+    const changes = await this.#mendArchive();
+    if (endLost || snapshotLost || changes.length > 0) {
       await cutTail(this.#disk, paths, survey.segments, walk.end, this.#nowMs);
       await this.#limitCheckpoint(walk.end);
     }
     if (endLost) notes.push("The log's end was lost, so new messages may take the offsets of lost ones.");
-    if (snapshotLost) await this.#replaceSnapshot();
+    // The changes go first: with a snapshot and without them, a start would delete the files that they name.
+    const drafts = changes.map((change) =>
+      controlDraft({ type: "archive", ...change } satisfies StoreEvent, ARCHIVE_FORMAT),
+    );
+    const end = await this.#append(CONTROL_TOPIC.store, drafts, walk.end);
+    if (snapshotLost) await this.#replaceSnapshot(end);
+    for (const entry of this.#examination.archive.damaged) {
+      const savedIn = await setAside(this.#disk, this.#store, entry, end);
+      if (savedIn) notes.push(`The damaged archive file is saved in ${savedIn}.`);
+    }
     notes.push("The next start builds the queues and the key index from the log.");
+  }
+
+  /** Writes the damaged files again. Gives what the log must be told, a file at a time, so that each event is small. */
+  async #mendArchive(): Promise<CatalogChange[]> {
+    const { archive, walk } = this.#examination;
+    const named = walk.catalog.files;
+    const changes: CatalogChange[] = [];
+    for (const entry of archive.files) {
+      if (archive.damaged.includes(entry)) {
+        const sound = await salvageBlocks(this.#disk, this.#store, entry, this.#segmentBytes);
+        changes.push({ added: sound ? [sound] : [], removed: [entry[0]] });
+      } else if (!named.includes(entry)) changes.push({ added: [entry], removed: [entry[0]] });
+    }
+    return [
+      ...changes,
+      ...named.filter((entry) => !archive.files.includes(entry)).map(([name]) => ({ removed: [name] })),
+    ];
+  }
+
+  #append(topic: string, drafts: readonly Draft[], end: number): Promise<number> {
+    const { walk, nextOffsetOf } = this.#examination;
+    return this.#log.append(topic, drafts, end, nextOffsetOf(topic), walk.lastStoredAt || this.#nowMs);
   }
 
   /** The checkpoint then vouches for no derived file, and for no flush beyond `end`. */
@@ -135,9 +173,9 @@ class Repairer {
   }
 
   /** A snapshot of nothing at the log's start, from which a start replays all that is left. */
-  async #replaceSnapshot(): Promise<void> {
+  async #replaceSnapshot(end: number): Promise<void> {
     const { segments, foreign } = this.#store.survey;
-    const { walk, nextSnapshotOffset, verification } = this.#examination;
+    const { walk, verification } = this.#examination;
     const snapshot: Snapshot = {
       at: segments.start,
       epochs: [],
@@ -151,6 +189,6 @@ class Repairer {
       foreign,
       state: undefined,
     };
-    await this.#log.appendSnapshot(snapshot, walk.end, nextSnapshotOffset, walk.lastStoredAt || this.#nowMs);
+    await this.#append(CONTROL_TOPIC.snapshot, await snapshotParts(snapshot, this.#segmentBytes), end);
   }
 }

@@ -1,5 +1,7 @@
 /** How every offline command gets at a store, however damaged. */
+
 import { hasCode } from "../../runtime/errors.ts";
+import { finishUpdate } from "../backup/update.ts";
 import { lockStore, notAStore, pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { explainFailure } from "../disk/files.ts";
@@ -46,6 +48,7 @@ export async function withStoppedStore<T>(
         return undefined;
       });
     }
+    if (lock) await finishUpdate(disk, paths);
     return await use(await readStore(disk, paths));
   } catch (error) {
     throw explainFailure(error);

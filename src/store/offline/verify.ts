@@ -1,9 +1,11 @@
+import type { ArchiveEntry } from "../archive/catalog.ts";
 import type { Disk } from "../disk/disk.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import type { StoredRecord } from "../format/record.ts";
-import { CONTROL_TOPIC } from "../format/topics.ts";
 import { nonZeroPieces } from "../log/scanner.ts";
 import { locate, segmentPath } from "../mapped/segment-names.ts";
+import { archiveOf } from "./archive-repair.ts";
+import { ArchiveWalk } from "./archive-walk.ts";
 import { Findings, type LostOffsets, type StoreFault } from "./findings.ts";
 import { auditIndex } from "./index-audit.ts";
 import { explainLosses } from "./losses.ts";
@@ -13,7 +15,7 @@ import { LogWalk } from "./walk.ts";
 
 export interface OfflineOptions {
   readonly disk?: Disk;
-  /** Called about once for each MiB of the log. The total is an estimate until the end. */
+  /** Called about once for each MiB of the log, and then for each archive file. The total is an estimate until the end. */
   readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
 }
 
@@ -33,11 +35,13 @@ export interface Verification {
 export interface Examination {
   readonly verification: Verification;
   readonly walk: LogWalk;
+  readonly archive: { readonly files: readonly ArchiveEntry[]; readonly damaged: readonly ArchiveEntry[] };
   /** The first offset of the oldest segment that should be there. */
   readonly firstSegment: number;
   /** Those of the notes that say what is lost. */
   readonly lossNotes: string[];
-  readonly nextSnapshotOffset: number;
+  /** For a control topic. */
+  nextOffsetOf(topic: string): number;
 }
 
 /** Reads a whole stopped store, and changes nothing. Damage is in the result; only a store that cannot be read throws. */
@@ -62,7 +66,19 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
     onProgress?.(end - segments.start, Math.max(end, checkpoint?.flushed ?? segments.end) - segments.start);
   }
   onProgress?.(walk.end - segments.start, walk.end - segments.start);
-  const lost = queues.finish();
+  const files = await archiveOf(store, walk);
+  const archive = new ArchiveWalk(store);
+  const archiveBytes = files.reduce((sum, [, size]) => sum + size, 0);
+  let checkedBytes = 0;
+  for (const file of files) {
+    for await (const run of archive.records([file])) {
+      records += run.length;
+      bytes += run.reduce((sum, { size }) => sum + size, 0);
+    }
+    checkedBytes += file[1];
+    onProgress?.(checkedBytes, archiveBytes);
+  }
+  const lost = [...archive.lost, ...queues.finish()];
   const start = Math.max(segments.start, walk.start);
   if (derivedFilesTrusted) {
     await queues.checkFiles(start);
@@ -72,15 +88,19 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
   // RocketMQ deletes segments without a word in the log.
   const expected = foreign.at(-1)?.[1] === null ? segments.start : Math.min(segments.start, walk.start);
   const firstSegment = expected - (expected % (segments.segmentBytes ?? 1));
-  const faults = [...logFaults(store, walk, firstSegment), ...findings.faults];
-  const lossNotes = explainLosses(store, walk, lost);
+  const faults = [...logFaults(store, walk, firstSegment), ...archive.faults, ...findings.faults];
+  const unaccounted = archive.unaccounted.map(
+    (path) => `Too much of ${path} is gone to tell which messages it has lost.`,
+  );
+  const lossNotes = [...explainLosses(store, walk, lost), ...unaccounted];
   const notes = [...lossNotes, ...(await notesOn(store, walk)), ...findings.notes];
   return {
     verification: { sound: faults.length === 0, records, bytes, start, end: walk.end, faults, lost, notes },
     walk,
+    archive: { files, damaged: archive.damaged },
     firstSegment,
     lossNotes,
-    nextSnapshotOffset: queues.nextOffset(CONTROL_TOPIC.snapshot, 0),
+    nextOffsetOf: (topic) => queues.nextOffset(topic, 0),
   };
 }
 

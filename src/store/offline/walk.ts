@@ -1,4 +1,5 @@
 import { HEADER } from "../../api/record/fields.ts";
+import { type Catalog, changedCatalog, EMPTY_CATALOG } from "../archive/catalog.ts";
 import { withFile } from "../disk/files.ts";
 import { decodeControl, type StoreEvent } from "../format/control.ts";
 import type { StoredRecord } from "../format/record.ts";
@@ -30,6 +31,8 @@ export class LogWalk {
   end: number;
   /** Where the log should start, by its snapshot and its trims. */
   start: number;
+  /** The archive, by the same. */
+  catalog: Catalog;
   retentionMs: number | undefined;
   lastStoredAt = 0;
   readonly #store: StoppedStore;
@@ -41,6 +44,7 @@ export class LogWalk {
     this.#isForeign = foreignTest(foreign);
     this.end = segments.start;
     this.start = snapshot?.start ?? segments.start;
+    this.catalog = snapshot?.archive ?? EMPTY_CATALOG;
     this.retentionMs = snapshot?.retentionMs;
   }
 
@@ -79,6 +83,8 @@ export class LogWalk {
     for (const record of records) {
       if (!record.hasTopic(STORE_TOPIC_BYTES) || record.logOffset < snapshotAt) continue;
       const event = decodeControl<StoreEvent>(record.body, record.logOffset);
+      if (event.type === "trim" || event.type === "archive")
+        this.catalog = changedCatalog(this.catalog, event);
       if (event.type === "trim") this.start = Math.max(this.start, event.start);
       else if (event.type === "epoch") this.retentionMs = event.retentionMs;
     }

@@ -1,15 +1,17 @@
 import { crc32 } from "node:zlib";
 import { assert } from "../../runtime/errors.ts";
-import { ENTRY } from "./entries.ts";
+import { ENTRY, Entries } from "./entries.ts";
 
 const WIDTH = ENTRY.sizeBytes;
-/** Small enough to check at every read, and large enough that a billion entries' sums take 8 MB. */
+/** Small enough to check at every read, and large enough that a billion entries' sums take 32 MB. */
 export const BLOCK_ENTRIES = 512;
 
 export interface SavedSums {
   readonly from: number;
   readonly end: number;
   readonly sums: number[];
+  /** For each block, the total size of its records. */
+  readonly sizes: number[];
 }
 
 /** A range of queue offsets, within one file. */
@@ -27,13 +29,15 @@ export class BlockSums {
   #from: number;
   #end: number;
   #sums: number[];
-  #flushed = { end: 0, lastSum: 0 };
+  #sizes: number[];
+  #flushed = { end: 0, lastSum: 0, lastSize: 0 };
 
-  constructor(fileBytes: number, { from, end, sums }: SavedSums) {
+  constructor(fileBytes: number, { from, end, sums, sizes }: SavedSums) {
     this.#entriesPerFile = fileBytes / WIDTH;
     this.#from = from;
     this.#end = end;
     this.#sums = sums;
+    this.#sizes = sizes;
     this.noteFlushed();
   }
 
@@ -47,9 +51,29 @@ export class BlockSums {
 
   /** The sums as of the last flush, since a crash may take what came after. */
   get saved(): SavedSums {
-    const { end, lastSum } = this.#flushed;
-    const sums = end > this.#from ? [...this.#sums.slice(0, this.#indexOf(end - 1)), lastSum] : [];
-    return { from: this.#from, end, sums };
+    const { end, lastSum, lastSize } = this.#flushed;
+    const flushed = (values: number[], last: number): number[] =>
+      end > this.#from ? [...values.slice(0, this.#indexOf(end - 1)), last] : [];
+    return {
+      from: this.#from,
+      end,
+      sums: flushed(this.#sums, lastSum),
+      sizes: flushed(this.#sizes, lastSize),
+    };
+  }
+
+  /** The total size of the records of the whole blocks from `from` on that end by `to`, and where those end. */
+  sizeOfBlocks(from: number, to: number): { bytes: number; end: number } {
+    let [bytes, end] = [0, from];
+    for (
+      let block = this.blockOf(end);
+      block.from === end && block.to > end && block.to <= to;
+      block = this.blockOf(end)
+    ) {
+      bytes += this.#sizes[this.#indexOf(end)] ?? 0;
+      end = block.to;
+    }
+    return { bytes, end };
   }
 
   blockOf(offset: number): Block {
@@ -66,6 +90,7 @@ export class BlockSums {
       const part = entries.subarray(done, done + (this.#wholeBlockOf(this.#end).to - this.#end) * WIDTH);
       const index = this.#indexOf(this.#end);
       this.#sums[index] = crc32(part, this.#sums[index] ?? 0);
+      this.#sizes[index] = (this.#sizes[index] ?? 0) + new Entries(part).totalRecordBytes;
       this.#end += part.length / WIDTH;
       done += part.length;
     }
@@ -73,7 +98,7 @@ export class BlockSums {
 
   /** Forgets a block and all after it. */
   endBefore(block: Block): void {
-    this.#sums.length = this.#indexOf(block.from);
+    this.#sums.length = this.#sizes.length = this.#indexOf(block.from);
     this.#end = block.from;
   }
 
@@ -82,11 +107,12 @@ export class BlockSums {
     if (fileStart <= this.#from) return;
     assert(fileStart <= this.#flushed.end, "only flushed files are deleted");
     this.#sums = this.#sums.slice(this.#indexOf(fileStart));
+    this.#sizes = this.#sizes.slice(this.#indexOf(fileStart));
     this.#from = fileStart;
   }
 
   noteFlushed(): void {
-    this.#flushed = { end: this.#end, lastSum: this.#sums.at(-1) ?? 0 };
+    this.#flushed = { end: this.#end, lastSum: this.#sums.at(-1) ?? 0, lastSize: this.#sizes.at(-1) ?? 0 };
   }
 
   #wholeBlockOf(offset: number): Block {

@@ -1,9 +1,10 @@
 import type { Destination } from "../format/encoder.ts";
 import { isBookkeepingTopic } from "../format/topics.ts";
 import { LARGEST_GROWTH_BYTES, PAGE_BYTES } from "../mapped/mapped-file.ts";
-import type { SavedSums } from "./block-sums.ts";
+import { BLOCK_ENTRIES, type SavedSums } from "./block-sums.ts";
 import { ENTRY, Entries, FILLER_SIZE, filler } from "./entries.ts";
 import { QueueDamage } from "./queue-files.ts";
+import { type SavedVisibility, Visibility } from "./visibility.ts";
 import { type FilesOwner, WrittenEntries } from "./written-entries.ts";
 
 /** A repair never leaves a gap this long, so a longer one means that the queue began again at a later offset. */
@@ -20,6 +21,7 @@ export type QueueState = [
   nextOffset: number,
   firstLogOffset: number,
   lastLogOffset: number,
+  visibility?: SavedVisibility,
 ];
 
 /** What a queue needs from the collection that owns it. */
@@ -53,6 +55,9 @@ export class ConsumeQueue implements Destination {
   readonly topicBytes: Uint8Array;
   readonly queueId: number;
   readonly isBookkeeping: boolean;
+  visibility: Visibility = Visibility.ALL;
+  /** The size of the records that this process has added. */
+  appendedBytes = 0;
   readonly #owner: QueueOwner;
   #minOffset = 0;
   /** The files hold the entries before this, and `#tail` the rest. */
@@ -77,13 +82,19 @@ export class ConsumeQueue implements Destination {
     this.#written = new WrittenEntries(owner.directoryOf(this), owner, 0);
   }
 
+  /** The first offset that readers may ask for. It can lie in the archive, or beyond records that are hidden. */
   get minOffset(): number {
+    return this.visibility.floor ?? this.#minOffset;
+  }
+
+  /** The first offset that has an entry, and so a record in the log. */
+  get logMinOffset(): number {
     return this.#minOffset;
   }
 
   /** One past the last message that readers can see. */
   get maxOffset(): number {
-    return Math.max(this.#minOffset, this.offsetBelow(this.#owner.highWater));
+    return Math.max(this.#minOffset, this.minOffset, this.offsetBelow(this.#owner.highWater));
   }
 
   /** The offset that the next append gets. */
@@ -122,18 +133,17 @@ export class ConsumeQueue implements Destination {
   }
 
   get state(): QueueState {
-    return [
-      this.topic,
-      this.queueId,
-      this.#minOffset,
-      this.nextOffset,
-      this.#firstLogOffset,
-      this.#lastLogOffset,
-    ];
+    const { saved } = this.visibility;
+    const range = [this.#minOffset, this.nextOffset, this.#firstLogOffset, this.#lastLogOffset] as const;
+    return saved ? [this.topic, this.queueId, ...range, saved] : [this.topic, this.queueId, ...range];
   }
 
   /** With no `sums`, the entries in its files count as damaged. */
-  restore([, , savedMin, nextOffset, firstLogOffset, lastLogOffset]: QueueState, sums?: SavedSums): void {
+  restore(
+    [, , savedMin, nextOffset, firstLogOffset, lastLogOffset, visibility]: QueueState,
+    sums?: SavedSums,
+  ): void {
+    if (visibility) this.visibility = Visibility.restore(visibility);
     // The log may have been trimmed after this snapshot. Files written since then begin at the first entry left.
     const hasExpired = (logOffset: number): boolean => logOffset < this.#owner.firstLogOffset;
     const keptFrom = sums?.from ?? (hasExpired(lastLogOffset) ? nextOffset : 0);
@@ -160,6 +170,12 @@ export class ConsumeQueue implements Destination {
     if (this.#minOffset === this.nextOffset) this.#firstLogOffset = logOffset;
     this.#lastLogOffset = logOffset;
     this.#tail.push(logOffset, recordBytes, tagCode);
+    if (recordBytes !== FILLER_SIZE) this.appendedBytes += recordBytes;
+  }
+
+  /** For a queue of which only the archive knows, after a repair: makes its offsets go on from there. */
+  resumeAt(offset: number): void {
+    if (this.nextOffset < offset) this.#restartAt(offset);
   }
 
   /**
@@ -204,6 +220,21 @@ export class ConsumeQueue implements Destination {
     );
   }
 
+  /** The size of the records from one offset that the queue holds up to another. */
+  async bytesBetween(from: number, to: number): Promise<number> {
+    let total = 0;
+    for (let offset = from; Math.max(offset, this.#minOffset) < to; ) {
+      const { bytes, end } = this.#written.sizeOfBlocks(Math.max(offset, this.#minOffset), to);
+      total += bytes;
+      if (end === to) break;
+      const block = Math.min(to - end, BLOCK_ENTRIES - ((end % this.#entriesPerFile) % BLOCK_ENTRIES));
+      const entries = await this.entries(end, end < this.#tailOffset ? block : to - end);
+      total += entries.totalRecordBytes;
+      offset = end + entries.count;
+    }
+    return total;
+  }
+
   /** The offset of the first entry that points at or after a log offset, or the next offset. */
   async firstFrom(logOffset: number): Promise<number> {
     if (!this.reachesBelow(logOffset)) return this.#minOffset;
@@ -227,7 +258,7 @@ export class ConsumeQueue implements Destination {
     const first = await this.firstFrom(logStart);
     const firstLogOffset = first < this.nextOffset ? await this.#logOffsetOf(first) : this.#firstLogOffset;
     if (first >= this.#minOffset) [this.#minOffset, this.#firstLogOffset] = [first, firstLogOffset];
-    const perFile = this.#owner.fileOptions.fileBytes / ENTRY.sizeBytes;
+    const perFile = this.#entriesPerFile;
     await this.#mending(async (written) => {
       // One expired entry stays, to show `firstFrom` that all before it have expired too.
       const to = Math.min(this.#minOffset, this.#tailOffset) - 1;
@@ -236,8 +267,13 @@ export class ConsumeQueue implements Destination {
     });
   }
 
+  hideAll(): void {
+    this.visibility = this.visibility.with({ floor: this.nextOffset, compaction: undefined });
+  }
+
   /** Drops every message, and keeps the next offset. */
   discard(): void {
+    if (this.visibility.floor !== undefined) this.hideAll();
     if (this.#minOffset === this.nextOffset) return;
     this.#undeleted ??= { minOffset: this.#minOffset, firstLogOffset: this.#firstLogOffset };
     this.#minOffset = this.nextOffset;
@@ -298,6 +334,10 @@ export class ConsumeQueue implements Destination {
         if (isWanted()) this.#written = fresh;
       },
     };
+  }
+
+  get #entriesPerFile(): number {
+    return this.#owner.fileOptions.fileBytes / ENTRY.sizeBytes;
   }
 
   /** Runs a step on the files, and again after a mend if it finds them damaged. */

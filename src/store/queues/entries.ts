@@ -2,6 +2,7 @@
 
 import { getInt64, layout, setInt64 } from "../../api/record/layout.ts";
 import { assert } from "../../runtime/errors.ts";
+import { countWhile } from "../../runtime/search.ts";
 
 export const ENTRY = layout([
   ["logOffset", "i64"],
@@ -36,6 +37,15 @@ export class Entries {
     return this.#count;
   }
 
+  get totalRecordBytes(): number {
+    let total = 0;
+    for (let index = 0; index < this.#count; index++) {
+      const bytes = this.recordBytes(index);
+      if (bytes !== FILLER_SIZE) total += bytes;
+    }
+    return total;
+  }
+
   logOffset(index: number): number {
     return getInt64(this.#view, index * WIDTH + AT.logOffset);
   }
@@ -68,13 +78,7 @@ export class Entries {
 
   /** How many entries point below a log offset. */
   countBelow(logOffset: number): number {
-    let [low, high] = [0, this.#count];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (this.logOffset(middle) < logOffset) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+    return countWhile(this.#count, (index) => this.logOffset(index) < logOffset);
   }
 }
 

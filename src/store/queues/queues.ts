@@ -28,6 +28,8 @@ export class Queues implements QueueOwner {
   readonly fileOptions: QueueFileOptions;
   readonly source: FlushedLog;
   readonly paths: QueuePaths;
+  /** The log offset of the newest record that erased messages, or -1. */
+  erasedAt = -1;
   /** The sums that an earlier run left, until `restore` hands them out. */
   readonly #savedSums: QueueSums[];
   readonly #topics = new KeyedPool(
@@ -72,6 +74,12 @@ export class Queues implements QueueOwner {
     let bytes = 0;
     for (const queue of this) bytes += queue.diskBytes;
     return bytes;
+  }
+
+  get erasedRanges(): number {
+    let count = 0;
+    for (const queue of this) count += queue.visibility.erased.rangeCount;
+    return count;
   }
 
   /** How many entries wait in memory. */
@@ -123,15 +131,15 @@ export class Queues implements QueueOwner {
       if (count === 0) continue;
       log.warn(
         "Queue {queue} of {topic} had dropped {count} messages that are still in the log; they are back, from offset {offset}",
-        { queue: queue.queueId, topic: queue.topic, count, offset: queue.minOffset },
+        { queue: queue.queueId, topic: queue.topic, count, offset: queue.logMinOffset },
       );
     }
   }
 
   /** After a rebuild, which writes no files for an empty queue: has the next `write` delete any that it had. */
   abandonEmpty(): void {
-    for (const { topic, minOffset, nextOffset } of this)
-      if (minOffset === nextOffset && !this.#discarded.has(topic)) this.#discarded.set(topic, -1);
+    for (const { topic, logMinOffset, nextOffset } of this)
+      if (logMinOffset === nextOffset && !this.#discarded.has(topic)) this.#discarded.set(topic, -1);
   }
 
   /** No record of the topic that follows this log offset has been deleted. */
@@ -147,14 +155,15 @@ export class Queues implements QueueOwner {
   }
 
   /**
-   * Drops a deleted topic's offsets. Returns false while the log has its records, which a rebuild must hide by
+   * Drops a deleted topic's offsets. Returns false while the store has its records, which a rebuild must hide by
    * them.
    */
   forget(topic: string): boolean {
-    const isGone = ({ minOffset, nextOffset, lastLogOffset }: ConsumeQueue): boolean =>
-      minOffset === nextOffset && lastLogOffset < this.firstLogOffset;
+    const isGone = ({ logMinOffset, nextOffset, lastLogOffset }: ConsumeQueue): boolean =>
+      logMinOffset === nextOffset && lastLogOffset < this.firstLogOffset;
     // Not during a replay: the log has been trimmed since, so it would drop offsets that were still in use then.
-    if (!this.source.isLive || !this.#hasNoFiles(topic) || !this.ofTopic(topic).every(isGone)) return false;
+    if (!this.source.isLive || this.source.isArchived(topic)) return false;
+    if (!this.#hasNoFiles(topic) || !this.ofTopic(topic).every(isGone)) return false;
     this.#topics.remove(topic);
     return true;
   }

@@ -12,12 +12,31 @@ export interface QueueSums extends SavedSums {
   readonly queueId: number;
 }
 
-type Row = [topic: string, queueId: number, from: number, end: number, sums: string];
+type Row = [topic: string, queueId: number, from: number, end: number, sums: string, sizes?: string];
+
+const LARGEST_WORD = 2 ** 32 - 1;
+
+function encodeWords(words: readonly number[]): string {
+  return Buffer.from(Uint32Array.from(words, (word) => Math.min(word, LARGEST_WORD)).buffer).toString(
+    "base64",
+  );
+}
+
+function decodeWords(base64: string): number[] {
+  return Array.from(new Uint32Array(new Uint8Array(Buffer.from(base64, "base64")).buffer));
+}
 
 export function writeSums(disk: Disk, path: string, queues: readonly QueueSums[]): Promise<void> {
-  const rows = queues.map(({ topic, queueId, from, end, sums }): Row => {
-    return [topic, queueId, from, end, Buffer.from(Uint32Array.from(sums).buffer).toString("base64")];
-  });
+  const rows = queues.map(
+    ({ topic, queueId, from, end, sums, sizes }): Row => [
+      topic,
+      queueId,
+      from,
+      end,
+      encodeWords(sums),
+      encodeWords(sizes),
+    ],
+  );
   const json = JSON.stringify(rows);
   return replaceFile(disk, path, `${crc32(json)}\n${json}`);
 }
@@ -35,9 +54,11 @@ export async function readSums(
   if (!bytes) return "missing";
   const json = bytes.subarray(bytes.indexOf("\n") + 1);
   if (bytes.toString("latin1", 0, bytes.length - json.length) !== `${crc32(json)}\n`) return "damaged";
-  const queues = (JSON.parse(json.toString()) as Row[]).map(([topic, queueId, from, end, sums]) => {
-    const words = new Uint32Array(new Uint8Array(Buffer.from(sums, "base64")).buffer);
-    return { topic, queueId, from, end, sums: Array.from(words) };
+  const rows = JSON.parse(json.toString()) as Row[];
+  // A keelmq that kept no sizes did not index order keys either, so both are derived again.
+  if (rows.some(([, , , , , sizes]) => sizes === undefined)) return "out of date";
+  const queues = rows.map(([topic, queueId, from, end, sums, sizes = ""]) => {
+    return { topic, queueId, from, end, sums: decodeWords(sums), sizes: decodeWords(sizes) };
   });
   // Every start and every snapshot adds to these queues, so they show a checkpoint by a keelmq that kept no sums.
   const isBehind = ([topic, , , nextOffset]: QueueState): boolean =>

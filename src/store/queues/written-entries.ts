@@ -30,7 +30,7 @@ export class WrittenEntries {
     this.directory = directory;
     this.#owner = owner;
     this.#end = end;
-    this.#sums = new BlockSums(owner.fileOptions.fileBytes, saved ?? { from: end, end, sums: [] });
+    this.#sums = new BlockSums(owner.fileOptions.fileBytes, saved ?? { from: end, end, sums: [], sizes: [] });
   }
 
   get from(): number {
@@ -51,6 +51,11 @@ export class WrittenEntries {
 
   get fault(): FileFault | undefined {
     return this.#fault;
+  }
+
+  /** See `BlockSums.sizeOfBlocks`. It opens no file. */
+  sizeOfBlocks(from: number, to: number): { bytes: number; end: number } {
+    return this.#sums.sizeOfBlocks(from, Math.min(to, this.#end));
   }
 
   /** An empty replacement that starts at `offset`. Its calls wait until these files have been closed. */

@@ -1,3 +1,4 @@
+import type { Catalog } from "../archive/catalog.ts";
 import type { CommitLog } from "../log/commit-log.ts";
 import type { Epoch } from "../log/epochs.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
@@ -9,13 +10,14 @@ interface Captured {
   readonly queues: Queues;
   readonly index: KeyIndex;
   readonly epochs: readonly Epoch[];
-  readonly format: { readonly version: number };
+  readonly format: { readonly version: number; readonly hasArchive: boolean };
+  readonly archive: { readonly catalog: Catalog };
   readonly retentionMs: number;
 }
 
 /** A store as it is at this instant. The log from `foreignFrom` on, if that is given, is left to RocketMQ. */
 export function captureSnapshot(
-  { log, queues, index, epochs, format, retentionMs }: Captured,
+  { log, queues, index, epochs, format, archive, retentionMs }: Captured,
   foreign: readonly ForeignRange[],
   foreignFrom: number | undefined,
   state: unknown,
@@ -28,9 +30,11 @@ export function captureSnapshot(
     epochs: [...epochs],
     retentionMs,
     start: log.recordedStart,
-    lastIndexed: index.newestOffset,
+    ...index.newest,
     firstDataAt: times.firstDataAt,
     lastStoredAt: times.peakMs,
+    backdated: times.backdated,
+    ...(format.hasArchive && { archive: { ...archive.catalog, erasedAt: queues.erasedAt } }),
     queueFileBytes: queues.fileOptions.fileBytes,
     queues: Array.from(queues, (queue) => queue.state).filter(([, , , nextOffset]) => nextOffset > 0),
     segments: {

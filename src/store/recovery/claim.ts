@@ -1,4 +1,5 @@
 import { BrokerError } from "../../runtime/errors.ts";
+import { finishUpdate } from "../backup/update.ts";
 import { lockStore, markOpen, refuseOtherUse, type StorePaths } from "../directory.ts";
 import { makeDirectories, together } from "../disk/files.ts";
 import type { Importer, Settings } from "../options.ts";
@@ -27,6 +28,7 @@ export async function claimDirectory(
   const lock = await lockStore(disk, paths);
   opened.defer(() => lock.close());
   if (!settings.copies) await refuseReplica(disk, paths);
+  await finishUpdate(disk, paths);
   const survey = await surveyStore(disk, paths);
   if (settings.retentionMs === undefined && (await isNewlyForeign(disk, survey)))
     throw retentionNeeded(paths);

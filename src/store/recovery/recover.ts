@@ -4,10 +4,11 @@ import { join } from "node:path";
 import type { Clock } from "../../runtime/clock.ts";
 import { logger } from "../../runtime/logging.ts";
 import { formatSize } from "../../runtime/units.ts";
+import { Archive } from "../archive/archive.ts";
 import { DEFAULT_SEGMENT_BYTES } from "../defaults.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { STORABLE_TOPIC } from "../format/topics.ts";
+import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
 import { FlushedLog } from "../log/flushed-log.ts";
 import { KeyIndex } from "../lookup/key-index.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
@@ -31,6 +32,7 @@ export interface Recovered {
   readonly source: FlushedLog;
   readonly queues: Queues;
   readonly index: KeyIndex;
+  readonly archive: Archive;
   readonly checkpointFile: CheckpointFile;
   readonly replay: Replay;
   /** `NOTHING_DISPATCHED` if the queues were rebuilt, and so need a checkpoint. */
@@ -74,6 +76,11 @@ export async function recover(
   );
   const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
+  const archive = await Archive.open(disk, paths, replay.catalog, (damage) =>
+    options.copies?.noteDamage?.(damage),
+  );
+  resumeArchivedQueues(archive, queues);
+  machine.caughtUp?.();
   if (survey.foreign.at(-1)?.[1] === null)
     await resumeEmptiedQueues(disk, queueDirectories(disk, paths), queues, segments.start);
   else if (rebuild) queues.abandonEmpty();
@@ -91,7 +98,17 @@ export async function recover(
 
   const dispatched = rebuild ? NOTHING_DISPATCHED : (snapshot?.at as number);
   await checkpointFile.write({ flushed: replay.end, highWater: replay.end, dispatched }, true);
-  return { files, source, queues, index, checkpointFile, replay, dispatched };
+  return { files, source, queues, index, archive, checkpointFile, replay, dispatched };
+}
+
+/** A queue has a floor before any of its records is archived. So if it has none, a repair removed what said so. */
+function resumeArchivedQueues(archive: Archive, queues: Queues): void {
+  for (const { topic, queueId, firstOffset, lastOffset } of archive.files.flatMap((file) => file.queues)) {
+    const queue = queues.of(topic, queueId);
+    queue.resumeAt(lastOffset + 1);
+    if (queue.visibility.floor === undefined && !isControlTopic(topic))
+      queue.visibility = queue.visibility.with({ floor: firstOffset });
+  }
 }
 
 /** Says that a store was not closed, which explains a slow start, and then what its recovery found. */
@@ -124,10 +141,7 @@ export async function openDerived(
   const source = new FlushedLog(disk, segments, foreignTest(survey.foreign));
   const index = new KeyIndex(disk, clock, paths.index, source);
   opened.defer(() => index.close());
-  const indexIsWhole = await index.load(
-    Math.max(segments.start, snapshot?.start ?? 0),
-    snapshot?.lastIndexed ?? -1,
-  );
+  const indexIsWhole = await index.load(Math.max(segments.start, snapshot?.start ?? 0), snapshot);
   const sums = survey.derivedFilesTrusted ? await sumsToTrust(disk, paths, survey) : undefined;
   if (sums && !indexIsWhole)
     log.warn("Part of the key index in {directory} is missing; building it again from the log", {

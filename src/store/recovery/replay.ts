@@ -1,5 +1,7 @@
 /** Brings the derived state level with the log: the queues, the index, the segments' times and the state machine. */
+
 import { BrokerError } from "../../runtime/errors.ts";
+import { type Catalog, changedCatalog, EMPTY_CATALOG } from "../archive/catalog.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { decodeControl, type StoreEvent } from "../format/control.ts";
@@ -9,7 +11,7 @@ import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 import { unknownRecord, versionIn } from "../format/version.ts";
 import { type Epoch, withEpoch } from "../log/epochs.ts";
 import { damage, type IsForeign, LogScanner } from "../log/scanner.ts";
-import type { RecoveredTimes } from "../log/store-times.ts";
+import { type Backdated, isBackdated, type RecoveredTimes } from "../log/store-times.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import type { Queues } from "../queues/queues.ts";
@@ -42,6 +44,8 @@ export class Replay {
   formatVersion: number;
   retentionMs: number | undefined;
   lastStoredAt: number;
+  backdated: Backdated | undefined;
+  catalog: Catalog;
   /** How many records followed the snapshot, not counting the store's own. */
   recordsSinceSnapshot = 0;
   /** The store time of each segment's newest record, by the segment's first offset. */
@@ -87,6 +91,8 @@ export class Replay {
       );
     }
     this.lastStoredAt = snapshot?.lastStoredAt ?? 0;
+    this.backdated = snapshot?.backdated;
+    this.catalog = changedCatalog(snapshot?.archive ?? EMPTY_CATALOG, {});
     snapshot?.segments.lastStoredAt.forEach((timeMs, index) => {
       this.segmentTimes.set(snapshot.segments.start + index * (segments.segmentBytes ?? 0), timeMs);
     });
@@ -122,7 +128,6 @@ export class Replay {
     const fault = scanner.fault ?? { offset: this.end, reason: "the segment is missing" };
     if (await isDamage(this.#disk, this.#survey, fault, this.lastStoredAt)) throw damage(segments, fault);
     if (!snapshot && this.#survey.format !== "missing" && foreign.length === 0) throw this.#snapshotLost();
-    this.#machine.caughtUp?.();
   }
 
   /** Like `run`, up to an offset below which the log is known to be whole and flushed. */
@@ -135,6 +140,7 @@ export class Replay {
   async #readToSnapshot(rebuild: boolean, signal?: AbortSignal): Promise<LogScanner> {
     const { segments, snapshot } = this.#survey;
     this.#queues.restore(snapshot?.queues ?? []);
+    this.#queues.erasedAt = snapshot?.archive?.erasedAt ?? -1;
     this.#machine.restore(snapshot?.state, this.#queues, rebuild);
     if (rebuild) this.#queues.beginRebuild(this.start);
 
@@ -163,6 +169,8 @@ export class Replay {
         const { storedAt } = record;
         // Records before the snapshot may have wrong times, so the snapshot's own time is used for them.
         const isNew = record.logOffset >= this.#snapshotAt;
+        if (isNew && isBackdated(storedAt, this.lastStoredAt))
+          this.backdated = [this.backdated?.[0] ?? record.logOffset, base + size];
         if (isNew) this.lastStoredAt = Math.max(this.lastStoredAt, storedAt);
         if (!record.isQueued || this.#derive(record).isBookkeeping) continue;
         newest = Math.max(newest, isNew ? this.lastStoredAt : storedAt);
@@ -201,6 +209,10 @@ export class Replay {
     switch (event.type) {
       case "trim":
         this.start = Math.max(this.start, event.start);
+        this.catalog = changedCatalog(this.catalog, event);
+        break;
+      case "archive":
+        this.catalog = changedCatalog(this.catalog, event);
         break;
       case "epoch":
         this.epochs = withEpoch(this.epochs, [event.epoch, event.tag, logOffset]);

@@ -2,12 +2,13 @@
 
 import { PROPERTY } from "../../api/record/properties.ts";
 import { KIB } from "../../runtime/units.ts";
+import type { Catalog } from "../archive/catalog.ts";
 import { Draft } from "../format/encoder.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
 import { FIRST_FORMAT, NEWEST_FORMAT, newerFormat } from "../format/version.ts";
 import type { Epoch } from "../log/epochs.ts";
 import type { LogScanner } from "../log/scanner.ts";
-import type { SavedAges } from "../log/store-times.ts";
+import type { Backdated, SavedAges } from "../log/store-times.ts";
 import type { QueueState } from "../queues/consume-queue.ts";
 import { parseInSlices, stringifyInSlices } from "./sliced-json.ts";
 
@@ -29,7 +30,12 @@ export interface Snapshot {
   readonly start: number;
   /** The log offset of the newest record that has an entry in the index, or -1. */
   readonly lastIndexed: number;
+  /** The same, for an entry of an order key. */
+  readonly lastOrderKeyed?: number;
   readonly lastStoredAt: number;
+  readonly backdated?: Backdated | undefined;
+  /** Format 3. */
+  readonly archive?: Catalog & { readonly erasedAt: number };
   readonly queueFileBytes: number;
   readonly queues: QueueState[];
   /** The store time of each segment's newest record, from the segment at `start` on. */

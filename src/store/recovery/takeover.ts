@@ -41,8 +41,8 @@ export async function resumeEmptiedQueues(
   logStart: number,
 ): Promise<void> {
   for await (const { topic, queueId, directory } of directories) {
-    const { minOffset = 0, nextOffset = 0 } = queues.find(topic, queueId) ?? {};
-    if (minOffset < nextOffset) continue;
+    const { logMinOffset = 0, nextOffset = 0 } = queues.find(topic, queueId) ?? {};
+    if (logMinOffset < nextOffset) continue;
     const end = await endOfExpired(disk, directory, logStart);
     if (end > nextOffset) queues.of(topic, queueId).restore([topic, queueId, end, end, -1, -1]);
   }

@@ -3,6 +3,10 @@ import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { MIB } from "../../runtime/units.ts";
+import type { Catalog } from "../archive/catalog.ts";
+import type { ArchiveSource } from "../archive/copy.ts";
+import { removeUnlisted } from "../archive/listing.ts";
+import { finishUpdate } from "../backup/update.ts";
 import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { makeDirectories, removeDurably, together } from "../disk/files.ts";
@@ -26,6 +30,7 @@ import {
 } from "../recovery/checkpoint-file.ts";
 import { foreignTest } from "../recovery/survey.ts";
 import { cutTail, rewriteUnflushed } from "../recovery/tail.ts";
+import { ArchiveCopy } from "./archive-copy.ts";
 import { deriveUpTo } from "./derive.ts";
 import {
   divergenceOffset,
@@ -72,6 +77,7 @@ export class Replica implements AsyncDisposable {
   readonly #opened: AsyncDisposableStack;
   /** Cutting the log and `keepUp` both change the derived files, so they run one at a time. */
   readonly #mutex = new Mutex();
+  readonly #archive: ArchiveCopy;
   #segments: SegmentRange;
   #history: EpochHistory = { epochs: [], foreign: [] };
   #checkpoint = BLANK;
@@ -90,6 +96,7 @@ export class Replica implements AsyncDisposable {
     this.#disk = options.disk;
     this.#file = file;
     this.#opened = opened;
+    this.#archive = new ArchiveCopy(options.disk, paths);
     this.#segments = { directory: paths.log, segmentBytes: undefined, start: 0, end: 0 };
   }
 
@@ -101,6 +108,7 @@ export class Replica implements AsyncDisposable {
     await makeDirectories(disk, paths.root, 0);
     const lock = await lockStore(disk, paths);
     opened.defer(() => lock.close());
+    await finishUpdate(disk, paths);
     const format = await readFormat(disk, paths);
     await together([paths.own, paths.log, paths.queues].map((path) => makeDirectories(disk, path)));
     const checkpoint = await readCheckpoint(disk, paths.checkpoint);
@@ -122,6 +130,11 @@ export class Replica implements AsyncDisposable {
   /** The derived files are durable up to here. */
   get dispatched(): number {
     return this.#checkpoint.dispatched;
+  }
+
+  /** Damage that costs only some blocks. Another replica should lead, if one can, and mend this one. */
+  get archiveFault(): string | undefined {
+    return this.#archive.fault;
   }
 
   divergenceFrom(source: Source): number | undefined {
@@ -208,11 +221,21 @@ export class Replica implements AsyncDisposable {
     });
   }
 
+  /** See `ArchiveCopy.fetch`. */
+  fetchArchive(listing: Catalog, source: ArchiveSource): Promise<boolean> {
+    return this.#mutex.run(() => this.#archive.fetch(listing, source));
+  }
+
+  tidyArchive(listing: Catalog): Promise<void> {
+    return this.#mutex.run(() => removeUnlisted(this.#disk, this.#paths, listing));
+  }
+
   /** Deletes the replica, for a shard that has moved to other brokers. */
   erase(): Promise<void> {
     return this.#mutex.run(async () => {
       await this.#closeSegment();
       await this.#startAt(0, undefined);
+      await removeUnlisted(this.#disk, this.#paths, { files: [], scrubbedTo: 0 });
     });
   }
 
@@ -225,6 +248,7 @@ export class Replica implements AsyncDisposable {
   async #findEnd(checkpoint: Checkpoint | undefined): Promise<void> {
     const { thorough, signal } = this.#options;
     const disk = this.#disk;
+    if (thorough) await this.#archive.check(signal);
     const history = await readEpochHistory(disk, this.#paths);
     const segments = await surveySegments(disk, this.#paths.log).catch((error: unknown) => {
       if (!hasCode(error, "store_damaged")) throw error;
@@ -269,8 +293,9 @@ export class Replica implements AsyncDisposable {
 
   /** The epoch history goes first, so a crash half-way leaves a replica that counts as lost. */
   async #startAt(start: number, segmentBytes: number | undefined): Promise<void> {
-    const { format, index, queues, log: directory } = this.#paths;
-    for (const path of [this.#paths.lineage, format, index, queues]) await removeDurably(this.#disk, path);
+    const { format, index, queues, archiveReserve, log: directory } = this.#paths;
+    for (const path of [this.#paths.lineage, format, index, queues, archiveReserve])
+      await removeDurably(this.#disk, path);
     this.#formatVersion = FIRST_FORMAT;
     await makeDirectories(this.#disk, queues);
     await this.#removeSegmentsFrom(0);

@@ -12,4 +12,8 @@ export interface Replication {
   readonly readableFormat: number;
   /** There is more of the log to send. It is sent while this replica flushes. */
   noteCommitted(): void;
+  /** Resolves once every replica that could take over has the archive's present files, and no others. */
+  shareArchive?(newBytes: number, signal: AbortSignal): Promise<void>;
+  /** An archive file is damaged here, and another replica may have it sound. */
+  noteDamage?(damage: BrokerError): void;
 }

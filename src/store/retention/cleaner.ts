@@ -1,51 +1,39 @@
 import type { Cleaned } from "../../api/types.ts";
 import { sleep } from "../../runtime/clock.ts";
+import { BrokerError } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
-import type { SteadyClock } from "../../runtime/steady-clock.ts";
-import { isOutOfSpace } from "../disk/files.ts";
-import { controlDraft, type StoreEvent } from "../format/control.ts";
-import { CONTROL_TOPIC } from "../format/topics.ts";
-import type { CommitLog } from "../log/commit-log.ts";
-import type { Flusher } from "../log/flusher.ts";
-import type { Writer } from "../log/writer.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { explainFailure, isOutOfSpace } from "../disk/files.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
-import type { Queues } from "../queues/queues.ts";
-import type { Checkpointer } from "../recovery/checkpointer.ts";
+import { ArchiveCleaner } from "./archive-cleaner.ts";
+import type { Archiver, ArchiverParts, Retired } from "./archiver.ts";
+import type { ArchiveKeeper, Keeper } from "./keeper.ts";
 import {
   isDueForPadding,
   isLowOnSpace,
+  MOST_ERASED_RANGES,
   type RetentionOptions,
   type Trigger,
   touchesHours,
+  type Urgency,
 } from "./policy.ts";
-import type { SpaceGuard } from "./space-guard.ts";
+import { Surveyor } from "./surveyor.ts";
 
 const log = logger("store", "cleaner");
 
-export interface CleanerParts {
-  readonly log: CommitLog;
-  readonly writer: Writer;
-  readonly flusher: Flusher;
-  readonly queues: Queues;
-  readonly checkpointer: Checkpointer;
-  readonly space: SpaceGuard;
+export interface CleanerParts extends ArchiverParts {
+  readonly archiver: Archiver;
   readonly scheduler: Scheduler;
-  readonly clock: SteadyClock;
 }
 
-/** Knows which of the log's records are still wanted. */
-export interface Keeper {
-  /**
-   * Asked before the log below an offset goes, to save what must outlive it. False holds the segment back.
-   * `expired` is false when it goes only to make room.
-   */
-  beforeTrim(start: number, expired: boolean): Promise<boolean>;
-  /** Told once the queues have followed the log's start. */
-  afterTrim(): Promise<void>;
+/** Why the oldest segment goes. Unless it has `expired` or is `dropped`, only what is hidden already goes with it. */
+interface Verdict {
+  readonly kind: "expired" | "dropped" | "unwanted";
+  readonly reason: string;
 }
 
-/** Deletes the log's oldest segments, and has the queues and the index follow. */
+/** Decides when the log's oldest segment goes, deletes it, and has the queues, the index and the archive follow. */
 export class Cleaner {
   /** These two ask the keeper. A program that uses the bare store may assign its own. */
   beforeTrim: Keeper["beforeTrim"] = async (start, expired) =>
@@ -55,7 +43,15 @@ export class Cleaner {
   readonly #parts: CleanerParts;
   readonly #options: RetentionOptions;
   readonly #task: Task;
-  readonly #total = { deletedSegments: 0, freedBytes: 0 };
+  readonly #surveyor: Surveyor;
+  readonly #archiveCleaner: ArchiveCleaner;
+  /** `segmentBytes` is what the deleted segments took, and `keptBytes` what the archive got of them. */
+  readonly #total = { deletedSegments: 0, segmentBytes: 0, keptBytes: 0 };
+  /** Rises with each thing that a run gets done. */
+  #steps = 0;
+  #archiveHasMore = false;
+  /** What the archive has below this log offset has been offered to `drop-oldest`. */
+  #droppedTo = 0;
   #keeper: Keeper | undefined;
   #lookedAtMs: number;
   /** Set when a `deleteWhen` hour comes, and cleared once nothing expired is left. */
@@ -70,14 +66,25 @@ export class Cleaner {
     this.#parts = parts;
     this.#options = options;
     this.retentionMs = retentionMs;
+    this.#surveyor = new Surveyor(parts);
+    this.#archiveCleaner = new ArchiveCleaner(parts, parts.archiver, this.#surveyor);
     // From the last message, so that an hour which went by while the process was down still counts.
     const newest = parts.log.files.files.findLast((file) => file.lastWriteMs > 0);
     this.#lookedAtMs = newest?.lastWriteMs ?? parts.clock.now();
     const schedule = { delayMs: options.cleanDelayMs, periodMs: options.cleanIntervalMs };
-    this.#task = parts.scheduler.schedule("clean", (signal) => this.#run(signal), schedule);
+    const run = (signal: AbortSignal): Promise<void> =>
+      this.#run(signal).catch((error: unknown) =>
+        error === signal.reason ? undefined : Promise.reject(explainFailure(error)),
+      );
+    this.#task = parts.scheduler.schedule("clean", run, schedule);
   }
 
-  /** Set from before the keeper is asked about a segment until the segment has gone, or has been held back. */
+  /** Since the store was opened: the disk that cleaning has given back, after what it wrote to the archive. */
+  get freedBytes(): number {
+    return this.#total.segmentBytes - this.#total.keptBytes + this.#archiveCleaner.freedBytes;
+  }
+
+  /** In a store with no archive: set from before the keeper is asked about a segment until it has gone, or is held back. */
   get deletion(): Promise<void> | undefined {
     return this.#deletion;
   }
@@ -90,26 +97,21 @@ export class Cleaner {
 
   /** Runs until nothing more is due, among the segments that there are now. */
   async clean(signal?: AbortSignal): Promise<Cleaned> {
-    const { files, end } = this.#parts.log;
-    const before = { ...this.#total };
+    const before = { deletedSegments: this.#total.deletedSegments, freedBytes: this.freedBytes };
     const request = { signal };
     const endPause = (): void => this.#pause?.abort();
     this.#requests.add(request);
     signal?.addEventListener("abort", endPause);
     try {
-      for (let start = -1; start < files.minOffset && files.minOffset < end && !signal?.aborted; ) {
-        start = files.minOffset;
-        await this.#task.run();
-      }
+      await this.#runWhile(() => !signal?.aborted);
     } finally {
       this.#requests.delete(request);
       signal?.removeEventListener("abort", endPause);
     }
     if (this.#parts.flusher.failure) throw this.#parts.flusher.failure;
-    const { deletedSegments, freedBytes } = this.#total;
     return {
-      deletedSegments: deletedSegments - before.deletedSegments,
-      freedBytes: freedBytes - before.freedBytes,
+      deletedSegments: this.#total.deletedSegments - before.deletedSegments,
+      freedBytes: Math.max(0, this.freedBytes - before.freedBytes),
     };
   }
 
@@ -118,43 +120,121 @@ export class Cleaner {
    * `starved` says that the send found too few blocks, which a large one can while the store is not yet full.
    */
   async makeRoom(starved = false): Promise<void> {
-    const { space, log: commitLog } = this.#parts;
-    const { files, end } = commitLog;
+    const { space } = this.#parts;
     await space.check();
     // Not through the task: a send that needs only a new segment must not wait for a run of deletions.
     if (space.segmentIsOverBudget) await this.#padIfDue();
     if (!this.#parts.scheduler.isStarted) return;
-    if (starved && !space.refusal && this.#verdict()) await this.#task.run();
-    for (let start = -1; space.refusal && start < files.minOffset && files.minOffset < end; ) {
-      start = files.minOffset;
-      this.#pause?.abort();
+    if (starved && !space.refusal && (await this.#verdict())) await this.#task.run();
+    if (space.refusal) this.#pause?.abort();
+    await this.#runWhile(() => space.refusal !== undefined);
+  }
+
+  /** Also stops once a run gets nothing done, or the segments that there are now have gone. */
+  async #runWhile(isWanted: () => boolean): Promise<void> {
+    const { files, end } = this.#parts.log;
+    for (let isDue = true; isDue && isWanted(); ) {
+      const [steps, hadOldSegments] = [this.#steps, files.minOffset < end];
       await this.#task.run();
+      isDue = this.#steps > steps && (hadOldSegments || this.#archiveHasMore);
     }
   }
 
   async #run(signal: AbortSignal): Promise<void> {
-    const { space, log: commitLog } = this.#parts;
-    if (this.#parts.flusher.failure) return;
+    const { space, archiver, flusher } = this.#parts;
+    if (flusher.failure) return;
     await space.check();
     this.#noteHour();
     await this.#padIfDue();
+    if (!flusher.refusal) await archiver.settle();
+    const keeper = this.#archiveKeeper;
+    if (keeper && !flusher.refusal) {
+      if (this.#trigger) await keeper.hideExpired();
+      await this.#scrubIfDue(keeper, signal);
+      await this.#cleanArchive(keeper, signal);
+    }
+    await this.#cleanLog(signal);
+    if (keeper) await this.#reserveRoom(keeper);
+    if (space.refusal) await space.advise(await this.#keeper?.archiving?.adviseOnFullStore());
+  }
+
+  get #archiveKeeper(): ArchiveKeeper | undefined {
+    return this.#parts.format.hasArchive ? this.#keeper?.archiving : undefined;
+  }
+
+  async #cleanArchive(keeper: ArchiveKeeper, signal: AbortSignal): Promise<void> {
+    const { archive, space } = this.#parts;
+    for (let done = 0; done < this.#options.cleanBatch && !signal.aborted; done++) {
+      this.#archiveHasMore = await this.#archiveCleaner.step(
+        keeper,
+        this.#urgency,
+        this.#total.segmentBytes,
+        signal,
+      );
+      // The archive has the oldest messages, so under `drop-oldest` they are hidden first, a file at a time.
+      const oldest = archive.files.find(({ to }) => to > this.#droppedTo);
+      if (!this.#archiveHasMore && oldest && this.#mayDropUnexpired && !(await this.#isLogWorthRetiring())) {
+        await this.beforeTrim(oldest.to, false);
+        this.#droppedTo = oldest.to;
+        this.#archiveHasMore = true;
+      }
+      if (!this.#archiveHasMore) return;
+      this.#steps++;
+      await space.check();
+    }
+  }
+
+  async #cleanLog(signal: AbortSignal): Promise<void> {
+    const { space } = this.#parts;
     for (let deleted = 0; deleted < this.#options.cleanBatch && !signal.aborted; deleted++) {
-      if (deleted > 0 && this.#verdict()) await this.#pauseBetweenDeletions(signal);
-      const verdict = signal.aborted ? undefined : this.#verdict();
-      if (!verdict) {
+      let verdict = await this.#verdict();
+      if (verdict && deleted > 0 && (await this.#pauseBetweenDeletions(signal)))
+        verdict = await this.#verdict();
+      if (!verdict || signal.aborted) {
         this.#hourIsDue = false;
         return;
       }
-      const { promise, resolve } = Promise.withResolvers<void>();
-      this.#deletion = promise;
-      try {
-        if (!(await this.#delete(commitLog.files.files[0] as MappedFile, verdict))) return;
-      } finally {
-        this.#deletion = undefined;
-        resolve();
-      }
+      if (!(await this.#deleteOldest(verdict, signal))) return;
       await space.check();
     }
+  }
+
+  /** The log is deleted only from its start, so removing one erased message retires every segment up to it. */
+  async #scrubIfDue(keeper: ArchiveKeeper, signal: AbortSignal): Promise<void> {
+    const { queues, archive, archiver, checkpointer, writer, log: commitLog } = this.#parts;
+    const isPending = queues.erasedAt >= archive.catalog.scrubbedTo;
+    if (!(isPending && this.#isRequested) && queues.erasedRanges <= MOST_ERASED_RANGES) return;
+    const [{ files }, { end }] = [archive, commitLog];
+    const erased = Array.from(queues, (queue) => [queue, queue.visibility.erased] as const);
+    if (isPending) await keeper.beforeScrub();
+    if (isPending && queues.erasedAt >= commitLog.files.minOffset) {
+      // A snapshot that is being written may be from before the erasure.
+      await checkpointer.snapshotFrom(commitLog.end);
+      const last = commitLog.files.lastFile as MappedFile;
+      await writer.padSegment();
+      while (commitLog.files.minOffset <= last.baseOffset) {
+        if (await this.#deleteOldest({ kind: "unwanted", reason: "it may have erased messages" }, signal))
+          continue;
+        throw new BrokerError("overloaded", {
+          problem: "A reader holds a segment that may have erased messages",
+          remedy: "release it, and clean again",
+        });
+      }
+    }
+    await this.#archiveCleaner.scrub(files, keeper, signal);
+    for (const [queue, offsets] of erased.filter(([, each]) => !each.isEmpty))
+      queue.visibility = queue.visibility.with({
+        erased: queue.visibility.erased.minus(offsets.within(0, queue.logMinOffset)),
+      });
+    await archiver.noteScrubbed(end, signal);
+  }
+
+  async #reserveRoom(keeper: ArchiveKeeper): Promise<void> {
+    const { space, log: commitLog } = this.#parts;
+    const oldest = commitLog.files.files[0] as MappedFile;
+    await space.reserveForArchive(
+      keeper.hidesEarly ? await this.#surveyor.wantedBytesUpTo(oldest, keeper) : 0,
+    );
   }
 
   #noteHour(): void {
@@ -163,10 +243,19 @@ export class Cleaner {
     this.#lookedAtMs = nowMs;
   }
 
+  get #isRequested(): boolean {
+    return [...this.#requests].some(({ signal }) => !signal?.aborted);
+  }
+
+  get #urgency(): Urgency {
+    if (this.#parts.space.refusal) return "full";
+    return this.#isRequested ? "request" : "routine";
+  }
+
   get #trigger(): Trigger | undefined {
     const { refusal, usage } = this.#parts.space;
     if (refusal) return "a full store";
-    if ([...this.#requests].some(({ signal }) => !signal?.aborted)) return "a request";
+    if (this.#isRequested) return "a request";
     if (this.#hourIsDue) return "the hour";
     return isLowOnSpace(usage.freeBytes, usage.totalBytes) ? "low space" : undefined;
   }
@@ -176,18 +265,25 @@ export class Cleaner {
   }
 
   /** Why the oldest segment should go now, if it should. */
-  #verdict(): { readonly expired: boolean; readonly reason: string } | undefined {
+  async #verdict(): Promise<Verdict | undefined> {
     const { log: commitLog } = this.#parts;
     const [oldest, next] = commitLog.files.files;
-    if (!oldest || !next) return undefined;
-    if (oldest.baseOffset < commitLog.start) return { expired: true, reason: "it was trimmed before" };
+    if (!oldest) return undefined;
+    if (next && oldest.baseOffset < commitLog.start)
+      return { kind: "expired", reason: "it was trimmed before" };
     const trigger = this.#trigger;
-    if (trigger && commitLog.times.ageOf(oldest) >= this.retentionMs) {
-      return { expired: true, reason: `it has expired, and the trigger was ${trigger}` };
-    }
-    return this.#mayDropUnexpired
-      ? { expired: false, reason: "it has not expired, but the store is full" }
+    if (next && trigger && commitLog.times.ageOf(oldest) >= this.retentionMs)
+      return { kind: "expired", reason: `it has expired, and the trigger was ${trigger}` };
+    if (await this.#isLogWorthRetiring())
+      return { kind: "unwanted", reason: "much of the log's start is no longer wanted" };
+    return next && this.#mayDropUnexpired && !this.#archiveHasMore
+      ? { kind: "dropped", reason: "it has not expired, but the store is full" }
       : undefined;
+  }
+
+  async #isLogWorthRetiring(): Promise<boolean> {
+    const keeper = this.#archiveKeeper;
+    return keeper?.hidesEarly === true && this.#surveyor.isLogWorthRetiring(keeper, this.#urgency);
   }
 
   #padIfDue(): Promise<void> {
@@ -213,24 +309,51 @@ export class Cleaner {
     }
   }
 
-  /** Spreads the work for the disk. A full store cannot wait. */
-  async #pauseBetweenDeletions(signal: AbortSignal): Promise<void> {
-    if (this.#parts.space.refusal || this.#options.cleanPauseMs === 0) return;
+  /** Spreads the work for the disk. A full store cannot wait. False if there was no pause. */
+  async #pauseBetweenDeletions(signal: AbortSignal): Promise<boolean> {
+    if (this.#parts.space.refusal || this.#options.cleanPauseMs === 0) return false;
     const pause = new AbortController();
     const end = (): void => pause.abort();
     this.#pause = pause;
     signal.addEventListener("abort", end);
     await sleep(this.#parts.clock, this.#options.cleanPauseMs, pause.signal);
     signal.removeEventListener("abort", end);
+    return true;
   }
 
-  async #delete(
-    segment: MappedFile,
-    { expired, reason }: { expired: boolean; reason: string },
-  ): Promise<boolean> {
-    const { log: commitLog, space, checkpointer } = this.#parts;
+  /** False if the segment is held back, by the keeper or by a reader. */
+  async #deleteOldest(verdict: Verdict, signal: AbortSignal): Promise<boolean> {
+    const { log: commitLog, writer, archiver } = this.#parts;
+    const segment = commitLog.files.files[0] as MappedFile;
     const start = segment.baseOffset + segment.size;
-    if (commitLog.start < start && !(await this.#trim(start, expired))) return false;
+    if (segment === commitLog.files.lastFile) await writer.padSegment();
+    using deleting = new DisposableStack();
+    if (commitLog.start >= start) return await this.#delete(segment, verdict);
+    if (!this.#archiveKeeper) deleting.defer(this.#beginDeletion());
+    if (verdict.kind !== "unwanted" && !(await this.beforeTrim(start, verdict.kind === "expired")))
+      return false;
+    // The keeper raises the format if it wants something of this segment.
+    const keeper = this.#archiveKeeper;
+    if (keeper) {
+      deleting.dispose();
+      return this.#delete(segment, verdict, await archiver.retire(segment, keeper, signal));
+    }
+    return (await archiver.trim(start)) && (await this.#delete(segment, verdict));
+  }
+
+  #beginDeletion(): () => void {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#deletion = promise;
+    return () => {
+      this.#deletion = undefined;
+      resolve();
+    };
+  }
+
+  async #delete(segment: MappedFile, { kind, reason }: Verdict, retired?: Retired): Promise<boolean> {
+    const { log: commitLog, space, checkpointer } = this.#parts;
+    const keptBytes = retired?.writtenBytes ?? 0;
+    this.#total.keptBytes += keptBytes;
     // Trimming the queues may need blocks. If there are none, delete the segment first and trim them afterwards.
     const followed = await this.#follow().then(
       () => true,
@@ -239,7 +362,7 @@ export class Cleaner {
         return false;
       },
     );
-    const freedBytes = await space.allocatedBytes(segment);
+    const segmentBytes = await space.allocatedBytes(segment);
     const expiry = {
       isExpired: (file: MappedFile) => file === segment,
       forceAfterMs: this.#options.forceAfterMs,
@@ -250,43 +373,27 @@ export class Cleaner {
       });
       return false;
     }
+    this.#steps++;
     this.#total.deletedSegments++;
-    this.#total.freedBytes += freedBytes;
+    this.#total.segmentBytes += segmentBytes;
     checkpointer.compactIndex();
     const facts = {
       from: segment.baseOffset,
-      to: start,
+      to: segment.baseOffset + segment.size,
       newest: new Date(commitLog.times.lastWriteOf(segment)).toISOString(),
-      reason,
+      reason: keptBytes > 0 ? `${reason}. The archive keeps ${formatSize(keptBytes)} of it` : reason,
     };
-    log[expired ? "info" : "warn"](
+    log[kind === "dropped" ? "warn" : "info"](
       "Deleted log offsets {from} to {to}, stored up to {newest}: {reason}",
       facts,
     );
     if (!followed) await this.#follow();
+    retired?.forgetDropped();
     return true;
   }
 
   async #follow(): Promise<void> {
     await this.#parts.queues.follow(this.#parts.log.start);
     await this.afterTrim();
-  }
-
-  /** Moves the log's start. What the older records said is durable in a snapshot before that is recorded. */
-  async #trim(start: number, expired: boolean): Promise<boolean> {
-    const { log: commitLog, writer, flusher, queues, checkpointer, space } = this.#parts;
-    if (!(await this.beforeTrim(start, expired))) {
-      await space.noteHeldBack();
-      return false;
-    }
-    await checkpointer.snapshotFrom(start);
-    const draft = controlDraft({ type: "trim", start } satisfies StoreEvent);
-    await writer.write("control", () => {
-      commitLog.append(queues.of(CONTROL_TOPIC.store, 0), draft);
-      commitLog.recordedStart = start;
-    });
-    await flusher.flushAll();
-    commitLog.start = start;
-    return true;
   }
 }

@@ -2,14 +2,16 @@ import { BrokerError } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { formatSize, KIB, MIB } from "../../runtime/units.ts";
+import type { Archive } from "../archive/archive.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
-import { isOutOfSpace, withFile } from "../disk/files.ts";
 import type { CommitLog } from "../log/commit-log.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
 import { type MappedFile, PAGE_BYTES } from "../mapped/mapped-file.ts";
 import type { Queues } from "../queues/queues.ts";
+import type { Advice } from "./keeper.ts";
 import { defaultMinFree, type RetentionOptions, segmentBudget } from "./policy.ts";
+import { Reserve } from "./reserve.ts";
 
 const log = logger("store", "space");
 
@@ -21,7 +23,10 @@ const LARGEST_RESERVE_BYTES = 8 * MIB;
 const SMALLEST_RESERVE_BYTES = 16 * KIB;
 /** The reserve, and each step that the allocator takes, is at most this much of what the store may use. */
 const BUDGET_SHARE = 1 / 64;
-const RELEASED_SHARE = 1 / 16;
+/** Room is set aside for retiring a segment once the volume has less free than this many times what that takes. */
+const ARCHIVE_RESERVE_MARGIN = 64;
+/** An archive file has an index too, and its records may not compress. */
+const ARCHIVE_OVERHEAD = 9 / 8;
 
 export interface SpaceParts {
   readonly disk: Disk;
@@ -29,6 +34,7 @@ export interface SpaceParts {
   readonly log: CommitLog;
   readonly queues: Queues;
   readonly index: KeyIndex;
+  readonly archive: Archive;
   readonly scheduler: Scheduler;
 }
 
@@ -53,13 +59,17 @@ export class SpaceGuard {
   readonly #options: RetentionOptions;
   readonly #task: Task;
   readonly #sealedBytes = new WeakMap<MappedFile, number>();
-  #reserveBytes = 0;
-  /** The log's start when its oldest segment was last held back. */
-  #heldBackAt: number | undefined;
+  readonly #reserve: Reserve;
+  readonly #archiveReserve: Reserve;
+  /** False until then, since an earlier run may have left the file at any size. */
+  #hasSizedArchiveReserve = false;
+  #advice: Advice | undefined;
 
   constructor(parts: SpaceParts, options: RetentionOptions) {
     this.#parts = parts;
     this.#options = options;
+    this.#reserve = new Reserve(parts.disk, parts.paths.reserve);
+    this.#archiveReserve = new Reserve(parts.disk, parts.paths.archiveReserve);
     this.#task = parts.scheduler.schedule("check-space", () => this.#measure(), {
       periodMs: CHECK_PERIOD_MS,
     });
@@ -79,31 +89,40 @@ export class SpaceGuard {
     return this.#task.run();
   }
 
-  /** The store's user has kept the cleaner from the oldest segment, which changes what a full store advises. */
-  async noteHeldBack(): Promise<void> {
-    if (this.#heldBackAt === this.#parts.log.start) return;
-    this.#heldBackAt = this.#parts.log.start;
+  /** The cleaner could not make room. What the store's user knows of the cause goes into the refusal. */
+  async advise(advice: Advice | undefined): Promise<void> {
+    if (advice?.problem === this.#advice?.problem) return;
+    const isNews = advice?.remedy !== this.#advice?.remedy;
+    this.#advice = advice;
     await this.check();
-    if (this.refusal) log.warn("{reason}", { reason: this.refusal.message });
+    if (this.refusal && isNews) log.warn("{reason}", { reason: this.refusal.message });
   }
 
-  /**
-   * Gives a slice of the reserve back to the volume, or says false if none is left. Given all at once,
-   * it would go to whichever program filled the volume, and nothing would be left for cleaning.
-   */
-  async releaseReserve(): Promise<boolean> {
-    const { disk, paths, log: commitLog } = this.#parts;
-    const { size = 0, allocatedBytes = 0 } = (await disk.stat(paths.reserve)) ?? {};
-    const leftBytes = Math.min(size, allocatedBytes);
-    if (leftBytes === 0) return false;
-    const keptBytes = Math.floor((leftBytes * (1 - RELEASED_SHARE)) / PAGE_BYTES) * PAGE_BYTES;
-    this.#reserveBytes = keptBytes;
-    this.clearUntil = commitLog.allocator.aheadLimitBytes = 0;
-    await withFile(disk, paths.reserve, "write", (file) => file.resize(keptBytes));
+  /** Gives a slice of the reserve back to the volume, or says false if no more than `keptBytes` is left. */
+  async releaseReserve(keptBytes = 0): Promise<boolean> {
+    if (!(await this.#reserve.release(keptBytes))) return false;
+    this.clearUntil = this.#parts.log.allocator.aheadLimitBytes = 0;
     log.warn("The volume is full, so the reserve for control records is in use; {left} of it is left", {
-      left: formatSize(keptBytes),
+      left: formatSize(this.#reserve.bytes),
     });
     return true;
+  }
+
+  /** For an archive file that finds no block. Part of the control records' reserve stays, for the record that names it. */
+  async releaseForArchive(): Promise<boolean> {
+    return (await this.#archiveReserve.release()) || this.releaseReserve(this.#wholeReserveBytes / 4);
+  }
+
+  /** Holds blocks for the wanted part of the next segment to be retired, if the volume is within reach of full. */
+  async reserveForArchive(wantedBytes: number): Promise<void> {
+    const reserve = this.#archiveReserve;
+    const neededBytes = Math.ceil((wantedBytes * ARCHIVE_OVERHEAD) / PAGE_BYTES) * PAGE_BYTES;
+    const freeBytes = this.usage.freeBytes + reserve.bytes;
+    const bytes = freeBytes < neededBytes * ARCHIVE_RESERVE_MARGIN ? neededBytes : 0;
+    if (bytes === reserve.bytes && this.#hasSizedArchiveReserve) return;
+    if (bytes > reserve.bytes && bytes > freeBytes) return;
+    this.#hasSizedArchiveReserve = await reserve.resize(bytes);
+    await this.check();
   }
 
   /** The blocks that deleting a segment frees. */
@@ -113,6 +132,12 @@ export class SpaceGuard {
       this.#sealedBytes.get(file) ?? (await this.#parts.disk.stat(file.path))?.allocatedBytes ?? 0;
     if (sealed) this.#sealedBytes.set(file, bytes);
     return bytes;
+  }
+
+  get #wholeReserveBytes(): number {
+    return Math.ceil(
+      Math.min(LARGEST_RESERVE_BYTES, Math.max(SMALLEST_RESERVE_BYTES, this.budgetBytes * BUDGET_SHARE)),
+    );
   }
 
   get #roomInSegment(): number {
@@ -129,17 +154,17 @@ export class SpaceGuard {
     const { maxSizeBytes = Number.POSITIVE_INFINITY, minFreeBytes = defaultMinFree(totalBytes) } =
       this.#options;
     const share = this.budgetBytes * BUDGET_SHARE;
-    const reserveBytes = Math.ceil(Math.min(LARGEST_RESERVE_BYTES, Math.max(SMALLEST_RESERVE_BYTES, share)));
-    const missingBytes = Math.max(0, reserveBytes - this.#reserveBytes);
+    const reserveBytes = this.#wholeReserveBytes;
+    const missingBytes = Math.max(0, reserveBytes - this.#reserve.bytes);
     // With no minimum at all, a send could be let in and then find no block.
     const spareBytes = freeBytes - missingBytes - Math.max(minFreeBytes, PAGE_BYTES);
     const reserved =
-      missingBytes === 0 || (freeBytes >= 2 * missingBytes && (await this.#fillReserve(reserveBytes)));
+      missingBytes === 0 || (freeBytes >= 2 * missingBytes && (await this.#reserve.resize(reserveBytes)));
     const allowedBytes = maxSizeBytes - this.usage.usedBytes - missingBytes;
 
     let refusal = this.#otherLimit();
     if (allowedBytes < 0) {
-      const cause = `maxSize is ${formatSize(maxSizeBytes)}, and its log, queues, index and reserve need more`;
+      const cause = `maxSize is ${formatSize(maxSizeBytes)}, and its files need more`;
       refusal = this.#full(cause, "raise maxSize");
     } else if (spareBytes < 0 || !reserved) {
       const reserve = reserved ? "" : `, its reserve needs ${formatSize(missingBytes)} more`;
@@ -150,6 +175,7 @@ export class SpaceGuard {
       log.warn("{reason}", { reason: refusal.message });
     if (!refusal && this.refusal && this.#options.whenFull === "refuse") log.info("The store has room again");
     this.refusal = refusal;
+    if (!refusal) this.#advice = undefined;
     commitLog.allocator.aheadLimitBytes = refusal ? 0 : share;
     commitLog.allocator.segmentBudgetBytes = segmentBudget(this.budgetBytes);
     // Sends may use half of the room before the next check, since queues, the index and other programs need some
@@ -181,37 +207,28 @@ export class SpaceGuard {
   }
 
   async #usedBytes(): Promise<number> {
-    const { log: commitLog, queues, index } = this.#parts;
-    let bytes = this.#reserveBytes + queues.diskBytes + index.sizeBytes;
+    const { log: commitLog, queues, index, archive } = this.#parts;
+    let bytes =
+      this.#reserve.bytes +
+      this.#archiveReserve.bytes +
+      queues.diskBytes +
+      index.sizeBytes +
+      archive.diskBytes;
     for (const file of [...commitLog.files.files, ...commitLog.allocator.spares]) {
       bytes += this.#sealedBytes.get(file) ?? (await this.allocatedBytes(file));
     }
     return bytes;
   }
 
-  async #fillReserve(bytes: number): Promise<boolean> {
-    try {
-      await withFile(this.#parts.disk, this.#parts.paths.reserve, "create", async (file) => {
-        await file.resize(bytes);
-        await file.reserve(0, bytes, "prepare");
-      });
-    } catch (error) {
-      if (isOutOfSpace(error)) return false;
-      throw error;
-    }
-    this.#reserveBytes = bytes;
-    return true;
-  }
-
   /** Advises only what would help. */
   #full(cause: string, remedy: string): BrokerError {
     const problem = `The store is full: ${cause}`;
-    if (this.#heldBackAt === this.#parts.log.start) {
+    const advice = this.#advice;
+    if (advice)
       return new BrokerError("store_full", {
-        problem: `${problem}. Its oldest segment is held back, as keepUnconsumed does while a group needs it`,
-        remedy: `${remedy}, or drain, seek or delete the group that is furthest behind`,
+        problem: `${problem}. ${advice.problem}`,
+        remedy: `${remedy}, or ${advice.remedy}`,
       });
-    }
     const others = ", shorten the retention, or set whenFull to drop-oldest";
     return new BrokerError("store_full", {
       problem,

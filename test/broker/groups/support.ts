@@ -1,4 +1,4 @@
-import { cpSync, rmSync } from "node:fs";
+import { cpSync, existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { test as unlimitedTest } from "node:test";
 import { PATIENT, scratchDir, until } from "../../support/server.ts";
@@ -52,9 +52,11 @@ export async function crash(r, changes = {}) {
   });
 }
 
-/** The log alone. The derived files change in the background, and a start needs none of them. */
+/** The log and its archive alone. The derived files change in the background, and a start needs none of them. */
 function copyLog(from, to) {
-  for (const name of ["commitlog", "keelmq/format"])
+  for (const name of ["commitlog", "keelmq/format", "keelmq/archive"].filter((each) =>
+    existsSync(join(from, each)),
+  ))
     cpSync(join(from, name), join(to, name), { recursive: true });
 }
 

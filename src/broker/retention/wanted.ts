@@ -1,0 +1,101 @@
+/**
+ * The one rule for what outlives its retention. Pure. An expired message is wanted:
+ *
+ * | If                                                  | And then                         |
+ * |-----------------------------------------------------|----------------------------------|
+ * | under `keepUnconsumed`, a group has yet to settle it | readers still see it             |
+ * | under `compact`, it is the newest of its order key  | readers still see it             |
+ * | it is a retry or a dead letter, within the quota    | it is held, for its group alone  |
+ * | it is delayed or prepared                           | its parked record stays          |
+ *
+ * All else is hidden, and the cleaner keeps only what readers see and what is held or parked.
+ */
+import { PROPERTY } from "../../api/record/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { type OffsetRange, OffsetRanges } from "../../store/queues/offset-ranges.ts";
+import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "../groups/events.ts";
+import type { Group, TrackedMessage } from "../groups/group.ts";
+import { outlivesRetention } from "../groups/progress.ts";
+import { keyNameOf } from "../groups/sources.ts";
+import type { BrokerState } from "../state.ts";
+import type { Rules } from "../topics/policy.ts";
+
+const EVERY_OFFSET = OffsetRanges.between(0, Number.POSITIVE_INFINITY);
+
+/** The offsets of one queue that may not be hidden. */
+export interface Wanted {
+  readonly surely: OffsetRanges;
+  /** These, and those at which it depends on the message's tag or order key. `isWanted` tells. */
+  readonly possibly: OffsetRanges;
+}
+
+/**
+ * What a topic's groups want, by queue. A retry or dead letter stays visible until it is held, unless it is among
+ * `unholdable`.
+ */
+export function wantedOffsets(
+  groups: readonly Group[],
+  rules: Rules,
+  unholdable?: ReadonlySet<TrackedMessage>,
+): (queueId: number) => Wanted {
+  if (groups.length === 0 && rules.waitsForGroup)
+    return () => ({ surely: EVERY_OFFSET, possibly: EVERY_OFFSET });
+  const [sure, doubtful] = [new Map<number, OffsetRange[]>(), new Map<number, OffsetRange[]>()];
+  const want = (ranges: typeof sure, first: QueuePosition, lastOffset: number): void => {
+    const ofQueue = ranges.get(queueIdOf(first)) ?? [];
+    ofQueue.push([offsetOf(first), lastOffset + 1]);
+    ranges.set(queueIdOf(first), ofQueue);
+  };
+  for (const group of groups) {
+    for (const message of toHold(group, rules))
+      if (!unholdable?.has(message)) want(sure, message.position, offsetOf(message.position));
+    if (!rules.keepsUnconsumed) continue;
+    for (const [queueId, cursor] of group.cursors.entries())
+      want(
+        group.settings.tags.length > 0 ? doubtful : sure,
+        positionOf(queueId, cursor),
+        Number.POSITIVE_INFINITY,
+      );
+    for (const { position, copy } of group.pending.values())
+      if (!copy) want(sure, position, offsetOf(position));
+    for (const { first, last, blocked } of group.orderedKeys.values())
+      if (blocked > 0) want(doubtful, first, offsetOf(last));
+  }
+  return (queueId) => {
+    const surely = OffsetRanges.of(sure.get(queueId) ?? []);
+    return { surely, possibly: surely.union(OffsetRanges.of(doubtful.get(queueId) ?? [])) };
+  };
+}
+
+/** For a message that is possibly wanted, and not surely. */
+export function isWanted(groups: readonly Group[], record: StoredRecord): boolean {
+  const { queueId, queueOffset } = record;
+  const position = positionOf(queueId, queueOffset);
+  return groups.some(({ cursors, settings: { tags }, orderedKeys }) => {
+    if (queueOffset >= (cursors[queueId] ?? 0))
+      return tags.length === 0 || tags.includes(record.properties.get(PROPERTY.tag) ?? "");
+    const key = orderedKeys.size > 0 ? orderedKeys.get(keyNameOf(record) ?? "") : undefined;
+    return key !== undefined && key.blocked > 0 && position >= key.first && position <= key.last;
+  });
+}
+
+/** A group's messages that must be held before they are hidden. Under `keepUnconsumed`, a retry is never hidden. */
+export function* toHold({ pending, dead }: Group, { keepsUnconsumed }: Rules): Generator<TrackedMessage> {
+  for (const message of keepsUnconsumed ? [] : pending.values())
+    if (!message.copy && outlivesRetention(message)) yield message;
+  for (const message of dead.values()) if (!message.copy) yield message;
+}
+
+/** The held records, and those with the error texts of retries and dead letters. Lowest first. */
+export function heldLogOffsets({ groups }: BrokerState): number[] {
+  const logOffsets = new Set<number>();
+  for (const { pending, dead } of groups) {
+    for (const messages of [pending, dead]) {
+      for (const { copy, error } of messages.values()) {
+        if (copy) logOffsets.add(copy[0]);
+        if (typeof error === "object") logOffsets.add(error[0]);
+      }
+    }
+  }
+  return [...logOffsets].sort((a, b) => a - b);
+}

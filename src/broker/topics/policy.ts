@@ -1,0 +1,106 @@
+/** A topic's own rules for how long its messages stay. Pure. */
+import { invalid } from "../../api/arguments.ts";
+import type { TopicOptions, TopicPolicy } from "../../api/types.ts";
+import { quote } from "../../runtime/errors.ts";
+import { KIB, parseDuration, parseSize } from "../../runtime/units.ts";
+
+const SMALLEST_MAX_SIZE_BYTES = KIB;
+
+/** As the log has it. What is left out follows the store's settings. */
+export type Policy = { readonly [Name in keyof TopicPolicy]?: NonNullable<TopicPolicy[Name]> };
+
+export const NO_POLICY: Policy = {};
+
+/** The store's settings that a topic follows unless it has its own. */
+export interface StorePolicy {
+  readonly retentionMs: number;
+  readonly keepUnconsumed: boolean;
+  readonly whenFull: "refuse" | "drop-oldest";
+}
+
+/** A topic's policy and the store's, taken together. */
+export interface Rules {
+  /** Infinite for `forever`. */
+  readonly retentionMs: number;
+  readonly keepsUnconsumed: boolean;
+  /** The store's `keepUnconsumed` protects nothing of a topic that has no group. A topic's own protects all. */
+  readonly waitsForGroup: boolean;
+  readonly compacts: boolean;
+  readonly whenFull: StorePolicy["whenFull"];
+  /** Whether a full store under `drop-oldest` may take its unexpired messages. */
+  readonly isDroppable: boolean;
+}
+
+export function rulesOf(policy: Policy, store: StorePolicy): Rules {
+  const { retention = store.retentionMs, compact = false, whenFull } = policy;
+  return {
+    retentionMs: retention === "forever" ? Number.POSITIVE_INFINITY : retention,
+    keepsUnconsumed: policy.keepUnconsumed ?? store.keepUnconsumed,
+    waitsForGroup: policy.keepUnconsumed === true,
+    compacts: compact,
+    whenFull: whenFull ?? store.whenFull,
+    isDroppable: whenFull === undefined ? retention !== "forever" && !compact : whenFull === "drop-oldest",
+  };
+}
+
+export function shownPolicy({ retention, keepUnconsumed, maxSize, whenFull, compact }: Policy): TopicPolicy {
+  return {
+    retention: retention ?? null,
+    keepUnconsumed: keepUnconsumed ?? null,
+    maxSize: maxSize ?? null,
+    whenFull: whenFull ?? null,
+    compact: compact ?? false,
+  };
+}
+
+/** Gives `before` itself if nothing changes, and `NO_POLICY` if nothing is left. */
+export function changedPolicy(before: Policy, options: TopicOptions): Policy {
+  const changed = <Name extends keyof Policy>(
+    name: Name,
+    check: (value: NonNullable<TopicOptions[Name]>) => Policy[Name],
+  ): Policy[Name] => {
+    const value = options[name];
+    return value === undefined ? before[name] : value === null ? undefined : check(value);
+  };
+  const members = {
+    retention: changed("retention", checkRetention),
+    keepUnconsumed: changed("keepUnconsumed", (value) => checkToggle("keepUnconsumed", value)),
+    maxSize: changed("maxSize", checkMaxSize),
+    whenFull: changed("whenFull", checkWhenFull),
+    compact: changed("compact", (value) => checkToggle("compact", value) || undefined),
+  };
+  if (members.retention === 0 && !members.keepUnconsumed && !members.compact) {
+    throw invalid(
+      "With a retention of 0, and neither keepUnconsumed nor compact, every message would be gone at once",
+      "give a longer retention, or set one of those",
+    );
+  }
+  const json = JSON.stringify(members);
+  if (json === JSON.stringify(before)) return before;
+  return json === "{}" ? NO_POLICY : JSON.parse(json);
+}
+
+function checkRetention(retention: string | number): number | "forever" {
+  const word = typeof retention === "string" ? retention.trim().toLowerCase() : "";
+  if (word === "forever") return word;
+  if (/^[a-z-]/.test(word))
+    throw invalid(`retention is ${quote(retention)}`, "give a duration such as 7d, or forever");
+  return parseDuration(retention, "retention");
+}
+
+function checkToggle(name: string, value: boolean): boolean {
+  if (typeof value === "boolean") return value;
+  throw invalid(`${name} is ${quote(value)}`, "pass true or false");
+}
+
+function checkMaxSize(maxSize: string | number): number {
+  const bytes = parseSize(maxSize, "maxSize");
+  if (bytes >= SMALLEST_MAX_SIZE_BYTES) return bytes;
+  throw invalid(`maxSize is ${quote(maxSize)}`, "give 1KiB or more, or null for no limit");
+}
+
+function checkWhenFull(whenFull: string): StorePolicy["whenFull"] {
+  const word = typeof whenFull === "string" ? whenFull.toLowerCase() : "";
+  if (word === "refuse" || word === "drop-oldest") return word;
+  throw invalid(`whenFull is ${quote(whenFull)}`, "give refuse or drop-oldest");
+}

@@ -1,0 +1,69 @@
+import { hasCode } from "../../runtime/errors.ts";
+import type { SteadyClock } from "../../runtime/steady-clock.ts";
+import type { Archive } from "../archive/archive.ts";
+import type { CommitLog } from "../log/commit-log.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
+import type { Reader } from "../reading/reader.ts";
+
+export interface AgesParts {
+  readonly log: CommitLog;
+  readonly archive: Archive;
+  readonly reader: Reader;
+  readonly clock: SteadyClock;
+}
+
+/** How far one retention has reached in a queue. It reaches no further before `storedAt` has expired too. */
+interface Reached {
+  readonly retentionMs: number;
+  readonly offset: number;
+  readonly storedAt: number;
+}
+
+/**
+ * Finds where a queue's expired messages end. Store times tell, except where the clock was wrong: there a message is
+ * as old as its segment or archive file, whose date is never too early.
+ */
+export class Ages {
+  readonly #parts: AgesParts;
+  readonly #reached = new WeakMap<ConsumeQueue, Reached>();
+
+  constructor(parts: AgesParts) {
+    this.#parts = parts;
+  }
+
+  /** The offset of the first message that is younger than the retention, or the queue's maximum. */
+  async firstUnexpired(queue: ConsumeQueue, retentionMs: number): Promise<number> {
+    const { reader, clock, log } = this.#parts;
+    const { maxOffset } = queue;
+    if (queue.minOffset >= maxOffset || retentionMs === 0) return maxOffset;
+    const cutoffMs = clock.earliest() - retentionMs;
+    const agedTo = this.#agedTo(retentionMs);
+    const aged = Math.min(maxOffset, await reader.offsetFrom(queue, agedTo));
+    const last = this.#reached.get(queue);
+    const known = last?.retentionMs === retentionMs ? last : undefined;
+    if (known && known.storedAt > cutoffMs && known.offset >= aged) return known.offset;
+    const [doubtFrom, doubtTo] = log.times.backdated ?? [0, 0];
+    const end = doubtTo > agedTo ? Math.min(maxOffset, await reader.offsetFrom(queue, doubtFrom)) : maxOffset;
+    const from = Math.max(aged, known?.offset ?? 0);
+    try {
+      const offset = from >= end ? from : await reader.offsetAt(queue, cutoffMs + 1, from, end);
+      const storedAt = (await reader.firstStored(queue, offset))?.storedAt ?? 0;
+      this.#reached.set(queue, { retentionMs, offset, storedAt });
+      return offset;
+    } catch (error) {
+      // A damaged record has no time to go by, and expires with its segment or file.
+      if (!hasCode(error, "store_damaged")) throw error;
+      return from;
+    }
+  }
+
+  /** The log offset up to which every segment and archive file is as old as the retention. */
+  #agedTo(retentionMs: number): number {
+    const { log, archive, clock } = this.#parts;
+    const young = log.files.files.slice(0, -1).findIndex((segment) => log.times.ageOf(segment) < retentionMs);
+    const firstYoung = log.files.files.at(young)?.baseOffset ?? 0;
+    if (firstYoung > log.files.minOffset) return firstYoung;
+    const cutoffMs = clock.earliest() - retentionMs;
+    return archive.files.find(({ newestAt }) => newestAt > cutoffMs)?.from ?? firstYoung;
+  }
+}
