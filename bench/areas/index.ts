@@ -8,6 +8,8 @@ export const ROWS: readonly Row[] = [
   (await import("./store.ts")).STORE_ROWS,
   (await import("./jobs.ts")).JOBS_ROWS,
   (await import("./strain.ts")).STRAIN_ROWS,
+  (await import("./retention.ts")).RETENTION_ROWS,
+  (await import("./archive.ts")).ARCHIVE_ROWS,
   (await import("./executable.ts")).EXECUTABLE_ROWS,
   (await import("./steady.ts")).STEADY_ROWS,
   (await import("./recovery.ts")).RECOVERY_ROWS,

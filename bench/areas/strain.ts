@@ -27,7 +27,7 @@ const QUICK_DIVISOR = 16;
 const bodyAt = bodiesOf(KIB);
 const sends = singleSends(KIB);
 
-const scaled = (mib: number, quick: boolean): number => (quick ? mib / QUICK_DIVISOR : mib);
+export const scaled = (mib: number, quick: boolean): number => (quick ? mib / QUICK_DIVISOR : mib);
 
 function deviceBytes(pid: number, direction: "read" | "write"): number {
   const counters = readFileSync(`/proc/${pid}/io`, "utf8");
@@ -83,14 +83,14 @@ interface Scene {
   readonly quick: boolean;
 }
 
-interface Disturbance {
+export interface Disturbance {
   readonly coldMib?: number;
   flags?(quick: boolean): string[];
   /** Takes the measure while the disturbance goes on, and checks that it did. */
   around(scene: Scene, measure: () => Promise<number>): Promise<number>;
 }
 
-const QUIET: Disturbance = { around: (_, measure) => measure() };
+export const QUIET: Disturbance = { around: (_, measure) => measure() };
 
 const ROLLING: Disturbance = {
   flags: (quick) => ["--segment-size", quick ? "256KiB" : "2MiB"],
@@ -103,7 +103,7 @@ const ROLLING: Disturbance = {
 };
 
 /** The default. */
-const SEGMENT_MIB = 1024;
+export const SEGMENT_MIB = 1024;
 
 const CLEANING: Disturbance = {
   flags: (quick) => [
@@ -150,7 +150,8 @@ const COLD_READING: Disturbance = {
   },
 };
 
-function disturbed(name: string, disturbance: Disturbance): Contender {
+/** Over HTTP and flushed: the latency at a steady pace, or the rate of 64 writers. */
+export function disturbed(name: string, disturbance: Disturbance, kind: "p99" | "rate" = "p99"): Contender {
   return {
     name,
     role: disturbance === QUIET ? "peer" : "subject",
@@ -160,15 +161,16 @@ function disturbed(name: string, disturbance: Disturbance): Contender {
       const { url, pid } = starting.use(await serveKeelmq(dir, ...(disturbance.flags?.(quick) ?? [])));
       const driver = starting.use(await Driver.start(keelmqDriver(url)));
       const scene = { mq: starting.use(connect(url)), pid, dir, quick };
-      const measure = (): Promise<number> => latency(driver, latencyRoundMs(quick));
-      if (!quick) await latency(driver, 2 * roundMs(quick));
+      const measure = (): Promise<number> =>
+        kind === "p99" ? latency(driver, latencyRoundMs(quick)) : sends(driver, 2 * roundMs(quick));
+      if (!quick) await (kind === "p99" ? latency : sends)(driver, 2 * roundMs(quick));
       const parts = starting.move();
       return {
         round(): Promise<number> {
           run(["sync"]);
           return disturbance.around(scene, measure);
         },
-        details: () => otherPercentiles(driver),
+        ...(kind === "p99" && { details: () => otherPercentiles(driver) }),
         [Symbol.asyncDispose]: () => parts.disposeAsync(),
       };
     },
