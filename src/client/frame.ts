@@ -75,7 +75,8 @@ export class FrameWriter {
   }
 
   finish(head?: object): Uint8Array<ArrayBuffer> {
-    const rest = head ? `,${JSON.stringify(head).slice(1)}` : "}";
+    const members = JSON.stringify(head ?? {}).slice(1);
+    const rest = members === "}" ? members : `,${members}`;
     const headBytes = this.#put(`{"fields":[${[...this.#fields.keys()].join()}]${rest}`, this.#end);
     this.#view.setUint32(PREFIX.magic, FRAME_MAGIC);
     this.#view.setUint32(PREFIX.count, this.count);
