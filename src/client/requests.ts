@@ -98,6 +98,9 @@ function hasOptions(message: BatchMessage): boolean {
 
 /** Makes a duration or a time mean to an older broker what it means to this release. */
 function portable(name: string, value: unknown): unknown {
+  // JSON would turn it into null, which gives a topic's setting back to the store.
+  if (typeof value === "number" && !Number.isFinite(value))
+    throw invalid(`${name} is ${value}`, "give a finite number");
   if (POSITIONS.has(name) && /^\d/.test(String(value))) parseTime(value as string, name);
   return DURATIONS.has(name) ? portableDuration(value, name) : value;
 }

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { MIB } from "../../runtime/units.ts";
 import { jsonBody } from "../json-body.ts";
 import { plainRoute } from "../route.ts";
 import { listQuery, textOrNumber, whole } from "../schemas.ts";
@@ -49,6 +50,8 @@ export const TOPIC_ROUTES = [
         key: v.optional(v.string()),
         orderKey: v.optional(v.string()),
       }),
+      MIB,
+      "name fewer ids at a time",
     ),
     response: v.object({ erased: whole }),
   }),
