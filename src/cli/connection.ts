@@ -6,7 +6,7 @@ import { hasCode, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
 import { type Parsed, type SettingTable, toggle } from "../runtime/settings.ts";
 import { misuse } from "./misuse.ts";
-import { addSettings, CLIENT_SETTINGS } from "./settings.ts";
+import { addSettings, CLIENT_SETTINGS, type FlagTable } from "./settings.ts";
 import { examples, print } from "./terminal.ts";
 
 const COMMON_SETTINGS = {
@@ -34,7 +34,7 @@ export interface ClientCall<Table extends SettingTable> {
   readonly report: (result: object, ...lines: string[]) => Promise<void>;
 }
 
-export interface ClientCommand<Table extends SettingTable, Arguments extends unknown[]> {
+export interface ClientCommand<Table extends FlagTable, Arguments extends unknown[]> {
   /** The name and the arguments, such as `get <ID>`. */
   readonly usage: string;
   /** Whether it runs when its parent is given no command. */
@@ -46,7 +46,7 @@ export interface ClientCommand<Table extends SettingTable, Arguments extends unk
   readonly run: (call: ClientCall<Table>, ...args: Arguments) => Promise<void>;
 }
 
-export function addClientCommand<Table extends SettingTable, Arguments extends unknown[]>(
+export function addClientCommand<Table extends FlagTable, Arguments extends unknown[]>(
   program: Command,
   definition: ClientCommand<Table, Arguments>,
 ): Command {

@@ -9,6 +9,7 @@ import { addConsume } from "./commands/consume.ts";
 import { addDead, addDiscard, addRedrive } from "./commands/dead.ts";
 import { addDump } from "./commands/dump.ts";
 import { addExport } from "./commands/export.ts";
+import { addFind } from "./commands/find.ts";
 import { addGet } from "./commands/get.ts";
 import { addGroups, addPause, addResume, addSeek } from "./commands/groups.ts";
 import { addHandover } from "./commands/handover.ts";
@@ -31,7 +32,7 @@ const NO_TOKEN = "The broker needs a token that it knows; give one in KEELMQ_TOK
 
 const COMMANDS = {
   "The broker:": [addServe, addStatus, addClean, addBackup, addCluster],
-  "Messages:": [addSend, addTail, addConsume, addGet, addTopics, addExport, addImport],
+  "Messages:": [addSend, addTail, addConsume, addGet, addFind, addTopics, addExport, addImport],
   "Groups:": [addGroups, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
   "A stopped store:": [addInspect, addDump, addVerify, addRepair, addHandover],
 };

@@ -64,8 +64,17 @@ export const CLIENT_SETTINGS = {
 const SHARED: SettingTable = { ...CLIENT_SETTINGS, ...SERVE_SETTINGS };
 const VARIABLES = [...Object.keys(SHARED), "config"].map(variableOf);
 
+interface Flag extends Setting {
+  /** No variable or file gives it, though a shared setting may have the same name. */
+  readonly flagOnly?: boolean;
+  /** Gives a switch a `--no-` form, with this help. */
+  readonly helpWhenOff?: string;
+}
+
+export type FlagTable = Readonly<Record<string, Flag>>;
+
 /** Gives a command a flag for each setting, and returns the function that reads them once it runs. */
-export function addSettings<Table extends SettingTable>(command: Command, table: Table): () => Parsed<Table> {
+export function addSettings<Table extends FlagTable>(command: Command, table: Table): () => Parsed<Table> {
   for (const [name, setting] of Object.entries(table)) addFlag(command, name, setting);
   command.option(
     "--config <FILE>",
@@ -81,7 +90,8 @@ export function addSettings<Table extends SettingTable>(command: Command, table:
     const given = new Map(
       Object.entries(table).map(([name, setting]) => [
         name,
-        inFlag(command, name) ?? inVariable(name, setting) ?? inFile.get(name),
+        inFlag(command, name) ??
+          (setting.flagOnly ? undefined : (inVariable(name, setting) ?? inFile.get(name))),
       ]),
     );
     const values = Object.fromEntries([...given].map(([name, found]) => [name, found?.value]));
@@ -89,19 +99,20 @@ export function addSettings<Table extends SettingTable>(command: Command, table:
   };
 }
 
-function addFlag(command: Command, name: string, setting: Setting): void {
+function addFlag(command: Command, name: string, setting: Flag): void {
+  const isShared = name in SHARED && !setting.flagOnly;
   const notes = [
     ...(setting.repeatable ? ["repeatable"] : []),
     ...(String(setting.default || "") ? [`default: ${setting.default}`] : []),
-    ...(name in SHARED ? [`env: ${variableOf(name)}`] : []),
+    ...(isShared ? [`env: ${variableOf(name)}`] : []),
   ];
   const flag = setting.placeholder ? `${flagOf(name)} <${setting.placeholder}>` : flagOf(name);
   const help = notes.length > 0 ? `${setting.help} (${notes.join(", ")})` : setting.help;
   if (setting.repeatable) command.option(flag, help, (value, all: string[] = []) => [...all, value]);
   else command.option(flag, help);
+  if (setting.helpWhenOff) command.option(`--no${flag.slice(1)}`, setting.helpWhenOff);
   // A flag must be able to turn off what a variable or the file turned on.
-  if (!setting.placeholder && name in SHARED)
-    command.addOption(new Option(`--no${flag.slice(1)}`).hideHelp());
+  if (!setting.placeholder && isShared) command.addOption(new Option(`--no${flag.slice(1)}`).hideHelp());
 }
 
 function warnOfMistakenVariables(): void {

@@ -103,7 +103,10 @@ test("topics and groups list thousands, a bounded page at a time", PATIENT, asyn
   assert.deepEqual(await listed("topics", "--prefix", "t12", "--limit", "3"), ["t1200", "t1201", "t1202"]);
   assert.deepEqual(await listed("groups"), names.slice(0, 1100));
   assert.deepEqual(await listed("groups", "t0000"), names.slice(0, 1100));
-  assert.match((await broker.run("topics")).stdout, /^TOPIC +QUEUES +MESSAGES\n(t\d{4} +1 +0\n){10000}$/);
+  assert.match(
+    (await broker.run("topics")).stdout,
+    /^TOPIC +QUEUES +MESSAGES +SIZE +POLICY\n(t\d{4} +1 +0 +0 B +-\n){10000}$/,
+  );
   assert.equal(largestPage, 1000);
 });
 
@@ -124,7 +127,7 @@ test("send delays, and a repeat under an idempotency key stores nothing", PATIEN
     await broker.run("send", "t", "--lines", file, "--idempotency-key", "import");
     await broker.run("send", "one", "x", "--idempotency-key", "k");
   }
-  assert.match((await broker.run("topics")).stdout, /\none +1 +1\nt +1 +5\n$/);
+  assert.match((await broker.run("topics")).stdout, /\none +1 +1 .*\nt +1 +5 .*\n$/);
 });
 
 test("the exit code tells what went wrong, and the token is sent", PATIENT, async () => {

@@ -199,49 +199,41 @@ test("a timer that fires at any step of an export is neither missed nor doubled"
   }
 });
 
-test(
-  "timers that retention copies forward during an export, and a restart, double nothing",
-  PATIENT,
-  async () => {
-    using dir = scratchDir();
-    const clock = new ManualClock();
-    const start = () =>
-      openBroker(
-        dir.path,
-        { flush: "async", segmentSize: "64KiB", retention: "1h", cleanPause: 0 },
-        { clock },
-      );
-    await using parts = new AsyncDisposableStack();
-    let mq = parts.use(await start());
-    await mq.sendBatch(
-      "t",
-      numbered(7).map((body) => ({ body, delay: "30d" })),
-    );
-    for (let n = 0; n < 10; n++) await mq.send("filler", new Uint8Array(15_000));
-    let deletedSegments = 0;
-    const copying = {
-      get: (id) => mq.get(id),
-      find: (...args) => mq.find(...args),
-      topic: (name) => mq.topic(name),
-      async delayed(topic, options) {
-        const page = await mq.delayed(topic, { ...options, limit: 3 });
-        if (options.cursor) return page;
-        await clock.advance(2 * 3_600_000);
-        await mq.clean();
-        deletedSegments = (await mq.status()).positions.start / 65_536;
-        await mq.close();
-        mq = parts.use(await start());
-        return page;
-      },
-    };
-    const pages = await Array.fromAsync(messagesOf(copying, await mq.topic("t")));
-    assert.deepEqual(
-      pages.flat().map((message) => message.text()),
-      numbered(7),
-    );
-    assert.ok(deletedSegments > 0);
-  },
-);
+test("timers that move to the archive during an export, and a restart, double nothing", PATIENT, async () => {
+  using dir = scratchDir();
+  const clock = new ManualClock();
+  const start = () =>
+    openBroker(dir.path, { flush: "async", segmentSize: "64KiB", retention: "1h", cleanPause: 0 }, { clock });
+  await using parts = new AsyncDisposableStack();
+  let mq = parts.use(await start());
+  await mq.sendBatch(
+    "t",
+    numbered(7).map((body) => ({ body, delay: "30d" })),
+  );
+  for (let n = 0; n < 10; n++) await mq.send("filler", new Uint8Array(15_000));
+  let deletedSegments = 0;
+  const archiving = {
+    get: (id) => mq.get(id),
+    find: (...args) => mq.find(...args),
+    topic: (name) => mq.topic(name),
+    async delayed(topic, options) {
+      const page = await mq.delayed(topic, { ...options, limit: 3 });
+      if (options.cursor) return page;
+      await clock.advance(2 * 3_600_000);
+      await mq.clean();
+      deletedSegments = (await mq.status()).positions.start / 65_536;
+      await mq.close();
+      mq = parts.use(await start());
+      return page;
+    },
+  };
+  const pages = await Array.fromAsync(messagesOf(archiving, await mq.topic("t")));
+  assert.deepEqual(
+    pages.flat().map((message) => message.text()),
+    numbered(7),
+  );
+  assert.ok(deletedSegments > 0);
+});
 
 test("a broker that has no list of delayed messages is named as the cause", async () => {
   const delayed = () => Promise.reject(new BrokerError("not_found", { problem: "There is no route" }));
@@ -281,6 +273,58 @@ test("losses during an export fail it, and are named", PATIENT, async () => {
     await meanwhile(topic);
     await assert.rejects(Array.fromAsync(pages), { message }, topic);
   }
+});
+
+test("settled jobs, superseded values and erased messages are no loss to an export", PATIENT, async () => {
+  using dir = scratchDir();
+  const clock = new ManualClock();
+  await using mq = await openBroker(dir.path, { flush: "async", cleanPause: 0 }, { clock });
+  const paged = {
+    ...Object.fromEntries(["topic", "read", "get", "delayed"].map((name) => [name, mq[name].bind(mq)])),
+    find: (topic, options) => mq.find(topic, { ...options, limit: 3 }),
+  };
+  const send = (topic, bodies) =>
+    mq.sendBatch(
+      topic,
+      bodies.split(" ").map((body) => ({ body, orderKey: body[0] })),
+    );
+  /** `meanwhile` comes after the first page. */
+  const exported = async (topic, meanwhile) => {
+    const pages = messagesOf(paged, await mq.topic(topic));
+    const first = (await pages.next()).value;
+    await meanwhile();
+    clock.skip(1);
+    await mq.clean();
+    return [first, ...(await Array.fromAsync(pages))]
+      .flat()
+      .map((message) => message.text())
+      .join(" ");
+  };
+
+  await mq.putTopic("jobs", { retention: 0, keepUnconsumed: true });
+  await send("jobs", "a b c d e f");
+  const work = async (max) => {
+    const { messages } = await mq.receive("jobs", "g", { max });
+    await mq.settle("jobs", "g", { ack: messages.map(({ receipt }) => receipt) });
+  };
+  assert.equal(await exported("jobs", () => work(5)), "a b c f");
+  assert.equal(await exported("jobs", () => send("jobs", "g h").then(() => work(3))), "f");
+
+  await mq.putTopic("state", { retention: 0, compact: true });
+  await send("state", "a1 b1 c1 d1 e1 f1");
+  assert.equal(await exported("state", () => send("state", "a2 d2 e2")), "a1 b1 c1 f1 a2 d2 e2");
+
+  await mq.putTopic("log", { retention: "1h" });
+  await send("log", "a b c d");
+  await mq.erase("log", { orderKey: "b" });
+  clock.skip(1_800_000);
+  await send("log", "e f g");
+  const expireWhatWasRead = async () => {
+    await mq.erase("log", { orderKey: "f" });
+    clock.skip(1_800_000);
+  };
+  assert.equal(await exported("log", expireWhatWasRead), "a c d e g");
+  assert.equal((await mq.topic("log")).queues[0].minOffset, 4);
 });
 
 test("an export that fails midway says that its output is incomplete", PATIENT, async () => {

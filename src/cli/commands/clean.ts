@@ -6,10 +6,10 @@ import { showProgress } from "../progress.ts";
 export function addClean(program: Command): void {
   addClientCommand(program, {
     usage: "clean",
-    description: "delete every segment that has expired, whatever the hour",
+    description: "delete what has expired, whatever the hour, and the bytes of erased messages",
     examples: ["keelmq clean"],
     async run({ mq, report }) {
-      showProgress("Deleting expired segments");
+      showProgress("Cleaning");
       const cleaned = await mq.clean();
       await report(
         cleaned,

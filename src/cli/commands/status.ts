@@ -8,7 +8,7 @@ import { counted, formatDuration, formatTime } from "../terminal.ts";
 export function addStatus(program: Command): void {
   addClientCommand(program, {
     usage: "status",
-    description: "show a broker's health, traffic, log and disk",
+    description: "show a broker's health, traffic, log, archive and disk",
     examples: ["keelmq status", "keelmq status --url https://mq.example.com:7480 --json"],
     async run({ mq, report }) {
       const status = await mq.status();
@@ -18,7 +18,7 @@ export function addStatus(program: Command): void {
 }
 
 function facts(status: Status): Row[] {
-  const { positions, segments, disk, held, totals, groups, tasks } = status;
+  const { positions, segments, disk, archive, held, totals, groups, tasks } = status;
   const atRisk = groups.atRisk > 0 ? `, ${groups.atRisk} at risk of expiry` : "";
   return [
     ["Broker", `keelmq ${status.version}, started ${formatTime(status.startedAt)}`],
@@ -41,6 +41,8 @@ function facts(status: Status): Row[] {
       status.shard === undefined ? "Log" : `Log of shard ${status.shard}`,
       `${counted(segments.count, "segment")} of ${formatSize(segments.size)}, offsets ${positions.start} to ${positions.written}, flushed to ${positions.flushed}`,
     ],
+    // A broker of an older release has none.
+    ...(archive ? [["Archive", `${counted(archive.files, "file")}, ${formatSize(archive.bytes)}`]] : []),
     ["Retention", formatDuration(status.retentionMs)],
     [
       "Disk",

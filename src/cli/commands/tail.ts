@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
-import type { Keelmq, QueueInfo, ReadOptions } from "../../api/types.ts";
+import type { Keelmq, Page, QueueInfo, ReadOptions } from "../../api/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
-import { BrokerError } from "../../runtime/errors.ts";
+import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { type Parsed, type SettingTable, toggle, wholeNumber } from "../../runtime/settings.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { connectTo } from "../connection.ts";
@@ -54,7 +54,8 @@ export function addTail(program: Command): void {
   });
 }
 
-function startOf({ from, offset }: Settings): (queue: QueueInfo) => Position {
+/** Undefined if the settings name no start. */
+function startOf({ from, offset }: Settings): ((queue: QueueInfo) => Position) | undefined {
   if (offset !== undefined && from !== undefined) {
     throw new BrokerError("invalid_request", {
       problem: "Both --from and --offset are given",
@@ -62,9 +63,7 @@ function startOf({ from, offset }: Settings): (queue: QueueInfo) => Position {
     });
   }
   if (offset !== undefined) return () => ({ offset });
-  if (from === undefined) {
-    return ({ minOffset, maxOffset }) => ({ offset: Math.max(minOffset, maxOffset - RECENT_MESSAGES) });
-  }
+  if (from === undefined) return undefined;
   if (from.toLowerCase() === "earliest") return () => ({});
   if (from.toLowerCase() === "latest") return ({ maxOffset }) => ({ offset: maxOffset });
   const since = parseTime(from, "--from");
@@ -76,6 +75,7 @@ class Tail {
   readonly #topic: string;
   readonly #settings: Settings;
   readonly #positions = new Map<number, Position>();
+  readonly #begun = new Set<number>();
   #remaining: number;
 
   constructor(mq: Keelmq, topic: string, settings: Settings) {
@@ -88,7 +88,8 @@ class Tail {
   async run(): Promise<void> {
     const start = startOf(this.#settings);
     const queues = await this.#queues();
-    for (const queue of queues) this.#positions.set(queue.queue, start(queue));
+    for (const queue of queues)
+      this.#positions.set(queue.queue, start?.(queue) ?? { offset: await this.#recentOffset(queue) });
     await this.#catchUp(queues);
     let warned = false;
     while (this.#settings.follow && this.#remaining > 0) {
@@ -102,6 +103,32 @@ class Tail {
         await sleep(systemClock, PAUSE_MS);
       }
     }
+  }
+
+  /** Where a queue's last few messages start. Its offsets can have gaps, so it may take a search to tell. */
+  async #recentOffset({ queue, minOffset, maxOffset }: QueueInfo): Promise<number> {
+    let [low, high] = [minOffset, maxOffset - RECENT_MESSAGES];
+    for (let tried = high; low < high; tried = Math.ceil((low + high) / 2)) {
+      if (await this.#hasRecentFrom(queue, tried, maxOffset)) low = tried;
+      else high = tried - 1;
+    }
+    return low;
+  }
+
+  /** Whether enough messages lie between two offsets. Also true if the first has expired, so that a search goes up. */
+  async #hasRecentFrom(queue: number, from: number, end: number): Promise<boolean> {
+    let missing = RECENT_MESSAGES;
+    try {
+      for (let offset = from; offset < end && missing > 0; ) {
+        const page = await this.#mq.read(this.#topic, { queue, offset, limit: missing });
+        missing -= page.messages.filter((message) => message.offset < end).length;
+        offset = page.nextOffset;
+      }
+    } catch (error) {
+      if (hasCode(error, "offset_expired")) return true;
+      throw error;
+    }
+    return missing === 0;
   }
 
   /** One queue is long-polled. Of many, one request asks which have grown, so as not to hold one each. */
@@ -138,10 +165,23 @@ class Tail {
     const { tag, json } = this.#settings;
     const limit = Math.min(this.#remaining, LIMITS.pageMessages);
     const options = { ...this.#positions.get(queue), queue, tag, limit, wait };
-    const { messages, nextOffset } = await this.#mq.read(this.#topic, options);
+    const { messages, nextOffset } = await this.#read(options);
     this.#positions.set(queue, { offset: nextOffset });
     this.#remaining -= messages.length;
     await print(messages.map((message) => (json ? JSON.stringify(message) : messageLine(message))));
     return nextOffset;
+  }
+
+  /** A purge, or a work queue's groups, can take messages before they are printed. A wrong `--offset` still fails. */
+  async #read(options: ReadOptions & { readonly queue: number }): Promise<Page> {
+    const { queue, offset } = options;
+    const isAsGiven = this.#settings.offset !== undefined && !this.#begun.has(queue);
+    const page = await this.#mq.read(this.#topic, options).catch((error: unknown) => {
+      if (isAsGiven || !hasCode(error, "offset_expired")) throw error;
+      warn(`Queue ${queue} no longer has offset ${offset}. Going on from the oldest that is left`);
+      return this.#mq.read(this.#topic, { ...options, offset: undefined });
+    });
+    this.#begun.add(queue);
+    return page;
   }
 }

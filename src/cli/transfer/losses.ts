@@ -9,38 +9,73 @@ export interface Gap {
   readonly to: number;
 }
 
-/** Which of a topic's offsets have been read. */
+/** Whether all that leaves the topic was done with: a job that its groups had settled, or a superseded value. */
+export function dropsOnlyFinished({ keepUnconsumed, compact }: TopicInfo): boolean {
+  return keepUnconsumed === true || compact;
+}
+
+/**
+ * Which of a topic's offsets have been read. A gap is a loss only if its queue's start has passed it by the time it is
+ * met: compaction, settled jobs, erasure and repair leave gaps above the start. Memory does not grow with the gaps.
+ */
 export class Coverage {
+  readonly #mq: Keelmq;
   readonly #topic: TopicInfo;
   readonly #nextOffsets: number[];
-  readonly #gaps: Gap[] = [];
+  /** For each queue, from its first loss to the end of its last. */
+  readonly #lost = new Map<number, Gap>();
   #first: Message | undefined;
+  #count = 0;
 
-  constructor(topic: TopicInfo) {
+  constructor(mq: Keelmq, topic: TopicInfo) {
+    this.#mq = mq;
     this.#topic = topic;
     this.#nextOffsets = topic.queues.map(({ minOffset }) => minOffset);
   }
 
-  add(message: Message): void {
-    this.#first ??= message;
-    this.#skipTo(message.queue, message.offset);
-    this.#nextOffsets[message.queue] = message.offset + 1;
+  /** For each queue, where it ended at first, or where the reading has got to if that is further. */
+  get ends(): number[] {
+    return Array.from(this.#nextOffsets, (next = 0, queue) =>
+      Math.max(next, this.#topic.queues[queue]?.maxOffset ?? 0),
+    );
   }
 
-  /** A gap that the queue has not expired is no loss: a repair leaves such gaps. */
-  async check(mq: Keelmq): Promise<void> {
-    const { name, queues } = this.#topic;
-    for (const { queue, maxOffset } of queues) this.#skipTo(queue, maxOffset);
-    const now = await mq.topic(name);
+  /** Call it as soon as the page has been read. */
+  async add(page: readonly Message[]): Promise<void> {
+    this.#first ??= page[0];
+    this.#count += page.length;
+    const gaps = page.flatMap(({ queue, offset }) => {
+      const skipped = this.#gapBefore(queue, offset);
+      this.#nextOffsets[queue] = offset + 1;
+      return skipped;
+    });
+    if (gaps.length > 0) this.#judge(gaps, await this.#mq.topic(this.#topic.name));
+  }
+
+  async check(): Promise<void> {
+    const { name, queues, messages, compact } = this.#topic;
+    const now = await this.#mq.topic(name);
     checkNotShrunk(this.#topic, now);
-    if (this.#first && (await isReplaced(mq, this.#first))) throw madeAgain(name);
-    const expired = this.#gaps.filter(({ queue, from }) => from < (now.queues[queue]?.minOffset ?? 0));
-    if (expired.length > 0) throw expiredUnread(name, expired);
+    if (this.#first && (await isReplaced(this.#mq, this.#first))) throw madeAgain(name);
+    this.#judge(
+      queues.flatMap(({ queue, maxOffset }) => this.#gapBefore(queue, maxOffset)),
+      now,
+    );
+    const hasReadAll = !compact && this.#count === messages;
+    if (this.#lost.size > 0 && !hasReadAll) throw expiredUnread(name, [...this.#lost.values()]);
   }
 
-  #skipTo(queue: number, to: number): void {
+  #gapBefore(queue: number, to: number): Gap[] {
     const from = this.#nextOffsets[queue] ?? 0;
-    if (from < to) this.#gaps.push({ queue, from, to });
+    return from < to ? [{ queue, from, to }] : [];
+  }
+
+  #judge(gaps: readonly Gap[], now: TopicInfo): void {
+    if (dropsOnlyFinished(now)) return;
+    for (const { queue, from, to } of gaps) {
+      if (from < (now.queues[queue]?.minOffset ?? 0))
+        this.#lost.set(queue, { queue, from: this.#lost.get(queue)?.from ?? from, to });
+    }
   }
 }
 

@@ -1,8 +1,8 @@
 /** Reads all that a topic holds, while the broker goes on working. */
 import { LIMITS } from "../../api/limits.ts";
-import type { Keelmq, Message, QueueInfo, TopicInfo } from "../../api/types.ts";
+import type { Keelmq, Message, TopicInfo } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
-import { Coverage, checkAnyLeft, checkNotShrunk, expiredUnread } from "./losses.ts";
+import { Coverage, checkAnyLeft, checkNotShrunk, dropsOnlyFinished, expiredUnread } from "./losses.ts";
 
 const limit = LIMITS.pageMessages;
 
@@ -15,7 +15,7 @@ const limit = LIMITS.pageMessages;
  * is known by `Passed`.
  */
 export async function* messagesOf(mq: Keelmq, topic: TopicInfo): AsyncGenerator<Message[]> {
-  yield* queued(mq, topic);
+  let ends = yield* queued(mq, topic);
   const passed = new Passed();
   let seen = topic;
   let lastPage: Message[] = [];
@@ -27,13 +27,14 @@ export async function* messagesOf(mq: Keelmq, topic: TopicInfo): AsyncGenerator<
     const now = await mq.topic(topic.name);
     checkNotShrunk(seen, now);
     const listed = new Set(page.messages.map(({ id }) => id));
-    for await (const arrived of between(mq, topic.name, seen.queues, now.queues)) {
+    for await (const arrived of between(mq, ends, now)) {
       const fired = arrived.filter((message) => message.dueAt !== undefined && !passed.has(message));
       for (const { id } of fired) listed.delete(id);
       yield fired;
     }
     await checkAnyLeft(mq, topic.name, lastPage);
     seen = now;
+    ends = now.queues.map(({ maxOffset }) => maxOffset);
     lastPage = page.messages;
     yield page.messages.filter((message) => listed.has(message.id) && !passed.has(message));
     for (const message of page.messages) passed.add(message);
@@ -70,34 +71,40 @@ class Passed {
   }
 }
 
-/** In the log's order, which keeps an order key's messages in order even if they changed queues as the topic grew. */
-async function* queued(mq: Keelmq, topic: TopicInfo): AsyncGenerator<Message[]> {
-  const { name, queues } = topic;
-  const coverage = new Coverage(topic);
+/**
+ * In the log's order, which keeps an order key's messages in order even if they changed queues as the topic grew.
+ * A compacted topic is read to its present end, or a key that was updated meanwhile could be left with no value.
+ * Returns the offset in each queue up to which it has read.
+ */
+async function* queued(mq: Keelmq, topic: TopicInfo): AsyncGenerator<Message[], number[]> {
+  const { name, queues, compact } = topic;
+  const coverage = new Coverage(mq, topic);
   let cursor: string | undefined;
   do {
     const page = await mq.find(name, { limit, cursor });
-    const old = page.messages.filter(({ queue, offset }) => offset < (queues[queue]?.maxOffset ?? 0));
-    for (const message of old) coverage.add(message);
-    yield old;
-    cursor = old.length === page.messages.length ? page.cursor : undefined;
+    const taken = page.messages.filter(
+      ({ queue, offset }) => compact || offset < (queues[queue]?.maxOffset ?? 0),
+    );
+    await coverage.add(taken);
+    yield taken;
+    cursor = taken.length === page.messages.length ? page.cursor : undefined;
   } while (cursor !== undefined);
-  await coverage.check(mq);
+  await coverage.check();
+  return coverage.ends;
 }
 
-/** What joined the queues between two looks at them. */
-async function* between(
-  mq: Keelmq,
-  topic: string,
-  before: readonly QueueInfo[],
-  after: readonly QueueInfo[],
-): AsyncGenerator<Message[]> {
-  for (const { queue, minOffset, maxOffset } of after) {
-    const from = before[queue]?.maxOffset ?? 0;
-    if (from < minOffset)
-      throw expiredUnread(topic, [{ queue, from, to: minOffset }], ", and may have been delayed ones");
+/** What has joined the queues since they ended at these offsets. */
+async function* between(mq: Keelmq, ends: readonly number[], now: TopicInfo): AsyncGenerator<Message[]> {
+  const mayStartLater = dropsOnlyFinished(now);
+  for (const { queue, minOffset, maxOffset } of now.queues) {
+    const from = ends[queue] ?? 0;
+    if (from < minOffset && !mayStartLater)
+      throw expiredUnread(now.name, [{ queue, from, to: minOffset }], ", and may have been delayed ones");
     for (let offset = from; offset < maxOffset; ) {
-      const page = await mq.read(topic, { queue, offset, limit });
+      const page = await mq.read(now.name, { queue, offset, limit }).catch((error: unknown) => {
+        if (!mayStartLater || !hasCode(error, "offset_expired")) throw error;
+        return mq.read(now.name, { queue, limit });
+      });
       yield page.messages.filter((message) => message.offset < maxOffset);
       offset = page.nextOffset;
     }

@@ -1,0 +1,86 @@
+/** A topic's policy, as flags and as text. */
+import * as v from "valibot";
+import type { TopicOptions, TopicPolicy } from "../api/types.ts";
+import { choice, filled, type Parsed, toggle } from "../runtime/settings.ts";
+import { formatSize } from "../runtime/units.ts";
+import { misuse } from "./misuse.ts";
+import type { FlagTable } from "./settings.ts";
+import { formatDuration } from "./terminal.ts";
+
+/** The word that gives a setting back to the store, which the API spells `null`. */
+function orDefault<Value extends string>(
+  schema: v.GenericSchema<string, Value>,
+): v.GenericSchema<string, Exclude<Value, "default"> | null> {
+  return v.pipe(
+    schema,
+    v.transform((text) => (text.toLowerCase() === "default" ? null : (text as Exclude<Value, "default">))),
+  );
+}
+
+/** The broker has settings of the same names, so none of these comes from a variable or the file. */
+export const POLICY_FLAGS = {
+  retention: {
+    schema: orDefault(filled),
+    placeholder: "DURATION|forever|default",
+    flagOnly: true,
+    help: "how long its messages are kept; default is the store's",
+  },
+  keepUnconsumed: {
+    schema: toggle(),
+    flagOnly: true,
+    help: "keep a message until every group has settled it, and while there is no group",
+    helpWhenOff: "let messages expire unsettled, whatever the store does",
+  },
+  defaultKeepUnconsumed: { schema: toggle(), flagOnly: true, help: "leave that to the store's setting" },
+  maxSize: {
+    schema: orDefault(filled),
+    placeholder: "SIZE|default",
+    flagOnly: true,
+    help: "the most that its messages may take; default is no limit of its own",
+  },
+  whenFull: {
+    schema: orDefault(choice("refuse", "drop-oldest", "default")),
+    placeholder: "refuse|drop-oldest|default",
+    flagOnly: true,
+    help: "what a send does once it is full; default is the store's",
+  },
+  compact: {
+    schema: toggle(),
+    flagOnly: true,
+    help: "keep the newest message of each order key, whatever its age",
+    helpWhenOff: "let those expire too, as on a new topic",
+  },
+} as const satisfies FlagTable;
+
+export function policyOptionsOf(flags: Parsed<typeof POLICY_FLAGS>): TopicOptions {
+  const { retention, keepUnconsumed, defaultKeepUnconsumed, maxSize, whenFull, compact } = flags;
+  if (defaultKeepUnconsumed && keepUnconsumed !== undefined) {
+    const flag = keepUnconsumed ? "--keep-unconsumed" : "--no-keep-unconsumed";
+    throw misuse(`Both ${flag} and --default-keep-unconsumed are given`, "give one of them");
+  }
+  return {
+    retention,
+    keepUnconsumed: defaultKeepUnconsumed ? null : keepUnconsumed,
+    maxSize,
+    whenFull,
+    compact,
+  };
+}
+
+export function retentionText(retention: number | "forever"): string {
+  return retention === "forever" ? retention : formatDuration(retention);
+}
+
+/** In the flags' words. Empty if the topic follows the store in all, or its broker is too old to have policies. */
+export function policyText(policy: Partial<TopicPolicy>): string {
+  const { retention = null, keepUnconsumed = null, maxSize, whenFull, compact } = policy;
+  return [
+    retention !== null && `retention ${retentionText(retention)}`,
+    keepUnconsumed !== null && (keepUnconsumed ? "keep-unconsumed" : "no-keep-unconsumed"),
+    maxSize && `max-size ${formatSize(maxSize)}`,
+    whenFull && `when-full ${whenFull}`,
+    compact && "compact",
+  ]
+    .filter(Boolean)
+    .join(", ");
+}
