@@ -5,6 +5,7 @@ import { hasCode } from "../runtime/errors.ts";
 import { useSession } from "./session.ts";
 
 export const REFRESH_MS = 2000;
+export const PAGE_MESSAGES = 25;
 
 export interface Loaded<T> {
   /** The last answer. It stays while the next is awaited, and if a refresh fails. */

@@ -1,14 +1,24 @@
 /** The tables of topics and of groups. */
 import type { JSX } from "preact";
 import type { GroupInfo, TopicInfo } from "../../client/index.ts";
-import { fromNow, whole } from "../format.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { fromNow, span, whole } from "../format.ts";
 import { linkTo } from "../route.ts";
 import { FirstReceive, FirstSend } from "./first-steps.tsx";
 import type { Column } from "./layout.tsx";
 import { NameList } from "./name-list.tsx";
 
-export function messagesKept({ queues }: TopicInfo): number {
-  return queues.reduce((sum, { minOffset, maxOffset }) => sum + maxOffset - minOffset, 0);
+/** Empty if the topic follows the store in all. */
+export function policyOf({ retention, keepUnconsumed, maxSize, whenFull, compact }: TopicInfo): string {
+  return [
+    retention !== null && `kept ${retention === "forever" ? retention : span(retention)}`,
+    keepUnconsumed !== null && (keepUnconsumed ? "keeps unconsumed" : "lets unconsumed expire"),
+    compact && "compacted",
+    maxSize && `at most ${formatSize(maxSize)}`,
+    whenFull && (whenFull === "refuse" ? "refuses when full" : "drops oldest when full"),
+  ]
+    .filter(Boolean)
+    .join(", ");
 }
 
 const TOPIC_COLUMNS: readonly Column<TopicInfo>[] = [
@@ -17,8 +27,10 @@ const TOPIC_COLUMNS: readonly Column<TopicInfo>[] = [
     kind: "fill",
     cell: ({ name }) => <a href={linkTo("topics", { topic: name })}>{name}</a>,
   },
+  { title: "Policy", kind: "wide muted", cell: policyOf },
   { title: "Queues", kind: "number", cell: ({ queues }) => whole(queues.length) },
-  { title: "Messages", kind: "number", cell: (topic) => whole(messagesKept(topic)) },
+  { title: "Messages", kind: "number", cell: ({ messages }) => whole(messages) },
+  { title: "Size", kind: "wide number muted", cell: ({ bytes }) => formatSize(bytes) },
 ];
 
 export function TopicList(): JSX.Element {

@@ -1,61 +1,41 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import type { FindOptions, Message, TopicInfo } from "../../client/index.ts";
+import type { FindOptions, Found, Message, TopicInfo } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { legible, localTime, whole } from "../format.ts";
-import { useLoaded, usePaging } from "../loading.ts";
-import { type Ends, type NewestPage, newestPage, PAGE_MESSAGES } from "../newest.ts";
+import { PAGE_MESSAGES, useLoaded, usePaging } from "../loading.ts";
 import { FirstSend } from "./first-steps.tsx";
 import { Field, submitted } from "./forms.tsx";
 import { Card, type Column, Empty, Pager, Problem, Table } from "./layout.tsx";
 import { MessageDialog, Preview } from "./message.tsx";
 
 const TAIL_MS = 500;
-/** Each queue costs a request, so the newest messages of a topic with more are shown a queue at a time. */
-const MOST_MERGED_QUEUES = 16;
 
-/** A topic's newest messages, live if wanted, or those that match a key and a time. */
+/** A topic's newest messages, live if wanted, or those that match a key, an order key and a time. */
 export function MessageBrowser({ topic }: { topic: TopicInfo }): JSX.Element {
   const [search, setSearch] = useState<FindOptions | undefined>(undefined);
   const [isLive, setLive] = useState(false);
-  const [chosenQueue, setQueue] = useState<number | undefined>(undefined);
-  const canMerge = topic.queues.length <= MOST_MERGED_QUEUES;
-  const queue = chosenQueue ?? (canMerge ? undefined : 0);
 
-  const find = submitted(({ key, since, until }) => {
+  const find = submitted(({ key, orderKey, since, until }) => {
     const options = {
       key: key?.trim(),
+      orderKey,
       since: since && new Date(since).getTime(),
       // The field holds whole seconds, and means all of the last one.
       until: until && new Date(until).getTime() + 999,
     };
-    setSearch(key || since || until ? options : undefined);
+    setSearch(key || orderKey || since || until ? options : undefined);
   });
   const controls = !search && (
-    <>
-      {topic.queues.length > 1 && (
-        <select
-          aria-label="Queue"
-          value={queue ?? ""}
-          onChange={({ currentTarget: { value } }) => setQueue(value ? Number(value) : undefined)}
-        >
-          {canMerge && <option value="">All queues</option>}
-          {topic.queues.map((each) => (
-            <option key={each.queue} value={each.queue}>
-              Queue {each.queue}
-            </option>
-          ))}
-        </select>
-      )}
-      <button type="button" class="toggle" aria-pressed={isLive} onClick={() => setLive(!isLive)}>
-        Live tail
-      </button>
-    </>
+    <button type="button" class="toggle" aria-pressed={isLive} onClick={() => setLive(!isLive)}>
+      Live tail
+    </button>
   );
   return (
     <Card title={search ? "Matching messages, oldest first" : "Newest messages"} actions={controls}>
       <form class="search" onSubmit={find} onReset={() => setSearch(undefined)}>
         <Field label="Key" name="key" />
+        <Field label="Order key" name="orderKey" />
         <Field label="From" name="since" type="datetime-local" step={1} />
         <Field label="Until" name="until" type="datetime-local" step={1} />
         <div class="actions">
@@ -66,7 +46,7 @@ export function MessageBrowser({ topic }: { topic: TopicInfo }): JSX.Element {
       {search ? (
         <Matches key={JSON.stringify(search)} topic={topic.name} search={search} />
       ) : (
-        <Newest key={`${queue} ${isLive}`} topic={topic.name} queue={queue} isLive={isLive} />
+        <Newest key={String(isLive)} topic={topic.name} isLive={isLive} />
       )}
     </Card>
   );
@@ -89,23 +69,16 @@ function Matches({ topic, search }: { topic: string; search: FindOptions }): JSX
   );
 }
 
-interface NewestProps {
-  readonly topic: string;
-  readonly queue: number | undefined;
-  readonly isLive: boolean;
-}
-
 /** The tail asks for the newest page and not for every message, so it keeps up with any rate. */
-function Newest({ topic, queue, isLive }: NewestProps): JSX.Element {
-  const paging = usePaging<Ends>();
+function Newest({ topic, isLive }: { topic: string; isLive: boolean }): JSX.Element {
+  const paging = usePaging<string>();
   const [hasShownAny, setShownAny] = useState(false);
-  const { value, error } = useLoaded<NewestPage & { extent: string }>(
+  const { value, error } = useLoaded<Found & { extent: string }>(
     async (mq, previous) => {
-      const all = (await mq.topic(topic)).queues;
-      const queues = queue === undefined ? all : all.slice(queue, queue + 1);
-      const extent = JSON.stringify(queues);
+      // Bodies can be large, so they are fetched again only if the topic has changed.
+      const extent = JSON.stringify(await mq.topic(topic));
       if (previous?.extent === extent) return previous;
-      const page = await newestPage(mq, topic, queues, paging.cursor);
+      const page = await mq.find(topic, { order: "newest", cursor: paging.cursor, limit: PAGE_MESSAGES });
       if (page.messages.length > 0) setShownAny(true);
       return { ...page, extent };
     },
@@ -116,9 +89,9 @@ function Newest({ topic, queue, isLive }: NewestProps): JSX.Element {
   return (
     <>
       <Problem error={error} />
-      {isEmpty && (queue === undefined ? <FirstSend topic={topic} /> : <Empty title="This queue is empty" />)}
+      {isEmpty && paging.isFirst && <FirstSend topic={topic} />}
       <MessageTable messages={value?.messages} />
-      {!isLive && <Pager paging={paging} next={value?.older} labels={["Newer", "Older"]} />}
+      {!isLive && <Pager paging={paging} next={value?.cursor} labels={["Newer", "Older"]} />}
     </>
   );
 }

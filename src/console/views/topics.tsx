@@ -1,8 +1,10 @@
 import type { JSX } from "preact";
-import { counted } from "../format.ts";
+import type { TopicInfo } from "../../client/index.ts";
+import { formatSize } from "../../runtime/units.ts";
+import { counted, whole } from "../format.ts";
 import { REFRESH_MS, useLoaded } from "../loading.ts";
 import { Heading, Problem } from "../parts/layout.tsx";
-import { GroupList, messagesKept, TopicList } from "../parts/lists.tsx";
+import { GroupList, policyOf, TopicList } from "../parts/lists.tsx";
 import { MessageBrowser } from "../parts/message-browser.tsx";
 import type { ViewProps } from "./view.ts";
 
@@ -21,14 +23,23 @@ export function Topics({ params, statusHistory }: ViewProps): JSX.Element {
 
 function Topic({ name }: { name: string }): JSX.Element {
   const { value: topic, error } = useLoaded((mq) => mq.topic(name), [], REFRESH_MS);
-  const note =
-    topic && `${counted(messagesKept(topic), "message")} in ${counted(topic.queues.length, "queue")}`;
   return (
     <>
-      <Heading title={name} note={note} />
+      <Heading title={name} note={topic && summaryOf(topic)} />
       <Problem error={error} />
       {topic && <GroupList topic={name} />}
       {topic && <MessageBrowser topic={topic} />}
     </>
   );
+}
+
+function summaryOf(topic: TopicInfo): string {
+  return [
+    `${counted(topic.messages, "message")} in ${counted(topic.queues.length, "queue")}`,
+    formatSize(topic.bytes),
+    topic.delayed > 0 && `${whole(topic.delayed)} delayed`,
+    policyOf(topic),
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }

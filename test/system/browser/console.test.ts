@@ -70,7 +70,7 @@ test("messages are paged, followed, and found by key, time and id", PATIENT, asy
   await mq.send("browse", new Uint8Array([0xff, 0, 0x10]));
   await showsTexts(rows.first(), ["ff 00 10"]);
 
-  await page.getByLabel("Key").fill("m7");
+  await page.getByLabel("Key", { exact: true }).fill("m7");
   await click("Search");
   await showsTexts(rows, ["m7"]);
   await page.getByLabel("From").fill(inKolkata(sent[7].storedAt + 1000));
@@ -85,6 +85,31 @@ test("messages are paged, followed, and found by key, time and id", PATIENT, asy
   await page.getByLabel("Message id").fill(` ${sent[12].id} `);
   await click("Find");
   await showsTexts(page.locator(".body"), ["m12"]);
+});
+
+test("a topic shows its policy and true size, and its newest messages across gaps", PATIENT, async () => {
+  const { url, mq } = await shared;
+  await mq.putTopic("gappy", { retention: "forever", maxSize: "1GiB" });
+  const stays = (index) => index % 40 === 0;
+  const names = Array.from({ length: 1200 }, (_, index) => `m${index}`);
+  await mq.sendBatch(
+    "gappy",
+    names.map((body, index) => ({ body, orderKey: stays(index) ? body : "gone" })),
+  );
+  await mq.erase("gappy", { orderKey: "gone" });
+  const left = names.filter((_, index) => stays(index)).reverse();
+  await using tab = await openTab(url, { at: "topics?topic=gappy" });
+  const { page, see, click } = tab;
+  const rows = page.locator(".preview");
+  await see(/^30 messages in 1 queue · [\d.]+ KiB · kept forever, at most 1 GiB$/);
+  await showsTexts(rows, left.slice(0, 25));
+  await click("Older");
+  await showsTexts(rows, left.slice(25));
+  await page.getByLabel("Order key").fill("m80");
+  await click("Search");
+  await showsTexts(rows, ["m80"]);
+  await tab.go("topics");
+  await see("kept forever, at most 1 GiB");
 });
 
 test("dead letters are redriven and discarded, and a group is paused and moved", PATIENT, async () => {
