@@ -41,3 +41,11 @@ export async function refused(promise, code, pattern = /./) {
 }
 
 export const texts = (page) => page.messages.map((message) => message.text());
+
+export const NO_POLICY = {
+  retention: null,
+  keepUnconsumed: null,
+  maxSize: null,
+  whenFull: null,
+  compact: false,
+};

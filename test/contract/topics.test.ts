@@ -1,12 +1,15 @@
 import assert from "node:assert/strict";
 import { crc32 } from "node:zlib";
-import { contract, refused } from "./suite.ts";
+import { contract, NO_POLICY, refused } from "./suite.ts";
 
 contract("a first send makes a topic with one queue, and topics are listed by name", async (mq) => {
   await mq.send("b", "x");
   await mq.putTopic("a", { queues: 2 });
-  const b = { name: "b", queues: [{ queue: 0, minOffset: 0, maxOffset: 1 }] };
-  const a = { name: "a", queues: [0, 1].map((queue) => ({ queue, minOffset: 0, maxOffset: 0 })) };
+  const { bytes } = await mq.topic("b");
+  assert.ok(bytes > 91 && bytes < 300, `a record of ${bytes} bytes`);
+  const empty = { ...NO_POLICY, messages: 0, bytes: 0, delayed: 0 };
+  const b = { ...empty, messages: 1, bytes, name: "b", queues: [{ queue: 0, minOffset: 0, maxOffset: 1 }] };
+  const a = { ...empty, name: "a", queues: [0, 1].map((queue) => ({ queue, minOffset: 0, maxOffset: 0 })) };
   assert.deepEqual(await mq.topic("b"), b);
   assert.deepEqual(await mq.topics(), [a, b]);
   await refused(mq.topic("c"), "topic_not_found");
@@ -16,7 +19,7 @@ contract("queues can be added but not removed", async (mq) => {
   await mq.putTopic("t", { queues: 2 });
   assert.equal((await mq.putTopic("t", { queues: 3 })).queues.length, 3);
   await refused(mq.putTopic("t", { queues: 2 }), "topic_conflict");
-  for (const queues of [0, 1.5, 1025, "4", undefined]) {
+  for (const queues of [0, 1.5, 1025, "4"]) {
     await refused(mq.putTopic("t", { queues }), "invalid_request", /queues/);
   }
 });
