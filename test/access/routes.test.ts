@@ -103,7 +103,8 @@ test("a token for some groups can neither see nor change another", PATIENT, asyn
     const ask = async (group) =>
       (await server.call("t-billing", route.method, fill(route.path, { group }))).status;
     const isOfGroup = route.path.includes("{group}");
-    const isClosed = isOfGroup || route.scope === "broker" || route.name === "deleteTopic";
+    const isClosed =
+      isOfGroup || route.scope === "broker" || ["deleteTopic", "purge", "erase"].includes(route.name);
     assert.equal((await ask("g")) === 403, isClosed, nameOf(route));
     if (isOfGroup) assert.notEqual(await ask("mail-2"), 403, nameOf(route));
     if (isClosed && route.scope === "topic")
@@ -178,6 +179,7 @@ test("a token for one topic can use every route of that topic", PATIENT, async (
     batch: { messages: [{ body: "x" }] },
     each: { messages: [{ body: "x" }] },
     settle: {},
+    erase: { key: "k" },
     seek: { to: "earliest" },
     "{topic}": { queues: 2 },
   };

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { HOUR, MIB, rig } from "../support/rig.ts";
 import { captureWarnings } from "../support/warnings.ts";
 import { advanceUntil, outliveRetention, settle, take, test } from "./groups/support.ts";
@@ -32,7 +33,7 @@ test("an error text counts in the quota at the size that it has in the log", asy
 
 test("timers fire in a store that they alone fill, which then takes sends again", async () => {
   await using r = await rig(RING);
-  for (let n = 0; n < 12; n++) await r.mq.send("t", Buffer.alloc(MIB / 4, n), { delay: "1h" });
+  for (let n = 0; n < 12; n++) await r.mq.send("t", randomBytes(MIB / 4), { delay: "1h" });
   using warnings = captureWarnings();
   await r.restart({ maxSize: "2MiB" });
   await assert.rejects(r.mq.send("t", "x"), { code: "store_full" });

@@ -53,7 +53,15 @@ test("a webhook's headers become properties and its idempotency key, and a repea
 
 test("every route answers as its descriptor says", PATIENT, async () => {
   const batch = { messages: [{ body: "x" }] };
-  const bodies = { messages: "x", batch, each: batch, "{topic}": { queues: 1 }, seek: { to: 0 }, settle: {} };
+  const bodies = {
+    messages: "x",
+    batch,
+    each: batch,
+    "{topic}": { queues: 1 },
+    seek: { to: 0 },
+    settle: {},
+    erase: { key: "k" },
+  };
   for (const { method, path, status, produces, response: schema } of ROUTES) {
     // Only a cluster takes these, so its own tests call them.
     if (method === "POST" && path.startsWith("/v1/cluster/")) continue;
@@ -69,8 +77,13 @@ test("every route answers as its descriptor says", PATIENT, async () => {
     );
     const url = path.replace(/\{(\w+)\}/g, (_, name) => ({ topic: "t", queue: 0, group: "g", id })[name]);
     const body = method === "GET" ? undefined : JSON.stringify(bodies[path.split("/").at(-1)]);
-    const { epoch, end } = await mq.withLog((log) => log.extent());
-    const query = path.endsWith("/log/range") ? `?epoch=${epoch}&offset=0&end=${end}` : "";
+    if (path.endsWith("/log/archive")) await mq.erase("t", { ids: [id] }).then(() => mq.clean());
+    const { epoch, end, archive } = await mq.withLog((log) => log.extent());
+    const queries = {
+      "/v1/admin/log/range": `?epoch=${epoch}&offset=0&end=${end}`,
+      "/v1/admin/log/archive": `?epoch=${epoch}&offset=0&name=${archive?.[0]?.[0]}`,
+    };
+    const query = queries[path] ?? "";
     const response = await createApp(mq).request(url + query, { method, body });
     assert.equal(response.status, status, path);
     const reader = produces && response.body.getReader();

@@ -196,7 +196,7 @@ test("past 1,000 topics and groups, the series stop growing and the rest are cou
   await server.mq.send("t11199", "x");
   const after = await seriesOf(server);
   assert.deepEqual([...after.keys()], [...before.keys()]);
-  assert.ok(after.size < 19_000, `${after.size} series`);
+  assert.ok(after.size < 21_000, `${after.size} series`);
   for (const kind of ["topic", "group"]) {
     assert.equal(before.get(`keelmq_unlisted{kind="${kind}"}`), 0);
     assert.equal(after.get(`keelmq_unlisted{kind="${kind}"}`), 200);

@@ -24,16 +24,17 @@ function least({ type, anyOf, properties, required = [], items }, nulls) {
   return Object.fromEntries(members);
 }
 
-test("on every route, a null member is one that was left out", () => {
+test("on every route but that of a topic's policy, a null member is one that was left out", () => {
   const request = new Request("http://127.0.0.1/");
   const routes = ROUTES.filter(({ body }) => body?.mediaType === "application/json");
   assert.ok(routes.length >= 12);
-  for (const { path, body } of routes) {
+  for (const { name, path, body } of routes) {
     const [withNulls, without] = [true, false].map((nulls) => {
       const json = JSON.stringify(least(jsonSchemaOf(body.schema), nulls));
       return body.decode(new TextEncoder().encode(json), request);
     });
-    assert.deepEqual(withNulls, without, path);
+    const resets = { retention: null, keepUnconsumed: null, maxSize: null, whenFull: null, compact: null };
+    assert.deepEqual(withNulls, name === "putTopic" ? resets : without, path);
   }
 });
 

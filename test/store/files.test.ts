@@ -77,7 +77,7 @@ test("the lock, abort and format files", async () => {
 test("a newer format is refused untouched", async () => {
   using dir = scratchDir();
   await (await openBroker(dir.path, SMALL)).close();
-  writeFileSync(join(dir.path, "keelmq/format"), "3\r\n");
+  writeFileSync(join(dir.path, "keelmq/format"), "4\r\n");
   const before = fingerprint(dir.path);
   await assert.rejects(openBroker(dir.path), { code: "unsupported_format" });
   assert.deepEqual(fingerprint(dir.path), before);
@@ -100,12 +100,12 @@ test("the bodies of control records and of a snapshot", async () => {
   assert.equal(last("snapshot").properties.__ks, `${at} 0 1`);
   assert.equal(
     body("snapshot"),
-    `{"v":1,"at":1145,"epochs":[[1,"${id.slice(4, 16)}",0]],"retentionMs":259200000,"start":0,` +
-      '"lastIndexed":-1,"firstDataAt":1000,"lastStoredAt":1000,"queueFileBytes":6000000,"queues":[' +
+    `{"v":1,"at":1165,"epochs":[[1,"${id.slice(4, 16)}",0]],"retentionMs":259200000,"start":0,` +
+      '"lastIndexed":-1,"lastOrderKeyed":-1,"firstDataAt":1000,"lastStoredAt":1000,"queueFileBytes":6000000,"queues":[' +
       '["rmq_sys_keel_store",0,0,1,0,0],["rmq_sys_keel_snapshot",0,0,1,248,248],' +
-      '["t",0,0,1,986,986],["rmq_sys_keel_broker",0,0,1,754,754]],' +
+      '["t",0,0,1,1006,1006],["rmq_sys_keel_broker",0,0,1,774,774]],' +
       '"segments":{"start":0,"lastStoredAt":[1000]},"foreign":[],' +
-      '"state":{"topics":[["t",1,754]],"timers":[0,0,0,0,0],"transactions":[],"groups":[]}}',
+      '"state":{"topics":[["t",1,774]],"timers":[0,0,0,0,0],"transactions":[],"groups":[]}}',
   );
 });
 

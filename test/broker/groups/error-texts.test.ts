@@ -47,10 +47,14 @@ async function snapshotBytes({ store }) {
 test("many error texts stay out of snapshots, and are whole after restarts and their segment's expiry", async () => {
   await using r = await rig(SETTINGS);
   await fail(r.mq, MANY);
-  const expire = async () => assert.ok((await outliveRetention(r)) > 0);
+  const expire = async () => {
+    await r.fill(1, "other");
+    assert.ok((await outliveRetention(r)) > 0);
+  };
   for (const change of [
     () => crash(r),
     () => r.restart(),
+    () => assert.equal(formatOf(r), "2"),
     expire,
     () => crash(r),
     expire,
@@ -60,7 +64,7 @@ test("many error texts stay out of snapshots, and are whole after restarts and t
     assertWhole(await listDead(r.mq), MANY - 10);
     assert.ok((await snapshotBytes(r.mq)) < 100 * MANY);
   }
-  assert.equal(formatOf(r), "2");
+  assert.equal(formatOf(r), "3");
   await using replayed = await rebuilt(r);
   assertWhole(await listDead(replayed.mq), MANY - 10);
   assert.ok(r.mq.services.quota.usedBytes > 3000 * MANY);
@@ -85,11 +89,12 @@ test("a few error texts leave the format as it is, and count in the quota once t
   await using r = await rig({ ...SETTINGS, maxHeld: 50_000 });
   await fail(r.mq, 30);
   assert.equal(r.mq.services.quota.usedBytes, 0);
+  await r.restart();
+  assert.equal(formatOf(r), "1");
   await outliveRetention(r);
   await r.restart();
   assertWhole(await listDead(r.mq), 5);
   assert.equal((await counts(r.mq)).expired, 15);
-  assert.equal(formatOf(r), "1");
 });
 
 test("while the format cannot rise, texts stay in snapshots, and they leave once it can", async () => {

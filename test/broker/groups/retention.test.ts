@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { refused } from "../../contract/suite.ts";
 import { BODY, HOUR, MIB, rig } from "../../support/rig.ts";
 import { until } from "../../support/server.ts";
@@ -44,6 +45,7 @@ test("a delay of 30 days outlives a retention of an hour, and fires once through
   await using r = await rig({}, { around });
   const { id, dueAt } = await r.mq.send("t", "later", { delay: "30d" });
   for (let day = 1; day < 30; day++) {
+    await r.fill(1, "other");
     r.skip(DAY);
     assert.ok((await r.mq.clean()).deletedSegments > 0);
     assert.ok(r.segments.length <= 2);
@@ -75,11 +77,12 @@ for (const whenFull of ["refuse", "drop-oldest"]) {
     await using r = await rig({ segmentSize: "256KiB", maxSize: 4 * MIB, keepUnconsumed: true, whenFull });
     await r.mq.putGroup("t", "g");
     const flood = async () => {
-      for (let round = 0; round < 200; round++) await r.mq.sendBatch("t", Array(50).fill({ body: BODY }));
+      // The archive would compress any other body, and so make room.
+      for (let round = 0; round < 200; round++) await r.mq.send("t", randomBytes(50_000));
     };
     await refused(flood(), "store_full");
     await outliveRetention(r);
-    await refused(r.mq.send("t", BODY), "store_full");
+    await refused(flood(), "store_full");
     const [min, max] = await r.range();
     assert.equal(min, 0);
     let drained = 0;
@@ -136,7 +139,7 @@ for (const [when, pickStep] of IN_A_DELETION) {
     });
   }
 
-  test(`with keepUnconsumed, a dead letter with no copy is not said to be redriven once ${when}`, async () => {
+  test(`with keepUnconsumed, a dead letter that is not held is not said to be redriven once ${when}`, async () => {
     await using r = await rig({ keepUnconsumed: true, maxHeld: 1 });
     await r.fill(1);
     await r.mq.store.writer.padSegment();
@@ -146,7 +149,7 @@ for (const [when, pickStep] of IN_A_DELETION) {
   });
 }
 
-test("timers, retries, open transactions and dead letters are copied forward, again and again", async () => {
+test("timers, retries, open transactions and dead letters outlive one segment after another", async () => {
   await using r = await rig({ transactionTimeout: "1d" });
   const retry = await r.mq.send("t", "retry", { tag: "x", orderKey: "k", properties: { p: "1" } });
   const dead = await r.mq.send("t", "dead");
@@ -157,6 +160,7 @@ test("timers, retries, open transactions and dead letters are copied forward, ag
   await settle(r.mq, "retry", [first], { delay: "9h", error: "busy" });
   await settle(r.mq, "dead", [second], { error: "bad" });
   for (const restart of [() => r.mq.cancel(cancelled.id), () => crash(r), () => r.restart()]) {
+    await r.fill(1, "other");
     assert.ok((await outliveRetention(r)) > 0);
     await restart();
   }
@@ -179,7 +183,7 @@ test("timers, retries, open transactions and dead letters are copied forward, ag
   assert.equal(r.mq.services.quota.usedBytes, 0);
 });
 
-test("a retry whose copy is still being flushed is delivered, and not taken for expired", async () => {
+test("a retry whose hold is still being flushed is delivered, and not taken for expired", async () => {
   let gate: PromiseWithResolvers<void> | undefined;
   const around = (call, path, proceed) =>
     gate && /sync|flush/i.test(call) && path.includes("commitlog/") && r.mq.services.quota.usedBytes > 0
@@ -226,7 +230,7 @@ for (const [keepUnconsumed, kept] of [
   [false, 2],
   [true, 5],
 ]) {
-  test(`retries past the quota ${keepUnconsumed ? "hold their segment with keepUnconsumed" : "are counted as expired"}`, async () => {
+  test(`retries past the quota ${keepUnconsumed ? "stay with keepUnconsumed" : "are counted as expired"}`, async () => {
     await using r = await rig({ maxHeld: 3000, keepUnconsumed });
     await r.fill(5);
     await settle(r.mq, "retry", await take(r.mq), { delay: "1m" });
@@ -244,13 +248,17 @@ test("keepUnconsumed holds what is unseen, leased or behind a key, for the slowe
     ["a", "b"].map((body) => ({ body, orderKey: "k" })),
   );
   const head = await take(r.mq, { lease: "12h" });
-  assert.equal(await outliveRetention(r), 0);
+  const left = async () => {
+    await outliveRetention(r);
+    return bodies((await r.mq.read("t")).messages);
+  };
+  assert.deepEqual(await left(), ["a", "b"]);
   await r.mq.deleteGroup("t", "slow");
-  assert.equal(await outliveRetention(r), 0);
+  assert.deepEqual(await left(), ["a", "b"]);
   await settle(r.mq, "ack", head);
-  assert.equal(await outliveRetention(r), 0);
+  assert.deepEqual(await left(), ["b"]);
   await settle(r.mq, "ack", await take(r.mq));
-  assert.ok((await outliveRetention(r)) > 0);
+  assert.deepEqual(await left(), []);
   assert.deepEqual(await counts(r.mq), NONE);
 });
 

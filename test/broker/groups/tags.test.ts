@@ -2,14 +2,17 @@ import assert from "node:assert/strict";
 import { tagCodeOf } from "../../../src/api/record/properties.ts";
 import { ScanBudget, TagCounts } from "../../../src/broker/groups/tag-counts.ts";
 import { Entries } from "../../../src/store/queues/entries.ts";
+import { Visibility } from "../../../src/store/queues/visibility.ts";
 import { rig } from "../../support/rig.ts";
 import { warningsOf } from "../../support/warnings.ts";
 import { crash, outliveRetention, take, test } from "./support.ts";
 
-/** Every third entry has the tag `a`. */
+/** Every third entry has the tag `a`. None is archived, so counting them needs no reader. */
 function countingQueue(maxOffset) {
   return {
     minOffset: 0,
+    logMinOffset: 0,
+    visibility: Visibility.ALL,
     maxOffset,
     entriesRead: 0,
     entries(offset, count) {
@@ -24,7 +27,7 @@ function countingQueue(maxOffset) {
 
 test("a backlog is read once, a budget at a time, and what is unread counts as matching", async () => {
   const queue = countingQueue(30_000);
-  const counts = new TagCounts(["a"]);
+  const counts = new TagCounts(undefined, ["a"]);
   const lagAfter = async (cursor, entries) => {
     queue.entriesRead = 0;
     await counts.catchUp(queue, cursor, new ScanBudget(entries));
@@ -41,7 +44,7 @@ test("a backlog is read once, a budget at a time, and what is unread counts as m
 
 test("calls that count at the same time count each message once", async () => {
   const queue = countingQueue(30_000);
-  const counts = new TagCounts(["a"]);
+  const counts = new TagCounts(undefined, ["a"]);
   await Promise.all([0, 0, 6000].map((cursor) => counts.catchUp(queue, cursor, new ScanBudget())));
   await counts.catchUp(queue, 6000, new ScanBudget());
   assert.equal(counts.ahead(queue, 6000), 8000);

@@ -74,7 +74,7 @@ test("the index agrees with a list through writes, merges, trims and restarts", 
         dead = false;
         await index.close();
         index = new KeyIndex(disk, systemClock, dir.path);
-        assert.ok(await index.load(start, written - 1));
+        assert.ok(await index.load(start, { lastIndexed: written - 1 }));
         await index.tidy(false);
         for (let at = start; at < keys.length; at++) add(index, keys[at], at);
         const sizes = readdirSync(dir.path).map((name) => readFileSync(join(dir.path, name)).length);
@@ -120,5 +120,5 @@ test("a cut run asks for a rebuild", async () => {
   }
   await index.close();
   truncateSync(join(dir.path, readdirSync(dir.path).sort()[0]), 50);
-  assert.equal(await new KeyIndex(realDisk, systemClock, dir.path).load(0, 19), false);
+  assert.equal(await new KeyIndex(realDisk, systemClock, dir.path).load(0, { lastIndexed: 19 }), false);
 });

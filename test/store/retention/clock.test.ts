@@ -29,6 +29,8 @@ async function assertTimerOnTime(r) {
 
 /** What is in the topic stays until one retention from now, and then goes. */
 async function assertExpiresInAnHour(r) {
+  // A run that the skip overtook would date the segment by its own records.
+  await r.mq.clean();
   const [, next] = await r.range();
   await pass(r, HOUR - 60_000);
   await r.mq.clean();
@@ -91,7 +93,7 @@ for (const [length, lastingMs] of [
       await advanceUntil(r, async () => (await r.mq.status()).held.delayed === 0);
       await r.fill(40);
       await step(r, -YEAR, 1000);
-      await until(() => r.mq.store.format.version === 2);
+      await until(() => r.mq.store.format.version >= 2);
       await pass(r, FOLLOW_AFTER_MS);
       await restart(r);
 

@@ -52,7 +52,8 @@ test("however long a start takes, the cleaner waits for the broker", async () =>
     isSlow = true;
   });
   isSlow = false;
-  assert.equal((await r.mq.clean()).deletedSegments, 0);
+  await r.mq.clean();
+  assert.deepEqual(await r.range("other"), [40, 40]);
   await assertWorkKept(r, prepared);
 });
 
@@ -74,8 +75,8 @@ test("a store whose timers and transactions were deleted says what it lost, and 
   const prepared = await leaveWork(r);
   await r.mq.send("t", "lost too", { delay: "30d" });
   r.skip(2 * HOUR);
-  const { timers, transactions } = r.mq.services;
-  timers.copyForward = transactions.copyForward = async () => {};
+  // As a cleaner that asks nobody would.
+  r.mq.store.cleaner.beforeTrim = async () => true;
   await r.mq.clean();
   await r.mq.send("t", "later", { delay: "1d" });
 
@@ -127,10 +128,12 @@ for (const [way, restart] of [
     assert.equal(readFileSync(join(r.path, "keelmq/format"), "utf8"), "1\n");
     await restart(r, { keepUnconsumed: true });
     await restart(r, {});
-    assert.equal(await outliveRetention(r), 0);
+    await outliveRetention(r);
+    assert.deepEqual(await r.range(), [0, 40]);
     await restart(r, { keepUnconsumed: false });
     await restart(r, {});
-    assert.ok((await outliveRetention(r)) > 0);
+    await outliveRetention(r);
+    assert.deepEqual(await r.range(), [40, 40]);
     assert.equal((await r.mq.group("t", "g")).expired, 40);
   });
 }
@@ -152,7 +155,8 @@ test("keepUnconsumed is remembered later, if the format could not rise at the st
   isFull = false;
   await advanceUntil(r, () => r.mq.services.state.keepUnconsumed);
   await r.restart();
-  assert.equal(await outliveRetention(r), 0);
+  await outliveRetention(r);
+  assert.deepEqual(await r.range(), [0, 40]);
 });
 
 test("drop-oldest drops about an eighth at a time, however slowly messages come", async () => {
