@@ -94,15 +94,16 @@ export class Hider {
       );
     const [wasBelow = 0, wasNewest = 0] =
       queues.find(({ visibility }) => visibility.compaction)?.visibility.compaction ?? [];
-    if (below <= wasBelow && (wasBelow === 0 || newest <= wasNewest)) return;
+    // After a group has gone back, or the retention has grown, what still shows below the mark is wanted. So nothing
+    // more is superseded until the limits have caught up.
+    if (below < wasBelow || (below === wasBelow && (wasBelow === 0 || newest <= wasNewest))) return;
     await journal.write(() => {
       const wantedNow = this.#wanted;
       const stillHolds = queues.every(
         (queue) => firstKept(queue, wantedNow(queue.queueId)) >= (ends.get(queue) as number),
       );
-      // A group that has gone back wants what it can still see, so nothing more is superseded until it has caught up.
-      if (!this.#isCurrent() || !stillHolds || (below < wasBelow && this.#rules.keepsUnconsumed)) return;
-      const compaction = [Math.max(below, wasBelow), Math.max(newest, wasNewest)] as const;
+      if (!this.#isCurrent() || !stillHolds) return;
+      const compaction = [below, Math.max(newest, wasNewest)] as const;
       journal.record({ type: "compact", topic: this.#topic, compaction });
     });
   }
