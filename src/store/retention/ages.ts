@@ -1,6 +1,7 @@
 import { hasCode } from "../../runtime/errors.ts";
 import type { SteadyClock } from "../../runtime/steady-clock.ts";
 import type { Archive } from "../archive/archive.ts";
+import type { ArchiveFile } from "../archive/archive-file.ts";
 import type { CommitLog } from "../log/commit-log.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import type { Reader } from "../reading/reader.ts";
@@ -26,6 +27,8 @@ interface Reached {
 export class Ages {
   readonly #parts: AgesParts;
   readonly #reached = new WeakMap<ConsumeQueue, Reached>();
+  /** When each archive file was first seen, by `Clock.elapsed`. Its key is its end, which a rewrite keeps. */
+  #seenAt = new Map<number, number>();
 
   constructor(parts: AgesParts) {
     this.#parts = parts;
@@ -59,11 +62,19 @@ export class Ages {
 
   /** The log offset up to which every segment and archive file is as old as the retention. */
   #agedTo(retentionMs: number): number {
-    const { log, archive, clock } = this.#parts;
+    const { log, archive } = this.#parts;
     const young = log.files.files.slice(0, -1).findIndex((segment) => log.times.ageOf(segment) < retentionMs);
     const firstYoung = log.files.files.at(young)?.baseOffset ?? 0;
     if (firstYoung > log.files.minOffset) return firstYoung;
-    const cutoffMs = clock.earliest() - retentionMs;
-    return archive.files.find(({ newestAt }) => newestAt > cutoffMs)?.from ?? firstYoung;
+    return archive.files.find((file) => this.#ageOf(file) < retentionMs)?.from ?? firstYoung;
+  }
+
+  /** A wrong clock can date a file far ahead. Like a segment, it then ages by the time that is seen to pass. */
+  #ageOf({ newestAt, to }: ArchiveFile): number {
+    const { archive, clock } = this.#parts;
+    const [datedAgeMs, elapsedMs] = [clock.earliest() - newestAt, clock.elapsed()];
+    if (datedAgeMs < 0 && !this.#seenAt.has(to))
+      this.#seenAt = new Map(archive.files.map((file) => [file.to, this.#seenAt.get(file.to) ?? elapsedMs]));
+    return Math.max(datedAgeMs, elapsedMs - (this.#seenAt.get(to) ?? elapsedMs));
   }
 }
