@@ -9,8 +9,12 @@ export function mergeTopics(topics: readonly TopicInfo[]): TopicInfo[] {
     ([name, parts]) => ({
       ...(parts[0] as TopicInfo),
       name,
+      // A leader of an older release gives none of these.
       ...Object.fromEntries(
-        TOPIC_COUNTS.map((count) => [count, parts.reduce((total, part) => total + part[count], 0)]),
+        TOPIC_COUNTS.filter((count) => parts.some((part) => count in part)).map((count) => [
+          count,
+          parts.reduce((total, part) => total + (part[count] ?? 0), 0),
+        ]),
       ),
       queues: parts.flatMap(({ queues }) => queues).map((each, queue) => ({ ...each, queue })),
     }),

@@ -4,8 +4,9 @@ import { type CapableBroker, searchTopicsOfId } from "../broker/capabilities.ts"
 import { remoteBroker } from "../client/connect.ts";
 import { queryOf } from "../client/requests.ts";
 import { type PeerOptions, Transport } from "../client/transport.ts";
-import { hasCode, messageOf } from "../runtime/errors.ts";
+import { BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
 import { warnOnce } from "../runtime/warnings.ts";
+import { ARCHIVE_FORMAT, NEWEST_FORMAT } from "../store/format/version.ts";
 import { remoteLog } from "./remote-log.ts";
 
 /**
@@ -14,8 +15,15 @@ import { remoteLog } from "./remote-log.ts";
  */
 export const TOPICS_OF_ID_PATH: string = OPERATIONS.topics.path;
 
-/** A shard that another broker leads. A send gets one try: its caller decides about more, under its own request key. */
-export function peerBroker(shardUrl: string, options: PeerOptions): CapableBroker {
+/**
+ * A shard that another broker leads. A send gets one try: its caller decides about more, under its own request key.
+ * `formatOf` gives the newest format that the leader can read.
+ */
+export function peerBroker(
+  shardUrl: string,
+  options: PeerOptions,
+  formatOf = (): number => NEWEST_FORMAT,
+): CapableBroker {
   const transport = Transport.toPeer(shardUrl, options);
   const mq = remoteBroker(transport, 0);
   const topicsOfId = (id: string): Promise<string[]> =>
@@ -26,14 +34,30 @@ export function peerBroker(shardUrl: string, options: PeerOptions): CapableBroke
         if (hasCode(error, "invalid_request")) return searchTopicsOfId(mq, id);
         throw error;
       });
+  // An older leader does not know these calls, and its answer would not say why.
+  const withArchive = <T>(feature: string, call: () => Promise<T>): Promise<T> =>
+    formatOf() >= ARCHIVE_FORMAT ? call() : Promise.reject(olderLeader(feature));
   return {
     ...mq,
+    putTopic: (name, given) =>
+      Object.entries(given ?? {}).some(([member, value]) => member !== "queues" && value !== undefined)
+        ? withArchive("A topic's own policy", () => mq.putTopic(name, given))
+        : mq.putTopic(name, given),
+    purge: (topic) => withArchive("Purging a topic", () => mq.purge(topic)),
+    erase: (topic, selection) => withArchive("Erasing messages", () => mq.erase(topic, selection)),
     sendBatch: forAnyRelease(mq.sendBatch),
     sendEach: forAnyRelease(mq.sendEach),
     ownShare: mq,
     withLog: (use) => use(remoteLog(transport)),
     withId: async (id, use) => use(await topicsOfId(id), mq),
   };
+}
+
+function olderLeader(feature: string): BrokerError {
+  return new BrokerError("unsupported_format", {
+    problem: `${feature} needs format ${ARCHIVE_FORMAT} of the store, and the shard's leader cannot read that`,
+    remedy: "upgrade and start every broker, and try again",
+  });
 }
 
 type SendMany<Results> = (

@@ -5,6 +5,7 @@ import type { CapableBroker } from "../broker/capabilities.ts";
 import { topicNotMade } from "../broker/topics/not-made.ts";
 import { BrokerError, hasCode, messageOf, stopping } from "../runtime/errors.ts";
 import { ownerOf } from "../store/format/topics.ts";
+import { FIRST_FORMAT } from "../store/format/version.ts";
 import type { Member } from "./member.ts";
 import { peerBroker } from "./peer-broker.ts";
 import { Placements } from "./placements.ts";
@@ -247,8 +248,13 @@ export class Router {
   #connectToLeader(shard: number): RemoteLeader {
     const url = this.leaderUrl(shard) as string;
     const disconnect = new AbortController();
-    const token = this.#member.membership.identity.secret;
-    const mq = peerBroker(url + shardPath(shard), { token, disconnect: disconnect.signal });
+    const { membership } = this.#member;
+    const formatOf = (): number => {
+      const { shards, brokers } = membership.view;
+      return brokers.get(shards.get(shard)?.leader as number)?.format ?? FIRST_FORMAT;
+    };
+    const options = { token: membership.identity.secret, disconnect: disconnect.signal };
+    const mq = peerBroker(url + shardPath(shard), options, formatOf);
     return { url, mq, disconnect };
   }
 }

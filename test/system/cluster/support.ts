@@ -1,6 +1,6 @@
 /** Real brokers, each a process of its own, on a real ZooKeeper. */
 import { randomUUID } from "node:crypto";
-import { closeSync, openSync, readdirSync, readFileSync, rmSync, writeSync } from "node:fs";
+import { closeSync, existsSync, openSync, readdirSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { after, before } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -122,6 +122,13 @@ class TestBroker {
     return new Map(all.filter(([, bytes]) => bytes.length > 0 && bytes.readUInt32BE(0) !== 0));
   }
 
+  archiveFiles(shard = 0) {
+    const folder = join(this.shardDir(shard), "keelmq/archive");
+    return (existsSync(folder) ? readdirSync(folder) : [])
+      .sort()
+      .map((name) => ({ name, path: join(folder, name) }));
+  }
+
   /** Overwrites the log from where `text` first is. */
   spoil(text, bytes) {
     const { path } = this.segments().find((segment) => readFileSync(segment.path).includes(text));
@@ -236,6 +243,26 @@ export const bodiesOf = async (mq, topic) => (await readAll(mq, topic)).map((mes
 
 /** How the copies of a shard differ, if they do. One may have deleted a trimmed segment before another. */
 export function differenceIn(brokers, shard = 0) {
+  try {
+    return differenceInLogs(brokers, shard) ?? differenceInArchives(brokers, shard);
+  } catch (error) {
+    if (error.code !== "ENOENT") throw error;
+    return `${error.path} was deleted during the comparison`;
+  }
+}
+
+function differenceInArchives(brokers, shard) {
+  const archives = brokers.map(
+    (broker) => new Map(broker.archiveFiles(shard).map(({ name, path }) => [name, readFileSync(path)])),
+  );
+  for (const name of new Set(archives.flatMap((files) => [...files.keys()]))) {
+    const odd = archives.findIndex((files) => !files.get(name)?.equals(archives[0].get(name)));
+    if (odd !== -1) return `archive file ${name} of shard ${shard} differs on broker ${brokers[odd].id}`;
+  }
+  return undefined;
+}
+
+function differenceInLogs(brokers, shard) {
   const logs = brokers.map((broker) => broker.readLog(shard));
   const start = Math.max(...logs.map((log) => Math.min(...log.keys())));
   const bases = new Set(logs.flatMap((log) => [...log.keys()]).filter((base) => base >= start));
@@ -245,4 +272,15 @@ export function differenceIn(brokers, shard = 0) {
     if (odd !== -1) return `segment ${base} of shard ${shard} differs on broker ${brokers[odd].id}`;
   }
   return undefined;
+}
+
+/** Buries the log of a lone shard under messages that expire at once, and cleans until all that it had is retired. */
+export async function retireLog(mq) {
+  await mq.putTopic("filler", { retention: 1 });
+  const { positions, segments } = await mq.status();
+  await until(async () => {
+    for (let count = 0; count < 5; count++) await mq.send("filler", "f".repeat(segments.size / 5));
+    await mq.clean();
+    return (await mq.status()).positions.start >= positions.written;
+  });
 }

@@ -2,10 +2,17 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { runCommand, until } from "../../support/server.ts";
-import { bodiesOf, differenceIn, SLOW, sharedZooKeeper, startCluster } from "../cluster/support.ts";
+import {
+  bodiesOf,
+  differenceIn,
+  retireLog,
+  SLOW,
+  sharedZooKeeper,
+  startCluster,
+} from "../cluster/support.ts";
 import { builtReleases, today } from "./releases.ts";
 import { assertAgrees, reportOf } from "./report.ts";
-import { carryOn, writeWork } from "./work.ts";
+import { carryOn, expireOldWork, writeOldWork, writeWork } from "./work.ts";
 
 const SHARDS = [0, 1];
 const zookeeper = sharedZooKeeper();
@@ -30,7 +37,10 @@ async function releasedCluster(release, parts) {
   const describe = async () => {
     const { settings, shards } = await cluster.settled();
     const replicas = shards.map((shard) => shard.replicas);
-    return { settings, replicas, placed: await mq.clusterGroups(), ...(await reportOf(mq, ledger)) };
+    const report = await reportOf(mq, ledger);
+    // Only what every version says of a topic, since a shard may go back to a leader that says less.
+    const topics = report.topics.map(({ name, queues }) => ({ name, queues }));
+    return { settings, replicas, placed: await mq.clusterGroups(), ...report, topics };
   };
   return { cluster, versions, mq, ledger, describe };
 }
@@ -95,6 +105,89 @@ for (const release of builtReleases()) {
       await mq.reassign(0, [3, 2, 1]);
       await cluster.until(({ shards }) => shards[0].replicas[0] === 3);
       await assertSoundCopies(cluster);
+    },
+  );
+
+  test(
+    `beside a broker of ${release.name} nothing is archived or erased, and after the upgrade all of it is`,
+    SLOW,
+    async () => {
+      const versions = new Map();
+      await using cluster = await startCluster(zookeeper.server, {
+        brokers: 2,
+        replicas: 2,
+        sessionTimeout: "20s",
+        segmentSize: "64KiB",
+        cleanPause: 0,
+        transactionTimeout: "7d",
+        commandOf: (id) => (versions.get(id) ?? release).command,
+      });
+      await using released = (await release.load("./client")).connect(cluster.brokers.map(({ url }) => url));
+      const [a, b] = cluster.brokers;
+      const replace = async (broker, version, leader) => {
+        await broker.stop();
+        versions.set(broker.id, version);
+        await broker.start();
+        await cluster.settled(broker);
+        await released.reassign(0, [leader, 3 - leader]);
+        await cluster.until(({ shards }) => shards[0].replicas[0] === leader);
+        await released.electPreferred();
+        for (const each of [a, b]) await cluster.until(({ shards }) => shards[0].leader === leader, each);
+        await cluster.settled();
+      };
+      const old = await writeOldWork(released);
+      await released.configure({ retention: "1s" });
+      await expireOldWork(released);
+      const timer = await released.send("later", "new timer", { delay: "20h" });
+      const calls = [
+        (mq) => mq.putTopic("later", { retention: "forever" }),
+        (mq) => mq.purge("old"),
+        (mq) => mq.erase("old", { key: "gone" }),
+      ];
+      const assertHeld = async () => {
+        const held = await Promise.all([old.timer, timer].map(({ id }) => a.mq.get(id)));
+        assert.deepEqual(
+          held.map((message) => message.text()),
+          ["old timer", "new timer"],
+        );
+        assert.equal((await a.mq.transactions())[0].id, old.prepared.id);
+        assert.equal((await a.mq.dead("copied", "g")).messages[0].lastError, "bad long ago");
+        assert.equal((await a.mq.group("copied", "g")).retrying, 1);
+      };
+
+      for (const leader of [b.id, a.id]) {
+        await replace(a, today, leader);
+        for (const call of calls)
+          await assert.rejects(call(a.mq), {
+            code: "unsupported_format",
+            message: /upgrade and start every/,
+          });
+        for (const { messages } of await a.mq.topics()) assert.notEqual(messages, null);
+      }
+      const { written } = (await a.mq.status()).positions;
+      for (let count = 0; count < 14; count++) await a.mq.send("old", "x".repeat(10_000));
+      await until(async () => {
+        const { list } = (await a.mq.status()).segments;
+        return list.every(({ offset, expiresAt }) => offset >= written || expiresAt < Date.now());
+      });
+      await a.mq.clean();
+      assert.ok((await a.mq.status()).positions.start < written);
+      assert.deepEqual([a.archiveFiles(), b.archiveFiles()], [[], []]);
+      await assertHeld();
+
+      await replace(a, release, a.id);
+      await assertHeld();
+      await replace(b, today, a.id);
+      await replace(a, today, a.id);
+      for (const call of calls) await call(b.mq);
+      await retireLog(a.mq);
+      await replace(a, today, b.id);
+      assert.notDeepEqual(b.archiveFiles(), []);
+      await assertHeld();
+      await a.mq.commit(old.prepared.id);
+      assert.deepEqual(await a.mq.redrive("copied", "g"), { redriven: 1 });
+      const [job] = (await a.mq.receive("copied", "g", { max: 1 })).messages;
+      assert.equal(job.text(), "old dead");
     },
   );
 }

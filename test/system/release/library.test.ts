@@ -7,6 +7,23 @@ import { startServer } from "../../support/server.ts";
 import { methodsOf } from "./names.ts";
 import { builtReleases } from "./releases.ts";
 
+const TOPIC_METHODS = ["topic", "topics", "putTopic"];
+/** A later version may add members, but the release's cases compare whole topics. */
+const ADDED = [
+  "retention",
+  "keepUnconsumed",
+  "maxSize",
+  "whenFull",
+  "compact",
+  "messages",
+  "bytes",
+  "delayed",
+];
+const asReleased = (info) =>
+  Array.isArray(info)
+    ? info.map(asReleased)
+    : Object.fromEntries(Object.entries(info).filter(([name]) => !ADDED.includes(name)));
+
 for (const release of builtReleases()) {
   const { connect } = await release.load("./client");
   const folder = join(release.root, "test/contract");
@@ -21,7 +38,8 @@ for (const release of builtReleases()) {
         const method = mq[name].bind(mq);
         mq[name] = (...args) => {
           called.add(name);
-          return method(...args);
+          const result = method(...args);
+          return TOPIC_METHODS.includes(name) ? result.then(asReleased) : result;
         };
       }
       return mq;

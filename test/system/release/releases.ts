@@ -6,6 +6,9 @@ import { CACHE, ROOT, run } from "../../../scripts/project.ts";
 /** Add each new release's commit, and never take one away. */
 export const RELEASES = ["5851df2"];
 
+/** No release, but the last commit that wrote format 2. */
+export const LAST_OF_FORMAT_2 = "b145c52";
+
 const FOLDER = join(CACHE, "releases");
 
 export function buildRelease(commit) {
@@ -44,7 +47,8 @@ function versionIn(root, name) {
 }
 
 export const today = versionIn(ROOT, "today's code");
-export const builtReleases = () => RELEASES.map((commit) => versionIn(buildRelease(commit), commit));
+export const builtAt = (commit) => versionIn(buildRelease(commit), commit);
+export const builtReleases = () => RELEASES.map(builtAt);
 
 /** What several tests need of a version is made by the first that asks. */
 export function once(make) {

@@ -1,16 +1,16 @@
 /** Data that a release stored opens whole, and a release never misreads what today's code stored. */
 import assert from "node:assert/strict";
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { systemClock } from "../../../src/runtime/clock.ts";
 import { copyOf } from "../../store/offline/support.ts";
-import { runCommand, scratchDir, serve, until } from "../../support/server.ts";
+import { runCommand, scratchDir, serve } from "../../support/server.ts";
 import { fingerprint, openBroker } from "../../support/store.ts";
-import { SLOW } from "../cluster/support.ts";
-import { builtReleases, once, today } from "./releases.ts";
+import { retireLog, SLOW } from "../cluster/support.ts";
+import { builtAt, builtReleases, LAST_OF_FORMAT_2, once, today } from "./releases.ts";
 import { assertAgrees, reportOf } from "./report.ts";
-import { carryOn, carryOnNextDay, writeOldWork, writeWork } from "./work.ts";
+import { carryOn, carryOnNextDay, expireOldWork, writeOldWork, writeWork } from "./work.ts";
 
 const DAY_MS = 86_400_000;
 const tomorrow = { ...systemClock, now: () => systemClock.now() + DAY_MS };
@@ -31,7 +31,7 @@ async function served(version, directory, flags, use, signal = "SIGTERM") {
 }
 
 /** One store at two moments. Killed, its newest state is in records to replay; stopped cleanly, in a snapshot. */
-async function writeStores(version) {
+async function writeStores(version, flags = []) {
   const killed = folders.use(scratchDir()).path;
   const old = await served(version, killed, [], writeOldWork);
   await served(version, killed, ["--retention", "1s"], expireOldWork);
@@ -39,18 +39,10 @@ async function writeStores(version) {
     const ledger = { old, ...(await writeWork(mq)) };
     return { ledger, report: await reportOf(mq, ledger) };
   };
-  const written = await served(version, killed, ["--retention", "30d"], write, "SIGKILL");
+  const written = await served(version, killed, ["--retention", "30d", ...flags], write, "SIGKILL");
   const stopped = folders.use(copyOf(killed)).path;
   await served(version, stopped, [], () => {});
   return { ...written, killed, stopped };
-}
-
-async function expireOldWork(mq) {
-  await until(async () => {
-    await mq.clean();
-    const { minOffset, maxOffset } = await mq.read("copied");
-    return minOffset === maxOffset;
-  });
 }
 
 async function assertSound(version, directory) {
@@ -61,8 +53,49 @@ async function assertSound(version, directory) {
 const { open } = await today.load(".");
 const storesOfToday = once(() => writeStores(today));
 
+function testArchiving(version, storesOfVersion, format) {
+  const formatOf = (directory) => Number(readFileSync(join(directory, "keelmq/format"), "utf8"));
+
+  test(`what ${version.name} stored, or copied forward, is archived whole and carries on`, SLOW, async () => {
+    const { report, ledger, killed } = await storesOfVersion();
+    using dir = copyOf(killed);
+    assert.equal(formatOf(dir.path), format);
+    const assertWhole = async (mq) => {
+      const found = await reportOf(mq, ledger);
+      assertAgrees(report, { ...found, topics: found.topics.filter(({ name }) => name !== "filler") });
+      const { messages } = await mq.find("ordered", { orderKey: "b", order: "newest" });
+      assert.deepEqual(
+        messages.map((message) => message.text()),
+        ["b2", "b1", "b0"],
+      );
+    };
+    {
+      await using mq = await open(dir.path, { cleanPause: 0 });
+      await assertWhole(mq);
+      await retireLog(mq);
+      await assertWhole(mq);
+    }
+    await assertSound(today, dir.path);
+    assert.equal(formatOf(dir.path), 3);
+    const before = fingerprint(dir.path);
+    await assert.rejects((await version.load(".")).open(dir.path), { code: "unsupported_format" });
+    assert.deepEqual(fingerprint(dir.path), before);
+    {
+      await using mq = await open(dir.path);
+      await assertWhole(mq);
+      await carryOn(mq, ledger);
+    }
+    await using mq = await openBroker(dir.path, {}, { clock: tomorrow });
+    await carryOnNextDay(mq, ledger);
+  });
+}
+
+const second = builtAt(LAST_OF_FORMAT_2);
+testArchiving(second, () => writeStores(second, ["--keep-unconsumed"]), 2);
+
 for (const release of builtReleases()) {
   const storesOfRelease = once(() => writeStores(release));
+  testArchiving(release, storesOfRelease, 1);
 
   test(`the store that ${release.name} writes holds every kind of state`, SLOW, async () => {
     const { report, ledger, killed, stopped } = await storesOfRelease();

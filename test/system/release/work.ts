@@ -38,6 +38,14 @@ export async function writeOldWork(mq) {
   };
 }
 
+export async function expireOldWork(mq) {
+  await until(async () => {
+    await mq.clean();
+    const { minOffset, maxOffset } = await mq.read("copied");
+    return minOffset === maxOffset;
+  });
+}
+
 export async function writeWork(mq) {
   return { ...(await writeMessages(mq)), ...(await writeGroups(mq)), ...(await writeHeld(mq)) };
 }
