@@ -5,12 +5,14 @@ import { Transport } from "../client/transport.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { type BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
+import { type ArchiveSource, filesIn, readListed } from "../store/archive/copy.ts";
+import { pathsOf } from "../store/directory.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
 import { Replica } from "../store/replication/replica.ts";
 import { Acknowledged } from "./acknowledged.ts";
 import type { Membership } from "./membership.ts";
 import { noLeader } from "./refusals.ts";
-import { follow, offerOf } from "./replication/following.ts";
+import { archiveOf, follow, offerOf } from "./replication/following.ts";
 import { Leadership } from "./replication/leadership.ts";
 import { type Offer, shardPath } from "./replication/protocol.ts";
 import { settingsFor } from "./shared-settings.ts";
@@ -98,6 +100,13 @@ export class Shard {
     this.#role?.end.abort();
   }
 
+  /** For a replica that is damaged. Whatever its role, this one gives the bytes that it has, unchecked. */
+  async readArchive(name: string, position: number): Promise<Uint8Array> {
+    const { archive } = pathsOf(this.#options.directory);
+    const files = await filesIn(realDisk, archive);
+    return readListed(realDisk, archive, () => ({ files, scrubbedTo: 0 }), name, position);
+  }
+
   /** Errors are ignored: the saved offset may trail, and the log's own writes report a full or broken disk. */
   saveAcknowledged(): Promise<void> {
     this.#acknowledged.note(this.broker?.store.log.highWater ?? 0);
@@ -168,6 +177,8 @@ export class Shard {
     await this.#acknowledged.load();
     if (signal.aborted) return;
     if (role === "none") return this.#dropReplica(replica, signal);
+    if (replica.archiveFault) await replica.mendArchive(this.#otherArchives(signal));
+    if (signal.aborted) return;
     const trouble = replica.loss ?? this.#failure ?? replica.archiveFault;
     this.#failure = undefined;
     membership.announceReplica(this.id, replica.loss === undefined);
@@ -245,7 +256,7 @@ export class Shard {
     if (replica.end > 0) {
       const state = this.#state;
       const greeting = { broker: membership.self, epoch: state.epoch };
-      this.#checkLeader(replica, state, await offerOf(this.#transportTo(state), greeting, signal));
+      this.#checkLeader(replica, state, await offerOf(this.#transportTo(state.leader), greeting, signal));
     }
     membership.announceReplica(this.id, false);
     if (replica.end > 0 && (await this.#leaveInSync("the shard has moved")) && !signal.aborted) {
@@ -257,9 +268,26 @@ export class Shard {
     await aborted(signal);
   }
 
-  #transportTo({ leader }: ShardState): Transport {
+  #otherArchives(signal: AbortSignal, except?: number | null): ArchiveSource[] {
+    const { self, view } = this.#options.membership;
+    return this.#state.replicas
+      .filter((broker) => broker !== self && broker !== except && view.brokers.has(broker))
+      .map((broker) => archiveOf(this.#transportTo(broker), signal));
+  }
+
+  /** For a damaged replica that leads because no other was in sync. It tries once for each that joins. */
+  async #mendWhileLeading(replica: Replica, signal: AbortSignal): Promise<void> {
+    const { changed } = this.#options.membership;
+    for (let tried = 1; replica.archiveFault && !signal.aborted; await changed.next(LONGEST_PAUSE_MS)) {
+      if (this.#state.inSync.length <= tried) continue;
+      tried = this.#state.inSync.length;
+      await replica.mendArchive(this.#otherArchives(signal));
+    }
+  }
+
+  #transportTo(broker: number | null): Transport {
     const { membership, settings } = this.#options;
-    const url = membership.view.brokers.get(leader as number)?.url;
+    const url = membership.view.brokers.get(broker as number)?.url;
     if (url === undefined) throw noLeader(this.id, "none is registered");
     return Transport.toPeer(url + shardPath(this.id), {
       token: membership.identity.secret,
@@ -276,10 +304,11 @@ export class Shard {
     const { membership } = this.#options;
     return follow({
       replica,
-      leader: this.#transportTo(state),
+      leader: this.#transportTo(state.leader),
       signal,
       greeting: { broker: membership.self, epoch: state.epoch },
       revision: () => this.#state.revision,
+      otherArchives: () => this.#otherArchives(signal, state.leader),
       leaveInSync: async (reason) => {
         if (!(await this.#leaveInSync(reason))) throw noLeader(this.id, "this is its only copy in sync");
       },
@@ -334,6 +363,7 @@ export class Shard {
       log.info("Leading shard {shard} in epoch {epoch}", { shard, epoch: state.epoch });
       this.broker = broker;
       membership.changed.raise();
+      await this.#mendWhileLeading(replica, signal);
       await aborted(signal);
       this.#acknowledged.note(broker.store.log.highWater);
       this.#earlierCounters = this.counters;

@@ -1,8 +1,8 @@
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { hasCode, messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import type { ArchiveSource } from "../../store/archive/copy.ts";
 import type { Listing } from "../../store/archive/listing.ts";
+import type { ArchiveSources } from "../../store/replication/archive-copy.ts";
 import type { Replica } from "../../store/replication/replica.ts";
 import type { ArchiveProgress, Marks } from "./protocol.ts";
 
@@ -23,15 +23,15 @@ export class CheckpointFollower {
   /** Set once the leader has turned out to have a damaged archive file. */
   hasMetDamage = false;
   readonly #replica: Replica;
-  readonly #source: ArchiveSource;
+  readonly #sources: ArchiveSources;
   readonly #signal: AbortSignal;
   #last: Pick<Marks, "dispatched" | "start">;
   #listing: Listing | undefined;
   #isBusy = false;
 
-  constructor(replica: Replica, source: ArchiveSource, signal: AbortSignal) {
+  constructor(replica: Replica, sources: ArchiveSources, signal: AbortSignal) {
     this.#replica = replica;
-    this.#source = source;
+    this.#sources = sources;
     this.#signal = signal;
     this.#last = { dispatched: replica.dispatched, start: replica.start };
   }
@@ -62,14 +62,16 @@ export class CheckpointFollower {
     const { progress } = this;
     const replica = this.#replica;
     if (listing && progress.archiveHeld < listing.revision) {
-      if (!(await replica.fetchArchive(listing, this.#source))) this.hasMetDamage = true;
+      if (!(await replica.fetchArchive(listing, this.#sources))) this.hasMetDamage = true;
       progress.archiveHeld = listing.revision;
     }
-    if (replica.end < marks.highWater) return;
+    // The replica may by now follow another leader, or be a leader's store, whose files this list lacks.
+    if (this.#signal.aborted || replica.end < marks.highWater) return;
     if (this.#isBehind(marks)) {
       this.#last = marks;
       await replica.keepUp(marks.dispatched, marks.start, this.#signal);
     }
+    this.#signal.throwIfAborted();
     // Until the record that replaces a file is acknowledged, a change of leader can bring the file back.
     if (!listing || progress.archiveTidied === listing.revision || marks.highWater < listing.logEnd) return;
     await replica.tidyArchive(listing);

@@ -8,7 +8,6 @@ import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Replica } from "../../store/replication/replica.ts";
 import { CheckpointFollower } from "./checkpoint-follower.ts";
 import {
-  type ArchiveRead,
   FETCH_BYTES,
   type Fetch,
   type Greeting,
@@ -25,6 +24,8 @@ export interface Following {
   readonly greeting: Greeting;
   readonly signal: AbortSignal;
   revision(): number;
+  /** The archives of the other followers that are running. */
+  otherArchives(): readonly ArchiveSource[];
   /** Resolves once this replica is out of the in-sync set, and so may be emptied. */
   leaveInSync(reason: string): Promise<void>;
   /** Throws unless the replica may be truncated to what it shares with this leader. */
@@ -35,6 +36,14 @@ export interface Following {
 
 export function offerOf(leader: Transport, greeting: Greeting, signal: AbortSignal): Promise<Offer> {
   return leader.call<Offer>({ method: "GET", path: `/offer?${queryOf(greeting)}`, signal });
+}
+
+/** With a greeting, the files that the leader lists. With none, whatever files that broker has. */
+export function archiveOf(broker: Transport, signal: AbortSignal, greeting?: Greeting): ArchiveSource {
+  return async (name, offset) => {
+    const path = `/${greeting ? "archive" : "archive-copy"}?${queryOf({ ...greeting, name, offset })}`;
+    return (await broker.call<Frame<object>>({ method: "GET", path, accept: FRAME_TYPE, signal })).body(0);
+  };
 }
 
 /** Truncates the replica to what the leader has too, and fetches from there. It ends only by throwing. */
@@ -48,11 +57,8 @@ export async function follow(following: Following): Promise<never> {
   await replica.follow(offer);
   following.onTruncated();
 
-  const readArchive: ArchiveSource = async (name, offset) => {
-    const path = `/archive?${queryOf({ ...greeting, name, offset } satisfies ArchiveRead)}`;
-    return (await leader.call<Frame<object>>({ method: "GET", path, accept: FRAME_TYPE, signal })).body(0);
-  };
-  const checkpoints = new CheckpointFollower(replica, readArchive, signal);
+  const archives = { leader: archiveOf(leader, signal, greeting), others: following.otherArchives };
+  const checkpoints = new CheckpointFollower(replica, archives, signal);
   let mostBytes = FETCH_BYTES;
   for (let damage: BrokerError | undefined; ; ) {
     const request: Fetch = {

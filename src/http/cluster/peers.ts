@@ -22,7 +22,8 @@ import { validate } from "../validate.ts";
 
 const GREETING = v.object({ broker: digits, epoch: digits });
 const integer = v.pipe(v.string(), v.transform(Number), v.integer());
-const ARCHIVE_READ = v.object({ ...GREETING.entries, name: v.string(), offset: digits });
+const FILE_READ = v.object({ name: v.string(), offset: digits });
+const ARCHIVE_READ = v.object({ ...GREETING.entries, ...FILE_READ.entries });
 const FETCH = v.object({
   ...GREETING.entries,
   term: v.string(),
@@ -69,6 +70,13 @@ export function peerApp(member: Member, audit: Audit): Hono {
     const bytes = await leadershipOf(req.param("id")).readArchive(
       validate(ARCHIVE_READ, req.query(), "query parameter"),
     );
+    return new Response(frameOf(bytes, {}), { headers: { "content-type": FRAME_TYPE } });
+  });
+  app.get("/shards/:id/archive-copy", async ({ req }) => {
+    const { name, offset } = validate(FILE_READ, req.query(), "query parameter");
+    const shard = member.shards.get(Number(req.param("id")));
+    if (!shard) throw notLed(Number(req.param("id")));
+    const bytes = await shard.readArchive(name, offset);
     return new Response(frameOf(bytes, {}), { headers: { "content-type": FRAME_TYPE } });
   });
   // The broker that passed the request on has checked its caller. It is never passed on again.

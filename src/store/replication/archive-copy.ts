@@ -1,5 +1,6 @@
+import { messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
-import { archivePath, type Catalog } from "../archive/catalog.ts";
+import { type ArchiveEntry, archivePath, type Catalog } from "../archive/catalog.ts";
 import { type ArchiveSource, copyFile, filesIn, mendFile } from "../archive/copy.ts";
 import { FrameFile } from "../archive/frame-file.ts";
 import type { StorePaths } from "../directory.ts";
@@ -7,12 +8,18 @@ import type { Disk } from "../disk/disk.ts";
 
 const log = logger("store", "replica");
 
+export interface ArchiveSources {
+  readonly leader: ArchiveSource;
+  /** The other replicas that are running. They are asked only for blocks that the leader has damaged too. */
+  others(): readonly ArchiveSource[];
+}
+
 /** A follower's archive files. It takes them from its leader as they are, and reads no record of them. */
 export class ArchiveCopy {
-  /** Why this copy should not lead if another can. Set by `check`, until the next `fetch` has done what it can. */
-  fault: string | undefined;
   readonly #disk: Disk;
   readonly #directory: string;
+  /** By name. `entry` has the length that the file has here. */
+  readonly #damaged = new Map<string, { readonly entry: ArchiveEntry; readonly position: number }>();
   readonly #unchecked = new Set<string>();
 
   constructor(disk: Disk, paths: StorePaths) {
@@ -20,38 +27,66 @@ export class ArchiveCopy {
     this.#directory = paths.archive;
   }
 
+  /** Why this copy should not lead if another can. It lasts until `mend` succeeds, or `fetch` has done what it can. */
+  get fault(): string | undefined {
+    const [[name, damage] = []] = this.#damaged;
+    return (
+      name && `its archive file ${archivePath(this.#directory, name)} is damaged at byte ${damage?.position}`
+    );
+  }
+
   /** Reads every file, and notes the damaged ones. */
   async check(signal: AbortSignal | undefined): Promise<void> {
     for (const entry of await filesIn(this.#disk, this.#directory)) {
       const file = new FrameFile(this.#disk, this.#directory, entry);
       const [damage] = await file.damagedStretches(signal);
-      if (!damage) continue;
-      this.#unchecked.add(file.name);
-      this.fault = `its archive file ${file.path} is damaged at byte ${damage.position}`;
+      if (damage) this.#damaged.set(file.name, { entry, position: damage.position });
     }
   }
 
-  /** Gets the files that it lacks, and the blocks that are damaged here. False if the source has one damaged too. */
-  async fetch({ files }: Catalog, source: ArchiveSource): Promise<boolean> {
+  /** Mends what `check` found from any replicas, with no leader. A name is never used twice, so any that has it will do. */
+  async mend(sources: readonly ArchiveSource[]): Promise<void> {
+    for (const [name, { entry }] of this.#damaged) {
+      const isGone = !(await this.#disk.stat(archivePath(this.#directory, name)));
+      if (isGone || (await this.#mendFromAny(entry, sources))) this.#damaged.delete(name);
+    }
+  }
+
+  /** Gets the files that it lacks, and the blocks that are damaged here. False if the leader has one damaged too. */
+  async fetch({ files }: Catalog, { leader, others }: ArchiveSources): Promise<boolean> {
     const [disk, directory] = [this.#disk, this.#directory];
     const present = new Set(await disk.list(directory));
     let isSound = true;
     for (const entry of files) {
       const [name] = entry;
-      const wasDamaged = this.#unchecked.has(name) && present.has(name);
+      const wasDamaged = this.#damaged.has(name) && present.has(name);
       if (!present.has(name)) {
         this.#unchecked.add(name);
-        await copyFile(disk, directory, entry, source);
+        await copyFile(disk, directory, entry, leader);
       }
-      if (!this.#unchecked.has(name)) continue;
+      if (!wasDamaged && !this.#unchecked.has(name)) continue;
       const path = archivePath(directory, name);
-      if (!(await mendFile(disk, directory, entry, source))) {
+      if (!(await mendFile(disk, directory, entry, leader))) {
         log.error("{path} is damaged, and so is the leader's copy of it", { path });
         isSound = false;
+        await this.#mendFromAny(entry, others());
       } else if (wasDamaged) log.info("Mended {path} from the leader's copy", { path });
       this.#unchecked.delete(name);
     }
-    this.fault = undefined;
+    this.#damaged.clear();
     return isSound;
+  }
+
+  async #mendFromAny(entry: ArchiveEntry, sources: readonly ArchiveSource[]): Promise<boolean> {
+    const path = archivePath(this.#directory, entry[0]);
+    for (const source of sources) {
+      const isMended = await mendFile(this.#disk, this.#directory, entry, source).catch((error: unknown) =>
+        log.warn("Could not mend {path} from another copy: {reason}", { path, reason: messageOf(error) }),
+      );
+      if (!isMended) continue;
+      log.info("Mended {path} from another copy", { path });
+      return true;
+    }
+    return false;
   }
 }

@@ -30,7 +30,7 @@ import {
 } from "../recovery/checkpoint-file.ts";
 import { foreignTest } from "../recovery/survey.ts";
 import { cutTail, rewriteUnflushed } from "../recovery/tail.ts";
-import { ArchiveCopy } from "./archive-copy.ts";
+import { ArchiveCopy, type ArchiveSources } from "./archive-copy.ts";
 import { deriveUpTo } from "./derive.ts";
 import {
   divergenceOffset,
@@ -222,8 +222,13 @@ export class Replica implements AsyncDisposable {
   }
 
   /** See `ArchiveCopy.fetch`. */
-  fetchArchive(listing: Catalog, source: ArchiveSource): Promise<boolean> {
-    return this.#mutex.run(() => this.#archive.fetch(listing, source));
+  fetchArchive(listing: Catalog, sources: ArchiveSources): Promise<boolean> {
+    return this.#mutex.run(() => this.#archive.fetch(listing, sources));
+  }
+
+  /** See `ArchiveCopy.mend`. It touches only archive files, and so may be called once this replica leads. */
+  mendArchive(sources: readonly ArchiveSource[]): Promise<void> {
+    return this.#mutex.run(() => this.#archive.mend(sources));
   }
 
   tidyArchive(listing: Catalog): Promise<void> {
