@@ -163,7 +163,9 @@ export class Replay {
       signal?.throwIfAborted();
       const first = records[0] as StoredRecord;
       const base = first.logOffset - (first.logOffset % size);
-      let newest = this.segmentTimes.get(base) || first.storedAt;
+      // No segment is dated before an earlier one, or its expiry would take that one's archived messages.
+      const earliest = first.logOffset >= this.#snapshotAt ? this.lastStoredAt : 0;
+      let newest = this.segmentTimes.get(base) || Math.max(earliest, first.storedAt);
       let firstData = this.#firstDataTimes.get(base);
       for (const record of records) {
         const { storedAt } = record;

@@ -65,7 +65,8 @@ export class Ages {
     const { log, archive } = this.#parts;
     const young = log.files.files.slice(0, -1).findIndex((segment) => log.times.ageOf(segment) < retentionMs);
     const firstYoung = log.files.files.at(young)?.baseOffset ?? 0;
-    if (firstYoung > log.files.minOffset) return firstYoung;
+    // A segment with no messages may have no date, and then says nothing of the archive's age.
+    if (log.files.files.slice(0, young).some(({ lastWriteMs }) => lastWriteMs > 0)) return firstYoung;
     return archive.files.find((file) => this.#ageOf(file) < retentionMs)?.from ?? firstYoung;
   }
 

@@ -272,6 +272,9 @@ export class Cleaner {
     if (next && oldest.baseOffset < commitLog.start)
       return { kind: "expired", reason: "it was trimmed before" };
     const trigger = this.#trigger;
+    // One with no date would pass for expired, and take the archive's messages with it.
+    if (next && trigger && oldest.lastWriteMs === 0 && this.#archiveKeeper)
+      return { kind: "unwanted", reason: "it has no messages" };
     if (next && trigger && commitLog.times.ageOf(oldest) >= this.retentionMs)
       return { kind: "expired", reason: `it has expired, and the trigger was ${trigger}` };
     if (await this.#isLogWorthRetiring())

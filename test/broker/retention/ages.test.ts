@@ -42,3 +42,18 @@ test("an archive file that a wrong clock dated a year ahead still expires after 
   await r.mq.clean();
   assert.deepEqual(await texts(r.mq), []);
 });
+
+test("a segment that was ended while empty does not make the archive before it expire", async () => {
+  await using r = await rig({ cleanBatch: 1 });
+  await r.mq.putTopic("own", { retention: "1h" });
+  await r.mq.putTopic("filler", { retention: 1 });
+  await r.mq.send("own", "kept");
+  await r.mq.send("t", "kept");
+  await r.mq.send("filler", "f".repeat(r.mq.store.segmentBytes / 2));
+  await r.mq.store.writer.padSegment();
+  await r.mq.store.writer.padSegment();
+  r.skip(2);
+  await r.mq.clean();
+  assert.ok(r.mq.store.log.start >= 2 * r.mq.store.segmentBytes);
+  assert.deepEqual([await texts(r.mq, "own"), await texts(r.mq)], [["kept"], ["kept"]]);
+});
