@@ -29,7 +29,10 @@ const OPTIONS = {
   kills: { schema: wholeNumber(0), default: 200, help: "kills of the real process" },
   faults: { schema: wholeNumber(0), default: 200, help: "faults of a cluster" },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
-  workload: { schema: choice("all", "messages", "jobs"), default: "all", help: "what is simulated" },
+  workload: {
+    schema: choice("all", "plain", "messages", "jobs", "policies"),
+    help: "what is simulated; left out, seeds take all, plain and policies in turn",
+  },
   hazards: {
     schema: v.pipe(
       v.string(),
@@ -87,12 +90,12 @@ async function cutPower(): Promise<void> {
   const total = new Tally();
   const seeds = Math.ceil(cuts / CUTS_PER_SEED);
   const [endSeed, stride] = [firstSeed + seeds, Math.min(processes, seeds)];
-  const chosen = `--workload ${workload}${hazards ? ` --hazards ${given.hazards}` : ""}`;
+  const chosen = `${workload ? `--workload ${workload} ` : ""}${hazards ? `--hazards ${given.hazards} ` : ""}`;
   let mostResidentBytes = 0;
   const add = ({ seed, tally, failure, residentBytes }: Report): void => {
     for (const [name, count] of Object.entries(tally ?? {})) total[name as keyof Tally] += count;
     mostResidentBytes = Math.max(mostResidentBytes, residentBytes);
-    const again = `${chosen} --seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --faults 0 --trace`;
+    const again = `${chosen}--seed ${seed} --cuts ${CUTS_PER_SEED} --kills 0 --faults 0 --trace`;
     if (failure) fail(`${failure}\n  npm run soak -- ${again}`);
   };
   const progress = setInterval(() => {

@@ -1,15 +1,10 @@
 /** What is known of each job, and the rules that a sighting or a delivery of it must keep. */
 import assert from "node:assert/strict";
 import type { Delivery, Message } from "../../src/api/types.ts";
+import { type Fact, holds, isPossible } from "./calls.ts";
 import type { Life } from "./workload.ts";
 
 export const JOBS = "jobs";
-
-/** One call. It `holds` from its answer until a stop that may have taken it back. */
-export interface Fact {
-  refused: boolean;
-  holds: boolean;
-}
 
 export interface Job {
   readonly body: string;
@@ -53,9 +48,6 @@ export interface Verdict {
   /** It must not be delivered before this. */
   notBefore: number;
 }
-
-const holds = (fact: Fact): boolean => fact.holds;
-const isPossible = (fact: Fact): boolean => !fact.refused;
 
 /** Once every delay has passed. */
 export function mustEnter(job: Job): boolean {

@@ -6,11 +6,11 @@ import assert from "node:assert/strict";
 import type { Delivery, Message, Sent } from "../../src/api/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import type { Store } from "../../src/store/store.ts";
+import { Calls, type Fact, newFact } from "./calls.ts";
 import {
   agesFrom,
   checkDelivery,
   checkSighting,
-  type Fact,
   isParked,
   JOBS,
   type Job,
@@ -45,8 +45,6 @@ const REFUSALS = [
   "transaction_not_found",
 ];
 
-const newFact = (): Fact => ({ refused: false, holds: false });
-
 interface InHand {
   readonly delivery: Delivery;
   readonly job: Job;
@@ -56,23 +54,19 @@ interface InHand {
 export class JobWorkload implements Workload {
   readonly #random: Random;
   readonly #hazards: Scenario["hazards"];
-  readonly #isSync: boolean;
+  readonly #calls: Calls;
   readonly #retentionMs: number;
   readonly #transactionMs: number;
   /** Since the last audit, by body. */
   readonly #jobs = new Map<string, Job>();
   #audited = { offsets: Array.from({ length: QUEUES }, () => 0), expired: 0 };
   #inHand: InHand[] = [];
-  #answers: Promise<void>[] = [];
-  /** Under `async`: what was answered, and where the log then ended. */
-  #unflushed: [Fact, logEnd: number][] = [];
-  readonly #errors: unknown[] = [];
   #sent = 0;
 
   constructor(random: Random, { settings, hazards }: Scenario) {
     this.#random = random;
     this.#hazards = hazards;
-    this.#isSync = settings.flush === "sync";
+    this.#calls = new Calls(settings.flush === "sync", REFUSALS);
     this.#retentionMs = settings.retention as number;
     this.#transactionMs = settings.transactionTimeout;
   }
@@ -107,19 +101,17 @@ export class JobWorkload implements Workload {
   }
 
   noteClosed(): void {
-    this.#unflushed = [];
+    this.#calls.noteClosed();
   }
 
-  noteStopped({ flushedOffset }: Stop): void {
-    for (const [fact, logEnd] of this.#unflushed) fact.holds = logEnd <= flushedOffset;
-    this.#unflushed = [];
-    this.#answers = [];
+  noteStopped(stop: Stop): void {
+    this.#calls.noteStopped(stop);
   }
 
   async check(life: Life): Promise<void> {
     const { broker, clock } = life;
-    if (this.#errors.length > 0) throw this.#errors[0];
-    if ((await broker.groups()).length === 0) {
+    this.#calls.throwIfBroken();
+    if (!(await broker.groups()).some(({ topic }) => topic === JOBS)) {
       assert.equal(this.#sent, 0, "Lost the group");
       await broker.putTopic(JOBS, { queues: QUEUES });
       await broker.putGroup(JOBS, GROUP, { maxAttempts: 1000 });
@@ -133,29 +125,6 @@ export class JobWorkload implements Workload {
       );
     await this.#readQueues(life);
     if (this.#jobs.size >= JOBS_IN_AN_AUDIT) await this.#audit(life);
-  }
-
-  /** Resolves whatever the answer. A broken rule is kept for the next check. */
-  #call<T>(life: Life, fact: Fact, call: Promise<T>, then?: (answer: T) => void): Promise<void> {
-    const answered = (answer: T): void => {
-      if (!life.isAlive()) return;
-      then?.(answer);
-      if (!fact.refused) this.#confirm(life, fact);
-    };
-    const failed = (error: unknown): void => {
-      if (!life.isAlive()) return;
-      fact.refused = !hasCode(error, "outcome_unknown");
-      if (!hasCode(error, ...REFUSALS)) life.excuse(error);
-    };
-    const answer = call.then(answered, failed).catch((error: unknown) => void this.#errors.push(error));
-    this.#answers.push(answer);
-    return answer;
-  }
-
-  #confirm(life: Life, fact: Fact): Fact {
-    fact.holds = true;
-    if (!this.#isSync) this.#unflushed.push([fact, life.broker.store.log.end]);
-    return fact;
   }
 
   #send(life: Life): Promise<void> {
@@ -199,7 +168,7 @@ export class JobWorkload implements Workload {
       life.tally.keysRefused++;
       throw error;
     });
-    return this.#call(life, job.send, sending, (sent) => {
+    return this.#calls.make(life, job.send, sending, (sent) => {
       const { id, queue, offset, expiresAt } = sent;
       checkTimes(life.clock, sentAt, sent, delay);
       assert.ok(
@@ -240,14 +209,18 @@ export class JobWorkload implements Workload {
   #endBy(life: Life, job: Job, method: "commit" | "rollback" | "cancel"): Promise<void> {
     const fact = newFact();
     (method === "commit" ? job.commits : job.withdrawals).push(fact);
-    return this.#call<unknown>(life, fact, life.broker[method](job.id as string));
+    return this.#calls.make<unknown>(life, fact, life.broker[method](job.id as string));
   }
 
   #see(life: Life, message: Message): Job {
     const job = this.#jobs.get(message.text());
     checkSighting(job, message, life);
     if (!job.place?.fact.holds)
-      job.place = { fact: this.#confirm(life, newFact()), queue: message.queue, offset: message.offset };
+      job.place = {
+        fact: this.#calls.confirm(life, newFact()),
+        queue: message.queue,
+        offset: message.offset,
+      };
     return job;
   }
 
@@ -255,7 +228,7 @@ export class JobWorkload implements Workload {
     const fact = newFact();
     const askedAt = life.clock.trueNow;
     const receiving = life.broker.receive(JOBS, GROUP, { max, lease: this.#random.pick([100, 2000]) });
-    return this.#call(life, fact, receiving, ({ messages }) => {
+    return this.#calls.make(life, fact, receiving, ({ messages }) => {
       for (const delivery of messages) {
         const job = this.#see(life, delivery);
         checkDelivery(job, delivery, this.#jobs.values(), life);
@@ -269,7 +242,7 @@ export class JobWorkload implements Workload {
         this.#inHand.push({ delivery, job, lease: job.lease });
         life.tally.deliveries++;
         if (delivery.offset < life.broker.store.queues.of(JOBS, delivery.queue).minOffset)
-          life.tally.deliveredFromCopies++;
+          life.tally.deliveredFromHeld++;
       }
     });
   }
@@ -288,11 +261,11 @@ export class JobWorkload implements Workload {
       retry: { retry: [{ receipt, delay }] },
       dead: { dead: [{ receipt }] },
     }[kind];
-    // A cleaner at work may have found the job still leased, and so have chosen not to copy it.
+    // A cleaner at work may have found the job still leased, and so have chosen not to hold it.
     const isCleaning = (): boolean =>
       (life.broker.store as Store).tasks.some(({ name, running }) => name === "clean" && running);
     const wasCleaning = isCleaning();
-    return this.#call(life, fact, life.broker.settle(JOBS, GROUP, settlement), ({ failed }) => {
+    return this.#calls.make(life, fact, life.broker.settle(JOBS, GROUP, settlement), ({ failed }) => {
       fact.refused = failed.length > 0;
       if (kind === "release" && !fact.refused) life.tally.releases++;
       const enteredAt = clock.isTrustedSince(0) ? storedAt : agesFrom(job, life);
@@ -309,7 +282,7 @@ export class JobWorkload implements Workload {
     const extending = life.broker.settle(JOBS, GROUP, {
       extend: [{ receipt: inHand.delivery.receipt, lease }],
     });
-    return this.#call(life, fact, extending, ({ failed }) => {
+    return this.#calls.make(life, fact, extending, ({ failed }) => {
       fact.refused = failed.length > 0;
       if (!fact.refused) life.tally.extensions++;
     });
@@ -319,14 +292,14 @@ export class JobWorkload implements Workload {
     const fact = newFact();
     for (const { verdicts } of this.#jobs.values())
       for (const verdict of verdicts) if (verdict.kind === "dead") verdict.notBefore = 0;
-    await life.until(this.#call(life, fact, life.broker.redrive(JOBS, GROUP)));
+    await life.until(this.#calls.make(life, fact, life.broker.redrive(JOBS, GROUP)));
     return fact;
   }
 
   /** Until the seek is durable, any job may have been skipped or may come again. After that, each must. */
   async #seek(life: Life): Promise<void> {
     const { broker, clock } = life;
-    await life.until(Promise.all(this.#answers));
+    await life.until(this.#calls.answered);
     // A seek leaves dead letters alone, and the model knows each job in one place.
     if (!(await this.#redrive(life)).holds) return;
     const to = this.#random.pick(["earliest", "earliest", "latest"] as const);
@@ -338,7 +311,7 @@ export class JobWorkload implements Workload {
     for (const job of jobs) Object.assign(job, { verdicts: skip(newFact()), lease: undefined, keeps: [] });
     const seeking = broker.seek(JOBS, GROUP, { to }).then(() => broker.store.flush());
     const fact = newFact();
-    await life.until(this.#call(life, fact, seeking));
+    await life.until(this.#calls.make(life, fact, seeking));
     if (!fact.holds) return;
     life.tally.seeks++;
     for (const job of jobs) {
@@ -367,7 +340,7 @@ export class JobWorkload implements Workload {
       await this.#receive(life, 20);
       await Promise.all(this.#inHand.map((each) => this.#settle(life, each, "ack")));
     } while (this.#inHand.length > 0 && life.isAlive());
-    if (this.#errors.length > 0) throw this.#errors[0];
+    this.#calls.throwIfBroken();
   }
 
   /** Lets every lease, delay, retry and transaction run out, while the cleaner works on what holds them. */
@@ -416,7 +389,11 @@ export class JobWorkload implements Workload {
     await broker.discard(JOBS, GROUP);
     if (this.#hazards.has("seeks")) await this.#expireAll(life);
     await broker.store.flush();
-    assert.equal(broker.services.quota.usedBytes, 0, "The quota counts what is gone");
+    const { quota, state } = broker.services;
+    const othersHold = [...state.groups].some(
+      ({ id, pending, dead }) => id.topic !== JOBS && pending.size + dead.size > 0,
+    );
+    assert.ok(othersHold || quota.usedBytes === 0, "The quota counts what is gone");
     if (!life.isAlive()) return;
     tally.audits++;
     tally.jobsAudited += jobs.length;

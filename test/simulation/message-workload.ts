@@ -7,7 +7,6 @@ import { offsetInId } from "../../src/api/record/ids.ts";
 import type { Message, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { BrokerError, hasCode } from "../../src/runtime/errors.ts";
-import { JOBS } from "./job-model.ts";
 import {
   applied,
   emptyModel,
@@ -122,7 +121,7 @@ export class MessageWorkload implements Workload {
     const isLeft = async (): Promise<boolean> =>
       (await broker.topics()).some(
         ({ name, queues }) =>
-          name !== JOBS && queues.some(({ minOffset, maxOffset }) => minOffset < maxOffset),
+          TOPICS.includes(name) && queues.some(({ minOffset, maxOffset }) => minOffset < maxOffset),
       );
     for (let retentions = 0; (await isLeft()) && isAlive(); retentions++) {
       assert.ok(retentions < MOST_RETENTIONS_TO_EXPIRE, "Messages outlive their retention");
@@ -219,18 +218,16 @@ export class MessageWorkload implements Workload {
     for (const { write } of attempts) models.push(applied(models.at(-1) as Model, write));
 
     const counts = new Map((await broker.topics()).map(({ name, queues }) => [name, queues.length]));
-    const survived = models.findLastIndex(
-      (model) =>
-        [...counts.keys()].every((name) => name in model || name === JOBS) &&
-        Object.entries(model).every(
-          ([name, { queueCount, queues }]) =>
-            queueCount === (counts.get(name) ?? 0) &&
-            queues.every((queue, id) => {
-              // Asked of the store, since a deleted topic does not show the offsets that it must keep.
-              const { minOffset = 0, nextOffset = 0 } = broker.store.queues.find(name, id) ?? {};
-              return nextOffset === nextOffsetOf(queue) && minOffset >= queue.minOffset;
-            }),
-        ),
+    const survived = models.findLastIndex((model) =>
+      Object.entries(model).every(
+        ([name, { queueCount, queues }]) =>
+          queueCount === (counts.get(name) ?? 0) &&
+          queues.every((queue, id) => {
+            // Asked of the store, since a deleted topic does not show the offsets that it must keep.
+            const { minOffset = 0, nextOffset = 0 } = broker.store.queues.find(name, id) ?? {};
+            return nextOffset === nextOffsetOf(queue) && minOffset >= queue.minOffset;
+          }),
+      ),
     );
     if (survived === -1) {
       const states = Array.from(broker.store.queues, ({ state }) => state.slice(0, 4).join(" "));
@@ -275,7 +272,15 @@ export class MessageWorkload implements Workload {
     const [topic, key] = [random.pick(TOPICS), random.pick(KEYS)];
     const { queueCount, queues } = model[topic] as ModelTopic;
     const messages = queues.flatMap((queue) => queue.messages);
-    const isTrimmed = (id = ""): boolean => (offsetInId(id) as number) < broker.store.log.start;
+    const isTrimmed = (id = ""): boolean =>
+      Object.entries(model).some(([name, { queues }]) =>
+        queues.some((each, queue) =>
+          each.messages.some(
+            (message) =>
+              message.id === id && (message.offset as number) < broker.store.queues.of(name, queue).minOffset,
+          ),
+        ),
+      );
     if (queueCount > 0) {
       const { messages: found } = await broker.find(topic, { key, limit: 1000 });
       const keyed = messages.filter((message) => message.key === key);

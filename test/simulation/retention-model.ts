@@ -3,6 +3,7 @@
 import { offsetInId } from "../../src/api/record/ids.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import type { Queues } from "../../src/store/queues/queues.ts";
+import type { Store } from "../../src/store/store.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
 import type { SimulatedDisk } from "./simulated-disk.ts";
 import { type Inode, PAGE_BYTES } from "./volume.ts";
@@ -25,7 +26,7 @@ export class RetentionModel {
   /** For each segment, by number, when the newest message that is known to be in it was sent. */
   readonly #newest = new Map<number, number>();
   #clock: SimulatedClock;
-  #queues: Queues | undefined;
+  #store: Store | undefined;
   #droppableUpToMs = Number.NEGATIVE_INFINITY;
   /** The cutoff when `keepUnconsumed` took hold. Unset while it may be off. */
   #cutoffWhenKeptMs: number | undefined;
@@ -46,6 +47,11 @@ export class RetentionModel {
     return this.#cutoffWhenKeptMs ?? this.cutoffMs;
   }
 
+  /** A full store may have dropped what entered its queue up to this time. */
+  get droppableUpToMs(): number {
+    return this.#droppableUpToMs;
+  }
+
   get mayKeepUnconsumed(): boolean {
     return this.#mayKeepUnconsumed;
   }
@@ -57,15 +63,15 @@ export class RetentionModel {
   /** A start that is cut short may or may not have stored the setting that it was given. */
   noteStarting(clock: SimulatedClock, keepUnconsumed: boolean | undefined): void {
     this.#clock = clock;
-    this.#queues = undefined;
+    this.#store = undefined;
     // The stop may have taken messages back. The next check tells of those that are left.
     this.#newest.clear();
     if (keepUnconsumed === false) this.#cutoffWhenKeptMs = undefined;
     if (keepUnconsumed === true) this.#mayKeepUnconsumed = true;
   }
 
-  noteStarted(queues: Queues, keepUnconsumed: boolean | undefined): void {
-    this.#queues = queues;
+  noteStarted(store: Store, keepUnconsumed: boolean | undefined): void {
+    this.#store = store;
     if (keepUnconsumed === true) this.#cutoffWhenKeptMs ??= this.cutoffMs;
     if (keepUnconsumed === false) this.#mayKeepUnconsumed = false;
   }
@@ -78,20 +84,24 @@ export class RetentionModel {
   /** Before each call that changes the disk. A disk that fails, or that others fill, can make any store full. */
   noteUsage(disk: SimulatedDisk, hadFault: boolean): void {
     const { whenFull, maxSize = Number.POSITIVE_INFINITY } = this.#settings;
-    if (whenFull === "drop-oldest" && (hadFault || countedBytes(disk, this.#queues) >= maxSize * FULL_SHARE))
+    if (
+      whenFull === "drop-oldest" &&
+      (hadFault || countedBytes(disk, this.#store?.queues) >= maxSize * FULL_SHARE)
+    )
       this.#droppableUpToMs = this.#clock.trueNow;
   }
 
   /** Before a file is removed. Gives the rule that this breaks, if any, or else whether it drops unexpired messages. */
   judgeRemoval(disk: SimulatedDisk, path: string, hadFault: boolean): string | boolean {
-    if (!path.startsWith(LOG_DIRECTORY)) return false;
+    // With an archive, a segment can go while its messages stay. Reading them back judges that.
+    if (!path.startsWith(LOG_DIRECTORY) || this.#store?.format.hasArchive) return false;
     const { whenFull, maxSize = Number.POSITIVE_INFINITY, segmentSize } = this.#settings;
     const newestMs = this.#newest.get(Number(path.slice(LOG_DIRECTORY.length)) / (segmentSize as number));
     const segment = disk.find(path) as Inode | undefined;
     if (!segment || newestMs === undefined || newestMs <= this.#expiredUpToMs) return false;
     if (whenFull !== "drop-oldest")
       return `Deleted early: ${path} had ${newestMs - this.#expiredUpToMs} ms to go`;
-    const keptBytes = countedBytes(disk, this.#queues) - segment.blocks.size * PAGE_BYTES;
+    const keptBytes = countedBytes(disk, this.#store?.queues) - segment.blocks.size * PAGE_BYTES;
     if (hadFault || keptBytes >= maxSize * LEAST_KEPT_SHARE) return true;
     return `Dropped too much: without ${path} the store takes ${keptBytes} of ${maxSize} bytes`;
   }

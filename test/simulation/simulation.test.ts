@@ -1,21 +1,29 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { Journal } from "../../src/broker/journal.ts";
+import { BrokerKeeper } from "../../src/broker/retention/keeper.ts";
 import { Scheduler } from "../../src/runtime/scheduler.ts";
 import { SteadyClock } from "../../src/runtime/steady-clock.ts";
+import { CONTROL_TOPIC } from "../../src/store/format/topics.ts";
 import { BlockSums } from "../../src/store/queues/block-sums.ts";
+import { Visibility } from "../../src/store/queues/visibility.ts";
+import { ArchiveCleaner } from "../../src/store/retention/archive-cleaner.ts";
 import { Store } from "../../src/store/store.ts";
 import { PATIENT } from "../support/server.ts";
+import { ARCHIVE_DIRECTORY } from "./archive-files.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
+import { PolicyWorkload } from "./policy-workload.ts";
 import { HAZARDS } from "./scenario.ts";
 import { SimulatedClock } from "./simulated-clock.ts";
-import { simulate, Tally } from "./simulation.ts";
+import { simulate, Tally, WORKLOADS } from "./simulation.ts";
 
-/** The last two make the rarest events common enough for a short run. */
+/** The last three make the rarest events common enough for a short run. */
 const MIXES = [
-  {},
+  { workloads: WORKLOADS.plain },
   { hazards: HAZARDS },
-  {},
+  { workloads: WORKLOADS.all },
+  { workloads: [PolicyWorkload] },
   { hazards: ["idempotencyKeys", "seeks"], workloads: [JobWorkload] },
   { hazards: ["maxSize"], workloads: [MessageWorkload], settings: { whenFull: "drop-oldest" } },
 ];
@@ -32,13 +40,18 @@ test("power cuts in every mode lose nothing that was promised, and invent nothin
 test("a seed replays the same calls", PATIENT, async () => {
   const traces = [[], []];
   for (const lines of traces)
-    await simulate(5, { powerCuts: 10, hazards: HAZARDS, trace: (line) => lines.push(line) });
+    await simulate(5, {
+      powerCuts: 10,
+      hazards: HAZARDS,
+      workloads: WORKLOADS.all,
+      trace: (line) => lines.push(line),
+    });
   assert.ok(traces[0].length > 100);
   assert.deepEqual(traces[0], traces[1]);
 });
 
 /** With no hazard, a finding can have only one cause. */
-const PLAIN = { powerCuts: 25, hazards: [] };
+const PLAIN = { powerCuts: 25, hazards: [], workloads: WORKLOADS.plain };
 
 const FLUSHES = {
   "a segment": (call, path) => call !== "syncDirectory" && path.includes("commitlog/"),
@@ -90,12 +103,7 @@ async function assertFinds(finding, options) {
 
 const nothing = async () => {};
 const SABOTAGES = {
-  "timers are not copied forward": [/Lost a timer/, ({ timers }) => (timers.copyForward = nothing)],
-  "transactions are not copied forward": [
-    /damaged/,
-    ({ transactions }) => (transactions.copyForward = nothing),
-  ],
-  "retries are not copied forward": [
+  "the quota has no room to hold a retry": [
     /could not expire/,
     ({ quota }) => Object.defineProperties(quota, { limitBytes: { value: 0 }, check: { value() {} } }),
   ],
@@ -145,6 +153,68 @@ function replaced(owner, name, replace) {
   const original = owner[name];
   owner[name] = replace(original);
   return { [Symbol.dispose]: () => (owner[name] = original) };
+}
+
+for (const [name, topic, finding] of [
+  ["timers", CONTROL_TOPIC.timer, /Lost a timer|Lost a job/],
+  ["transactions", CONTROL_TOPIC.prepared, /Lost a transaction|Lost a job|damaged/],
+]) {
+  test(`when ${name} are not archived, the model of jobs finds it`, PATIENT, async () => {
+    using _ = replaced(
+      BrokerKeeper.prototype,
+      "wantsParked",
+      (wants) =>
+        async function (record) {
+          return record.topic !== topic && wants.call(this, record);
+        },
+    );
+    await assertFinds(finding, { workloads: [JobWorkload] });
+  });
+}
+
+test("when held retries and dead letters are not archived, the model of jobs finds it", PATIENT, async () => {
+  using _ = replaced(BrokerKeeper.prototype, "heldLogOffsets", () => () => []);
+  await assertFinds(/could not expire|damaged/, { workloads: [JobWorkload] });
+});
+
+test(
+  "when a clean leaves erased messages in the archive, the model of policies finds them",
+  PATIENT,
+  async () => {
+    using _ = replaced(ArchiveCleaner.prototype, "scrub", () => nothing);
+    await assertFinds(/Erased bytes are left.*\.arc/, { workloads: [PolicyWorkload] });
+  },
+);
+
+test("when a snapshot leaves out what was erased, the model of policies finds it", PATIENT, async () => {
+  using _ = replaced(Visibility, "restore", (restore) => (saved) => restore({ ...saved, erased: [] }));
+  await assertFinds(/came back/, { workloads: [PolicyWorkload] });
+});
+
+test(
+  "when a message is hidden before its group has it, the model of policies finds it",
+  PATIENT,
+  async () => {
+    using _ = replaced(
+      Journal.prototype,
+      "rulesOf",
+      (rulesOf) =>
+        function (topic) {
+          return { ...rulesOf.call(this, topic), keepsUnconsumed: false };
+        },
+    );
+    await assertFinds(/Lost a wanted message/, { workloads: [PolicyWorkload] });
+  },
+);
+
+for (const [name, call] of [
+  ["an archive file", "sync"],
+  ["the archive's directory", "syncDirectory"],
+]) {
+  test(`with the flush of ${name} taken out, the simulation finds the loss`, PATIENT, async () => {
+    const skipsFlush = (made, path) => made === call && path.startsWith(ARCHIVE_DIRECTORY);
+    await assertFinds(/The archive file .* is damaged/, { workloads: [PolicyWorkload], skipsFlush });
+  });
 }
 
 test("when the cleaner starts before it is told what to keep, a slow start finds it", PATIENT, async () => {

@@ -1,18 +1,21 @@
 /** Runs workloads through the real broker on a simulated disk, stopping it again and again in every way. */
 
 import assert from "node:assert/strict";
+import zlib from "node:zlib";
 import type { Broker } from "../../src/broker/broker.ts";
 import { nextTurn, sleep } from "../../src/runtime/clock.ts";
 import { BrokerError, hasCode, messageOf } from "../../src/runtime/errors.ts";
 import type { TaskStatus } from "../../src/runtime/scheduler.ts";
 import { openBroker } from "../../src/server/open-broker.ts";
 import type { Store } from "../../src/store/store.ts";
+import { originOf } from "./archive-files.ts";
 import { damageDerivedFile } from "./damage.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
+import { PolicyWorkload } from "./policy-workload.ts";
 import { Random } from "./random.ts";
 import { RetentionModel } from "./retention-model.ts";
-import { type Choices, type Hazard, type Scenario, scenarioOf } from "./scenario.ts";
+import { type Choices, type Hazard, MODES, type Scenario, scenarioOf } from "./scenario.ts";
 import { DAY_MS, FOLLOW_AFTER_MS, SimulatedClock } from "./simulated-clock.ts";
 import { type Call, type Errno, SimulatedDisk } from "./simulated-disk.ts";
 import type { Life, Workload } from "./workload.ts";
@@ -20,10 +23,15 @@ import type { Life, Workload } from "./workload.ts";
 type WorkloadKind = new (random: Random, scenario: Scenario) => Workload;
 
 export const WORKLOADS = {
-  all: [MessageWorkload, JobWorkload],
+  all: [MessageWorkload, JobWorkload, PolicyWorkload],
+  plain: [MessageWorkload, JobWorkload],
+  policies: [PolicyWorkload],
   messages: [MessageWorkload],
   jobs: [JobWorkload],
 } satisfies Record<string, readonly WorkloadKind[]>;
+
+/** Unless told otherwise, seeds take these in turn. A policy raises the format at once, so some stores have none. */
+const MIXES = [WORKLOADS.all, WORKLOADS.plain, WORKLOADS.policies];
 
 const MOST_ACTS_IN_A_LIFE = 28;
 const IDLE_TURNS = 30;
@@ -59,18 +67,26 @@ export class Tally {
   commits = 0;
   deadLetters = 0;
   jobsExpired = 0;
-  deliveredFromCopies = 0;
+  deliveredFromHeld = 0;
   extensions = 0;
   releases = 0;
   seeks = 0;
   keysRefused = 0;
   keysFreed = 0;
+  retirements = 0;
+  rewrites = 0;
+  merges = 0;
+  purges = 0;
+  erasures = 0;
+  scrubbed = 0;
+  archiveReads = 0;
+  policyMessagesChecked = 0;
 }
 
 export interface SimulationOptions extends Choices {
   readonly powerCuts: number;
   readonly tally?: Tally;
-  readonly workloads?: readonly WorkloadKind[];
+  readonly workloads?: readonly WorkloadKind[] | undefined;
   readonly skipsFlush?: SimulatedDisk["skipsFlush"];
   readonly trace?: ((line: string) => void) | undefined;
 }
@@ -78,18 +94,58 @@ export interface SimulationOptions extends Choices {
 /** Unwinds a life whose process has gone. */
 class Stopped {}
 
+function passStop(error: unknown): void {
+  if (!(error instanceof Stopped)) throw error;
+}
+
 /** One store, from its creation through `powerCuts` cuts. The seed decides everything, and the modes in turn. */
-export async function simulate(seed: number, options: SimulationOptions): Promise<void> {
+export function simulate(seed: number, options: SimulationOptions): Promise<void> {
+  return withSimulation(seed, options, (simulation) => simulation.run());
+}
+
+/** Its parts are given the first workload. */
+export interface Script<Kind extends Workload> {
+  prepare(workload: Kind, life: Life): Promise<void>;
+  /** The power is cut in this. */
+  run(workload: Kind, life: Life): Promise<void>;
+  /** After the next start and its check. */
+  resume(workload: Kind, life: Life): Promise<void>;
+}
+
+/** Plays a script once for each call with which it changes the disk, and cuts the power there. Gives their number. */
+export async function cutAtEveryStep<Kind extends Workload>(
+  seed: number,
+  options: Omit<SimulationOptions, "powerCuts">,
+  script: Script<Kind>,
+): Promise<number> {
+  for (let step = 0; ; step++) {
+    const play = (simulation: Simulation): Promise<boolean> =>
+      simulation.cutAt(step, script).catch((cause: unknown) => {
+        throw new Error(`at step ${step}: ${messageOf(cause)}`, { cause });
+      });
+    if (await withSimulation(seed, { ...options, powerCuts: 1 }, play)) return step;
+  }
+}
+
+async function withSimulation<T>(
+  seed: number,
+  options: SimulationOptions,
+  use: (simulation: Simulation) => Promise<T>,
+): Promise<T> {
   // The store draws its ids by chance, and where they fall in the index decides what damage hits.
-  const [ids, { getRandomValues }] = [new Random(seed), crypto];
+  const [ids, { getRandomValues }, { zstdCompress }] = [new Random(seed), crypto, zlib];
   crypto.getRandomValues = ((bytes: Uint8Array) => bytes.map(() => ids.below(256))) as typeof getRandomValues;
+  // Another thread would answer after any number of turns.
+  zlib.zstdCompress = ((plain: Buffer, given: zlib.ZstdOptions, done: zlib.CompressCallback) =>
+    void setImmediate(done, null, zlib.zstdCompressSync(plain, given))) as typeof zstdCompress;
   try {
     using simulation = new Simulation(seed, options);
-    await simulation.run();
+    return await use(simulation);
   } catch (cause) {
     throw new Error(`Seed ${seed} failed: ${messageOf(cause)}`, { cause });
   } finally {
     crypto.getRandomValues = getRandomValues;
+    zlib.zstdCompress = zstdCompress;
   }
 }
 
@@ -116,7 +172,9 @@ class Simulation {
     this.#tally = options.tally ?? new Tally();
     this.#scenario = scenarioOf(seed, random, options);
     this.#retention = new RetentionModel(this.#scenario.settings, this.#clock);
-    this.#workloads = (options.workloads ?? WORKLOADS.all).map((Kind) => new Kind(random, this.#scenario));
+    this.#workloads = (
+      options.workloads ?? (MIXES[Math.floor(seed / MODES.length) % MIXES.length] as readonly WorkloadKind[])
+    ).map((Kind) => new Kind(random, this.#scenario));
     this.#disk = new SimulatedDisk(random, 2 ** 20);
     if (options.skipsFlush) this.#disk.skipsFlush = options.skipsFlush;
   }
@@ -128,9 +186,7 @@ class Simulation {
 
   async run(): Promise<void> {
     for (let cuts = 0; cuts < this.#options.powerCuts; ) {
-      await this.#live().catch((error: unknown) => {
-        if (!(error instanceof Stopped)) throw error;
-      });
+      await this.#live().catch(passStop);
       if (!this.#disk.stopped) this.#stop();
       if (this.#disk.stopped === "power") cuts++;
       await this.#restart();
@@ -139,6 +195,29 @@ class Simulation {
     await this.#check(await this.#until(this.#open()));
     this.#disk.kill();
     this.#checkViolations();
+  }
+
+  /** Whether the script ended before that step. The power is then cut at its end. */
+  async cutAt<Kind extends Workload>(step: number, script: Script<Kind>): Promise<boolean> {
+    const workload = this.#workloads[0] as Kind;
+    this.#broker = await this.#until(this.#open());
+    const life = this.#lifeOf(this.#broker);
+    await this.#until(script.prepare(workload, life));
+    let callsLeft = step;
+    this.#disk.onCall = (call, path) => {
+      if (!ERRNOS[call]) return;
+      if (callsLeft-- === 0) this.#stop(true);
+      else this.#watch(call, path);
+    };
+    await this.#until(script.run(workload, life)).catch(passStop);
+    const hasEnded = !this.#disk.stopped;
+    if (hasEnded) this.#stop(true);
+    await this.#restart();
+    const broker = await this.#until(this.#open());
+    await this.#check(broker);
+    await this.#until(script.resume(workload, this.#lifeOf(broker)));
+    this.#checkViolations();
+    return hasEnded;
   }
 
   #checkViolations(): void {
@@ -192,8 +271,9 @@ class Simulation {
     await this.#check(broker);
 
     this.#failureRate = random.chance(0.2) ? 0.03 : 0;
-    // Filling a store takes many calls.
-    callsLeft = random.below(this.#meets("maxSize", 0.3) ? 1500 : random.pick([10, 40, 150]));
+    // Filling a store takes many calls, and so does retiring its whole log.
+    const isLong = this.#meets("maxSize", 0.3) || (broker.store.format.hasArchive && random.chance(0.4));
+    callsLeft = random.below(isLong ? 1500 : random.pick([10, 40, 150]));
     const life = this.#lifeOf(broker);
     for (let acts = 1 + random.below(MOST_ACTS_IN_A_LIFE); acts > 0; acts--) await this.#act(life);
     if (random.chance(0.2)) await this.#close(broker);
@@ -209,7 +289,7 @@ class Simulation {
       keepUnconsumed === undefined ? settings : { ...settings, keepUnconsumed },
       { disk: this.#disk, clock: this.#clock, queueFileBytes },
     );
-    this.#retention.noteStarted(broker.store.queues, keepUnconsumed);
+    this.#retention.noteStarted(broker.store as Store, keepUnconsumed);
     return broker;
   }
 
@@ -224,6 +304,7 @@ class Simulation {
     return {
       broker,
       clock,
+      disk,
       retention: this.#retention,
       tally: this.#tally,
       isAlive: () => !disk.stopped,
@@ -298,6 +379,8 @@ class Simulation {
 
   #watch(call: Call, path: string): void {
     this.#retention.noteUsage(this.#disk, this.#hadFault);
+    const origin = call === "rename" && originOf(this.#disk, path);
+    if (origin) this.#tally[origin]++;
     if (call !== "remove") return;
     const verdict = this.#retention.judgeRemoval(this.#disk, path, this.#hadFault);
     if (typeof verdict === "string") this.#disk.violations.push(verdict);
@@ -321,8 +404,7 @@ class Simulation {
     return this.#random.pick(ERRNOS[call] as readonly Errno[]);
   }
 
-  #stop(): void {
-    const cut = this.#random.chance(0.8);
+  #stop(cut: boolean = this.#random.chance(0.8)): void {
     const store = this.#broker?.store as Store | undefined;
     const flushedOffset = store?.files.flushedOffset ?? 0;
     this.#options.trace?.(`${cut ? "power cut" : "kill"}, flushed to ${flushedOffset}`);

@@ -9,7 +9,7 @@ export interface Share {
   readonly endSeed: number;
   readonly stride: number;
   readonly powerCuts: number;
-  readonly workload: keyof typeof WORKLOADS;
+  readonly workload: keyof typeof WORKLOADS | undefined;
   readonly hazards: readonly Hazard[] | undefined;
   readonly trace: boolean;
 }
@@ -27,7 +27,7 @@ const { firstSeed, endSeed, stride, powerCuts, workload, hazards, trace }: Share
 const options = {
   powerCuts,
   hazards,
-  workloads: WORKLOADS[workload],
+  workloads: workload && WORKLOADS[workload],
   trace: trace ? console.error : undefined,
 };
 let seed = firstSeed;

@@ -3,12 +3,14 @@
 import type { Broker } from "../../src/broker/broker.ts";
 import type { RetentionModel } from "./retention-model.ts";
 import type { SimulatedClock } from "./simulated-clock.ts";
+import type { SimulatedDisk } from "./simulated-disk.ts";
 import type { Tally } from "./simulation.ts";
 
 /** One process, from its start until it is stopped. */
 export interface Life {
   readonly broker: Broker;
   readonly clock: SimulatedClock;
+  readonly disk: SimulatedDisk;
   readonly retention: RetentionModel;
   readonly tally: Tally;
   /** An acknowledgement that comes after the stop reached nobody. */
