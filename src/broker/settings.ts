@@ -47,7 +47,7 @@ export const BROKER_SETTINGS = {
   retention: {
     schema: duration(1),
     placeholder: "DURATION",
-    help: `how long messages are kept, consumed or not (${STORE_DEFAULTS.retention}); the store remembers it`,
+    help: `how long messages are kept, consumed or not, unless their topic has its own (${STORE_DEFAULTS.retention}); the store remembers it`,
   },
   deleteWhen: {
     schema: hours(),

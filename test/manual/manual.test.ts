@@ -22,6 +22,7 @@ const PAGES = {
   "docs/concepts.md": [/billing 1 created/, /shipping 1 created/],
   "docs/operations.md": [/"writable":true/, /Backed up/, /Sound/, /before the backup/],
   "docs/http.md": [/"receipt"/, /"failed":\[\]/, /"groups":\[{"topic":"orders"/],
+  "docs/retention.md": [/plum 2/, /pear 4/, /Erased 1/],
   "docs/tracing.md": [/send orders/, /process orders/, /"traceparent":"00-4bf9/],
   "docs/library.md": [/total: 42/, /charged/, /mounted: 200/],
 };
