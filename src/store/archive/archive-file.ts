@@ -82,8 +82,9 @@ export class ArchiveFile {
       [file.#queues, file.#table] = [summary.queues, summary.table];
     } catch (error) {
       if (!(error instanceof ArchiveDamage)) throw error;
-      file.#queues = (await file.#derive(error)).queues;
-      context.onDamage(error, file);
+      const damage = (await file.frames.cut()) ?? error;
+      file.#queues = (await file.#derive(damage)).queues;
+      context.onDamage(damage, file);
     }
     return file;
   }

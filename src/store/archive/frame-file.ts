@@ -1,7 +1,7 @@
 /** Reads an archive file's frames with `pread`, which cannot raise a signal, and checks each one. */
 import { hasCode } from "../../runtime/errors.ts";
 import { KIB } from "../../runtime/units.ts";
-import type { Disk } from "../disk/disk.ts";
+import type { Disk, DiskFile } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { type ArchiveEntry, archivePath } from "./catalog.ts";
 import { type FrameAt, TRAILER_BYTES } from "./contents.ts";
@@ -16,6 +16,7 @@ import {
 } from "./frames.ts";
 
 const WINDOW_BYTES = 256 * KIB;
+const SECTOR_BYTES = 512;
 export const MISMATCH = "the block does not match its checksum";
 
 /** A sound frame or, with no `frame`, the stretch up to the next one. */
@@ -29,6 +30,7 @@ export class FrameFile {
   /** Its length by the log. What a shorter file lacks reads as zeros. */
   readonly bytes: number;
   readonly #disk: Disk;
+  #hasBadSector = false;
 
   constructor(disk: Disk, directory: string, [name, bytes]: ArchiveEntry) {
     this.#disk = disk;
@@ -37,19 +39,19 @@ export class FrameFile {
     this.bytes = bytes;
   }
 
-  /** Throws `ArchiveDamage` if the file is missing, or the disk cannot read it. */
+  /** Throws `ArchiveDamage` if the file is missing, or cannot be opened. A bad sector reads as zeros. */
   async read({ position, length }: FrameAt): Promise<Buffer> {
     if (position < 0 || position + length > this.bytes)
       throw this.damage(position, "a block lies outside the file");
     const bytes = Buffer.allocUnsafeSlow(length);
     try {
-      return bytes.fill(
-        0,
-        await withFile(this.#disk, this.path, "read", (file) => file.read(bytes, position)),
-      );
+      await withFile(this.#disk, this.path, "read", (file) => this.#fill(file, bytes, position));
+      return bytes;
     } catch (error) {
       if (!hasCode(error, "ENOENT", "EIO")) throw error;
-      throw this.damage(position, hasCode(error, "EIO") ? "it cannot be read" : "the file is missing");
+      throw hasCode(error, "EIO")
+        ? this.damage(position, "it cannot be read")
+        : this.damage(0, "the file is missing");
     }
   }
 
@@ -59,7 +61,14 @@ export class FrameFile {
   }
 
   damage(position: number, reason: string, details?: object): ArchiveDamage {
-    return new ArchiveDamage(this.path, position, reason, details);
+    const told = this.#hasBadSector ? `${reason}, and the disk cannot read part of the file` : reason;
+    return new ArchiveDamage(this.path, position, told, details);
+  }
+
+  /** Undefined unless the file is there, and shorter than the log says. */
+  async cut(): Promise<ArchiveDamage | undefined> {
+    const { size = this.bytes } = (await this.#disk.stat(this.path)) ?? {};
+    return size < this.bytes ? this.damage(size, `the file has ${size} bytes, not ${this.bytes}`) : undefined;
   }
 
   /** The whole file, front to back, on no word of its table. It decompresses nothing. */
@@ -93,6 +102,26 @@ export class FrameFile {
       if (!piece.frame) stretches.push(piece);
     }
     return stretches;
+  }
+
+  /** A read that fails is halved, so that a bad sector does not take its neighbours' blocks with it. */
+  async #fill(file: DiskFile, bytes: Buffer, position: number): Promise<void> {
+    try {
+      bytes.fill(0, await file.read(bytes, position));
+    } catch (error) {
+      if (!hasCode(error, "EIO")) throw error;
+      const [first, last] = [position, position + bytes.length - 1].map((at) =>
+        Math.floor(at / SECTOR_BYTES),
+      ) as [number, number];
+      if (first >= last) {
+        this.#hasBadSector = true;
+        bytes.fill(0);
+        return;
+      }
+      const middle = Math.ceil((first + last) / 2) * SECTOR_BYTES;
+      await this.#fill(file, bytes.subarray(0, middle - position), position);
+      await this.#fill(file, bytes.subarray(middle - position), middle);
+    }
   }
 
   /** A reader for positions that only rise. What cannot be read is zeros, and so fails its checksum. */

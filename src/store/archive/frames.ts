@@ -4,7 +4,7 @@ import { promisify } from "node:util";
 import zlib from "node:zlib";
 import { layout } from "../../api/record/layout.ts";
 import { BrokerError } from "../../runtime/errors.ts";
-import { GIB, KIB } from "../../runtime/units.ts";
+import { GIB, KIB, MIB } from "../../runtime/units.ts";
 
 export const FRAME = layout([
   ["magic", "i32"],
@@ -21,7 +21,7 @@ export type Kind = (typeof KIND)[keyof typeof KIND];
 
 /** Compressing less than this takes no longer than handing it to another thread. */
 const LEAST_BYTES_FOR_A_THREAD = 32 * KIB;
-const SMALLEST_CHUNK_BYTES = 64;
+const [SMALLEST_CHUNK_BYTES, LARGEST_CHUNK_BYTES] = [64, MIB];
 
 /** Where a frame belongs. Its checksum covers this, so no frame passes in another place, or inside a body. */
 export interface Place {
@@ -92,10 +92,10 @@ export function decodeFrame(frame: Buffer): Frame | undefined {
   const plainBytes = frame.readInt32BE(FRAME.at.plainBytes);
   if (plainBytes <= 0 || plainBytes > GIB) return undefined;
   try {
-    // One chunk that holds it all spares a copy.
+    // One chunk that holds it all spares a copy. It is allocated on the header's word alone, so it has a limit.
     const options = {
       maxOutputLength: plainBytes,
-      chunkSize: Math.max(SMALLEST_CHUNK_BYTES, plainBytes + 1),
+      chunkSize: Math.min(LARGEST_CHUNK_BYTES, Math.max(SMALLEST_CHUNK_BYTES, plainBytes + 1)),
     };
     const plain = zlib.zstdDecompressSync(frame.subarray(FRAME.sizeBytes), options);
     return plain.length === plainBytes ? { kind: kindOf(frame), plain } : undefined;

@@ -22,7 +22,8 @@ export class PairPages {
   /** The first `limit` pairs of a span. */
   async first(span: Span): Promise<Hit[]> {
     const hits: Hit[] = [];
-    const isInSpan = (index: number): boolean => (this.#fences[index]?.term ?? Infinity) <= span.lastTerm;
+    const isInSpan = (index: number): boolean =>
+      index < this.#fences.length && (this.#fences[index] as Fence).term <= span.lastTerm;
     for (let index = Math.max(0, this.#pagesBefore(span) - 1); isInSpan(index); index++)
       if (collectSorted(await this.#load(index), span, hits, span.limit)) break;
     return hits;
