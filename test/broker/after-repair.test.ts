@@ -1,7 +1,10 @@
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { decodeFrame } from "../../src/store/archive/frames.ts";
 import { repairStore } from "../../src/store/offline/repair.ts";
+import { anatomyOf } from "../store/archive/support.ts";
+import { flipBit } from "../store/offline/support.ts";
 import { rig } from "../support/rig.ts";
 import { until } from "../support/server.ts";
 import { captureWarnings } from "../support/warnings.ts";
@@ -17,6 +20,8 @@ import {
   test,
 } from "./groups/support.ts";
 
+/** Makes a record too large to share a block of the archive. */
+const BULKY = { properties: { bulk: "x".repeat(1500) } };
 const LASTING = { transactionTimeout: "60d" };
 
 const held = async (r) => (await r.mq.status()).held;
@@ -32,6 +37,19 @@ async function repairWithout(r, texts) {
     writeFileSync(path, bytes);
   }
   assert.ok((await repairStore(r.path)).removed.length > 0);
+  await r.restart();
+}
+
+/** The same for the archive, where each of the records must have a block of its own. */
+async function repairArchiveWithout(r, texts) {
+  await r.mq.close();
+  const { path, frames } = await anatomyOf(r.path);
+  const bytes = readFileSync(path);
+  for (const { position, length } of frames) {
+    const { plain } = decodeFrame(bytes.subarray(position, position + length));
+    if (texts.some((text) => plain.includes(text))) flipBit(path, position + 30);
+  }
+  assert.equal((await repairStore(r.path)).lost.length, texts.length);
   await r.restart();
 }
 
@@ -52,7 +70,10 @@ for (const removed of [["FIRST"], ["FIRST", "SECOND"], ["THIRD"]]) {
     using warnings = captureWarnings();
     await repairWithout(r, removed);
     await until(() => losses(warnings).length > 0);
-    for (let round = 0; round < 2; round++) assert.ok((await outliveRetention(r)) > 0);
+    for (let round = 0; round < 2; round++) {
+      await r.mq.send("other", "something to expire");
+      assert.ok((await outliveRetention(r)) > 0);
+    }
     assert.deepEqual(
       (await r.mq.transactions()).map(({ id }) => id),
       left.map((name) => ids[name]),
@@ -87,18 +108,19 @@ for (const removed of [["FIRST"], ["FIRST", "SECOND"], ["THIRD"]]) {
     ["dead", "dead"],
     ["retry", "retrying"],
   ])
-    for (const isCopied of [false, true])
-      test(`a group counts what a repair removed as expired: ${verb}, ${removed}${isCopied ? ", copied forward" : ""}`, async () => {
+    for (const isArchived of [false, true])
+      test(`a group counts what a repair removed as expired: ${verb}, ${removed}${isArchived ? ", archived" : ""}`, async () => {
         await using r = await rig();
         await r.mq.sendBatch(
           "t",
-          names.map((body) => ({ body })),
+          names.map((body) => ({ body, ...(isArchived && BULKY) })),
         );
         await settle(r.mq, verb, await take(r.mq), verb === "retry" ? { delay: "1d" } : {});
-        if (isCopied) await outliveRetention(r);
+        if (isArchived) await outliveRetention(r);
         using warnings = captureWarnings();
-        await repairWithout(r, removed);
+        await (isArchived ? repairArchiveWithout : repairWithout)(r, removed);
         await until(async () => (await counts(r.mq)).expired > 0);
+        await r.mq.send("other", "something to expire");
         assert.ok((await outliveRetention(r)) > 0);
         const now = await counts(r.mq);
         assert.deepEqual([now[count], now.expired], [left.length, removed.length]);
@@ -108,6 +130,21 @@ for (const removed of [["FIRST"], ["FIRST", "SECOND"], ["THIRD"]]) {
         assert.deepEqual(bodies(await take(r.mq)).sort(), left);
       });
 }
+
+test("archived timers and prepared messages that a repair removed are reported, and the others arrive", async () => {
+  await using r = await rig(LASTING);
+  for (const name of ["timer", "LOST timer"]) await r.mq.send("t", name, { delay: "30d", ...BULKY });
+  const { id } = await r.mq.send("t", "prepared", { prepare: true, ...BULKY });
+  await r.mq.send("t", "LOST prepared", { prepare: true, ...BULKY });
+  assert.ok((await outliveRetention(r)) > 0);
+  using warnings = captureWarnings();
+  await repairArchiveWithout(r, ["LOST timer", "LOST prepared"]);
+  await until(() => losses(warnings).length === 2);
+  assert.deepEqual([(await r.mq.transactions()).map((each) => each.id), (await held(r)).delayed], [[id], 1]);
+  await r.mq.commit(id);
+  await fireAll(r);
+  assert.deepEqual(bodies(await take(r.mq)), ["prepared", "timer"]);
+});
 
 test("a topic whose record a repair removed is made again for its timers and transactions", async () => {
   await using r = await rig(LASTING);
@@ -122,19 +159,21 @@ test("a topic whose record a repair removed is made again for its timers and tra
   assert.deepEqual(bodies(await take(r.mq)).sort(), ["prepared", "timer"]);
 });
 
-test("timers and transactions that were copied forward outlive the loss of every snapshot", async () => {
+test("archived timers outlive the loss of every snapshot, and of transactions those in the log do", async () => {
   await using r = await rig(LASTING);
-  await r.mq.send("t", "copied", { delay: "30d" });
-  const { id } = await r.mq.send("t", "prepared", { prepare: true });
+  await r.mq.send("t", "archived", { delay: "30d" });
+  const forgotten = await r.mq.send("t", "archived and prepared", { prepare: true });
   assert.ok((await outliveRetention(r)) > 0);
+  const { id } = await r.mq.send("t", "prepared", { prepare: true });
   await r.mq.cancel((await r.mq.send("t", "cancelled", { delay: "30d" })).id);
   await r.mq.send("t", "newer", { delay: "30d" });
   await repairWithout(r, ['"transactions":']);
   await until(async () => (await held(r)).delayed === 2);
   await crash(r);
+  await assert.rejects(r.mq.commit(forgotten.id), { code: "transaction_not_found" });
   await r.mq.commit(id);
   await fireAll(r);
-  assert.deepEqual(bodies(await take(r.mq)), ["prepared", "copied", "newer"]);
+  assert.deepEqual(bodies(await take(r.mq)), ["prepared", "archived", "newer"]);
 });
 
 for (const later of [[], ["later"]])

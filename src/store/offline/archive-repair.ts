@@ -10,9 +10,15 @@ import { ArchiveWalk } from "./archive-walk.ts";
 import type { StoppedStore } from "./stopped-store.ts";
 import type { LogWalk } from "./walk.ts";
 
+const spanOf = ([name]: ArchiveEntry): { from: number; to: number } =>
+  stretchOf(name) as { from: number; to: number };
+const widthOf = (entry: ArchiveEntry): number => spanOf(entry).to - spanOf(entry).from;
+const overlap = (a: ArchiveEntry, b: ArchiveEntry): boolean =>
+  spanOf(a).from < spanOf(b).to && spanOf(b).from < spanOf(a).to;
+
 /**
  * The files that make up the archive. Where the log is damaged, the record that named a file may be gone, and a start
- * would delete that file. So one that lies before the log's start is taken in, unless a named file has its place.
+ * would delete that file. So one that lies before the log's start is taken in, unless another has its place.
  */
 export async function archiveOf(
   { view, paths, survey, snapshotLost }: StoppedStore,
@@ -21,18 +27,28 @@ export async function archiveOf(
   const named = [...walk.catalog.files];
   if (walk.damage.length === 0 && !snapshotLost) return named;
   const present = await filesIn(view, paths.archive, walk.lastStoredAt);
-  const overlap = ([a]: ArchiveEntry, [b]: ArchiveEntry): boolean => {
-    const [first, second] = [stretchOf(a), stretchOf(b)];
-    return first !== undefined && second !== undefined && first.from < second.to && second.from < first.to;
-  };
-  const isPresent = ([name]: ArchiveEntry): boolean => present.some(([each]) => each === name);
-  const files = named.filter(isPresent);
-  for (const entry of present) {
-    const isBeforeLog = (stretchOf(entry[0])?.to ?? Number.POSITIVE_INFINITY) <= survey.segments.start;
-    if (isBeforeLog && !files.some((file) => overlap(file, entry))) files.push(entry);
-  }
+  const isAmong = (entries: readonly ArchiveEntry[], [name]: ArchiveEntry): boolean =>
+    entries.some(([each]) => each === name);
+  const candidates = [
+    ...named.filter((entry) => isAmong(present, entry)),
+    ...present.filter((entry) => !isAmong(named, entry) && spanOf(entry).to <= survey.segments.start),
+  ];
+  const files: ArchiveEntry[] = [];
+  // A merged file goes before its parts, of which some may have been deleted already.
+  for (const entry of candidates.sort((a, b) => widthOf(b) - widthOf(a)))
+    if (!files.some((file) => overlap(file, entry))) files.push(entry);
   const missing = named.filter((entry) => !files.some((file) => overlap(file, entry)));
   return [...files, ...missing].sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+/** Where the log should start. A segment that the archive has records of was retired, even if no record says so. */
+export function startOf(
+  { survey: { segments } }: StoppedStore,
+  walk: LogWalk,
+  files: readonly ArchiveEntry[],
+): number {
+  const [last, segmentBytes] = [files.at(-1), segments.segmentBytes ?? 1];
+  return Math.max(walk.start, last ? Math.ceil(spanOf(last).to / segmentBytes) * segmentBytes : 0);
 }
 
 /** Writes the sound blocks of a damaged file into a new one. Undefined if it has none. */
@@ -42,7 +58,7 @@ export async function salvageBlocks(
   entry: ArchiveEntry,
   segmentBytes: number,
 ): Promise<ArchiveEntry | undefined> {
-  const { from, to } = stretchOf(entry[0]) as { from: number; to: number };
+  const { from, to } = spanOf(entry);
   const name = newFileName(from, to);
   const bytes = await writeArchiveFile(name, new ArchiveWalk(store).records([entry]), {
     disk,

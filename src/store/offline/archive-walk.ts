@@ -36,12 +36,13 @@ export class ArchiveWalk {
         if (records) yield records;
         else stretches.push(at);
       }
-      if (stretches.length > 0) await this.#note(entry, file.path, stretches);
+      if (stretches.length > 0) await this.#note(entry, file, stretches);
     }
   }
 
-  async #note(entry: ArchiveEntry, path: string, stretches: readonly FrameAt[]): Promise<void> {
+  async #note(entry: ArchiveEntry, frames: FrameFile, stretches: readonly FrameAt[]): Promise<void> {
     const { view, paths } = this.#store;
+    const { path } = frames;
     const size = (await view.stat(path))?.size;
     this.damaged.push(entry);
     for (const { position, length } of stretches) {
@@ -51,7 +52,7 @@ export class ArchiveWalk {
           ? "the file is missing"
           : cut
             ? `the file has ${size} bytes, not ${entry[1]}`
-            : MISMATCH;
+            : frames.damage(position, MISMATCH).reason;
       this.faults.push({ kind: "archive", file: path, position, reason });
     }
     try {

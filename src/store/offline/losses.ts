@@ -40,6 +40,7 @@ export function explainLosses(
   if (versionIn(survey.format) >= ARCHIVE_FORMAT)
     notes.push(
       "Topics' policies are forgotten too, and one with archived messages is now kept for ever. Set them again. Messages that were hidden or erased, and are still stored, show again: purge or erase those again.",
+      "An open transaction whose message was archived is forgotten, and its commit fails: send that message again.",
     );
   if (walk.retentionMs === undefined)
     notes.push(

@@ -1,12 +1,15 @@
 /**
  * Makes a damaged store sound, with every readable record left at its offset. The order makes it safe to
- * interrupt: the derived files are disowned first, a copy is durable before its original is overwritten, and
- * a stretch that is half covered is just a shorter stretch of damage.
+ * interrupt: the derived files are disowned first, a copy is durable before its original is overwritten, the
+ * archive's files are named before the damage is covered, and a stretch that is half covered is just a shorter
+ * stretch of damage.
  */
 import { type Clock, systemClock } from "../../runtime/clock.ts";
-import type { CatalogChange } from "../archive/catalog.ts";
+import { KIB, MIB } from "../../runtime/units.ts";
+import type { ArchiveEntry } from "../archive/catalog.ts";
 import { DEFAULT_SEGMENT_BYTES } from "../defaults.ts";
 import type { Disk } from "../disk/disk.ts";
+import { removeDurably } from "../disk/files.ts";
 import { realDisk } from "../disk/real-disk.ts";
 import { controlDraft, type StoreEvent } from "../format/control.ts";
 import type { Draft } from "../format/encoder.ts";
@@ -19,11 +22,12 @@ import { queueFileBytesIn } from "../recovery/recover.ts";
 import { type Snapshot, snapshotParts } from "../recovery/snapshot.ts";
 import { cutTail, salvage } from "../recovery/tail.ts";
 import { DEFAULT_RETENTION_MS } from "../retention/policy.ts";
-import { salvageBlocks, setAside } from "./archive-repair.ts";
+import { salvageBlocks, setAside, startOf } from "./archive-repair.ts";
 import type { LostOffsets, StoreFault } from "./findings.ts";
 import { LogPatcher } from "./log-patcher.ts";
 import { type StoppedStore, withStoppedStore } from "./stopped-store.ts";
 import { type Examination, examine, type OfflineOptions } from "./verify.ts";
+import type { Damage } from "./walk.ts";
 
 export interface RepairOptions extends OfflineOptions {
   readonly clock?: Clock;
@@ -79,24 +83,22 @@ class Repairer {
     const { paths, survey, snapshotLost } = this.#store;
     const { walk } = this.#examination;
     const { notes } = this.#report;
+    // A backup that has been repaired is no longer a copy of its broker's log.
+    if (await this.#disk.stat(paths.backup)) await removeDurably(this.#disk, paths.backup);
     await this.#limitCheckpoint(Number.POSITIVE_INFINITY);
     await this.#restoreSegments();
-    for (const { offset, to, endsLog, batchEnd, storedAt } of walk.damage) {
-      await this.#remove(offset, to);
-      await this.#log.cover(offset, endsLog ? batchEnd : to, batchEnd, storedAt || walk.lastStoredAt);
-    }
-    const endLost = walk.damage.at(-1)?.endsLog;
-    const changes = await this.#mendArchive();
-    if (endLost || snapshotLost || changes.length > 0) {
-      await cutTail(this.#disk, paths, survey.segments, walk.end, this.#nowMs);
-      await this.#limitCheckpoint(walk.end);
-    }
-    if (endLost) notes.push("The log's end was lost, so new messages may take the offsets of lost ones.");
-    // The changes go first: with a snapshot and without them, a start would delete the files that they name.
-    const drafts = changes.map((change) =>
-      controlDraft({ type: "archive", ...change } satisfies StoreEvent, ARCHIVE_FORMAT),
-    );
+    for (const { offset, to } of walk.damage) await this.#remove(offset, to);
+    const lostEnd = walk.damage.find(({ endsLog }) => endsLog);
+    if (lostEnd) await this.#cover(lostEnd);
+    const events = await this.#mendArchive();
+    const changesEnd = lostEnd || snapshotLost || events.length > 0;
+    if (changesEnd) await cutTail(this.#disk, paths, survey.segments, walk.end, this.#nowMs);
+    if (lostEnd) notes.push("The log's end was lost, so new messages may take the offsets of lost ones.");
+    // The events go in while the damage still shows: with a sound log and without them, a start would delete their files.
+    const drafts = events.map((event) => controlDraft(event, ARCHIVE_FORMAT));
     const end = await this.#append(CONTROL_TOPIC.store, drafts, walk.end);
+    if (changesEnd) await this.#limitCheckpoint(end);
+    for (const damage of walk.damage) if (damage !== lostEnd) await this.#cover(damage);
     if (snapshotLost) await this.#replaceSnapshot(end);
     for (const entry of this.#examination.archive.damaged) {
       const savedIn = await setAside(this.#disk, this.#store, entry, end);
@@ -105,21 +107,38 @@ class Repairer {
     notes.push("The next start builds the queues and the key index from the log.");
   }
 
-  /** Writes the damaged files again. Gives what the log must be told, a file at a time, so that each event is small. */
-  async #mendArchive(): Promise<CatalogChange[]> {
+  #cover({ offset, to, endsLog, batchEnd, storedAt }: Damage): Promise<void> {
+    const { lastStoredAt } = this.#examination.walk;
+    return this.#log.cover(offset, endsLog ? batchEnd : to, batchEnd, storedAt || lastStoredAt);
+  }
+
+  /** Writes the damaged files again, and gives what the log must be told. */
+  async #mendArchive(): Promise<StoreEvent[]> {
     const { archive, walk } = this.#examination;
     const named = walk.catalog.files;
-    const changes: CatalogChange[] = [];
+    const changes: { readonly gone: string; readonly sound: ArchiveEntry | undefined }[] = [];
     for (const entry of archive.files) {
-      if (archive.damaged.includes(entry)) {
-        const sound = await salvageBlocks(this.#disk, this.#store, entry, this.#segmentBytes);
-        changes.push({ added: sound ? [sound] : [], removed: [entry[0]] });
-      } else if (!named.includes(entry)) changes.push({ added: [entry], removed: [entry[0]] });
+      if (archive.damaged.includes(entry))
+        changes.push({
+          gone: entry[0],
+          sound: await salvageBlocks(this.#disk, this.#store, entry, this.#segmentBytes),
+        });
+      else if (!named.includes(entry)) changes.push({ gone: entry[0], sound: entry });
     }
-    return [
-      ...changes,
-      ...named.filter((entry) => !archive.files.includes(entry)).map(([name]) => ({ removed: [name] })),
-    ];
+    for (const entry of named)
+      if (!archive.files.includes(entry)) changes.push({ gone: entry[0], sound: undefined });
+    const start = startOf(this.#store, walk, archive.files);
+    const events: StoreEvent[] = [];
+    // In as few events as will do: where the log's end was lost, the first of them may cover all sign of that.
+    while (changes.length > 0) {
+      const some = changes.splice(0, Math.ceil(Math.min(MIB, this.#segmentBytes) / KIB));
+      const change = {
+        added: some.flatMap(({ sound }) => (sound ? [sound] : [])),
+        removed: some.map(({ gone }) => gone),
+      };
+      events.push(start > walk.start ? { type: "trim", start, ...change } : { type: "archive", ...change });
+    }
+    return events;
   }
 
   #append(topic: string, drafts: readonly Draft[], end: number): Promise<number> {

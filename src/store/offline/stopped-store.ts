@@ -31,7 +31,7 @@ export async function readStore(disk: Disk, paths: StorePaths): Promise<StoppedS
   return { paths, view, survey: { ...survey, foreign }, broken, snapshotLost };
 }
 
-/** Holds the lock during `use`. A reader makes no lock file, and does without the lock on a read-only copy. */
+/** Holds the lock during `use`. A reader makes a lock file only to finish a backup's update, and does without the lock on a read-only copy. */
 export async function withStoppedStore<T>(
   disk: Disk,
   directory: string,
@@ -42,7 +42,7 @@ export async function withStoppedStore<T>(
   let lock: DiskFile | undefined;
   try {
     if (!(await disk.stat(paths.log))) throw notAStore(paths);
-    if (access === "write" || (await disk.stat(paths.lock))) {
+    if (access === "write" || (await disk.stat(paths.lock)) || (await disk.stat(paths.update))) {
       lock = await lockStore(disk, paths).catch((error: unknown) => {
         if (access === "write" || !hasCode(error, "EROFS", "EACCES", "EPERM")) throw error;
         return undefined;

@@ -4,7 +4,7 @@ import { realDisk } from "../disk/real-disk.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { nonZeroPieces } from "../log/scanner.ts";
 import { locate, segmentPath } from "../mapped/segment-names.ts";
-import { archiveOf } from "./archive-repair.ts";
+import { archiveOf, startOf } from "./archive-repair.ts";
 import { ArchiveWalk } from "./archive-walk.ts";
 import { Findings, type LostOffsets, type StoreFault } from "./findings.ts";
 import { auditIndex } from "./index-audit.ts";
@@ -79,14 +79,15 @@ export async function examine(store: StoppedStore, { onProgress }: OfflineOption
     onProgress?.(checkedBytes, archiveBytes);
   }
   const lost = [...archive.lost, ...queues.finish()];
-  const start = Math.max(segments.start, walk.start);
+  const trimmedTo = startOf(store, walk, files);
+  const start = Math.max(segments.start, trimmedTo);
   if (derivedFilesTrusted) {
     await queues.checkFiles(start);
     await auditIndex(store, start, findings);
   }
 
   // RocketMQ deletes segments without a word in the log.
-  const expected = foreign.at(-1)?.[1] === null ? segments.start : Math.min(segments.start, walk.start);
+  const expected = foreign.at(-1)?.[1] === null ? segments.start : Math.min(segments.start, trimmedTo);
   const firstSegment = expected - (expected % (segments.segmentBytes ?? 1));
   const faults = [...logFaults(store, walk, firstSegment), ...archive.faults, ...findings.faults];
   const unaccounted = archive.unaccounted.map(

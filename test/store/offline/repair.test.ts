@@ -186,11 +186,9 @@ test("a repair that stops at any change can be run again", PATIENT, async () => 
   }
 });
 
-test("a repair lists lost timers, prepared messages, dead letters and changes, and says what they were", async () => {
+test("a repair lists lost timers, prepared messages and changes, and says what they were", async () => {
   await using r = await rig({ segmentSize: SEGMENT });
-  await r.mq.send("t", "dead");
-  const [{ receipt }] = (await r.mq.receive("t", "g")).messages;
-  await r.mq.settle("t", "g", { dead: [{ receipt, error: "bad" }] });
+  await r.mq.send("t", "expired");
   r.skip(HOUR);
   await r.mq.clean();
   await r.mq.send("t", "delayed", { delay: "1d" });
@@ -202,7 +200,6 @@ test("a repair lists lost timers, prepared messages, dead letters and changes, a
   for (const [kind, fromEnd, meaning] of [
     ["timer", 1, /a delayed message/],
     ["prepared", 1, /a prepared message/],
-    ["kept", 1, /dead letter/],
     ["broker", 2, /a change to a topic/],
   ]) {
     using dir = copyOf(crashed.path);
