@@ -12,6 +12,7 @@ import { LogScanner } from "../log/scanner.ts";
 import { surveySegments } from "../mapped/segment-names.ts";
 import type { StoreFault } from "../offline/findings.ts";
 import { verifyStore } from "../offline/verify.ts";
+import { readCheckpoint } from "../recovery/checkpoint-file.ts";
 import { foreignTest } from "../recovery/survey.ts";
 import { Copier, type CopyOptions } from "./copier.ts";
 import type { LogExtent, LogSource } from "./source.ts";
@@ -41,7 +42,10 @@ export async function backUp(
   const options = { disk, signal, onProgress };
   const paths = pathsOf(directory);
   try {
-    const isEarlier = (await disk.stat(paths.root))?.isDirectory && (await disk.stat(paths.backup));
+    const isEarlier =
+      (await disk.stat(paths.root))?.isDirectory &&
+      (await disk.stat(paths.backup)) &&
+      (await disk.stat(paths.log));
     return await (isEarlier ? update(source, paths, options) : create(source, paths, options));
   } catch (error) {
     throw explainFailure(error);
@@ -130,7 +134,11 @@ async function continuedEnd(disk: Disk, paths: StorePaths, { epochs, end }: LogE
   const mark = await readMark(disk, paths);
   const index = epochs?.findIndex(([number, tag]) => `${number}-${tag}` === mark?.epoch) ?? -1;
   let problem: string;
-  if (!mark || (await disk.stat(paths.queues)))
+  if (
+    !mark ||
+    (await disk.stat(paths.queues)) ||
+    (await readCheckpoint(disk, paths.checkpoint))?.flushed !== mark.end
+  )
     problem = "is not empty, and has been used as a store since it was backed up";
   else if (!epochs) problem = "is an earlier backup, and this broker is too old to continue one";
   else if (index === -1) problem = "is a backup of another store, or of this one before its last 64 starts";

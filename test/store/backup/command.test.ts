@@ -18,12 +18,19 @@ test("backup needs the admin token, and its result is served", PATIENT, async ()
 
   const { code, stdout, stderr } = await run("backup", to.path, "--token", "secret", "--json");
   assert.deepEqual([code, stderr, JSON.parse(stdout).dir], [0, "", to.path]);
+  await run("send", "orders", "added", "--token", "secret");
   const again = await run("backup", to.path, "--token", "secret");
-  assert.equal(again.code, 2);
-  assert.match(again.stderr, /is not empty/);
+  assert.deepEqual([again.code, again.stderr], [0, ""]);
 
   await using restored = await serve(["--dir", to.path]);
-  assert.match((await runCommand(["tail", "orders", "--no-follow", "--url", restored.url])).stdout, /kept/);
+  assert.match(
+    (await runCommand(["tail", "orders", "--no-follow", "--url", restored.url])).stdout,
+    /kept.*added/s,
+  );
+  await restored[Symbol.asyncDispose]();
+  const used = await run("backup", to.path, "--token", "secret");
+  assert.equal(used.code, 2);
+  assert.match(used.stderr, /is not empty/);
 });
 
 test("Ctrl-C removes the unfinished copy", PATIENT, async () => {

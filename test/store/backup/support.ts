@@ -16,7 +16,7 @@ export function destination() {
 export function logOf(url, before = async (_count) => {}) {
   const log = remoteLog(new Transport(url, {}));
   let count = 0;
-  return { extent: log.extent, range: (request) => before(count++).then(() => log.range(request)) };
+  return { ...log, range: (request) => before(count++).then(() => log.range(request)) };
 }
 
 export async function restore(path, dependencies = {}) {
