@@ -57,7 +57,7 @@ export async function exportQueues(
     await theirs.close();
   }
   return [...lastEntries.keys()].filter(
-    ({ topic, queueId, minOffset }) => minOffset < (ours.find(topic, queueId)?.minOffset ?? 0),
+    ({ topic, queueId, minOffset }) => minOffset < (ours.find(topic, queueId)?.logMinOffset ?? 0),
   );
 }
 

@@ -82,13 +82,16 @@ export const groupsStep: Step = {
  */
 export function resumeOffsets({ state }: Parts, group: Group): number[] {
   const topic = state.topics.get(group.id.topic);
-  const offsets = group.cursors.map((offset, queueId) => Math.max(offset, topic.queue(queueId).minOffset));
+  // RocketMQ reads no archive.
+  const firstOf = (queueId: number): number =>
+    Math.max(topic.queue(queueId).minOffset, topic.queue(queueId).logMinOffset);
+  const offsets = group.cursors.map((offset, queueId) => Math.max(offset, firstOf(queueId)));
   const lower = (position: QueuePosition, offset: number): void => {
     offsets[queueIdOf(position)] = Math.min(offset, offsets[queueIdOf(position)] ?? offset);
   };
   for (const { blocked, first, messages } of group.orderedKeys.values()) {
     if (blocked === 0) continue;
-    const { minOffset } = topic.queue(queueIdOf(first));
+    const minOffset = firstOf(queueIdOf(first));
     lower(first, Math.max(minOffset, offsetOf(first)));
     if (messages[0] && offsetOf(messages[0].position) >= minOffset)
       lower(first, offsetOf(messages[0].position));

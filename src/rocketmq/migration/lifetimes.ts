@@ -1,11 +1,14 @@
 /** RocketMQ has one lifetime for all topics. It reads no archive, and shows every record that the log has. */
+import { recordOf } from "../../broker/groups/sources.ts";
 import type { BrokerState } from "../../broker/state.ts";
 import { NO_POLICY } from "../../broker/topics/policy.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { isControlTopic } from "../../store/format/topics.ts";
 import type { MigratingStore } from "../../store/message-store.ts";
+import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { Visibility } from "../../store/queues/visibility.ts";
 import { visibleOffsets } from "../../store/reading/sizes.ts";
+import { hasTopics } from "./retries-step.ts";
 
 /** Before anything is changed: throws if a handover would lose messages or bring erased ones back. Gives warnings. */
 export async function checkLifetimes(
@@ -23,8 +26,14 @@ export async function checkLifetimes(
       });
     }
     if ((await store.sizes.within(queue, visibleOffsets(queue, logMinOffset))).count > 0) archived.add(topic);
-    const inLog = visibleOffsets(queue, nextOffset).within(logMinOffset, nextOffset).size;
-    if (inLog < nextOffset - logMinOffset || visibility.compaction) hiding.add(topic);
+    if (hidesInLog(queue)) hiding.add(topic);
+  }
+  // Their retries and dead letters are not copied into the log.
+  for (const group of [...state.groups].filter((each) => !hasTopics(each))) {
+    for (const message of [...group.pending.values(), ...group.dead.values()]) {
+      const record = await recordOf(store, message);
+      if (record && record.logOffset < store.log.start) archived.add(group.id.topic);
+    }
   }
   const names = [...archived].sort().join(", ");
   if (archived.size > 0 && !losesArchived) {
@@ -45,8 +54,20 @@ export async function checkLifetimes(
   ];
 }
 
-/** Once pending work has been copied into the log. Each queue then starts where the log does, as it will for RocketMQ. */
+function hidesInLog(queue: ConsumeQueue): boolean {
+  const { logMinOffset, nextOffset, visibility } = queue;
+  const visible = visibleOffsets(queue, nextOffset).within(logMinOffset, nextOffset).size;
+  return visible < nextOffset - logMinOffset || visibility.compaction !== undefined;
+}
+
+/**
+ * Once pending work has been copied into the log. Each queue then starts where the log does, as it will for RocketMQ.
+ * What it hides there stays hidden, for when the store comes back.
+ */
 export async function dropArchive(store: MigratingStore): Promise<void> {
   await store.archiver.clear();
-  for (const queue of store.queues) if (!isControlTopic(queue.topic)) queue.visibility = Visibility.ALL;
+  for (const queue of [...store.queues].filter(({ topic }) => !isControlTopic(topic))) {
+    const floor = Math.max(queue.minOffset, queue.logMinOffset);
+    queue.visibility = hidesInLog(queue) ? queue.visibility.with({ floor }) : Visibility.ALL;
+  }
 }

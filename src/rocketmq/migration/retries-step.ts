@@ -178,7 +178,8 @@ async function giveFailure(
   const home = { topic: topicFor(group.id.group, isDead), queueId: 0 };
   // RocketMQ never removes a dead letter, so it may still have this one. Then keelmq's stays too.
   const source = isDead && message.copy ? record.properties.get(PROPERTY.takenFrom) : undefined;
-  if (source && (await store.finder.at(Number(source)))?.topic === home.topic) return NO_MOVE;
+  const isInLog = source !== undefined && Number(source) >= store.log.start;
+  if (isInLog && (await store.finder.at(Number(source)))?.topic === home.topic) return NO_MOVE;
   // No worker holds a lease any more.
   const dueAt = message.lease === undefined ? message.dueAt : 0;
   const waits = !isDead && dueAt > store.clock.now();
@@ -205,6 +206,6 @@ function topicFor(group: string, isDead: boolean): string {
   return (isDead ? DEAD_PREFIX : RETRY_PREFIX) + group;
 }
 
-function hasTopics({ id }: Group): boolean {
+export function hasTopics({ id }: Group): boolean {
   return topicFor(id.group, false).length <= LONGEST_V1_TOPIC;
 }

@@ -1,7 +1,7 @@
 /** Groups, delays, retries, dead letters and transactions, on their way from RocketMQ and back. */
 
 import assert from "node:assert/strict";
-import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { parseFastjson } from "../../../src/rocketmq/migration/config-files.ts";
@@ -172,7 +172,7 @@ async function finishWork(dir, clock, ids, dueAt) {
   clock.skip(dueAt - 1 - clock.now());
   assert.deepEqual(await take(), [wanted("open", 1)]);
   clock.skip(dueAt + HOUR_MS - clock.now());
-  await waitFor(clock, async () => (await readAll(mq, "jobs")).some(({ id }) => id === ids.delayed));
+  await waitFor(clock, async () => (await mq.read("jobs")).messages.some(({ id }) => id === ids.delayed));
   assert.deepEqual(await take(), [wanted("delayed", 1), wanted("retry", 2, "busy")]);
   assert.deepEqual(leased, [2]);
 }
@@ -202,6 +202,44 @@ for (const delay of [90_000, 50 * HOUR_MS]) {
     await finishWork(dir.path, clock, ids, clock.now() + delay);
   });
 }
+
+/** Leaves work whose retry, dead letter, timer and transaction are in the archive, and whose messages are not. */
+async function leaveArchivedWork(dir) {
+  const clock = new ManualClock();
+  await using mq = await openBroker(dir, { ...SMALL, retention: "1s", cleanPause: 0 }, { clock });
+  const dueAt = clock.now() + 90_000;
+  const ids = await leaveWork(mq, 90_000, async () => {
+    clock.skip(1001);
+    await mq.clean();
+    assert.ok(mq.store.archive.files.length > 0);
+  });
+  return { ids, dueAt, clock };
+}
+
+test("archived work comes back from two handovers as it was", PATIENT, async () => {
+  using dir = scratchDir();
+  const { ids, dueAt, clock } = await leaveArchivedWork(dir.path);
+  await (await openBroker(dir.path, KEEP, { clock })).close();
+  assert.doesNotMatch((await handOver(dir.path, clock)).warnings.join(), /archive|expired/);
+  assert.deepEqual(readdirSync(join(dir.path, "keelmq/archive")), []);
+  await handOver(dir.path, clock);
+  await finishWork(dir.path, clock, ids, dueAt);
+});
+
+test("a handover of archived work that is cut short loses nothing", { timeout: 120_000 }, async () => {
+  using original = scratchDir();
+  const { ids, dueAt, clock } = await leaveArchivedWork(original.path);
+  for (let step = 1, finished = false; !finished; step += 7) {
+    using dir = scratchDir();
+    cpSync(original.path, dir.path, { recursive: true });
+    const { plan, disk } = failingDisk();
+    const mq = await openBroker(dir.path, KEEP, { disk, clock: new ManualClock(clock.now()) });
+    plan.failAt = plan.calls + step;
+    finished = await handOverToRocketmq(mq).then(Boolean, () => false);
+    await mq.close().catch(() => {});
+    await finishWork(dir.path, new ManualClock(clock.now()), ids, dueAt);
+  }
+});
 
 test("a handover that is cut short loses nothing and repeats nothing", { timeout: 120_000 }, async () => {
   using original = scratchDir();

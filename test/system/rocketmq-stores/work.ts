@@ -3,26 +3,35 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { handOverToRocketmq } from "../../../src/rocketmq/migration/migration.ts";
 import { interceptedDisk, openBroker, systemError } from "../../support/store.ts";
 
-/** Leaves the group `workers` of `jobs` with a message in every state. Gives their ids, by body. */
-export async function leaveWork(mq, delay) {
+/**
+ * Leaves the group `workers` of `jobs` with a message in every state. Gives their ids, by body.
+ * `archive` runs once all that outlives the retention is there, and before the rest is sent.
+ */
+export async function leaveWork(mq, delay, archive = undefined) {
   const ids = {};
   const send = async (body, options = {}) => {
     const marks = { keys: [`key-${body}`], tag: "tag", properties: { from: body } };
     ids[body] = (await mq.send("jobs", body, { ...marks, ...options })).id;
   };
+  const lease = async (...bodies) => {
+    for (const body of bodies) await send(body);
+    return (await mq.receive("jobs", "workers", { max: bodies.length })).messages;
+  };
   await mq.putGroup("jobs", "workers", { lease: "1h" });
-  for (const body of ["leased", "retry", "dead", "done"]) await send(body);
-  const [, retry, dead, done] = (await mq.receive("jobs", "workers", { max: 4 })).messages;
+  const [retry, dead, done] = (await lease(...(archive ? [] : ["leased"]), "retry", "dead", "done")).slice(
+    -3,
+  );
   await mq.settle("jobs", "workers", {
     ack: [done.receipt],
     retry: [{ receipt: retry.receipt, delay, error: "busy" }],
     dead: [{ receipt: dead.receipt, error: "broken" }],
   });
-  await send("unread");
   await send("delayed", { delay });
   await send("cancelled", { delay });
   await mq.cancel(ids.cancelled);
   await send("open", { prepare: true });
+  if (archive) await archive().then(() => lease("leased"));
+  await send("unread");
   return ids;
 }
 
