@@ -36,6 +36,10 @@ export class BrokerKeeper implements ArchiveKeeper {
     return false;
   }
 
+  get heldBytes(): number {
+    return this.#parts.quota.usedBytes;
+  }
+
   /** A store gets an archive only once it has something to keep in one. Until it can, the segment stays. */
   async beforeTrim(start: number, expired: boolean): Promise<boolean> {
     const { store, losses, timers, expirer } = this.#parts;

@@ -154,7 +154,7 @@ export class Cleaner {
       await this.#cleanArchive(keeper, signal);
     }
     await this.#cleanLog(signal);
-    if (keeper) await this.#reserveRoom(keeper);
+    if (this.#keeper?.archiving) await this.#reserveRoom(this.#keeper.archiving);
     if (space.refusal) await space.advise(await this.#keeper?.archiving?.adviseOnFullStore());
   }
 
@@ -229,11 +229,14 @@ export class Cleaner {
     await archiver.noteScrubbed(end, signal);
   }
 
+  /** Also in a store with no archive yet, which gets one for what is held when its oldest segment expires. */
   async #reserveRoom(keeper: ArchiveKeeper): Promise<void> {
     const { space, log: commitLog } = this.#parts;
     const oldest = commitLog.files.files[0] as MappedFile;
     await space.reserveForArchive(
-      keeper.hidesEarly ? await this.#surveyor.wantedBytesUpTo(oldest, keeper) : 0,
+      keeper.hidesEarly
+        ? await this.#surveyor.wantedBytesUpTo(oldest, keeper)
+        : Math.min(keeper.heldBytes, oldest.wrotePosition),
     );
   }
 

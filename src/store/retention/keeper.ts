@@ -22,6 +22,8 @@ export interface Keeper {
 export interface ArchiveKeeper {
   /** Whether some topic's messages can go before their segment has expired. */
   readonly hidesEarly: boolean;
+  /** The size of the delayed and prepared messages, retries and dead letters, wherever they lie. */
+  readonly heldBytes: number;
   /** Hides all that has expired by now, in the archive too. */
   hideExpired(): Promise<void>;
   /** Gives a floor to every queue with messages below a log offset, since its start will no longer be the log's. */

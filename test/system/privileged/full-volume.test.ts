@@ -1,5 +1,6 @@
 /** The compiled executable on a real small volume. Mounting one takes root. */
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { statSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
@@ -7,6 +8,7 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../../src/client/index.ts";
 import { refused } from "../../contract/suite.ts";
+import { ManualClock } from "../../support/manual-clock.ts";
 import { PATIENT, serve } from "../../support/server.ts";
 import { openBroker, readAll, WRITE_MODES } from "../../support/store.ts";
 import { smallVolume } from "./volume.ts";
@@ -111,5 +113,39 @@ for (const mode of WRITE_MODES) {
         },
       );
     }
+  }
+}
+
+for (const mode of WRITE_MODES) {
+  for (const keeps of ["a policy", "timers"]) {
+    test(
+      `${mode}: a full volume retires a segment of which more is kept, by ${keeps}, than the control reserve`,
+      PATIENT,
+      async () => {
+        using volume = smallVolume();
+        const clock = new ManualClock(Date.now() - 2 * 3_600_000);
+        await using mq = await openBroker(
+          volume.store,
+          { segmentSize: "4MiB", retention: "1h", writeMode: mode, minFree: 0, cleanPause: 0 },
+          { clock },
+        );
+        if (keeps === "a policy") await mq.putTopic("kept", { retention: "forever" });
+        const kept = [];
+        for (let n = 0; n < 100; n++) {
+          const body = randomBytes(30_000);
+          kept.push({ body, ...(await mq.send("kept", body, keeps === "timers" ? { delay: "30d" } : {})) });
+          await mq.sendBatch("t", Array(20).fill({ body: BODY }));
+        }
+        await mq.clean();
+        assert.equal(mq.store.log.start, 0);
+        assert.ok(statSync(join(volume.store, "keelmq/reserve")).size < 1_000_000);
+        volume.fill();
+        await refused(sendMany(mq, [], 10_000), "store_full");
+        clock.skip(2 * 3_600_000);
+        await sendMany(mq, [], 500);
+        assert.ok((await mq.status()).archive.bytes > 1_000_000);
+        for (const { id, body } of kept) assert.ok(body.equals((await mq.get(id)).body));
+      },
+    );
   }
 }
