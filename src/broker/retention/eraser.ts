@@ -36,7 +36,7 @@ export class Eraser {
 
   /** Resolves to how many there were, not counting those that had expired or been cancelled. */
   async erase(name: string, given: EraseSelection, stopping: AbortSignal): Promise<number> {
-    const { store, state, losses, expirer, polls } = this.#parts;
+    const { store, state, journal, losses, expirer, polls } = this.#parts;
     const selection = checkSelection(given);
     state.topics.get(name, "check the name");
     await store.format.require(ARCHIVE_FORMAT, "Erasing messages");
@@ -45,16 +45,16 @@ export class Eraser {
     // Parked records go first. One that is delivered meanwhile leaves a copy in its queue, which the second pass finds.
     for (const isInTopic of [false, true]) {
       await store.acknowledge();
-      for await (const records of inBatches(
-        this.#find(name, selection, isInTopic),
-        this.#parts.journal.batchBytes,
-      )) {
+      for await (const records of inBatches(this.#find(name, selection, isInTopic), journal.batchBytes)) {
         const ids = await expirer.withHider(name, (hider) => this.#eraseBatch(name, records, hider));
         for (const id of ids) erased.add(id);
         if (store.queues.erasedRanges > MOST_ERASED_RANGES) await store.clean(stopping);
         stopping.throwIfAborted();
       }
     }
+    // The next clean scrubs even if none was found: a cancelled timer or a salvaged tail cannot be searched.
+    if (erased.size === 0)
+      await journal.write(() => journal.record({ type: "erase", topic: name, queue: 0, offsets: [] }));
     // Even under `async`: a power cut must not bring them back.
     await store.flush();
     polls.wake(name);
