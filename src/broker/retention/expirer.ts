@@ -3,6 +3,7 @@ import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Scheduler } from "../../runtime/scheduler.ts";
+import { explainFailure } from "../../store/disk/files.ts";
 import { isControlTopic } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { forEachQueue } from "../../store/queues/for-each.ts";
@@ -89,7 +90,7 @@ export class Expirer {
     const topic = this.#parts.state.topics.find(name);
     if (!topic?.isFull) return;
     await this.#parts.store.acknowledge();
-    await this.#applyPolicy(topic);
+    await this.#applyPolicy(topic).catch((error: unknown) => Promise.reject(explainFailure(error)));
   }
 
   /** Runs work that hides messages of a topic, after any other such work. */
