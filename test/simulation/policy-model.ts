@@ -30,7 +30,8 @@ export interface Entry {
   readonly key: string;
   readonly orderKey: string | undefined;
   readonly tag: string;
-  readonly sentAt: number;
+  /** For a prepared message, this and `send` become those of its commit. */
+  sentAt: number;
   readonly delayMs: number;
   send: Fact;
   id?: string;
@@ -53,7 +54,7 @@ export interface Entry {
   erasure?: "erased" | "scrubbed";
   /** A group may hold it as a retry or a dead letter. */
   wasDelivered: boolean;
-  readonly settlements: { readonly group: GroupName; readonly fact: Fact; isKeptDead: boolean }[];
+  settlements: { readonly group: GroupName; readonly fact: Fact; isKeptDead: boolean }[];
 }
 
 export class PolicyTopic {
@@ -90,7 +91,7 @@ export class PolicyTopic {
   overdue({ clock, retention: store }: Life): Entry[] {
     const [{ retention, keepUnconsumed, compact }, inDoubt] = this.policies as [TopicPolicy, TopicPolicy?];
     const mayKeep = (keepUnconsumed ?? store.mayKeepUnconsumed) || (compact && this.groups.size > 0);
-    if (inDoubt || mayKeep || typeof retention !== "number" || !clock.isTrustedSince(0)) return [];
+    if (inDoubt || mayKeep || typeof retention !== "number") return [];
     const queued = [...this.entries.values()].filter(({ place, delayMs }) => place?.fact.holds && !delayMs);
     const isOld = (entry: Entry): boolean => entry.sentAt + retention < clock.trueNow;
     const isSuperseded = (entry: Entry): boolean =>

@@ -3,7 +3,7 @@
  * missing only if some policy let it go, and once it is gone it must stay so.
  */
 import assert from "node:assert/strict";
-import type { Delivery, EraseSelection, TopicPolicy } from "../../src/api/types.ts";
+import type { Delivery, EraseSelection, SendOptions, Sent, TopicPolicy } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { Calls, ifAlive, newFact } from "./calls.ts";
 import { checkScrubbed, markOf, TopicCheck } from "./policy-checks.ts";
@@ -26,7 +26,14 @@ const KEYS = ["ann", "bob", "cy", "di", "ed", "flo"];
 const ORDER_KEYS = ["k1", "k2", "k3", "k4", "k5"];
 const MOST_QUEUES = 3;
 const LONGEST_WAIT_MS = 15_000;
-const REFUSALS = ["overloaded", "stopping", "store_full", "already_delivered", "message_not_found"];
+const REFUSALS = [
+  "overloaded",
+  "stopping",
+  "store_full",
+  "already_delivered",
+  "message_not_found",
+  "transaction_ended",
+];
 
 /** What a script may fix of a message. The rest is drawn. */
 type Draft = Partial<Pick<Entry, "key" | "orderKey" | "delayMs">> & { readonly bodyBytes?: number };
@@ -37,12 +44,14 @@ export class PolicyWorkload implements Workload {
   readonly #random: Random;
   readonly #settings: BrokerSettings;
   readonly #calls: Calls;
+  readonly #meetsSteps: boolean;
   #sent = 0;
 
-  constructor(random: Random, { settings }: Scenario) {
+  constructor(random: Random, { settings, hazards }: Scenario) {
     this.topics = TOPICS.map((name) => new PolicyTopic(name, settings));
     this.#random = random;
     this.#settings = settings;
+    this.#meetsSteps = hazards.has("steps");
     this.#calls = new Calls(settings.flush === "sync", REFUSALS);
   }
 
@@ -88,6 +97,85 @@ export class PolicyWorkload implements Workload {
   }
 
   send(life: Life, topic: PolicyTopic, draft: Draft = {}): Promise<void> {
+    const entry = this.#draw(life, topic, draft);
+    const sending = life.broker.send(topic.name, entry.body, optionsOf(entry));
+    return this.#calls.make(life, entry.send, sending, (sent) => noteSent(entry, sent));
+  }
+
+  async erase(life: Life, topic: PolicyTopic, selection: EraseSelection): Promise<void> {
+    const { ids, key, orderKey } = selection;
+    const chosen = [...topic.entries.values()].filter((entry) =>
+      ids ? ids.includes(entry.id as string) : key ? entry.key === key : entry.orderKey === orderKey,
+    );
+    const erased = await this.#remove(life, chosen, () => life.broker.erase(topic.name, selection));
+    for (const entry of erased) entry.erasure ??= "erased";
+    life.tally.erasures += erased.length;
+  }
+
+  async clean(life: Life): Promise<void> {
+    await ifAlive(life, this.#calls.answered);
+    const topics = this.topics.filter(({ queueCount }) => queueCount > 0);
+    // Where a step has put store times in doubt, messages expire only with their segment.
+    const overdue = new Set(this.#meetsSteps ? [] : topics.flatMap((topic) => topic.overdue(life)));
+    await ifAlive(life, life.broker.clean());
+    for (const entry of topics.flatMap(({ entries }) => [...entries.values()])) {
+      if (entry.erasure !== "erased") continue;
+      entry.erasure = "scrubbed";
+      life.tally.scrubbed++;
+    }
+    checkScrubbed(life, topics);
+    for (const topic of topics)
+      for (const entry of await this.#checkOf(life, topic).survey())
+        assert.ok(!overdue.has(entry), `A message outlives its retention and a clean: ${entry.mark}`);
+  }
+
+  async #step(life: Life): Promise<void> {
+    const random = this.#random;
+    const topic = random.pick(this.topics);
+    const group = random.pick(topic.madeGroups);
+    const all = [...topic.entries.values()];
+    // What is removed and not yet erased lies where an erasure can most easily miss it.
+    const some =
+      random.pick(
+        random.pick([all, all.slice(-5), all.filter(({ removed, erasure }) => removed && !erasure)]),
+      ) ?? all[0];
+    const roll = random.below(100);
+    if (topic.queueCount === 0 || roll < 9)
+      await this.put(
+        life,
+        topic,
+        this.#drawChanges(),
+        random.chance(0.3) ? 1 + random.below(MOST_QUEUES) : 1,
+      );
+    else if (roll < 56 || !some) {
+      const sends = Array.from({ length: 1 + random.below(6) }, () => this.send(life, topic));
+      if (random.chance(0.5)) await Promise.all(sends);
+    } else if (roll < 60) await this.#prepare(life, topic);
+    else if (roll < 80) {
+      if (group && random.chance(0.08)) await this.#rewind(life, topic, group);
+      else if (group) await this.#work(life, topic, group);
+      if (random.chance(0.15)) await this.#makeGroup(life, topic, random.pick(["every", "red"] as const));
+    } else if (roll < 86) {
+      const { id, key, orderKey } = some;
+      const selection = random.pick([
+        { key },
+        orderKey ? { orderKey } : { key },
+        id ? { ids: [id] } : { key },
+      ]);
+      await this.erase(life, topic, selection);
+      if (random.chance(0.4)) await this.clean(life);
+    } else if (roll < 87) {
+      await this.#remove(life, [...topic.entries.values()], () => life.broker.purge(topic.name));
+      life.tally.purges++;
+    } else if (roll < 90) await this.#cancel(life, topic);
+    else if (roll < 95) await this.clean(life);
+    else {
+      await ifAlive(life, this.#calls.answered);
+      await this.#checkOf(life, topic).survey();
+    }
+  }
+
+  #draw(life: Life, topic: PolicyTopic, draft: Draft): Entry {
     const random = this.#random;
     const serial = this.#sent++;
     const mark = markOf(serial);
@@ -110,82 +198,7 @@ export class PolicyWorkload implements Workload {
       ...fixed,
     };
     topic.entries.set(mark, entry);
-    const { body, key, orderKey, tag, delayMs, send } = entry;
-    const sending = life.broker.send(topic.name, body, {
-      keys: [mark, key],
-      orderKey,
-      tag,
-      delay: delayMs || undefined,
-    });
-    return this.#calls.make(life, send, sending, ({ id, queue, offset }) => {
-      entry.id = id;
-      if (offset !== undefined) entry.place = { fact: send, queue, offset, nextSerial: serial + 1 };
-    });
-  }
-
-  async erase(life: Life, topic: PolicyTopic, selection: EraseSelection): Promise<void> {
-    const { ids, key, orderKey } = selection;
-    const chosen = [...topic.entries.values()].filter((entry) =>
-      ids ? ids.includes(entry.id as string) : key ? entry.key === key : entry.orderKey === orderKey,
-    );
-    const erased = await this.#remove(life, chosen, () => life.broker.erase(topic.name, selection));
-    for (const entry of erased) entry.erasure ??= "erased";
-    life.tally.erasures += erased.length;
-  }
-
-  async clean(life: Life): Promise<void> {
-    await ifAlive(life, this.#calls.answered);
-    const topics = this.topics.filter(({ queueCount }) => queueCount > 0);
-    const overdue = new Set(topics.flatMap((topic) => topic.overdue(life)));
-    await ifAlive(life, life.broker.clean());
-    for (const entry of topics.flatMap(({ entries }) => [...entries.values()])) {
-      if (entry.erasure !== "erased") continue;
-      entry.erasure = "scrubbed";
-      life.tally.scrubbed++;
-    }
-    checkScrubbed(life, topics);
-    for (const topic of topics)
-      for (const entry of await this.#checkOf(life, topic).survey())
-        assert.ok(!overdue.has(entry), `A message outlives its retention and a clean: ${entry.mark}`);
-  }
-
-  async #step(life: Life): Promise<void> {
-    const random = this.#random;
-    const topic = random.pick(this.topics);
-    const group = random.pick(topic.madeGroups);
-    const some = random.pick([...topic.entries.values()].slice(-random.pick([5, 1000])));
-    const roll = random.below(100);
-    if (topic.queueCount === 0 || roll < 9)
-      await this.put(
-        life,
-        topic,
-        this.#drawChanges(),
-        random.chance(0.3) ? 1 + random.below(MOST_QUEUES) : 1,
-      );
-    else if (roll < 60 || !some) {
-      const sends = Array.from({ length: 1 + random.below(6) }, () => this.send(life, topic));
-      if (random.chance(0.5)) await Promise.all(sends);
-    } else if (roll < 80) {
-      if (group) await this.#work(life, topic, group);
-      if (random.chance(0.15)) await this.#makeGroup(life, topic, random.pick(["every", "red"] as const));
-    } else if (roll < 86) {
-      const { id, key, orderKey } = some;
-      const selection = random.pick([
-        { key },
-        orderKey ? { orderKey } : { key },
-        id ? { ids: [id] } : { key },
-      ]);
-      await this.erase(life, topic, selection);
-      if (random.chance(0.4)) await this.clean(life);
-    } else if (roll < 87) {
-      await this.#remove(life, [...topic.entries.values()], () => life.broker.purge(topic.name));
-      life.tally.purges++;
-    } else if (roll < 90) await this.#cancel(life, topic);
-    else if (roll < 95) await this.clean(life);
-    else {
-      await ifAlive(life, this.#calls.answered);
-      await this.#checkOf(life, topic).survey();
-    }
+    return entry;
   }
 
   #drawChanges(): Partial<TopicPolicy> {
@@ -226,7 +239,40 @@ export class PolicyWorkload implements Workload {
     if (!entry) return;
     entry.mayBeRemoved = true;
     entry.removed = newFact();
-    await this.#calls.make(life, entry.removed, life.broker.cancel(entry.id as string));
+    await ifAlive(life, this.#calls.make(life, entry.removed, life.broker.cancel(entry.id as string)));
+  }
+
+  /** Commits it, rolls it back or leaves it open. */
+  async #prepare(life: Life, topic: PolicyTopic): Promise<void> {
+    const { broker, clock } = life;
+    const entry = this.#draw(life, topic, { delayMs: 0 });
+    Object.assign(entry, { mayBeRemoved: true, removed: { refused: false, holds: true } });
+    const preparing = broker.send(topic.name, entry.body, { ...optionsOf(entry), prepare: true });
+    await ifAlive(
+      life,
+      this.#calls.make(life, entry.send, preparing, (sent) => noteSent(entry, sent)),
+    );
+    const end = entry.id && this.#random.pick(["commit", "rollback", undefined]);
+    if (end === "rollback") await broker.rollback(entry.id as string);
+    if (end !== "commit") return;
+    Object.assign(entry, { mayBeRemoved: false, removed: undefined, send: newFact(), sentAt: clock.trueNow });
+    await this.#calls.make(life, entry.send, broker.commit(entry.id as string), (sent) =>
+      noteSent(entry, sent),
+    );
+  }
+
+  /** The group is then owed whatever is still to be seen. */
+  async #rewind(life: Life, topic: PolicyTopic, group: GroupName): Promise<void> {
+    const replace = (settlements: Entry["settlements"]): void => {
+      for (const entry of topic.entries.values())
+        if (entry.settlements.some((each) => each.group === group))
+          entry.settlements = [...entry.settlements.filter((each) => each.group !== group), ...settlements];
+    };
+    replace([{ group, fact: newFact(), isKeptDead: false }]);
+    await ifAlive(life, life.broker.seek(topic.name, group, { to: "earliest" }));
+    await ifAlive(life, life.broker.store.flush());
+    topic.noteAllowed(life);
+    replace([]);
   }
 
   async #makeGroup(life: Life, topic: PolicyTopic, group: GroupName): Promise<void> {
@@ -317,4 +363,13 @@ export class PolicyWorkload implements Workload {
         `The group ${group} is never given ${entry.mark}`,
       );
   }
+}
+
+function optionsOf({ mark, key, orderKey, tag, delayMs }: Entry): SendOptions {
+  return { keys: [mark, key], orderKey, tag, delay: delayMs || undefined };
+}
+
+function noteSent(entry: Entry, { id, queue, offset }: Sent): void {
+  entry.id = id;
+  if (offset !== undefined) entry.place = { fact: entry.send, queue, offset, nextSerial: entry.serial + 1 };
 }
