@@ -10,8 +10,9 @@ import { realDisk } from "../../../src/store/disk/real-disk.ts";
 import { ArchiveWalk } from "../../../src/store/offline/archive-walk.ts";
 import { verifyStore } from "../../../src/store/offline/verify.ts";
 import { Random } from "../../simulation/random.ts";
+import { testOnlyIf } from "../../support/not-run.ts";
 import { PATIENT, scratchDir } from "../../support/server.ts";
-import { launchProgram, OTHER_RUNTIME, systemError } from "../../support/store.ts";
+import { launchProgram, OTHER_RUNTIME, systemError, THIS_RUNTIME } from "../../support/store.ts";
 import { captureWarnings } from "../../support/warnings.ts";
 import { copyOf, flipBit } from "../offline/support.ts";
 import { anatomyOf, archiveDir, archivedStore, reopen, textsIn } from "./support.ts";
@@ -30,12 +31,15 @@ function forged({ name, position }, kind, stored, plainBytes) {
 
 test("a frame is its magic, checksum, kind and two lengths, and then zstd", async () => {
   const place = { name: NAME, position: 77 };
-  const literal = Buffer.from(
-    ["4b415243", "b0f1016a", "00000005", "0000000e", "00000005", "28b52ffd2005290000", "68656c6c6f"].join(""),
-    "hex",
-  );
+  // Only Bun's zstd puts the size in its own header.
+  const [onBun, onDeno] = [
+    "4b415243 b0f1016a 00000005 0000000e 00000005 28b52ffd2005290000 68656c6c6f",
+    "4b415243 d071e6ea 00000005 0000000e 00000005 28b52ffd0048290000 68656c6c6f",
+  ].map((hex) => Buffer.from(hex.replaceAll(" ", ""), "hex"));
+  const literal = THIS_RUNTIME === "bun" ? onBun : onDeno;
   assert.deepEqual(await encodeFrame({ kind: KIND.table, plain: Buffer.from("hello") }, place), literal);
-  assert.deepEqual(decodeFrame(literal), { kind: 5, plain: Buffer.from("hello") });
+  for (const each of [onBun, onDeno])
+    assert.deepEqual(decodeFrame(each), { kind: 5, plain: Buffer.from("hello") });
   assert.deepEqual(
     [place, { ...place, position: 78 }, { ...place, name: NAME.replace("AB", "AC") }].map((each) =>
       isSoundFrame(literal, each),
@@ -211,7 +215,9 @@ test("a file that is missing, or cut short of some records, stops a start", asyn
   await assert.rejects(reopen(store.path), refusal(/at byte 0: the file is missing/));
 });
 
-test("a header's length reserves no memory that the frame's bytes do not fill", (t) => {
+const spyingTest = testOnlyIf(THIS_RUNTIME === "bun", "Deno's zlib cannot be spied on");
+
+spyingTest("a header's length reserves no memory that the frame's bytes do not fill", (t) => {
   const decompress = t.mock.method(zlib, "zstdDecompressSync");
   const stored = zlib.zstdCompressSync(Buffer.from("small"));
   for (const plainBytes of [2 ** 30, 2 ** 31 - 1, 2 ** 26, -1, 0, 4, 6])

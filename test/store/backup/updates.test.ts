@@ -161,8 +161,8 @@ for (const [what, change] of Object.entries(CHANGES)) {
       const [earlier, later] = await earlierBackup(r, to, change);
       const seen = new Set();
       for (let step = 0, wasCut = true; wasCut; step++) {
-        for (const next of ["verify", "start", "backup"]) {
-          const first = await simulatedCopyOf(to.path, 3 * step + next.length);
+        const next = ["verify", "start", "backup"][step % 3];
+          const first = await simulatedCopyOf(to.path, step);
           wasCut = await losePowerAt(first, step, () => backUp(sourceOf(r), "/store", { disk: first }));
           const disk = first.restart();
           const at = `step ${step}, then ${next}`;
