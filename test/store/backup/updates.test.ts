@@ -162,17 +162,16 @@ for (const [what, change] of Object.entries(CHANGES)) {
       const seen = new Set();
       for (let step = 0, wasCut = true; wasCut; step++) {
         const next = ["verify", "start", "backup"][step % 3];
-          const first = await simulatedCopyOf(to.path, step);
-          wasCut = await losePowerAt(first, step, () => backUp(sourceOf(r), "/store", { disk: first }));
-          const disk = first.restart();
-          const at = `step ${step}, then ${next}`;
-          if (next === "backup") await backUp(sourceOf(r), "/store", { disk });
-          if (next !== "start") assert.deepEqual((await verifyStore("/store", { disk })).faults, [], at);
-          const found = await textsIn("/store", { disk });
-          const isEarlier = wasCut && next !== "backup" && found.length === earlier.length;
-          assert.deepEqual(found, isEarlier ? earlier : later, at);
-          if (wasCut && next !== "backup") seen.add(isEarlier);
-        }
+        const first = await simulatedCopyOf(to.path, step);
+        wasCut = await losePowerAt(first, step, () => backUp(sourceOf(r), "/store", { disk: first }));
+        const disk = first.restart();
+        const at = `step ${step}, then ${next}`;
+        if (next === "backup") await backUp(sourceOf(r), "/store", { disk });
+        if (next !== "start") assert.deepEqual((await verifyStore("/store", { disk })).faults, [], at);
+        const found = await textsIn("/store", { disk });
+        const isEarlier = wasCut && next !== "backup" && found.length === earlier.length;
+        assert.deepEqual(found, isEarlier ? earlier : later, at);
+        if (wasCut && next !== "backup") seen.add(isEarlier);
       }
       assert.equal(seen.size, 2);
     },
