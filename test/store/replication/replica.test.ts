@@ -7,6 +7,7 @@ import { isRepeat } from "../../../src/client/index.ts";
 import { tooFewCopies } from "../../../src/cluster/refusals.ts";
 import { parseSettings } from "../../../src/runtime/settings.ts";
 import { openBroker } from "../../../src/server/open-broker.ts";
+import { readListed } from "../../../src/store/archive/copy.ts";
 import { withFile } from "../../../src/store/disk/files.ts";
 import { segmentPath } from "../../../src/store/mapped/segment-names.ts";
 import { Replica } from "../../../src/store/replication/replica.ts";
@@ -65,6 +66,7 @@ async function bytesAt({ store: { log, settings } }, offset, end = log.end) {
 }
 
 async function copy(leader, replica, { end = leader.store.log.end, onFlushed = () => {} } = {}) {
+  await replica.raiseFormat(leader.store.format.version);
   while (replica.end < end) {
     assert.equal(await replica.append(await bytesAt(leader, replica.end, end)), undefined);
     onFlushed();
@@ -78,7 +80,15 @@ async function level(leader, machine) {
   await keepUp(leader, replica);
 }
 
-const keepUp = ({ store }, replica) => replica.keepUp(store.checkpointer.dispatched, store.log.start);
+async function keepUp({ store }, replica) {
+  const { listing } = store.archiver;
+  const leader = (name, position) =>
+    readListed(store.settings.disk, store.paths.archive, () => listing, name, position);
+  assert.ok(await replica.fetchArchive(listing, { leader, others: () => [] }));
+  await replica.keepUp(store.checkpointer.dispatched, store.log.start);
+  await replica.tidyArchive(listing);
+}
+
 const textsOf = ({ messages }) => messages.map((message) => message.text().trimEnd());
 
 /** Levels a follower whose power is cut, or whose disk fails, again and again. */
@@ -112,21 +122,25 @@ async function levelThroughFaults(leader, machine, random, tally) {
 }
 
 test(
-  "two copies take turns to lead, through power cuts, tails that are cut, trims and deletions",
+  "two copies take turns to lead, through power cuts, tails that are cut, trims, deletions and archiving",
   PATIENT,
   async () => {
-    const tally = { cuts: 0, trims: 0 };
+    const tally = { cuts: 0, trims: 0, archiveFiles: 0 };
     for (let seed = 0; seed < SEEDS; seed++) {
       const random = new Random(seed);
       let [first, second] = [new Machine(random), new Machine(random)];
       const sent = { a: [], b: [] };
+      const isKeptForEver = seed % 2 === 1;
       for (let turn = 0; turn < 8; turn++, [first, second] = [second, first]) {
         first.clock.set(Math.max(first.clock.now(), second.clock.now()));
         const leader = await first.lead();
+        if (isKeptForEver && turn === 0) await leader.putTopic("a", { retention: "forever" });
+        tally.archiveFiles += leader.store.archiver.listing.files.length;
         for (const { name, queues } of await leader.topics()) {
           const { minOffset, maxOffset } = queues[0];
           const kept = sent[name].slice(minOffset);
           const where = `seed ${seed}, turn ${turn}, topic ${name}`;
+          if (isKeptForEver && name === "a") assert.equal(minOffset, 0, where);
           assert.equal(maxOffset, sent[name].length, where);
           assert.deepEqual(textsOf(await leader.read(name, { limit: 1000 })), kept, where);
           assert.deepEqual(textsOf(await leader.find(name, { key: "k", limit: 1000 })), kept, where);
@@ -155,7 +169,7 @@ test(
         first.restart();
       }
     }
-    assert.ok(tally.cuts > 50 && tally.trims > 10, JSON.stringify(tally));
+    assert.ok(tally.cuts > 50 && tally.trims > 10 && tally.archiveFiles > 10, JSON.stringify(tally));
   },
 );
 

@@ -69,6 +69,8 @@ test(
       return leader.segments()[0].base;
     };
     const timer = await mq.send("t", "outlives its segment", { delay: "30d" });
+    // The timer needs an archive, which a shard can begin only while every broker is up.
+    await mq.putTopic("other", { retention: "1d" });
     await c.stop();
     const start = await sendAndExpire(a);
     assert.ok(start > 0);

@@ -2,8 +2,11 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 import { tool } from "../../../scripts/project.ts";
-import { ROOT } from "../../support/server.ts";
+import { open } from "../../../src/index.ts";
+import { Random } from "../../simulation/random.ts";
+import { ROOT, scratchDir, until } from "../../support/server.ts";
 import { FAULTS, faultRun } from "./fault-run.ts";
+import { Lifetimes } from "./lifetimes.ts";
 import { SLOW, sharedZooKeeper } from "./support.ts";
 
 const zookeeper = sharedZooKeeper();
@@ -20,7 +23,11 @@ test("through one fault of each kind, nothing acknowledged is lost and nothing r
     timers: 20,
     transactions: 30,
     deadLetters: 3,
+    policies: 5,
+    purged: 5,
+    erased: 5,
     deletedSegments: 3,
+    archiveFiles: 3,
     leaderChanges: 4,
   };
   for (const [name, count] of Object.entries(least)) assert.ok(tally[name] >= count, JSON.stringify(tally));
@@ -47,4 +54,25 @@ test("the checker catches brokers that let jobs expire, and open transactions go
   });
   assert.match(violations.join("\n"), /^the group slow of . counts \d+ as expired/m);
   assert.match(violations.join("\n"), /^transaction open, then gone/m);
+});
+
+test("the checker catches a broker that erases nothing, and loses every other message", SLOW, async () => {
+  using dir = scratchDir();
+  await using mq = await open(dir.path, { segmentSize: "1MiB" });
+  const faulty = Object.fromEntries(
+    ["sendBatch", "putTopic", "topic", "purge", "clean"].map((name) => [name, mq[name].bind(mq)]),
+  );
+  faulty.erase = async () => ({ erased: 1 });
+  faulty.read = async (topic, options) => {
+    const page = await mq.read(topic, options);
+    return { ...page, messages: page.messages.filter(({ offset }) => offset % 2 === 0) };
+  };
+  const random = new Random(1);
+  const lifetimes = new Lifetimes({ connect: () => faulty }, (count) => random.below(count));
+  lifetimes.start();
+  await until(() => lifetimes.tally.policies > 30);
+  await lifetimes.stop();
+  const violations = [...(await lifetimes.violations()), ...(await lifetimes.erasedIn(dir.path))].join("\n");
+  for (const kind of [/^wanted, then lost/m, /^hidden, then back/m, /^erased, yet in/m])
+    assert.match(violations, kind);
 });

@@ -1,6 +1,7 @@
 /** Clients work on a real cluster while faults strike it. The seed chooses the faults, and not their timing. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { runCommand, until } from "../../support/server.ts";
+import { Lifetimes } from "./lifetimes.ts";
 import { Load, RETENTION_MS } from "./load.ts";
 import { differenceIn, startCluster } from "./support.ts";
 
@@ -118,9 +119,11 @@ export async function faultRun(
   const random = randomFrom(seed);
   const mq = cluster.connect();
   const loads = TOPICS.map((topic, index) => new Load(cluster, topic, randomFrom(seed + index)));
+  const lifetimes = new Lifetimes(cluster, randomFrom(seed + TOPICS.length));
   const struckBy = {};
   try {
     for (const load of loads) await load.start();
+    lifetimes.start();
     const deck = [];
     for (let struck = 0; struck < faults; struck++) {
       // Half of the faults strike before the cluster has got over the one before.
@@ -140,7 +143,7 @@ export async function faultRun(
       struckBy[kind] = (struckBy[kind] ?? 0) + 1;
     }
   } finally {
-    await Promise.all(loads.map((load) => load.stop()));
+    await Promise.all([...loads, lifetimes].map((load) => load.stop()));
   }
 
   await cluster.settled();
@@ -151,7 +154,8 @@ export async function faultRun(
   const delayed = async () => (await mq.status()).held.delayed;
   await until(async () => (await delayed()) <= farTimers).catch(() => violations.push("timers never fired"));
   violations.push(...(await Promise.all(loads.map((load) => load.violations()))).flat());
-  // What outlives its segment is copied on for as long as segments expire, and the logs must now hold still.
+  violations.push(...(await lifetimes.violations()));
+  // The logs must now hold still.
   await mq.configure({ retention: "1d" });
   const { shards } = await cluster.settled();
   const answered = total(({ sends }) => [...sends.values()].filter(Boolean).length);
@@ -166,7 +170,9 @@ export async function faultRun(
       ({ transactions, sends }) => [...transactions.keys()].filter((body) => sends.get(body)).length,
     ),
     deadLetters: total(({ givenUp }) => givenUp.size),
+    ...lifetimes.tally,
     deletedSegments,
+    archiveFiles: (await mq.status()).archive.files,
     leaderChanges: shards.reduce((sum, { epoch }) => sum + epoch - 1, 0),
   };
   const differences = () => shards.flatMap(({ id }) => differenceIn(cluster.brokers, id) ?? []);
@@ -178,6 +184,7 @@ export async function faultRun(
   for (const dir of verifying) {
     const { code, stdout, stderr } = await runCommand(["verify", "--dir", dir]);
     if (code !== 0) violations.push(`verify failed: ${stdout}${stderr}`);
+    else violations.push(...(await lifetimes.erasedIn(dir)));
   }
   return { violations, tally, logs: cluster.logs };
 }

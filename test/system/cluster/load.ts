@@ -35,7 +35,7 @@ export class Load {
     const { cluster, topic, patient, hasty, random } = this;
     await patient.putGroup(topic, "g", { maxAttempts: 1000, backoff: { initial: 50, max: 200 } });
     await patient.putGroup(topic, "slow");
-    // These two last for the whole run, and so are copied out of every segment that goes.
+    // These two last for the whole run, and so end up in the archive.
     for (const body of await this.#send(patient, 2, { delay: FAR_DELAY_MS }))
       this.history.farTimers.add(body);
     await this.#prepare(patient);
