@@ -98,6 +98,8 @@ export class BrokerKeeper implements ArchiveKeeper {
     const hasKey =
       properties.has(PROPERTY.idempotencyKey) || properties.get(PROPERTY.request)?.startsWith(":");
     if (!hasKey || storedAt <= clock.earliest() - this.#dedupWindowMs) return false;
+    // Its timer may have only just fired, and a search finds only what has been acknowledged.
+    await this.#parts.store.acknowledge();
     for await (const { topic } of finder.byId(id)) if (!isControlTopic(topic)) return true;
     return false;
   }
