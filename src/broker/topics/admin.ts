@@ -2,6 +2,7 @@ import { checkInteger, checkOptions } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { ListOptions, TopicInfo, TopicOptions } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
+import { explainFailure } from "../../store/disk/files.ts";
 import { ARCHIVE_FORMAT } from "../../store/format/version.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { offsetOf, queueIdOf } from "../groups/events.ts";
@@ -37,9 +38,9 @@ export class TopicAdmin {
     const { store, state } = this.#core;
     const size = { messages: 0, bytes: 0 };
     for (const queue of topic.queues) {
-      // Damage is no reason to hide the rest.
+      // Damage is no reason to hide the rest, nor is a failing disk, least of all once a change has been stored.
       const { count, bytes } = await store.sizes.of(queue).catch((error: unknown) => {
-        if (!hasCode(error, "store_damaged")) throw error;
+        if (!hasCode(explainFailure(error), "store_damaged", "store_full", "system_call_failed")) throw error;
         return { count: store.sizes.countFrom(queue, 0), bytes: 0 };
       });
       size.messages += Math.max(0, count - (queue.nextOffset - queue.maxOffset));
