@@ -316,7 +316,8 @@ export class JobWorkload implements Workload {
     life.tally.seeks++;
     for (const job of jobs) {
       const { queue = 0, offset = -1 } = placed.has(job) && job.place ? job.place : {};
-      const isReplayed = to === "earliest" && offset >= broker.store.queues.of(JOBS, queue).minOffset;
+      const { minOffset, visibility } = broker.store.queues.of(JOBS, queue);
+      const isReplayed = to === "earliest" && offset >= minOffset && !visibility.skipped.has(offset);
       if (isReplayed || isParked(job, life)) job.verdicts = [];
       else if (placed.has(job) && to === "latest") job.verdicts = skip(fact);
     }

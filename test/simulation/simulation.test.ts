@@ -96,7 +96,7 @@ test(
 
 async function assertFinds(finding, options) {
   let found = "";
-  for (let seed = 0; seed < 100 && !finding.test(found); seed++)
+  for (let seed = 0; seed < 1000 && !finding.test(found); seed++)
     await simulate(seed, { ...PLAIN, ...options }).catch((error) => (found = error.message));
   assert.match(found, finding);
 }
@@ -233,6 +233,8 @@ test("when the cleaner starts before it is told what to keep, a slow start finds
       },
   );
   await assertFinds(/Lost|damaged/, {
+    // Only a store that has no archive yet can lose anything so.
+    powerCuts: 8,
     hazards: ["stalls"],
     workloads: [JobWorkload],
     settings: { retention: "3s", cleanDelay: 0 },

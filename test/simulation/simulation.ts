@@ -135,9 +135,10 @@ async function withSimulation<T>(
   // The store draws its ids by chance, and where they fall in the index decides what damage hits.
   const [ids, { getRandomValues }, { zstdCompress }] = [new Random(seed), crypto, zlib];
   crypto.getRandomValues = ((bytes: Uint8Array) => bytes.map(() => ids.below(256))) as typeof getRandomValues;
-  // Another thread would answer after any number of turns.
-  zlib.zstdCompress = ((plain: Buffer, given: zlib.ZstdOptions, done: zlib.CompressCallback) =>
-    void setImmediate(done, null, zlib.zstdCompressSync(plain, given))) as typeof zstdCompress;
+  // Another thread would answer after any number of turns. Deno's module is frozen, but the soak runs on Bun.
+  const compress = (plain: Buffer, given: zlib.ZstdOptions, done: zlib.CompressCallback): void =>
+    void setImmediate(done, null, zlib.zstdCompressSync(plain, given));
+  Reflect.set(zlib, "zstdCompress", compress);
   try {
     using simulation = new Simulation(seed, options);
     return await use(simulation);
@@ -145,7 +146,7 @@ async function withSimulation<T>(
     throw new Error(`Seed ${seed} failed: ${messageOf(cause)}`, { cause });
   } finally {
     crypto.getRandomValues = getRandomValues;
-    zlib.zstdCompress = zstdCompress;
+    Reflect.set(zlib, "zstdCompress", zstdCompress);
   }
 }
 
