@@ -45,6 +45,10 @@ const REFUSALS = [
   "transaction_not_found",
 ];
 
+function isVisible({ broker: { store } }: Life, queue: number, offset: number): Promise<boolean> {
+  return store.reader.readOne(store.queues.of(JOBS, queue), offset).then(Boolean, () => false);
+}
+
 interface InHand {
   readonly delivery: Delivery;
   readonly job: Job;
@@ -316,8 +320,9 @@ export class JobWorkload implements Workload {
     life.tally.seeks++;
     for (const job of jobs) {
       const { queue = 0, offset = -1 } = placed.has(job) && job.place ? job.place : {};
-      const { minOffset, visibility } = broker.store.queues.of(JOBS, queue);
-      const isReplayed = to === "earliest" && offset >= minOffset && !visibility.skipped.has(offset);
+      // A settled job may have left a gap, above one that is still wanted.
+      const isReplayed =
+        to === "earliest" && offset >= 0 && (await life.until(isVisible(life, queue, offset)));
       if (isReplayed || isParked(job, life)) job.verdicts = [];
       else if (placed.has(job) && to === "latest") job.verdicts = skip(fact);
     }
