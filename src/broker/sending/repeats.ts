@@ -51,11 +51,12 @@ export async function findByIdempotencyKey(
 }
 
 async function findBySpelling(
-  { store, journal }: Core,
+  core: Core,
   topic: string,
   key: string,
   windowMs: number,
 ): Promise<StoredRecord | undefined> {
+  const { store, journal } = core;
   const { finder, clock } = store;
   const sinceMs = clock.earliest() - windowMs;
   const from = store.segmentSince(sinceMs);
@@ -67,15 +68,27 @@ async function findBySpelling(
   })) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
       continue;
-    return record.storedAt > sinceMs && !(await isWithdrawn(journal, record)) ? record : undefined;
+    return record.storedAt > sinceMs && !(await isWithdrawn(core, record)) ? record : undefined;
   }
   return undefined;
 }
 
 /** Whether its message was cancelled or rolled back. */
-async function isWithdrawn(journal: Core["journal"], record: StoredRecord): Promise<boolean> {
-  const outcome = isControlTopic(record.topic) ? await journal.outcomeOf(record.id) : undefined;
-  return outcome !== undefined && outcome !== "committed";
+async function isWithdrawn(
+  { store, state, journal }: Core,
+  { topic, id, logOffset }: StoredRecord,
+): Promise<boolean> {
+  if (!isControlTopic(topic)) return false;
+  const outcome = await journal.outcomeOf(id);
+  if (outcome) return outcome !== "committed";
+  if (topic === CONTROL_TOPIC.timer || logOffset >= store.log.start || state.transactions.open.has(id))
+    return false;
+  // An archived transaction can outlive the event that says how it ended. One that has only just ended is found
+  // once that is acknowledged.
+  await store.acknowledge();
+  for await (const record of store.finder.byId(id, { includesHidden: true }))
+    if (!isControlTopic(record.topic)) return false;
+  return true;
 }
 
 /** What the writes of a request are marked with, so that a later try finds them. */
@@ -122,12 +135,13 @@ export function requestMark(
  * Under an idempotency key, a write no longer counts once it is older than the window, or all of it is withdrawn.
  */
 export async function storedForRequest(
-  { store, journal }: Core,
+  core: Core,
   topic: string,
   { key, idempotency }: RequestName,
   messages: readonly (Outgoing | BrokerError)[],
   windowMs: number,
 ): Promise<Map<number, Sent>> {
+  const { store, journal } = core;
   const { finder, clock } = store;
   const sinceMs = idempotency ? clock.earliest() - windowMs : Number.NEGATIVE_INFINITY;
   const stored = new Map<number, Sent>();
@@ -144,7 +158,7 @@ export async function storedForRequest(
       // The cleaner has dropped it, and with it the way to the rest.
       if (!record) break;
       logOffset += record.size;
-      counts ||= !(await isWithdrawn(journal, record));
+      counts ||= !(await isWithdrawn(core, record));
       if (!record.properties.has(PROPERTY.idempotencyKey)) answers.push(sentOfRecord(record));
     }
     if (!counts) continue;

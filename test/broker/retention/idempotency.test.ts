@@ -1,0 +1,23 @@
+import assert from "node:assert/strict";
+import { rig } from "../../support/rig.ts";
+import { test } from "../groups/support.ts";
+import { retireAll } from "./support.ts";
+
+for (const [ending, isFree] of [
+  ["rollback", true],
+  ["commit", false],
+  ["nothing", false],
+]) {
+  test(`after ${ending}, an archived transaction's idempotency key is ${isFree ? "free" : "in use"} when the log has moved on`, async () => {
+    await using r = await rig();
+    const send = () => r.mq.send("t", "once", { prepare: true, idempotencyKey: "k" });
+    await r.mq.putTopic("t", { retention: "1d" });
+    const { id } = await send();
+    // It keeps the archive file from being rewritten.
+    await r.mq.send("t", "x".repeat(10_000));
+    await retireAll(r);
+    await r.mq[ending]?.(id);
+    await retireAll(r);
+    assert.equal((await send()).id !== id, isFree);
+  });
+}
