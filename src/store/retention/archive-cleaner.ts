@@ -1,6 +1,5 @@
 import { hasCode } from "../../runtime/errors.ts";
 import type { ArchiveFile } from "../archive/archive-file.ts";
-import { CONTROL_TOPIC } from "../format/topics.ts";
 import type { Archiver, ArchiverParts } from "./archiver.ts";
 import type { ArchiveKeeper } from "./keeper.ts";
 import { filesToMerge, largestFileBytes, MOST_WRITTEN_PER_FREED, type Urgency } from "./policy.ts";
@@ -20,7 +19,7 @@ export class ArchiveCleaner {
     this.#surveyor = surveyor;
   }
 
-  /** False if nothing was due. `freedFromLog` is what the log's deleted segments took, which pays for merges. */
+  /** False if nothing was due. `freedFromLog` is what retiring segments has given back, which pays for merges. */
   async step(
     keeper: ArchiveKeeper,
     urgency: Urgency,
@@ -43,7 +42,7 @@ export class ArchiveCleaner {
           allowance,
         );
     if (files.length === 0) return false;
-    await this.#rewrite(
+    await this.rewrite(
       files,
       keeper,
       unwanted ? "much of it was no longer wanted" : "its files were merged",
@@ -54,20 +53,7 @@ export class ArchiveCleaner {
     return true;
   }
 
-  /** Rewrites those of the files that have erased records, or error texts, which may quote one. */
-  async scrub(files: readonly ArchiveFile[], keeper: ArchiveKeeper, signal: AbortSignal): Promise<void> {
-    const { queues } = this.#parts;
-    const isTainted = (file: ArchiveFile): boolean =>
-      file.queues.some(
-        ({ topic, queueId, firstOffset, lastOffset }) =>
-          topic === CONTROL_TOPIC.broker ||
-          !queues.of(topic, queueId).visibility.erased.within(firstOffset, lastOffset + 1).isEmpty,
-      );
-    for (const file of files.filter(isTainted))
-      await this.#rewrite([file], keeper, "it had erased messages", signal);
-  }
-
-  async #rewrite(
+  async rewrite(
     files: readonly ArchiveFile[],
     keeper: ArchiveKeeper,
     reason: string,

@@ -148,9 +148,8 @@ export class Archiver {
   }
 
   /** Records that nothing which was erased below a log offset is left, and waits until that holds for every replica. */
-  async noteScrubbed(scrubbedTo: number, signal: AbortSignal): Promise<void> {
+  async noteScrubbed(scrubbedTo: number): Promise<void> {
     await this.#record({ type: "archive", scrubbedTo }, []);
-    await this.#parts.replication?.shareArchive?.(0, signal);
   }
 
   /** Deletes every file, wanted or not. */

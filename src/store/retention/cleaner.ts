@@ -1,6 +1,5 @@
 import type { Cleaned } from "../../api/types.ts";
 import { sleep } from "../../runtime/clock.ts";
-import { BrokerError } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { formatSize } from "../../runtime/units.ts";
@@ -12,12 +11,12 @@ import type { ArchiveKeeper, Keeper } from "./keeper.ts";
 import {
   isDueForPadding,
   isLowOnSpace,
-  MOST_ERASED_RANGES,
   type RetentionOptions,
   type Trigger,
   touchesHours,
   type Urgency,
 } from "./policy.ts";
+import { Scrubber } from "./scrubber.ts";
 import { Surveyor } from "./surveyor.ts";
 
 const log = logger("store", "cleaner");
@@ -45,6 +44,7 @@ export class Cleaner {
   readonly #task: Task;
   readonly #surveyor: Surveyor;
   readonly #archiveCleaner: ArchiveCleaner;
+  readonly #scrubber: Scrubber;
   /** `segmentBytes` is what the deleted segments took, and `keptBytes` what the archive got of them. */
   readonly #total = { deletedSegments: 0, segmentBytes: 0, keptBytes: 0 };
   /** Rises with each thing that a run gets done. */
@@ -68,6 +68,7 @@ export class Cleaner {
     this.retentionMs = retentionMs;
     this.#surveyor = new Surveyor(parts);
     this.#archiveCleaner = new ArchiveCleaner(parts, parts.archiver, this.#surveyor);
+    this.#scrubber = new Scrubber(parts, parts.archiver, this.#archiveCleaner);
     // From the last message, so that an hour which went by while the process was down still counts.
     const newest = parts.log.files.files.findLast((file) => file.lastWriteMs > 0);
     this.#lookedAtMs = newest?.lastWriteMs ?? parts.clock.now();
@@ -150,7 +151,13 @@ export class Cleaner {
     const keeper = this.#archiveKeeper;
     if (keeper && !flusher.refusal) {
       if (this.#trigger) await keeper.hideExpired();
-      await this.#scrubIfDue(keeper, signal);
+      const unwanted: Verdict = { kind: "unwanted", reason: "it may have erased messages" };
+      await this.#scrubber.scrubIfDue(
+        keeper,
+        this.#isRequested,
+        () => this.#deleteOldest(unwanted, signal),
+        signal,
+      );
       await this.#cleanArchive(keeper, signal);
     }
     await this.#cleanLog(signal);
@@ -168,7 +175,7 @@ export class Cleaner {
       this.#archiveHasMore = await this.#archiveCleaner.step(
         keeper,
         this.#urgency,
-        this.#total.segmentBytes,
+        this.#total.segmentBytes - this.#total.keptBytes,
         signal,
       );
       // The archive has the oldest messages, so under `drop-oldest` they are hidden first, a file at a time.
@@ -197,36 +204,6 @@ export class Cleaner {
       if (!(await this.#deleteOldest(verdict, signal))) return;
       await space.check();
     }
-  }
-
-  /** The log is deleted only from its start, so removing one erased message retires every segment up to it. */
-  async #scrubIfDue(keeper: ArchiveKeeper, signal: AbortSignal): Promise<void> {
-    const { queues, archive, archiver, checkpointer, writer, log: commitLog } = this.#parts;
-    const isPending = queues.erasedAt >= archive.catalog.scrubbedTo;
-    if (!(isPending && this.#isRequested) && queues.erasedRanges <= MOST_ERASED_RANGES) return;
-    const [{ files }, { end }] = [archive, commitLog];
-    const erased = Array.from(queues, (queue) => [queue, queue.visibility.erased] as const);
-    if (isPending) await keeper.beforeScrub();
-    if (isPending && queues.erasedAt >= commitLog.files.minOffset) {
-      // A snapshot that is being written may be from before the erasure.
-      await checkpointer.snapshotFrom(commitLog.end);
-      const last = commitLog.files.lastFile as MappedFile;
-      await writer.padSegment();
-      while (commitLog.files.minOffset <= last.baseOffset) {
-        if (await this.#deleteOldest({ kind: "unwanted", reason: "it may have erased messages" }, signal))
-          continue;
-        throw new BrokerError("overloaded", {
-          problem: "A reader holds a segment that may have erased messages",
-          remedy: "release it, and clean again",
-        });
-      }
-    }
-    await this.#archiveCleaner.scrub(files, keeper, signal);
-    for (const [queue, offsets] of erased.filter(([, each]) => !each.isEmpty))
-      queue.visibility = queue.visibility.with({
-        erased: queue.visibility.erased.minus(offsets.within(0, queue.logMinOffset)),
-      });
-    await archiver.noteScrubbed(end, signal);
   }
 
   /** Also in a store with no archive yet, which gets one for what is held when its oldest segment expires. */
