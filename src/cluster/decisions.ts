@@ -1,6 +1,8 @@
 /** What the controller decides, as pure functions of the cluster's state. */
+
 import { FIRST_FORMAT } from "../store/format/version.ts";
 import type { Config, Registration, ShardState } from "./zookeeper/nodes.ts";
+import type { View } from "./zookeeper/view.ts";
 
 export interface ClusterState {
   readonly config: Pick<Config, "shards" | "replicas" | "minInSync">;
@@ -39,10 +41,14 @@ export function decide(cluster: ClusterState): Map<number, ShardState> {
   return changes;
 }
 
-/** The newest store format that every broker can read. One that is down may come back with any release. */
-export function readableFormat({ brokers, shards }: Pick<ClusterState, "brokers" | "shards">): number {
+/** The newest store format that every broker can read. One that is down counts with the release it last ran. */
+export function readableFormat({
+  brokers,
+  known,
+  shards,
+}: Pick<View, "brokers" | "known" | "shards">): number {
   const all = new Set([...brokers.keys(), ...[...shards.values()].flatMap(({ replicas }) => replicas)]);
-  return Math.min(...Array.from(all, (broker) => brokers.get(broker)?.format ?? FIRST_FORMAT));
+  return Math.min(...Array.from(all, (id) => (brokers.get(id) ?? known.get(id))?.format ?? FIRST_FORMAT));
 }
 
 /** Whether a broker is running with a checked replica of a shard, and so can follow or lead. */

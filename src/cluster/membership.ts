@@ -119,7 +119,8 @@ export class Membership {
       // an earlier session, and can be removed.
       const controller = NODES.controller.decode(await session.read(NODES.controller.path));
       const wasController = controller?.broker === self && !controller.isOurs;
-      const [known, url] = [NODES.known.at(self), NODES.known.encode({ url: registration.url })];
+      const known = NODES.known.at(self);
+      const lasting = NODES.known.encode({ url: registration.url, format: registration.format });
       const isDone = await session.commit(
         ...(found ? [{ remove: path, revision: found.revision }] : []),
         ...(wasController
@@ -129,7 +130,7 @@ export class Membership {
             ]
           : []),
         { create: path, data, mode: "ephemeral" },
-        (await session.read(known)) ? { set: known, data: url } : { create: known, data: url },
+        (await session.read(known)) ? { set: known, data: lasting } : { create: known, data: lasting },
       );
       if (isDone) return;
     }

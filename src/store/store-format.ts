@@ -66,8 +66,8 @@ export class StoreFormat {
         remedy: "free some space",
       });
     throw new BrokerError("unsupported_format", {
-      problem: `${problem}, and some broker of the cluster is down or cannot read that`,
-      remedy: "upgrade and start every broker, and try again",
+      problem: `${problem}, and some broker of the cluster cannot read that`,
+      remedy: "upgrade every broker, and try again",
     });
   }
 

@@ -27,14 +27,17 @@ test("a store keeps the first format until it is raised, and then keeps the seco
   assert.equal(formatIn(r.path), "2\n");
 });
 
-test("a cluster reads a format only when every broker is up and says so", () => {
+test("a cluster reads a format when every broker says so, or said so before it stopped", () => {
   const shards = new Map([[0, { replicas: [1, 2] }]]);
-  const readable = (brokers) =>
-    readableFormat({ shards, brokers: new Map(brokers.map((format, index) => [index + 1, { format }])) });
+  const byId = (formats) => new Map(formats.map((format, index) => [index + 1, { format }]));
+  const readable = (running, known = []) =>
+    readableFormat({ shards, brokers: byId(running), known: byId(known) });
   assert.equal(readable([2, 2]), 2);
-  assert.equal(readable([2, undefined]), 1);
+  assert.equal(readable([2, undefined], [2, 2]), 1);
   assert.equal(readable([2, 2, undefined]), 1);
   assert.equal(readable([2]), 1);
+  assert.equal(readable([3], [3, undefined]), 1);
+  assert.equal(readable([3], [3, 3]), 3);
 });
 
 for (const [what, topic, event] of [

@@ -31,7 +31,7 @@ export async function adviseOnFullStore(parts: ExpirerParts): Promise<Advice | u
   if (!advices[0]) return undefined;
   const waits = store.format.canReach(ARCHIVE_FORMAT)
     ? ""
-    : ". Topics get lifetimes of their own once every broker is upgraded and up";
+    : ". Topics get lifetimes of their own once every broker is upgraded";
   return { problem: advices.map(({ problem }) => problem).join(". ") + waits, remedy: advices[0].remedy };
 }
 

@@ -61,8 +61,11 @@ export const NODES = {
   inSyncChanges: new NodeKind("/isr_change_notification", { text: v.string() }),
   /** The last id that was given out. */
   lastBrokerId: new NodeKind("/brokers/seqid", { id: whole }),
-  /** By broker id, for good: a broker that comes back with an empty disk finds its id by its URL. */
-  known: new NodeKind("/brokers/known", { url: v.string() }),
+  /**
+   * By broker id, for good: a broker that comes back with an empty disk finds its id by its URL.
+   * `format` is that of its last registration.
+   */
+  known: new NodeKind("/brokers/known", { url: v.string(), format: v.optional(whole) }),
   /** Ephemeral, by broker id. `sound` lists the shards of which the broker has a checked copy. */
   brokers: new NodeKind("/brokers/ids", {
     url: v.string(),

@@ -16,6 +16,8 @@ import type { Session } from "./session.ts";
 export interface View {
   readonly config: Read<Config>;
   readonly brokers: ReadonlyMap<number, Registration>;
+  /** Every broker that has ever joined, running or not. */
+  readonly known: ReadonlyMap<number, ValueOf<typeof NODES.known>>;
   readonly shards: ReadonlyMap<number, Read<ShardState>>;
   readonly controller: Read<ValueOf<typeof NODES.controller>> | undefined;
   readonly reassignments: ReadonlyMap<number, Read<{ replicas: number[] }>>;
@@ -25,11 +27,12 @@ export interface View {
 }
 
 export async function readView(session: Session, clusterId: string): Promise<View> {
-  const [cluster, config, brokers, shards, controller, reassignments, election, deletions] =
+  const [cluster, config, brokers, known, shards, controller, reassignments, election, deletions] =
     await Promise.all([
       session.watch(NODES.cluster.path),
       session.watch(NODES.config.path),
       watchChildren(session, NODES.brokers, Number),
+      watchChildren(session, NODES.known, Number),
       watchChildren(session, NODES.shards, Number),
       session.watch(NODES.controller.path),
       watchChildren(session, NODES.reassignments, Number),
@@ -41,6 +44,7 @@ export async function readView(session: Session, clusterId: string): Promise<Vie
   return {
     config: NODES.config.decode(config) as Read<Config>,
     brokers,
+    known,
     shards,
     controller: NODES.controller.decode(controller),
     reassignments,

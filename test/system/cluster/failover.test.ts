@@ -69,8 +69,7 @@ test(
       return leader.segments()[0].base;
     };
     const timer = await mq.send("t", "outlives its segment", { delay: "30d" });
-    // The timer needs an archive, which a shard can begin only while every broker is up.
-    await mq.putTopic("other", { retention: "1d" });
+    // The timer needs an archive, which the shard begins while one of its brokers is down.
     await c.stop();
     const start = await sendAndExpire(a);
     assert.ok(start > 0);
