@@ -181,7 +181,14 @@ test(
   "when a clean leaves erased messages in the archive, the model of policies finds them",
   PATIENT,
   async () => {
-    using _ = replaced(ArchiveCleaner.prototype, "scrub", () => nothing);
+    using _ = replaced(
+      ArchiveCleaner.prototype,
+      "rewrite",
+      (rewrite) =>
+        function (files, keeper, reason, signal) {
+          return reason.includes("erased") ? nothing() : rewrite.call(this, files, keeper, reason, signal);
+        },
+    );
     await assertFinds(/Erased bytes are left.*\.arc/, { workloads: [PolicyWorkload] });
   },
 );
