@@ -3,7 +3,9 @@ import { hasCode } from "../../runtime/errors.ts";
 import { KIB } from "../../runtime/units.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
-import { NO_OFFSETS, OffsetRanges } from "../../store/queues/offset-ranges.ts";
+import { NO_OFFSETS, type OffsetRange, OffsetRanges } from "../../store/queues/offset-ranges.ts";
+import type { Compaction } from "../../store/queues/visibility.ts";
+import type { Reader } from "../../store/reading/reader.ts";
 import { visibleOffsets } from "../../store/reading/sizes.ts";
 import { weightOf } from "../deferred/parked.ts";
 import type { DeferredQuota } from "../deferred/quota.ts";
@@ -20,6 +22,9 @@ const PAGE = { limit: 1000, maxBytes: 256 * KIB, includesHidden: true };
 const MOST_GAPS = 50_000;
 /** An offset to hold takes the room of several in an event. */
 const POSITIONS_PER_HELD = 4;
+
+/** For each queue, the offset below which all that a compaction supersedes has been turned into gaps. */
+const searched = new WeakMap<ConsumeQueue, { compaction: Compaction; limit: number }>();
 
 /** For each queue, the offset below which its messages have had their time. */
 export type Limits = ReadonlyMap<ConsumeQueue, number>;
@@ -73,7 +78,7 @@ export class Hider {
 
   /** Hides the superseded messages below the limits. Readers find which those are as they go. */
   async compactBelow(limits: Limits): Promise<void> {
-    const { store, journal } = this.#core;
+    const { store, state, journal } = this.#core;
     await this.#hold(limits);
     const firstKept = (queue: ConsumeQueue, wanted: Wanted): number =>
       Math.min(
@@ -102,7 +107,9 @@ export class Hider {
       const stillHolds = queues.every(
         (queue) => firstKept(queue, wantedNow(queue.queueId)) >= (ends.get(queue) as number),
       );
-      if (!this.#isCurrent() || !stillHolds) return;
+      // The mark holds for every queue, and one that was first used meanwhile has no limit.
+      const hasEveryQueue = state.topics.find(this.#topic)?.queues.length === queues.length;
+      if (!this.#isCurrent() || !stillHolds || !hasEveryQueue) return;
       const compaction = [below, Math.max(newest, wasNewest)] as const;
       journal.record({ type: "compact", topic: this.#topic, compaction });
     });
@@ -112,7 +119,15 @@ export class Hider {
   async hideSuperseded(limits: Limits): Promise<void> {
     const { reader } = this.#core.store;
     for (const [queue, limit] of limits) {
-      await this.#search(queue, visibleOffsets(queue, limit), async (records) => {
+      const { compaction } = queue.visibility;
+      if (!compaction) continue;
+      // Every send that a full topic refuses comes here, and must not read the topic again.
+      const last = searched.get(queue);
+      const offsets = visibleOffsets(queue, limit).within(
+        last?.compaction === compaction ? last.limit : 0,
+        limit,
+      );
+      const isDone = await this.#search(queue, offsets, async (records) => {
         const kept: StoredRecord[] = [];
         // A key's deletion is the cleaner's to drop, since it knows what older records are left.
         for (const record of records)
@@ -120,6 +135,7 @@ export class Hider {
             kept.push(record);
         return () => offsetsOf(kept);
       });
+      if (isDone) searched.set(queue, { compaction, limit });
     }
   }
 
@@ -146,23 +162,25 @@ export class Hider {
     return wantedOffsets(this.#groups, this.#rules, this.#unholdable);
   }
 
-  /** `judge` gives a function for the offsets of a page that must stay, which is called within the write. */
+  /**
+   * `judge` gives a function for the offsets of a page that must stay, which is called within the write.
+   * False if the search stopped early.
+   */
   async #search(
     queue: ConsumeQueue,
     offsets: OffsetRanges,
     judge: (records: StoredRecord[]) => Promise<() => OffsetRanges>,
-  ): Promise<void> {
-    for (const [from, end] of offsets) {
-      for (let offset = from; offset < Math.min(end, queue.maxOffset); ) {
-        if (!this.#isCurrent() || queue.visibility.gaps.rangeCount >= MOST_GAPS) return;
-        const { records, nextOffset } = await this.#core.store.reader.read(queue, offset, { ...PAGE, end });
-        const [read, staying] = [OffsetRanges.between(offset, nextOffset), await judge(records)];
-        await this.#record(() => [{ queue, floor: queue.minOffset, gaps: read.minus(staying()) }]);
-        this.readInVain += read.minus(queue.visibility.gaps).size;
-        offset = nextOffset;
-        if (records.length > 1) await nextTurn();
-      }
+  ): Promise<boolean> {
+    const mustStop = (): boolean => !this.#isCurrent() || queue.visibility.gaps.rangeCount >= MOST_GAPS;
+    if (mustStop()) return false;
+    for await (const { records, read } of pagesOf(this.#core.store.reader, queue, offsets)) {
+      if (mustStop()) return false;
+      const staying = await judge(records);
+      await this.#record(() => [{ queue, floor: queue.minOffset, gaps: read.minus(staying()) }]);
+      this.readInVain += read.minus(queue.visibility.gaps).size;
+      if (records.length > 1) await nextTurn();
     }
+    return this.#isCurrent();
   }
 
   /** Writes until `changes` has nothing new. It is asked within each write, so it sees the groups as they are then. */
@@ -250,6 +268,31 @@ function fitting(changes: readonly Change[], room: number): { queues: HiddenOffs
     left -= 2 + taken.length;
   }
   return { queues, isAll: true };
+}
+
+/**
+ * The records at some offsets, hidden or not, with the offsets that each page covers. Judging a page takes time for
+ * every gap and every pending message of the topic, so a page gathers many short ranges.
+ */
+async function* pagesOf(
+  reader: Reader,
+  queue: ConsumeQueue,
+  offsets: OffsetRanges,
+): AsyncGenerator<{ records: StoredRecord[]; read: OffsetRanges }> {
+  let [records, ranges, bytes]: [StoredRecord[], OffsetRange[], number] = [[], [], 0];
+  for (const [from, end] of offsets) {
+    for (let offset = from; offset < Math.min(end, queue.maxOffset); ) {
+      const page = await reader.read(queue, offset, { ...PAGE, end });
+      records.push(...page.records);
+      ranges.push([offset, page.nextOffset]);
+      for (const { size } of page.records) bytes += size;
+      offset = page.nextOffset;
+      if (Math.max(records.length, ranges.length) < PAGE.limit && bytes < PAGE.maxBytes) continue;
+      yield { records, read: OffsetRanges.of(ranges) };
+      [records, ranges, bytes] = [[], [], 0];
+    }
+  }
+  if (ranges.length > 0) yield { records, read: OffsetRanges.of(ranges) };
 }
 
 function offsetsOf(records: readonly StoredRecord[]): OffsetRanges {
