@@ -47,6 +47,8 @@ export interface LeaseEvent extends GroupName {
   readonly again?: QueuePosition[];
   /** Messages that the cursors passed because their order key was busy. */
   readonly blocked?: [keyName: string, first: QueuePosition, last: QueuePosition, count: number][];
+  /** The topic is compacted, so a blocked message that is missing was superseded, and has not expired. */
+  readonly compacts?: true;
 }
 
 export interface SettleEvent extends GroupName {
@@ -66,6 +68,9 @@ export interface ExpireEvent extends GroupName {
   readonly dead: QueuePosition[];
   /** The names of the order keys whose blocked messages are all gone. */
   readonly chains: string[];
+  /** How many of the offsets that the cursors pass had no message to lose, since it was erased or superseded. */
+  readonly holes?: number;
+  readonly compacts?: LeaseEvent["compacts"];
 }
 
 export interface DeadLettersEvent extends GroupName {

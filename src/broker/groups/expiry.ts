@@ -2,9 +2,11 @@ import { hasCode } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import type { MessageStore } from "../../store/message-store.ts";
+import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
+import { visibleOffsets } from "../../store/reading/sizes.ts";
 import type { Core } from "../journal.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
-import { offsetOf, positionOf, type QueuePosition } from "./events.ts";
+import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { infoOf } from "./progress.ts";
 import { isGone, queueOf } from "./sources.ts";
@@ -23,6 +25,13 @@ interface Lost {
   readonly keyNames: readonly string[];
 }
 
+/** How many offsets from a cursor up to a limit had no visible message, just before all of them were hidden. */
+interface Holes {
+  readonly cursor: number;
+  readonly limit: number;
+  readonly count: number;
+}
+
 /** Counts and reports what groups lose to retention, and warns of it beforehand. */
 export class GroupExpiry {
   readonly #core: Core;
@@ -31,6 +40,8 @@ export class GroupExpiry {
   readonly #warned = new WeakSet<Group>();
   /** How many of each group's expired messages have been warned of. */
   readonly #reported = new WeakMap<Group, number>();
+  /** By queue id. They are not stored, so a crash between hiding and counting makes `expired` too high. */
+  readonly #holes = new WeakMap<Group, Holes[]>();
 
   constructor(core: Core, scheduler: Scheduler) {
     this.#core = core;
@@ -64,7 +75,23 @@ export class GroupExpiry {
     });
   }
 
-  /** Counts as expired whatever the group still expects and the log no longer has. */
+  /** Before the offsets below the limits are hidden: afterwards, nothing tells which of them had a message. */
+  async noteHoles(group: Group, limits: ReadonlyMap<ConsumeQueue, number>): Promise<void> {
+    const holes: Holes[] = [];
+    for (const [queue, limit] of limits) {
+      const cursor = group.cursors[queue.queueId] ?? 0;
+      const from = Math.max(cursor, queue.minOffset);
+      if (from >= limit || (from >= queue.logMinOffset && queue.visibility.skipped.isEmpty)) continue;
+      const { count } = await this.#store.sizes.within(
+        queue,
+        visibleOffsets(queue, limit).within(from, limit),
+      );
+      holes[queue.queueId] = { cursor, limit, count: limit - from - count };
+    }
+    this.#holes.set(group, holes);
+  }
+
+  /** Counts as expired whatever the group still expects and retention has taken. */
   async countExpired(group: Group, lost?: Lost): Promise<void> {
     const { state, journal } = this.#core;
     const store = this.#store;
@@ -90,18 +117,30 @@ export class GroupExpiry {
         if (state.groups.find(group.id) !== group) return false;
         // If more messages have been blocked behind a key since it was looked at, it is no longer empty.
         const still = names.filter((name) => group.orderedKeys.get(name)?.last === lasts.get(name));
+        const cursors = behind().slice(0, room);
+        const holes = cursors.reduce((sum, position) => sum + this.#holesBelow(group, position), 0);
         journal.record({
           type: "expire",
           ...group.id,
           ...part,
           chains: still,
-          cursors: behind().slice(0, room),
+          cursors,
+          ...(holes > 0 && { holes }),
+          ...(still.length > 0 && journal.rulesOf(group.id.topic).compacts && { compacts: true }),
         });
         return true;
       });
       if (!recorded) return;
     }
     this.#reportExpired(group);
+  }
+
+  #holesBelow(group: Group, position: QueuePosition): number {
+    const queueId = queueIdOf(position);
+    const holes = this.#holes.get(group)?.[queueId];
+    return holes && holes.cursor === group.cursors[queueId] && holes.limit <= offsetOf(position)
+      ? holes.count
+      : 0;
   }
 
   #reportExpired(group: Group): void {

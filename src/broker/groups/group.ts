@@ -153,14 +153,15 @@ export class Group {
     return message.lease !== undefined && message.attempt >= this.settings.maxAttempts;
   }
 
-  applyLease({ lease, until, cursors, fresh, unblocked = [], again = [], blocked = [] }: LeaseEvent): void {
+  applyLease(event: LeaseEvent): void {
+    const { lease, until, cursors, fresh, unblocked = [], again = [], blocked = [], compacts } = event;
     const deliver = (position: QueuePosition, keyName?: string): void =>
       this.#enter(this.#newMessage(position, keyName, 1, until, lease));
     for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
     for (const [position, name] of unblocked) {
       const key = this.#orderedKey(name);
       const isLast = position >= key.last || (key.lastIsErased && key.blocked === 1);
-      key.blocked = isLast ? this.#loseBlocked(key, 1) : Math.max(1, key.blocked - 1);
+      key.blocked = isLast ? this.#loseBlocked(key, 1, compacts) : Math.max(1, key.blocked - 1);
       key.first = position + POSITION_STEP;
       while ((key.known.at(-1) ?? key.first) < key.first) key.known.pop();
       deliver(position, name);
@@ -213,14 +214,15 @@ export class Group {
     });
   }
 
-  applyExpire({ cursors, pending, dead, chains: keyNames }: ExpireEvent): void {
+  applyExpire({ cursors, pending, dead, chains: keyNames, holes = 0, compacts }: ExpireEvent): void {
+    this.expired -= holes;
     for (const position of cursors) {
       this.expired += offsetOf(position) - (this.cursors[queueIdOf(position)] ?? 0);
       this.cursors[queueIdOf(position)] = offsetOf(position);
     }
     for (const name of keyNames) {
       const key = this.#orderedKey(name);
-      key.blocked = this.#loseBlocked(key, 0);
+      key.blocked = this.#loseBlocked(key, 0, compacts);
       this.#review(key);
     }
     for (const [positions, from] of [
@@ -442,11 +444,11 @@ export class Group {
   }
 
   /**
-   * Call it when no blocked message of the key is left. Those that it counted beyond `found` have expired. Returns
-   * 0.
+   * Call it when no blocked message of the key is left. Those that it counted beyond `found` have expired, or been
+   * superseded. Returns 0.
    */
-  #loseBlocked(key: OrderedKey, found: number): number {
-    this.expired += Math.max(0, key.blocked - found);
+  #loseBlocked(key: OrderedKey, found: number, compacts = false): number {
+    if (!compacts) this.expired += Math.max(0, key.blocked - found);
     key.known = [];
     return 0;
   }

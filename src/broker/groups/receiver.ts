@@ -143,6 +143,7 @@ export class Receiver {
       cursors,
       fresh: fresh.map(({ position, keyName }) => (keyName === undefined ? position : [position, keyName])),
       ...(unblocked.length > 0 && { unblocked: unblocked.map(({ position, key }) => [position, key.name]) }),
+      ...(unblocked.length > 0 && this.#parts.journal.rulesOf(group.id.topic).compacts && { compacts: true }),
       ...(again.length > 0 && { again: again.map(({ message }) => message.position) }),
       ...(blocked.length > 0 && {
         blocked: blocked.map(([keyName, positions]) => [

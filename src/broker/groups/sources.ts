@@ -48,7 +48,8 @@ export async function recordAt(
 
 /** Whether retention has taken it. One that is held stays. */
 export function isGone(store: MessageStore, { group, position, copy }: TrackedMessage): boolean {
-  return !copy && offsetOf(position) < queueOf(store, group, position).minOffset;
+  const { minOffset, visibility } = queueOf(store, group, position);
+  return !copy && (offsetOf(position) < minOffset || visibility.gaps.has(offsetOf(position)));
 }
 
 /** Undefined if it is gone. */

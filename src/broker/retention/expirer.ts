@@ -8,7 +8,9 @@ import { isControlTopic } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { forEachQueue } from "../../store/queues/for-each.ts";
 import type { DeferredQuota } from "../deferred/quota.ts";
+import type { QueuePosition } from "../groups/events.ts";
 import type { GroupExpiry } from "../groups/expiry.ts";
+import type { Group } from "../groups/group.ts";
 import type { Core } from "../journal.ts";
 import type { BrokerSettings } from "../settings.ts";
 import { NO_POLICY, type Rules } from "../topics/policy.ts";
@@ -122,7 +124,8 @@ export class Expirer {
       if (Number.isFinite(rules.retentionMs)) {
         for (const queue of queues)
           limits.set(queue, await store.ages.firstUnexpired(queue, rules.retentionMs));
-        if (limits.size > 0) await (rules.compacts ? hider.compactBelow(limits) : this.#hide(hider, limits));
+        if (limits.size > 0)
+          await (rules.compacts ? this.#compact(hider, limits) : this.#hide(hider, limits));
       }
       const { maxSize } = policy;
       if (maxSize === undefined) return;
@@ -142,10 +145,12 @@ export class Expirer {
   }
 
   async #hide(hider: Hider, limits: Limits): Promise<void> {
-    const { store, state, expiry } = this.#parts;
+    const { store, state, journal, expiry } = this.#parts;
     const [first] = limits.keys();
     if (!first) return;
-    const before = Array.from(limits.keys(), ({ minOffset }) => minOffset);
+    const before = Array.from(limits.keys(), ({ visibility }) => visibility);
+    if (!journal.rulesOf(first.topic).keepsUnconsumed)
+      for (const group of state.groups.ofTopic(first.topic)) await expiry.noteHoles(group, limits);
     await hider.hideBelow(limits);
     if (store.clock.elapsed() >= (this.#nextSearchAt.get(first) ?? Number.NEGATIVE_INFINITY)) {
       await hider.hideFiltered(limits);
@@ -154,8 +159,22 @@ export class Expirer {
         store.clock.elapsed() + 1000 * Math.floor(hider.readInVain / READ_IN_VAIN_PER_SECOND),
       );
     }
-    if ([...limits.keys()].every(({ minOffset }, at) => minOffset === before[at])) return;
+    if ([...limits.keys()].every(({ visibility }, at) => visibility === before[at])) return;
     for (const group of state.groups.ofTopic(first.topic)) await expiry.countExpired(group);
+  }
+
+  /** A retry or dead letter that the quota had no room for is found lost by the pass after the one that hid it. */
+  async #compact(hider: Hider, limits: Limits): Promise<void> {
+    await hider.compactBelow(limits);
+    for (const [group, messages] of Map.groupBy(hider.lost, (message) => message.group)) {
+      const among = (tracked: Group["pending"]): QueuePosition[] =>
+        messages.filter((each) => tracked.get(each.position) === each).map(({ position }) => position);
+      await this.#parts.expiry.countExpired(group, {
+        pending: among(group.pending),
+        dead: among(group.dead),
+        keyNames: [],
+      });
+    }
   }
 
   #hasPolicy(topic: string): boolean {

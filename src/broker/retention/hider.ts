@@ -33,6 +33,8 @@ export type Limits = ReadonlyMap<ConsumeQueue, number>;
 export class Hider {
   /** How many messages the searches have read only to find them wanted. */
   readInVain = 0;
+  /** The groups' messages that were to be held, and had been hidden already. */
+  readonly lost: TrackedMessage[] = [];
   readonly #core: Core;
   readonly #quota: DeferredQuota;
   readonly #topic: string;
@@ -210,7 +212,10 @@ export class Hider {
         for (const message of due.splice(0, room)) {
           const record = await this.#recordOf(message);
           if (record) found.push([message, record.logOffset, weightOf(record.bodyBytes, record.properties)]);
-          else this.#unholdable.add(message);
+          else {
+            this.#unholdable.add(message);
+            this.lost.push(message);
+          }
         }
         await journal.write(() => this.#recordHeld(group, found));
       }

@@ -79,10 +79,16 @@ export function isWanted(groups: readonly Group[], record: StoredRecord): boolea
   });
 }
 
-/** A group's messages that must be held before they are hidden. Under `keepUnconsumed`, a retry is never hidden. */
-export function* toHold({ pending, dead }: Group, { keepsUnconsumed }: Rules): Generator<TrackedMessage> {
+/**
+ * A group's messages that must be held before they are hidden. Under `keepUnconsumed`, a retry is never hidden.
+ * Compaction hides without telling the group, so there a first delivery is held too.
+ */
+export function* toHold(
+  { pending, dead }: Group,
+  { keepsUnconsumed, compacts }: Rules,
+): Generator<TrackedMessage> {
   for (const message of keepsUnconsumed ? [] : pending.values())
-    if (!message.copy && outlivesRetention(message)) yield message;
+    if (!message.copy && (compacts || outlivesRetention(message))) yield message;
   for (const message of dead.values()) if (!message.copy) yield message;
 }
 
