@@ -153,9 +153,10 @@ export async function storedForRequest(
     if (marked !== key || first.storedAt <= sinceMs || journal.topicOf(first)?.name !== topic) continue;
     const answers: Sent[] = [];
     let counts = !idempotency;
-    for (let left = Number(count), logOffset = first.logOffset; left > 0; left--) {
+    let left = Number(count);
+    for (let logOffset = first.logOffset; left > 0; left--) {
       const record = await finder.stored(logOffset);
-      // The cleaner has dropped it, and with it the way to the rest.
+      // It has been erased or dropped, and with it the way to the rest.
       if (!record) break;
       logOffset += record.size;
       counts ||= !(await isWithdrawn(core, record));
@@ -166,6 +167,12 @@ export async function storedForRequest(
       throw new BrokerError("idempotency_conflict", {
         problem: `The idempotency key ${quote(idempotency.key)} was used for a batch with other messages`,
         remedy: "give each batch a key of its own",
+      });
+    }
+    if (idempotency && left > 0) {
+      throw new BrokerError("idempotency_conflict", {
+        problem: `The batch with the idempotency key ${quote(idempotency.key)} was stored, and some of its messages have since been erased or have expired`,
+        remedy: "do not send it again, or give it a new key to store it twice",
       });
     }
     let index = Number(from);

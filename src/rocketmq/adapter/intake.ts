@@ -1,7 +1,6 @@
 import { bodyTooLarge, LIMITS, tooLarge } from "../../api/limits.ts";
 import { decodeProperties, PROPERTY } from "../../api/record/properties.ts";
 import type { Sent } from "../../api/types.ts";
-import { destinationOf } from "../../broker/deferred/parked.ts";
 import { Appender } from "../../broker/sending/appender.ts";
 import type { Outgoing } from "../../broker/sending/outgoing.ts";
 import type { Services } from "../../broker/services.ts";
@@ -128,8 +127,8 @@ export class Intake {
     const earlier = state.transactions.open.get(id);
     if (earlier) {
       await store.acknowledge();
-      const { bodyChecksum, properties } = await store.reader.recordAt(earlier.logOffset);
-      if (destinationOf(properties).topic !== name || bodyChecksum !== checksumOf(draft.body as Uint8Array))
+      const first = await store.finder.stored(earlier.logOffset);
+      if (earlier.topic !== name || first?.bodyChecksum !== checksumOf(draft.body as Uint8Array))
         throw idInUse(id);
     }
     const operation = (): Sent => {

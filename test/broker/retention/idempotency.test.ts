@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { rig } from "../../support/rig.ts";
 import { test } from "../groups/support.ts";
-import { retireAll } from "./support.ts";
+import { retireAll, texts } from "./support.ts";
 
 for (const [ending, isFree] of [
   ["rollback", true],
@@ -21,3 +21,12 @@ for (const [ending, isFree] of [
     assert.equal((await send()).id !== id, isFree);
   });
 }
+
+test("a batch is not stored again once one of its later messages has been erased", async () => {
+  await using r = await rig();
+  const batch = ["a", "b", "c"].map((body) => ({ body }));
+  const send = () => r.mq.sendBatch("t", batch, { idempotencyKey: "k" });
+  await r.mq.erase("t", { ids: [(await send())[1].id] });
+  await assert.rejects(send(), { code: "idempotency_conflict", message: /was stored, and some/ });
+  assert.deepEqual(await texts(r.mq), ["a", "c"]);
+});
