@@ -81,10 +81,6 @@ export class Finder {
     }
   }
 
-  newestFirst(term: number, fromLogOffset = 0): AsyncGenerator<StoredRecord> {
-    return this.byTerm(term, { from: fromLogOffset, newestFirst: true });
-  }
-
   /** The records of one topic's queues, in the log's order or against it. It finds `step` at a time. */
   async *inLogOrder(
     queues: readonly ConsumeQueue[],

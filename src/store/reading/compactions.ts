@@ -3,7 +3,7 @@ import { orderKeyTerm } from "../lookup/terms.ts";
 import type { Compaction } from "../queues/visibility.ts";
 import type { Records } from "./records.ts";
 
-/** Bounds the memory of a topic's cache of keys. */
+/** Bounds the memory of the cache of keys, over all topics. */
 const MOST_CACHED_CHARACTERS = 4_000_000;
 const CHARACTERS_BESIDE_A_KEY = 32;
 
@@ -13,12 +13,9 @@ export type Standing = "current" | "superseded" | "deletion";
 /** Tells the records that compaction keeps from those that it hides, by asking the index for each key's newest. */
 export class Compactions {
   readonly #records: Records;
-  /** The log offset of each key's newest record, as far as a compaction looks. */
-  #cache = {
-    compaction: undefined as Compaction | undefined,
-    newest: new Map<string, number>(),
-    characters: 0,
-  };
+  /** By topic: the log offset of each key's newest record, as far as a compaction looks. */
+  readonly #cache = new Map<string, { supersededBelow: number; newest: Map<string, number> }>();
+  #characters = 0;
 
   constructor(records: Records) {
     this.#records = records;
@@ -30,7 +27,7 @@ export class Compactions {
     compaction: Compaction,
     records: readonly StoredRecord[],
   ): Promise<Standing[]> {
-    const [below] = compaction;
+    const [below, supersededBelow] = compaction;
     const standings: Standing[] = [];
     for (const record of records) {
       const { logOffset } = record;
@@ -39,8 +36,8 @@ export class Compactions {
         standings.push(logOffset < below ? "superseded" : "current");
         continue;
       }
-      const known = this.#cache.compaction === compaction ? this.#cache.newest.get(key) : undefined;
-      const newest = known ?? (await this.#findNewest(topic, compaction, key, logOffset));
+      const known = this.#newestIn(topic, supersededBelow).get(key);
+      const newest = known ?? (await this.#findNewest(topic, supersededBelow, key, logOffset));
       standings.push(newest > logOffset ? "superseded" : record.bodyBytes === 0 ? "deletion" : "current");
     }
     return standings;
@@ -54,12 +51,23 @@ export class Compactions {
   }
 
   /** `knownAt` is where some record of the key lies. */
-  async #findNewest(topic: string, compaction: Compaction, key: string, knownAt: number): Promise<number> {
-    const newest = (await this.newestOf(topic, key, knownAt + 1, compaction[1]))?.logOffset ?? knownAt;
-    if (this.#cache.compaction !== compaction || this.#cache.characters > MOST_CACHED_CHARACTERS)
-      this.#cache = { compaction, newest: new Map(), characters: 0 };
-    this.#cache.newest.set(key, newest);
-    this.#cache.characters += key.length + CHARACTERS_BESIDE_A_KEY;
+  async #findNewest(topic: string, supersededBelow: number, key: string, knownAt: number): Promise<number> {
+    const newest = (await this.newestOf(topic, key, knownAt + 1, supersededBelow))?.logOffset ?? knownAt;
+    if (this.#characters > MOST_CACHED_CHARACTERS) {
+      this.#cache.clear();
+      this.#characters = 0;
+    }
+    this.#newestIn(topic, supersededBelow).set(key, newest);
+    this.#characters += key.length + CHARACTERS_BESIDE_A_KEY;
     return newest;
+  }
+
+  #newestIn(topic: string, supersededBelow: number): Map<string, number> {
+    let cached = this.#cache.get(topic);
+    if (cached?.supersededBelow !== supersededBelow) {
+      cached = { supersededBelow, newest: new Map() };
+      this.#cache.set(topic, cached);
+    }
+    return cached.newest;
   }
 }
