@@ -22,8 +22,11 @@ const EXTENDED = "test/system/";
 const SLOW_ON_DENO: readonly string[] = [
   "test/broker/",
   "test/cli/",
+  "test/rocketmq/",
   "test/server/open",
   "test/simulation/",
+  "test/store/archive/",
+  "test/store/backup/",
   "test/store/offline/",
   "test/store/recovery/",
   "test/store/retention/",

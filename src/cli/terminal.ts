@@ -42,11 +42,3 @@ export function counted(count: number, noun: string): string {
 export function formatTime(timeMs: number): string {
   return new Date(timeMs).toISOString();
 }
-
-const UNITS_MS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 });
-
-/** Exact, in the largest unit that divides it. */
-export function formatDuration(ms: number): string {
-  const [unit, unitMs] = UNITS_MS.find(([, each]) => ms % each === 0) ?? ["ms", 1];
-  return `${ms / unitMs}${unit}`;
-}

@@ -2,10 +2,9 @@
 import * as v from "valibot";
 import type { TopicOptions, TopicPolicy } from "../api/types.ts";
 import { choice, filled, type Parsed, toggle } from "../runtime/settings.ts";
-import { formatSize } from "../runtime/units.ts";
+import { formatDuration, formatSize } from "../runtime/units.ts";
 import { misuse } from "./misuse.ts";
 import type { FlagTable } from "./settings.ts";
-import { formatDuration } from "./terminal.ts";
 
 /** The word that gives a setting back to the store, which the API spells `null`. */
 function orDefault<Value extends string>(
@@ -58,6 +57,9 @@ export function policyOptionsOf(flags: Parsed<typeof POLICY_FLAGS>): TopicOption
     const flag = keepUnconsumed ? "--keep-unconsumed" : "--no-keep-unconsumed";
     throw misuse(`Both ${flag} and --default-keep-unconsumed are given`, "give one of them");
   }
+  // The API would take it for milliseconds, and what a short retention hides cannot be had back.
+  if (Number(retention) > 0)
+    throw misuse(`--retention ${retention} has no unit`, `write one, such as ${retention}d or ${retention}h`);
   return {
     retention,
     keepUnconsumed: defaultKeepUnconsumed ? null : keepUnconsumed,

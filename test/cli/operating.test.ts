@@ -168,7 +168,7 @@ test("topics makes, widens and deletes a topic", PATIENT, async () => {
     [["create", "a b"], 2, /"a b"/],
     [["delet", "t"], 2, /no command topics "delet"; the nearest is delete/],
     [["--json", "delete", "t"], 2, /put the command first/],
-    [["--prefix", "t"], 0, /\nt +3 +0\n$/],
+    [["--prefix", "t"], 0, /\nt +3 +0 +0 B +-\n$/],
     [["--help"], 0, /--prefix.*create/s],
     [["delete", "t", "--json"], 0, /^{"deleted":"t"}\n$/],
     [["delete", "t"], 3, /no topic "t"/],

@@ -56,6 +56,7 @@ test("topics create sets a policy, changes it, and gives each setting back", PAT
   );
   for (const [flags, pattern] of [
     ["--retention soon", /retention is "soon"/],
+    ["--retention 30", /--retention 30 has no unit; write one, such as 30d/],
     ["--when-full block", /--when-full.*refuse, drop-oldest, default/],
     ["--keep-unconsumed --default-keep-unconsumed", /Both --keep-unconsumed and/],
   ]) {

@@ -111,7 +111,7 @@ export class PolicyTopic {
     if (isDroppable && enteredAt <= life.retention.droppableUpToMs) return true;
     const others = [...this.entries.values()].filter((each) => each !== entry && isPossible(each.send));
     const newer = others.filter((each) => !isBefore(each, entry));
-    if (maxSize !== null && (whenFull ?? this.#settings.whenFull) === "drop-oldest") {
+    if (maxSize !== null && isDroppable && (whenFull ?? this.#settings.whenFull) === "drop-oldest") {
       // Older messages that must stay can push newer ones out.
       const rivals = (policy.keepUnconsumed ?? life.retention.mayKeepUnconsumed) ? others : newer;
       if (mostBytesOf([entry, ...rivals]) >= maxSize * LEAST_KEPT_SHARE) return true;

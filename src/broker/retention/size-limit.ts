@@ -50,12 +50,15 @@ export async function limitsToFit(
   return limitsAt(store, queues, high);
 }
 
-export function topicFull(name: string, maxSize: number, { keepsUnconsumed, whenFull }: Rules): BrokerError {
+export function topicFull(name: string, maxSize: number, rules: Rules): BrokerError {
+  const { keepsUnconsumed, compacts, whenFull, retentionMs } = rules;
+  const refuses = whenFull === "refuse";
   const remedies = [
-    ...(keepsUnconsumed ? ["let its groups catch up"] : []),
-    ...(whenFull === "refuse" ? ["shorten its retention", "set its whenFull to drop-oldest"] : []),
-    "purge it",
-  ];
+    keepsUnconsumed && "let its groups catch up",
+    refuses && retentionMs > 0 && "shorten its retention",
+    refuses && !compacts && "set its whenFull to drop-oldest",
+    compacts ? "erase some of its order keys" : "purge it",
+  ].filter(Boolean);
   return new BrokerError("store_full", {
     problem: `The topic ${name} is full: its maxSize is ${formatSize(maxSize)}`,
     remedy: `${remedies.join(", ")}, or raise its maxSize`,

@@ -26,6 +26,7 @@ export interface Rules {
   /** The store's `keepUnconsumed` protects nothing of a topic that has no group. A topic's own protects all. */
   readonly waitsForGroup: boolean;
   readonly compacts: boolean;
+  /** At its own `maxSize`. */
   readonly whenFull: StorePolicy["whenFull"];
   /** Whether a full store under `drop-oldest` may take its unexpired messages. */
   readonly isDroppable: boolean;
@@ -33,13 +34,15 @@ export interface Rules {
 
 export function rulesOf(policy: Policy, store: StorePolicy): Rules {
   const { retention = store.retentionMs, compact = false, whenFull } = policy;
+  const isDroppable =
+    whenFull === undefined ? retention !== "forever" && !compact : whenFull === "drop-oldest";
   return {
     retentionMs: retention === "forever" ? Number.POSITIVE_INFINITY : retention,
     keepsUnconsumed: policy.keepUnconsumed ?? store.keepUnconsumed,
     waitsForGroup: policy.keepUnconsumed === true,
     compacts: compact,
-    whenFull: whenFull ?? store.whenFull,
-    isDroppable: whenFull === undefined ? retention !== "forever" && !compact : whenFull === "drop-oldest",
+    whenFull: isDroppable ? (whenFull ?? store.whenFull) : "refuse",
+    isDroppable,
   };
 }
 
@@ -71,7 +74,7 @@ export function changedPolicy(before: Policy, options: TopicOptions): Policy {
   };
   if (members.retention === 0 && !members.keepUnconsumed && !members.compact) {
     throw invalid(
-      "With a retention of 0, and neither keepUnconsumed nor compact, every message would be gone at once",
+      "With a retention of 0, and neither keepUnconsumed nor compact set on the topic, every message would be gone at once",
       "give a longer retention, or set one of those",
     );
   }
@@ -96,7 +99,10 @@ function checkToggle(name: string, value: boolean): boolean {
 function checkMaxSize(maxSize: string | number): number {
   const bytes = parseSize(maxSize, "maxSize");
   if (bytes >= SMALLEST_MAX_SIZE_BYTES) return bytes;
-  throw invalid(`maxSize is ${quote(maxSize)}`, "give 1KiB or more, or null for no limit");
+  throw invalid(
+    `maxSize is ${quote(maxSize)}`,
+    "give 1KiB or more, or for no limit null, which the command line spells default",
+  );
 }
 
 function checkWhenFull(whenFull: string): StorePolicy["whenFull"] {

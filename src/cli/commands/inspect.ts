@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { BROKER_SETTINGS } from "../../broker/settings.ts";
-import { formatSize } from "../../runtime/units.ts";
+import { formatDuration, formatSize } from "../../runtime/units.ts";
 import { type Inspection, inspectStore } from "../../store/offline/inspect.ts";
 import { addSettings, STORE_SETTINGS } from "../settings.ts";
 import { columns } from "../table.ts";
-import { counted, examples, formatDuration, print } from "../terminal.ts";
+import { counted, examples, print } from "../terminal.ts";
 
 const SETTINGS = {
   ...STORE_SETTINGS,

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import type { Status } from "../../api/types.ts";
-import { formatSize } from "../../runtime/units.ts";
+import { formatDuration, formatSize } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { columns, type Row } from "../table.ts";
-import { counted, formatDuration, formatTime } from "../terminal.ts";
+import { counted, formatTime } from "../terminal.ts";
 
 export function addStatus(program: Command): void {
   addClientCommand(program, {

@@ -172,7 +172,7 @@ function addErase(topics: Command): void {
       const result = await mq.erase(name, { ids, key, orderKey });
       await report(
         result,
-        `Erased ${counted(result.erased, "message")} from ${name}. To remove erased bytes from the disk, run: keelmq clean`,
+        `Erased ${counted(result.erased, "message")} from ${name}${result.erased === 0 ? ": it has none that matches, unless expired or erased before" : ""}. To remove erased bytes from the disk, run: keelmq clean`,
       );
     },
   });

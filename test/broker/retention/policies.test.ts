@@ -256,3 +256,13 @@ test("an archived timer that is cancelled stays so after its cancellation has le
   await r.mq.store.acknowledge();
   assert.deepEqual(await texts(r.mq), ["kept", "kept", "kept"]);
 });
+
+for (const policy of [{ retention: "forever" }, { compact: true }]) {
+  test(`a full topic with ${Object.entries(policy)} refuses sends, though the store drops its oldest`, async () => {
+    await using r = await rig({ whenFull: "drop-oldest" });
+    await r.mq.putTopic("t", { ...policy, maxSize: 1024 });
+    await r.mq.send("t", "x".repeat(1000), { orderKey: "a" });
+    await assert.rejects(r.mq.send("t", "more", { orderKey: "b" }), { code: "store_full" });
+    assert.equal((await r.mq.topic("t")).messages, 1);
+  });
+}
