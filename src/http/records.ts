@@ -19,7 +19,8 @@ export function recordsAnswer(records: readonly StoredRecord[], head: object): A
   const first = records[0]?.bytes;
   // The head goes into the spare room, if these are all the records of one page and it fits there.
   const isWholePage =
-    first?.buffer.byteLength === recordsBytes + PAGE_SPARE_BYTES &&
+    first?.byteOffset === 0 &&
+    first.buffer.byteLength === recordsBytes + PAGE_SPARE_BYTES &&
     records.every((record, at) => at === 0 || record.follows(records[at - 1] as StoredRecord));
   if (!isWholePage || json.length > PAGE_SPARE_BYTES)
     return new Answer(Buffer.concat([...records.map((record) => record.bytes), json]), HEADERS);

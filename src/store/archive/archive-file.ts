@@ -6,7 +6,7 @@ import { MIB } from "../../runtime/units.ts";
 import type { Disk } from "../disk/disk.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { type Hit, PAIR_BYTES, type Span } from "../lookup/pairs.ts";
-import { holdsRecords, recordsIn } from "./blocks.ts";
+import { holdsRecords, markShared, recordsIn } from "./blocks.ts";
 import { type ArchiveEntry, stretchOf } from "./catalog.ts";
 import {
   type Block,
@@ -19,7 +19,7 @@ import {
   TRAILER_BYTES,
 } from "./contents.ts";
 import { FrameFile, MISMATCH } from "./frame-file.ts";
-import { ArchiveDamage, decodeFrame, KIND, type Kind, kindOf } from "./frames.ts";
+import { ArchiveDamage, decodeFrame, type Frame, KIND, type Kind, kindOf } from "./frames.ts";
 import { PairPages } from "./pair-pages.ts";
 
 /** Roughly what an object for a record, a block or a page takes. */
@@ -120,10 +120,14 @@ export class ArchiveFile {
   }
 
   /**
-   * The records of blocks that lie side by side, with one read for those that are not cached. They are shared, and must
-   * not be changed. A damaged block throws when its turn comes, and says in its details where to read on.
+   * The records of blocks that lie side by side, with one read for those that are not cached. They may be shared, and
+   * must not be changed. A block that `isUsedUp` stays out of the cache, which spares its reader a copy. A damaged one
+   * throws when its turn comes, and says in its details where to read on.
    */
-  async *recordsOf(blocks: readonly Block[]): AsyncGenerator<StoredRecord[]> {
+  async *recordsOf(
+    blocks: readonly Block[],
+    isUsedUp?: (block: Block) => boolean,
+  ): AsyncGenerator<StoredRecord[]> {
     const cache = this.#context.blocks;
     let read: { position: number; bytes: Buffer } | undefined;
     for (const block of blocks) {
@@ -146,7 +150,10 @@ export class ArchiveFile {
           throw this.#report(
             this.frames.damage(position, MISMATCH, { offset: firstOffset, nextOffset: lastOffset + 1 }),
           );
-        cache.set(key, records, block.bytes + records.length * OBJECT_BYTES);
+        if (!isUsedUp?.(block)) {
+          markShared(frame as Frame);
+          cache.set(key, records, block.bytes + records.length * OBJECT_BYTES);
+        }
       }
       yield records;
     }

@@ -30,18 +30,20 @@ function within(records: StoredRecord[], from: number, to: number): StoredRecord
   return records.slice(countBelow(from), countBelow(to));
 }
 
-/** The shared records from `from` up to `to`, a block at a time. It reads ahead for about `expectedCount` of them. */
+/** The records from `from` up to `to`, perhaps shared, a block at a time. It reads ahead for about `expectedCount` of them. */
 export async function* recordsBetween(
   parts: readonly ArchivedPart[],
   from: number,
   to: number,
   expectedCount: number,
 ): AsyncGenerator<StoredRecord[]> {
+  const end = Math.min(to, from + expectedCount);
+  const isUsedUp = ({ firstOffset, lastOffset }: Block): boolean => firstOffset >= from && lastOffset < end;
   for (const part of parts) {
     const blocks = await blocksIn(part, from, to);
     const step = Math.min(BLOCKS_AT_ONCE, Math.ceil((expectedCount * part.blockCount) / part.count) + 1);
     for (let at = 0; at < blocks.length; at += step)
-      for await (const records of part.file.recordsOf(blocks.slice(at, at + step)))
+      for await (const records of part.file.recordsOf(blocks.slice(at, at + step), isUsedUp))
         yield within(records, from, to);
   }
 }

@@ -3,6 +3,8 @@ import { SMALLEST_RECORD_BYTES, StoredRecord } from "../format/record.ts";
 import { memoryOf } from "../mapped/write-buffers.ts";
 import { type Frame, KIND } from "./frames.ts";
 
+const sharedBuffers = new WeakSet<ArrayBufferLike>();
+
 export function holdsRecords(kind: number): boolean {
   return kind === KIND.records || kind === KIND.foreignRecords;
 }
@@ -39,14 +41,26 @@ export function joined(records: readonly StoredRecord[], spareBytes: number): Bu
   return bytes;
 }
 
-/** Cached blocks are shared, and a reader may change what it is given. */
-export function copiesOf(records: readonly StoredRecord[], spareBytes: number): StoredRecord[] {
-  const memory = memoryOf(joined(records, spareBytes));
+/** For a block that goes into the cache. */
+export function markShared({ plain }: Frame): void {
+  sharedBuffers.add(plain.buffer);
+}
+
+/** The same records, with copies of those that are cached, since a reader may change what it is given. */
+export function unshared(records: readonly StoredRecord[], spareBytes: number): StoredRecord[] {
+  const isShared = records.map(({ buffer }) => sharedBuffers.has(buffer));
+  const memory = memoryOf(
+    joined(
+      records.filter((_, index) => isShared[index]),
+      spareBytes,
+    ),
+  );
   let at = 0;
-  return records.map(({ size, isForeign }) => {
+  return records.map((record, index) => {
+    if (!isShared[index]) return record;
     const copy = new StoredRecord(memory, at);
-    copy.shapeFault(size, isForeign);
-    at += size;
+    copy.shapeFault(record.size, record.isForeign);
+    at += record.size;
     return copy;
   });
 }

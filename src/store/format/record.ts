@@ -87,6 +87,11 @@ export class StoredRecord {
     this.#at = at;
   }
 
+  /** What its bytes lie in, perhaps beside other records. */
+  get buffer(): ArrayBufferLike {
+    return this.#memory.buffer;
+  }
+
   get size(): number {
     return this.#view.getInt32(this.#at + AT.totalBytes);
   }

@@ -2,7 +2,7 @@ import { PROPERTY } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { KIB } from "../../runtime/units.ts";
 import { firstOffsetFrom, recordsBetween } from "../archive/archived-queue.ts";
-import { copiesOf } from "../archive/blocks.ts";
+import { unshared } from "../archive/blocks.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { offsetExpired, PAGE_SPARE_BYTES, type RecordPage, type Selection } from "../log/reader.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
@@ -184,7 +184,7 @@ export class Reader {
     const end = Math.min(selection.end ?? Number.POSITIVE_INFINITY, queue.logMinOffset);
     const chosen: StoredRecord[] = [];
     const pageUpTo = (nextOffset: number): RecordPage => ({
-      records: copiesOf(chosen, PAGE_SPARE_BYTES),
+      records: unshared(chosen, PAGE_SPARE_BYTES),
       nextOffset,
     });
     let [next, bytes, passed] = [offset, 0, 0];

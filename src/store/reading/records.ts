@@ -1,5 +1,5 @@
 import type { Archive } from "../archive/archive.ts";
-import { copiesOf } from "../archive/blocks.ts";
+import { unshared } from "../archive/blocks.ts";
 import type { StoredRecord } from "../format/record.ts";
 import type { CommitLog } from "../log/commit-log.ts";
 import type { LogReader } from "../log/reader.ts";
@@ -108,7 +108,7 @@ export class Records {
     const { log, archive, queues } = this.#sources;
     const fromArchive = async (): Promise<StoredRecord | undefined> => {
       const shared = await archive.fileAt(logOffset)?.recordAt(logOffset);
-      return shared && copiesOf([shared], 0)[0];
+      return shared && unshared([shared], 0)[0];
     };
     return this.whileStable(async () => {
       if (logOffset >= log.highWater) return undefined;

@@ -3,7 +3,7 @@ import { OffsetRanges } from "../../../src/store/queues/offset-ranges.ts";
 import { refused } from "../../contract/suite.ts";
 import { HOUR, rig } from "../../support/rig.ts";
 import { bodies, test } from "../groups/support.ts";
-import { visible } from "./support.ts";
+import { retireAll, visible } from "./support.ts";
 
 const batchOf = (count, messageAt) =>
   Array.from({ length: count }, (_, n) => ({ body: "x", ...messageAt(n) }));
@@ -64,4 +64,19 @@ test("a full compacted topic refuses a send without reading its messages again",
   using lookups = countCalls(r.mq.store.reader, "isVisible");
   await refused(r.mq.send("t", "more"), "store_full");
   assert.equal(lookups.calls, 0);
+});
+
+test("a reader that changes what it got from the archive spoils no later read", async () => {
+  await using r = await rig({ segmentSize: "1MiB" });
+  await r.mq.putTopic("t", { retention: "forever" });
+  await r.mq.sendBatch(
+    "t",
+    batchOf(300, () => ({ body: "x".repeat(1000) })),
+  );
+  await retireAll(r);
+  for (const limit of [300, 3, 300, 3, 1, 1]) {
+    const { messages } = await r.mq.read("t", { limit });
+    assert.deepEqual(bodies(messages), Array(limit).fill("x".repeat(1000)));
+    for (const { body } of messages) body.fill(0);
+  }
 });
