@@ -14,7 +14,7 @@ import {
   writeTrailer,
 } from "../../api/record/fields.ts";
 import { ID_DIGITS } from "../../api/record/ids.ts";
-import { getInt64, layout } from "../../api/record/layout.ts";
+import { layout } from "../../api/record/layout.ts";
 import { decodeProperties, PROPERTY, type Properties } from "../../api/record/properties.ts";
 import type { Bytes } from "../disk/disk.ts";
 import type { Memory } from "../mapped/write-buffers.ts";
@@ -54,6 +54,10 @@ export function checksumOf(bytes: Uint8Array): number {
   return crc32(bytes) & CHECKSUM_MASK;
 }
 
+function readInt64(reader: Buffer, at: number): number {
+  return reader.readInt32BE(at) * 2 ** 32 + reader.readUInt32BE(at + 4);
+}
+
 /** A plain view is much cheaper to make than a `subarray`. */
 export function checksumOfRange({ buffer, byteOffset }: Memory, from: number, to: number): number {
   return checksumOf(new Uint8Array(buffer, byteOffset + from, to - from));
@@ -69,7 +73,7 @@ export interface Host {
 export class StoredRecord {
   readonly #memory: Memory;
   readonly #bytes: Bytes;
-  readonly #view: DataView;
+  readonly #reader: Buffer;
   readonly #at: number;
   // Found by the checks.
   #bodyAt = 0;
@@ -83,7 +87,7 @@ export class StoredRecord {
   constructor(memory: Memory, at: number) {
     this.#memory = memory;
     this.#bytes = memory.bytes;
-    this.#view = memory.view;
+    this.#reader = memory.reader;
     this.#at = at;
   }
 
@@ -93,35 +97,35 @@ export class StoredRecord {
   }
 
   get size(): number {
-    return this.#view.getInt32(this.#at + AT.totalBytes);
+    return this.#reader.readInt32BE(this.#at + AT.totalBytes);
   }
 
   get bodyChecksum(): number {
-    return this.#view.getInt32(this.#at + AT.bodyChecksum);
+    return this.#reader.readInt32BE(this.#at + AT.bodyChecksum);
   }
 
   get queueId(): number {
-    return this.#view.getInt32(this.#at + AT.queueId);
+    return this.#reader.readInt32BE(this.#at + AT.queueId);
   }
 
   get flag(): number {
-    return this.#view.getInt32(this.#at + AT.flag);
+    return this.#reader.readInt32BE(this.#at + AT.flag);
   }
 
   get queueOffset(): number {
-    return getInt64(this.#view, this.#at + AT.queueOffset);
+    return readInt64(this.#reader, this.#at + AT.queueOffset);
   }
 
   get logOffset(): number {
-    return getInt64(this.#view, this.#at + AT.logOffset);
+    return readInt64(this.#reader, this.#at + AT.logOffset);
   }
 
   get sysFlag(): number {
-    return this.#view.getInt32(this.#at + AT.sysFlag);
+    return this.#reader.readInt32BE(this.#at + AT.sysFlag);
   }
 
   get bornAt(): number {
-    return getInt64(this.#view, this.#at + AT.bornAt);
+    return readInt64(this.#reader, this.#at + AT.bornAt);
   }
 
   get bornHost(): Host {
@@ -129,7 +133,7 @@ export class StoredRecord {
   }
 
   get storedAt(): number {
-    return getInt64(this.#view, this.#afterBornHost + AT.storedAt);
+    return readInt64(this.#reader, this.#afterBornHost + AT.storedAt);
   }
 
   get storeHost(): Host {
@@ -137,11 +141,11 @@ export class StoredRecord {
   }
 
   get reconsumeTimes(): number {
-    return this.#view.getInt32(this.#afterHosts + AT.reconsumeTimes);
+    return this.#reader.readInt32BE(this.#afterHosts + AT.reconsumeTimes);
   }
 
   get preparedOffset(): number {
-    return getInt64(this.#view, this.#afterHosts + AT.preparedOffset);
+    return readInt64(this.#reader, this.#afterHosts + AT.preparedOffset);
   }
 
   get bodyBytes(): number {
@@ -170,7 +174,7 @@ export class StoredRecord {
   }
 
   get propertiesBytes(): number {
-    return this.#view.getInt16(this.#topicEnd);
+    return this.#reader.readInt16BE(this.#topicEnd);
   }
 
   /** Whether its only properties are an id and a checksum, as most records' are. Cheaper than decoding them. */
@@ -219,17 +223,17 @@ export class StoredRecord {
 
   /** Whether keelmq's own sender made it: no RocketMQ client's address, flag or codec is in its header. */
   get isNative(): boolean {
-    const [view, at] = [this.#view, this.#at];
+    const [reader, at] = [this.#reader, this.#at];
     return (
       !this.#isForeign &&
-      view.getInt32(at + AT.magic) === MAGIC.v1 &&
+      reader.readInt32BE(at + AT.magic) === MAGIC.v1 &&
       (this.sysFlag |
         this.flag |
-        view.getInt32(at + AT.bornHost + 4) |
-        view.getInt32(at + AT.storeHost + 4)) ===
+        reader.readInt32BE(at + AT.bornHost + 4) |
+        reader.readInt32BE(at + AT.storeHost + 4)) ===
         0 &&
-      view.getInt32(at + AT.bornHost) === LOOPBACK &&
-      view.getInt32(at + AT.storeHost) === LOOPBACK
+      reader.readInt32BE(at + AT.bornHost) === LOOPBACK &&
+      reader.readInt32BE(at + AT.storeHost) === LOOPBACK
     );
   }
 
@@ -307,14 +311,14 @@ export class StoredRecord {
    */
   headerFault(logOffset: number, room: number): string | undefined {
     if (room < SMALLEST_RECORD_BYTES) return "there is no room for a record";
-    const magic = this.#view.getInt32(this.#at + AT.magic);
+    const magic = this.#reader.readInt32BE(this.#at + AT.magic);
     if (magic !== MAGIC.v1 && magic !== MAGIC.v2) return "no record starts here";
     if (this.logOffset !== logOffset) return "the record states another offset";
     const { size } = this;
     const origin = this.#afterHosts;
     this.#bodyAt = origin + HEADER.sizeBytes;
     if (size > room || this.#at + size < this.#bodyAt) return "the record's size is impossible";
-    this.#bodyBytes = this.#view.getInt32(origin + AT.bodyBytes);
+    this.#bodyBytes = this.#reader.readInt32BE(origin + AT.bodyBytes);
     const afterBody = this.#at + size - this.#bodyAt - this.#bodyBytes;
     if (this.#bodyBytes < 0 || afterBody < 4 || afterBody > MAX_BYTES_AFTER_BODY) return LENGTHS_FAULT;
     this.#topicAt = this.#bodyAt + this.#bodyBytes + (magic === MAGIC.v2 ? 2 : 1);
@@ -356,7 +360,8 @@ export class StoredRecord {
     const end = this.#at + this.size;
     const lengthAt = this.#bodyAt + this.#bodyBytes;
     const wide = this.#topicAt - lengthAt === 2;
-    const topicEnd = this.#topicAt + (wide ? this.#view.getInt16(lengthAt) : this.#view.getInt8(lengthAt));
+    const topicEnd =
+      this.#topicAt + (wide ? this.#reader.readInt16BE(lengthAt) : this.#reader.readInt8(lengthAt));
     this.#topicEnd = topicEnd;
     this.#idAt = UNSOUGHT;
     const addsUp =
@@ -382,7 +387,7 @@ export class StoredRecord {
     const end = at + ID_PROPERTY_BYTES - 1;
     if (this.#bytes[end] !== VALUE_END_BYTE || !this.#spells(ID_NAME, at)) return false;
     for (let next = end - ID_DIGITS; next < end; next++)
-      if (this.#view.getInt8(next) <= VALUE_END_BYTE) return false;
+      if (this.#reader.readInt8(next) <= VALUE_END_BYTE) return false;
     return true;
   }
 
@@ -403,7 +408,7 @@ export class StoredRecord {
 
   #host(at: number, ipv6Flag: number): Host {
     const length = this.sysFlag & ipv6Flag ? 16 : 4;
-    return { address: this.#bytes.subarray(at, at + length), port: this.#view.getInt32(at + length) };
+    return { address: this.#bytes.subarray(at, at + length), port: this.#reader.readInt32BE(at + length) };
   }
 }
 

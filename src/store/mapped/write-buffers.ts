@@ -9,6 +9,8 @@ const log = logger("store", "buffers");
 export interface Memory {
   readonly bytes: Bytes;
   readonly view: DataView;
+  /** The same bytes. On Bun, reading messages takes a third less time through this than through `view`. */
+  readonly reader: Buffer;
   // Kept here because asking a typed array for them is a native call on Bun.
   readonly buffer: ArrayBufferLike;
   readonly byteOffset: number;
@@ -16,7 +18,8 @@ export interface Memory {
 
 export function memoryOf(bytes: Bytes): Memory {
   const { buffer, byteOffset } = bytes;
-  return { bytes, view: new DataView(buffer, byteOffset, bytes.length), buffer, byteOffset };
+  const reader = Buffer.from(buffer, byteOffset, bytes.length);
+  return { bytes, view: new DataView(buffer, byteOffset, bytes.length), reader, buffer, byteOffset };
 }
 
 // Four of these fit within the usual limit on locked memory, 8 MiB, with room for a second store.
