@@ -51,6 +51,10 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
       if (limit !== undefined) checkInteger("limit", limit, 1);
       return (await mq.topics(options)).filter(({ name }) => grant.covers(name)).slice(0, limit);
     },
+    async schedules({ limit, ...options } = {}) {
+      if (limit !== undefined) checkInteger("limit", limit, 1);
+      return (await mq.schedules(options)).filter(({ topic }) => grant.covers(topic)).slice(0, limit);
+    },
     async groups(topic, options = {}) {
       if (topic === undefined) return ownGroups(grant, options, (page) => groupsOfOwnTopics(mq, grant, page));
       checkTopic(grant, topic);

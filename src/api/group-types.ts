@@ -6,8 +6,28 @@ import type { ListOptions } from "./topic-types.ts";
 /** The oldest message that is kept, the next to be sent, or the first stored at or after a time. */
 export type Position = "earliest" | "latest" | Time;
 
+/** At most `max` deliveries in any stretch of time as long as `per`. */
+export interface Rate<Per = Duration> {
+  readonly max: number;
+  readonly per: Per;
+}
+
+/** What the broker holds a group to, over all its workers. `null` takes one away. */
+export interface GroupLimits {
+  /** Ends an attempt after this long, whatever its renewals. It counts as a failure. */
+  readonly timeout?: Duration | null | undefined;
+  /** How many messages may be leased at once. */
+  readonly maxLeased?: number | null | undefined;
+  /** How many of one `orderKey` may be leased at once. The default, 1, keeps their order. */
+  readonly perKey?: number | null | undefined;
+  /** Retries count as deliveries. Waiting for the rate uses no attempt. */
+  readonly rate?: Rate | null | undefined;
+  /** A rate for each `orderKey`. */
+  readonly keyRate?: Rate | null | undefined;
+}
+
 /** What is left out keeps its value in a group that exists. */
-export interface GroupOptions {
+export interface GroupOptions extends GroupLimits {
   /** Counts only when the group is made. The default is `"earliest"`. */
   readonly from?: Position | undefined;
   /** Only messages with one of these tags are delivered. An empty list lets all through. */
@@ -33,6 +53,12 @@ export interface GroupSettings {
 export interface GroupInfo extends GroupSettings {
   readonly topic: string;
   readonly name: string;
+  /** In milliseconds, as is each `per`. */
+  readonly timeout: number | null;
+  readonly maxLeased: number | null;
+  readonly perKey: number;
+  readonly rate: Rate<number> | null;
+  readonly keyRate: Rate<number> | null;
   readonly paused: boolean;
   /** Messages not yet settled, the leased and the retrying among them. With `tags`, only those that match. */
   readonly lag: number;
@@ -56,6 +82,8 @@ export interface ReceiveOptions {
   readonly wait?: Duration | undefined;
   /** In place of the group's own. */
   readonly lease?: Duration | undefined;
+  /** The receiver's name, for `workers` and for the state of the jobs that it leases. */
+  readonly worker?: string | undefined;
   /** Ends the wait, which then rejects with the signal's reason. */
   readonly signal?: AbortSignal | undefined;
 }
@@ -66,6 +94,8 @@ interface LeaseFields {
   /** From 1. */
   readonly attempt: number;
   readonly leaseUntil: number;
+  /** How many milliseconds this attempt may take, if the group has a `timeout`. */
+  readonly timeout?: number | undefined;
   /** Why the attempt before this one failed. */
   readonly lastError?: string | undefined;
 }
@@ -77,7 +107,8 @@ export interface Delivery extends Message, LeaseFields {
 }
 
 export interface Settlement {
-  readonly ack?: readonly string[] | undefined;
+  /** A `result` is JSON of at most 64 KiB. It is stored with its acknowledgement or not at all. */
+  readonly ack?: readonly (string | { readonly receipt: string; readonly result?: unknown })[] | undefined;
   /** After `delay`, or else the group's backoff. On the last attempt, the message becomes a dead letter. */
   readonly retry?:
     | readonly {
@@ -86,11 +117,19 @@ export interface Settlement {
         readonly error?: string | undefined;
       }[]
     | undefined;
-  /** `lease` runs from now. */
-  readonly extend?: readonly { readonly receipt: string; readonly lease: Duration }[] | undefined;
+  /** `lease` runs from now, and is the group's own if left out. `progress` is JSON of at most 64 KiB. */
+  readonly extend?:
+    | readonly {
+        readonly receipt: string;
+        readonly lease?: Duration | undefined;
+        readonly progress?: unknown;
+      }[]
+    | undefined;
   readonly dead?: readonly { readonly receipt: string; readonly error?: string | undefined }[] | undefined;
-  /** Hands messages back untried: they are delivered again at once, and the attempt does not count. */
-  readonly release?: readonly string[] | undefined;
+  /** Hands messages back untried: they are delivered again, at once or after `delay`, and the attempt does not count. */
+  readonly release?:
+    | readonly (string | { readonly receipt: string; readonly delay?: Duration | undefined })[]
+    | undefined;
 }
 
 export interface Settled {

@@ -1,5 +1,5 @@
 import { BrokerError } from "../runtime/errors.ts";
-import { formatSize, MIB } from "../runtime/units.ts";
+import { formatSize, KIB, MIB } from "../runtime/units.ts";
 
 export const LIMITS = {
   bodyBytes: 4 * MIB,
@@ -19,6 +19,11 @@ export const LIMITS = {
   /** A longer reason for a failure is cut to this. */
   errorLength: 1000,
   groupTags: 64,
+  priority: 9,
+  /** Of a job's result or progress, as JSON. */
+  resultBytes: 64 * KIB,
+  resultDepth: 64,
+  workerNameLength: 200,
   /** Leased and retrying messages in one group. At the limit, it takes no new ones. */
   unsettled: 100_000,
   /** In one group. Past the limit, the oldest goes and counts as expired. */

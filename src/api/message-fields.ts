@@ -20,6 +20,7 @@ const FIELDS = {
     label: "Order key",
     query: "Messages with one order key share a queue, and are worked on one at a time.",
   },
+  priority: { kind: "whole", label: "Priority", query: "From 0 to 9. A group delivers higher ones first." },
   queue: { kind: "whole", query: "One of the topic's queues, from 0." },
   contentType: { kind: "text", label: "Content type" },
   properties: { kind: "pairs" },
@@ -38,6 +39,13 @@ type NamesWith<Column extends keyof MessageField> = {
 /** The annotation makes the compiler refuse a send option that has no row. */
 export const MESSAGE_FIELDS: Readonly<Record<keyof SendOptions, MessageField>> = FIELDS;
 export const FIELD_NAMES = Object.keys(FIELDS) as readonly FieldName[];
+
+/** These say when, or whether, one message is stored, and so have no place in a schedule. */
+const ONE_TIME_FIELDS = ["delay", "at", "idempotencyKey", "prepare"] as const;
+export type OneTimeField = (typeof ONE_TIME_FIELDS)[number];
+export const SCHEDULED_FIELDS = FIELD_NAMES.filter(
+  (name) => !ONE_TIME_FIELDS.includes(name as OneTimeField),
+) as readonly Exclude<FieldName, OneTimeField>[];
 
 export type PlainField = NamesWith<"label">;
 export const PLAIN_FIELDS = FIELD_NAMES.filter((name) => "label" in FIELDS[name]) as readonly PlainField[];

@@ -11,6 +11,8 @@ export interface SendOptions {
   readonly tag?: string | undefined;
   /** Messages with one order key share a queue. */
   readonly orderKey?: string | undefined;
+  /** From 0, the default, to 9. A group delivers higher ones first. A read keeps the order they were sent in. */
+  readonly priority?: number | undefined;
   /** The default is the order key's queue, or else each queue in turn. */
   readonly queue?: number | undefined;
   /** The default is `application/json` for a body stored as JSON, and none otherwise. */
@@ -65,6 +67,8 @@ interface MessageFields {
   readonly keys: readonly string[];
   readonly tag?: string | undefined;
   readonly orderKey?: string | undefined;
+  /** Left out if it is 0. */
+  readonly priority?: number | undefined;
   readonly contentType?: string | undefined;
   readonly properties: Readonly<Record<string, string>>;
 }

@@ -44,14 +44,11 @@ export abstract class BaseMessage implements Message {
     json.keys = this.keys;
     copyPlainFields(this, json);
     json.properties = this.properties;
-    try {
-      json.body = exactUtf8.decode(body);
-    } catch {
-      json.bodyBase64 = toBase64(body);
-    }
-    const { lastError, receipt, attempt, leaseUntil, attempts, deadAt } = this as GroupFields;
+    Object.assign(json, bodyMembersOf(body));
+    const { lastError, receipt, attempt, leaseUntil, timeout, attempts, deadAt } = this as GroupFields;
     if (lastError !== undefined) json.lastError = lastError;
     if (receipt !== undefined) Object.assign(json, { receipt, attempt, leaseUntil });
+    if (timeout !== undefined) json.timeout = timeout;
     if (deadAt !== undefined) Object.assign(json, { attempts, deadAt });
     return json as unknown as MessageJson;
   }
@@ -75,5 +72,14 @@ export function copyPlainFields(message: Message, target: Record<string, unknown
   for (const name of PLAIN_FIELDS) {
     const value = message[name];
     if (value !== undefined) target[name] = value;
+  }
+}
+
+/** A body as JSON carries it: as text if it is valid UTF-8. */
+export function bodyMembersOf(body: Uint8Array): { body: string } | { bodyBase64: string } {
+  try {
+    return { body: exactUtf8.decode(body) };
+  } catch {
+    return { bodyBase64: toBase64(body) };
   }
 }

@@ -14,7 +14,9 @@ export function isName(name: string): boolean {
   return typeof name === "string" && NAME.test(name);
 }
 
-export function checkName(kind: "topic" | "group", name: string): void {
+export type NameKind = "topic" | "group" | "schedule";
+
+export function checkName(kind: NameKind, name: string): void {
   if (isName(name)) return;
   throw new BrokerError("invalid_name", {
     problem: `${quote(name)} cannot name a ${kind}`,

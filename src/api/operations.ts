@@ -68,6 +68,8 @@ function row<S extends Scope, Path extends PathFor<S>, const T extends Traits = 
 
 const TOPIC = "/v1/topics/{topic}";
 const GROUP = `${TOPIC}/groups/{group}`;
+const JOB = `${GROUP}/jobs/{id}`;
+const SCHEDULE = `${TOPIC}/schedules/{name}`;
 const SHARD = "/v1/cluster/shards/{shard}";
 const BATCH = { makesTopic: "auto", input: "json", listIn: "results", isCustom: true } as const;
 const SHARD_CHANGE = { input: "json", isVoid: true, isCustom: true } as const;
@@ -112,6 +114,22 @@ export const OPERATIONS = {
   dead: row("topic", "read", "GET", `${GROUP}/dead`, { input: "query", isCustom: true }),
   redrive: row("topic", "admin", "POST", `${GROUP}/redrive`, { input: "json" }),
   discard: row("topic", "admin", "POST", `${GROUP}/discard`, { input: "json" }),
+
+  job: row("topic", "read", "GET", JOB, { input: "query", isCustom: true }),
+  listJobs: row("topic", "read", "GET", `${GROUP}/jobs`, { input: "query" }),
+  promote: row("topic", "admin", "POST", `${JOB}/promote`),
+  removeJob: row("topic", "admin", "DELETE", JOB, { isVoid: true }),
+  workers: row("topic", "read", "GET", `${GROUP}/workers`, { listIn: "workers" }),
+
+  schedules: row("list", "read", "GET", "/v1/schedules", { input: "query", listIn: "schedules" }),
+  schedule: row("topic", "read", "GET", SCHEDULE),
+  putSchedule: row("topic", "send", "PUT", SCHEDULE, {
+    makesTopic: "auto",
+    input: "json",
+    isDestructive: true,
+    isCustom: true,
+  }),
+  deleteSchedule: row("topic", "send", "DELETE", SCHEDULE, { isVoid: true, isDestructive: true }),
 
   topics: row("list", "read", "GET", "/v1/topics", { input: "query", listIn: "topics" }),
   topic: row("topic", "read", "GET", TOPIC),

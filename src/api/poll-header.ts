@@ -1,5 +1,7 @@
 /** A receive's place in its caller's series. It is a header because brokers that do not know it ignore it. */
 export const POLL_HEADER = "Keelmq-Poll";
+/** A worker's name, which is a header for the same reason. */
+export const WORKER_HEADER = "Keelmq-Worker";
 
 export interface PollNumbers {
   /** Names the series, and is chosen at random. */
@@ -17,4 +19,13 @@ export function pollHeaderOf({ id, sent, answered }: PollNumbers): string {
 export function pollNumbersIn(header: string | null): PollNumbers | undefined {
   const match = /^([\w-]{8,64})\.(\d{1,15})\.(\d{1,15})$/.exec(header ?? "");
   return match ? { id: match[1] as string, sent: Number(match[2]), answered: Number(match[3]) } : undefined;
+}
+
+export function workerHeaderOf(name: string): string {
+  return encodeURIComponent(name);
+}
+
+/** Unlike `decodeURIComponent`, this does not throw on a stray `%`. */
+export function workerNameIn(header: string | null): string | undefined {
+  return header ? (new URLSearchParams(`name=${header}`).get("name") as string) : undefined;
 }

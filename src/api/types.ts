@@ -3,12 +3,14 @@ import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { Duration, Time } from "../runtime/units.ts";
 import type { ClusterAdmin } from "./cluster-types.ts";
 import type { ConsumeOptions, Handler, Position, Transaction, Worker, WorkQueue } from "./group-types.ts";
+import type { JobBoard } from "./job-types.ts";
 import type { BatchMessage, BatchOptions, Body, Message, SendOptions, Sent } from "./message-types.ts";
 import type { EraseSelection, ListOptions, TopicInfo, TopicOptions } from "./topic-types.ts";
 
 export type { Duration, Size, Time } from "../runtime/units.ts";
 export type * from "./cluster-types.ts";
 export type * from "./group-types.ts";
+export type * from "./job-types.ts";
 export type * from "./message-types.ts";
 export type * from "./topic-types.ts";
 export type { TaskStatus };
@@ -39,7 +41,7 @@ export interface Page {
 }
 
 export interface FindOptions {
-  /** One of the keys that the message was sent with. */
+  /** One of the keys that the message was sent with. It finds delayed messages too, with an `offset` of -1. */
   readonly key?: string | undefined;
   readonly orderKey?: string | undefined;
   /** The default is `"oldest"`. With an `orderKey` and a `limit` of 1, `"newest"` gives a key's current value. */
@@ -162,7 +164,7 @@ export interface Status extends Health {
 }
 
 /** A broker, in this process (`open`) or another (`connect`). Every failure is a `BrokerError`. */
-export interface Keelmq extends WorkQueue, ClusterAdmin, AsyncDisposable {
+export interface Keelmq extends WorkQueue, JobBoard, ClusterAdmin, AsyncDisposable {
   /** Resolves once the message is as durable as the flush mode promises. */
   send(topic: string, body: Body, options?: SendOptions): Promise<Sent>;
   /** Stores all of the messages or none, across a crash too. Results are in the order given. */

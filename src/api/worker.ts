@@ -278,7 +278,8 @@ export class GroupWorker implements Worker {
       if (lost.delete(receipt)) this.#abortForLostLease(job);
       else if (job) Object.assign(job, { renewing: false, leaseEndsAtMs: askedAtMs + Number(lease) });
     }
-    if (lost.size > 0 && ack.some((receipt) => lost.has(receipt))) this.#report(acknowledgedLate());
+    if (lost.size > 0 && ack.some((each) => lost.has(typeof each === "string" ? each : each.receipt)))
+      this.#report(acknowledgedLate());
   }
 
   #abortForLostLease(job: Job | undefined): void {

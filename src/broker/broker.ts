@@ -15,6 +15,7 @@ import { type CapableBroker, noSuchShard, type OwnShare } from "./capabilities.t
 import type { Counters } from "./counters.ts";
 import type { GroupName } from "./groups/events.ts";
 import { Work } from "./groups/work-meter.ts";
+import { listJobs } from "./jobs/job-lists.ts";
 import { OpenCalls } from "./open-calls.ts";
 import { limitFound } from "./reading/page-limit.ts";
 import type { RawPage } from "./reading/raw-page.ts";
@@ -276,6 +277,45 @@ export class Broker implements CapableBroker {
     return this.#call(({ groups }) =>
       groups.switch({ topic, group }, "resume").then(() => groups.info({ topic, group })),
     );
+  }
+
+  job(topic: string, group: string, id: string, options?: api.JobOptions): Promise<api.JobInfo> {
+    return this.#call(({ jobs }) => jobs.job({ topic, group }, id, options));
+  }
+
+  listJobs(topic: string, group: string, options: api.JobListOptions): Promise<api.JobList> {
+    return this.#call(({ jobParts }) => listJobs(jobParts, { topic, group }, options));
+  }
+
+  promote(topic: string, group: string, id: string): Promise<api.JobInfo> {
+    return this.#call(({ jobActions }) => jobActions.promote({ topic, group }, id));
+  }
+
+  removeJob(topic: string, group: string, id: string): Promise<void> {
+    return this.#call(({ jobActions }) => jobActions.remove({ topic, group }, id));
+  }
+
+  workers(topic: string, group: string): Promise<api.WorkerInfo[]> {
+    return this.#call(({ groups, deadlines, roster }) => {
+      deadlines.catchUp();
+      return roster.list(groups.get({ topic, group }), this.#startedAt);
+    });
+  }
+
+  putSchedule(topic: string, name: string, options: api.ScheduleOptions): Promise<api.ScheduleInfo> {
+    return this.#call(({ schedules }) => schedules.put({ topic, name }, options));
+  }
+
+  schedule(topic: string, name: string): Promise<api.ScheduleInfo> {
+    return this.#call(({ schedules }) => schedules.get({ topic, name }));
+  }
+
+  schedules(options: api.ListOptions = {}): Promise<api.ScheduleInfo[]> {
+    return this.#call(({ schedules }) => schedules.list(options));
+  }
+
+  deleteSchedule(topic: string, name: string): Promise<void> {
+    return this.#call(({ schedules }) => schedules.delete({ topic, name }));
   }
 
   clean(): Promise<api.Cleaned> {

@@ -11,6 +11,7 @@ import { destinationOf } from "./deferred/parked.ts";
 import { positionOf } from "./groups/events.ts";
 import { keptPositionOf } from "./groups/groups.ts";
 import { WorkMeter } from "./groups/work-meter.ts";
+import { JobWatch } from "./jobs/job-watch.ts";
 import type { LongPolls } from "./reading/long-polls.ts";
 import type { BrokerEvent, BrokerState } from "./state.ts";
 import { NO_POLICY, type Rules, rulesOf, type StorePolicy } from "./topics/policy.ts";
@@ -28,7 +29,7 @@ export interface Entry {
 }
 
 /** How a delayed or prepared message ended, when not by falling due. */
-export type Outcome = "cancelled" | "committed" | "rolled back" | "timed out";
+export type Outcome = "cancelled" | "promoted" | "committed" | "rolled back" | "timed out";
 
 /** What the broker's parts share. They read the store and the state, and change the state only through the journal. */
 export interface Core {
@@ -48,6 +49,8 @@ export class Journal {
   readonly #storePolicy: StorePolicy;
   /** Counters for the status. They start at 0 in each process, as a replay does not raise them. */
   readonly totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
+  readonly firings = { fired: 0, missed: 0 };
+  readonly jobWatch = new JobWatch();
   readonly meter = new WorkMeter();
 
   constructor(
@@ -128,6 +131,14 @@ export class Journal {
     };
   }
 
+  /** The event that must go before messages, if their topic is only proposed, or has not had their priorities. */
+  entriesForSending(topic: Topic, used: readonly number[]): Entry[] {
+    const added = used.filter((priority) => !topic.hasPriority(priority));
+    if (added.length === 0 && this.#state.topics.find(topic.name)) return [];
+    const priorities = added.length > 0 ? [...new Set([...topic.priorities, ...added])].sort() : undefined;
+    return [this.entryOf({ type: "topic", name: topic.name, queues: topic.queueCount, priorities })];
+  }
+
   /** An event that ends a deferred message, with the properties by which `outcomeOf` finds it. */
   ending(event: BrokerEvent, id: string, outcome: Outcome): Entry {
     return this.entryOf(event, new Map(Object.entries({ [PROPERTY.ends]: id, [PROPERTY.outcome]: outcome })));
@@ -186,8 +197,9 @@ export class Journal {
     );
     let announced: string | undefined;
     for (const { queue, draft, event } of entries) {
+      if (!this.jobWatch.isIdle) this.jobWatch.note(event, draft.properties);
       if (event) state.applyEvent(event, draft.logOffset);
-      else if (queue.topic === announced) continue;
+      else if (queue.topic === announced || queue.topic === CONTROL_TOPIC.report) continue;
       else if (isControlTopic(queue.topic)) {
         const { logOffset, bodyBytes, givenId = store.idAt(logOffset) } = draft;
         const properties = draft.properties as Properties;

@@ -130,7 +130,6 @@ export class Losses {
     await this.#expiry.countExpired(group, {
       pending: lostOf(group.pending),
       dead: lostOf(group.dead),
-      keyNames: [],
     });
   }
 

@@ -2,6 +2,8 @@ import type { Scheduler } from "../runtime/scheduler.ts";
 import type { MessageStore } from "../store/message-store.ts";
 import type { StoreUser } from "../store/store.ts";
 import { DeferredQuota } from "./deferred/quota.ts";
+import { ScheduleAdmin } from "./deferred/schedule-admin.ts";
+import { Schedules } from "./deferred/schedules.ts";
 import { Timers } from "./deferred/timers.ts";
 import { Transactions } from "./deferred/transactions.ts";
 import { GroupAdmin } from "./groups/admin.ts";
@@ -10,7 +12,10 @@ import { DeadLetters } from "./groups/dead-letters.ts";
 import { Deadlines } from "./groups/deadlines.ts";
 import { GroupExpiry } from "./groups/expiry.ts";
 import { Receiver } from "./groups/receiver.ts";
+import { Roster } from "./groups/roster.ts";
 import { Settler } from "./groups/settler.ts";
+import { JobActions } from "./jobs/job-actions.ts";
+import { JobFinder, type JobParts } from "./jobs/job-finder.ts";
 import { type Core, Journal } from "./journal.ts";
 import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
 import { Losses } from "./losses.ts";
@@ -47,6 +52,11 @@ export class Services implements Core {
   readonly settler: Settler;
   readonly deadLetterLog: DeadLetterLog;
   readonly deadLetters: DeadLetters;
+  readonly roster: Roster;
+  readonly jobParts: JobParts;
+  readonly jobs: JobFinder;
+  readonly jobActions: JobActions;
+  readonly schedules: ScheduleAdmin;
   readonly expirer: Expirer;
   readonly eraser: Eraser;
   readonly #keeper: BrokerKeeper;
@@ -76,11 +86,10 @@ export class Services implements Core {
     this.expiry = new GroupExpiry(core, scheduler);
     const expirer = new Expirer({ ...core, quota: this.quota, expiry: this.expiry }, scheduler, settings);
     this.expirer = expirer;
+    const makeRoom = (topic: string): Promise<void> => expirer.makeRoom(topic);
     this.losses = new Losses(core, this.expiry, scheduler, stopping);
     this.timers = new Timers(core, scheduler, this.quota, this.losses);
-    this.transactions = new Transactions(core, scheduler, settings.transactionTimeout, this.losses, (topic) =>
-      expirer.makeRoom(topic),
-    );
+    this.transactions = new Transactions(core, scheduler, settings.transactionTimeout, this.losses, makeRoom);
     this.deadLetterLog = new DeadLetterLog(store.clock, stopping);
     this.deadlines = new Deadlines(core, this.deadLetterLog, scheduler, stopping);
     const { quota, expiry, timers, transactions, deadlines, losses } = this;
@@ -92,10 +101,15 @@ export class Services implements Core {
     this.reader = new QueueReader(store, state.topics, polls, stopping);
     this.lookups = new Lookups(core, timers);
     this.groups = new GroupAdmin(core, deadlines);
-    this.settler = new Settler(core, deadlines, this.deadLetterLog);
-    const { groups: admin, settler } = this;
-    this.receiver = new Receiver({ ...core, admin, deadlines, expiry, settler, stopping });
+    this.roster = new Roster(store.clock);
+    this.settler = new Settler(core, deadlines, this.deadLetterLog, this.roster);
+    const { groups: admin, settler, roster } = this;
+    this.receiver = new Receiver({ ...core, admin, deadlines, expiry, settler, roster, stopping }, scheduler);
     this.deadLetters = new DeadLetters(core, admin, deadlines);
+    this.jobParts = { ...core, admin, deadlines, timers, stopping };
+    this.jobs = new JobFinder(this.jobParts);
+    this.jobActions = new JobActions(this.jobParts, this.jobs);
+    this.schedules = new ScheduleAdmin(core, new Schedules(core, scheduler, makeRoom, stopping));
   }
 
   /** Puts the state in order and gives what the store must be started with, so that its cleaner knows what to keep. */

@@ -6,6 +6,7 @@ import { unknownRecord } from "../store/format/version.ts";
 import type { Queues } from "../store/queues/queues.ts";
 import type { StateMachine } from "../store/recovery/replay.ts";
 import { destinationOf, weightOf } from "./deferred/parked.ts";
+import { type Schedule, type ScheduleEvent, ScheduleState } from "./deferred/schedule-state.ts";
 import {
   type SavedTimers,
   TimerState,
@@ -46,6 +47,7 @@ export type BrokerEvent =
   | TimersDroppedEvent
   | TransactionEndedEvent
   | GroupEvent
+  | ScheduleEvent
   | KeepUnconsumedEvent;
 
 /** What the state needs to know of a message on a control topic. */
@@ -63,6 +65,7 @@ interface Saved {
   readonly delayed?: TopicTally[];
   readonly transactions: OpenTransaction[];
   readonly groups: SavedGroup[];
+  readonly schedules?: Schedule[];
   readonly keepUnconsumed?: true;
 }
 
@@ -75,6 +78,7 @@ export class BrokerState implements StateMachine {
   timers!: TimerState;
   transactions!: TransactionState;
   groups!: Groups;
+  schedules!: ScheduleState;
   keepUnconsumed = false;
   #queues!: Queues;
 
@@ -86,6 +90,7 @@ export class BrokerState implements StateMachine {
     this.timers.isIncomplete = isRebuild || (!saved && queues.firstLogOffset > 0);
     this.transactions = new TransactionState(saved?.transactions);
     this.groups = new Groups(saved?.groups);
+    this.schedules = new ScheduleState(saved?.schedules);
     this.keepUnconsumed = saved?.keepUnconsumed ?? false;
   }
 
@@ -93,7 +98,7 @@ export class BrokerState implements StateMachine {
     const { logOffset, body } = record;
     if (topic === CONTROL_TOPIC.broker)
       this.applyEvent(decodeControl<BrokerEvent>(body, logOffset), logOffset);
-    else {
+    else if (topic !== CONTROL_TOPIC.report) {
       const { id, properties, storedAt } = record;
       this.#restoreDestination(properties, logOffset);
       this.applyParked(topic, { id, properties, logOffset, storedAt, bodyBytes: body.length });
@@ -130,6 +135,7 @@ export class BrokerState implements StateMachine {
         this.transactions.endTopic(event.name);
         this.timers.orphan(event.name);
         this.groups.deleteTopic(event.name);
+        this.schedules.deleteTopic(event.name);
         break;
       case "topic-purged": {
         const topic = this.topics.find(event.name);
@@ -154,6 +160,11 @@ export class BrokerState implements StateMachine {
       case "transaction-ended":
         this.transactions.end(event.id);
         break;
+      case "schedule":
+      case "schedule-fired":
+      case "schedule-deleted":
+        this.schedules.apply(event);
+        break;
       case "keep-unconsumed":
         this.keepUnconsumed = event.on;
         break;
@@ -164,6 +175,7 @@ export class BrokerState implements StateMachine {
       case "expire":
       case "redrive":
       case "discard":
+      case "remove":
       case "seek":
       case "offsets":
       case "sent-back":
@@ -185,13 +197,14 @@ export class BrokerState implements StateMachine {
   }
 
   snapshot(): Saved {
-    const { topics, timers, transactions, groups } = this;
+    const { topics, timers, transactions, groups, schedules } = this;
     return {
       topics: topics.state,
       timers: timers.saved,
       ...(timers.count > 0 && { delayed: timers.tallies }),
       transactions: transactions.saved,
       groups: groups.saved,
+      ...(schedules.size > 0 && { schedules: [...schedules] }),
       ...(this.keepUnconsumed && { keepUnconsumed: true }),
     };
   }

@@ -20,6 +20,8 @@ export interface LeaseColumns {
   readonly receipt: string[];
   readonly attempt: number[];
   readonly leaseUntil: number[];
+  /** The messages of one receive share it. */
+  readonly timeout?: number | undefined;
 }
 
 export type PageFields = Partial<

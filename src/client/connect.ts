@@ -1,4 +1,8 @@
+import { checkObject } from "../api/arguments.ts";
+import { bodyBytes, impliedContentType } from "../api/body.ts";
 import { eventsOf } from "../api/events.ts";
+import { hasEnded } from "../api/job-states.ts";
+import { bodyMembersOf } from "../api/message.ts";
 import {
   ENDPOINTS,
   type EndpointName,
@@ -57,7 +61,11 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
   }
 
   function readQueue(topic: string, options: api.ReadOptions): Promise<api.Page> {
-    return polled(options.wait, (waitMs) => readPage(call, topic, queueRead(topic, options, waitMs)));
+    return polled(
+      options.wait,
+      (waitMs) => readPage(call, topic, queueRead(topic, options, waitMs)),
+      hasMessages,
+    );
   }
 
   /** Workers stop first, since the handlers that they are running may still call the broker. */
@@ -94,14 +102,31 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
       return readAhead.read(topic, options);
     },
     async receive(topic, group, { signal, ...options } = {}) {
-      return polled(options.wait, async (waitMs) => {
-        const exchange = exchangeOf("receive", [topic, group, { ...options, wait: waitMs }]);
-        return receivePage(call, topic, { ...exchange, waitMs, signal });
-      });
+      return polled(
+        options.wait,
+        async (waitMs) => {
+          const exchange = exchangeOf("receive", [topic, group, { ...options, wait: waitMs }]);
+          return receivePage(call, topic, { ...exchange, waitMs, signal });
+        },
+        hasMessages,
+      );
     },
     async settle(topic, group, settlement) {
       checkOpen();
       return settles.settle(pathOf("settle", [topic, group]), settlement);
+    },
+    async job(topic, group, id, { signal, ...options } = {}) {
+      const ask = (waitMs: number | undefined): Promise<api.JobInfo> =>
+        call({ ...exchangeOf("job", [topic, group, id, { ...options, wait: waitMs }]), waitMs, signal });
+      return polled(options.wait, ask, ({ state }) => hasEnded(state));
+    },
+    async putSchedule(topic, name, given) {
+      const { body, contentType = impliedContentType(body), ...options } = checkObject(given);
+      return request("putSchedule", topic, name, {
+        ...options,
+        contentType,
+        ...bodyMembersOf(bodyBytes(body)),
+      });
     },
     consume: (topic, group, handler, options) => workers.start(topic, group, handler, options),
     events: (topic, options) => eventsOf(mq, topic, options),
@@ -140,4 +165,8 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
   };
   const workers: Workers = new Workers(workerQueue, systemClock);
   return mq;
+}
+
+function hasMessages({ messages }: { messages: unknown[] }): boolean {
+  return messages.length > 0;
 }

@@ -2,6 +2,7 @@
 
 import { invalid } from "../api/arguments.ts";
 import { LIMITS } from "../api/limits.ts";
+import type { NameKind } from "../api/names.ts";
 import { ENDPOINTS, type EndpointName, type Operation } from "../api/operations.ts";
 import type { FindOptions, ReadOptions, Time } from "../api/types.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
@@ -50,10 +51,11 @@ export function search(topic: string, { since, until, ...others }: FindOptions):
 
 function segmentOf(parameter: string, value: unknown): string {
   if (parameter === "topic" || parameter === "group") return nameSegment(parameter, value as string);
+  if (parameter === "name") return nameSegment("schedule", value as string);
   return parameter === "id" ? idSegment(value as string) : String(Number(value));
 }
 
-function nameSegment(kind: "topic" | "group", name: string): string {
+function nameSegment(kind: NameKind, name: string): string {
   // Any of these would lead to another route, or to none.
   const fitsPath = isText(name) && name.length <= LONGEST_IMPORTED_NAME && !/^\.{0,2}$|[/\\]/.test(name);
   if (fitsPath) return encodeURIComponent(name);

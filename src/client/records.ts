@@ -119,6 +119,7 @@ export class RawDelivery extends RawMessage implements Delivery {
   readonly receipt: string;
   readonly attempt: number;
   readonly leaseUntil: number;
+  readonly timeout: number | undefined;
   readonly lastError: string | undefined;
 
   constructor(topic: string, records: Records<DeliveriesHead>, index: number) {
@@ -127,6 +128,7 @@ export class RawDelivery extends RawMessage implements Delivery {
     this.receipt = head.receipt[index] as string;
     this.attempt = head.attempt[index] as number;
     this.leaseUntil = head.leaseUntil[index] as number;
+    this.timeout = head.timeout;
     this.lastError = head.lastError?.[index] ?? undefined;
   }
 }

@@ -112,6 +112,7 @@ export class FramedDelivery extends FramedMessage implements Delivery {
   readonly receipt: string;
   readonly attempt: number;
   readonly leaseUntil: number;
+  readonly timeout: number | undefined;
   readonly lastError: string | undefined;
 
   constructor(frame: DeliveriesFrame, index: number) {
@@ -120,6 +121,7 @@ export class FramedDelivery extends FramedMessage implements Delivery {
     this.receipt = leases.receipt[index] as string;
     this.attempt = leases.attempt[index] as number;
     this.leaseUntil = leases.leaseUntil[index] as number;
+    this.timeout = leases.timeout;
     this.lastError = frame.fields(index).lastError;
   }
 }

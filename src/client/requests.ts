@@ -24,6 +24,7 @@ const DURATIONS: ReadonlySet<string> = new Set([
   "transactionTimeout",
 ]);
 const POSITIONS: ReadonlySet<string> = new Set(["from", "to"]);
+const USERS_VALUES: ReadonlySet<string> = new Set(["result", "progress", "properties"]);
 const JSON_FIELDS = JSON.stringify({ contentType: impliedContentType({}) });
 
 /** Adds a message to a frame, and returns an upper bound on the bytes that it adds to the batch. */
@@ -114,19 +115,30 @@ function jsonOf(value: unknown, replacer?: typeof portable): string {
   }
 }
 
+/** Makes a replacer that leaves alone whatever lies within users' own values, whose members may have any name. */
+function portableOptions(): typeof portable {
+  const own = new WeakSet<object>();
+  return function (this: object, name, value) {
+    if (!own.has(this) && !USERS_VALUES.has(name)) return portable(name, value);
+    if (isObject(value)) own.add(value);
+    return value;
+  };
+}
+
 export function jsonExchange(method: Exchange["method"], path: string, value: unknown): Exchange {
-  return { method, path, contentType: "application/json", body: jsonOf(value, portable) };
+  return { method, path, contentType: "application/json", body: jsonOf(value, portableOptions()) };
 }
 
 /** Makes a call that may wait. `attempt` is given the wait, and is called twice for one too long for `fetch`. */
-export async function polled<T extends { messages: unknown[] }>(
+export async function polled<T>(
   wait: Duration | undefined,
   attempt: (waitMs: number | undefined) => Promise<T>,
+  isFinal: (answer: T) => boolean,
 ): Promise<T> {
   const waitMs = wait === undefined ? undefined : parseDuration(wait, "wait");
   if (waitMs === undefined || waitMs <= LONGEST_POLL_MS || waitMs > LIMITS.waitMs) return attempt(waitMs);
   const first = await attempt(LONGEST_POLL_MS);
-  return first.messages.length > 0 ? first : attempt(waitMs - LONGEST_POLL_MS);
+  return isFinal(first) ? first : attempt(waitMs - LONGEST_POLL_MS);
 }
 
 export function queryOf(given: object): URLSearchParams {

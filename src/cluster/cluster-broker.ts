@@ -117,6 +117,10 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       (await router.onAll((shard) => shard.transactions()))
         .flat()
         .sort((a, b) => a.preparedAt - b.preparedAt),
+    async schedules(given = {}) {
+      const list = copyArgument(given);
+      return pageOf((await router.onAll((shard) => shard.schedules(list))).flat(), fullNameOf, list);
+    },
     async deleteTopic(topic) {
       const { positions } = await router.onTopic(topic, undefined, (shard) =>
         shard.topic(topic).then(() => shard.status()),

@@ -1,3 +1,4 @@
+import { LIMIT_NAMES } from "../api/group-options.ts";
 import { OPERATIONS } from "../api/operations.ts";
 import type { BatchMessage, BatchOptions } from "../api/types.ts";
 import { type CapableBroker, searchTopicsOfId } from "../broker/capabilities.ts";
@@ -6,7 +7,7 @@ import { queryOf } from "../client/requests.ts";
 import { type PeerOptions, Transport } from "../client/transport.ts";
 import { BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
 import { warnOnce } from "../runtime/warnings.ts";
-import { ARCHIVE_FORMAT, NEWEST_FORMAT } from "../store/format/version.ts";
+import { NEWEST_FORMAT } from "../store/format/version.ts";
 import { remoteLog } from "./remote-log.ts";
 
 /**
@@ -34,17 +35,33 @@ export function peerBroker(
         if (hasCode(error, "invalid_request")) return searchTopicsOfId(mq, id);
         throw error;
       });
+  const isOlder = (): boolean => formatOf() < NEWEST_FORMAT;
   // An older leader does not know these calls, and its answer would not say why.
-  const withArchive = <T>(feature: string, call: () => Promise<T>): Promise<T> =>
-    formatOf() >= ARCHIVE_FORMAT ? call() : Promise.reject(olderLeader(feature));
+  const withNewest = <T>(feature: string, call: () => Promise<T>): Promise<T> =>
+    !isOlder() ? call() : Promise.reject(olderLeader(feature));
   return {
     ...mq,
     putTopic: (name, given) =>
       Object.entries(given ?? {}).some(([member, value]) => member !== "queues" && value !== undefined)
-        ? withArchive("A topic's own policy", () => mq.putTopic(name, given))
+        ? withNewest("A topic's own policy", () => mq.putTopic(name, given))
         : mq.putTopic(name, given),
-    purge: (topic) => withArchive("Purging a topic", () => mq.purge(topic)),
-    erase: (topic, selection) => withArchive("Erasing messages", () => mq.erase(topic, selection)),
+    purge: (topic) => withNewest("Purging a topic", () => mq.purge(topic)),
+    erase: (topic, selection) => withNewest("Erasing messages", () => mq.erase(topic, selection)),
+    putGroup: (topic, group, given) =>
+      LIMIT_NAMES.some((name) => given?.[name] !== undefined)
+        ? withNewest("A group's timeout or limit", () => mq.putGroup(topic, group, given))
+        : mq.putGroup(topic, group, given),
+    receive: (topic, group, given) =>
+      mq.receive(topic, group, isOlder() ? { ...given, worker: undefined } : given),
+    job: (...args) => withNewest("A job's state", () => mq.job(...args)),
+    listJobs: (...args) => withNewest("A list of jobs", () => mq.listJobs(...args)),
+    promote: (...args) => withNewest("Promoting a job", () => mq.promote(...args)),
+    removeJob: (...args) => withNewest("Removing a job", () => mq.removeJob(...args)),
+    workers: (...args) => withNewest("A list of workers", () => mq.workers(...args)),
+    putSchedule: (...args) => withNewest("A schedule", () => mq.putSchedule(...args)),
+    schedule: (...args) => withNewest("A schedule", () => mq.schedule(...args)),
+    deleteSchedule: (...args) => withNewest("A schedule", () => mq.deleteSchedule(...args)),
+    schedules: async (list) => (isOlder() ? [] : mq.schedules(list)),
     sendBatch: forAnyRelease(mq.sendBatch),
     sendEach: forAnyRelease(mq.sendEach),
     ownShare: mq,
@@ -55,7 +72,7 @@ export function peerBroker(
 
 function olderLeader(feature: string): BrokerError {
   return new BrokerError("unsupported_format", {
-    problem: `${feature} needs format ${ARCHIVE_FORMAT} of the store, and the shard's leader cannot read that`,
+    problem: `${feature} needs format ${NEWEST_FORMAT} of the store, and the shard's leader cannot read that`,
     remedy: "upgrade and start every broker, and try again",
   });
 }

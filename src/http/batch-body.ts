@@ -18,21 +18,27 @@ const BATCH_JSON_BYTES = 2 * LIMITS.batchBytes;
 /** A message of the wrong shape is here as its error. */
 export type Member = BatchMessage | BrokerError;
 
-const batchMessage = v.pipe(
-  v.strictObject({
-    body: v.optional(text),
-    bodyBase64: v.optional(base64),
-    ...fieldEntries(FIELD_NAMES, IN_JSON),
-  }),
-  v.check(
-    ({ body, bodyBase64 }) => (body === undefined) !== (bodyBase64 === undefined),
-    "has both or neither of body and bodyBase64; give exactly one",
-  ),
-  v.transform(({ body, bodyBase64, ...options }) => ({
-    ...options,
-    body: body ?? (bodyBase64 as Uint8Array),
-  })),
-);
+/** An object with these members and a message's body, which comes as `body` or as `bodyBase64`. */
+export function withBody<Entries extends v.ObjectEntries>(entries: Entries) {
+  const given = v.strictObject({ body: v.optional(text), bodyBase64: v.optional(base64), ...entries });
+  type Given = v.InferOutput<v.StrictObjectSchema<Entries, undefined>> & {
+    body?: string;
+    bodyBase64?: Uint8Array;
+  };
+  return v.pipe(
+    given as v.GenericSchema<unknown, Given>,
+    v.check(
+      ({ body, bodyBase64 }) => (body === undefined) !== (bodyBase64 === undefined),
+      "has both or neither of body and bodyBase64; give exactly one",
+    ),
+    v.transform(({ body, bodyBase64, ...options }) => ({
+      ...options,
+      body: body ?? (bodyBase64 as Uint8Array),
+    })),
+  );
+}
+
+const batchMessage = withBody(fieldEntries(FIELD_NAMES, IN_JSON));
 
 const batch = v.strictObject({ messages: v.array(batchMessage) });
 const looseBatch = v.strictObject({ messages: v.array(v.unknown()) });

@@ -46,6 +46,7 @@ export function leasesOf(messages: readonly Delivery[]): LeaseColumns {
     receipt: messages.map((each) => each.receipt),
     attempt: messages.map((each) => each.attempt),
     leaseUntil: messages.map((each) => each.leaseUntil),
+    timeout: messages[0]?.timeout,
   };
 }
 

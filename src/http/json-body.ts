@@ -17,6 +17,7 @@ export function jsonBody<T>(
   schema: v.GenericSchema<unknown, T>,
   limitBytes: number = 64 * KIB,
   remedy = "send only the members that this route takes",
+  maxDepth: number = MAX_DEPTH,
 ): RequestBody<T> {
   return {
     mediaType: "application/json",
@@ -25,7 +26,7 @@ export function jsonBody<T>(
     tooLarge: () => tooLarge("The request's JSON", limitBytes, remedy),
     decode(bytes) {
       const isLeftOut = bytes.length === 0 && schema.type === "optional";
-      const json = isLeftOut ? undefined : parseJson(bytes);
+      const json = isLeftOut ? undefined : parseJson(bytes, maxDepth);
       const body = validate(schema, json, "JSON member");
       // Valibot accepts `[]` as an empty object, and `discard` would take that to mean every dead letter.
       if (!Array.isArray(json)) return body;
@@ -38,7 +39,7 @@ export function jsonBody<T>(
 }
 
 /** The content type is not looked at, because `curl -d` calls everything a form. */
-export function parseJson(bytes: Uint8Array): unknown {
+export function parseJson(bytes: Uint8Array, maxDepth: number = MAX_DEPTH): unknown {
   let json: string;
   try {
     json = decoder.decode(bytes);
@@ -48,7 +49,7 @@ export function parseJson(bytes: Uint8Array): unknown {
       remedy: "save the JSON as UTF-8, and put binary data in bodyBase64",
     });
   }
-  checkNesting(json);
+  checkNesting(json, maxDepth);
   try {
     return JSON.parse(json);
   } catch (error) {
@@ -59,7 +60,7 @@ export function parseJson(bytes: Uint8Array): unknown {
   }
 }
 
-function checkNesting(json: string): void {
+function checkNesting(json: string, maxDepth: number): void {
   let depth = 0;
   let containers = 0;
   for (let at = 0; at < json.length; at++) {
@@ -67,10 +68,10 @@ function checkNesting(json: string): void {
     if (character === '"') at = endOfString(json, at);
     else if (character === "}" || character === "]") depth--;
     else if (character === "{" || character === "[") {
-      if (++depth > MAX_DEPTH) {
+      if (++depth > maxDepth) {
         throw new BrokerError("invalid_request", {
-          problem: `The JSON is nested more than ${MAX_DEPTH} deep`,
-          remedy: "give a message's body as a string",
+          problem: `The JSON is nested more than ${maxDepth} deep`,
+          remedy: "flatten it, and give a message's body as a string",
         });
       }
       if (++containers > MAX_CONTAINERS) {

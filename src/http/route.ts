@@ -78,6 +78,7 @@ const PATH_PARAMETERS = {
   topic: v.string(),
   group: v.string(),
   id: v.string(),
+  name: v.string(),
   queue: digits,
   shard: digits,
 };

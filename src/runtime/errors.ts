@@ -13,6 +13,8 @@ const ERROR_CODES = {
   message_not_found: [404, false],
   group_not_found: [404, false],
   transaction_not_found: [404, false],
+  schedule_not_found: [404, false],
+  job_ended: [409, false],
   idempotency_conflict: [409, false],
   already_delivered: [409, false],
   transaction_ended: [409, false],

@@ -123,15 +123,24 @@ const SABOTAGES = {
   "settlements are not written": [
     /settled message returned|long settled/,
     ({ state, journal }) => {
-      const record = journal.record.bind(journal);
-      journal.record = (event) => (event.type === "settle" ? state.applyEvent(event, 0) : record(event));
+      const append = journal.append.bind(journal);
+      journal.append = (entries) => {
+        const { event } = entries.at(-1) ?? {};
+        return event?.type === "settle" ? state.applyEvent(event, 0) : append(entries);
+      };
     },
   ],
   "a start forgets which order keys are busy": [
     /Out of order/,
     ({ state }) => {
-      for (const { orderedKeys } of state.groups)
-        for (const [name, key] of orderedKeys) if (key.blocked === 0) orderedKeys.delete(name);
+      for (const { keys, pending } of state.groups) {
+        for (const message of pending.values()) {
+          const key = keys.find(message.keyName);
+          if (!key || key.ranges.length > 0) continue;
+          key.messages.clear();
+          keys.review(key);
+        }
+      }
     },
   ],
 };

@@ -13,6 +13,7 @@ export const PROPERTY = {
   // What RocketMQ has no field for.
   contentType: "__kc",
   orderKey: "__ko",
+  priority: "__kl",
   idempotencyKey: "__ki",
   request: "__kr",
   dueAt: "__kd",
@@ -24,6 +25,8 @@ export const PROPERTY = {
   keptFor: "__kg",
   place: "__kp",
   adopts: "__ka",
+  // On a job's result or progress.
+  report: "__kj",
   // On a copy of one of RocketMQ's records, and on one made for RocketMQ.
   takenFrom: "__kz",
   handedOver: "__kw",
@@ -72,6 +75,12 @@ export function decodeProperties(text: string): Map<string, string> {
 
 export function keysOf(properties: Properties): string[] {
   return properties.get(PROPERTY.keys)?.split(" ").filter(Boolean) ?? [];
+}
+
+/** A record that RocketMQ wrote can have anything under that name, and then has priority 0. */
+export function priorityIn(properties: Properties): number {
+  const stored = properties.get(PROPERTY.priority);
+  return stored?.length === 1 ? Number(stored) || 0 : 0;
 }
 
 /** Java's string hash, which a queue entry keeps so that a filter can skip a record without reading it. */

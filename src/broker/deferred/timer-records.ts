@@ -55,7 +55,8 @@ export async function isCounted(
   record: StoredRecord,
 ): Promise<boolean> {
   if (!state.isAhead(dueAtOf(record), record.logOffset)) return false;
-  if ((await journal.outcomeOf(record.id)) === "cancelled") return false;
+  const outcome = await journal.outcomeOf(record.id);
+  if (outcome === "cancelled" || outcome === "promoted") return false;
   // The cleaner may have taken the cancellation during that search. It has then dropped or erased this record too.
   const isErased = store.queues.of(CONTROL_TOPIC.timer, 0).visibility.erased.has(record.queueOffset);
   return (

@@ -111,13 +111,26 @@ export class Timers {
       let delivered = false;
       for await (const record of this.#store.finder.byId(id)) {
         if (record.topic === CONTROL_TOPIC.timer && (await this.isPending(record)))
-          return journal.write(() => journal.append(this.#cancellation(id, record)));
+          return journal.write(() => journal.append(this.#ending(record, "cancelled")));
         delivered ||= record.topic !== CONTROL_TOPIC.timer && record.topic !== CONTROL_TOPIC.prepared;
       }
       if (!delivered) throw messageNotFound(id);
       throw new BrokerError("already_delivered", {
         problem: `The message ${quote(id)} is not waiting on a delay`,
         remedy: "only a delayed message can be cancelled, and only before it falls due",
+      });
+    });
+  }
+
+  /** Delivers a timer's message now, unless it has fired or been cancelled meanwhile. That needs format 3. */
+  async promote(record: StoredRecord): Promise<void> {
+    const { journal } = this.#core;
+    await this.#losses.writeOff();
+    return this.#mutex.run(async () => {
+      if (!(await this.isPending(record))) return;
+      await this.#store.write("send", () => {
+        const copies = this.#copiesOf(record, this.#clock.now());
+        if (copies.length > 0) journal.append([...copies, ...this.#ending(record, "promoted")]);
       });
     });
   }
@@ -160,12 +173,12 @@ export class Timers {
   }
 
   /** The event that says so lasts only as long as its segment, so a timer that outlives its own is erased as well. */
-  #cancellation(id: string, record: StoredRecord): Entry[] {
+  #ending(record: StoredRecord, outcome: "cancelled" | "promoted"): Entry[] {
     const { journal } = this.#core;
     const ending = journal.ending(
       { type: "timers-dropped", ...tally(this.#core, [record]) },
-      id,
-      "cancelled",
+      record.id,
+      outcome,
     );
     if (record.logOffset >= this.#store.archive.frontier) return [ending];
     const { topic, queueId: queue, queueOffset } = record;
@@ -231,14 +244,17 @@ export class Timers {
     return next.term <= nowMs ? 0 : Math.max(LEAST_PAUSE_MS, next.term - this.#clock.now());
   }
 
+  /** The message as it joins its queue, unless its topic has been deleted or purged. */
+  #copiesOf(record: StoredRecord, dueAt: number): Entry[] {
+    const topic = this.#core.journal.topicOf(record);
+    if (!topic) return [];
+    const draft = copyOf(record, { [PROPERTY.dueAt]: String(dueAt) });
+    return [{ queue: topic.queue(destinationOf(record.properties).queueId), draft }];
+  }
+
   #deliver(records: StoredRecord[], last: Hit): void {
     const { journal } = this.#core;
-    const entries = records.flatMap((record): Entry[] => {
-      const topic = journal.topicOf(record);
-      if (!topic) return [];
-      const draft = copyOf(record, { [PROPERTY.dueAt]: String(dueAtOf(record)) });
-      return [{ queue: topic.queue(destinationOf(record.properties).queueId), draft }];
-    });
+    const entries = records.flatMap((record) => this.#copiesOf(record, dueAtOf(record)));
     const fired = {
       type: "timers-fired",
       dueAt: last.term,

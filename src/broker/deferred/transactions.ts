@@ -117,7 +117,8 @@ export class Transactions {
       (await this.#journal.outcomeOf(id)) ??
       (delivered?.properties.has(PROPERTY.expiresAt) ? "committed" : undefined);
     if (outcome === wanted || (outcome === "timed out" && wanted === "rolled back")) return delivered;
-    if (outcome === undefined || outcome === "cancelled") throw transactionNotFound(id);
+    if (outcome === undefined || outcome === "cancelled" || outcome === "promoted")
+      throw transactionNotFound(id);
     throw new BrokerError("transaction_ended", {
       problem: `The transaction ${quote(id)} has already ${outcome === "timed out" ? "timed out and been rolled back" : `been ${outcome}`}`,
       remedy: wanted === "committed" ? "send the message again" : "its message can no longer be taken back",

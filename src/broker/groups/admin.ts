@@ -4,13 +4,14 @@ import { randomEpochTag } from "../../api/record/ids.ts";
 import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { warnOnce } from "../../runtime/warnings.ts";
+import { JOBS_FORMAT } from "../../store/format/version.ts";
 import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import type { Topic } from "../topics/topics.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { GroupName, SwitchEvent } from "./events.ts";
 import type { Group } from "./group.ts";
-import { checkPosition, DEFAULT_SETTINGS, isSameFilter, settingsOf } from "./options.ts";
+import { checkPosition, DEFAULT_SETTINGS, hasLimits, isSameFilter, settingsOf } from "./options.ts";
 import { effectOfSeek, infoOf } from "./progress.ts";
 import { ScanBudget } from "./tag-counts.ts";
 
@@ -57,7 +58,8 @@ export class GroupAdmin {
     const { state, polls, journal } = this.#core;
     const { topics, groups } = state;
     checkName("group", name.group);
-    settingsOf(options, DEFAULT_SETTINGS);
+    if (hasLimits(settingsOf(options, DEFAULT_SETTINGS)))
+      await this.#core.store.format.require(JOBS_FORMAT, "A group's timeout or limit");
     const offsetsOf = await this.#resolveStart(
       topics.find(name.topic),
       checkPosition(options.from ?? "earliest", "from"),
@@ -70,7 +72,9 @@ export class GroupAdmin {
         if (JSON.stringify(settings) !== JSON.stringify(group.settings))
           journal.record({ type: "group", ...name, settings });
         if (!isSameFilter(before, settings.tags)) warnOfNewFilter(name, before, settings.tags);
-        for (const message of group.ready) this.#deadlines.review(message);
+        for (const message of group.pending.values())
+          if (group.isDue(message)) this.#deadlines.review(message);
+        this.#deadlines.catchUp();
         return;
       }
       const topic = topics.find(name.topic);

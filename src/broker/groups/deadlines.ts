@@ -1,18 +1,20 @@
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import type { Core } from "../journal.ts";
 import type { DeadLetterLog } from "./dead-letter-log.ts";
-import { LEASE_LAPSED, type TrackedMessage } from "./group.ts";
+import { LEASE_LAPSED, type TrackedMessage, timesOut } from "./group.ts";
+import { backoffMs } from "./options.ts";
 
 /** Due times are by the wall clock, so a step ahead takes effect within this long. */
 const LONGEST_SLEEP_MS = 1000;
+const TIMED_OUT = "The attempt timed out";
 
-/** Ends leases and the waits of retries when their time comes. */
+/** Ends leases and the waits of retries when their time comes, and slides the windows of rates. */
 export class Deadlines {
   readonly #core: Core;
   readonly #deadLetterLog: DeadLetterLog;
   readonly #task: Task;
   readonly #pullIn: Task;
-  readonly #outOfAttempts = new Set<TrackedMessage>();
+  readonly #failed = new Set<TrackedMessage>();
   /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
   readonly #late = new Map<TrackedMessage, { readonly was: number; readonly dueAt: number }>();
 
@@ -24,6 +26,7 @@ export class Deadlines {
       "abort",
       core.store.clock.onStep((stepMs) => this.#noteStep(stepMs)),
     );
+    this.#pullInWindows();
     this.#task = scheduler.schedule("end-leases", () => this.#run());
     this.#task.wake();
   }
@@ -31,37 +34,42 @@ export class Deadlines {
   /** Brings every group up to the present. Call it before looking at one, and after giving one a deadline. */
   catchUp(): void {
     const { state, store, polls } = this.#core;
-    const { due } = state.groups;
+    const { due, windows } = state.groups;
     const nowMs = store.clock.now();
     for (let message = due.poll(nowMs); message; message = due.poll(nowMs)) {
-      message.group.fallDue(message);
+      message.group.tracked.fallDue(message);
       this.review(message);
       polls.wake(message.group.id.topic);
     }
-    if (due.nextDueMs !== undefined) this.#task.wakeIn(Math.min(LONGEST_SLEEP_MS, due.nextDueMs - nowMs));
+    for (let window = windows.poll(nowMs); window; window = windows.poll(nowMs)) {
+      window.slide(nowMs);
+      polls.wake(window.topic);
+    }
+    const nextMs = Math.min(due.nextDueMs ?? Infinity, windows.nextDueMs ?? Infinity);
+    if (nextMs < Infinity) this.#task.wakeIn(Math.min(LONGEST_SLEEP_MS, nextMs - nowMs));
   }
 
-  /** Has a ready message dead-lettered, if it has had its last attempt. */
+  /** Has a failure recorded for a due message, if its lease timed out or was its last. */
   review(message: TrackedMessage): void {
-    if (!message.group.isOutOfAttempts(message)) return;
-    this.#outOfAttempts.add(message);
+    if (!message.group.hasFailed(message)) return;
+    this.#failed.add(message);
     this.#task.wake();
   }
 
   /** Resolves once each lease that has run out has led to a retry or a dead letter. */
   async settled(): Promise<void> {
     this.catchUp();
-    if (this.#outOfAttempts.size > 0) await this.#task.run();
+    if (this.#failed.size > 0) await this.#task.run();
   }
 
   async #run(): Promise<void> {
     const { store, journal } = this.#core;
     this.catchUp();
-    if (this.#outOfAttempts.size === 0 || store.failure) return;
+    if (this.#failed.size === 0 || store.failure) return;
     // In case the writes fail.
     this.#task.wakeIn(LONGEST_SLEEP_MS);
     if (store.writeRefusal) return;
-    await journal.writeEach([...this.#outOfAttempts], async (message) => () => this.#giveUpOn(message));
+    await journal.writeEach([...this.#failed], async (message) => () => this.#recordFailure(message));
   }
 
   /** A lease or a backoff is a length of time. When the clock steps back, their deadlines move back with it. */
@@ -71,6 +79,12 @@ export class Deadlines {
       for (const message of group.pending.values())
         if (message.timer) this.#late.set(message, { was: message.dueAt, dueAt: message.dueAt + stepMs });
     this.#pullIn.wake();
+    this.#pullInWindows();
+  }
+
+  #pullInWindows(): void {
+    const { state, store } = this.#core;
+    for (const group of state.groups) group.pullInWindows(store.clock.now());
   }
 
   async #recordPulledIn(): Promise<void> {
@@ -91,17 +105,28 @@ export class Deadlines {
     this.catchUp();
   }
 
-  #giveUpOn(message: TrackedMessage): void {
+  #recordFailure(message: TrackedMessage): void {
     const { store, polls, journal } = this.#core;
-    const { group, position } = message;
-    if (group.ready.has(message) && group.isOutOfAttempts(message)) {
-      const deadAt = store.clock.now();
-      journal.record({ type: "settle", ...group.id, dead: [[position, deadAt, LEASE_LAPSED]] });
-      this.#deadLetterLog.note(group.id, LEASE_LAPSED);
-      journal.meter.count(group, "lapses");
-      journal.meter.count(group, "deaths");
+    const { group, position, attempt } = message;
+    if (group.isDue(message) && group.hasFailed(message)) {
+      const nowMs = store.clock.now();
+      const { maxAttempts, backoff } = group.settings;
+      const error = timesOut(message) ? TIMED_OUT : LEASE_LAPSED;
+      journal.meter.count(group, timesOut(message) ? "timeouts" : "lapses");
+      if (attempt < maxAttempts)
+        journal.record({
+          type: "settle",
+          ...group.id,
+          retry: [[position, nowMs + backoffMs(backoff, attempt), error]],
+        });
+      else {
+        journal.record({ type: "settle", ...group.id, dead: [[position, nowMs, error]] });
+        this.#deadLetterLog.note(group.id, error);
+        journal.meter.count(group, "deaths");
+      }
+      this.#task.wake();
       polls.wake(group.id.topic);
     }
-    this.#outOfAttempts.delete(message);
+    this.#failed.delete(message);
   }
 }

@@ -1,5 +1,5 @@
 /** The records that make a group what it is. Times are by the wall clock, so that they outlive the process. */
-import type { GroupSettings } from "../../api/types.ts";
+import type { Settings } from "./options.ts";
 
 /** A message's queue and offset, as one number. */
 export type QueuePosition = number;
@@ -27,7 +27,7 @@ export interface GroupName {
 /** Makes a group, or changes its settings. */
 export interface PutEvent extends GroupName {
   readonly type: "group";
-  readonly settings: GroupSettings;
+  readonly settings: Settings;
   /** For a new group: the secret in the checksum of its receipts, and its first offset in each queue. */
   readonly secret?: string;
   readonly cursors?: number[];
@@ -41,12 +41,26 @@ export interface LeaseEvent extends GroupName {
   /** Where the cursors that moved now stand. */
   readonly cursors: QueuePosition[];
   /** First deliveries. A message with an order key has the name of that key beside its position. */
-  readonly fresh: (QueuePosition | [QueuePosition, keyName: string])[];
+  readonly fresh: (QueuePosition | [QueuePosition, keyName: string | null, priority?: number])[];
   /** First deliveries of messages that had been blocked behind their order key. */
-  readonly unblocked?: [QueuePosition, keyName: string][];
+  readonly unblocked?: [QueuePosition, keyName: string, priority?: number][];
   readonly again?: QueuePosition[];
   /** Messages that the cursors passed because their order key was busy. */
-  readonly blocked?: [keyName: string, first: QueuePosition, last: QueuePosition, count: number][];
+  readonly blocked?: [
+    keyName: string,
+    first: QueuePosition,
+    last: QueuePosition,
+    count: number,
+    priority?: number,
+  ][];
+  /** Where the priorities' cursors now stand, and by how much the count of what each has taken changes. */
+  readonly ahead?: (readonly [priority: number, QueuePosition, change: number])[];
+  /** Those in `fresh` and `unblocked` that had been removed, and so are not delivered. */
+  readonly dropped?: [QueuePosition, id: string][];
+  readonly worker?: string;
+  readonly timesOutAt?: number;
+  /** The time of the deliveries, if the group has a rate. */
+  readonly at?: number;
   /** The topic is compacted, so a blocked message that is missing was superseded, and has not expired. */
   readonly compacts?: true;
 }
@@ -57,7 +71,7 @@ export interface SettleEvent extends GroupName {
   readonly retry?: [QueuePosition, dueAt: number, error?: string][];
   readonly extend?: [QueuePosition, until: number][];
   readonly dead?: [QueuePosition, deadAt: number, error?: string][];
-  readonly release?: QueuePosition[];
+  readonly release?: (QueuePosition | [QueuePosition, dueAt: number])[];
 }
 
 /** Messages that went, by retention or by a repair, before the group had settled them. */
@@ -67,9 +81,12 @@ export interface ExpireEvent extends GroupName {
   readonly pending: QueuePosition[];
   readonly dead: QueuePosition[];
   /** The names of the order keys whose blocked messages are all gone. */
-  readonly chains: string[];
-  /** How many of the offsets that the cursors pass had no message to lose, since it was erased or superseded. */
+  readonly chains: (string | [keyName: string, priority: number])[];
+  /** How many of the offsets that the cursors pass had no message to lose: it was erased, superseded or taken ahead. */
   readonly holes?: number;
+  readonly ahead?: LeaseEvent["ahead"];
+  /** For each of `cursors`, where the records that it passes lay in the log. */
+  readonly logRanges?: (readonly [from: number, to: number] | null)[];
   readonly compacts?: LeaseEvent["compacts"];
 }
 
@@ -119,10 +136,21 @@ export interface HeldEvent extends GroupName {
 export interface ForgetEvent {
   readonly type: "forget";
   readonly topic: string;
-  readonly messages: [QueuePosition, keyName?: string | null, tag?: string | null][];
+  readonly messages: [QueuePosition, keyName?: string | null, tag?: string | null, priority?: number][];
+}
+
+/** A job is taken from one group. It has a `place` or, while it is delayed, an `id` and a `dueAt`. Format 3. */
+export interface RemoveEvent extends GroupName {
+  readonly type: "remove";
+  readonly place?: QueuePosition;
+  /** The group has yet to deliver it, and is to drop it then. */
+  readonly isUnreached?: true;
+  readonly id?: string;
+  readonly dueAt?: number;
 }
 
 export type GroupEvent =
+  | RemoveEvent
   | HeldEvent
   | PutEvent
   | LeaseEvent
@@ -134,3 +162,11 @@ export type GroupEvent =
   | OffsetsEvent
   | SentBackEvent
   | ErrorsEvent;
+
+/** Priority 0 is left out, as in the formats that have no other. */
+export function withPriority<Entry extends readonly unknown[]>(
+  entry: Entry,
+  priority: number,
+): [...Entry, priority?: number] {
+  return (priority > 0 ? [...entry, priority] : entry) as [...Entry, priority?: number];
+}

@@ -5,11 +5,15 @@ import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import { visibleOffsets } from "../../store/reading/sizes.ts";
 import type { Core } from "../journal.ts";
+import type { BlockedRange } from "./blocked-range.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
+import type { PriorityCursor } from "./priority-cursors.ts";
+import { countTaken } from "./priority-search.ts";
 import { infoOf } from "./progress.ts";
 import { isGone, queueOf } from "./sources.ts";
+import type { LogRange } from "./unworked.ts";
 
 const log = logger("broker", "groups");
 
@@ -22,14 +26,18 @@ const POSITIONS_PER_KEY = 16;
 interface Lost {
   readonly pending: readonly QueuePosition[];
   readonly dead?: readonly QueuePosition[];
-  readonly keyNames: readonly string[];
+  readonly ranges?: readonly BlockedRange[];
 }
 
-/** How many offsets from a cursor up to a limit had no visible message, just before all of them were hidden. */
-interface Holes {
+/** What lay between a cursor and a limit, just before all of it went. */
+interface Unseen {
   readonly cursor: number;
   readonly limit: number;
-  readonly count: number;
+  /** How many of the offsets had no message for the group to lose. */
+  readonly holes: number;
+  /** What the priorities' cursors had taken of them, as changes. */
+  readonly ahead: PriorityCursor[];
+  readonly logRange: LogRange;
 }
 
 /** Counts and reports what groups lose to retention, and warns of it beforehand. */
@@ -41,7 +49,7 @@ export class GroupExpiry {
   /** How many of each group's expired messages have been warned of. */
   readonly #reported = new WeakMap<Group, number>();
   /** By queue id. They are not stored, so a crash between hiding and counting makes `expired` too high. */
-  readonly #holes = new WeakMap<Group, Holes[]>();
+  readonly #unseen = new WeakMap<Group, Unseen[]>();
 
   constructor(core: Core, scheduler: Scheduler) {
     this.#core = core;
@@ -75,20 +83,32 @@ export class GroupExpiry {
     });
   }
 
-  /** Before the offsets below the limits are hidden: afterwards, nothing tells which of them had a message. */
-  async noteHoles(group: Group, limits: ReadonlyMap<ConsumeQueue, number>): Promise<void> {
-    const holes: Holes[] = [];
+  /** Before the offsets below the limits go: afterwards, nothing tells which of them had a message. */
+  async noteUnseen(group: Group, limits: ReadonlyMap<ConsumeQueue, number>): Promise<void> {
+    const store = this.#store;
+    const unseen: Unseen[] = [];
     for (const [queue, limit] of limits) {
       const cursor = group.cursors[queue.queueId] ?? 0;
       const from = Math.max(cursor, queue.minOffset);
-      if (from >= limit || (from >= queue.logMinOffset && queue.visibility.skipped.isEmpty)) continue;
-      const { count } = await this.#store.sizes.within(
-        queue,
-        visibleOffsets(queue, limit).within(from, limit),
-      );
-      holes[queue.queueId] = { cursor, limit, count: limit - from - count };
+      if (from >= limit) continue;
+      const isWhole = from >= queue.logMinOffset && queue.visibility.skipped.isEmpty;
+      const visible = visibleOffsets(queue, limit).within(from, limit);
+      let holes = isWhole ? 0 : limit - from - (await store.sizes.within(queue, visible)).count;
+      const ahead: PriorityCursor[] = [];
+      for (const each of group.ahead.saved.filter(([, position]) => queueIdOf(position) === queue.queueId)) {
+        const taken = await countTaken(store, group, each, limit);
+        ahead.push([each[0], each[1], -taken]);
+        holes += taken;
+      }
+      unseen[queue.queueId] = {
+        cursor,
+        limit,
+        holes,
+        ahead,
+        logRange: await logRangeOf(store, queue, from, limit),
+      };
     }
-    this.#holes.set(group, holes);
+    this.#unseen.set(group, unseen);
   }
 
   /** Counts as expired whatever the group still expects and retention has taken. */
@@ -97,35 +117,41 @@ export class GroupExpiry {
     const store = this.#store;
     const isExpired = (position: QueuePosition): boolean =>
       offsetOf(position) < queueOf(store, group, position).minOffset;
-    const gone = (messages: Map<QueuePosition, TrackedMessage>): QueuePosition[] =>
+    const gone = (messages: ReadonlyMap<QueuePosition, TrackedMessage>): QueuePosition[] =>
       [...messages.values()].filter((message) => isGone(store, message)).map((message) => message.position);
     const pending = [...new Set([...gone(group.pending), ...(lost?.pending ?? [])])];
     const dead = [...new Set([...gone(group.dead), ...(lost?.dead ?? [])])];
-    const emptied = [...group.orderedKeys.values()].filter((key) => key.blocked > 0 && isExpired(key.last));
-    const keyNames = [...emptied.map((key) => key.name), ...(lost?.keyNames ?? [])];
-    const lasts = new Map(keyNames.map((name) => [name, group.orderedKeys.get(name)?.last]));
+    const emptied = [...group.keys.blocked].filter((range) => isExpired(range.last));
+    const lasts = new Map([...emptied, ...(lost?.ranges ?? [])].map((range) => [range, range.last]));
+    const ranges = [...lasts.keys()];
     const behind = (): QueuePosition[] =>
       group.cursors.flatMap((offset, queueId) => {
         const minOffset = store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
         return offset < minOffset ? [positionOf(queueId, minOffset)] : [];
       });
     const room = Math.ceil(journal.positionsPerEvent / 2);
-    while (pending.length + dead.length + keyNames.length + behind().length > 0) {
+    while (pending.length + dead.length + ranges.length + behind().length > 0) {
       const part = { pending: pending.splice(0, room), dead: dead.splice(0, room) };
-      const names = keyNames.splice(0, Math.ceil(room / POSITIONS_PER_KEY));
+      const someRanges = ranges.splice(0, Math.ceil(room / POSITIONS_PER_KEY));
       const recorded = await journal.write(() => {
         if (state.groups.find(group.id) !== group) return false;
         // If more messages have been blocked behind a key since it was looked at, it is no longer empty.
-        const still = names.filter((name) => group.orderedKeys.get(name)?.last === lasts.get(name));
-        const cursors = behind().slice(0, room);
-        const holes = cursors.reduce((sum, position) => sum + this.#holesBelow(group, position), 0);
+        const still = someRanges.filter(
+          (range) => group.keys.blocked.has(range) && range.last === lasts.get(range),
+        );
+        const cursors = behind().slice(0, Math.ceil(room / POSITIONS_PER_KEY));
+        const unseen = cursors.map((position) => this.#unseenBelow(group, position));
+        const holes = unseen.reduce((sum, each) => sum + (each?.holes ?? 0), 0);
+        const ahead = unseen.flatMap((each) => each?.ahead ?? []);
         journal.record({
           type: "expire",
           ...group.id,
           ...part,
-          chains: still,
+          chains: still.map(({ keyName, priority }) => (priority > 0 ? [keyName, priority] : keyName)),
           cursors,
           ...(holes > 0 && { holes }),
+          ...(ahead.length > 0 && { ahead }),
+          ...(unseen.some(Boolean) && { logRanges: unseen.map((each) => each?.logRange ?? null) }),
           ...(still.length > 0 && journal.rulesOf(group.id.topic).compacts && { compacts: true }),
         });
         return true;
@@ -135,12 +161,29 @@ export class GroupExpiry {
     this.#reportExpired(group);
   }
 
-  #holesBelow(group: Group, position: QueuePosition): number {
+  #unseenBelow(group: Group, position: QueuePosition): Unseen | undefined {
     const queueId = queueIdOf(position);
-    const holes = this.#holes.get(group)?.[queueId];
-    return holes && holes.cursor === group.cursors[queueId] && holes.limit <= offsetOf(position)
-      ? holes.count
-      : 0;
+    const unseen = this.#unseen.get(group)?.[queueId];
+    return unseen?.cursor === group.cursors[queueId] && (unseen as Unseen).limit <= offsetOf(position)
+      ? unseen
+      : undefined;
+  }
+
+  /** What this forgets can never be asked for again, so it needs no record. */
+  #forgetGone(group: Group): void {
+    const { store, state } = this.#core;
+    const minOffsetOf = (queueId: number): number =>
+      store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
+    group.unworked.forgetGone(minOffsetOf);
+    group.removals.forgetPositions((position) => offsetOf(position) < minOffsetOf(queueIdOf(position)));
+    const hasSeenAll = group.cursors.every(
+      (offset, queueId) => offset >= (store.queues.find(group.id.topic, queueId)?.nextOffset ?? 0),
+    );
+    if (!hasSeenAll || group.keys.blocked.size > 0) return;
+    // A removed job that is neither delayed nor ahead of the group was cancelled, erased or filtered out.
+    const hasTimers = state.timers.countOf(group.id.topic) > 0;
+    group.removals.forgetDelayedBefore(hasTimers ? state.timers.next.term : Number.POSITIVE_INFINITY);
+    group.removals.positions.clear();
   }
 
   #reportExpired(group: Group): void {
@@ -162,6 +205,7 @@ export class GroupExpiry {
     for (const group of [...this.#core.state.groups]) {
       // Some expire with no trim: those behind an order key, and dead letters past their limit.
       this.#reportExpired(group);
+      this.#forgetGone(group);
       const rules = this.#core.journal.rulesOf(group.id.topic);
       const { atRisk = false, lag = 0 } = rules.keepsUnconsumed
         ? {}
@@ -176,5 +220,22 @@ export class GroupExpiry {
       if (atRisk) this.#warned.add(group);
       else this.#warned.delete(group);
     }
+  }
+}
+
+/** Damage costs only the knowledge of where they lay. */
+async function logRangeOf(
+  { reader }: MessageStore,
+  queue: ConsumeQueue,
+  from: number,
+  limit: number,
+): Promise<LogRange> {
+  const afterLast = queue.lastLogOffset + 1;
+  try {
+    const [first, next] = [await reader.firstStored(queue, from), await reader.firstStored(queue, limit)];
+    return [first?.logOffset ?? afterLast, next?.logOffset ?? afterLast];
+  } catch (error) {
+    if (!hasCode(error, "store_damaged", "offset_expired")) throw error;
+    return [0, 0];
   }
 }

@@ -1,30 +1,35 @@
 import { LIMITS } from "../../api/limits.ts";
-import type { GroupSettings } from "../../api/types.ts";
-import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
+import type { DelayQueue } from "../../runtime/delay-queue.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import { type ErrorTally, errorBytesOf, storedBytesOf } from "./error-tally.ts";
+import type { BlockedRange, SavedRange } from "./blocked-range.ts";
+import { storedBytesOf } from "./error-tally.ts";
 import {
   type ErrorsEvent,
   type ExpireEvent,
+  type ForgetEvent,
   type GroupName,
   type LeaseEvent,
   offsetOf,
-  POSITION_STEP,
+  positionOf,
   type QueuePosition,
   queueIdOf,
+  type RemoveEvent,
   type SettleEvent,
 } from "./events.ts";
-import { OrderedKey, type SavedOrderedKey } from "./ordered-keys.ts";
-import { type MessageState, MessagesSnapshot, type SavedMessage } from "./saved-messages.ts";
+import type { Settings } from "./options.ts";
+import { OrderedKeys } from "./ordered-keys.ts";
+import { type PriorityCursor, PriorityCursors } from "./priority-cursors.ts";
+import { RateWindow, type SavedWindow } from "./rate-window.ts";
+import { Removals, type SavedRemovals } from "./removals.ts";
+import { restoredState, type SavedMessage } from "./saved-messages.ts";
+import { type SharedTracking, type Timed, Tracked } from "./tracked.ts";
+import { type LogRange, type Stretch, Unworked } from "./unworked.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
-const ENDINGS_REMEMBERED = 10_000;
 
 /** A message that a group has delivered, and that has not been acknowledged. */
-export interface TrackedMessage extends MessageState {
+export interface TrackedMessage extends Timed<TrackedMessage> {
   readonly group: Group;
-  /** Its entry among the deadlines, while it is leased or waits for its retry. */
-  timer: Delayed<TrackedMessage> | undefined;
   /** When this process last leased it, by `Clock.elapsed`. It is for the metrics, and is not stored. */
   leasedAtMs: number | undefined;
 }
@@ -36,7 +41,7 @@ export interface Adoption extends Pick<TrackedMessage, "attempt" | "dueAt"> {
 }
 
 export interface SavedGroup extends GroupName {
-  readonly settings: GroupSettings;
+  readonly settings: Settings;
   readonly secret: string;
   readonly cursors: number[];
   readonly unplaced?: number[];
@@ -46,17 +51,19 @@ export interface SavedGroup extends GroupName {
   readonly soughtAtOffset?: number;
   readonly pending?: Iterable<SavedMessage>;
   readonly dead?: Iterable<SavedMessage>;
-  readonly chains?: SavedOrderedKey[];
-  readonly endings?: [QueuePosition, lease: string | null][];
+  readonly chains?: SavedRange[];
+  readonly endings?: [QueuePosition, lease: string | null, attempt?: number][];
+  readonly unworked?: Stretch[];
+  readonly ahead?: PriorityCursor[];
+  readonly removals?: SavedRemovals;
+  readonly window?: SavedWindow;
+  readonly keyWindows?: [keyName: string, SavedWindow][];
 }
 
 /** What all groups share. */
-export interface SharedGroupState {
-  /** Leases and retries, by when they fall due. */
-  readonly due: DelayQueue<TrackedMessage>;
-  readonly errors: ErrorTally<TrackedMessage>;
-  /** What the held messages count against the quota. */
-  keptBytes: number;
+export interface SharedGroupState extends SharedTracking<TrackedMessage> {
+  /** The rates' windows, by when their oldest delivery stops counting. */
+  readonly windows: DelayQueue<RateWindow>;
 }
 
 /**
@@ -67,10 +74,10 @@ export interface SharedGroupState {
 export class Group {
   readonly id: GroupName;
   readonly secret: string;
-  settings: GroupSettings;
   paused: boolean;
-  /** For each queue, the first offset that has not been looked at. */
+  /** For each queue, the first offset that has not been looked at, unless a priority's cursor has taken it. */
   cursors: number[];
+  readonly ahead: PriorityCursors;
   /** The queues in which RocketMQ's consumers have stored no offset yet, and so choose their own start. */
   unplaced: number[];
   expired: number;
@@ -78,53 +85,50 @@ export class Group {
   filtered: number;
   /** Leases from before this log offset were ended by a seek. */
   soughtAtOffset: number;
-  leasedCount = 0;
-  readonly pending = new Map<QueuePosition, TrackedMessage>();
-  /** In the order they died. */
-  readonly dead = new Map<QueuePosition, TrackedMessage>();
-  readonly orderedKeys = new Map<string, OrderedKey<TrackedMessage>>();
-  /** Messages whose lease or wait for a retry has ended, and that can be delivered again. */
-  readonly ready = new Set<TrackedMessage>();
-  /** The order keys that have blocked messages and none in work, so that their next can be delivered. */
-  readonly freed = new Set<OrderedKey>();
-  /**
-   * How recent messages left the group, unless their first lease acknowledged them: the lease that did, or
-   * undefined. It tells a repeated acknowledgement from one whose lease was lost.
-   */
-  readonly endings = new Map<QueuePosition, string | undefined>();
+  readonly keys: OrderedKeys<TrackedMessage>;
+  readonly tracked: Tracked<TrackedMessage>;
+  readonly pending: ReadonlyMap<QueuePosition, TrackedMessage>;
+  readonly dead: ReadonlyMap<QueuePosition, TrackedMessage>;
+  readonly unworked: Unworked;
+  readonly removals: Removals;
   /** One receive at a time plans its lease. */
   readonly mutex = new Mutex();
   /** Rises with each change that makes a `LeasePlan` under way invalid. */
   version = 0;
-  /** How many lease plans this process has made. */
-  planCount = 0;
-  readonly #shared: SharedGroupState;
-  /** Invariant: `#preserve` comes before any change to what a snapshot holds of a message. */
-  readonly #unreadSnapshots = new Set<MessagesSnapshot>();
+  readonly #window: RateWindow;
+  #settings: Settings;
 
   constructor(saved: SavedGroup, shared: SharedGroupState) {
-    this.#shared = shared;
     this.id = { topic: saved.topic, group: saved.group };
     this.secret = saved.secret;
-    this.settings = saved.settings;
+    this.#settings = saved.settings;
     this.paused = saved.paused ?? false;
     this.cursors = [...saved.cursors];
+    this.ahead = new PriorityCursors(saved.ahead);
     this.unplaced = saved.unplaced ?? [];
     this.expired = saved.expired ?? 0;
     this.filtered = saved.filtered ?? 0;
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
-    for (const message of saved.pending ?? []) this.#enter(this.#restored(message));
-    for (const message of saved.dead ?? []) this.dead.set(message[0], this.#restored(message));
-    for (const [name, first, last, blocked, lastIsErased = false] of saved.chains ?? []) {
-      this.#block(name, first, last, blocked);
-      this.#orderedKey(name).lastIsErased = lastIsErased;
-    }
-    for (const [position, lease] of saved.endings ?? []) this.endings.set(position, lease ?? undefined);
+    this.unworked = new Unworked(saved.unworked);
+    this.removals = new Removals(saved.removals);
+    this.#window = new RateWindow(saved.topic, shared.windows);
+    this.#window.restore(saved.window ?? [], saved.settings.rate?.per ?? 0);
+    this.keys = new OrderedKeys(saved.topic, saved.settings, shared.windows);
+    this.tracked = new Tracked(shared, this.keys);
+    const { keys, tracked } = this;
+    ({ pending: this.pending, dead: this.dead } = tracked);
+    for (const message of saved.pending ?? []) tracked.enter(this.#restored(message));
+    for (const message of saved.dead ?? []) tracked.dead.set(message[0], this.#restored(message));
+    for (const [name, first, last, count, lastIsErased = false, priority] of saved.chains ?? [])
+      keys.block(name, first, last, count, priority).lastIsErased = lastIsErased;
+    for (const [name, window] of saved.keyWindows ?? []) keys.count(name, window);
+    for (const [position, lease, attempt = 1] of saved.endings ?? [])
+      tracked.endings.set(position, { lease: lease ?? undefined, attempt });
   }
 
   get saved(): SavedGroup {
-    const { id, secret, settings, paused, expired, soughtAtOffset } = this;
-    const blocking = [...this.orderedKeys.values()].filter((key) => key.blocked > 0);
+    const { id, secret, settings, paused, expired, soughtAtOffset, tracked } = this;
+    const [unworked, keyWindows] = [this.unworked.saved, this.keys.savedWindows];
     return {
       ...id,
       secret,
@@ -135,129 +139,217 @@ export class Group {
       cursors: [...this.cursors],
       ...(this.filtered > 0 && { filtered: this.filtered }),
       ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
-      pending: new MessagesSnapshot(this.pending.values(), this.#unreadSnapshots),
-      dead: new MessagesSnapshot(this.dead.values(), this.#unreadSnapshots),
-      chains: blocking.map((key) => key.saved),
-      endings: Array.from(this.endings, ([position, lease]) => [position, lease ?? null]),
+      pending: tracked.snapshotOf(this.pending),
+      dead: tracked.snapshotOf(this.dead),
+      chains: Array.from(this.keys.blocked, (range) => range.saved),
+      endings: Array.from(tracked.endings, ([position, { lease = null, attempt }]) => [
+        position,
+        lease,
+        attempt,
+      ]),
+      ...(unworked.length > 0 && { unworked }),
+      ...(!this.ahead.isEmpty && { ahead: this.ahead.saved }),
+      ...(this.removals.size > 0 && { removals: this.removals.saved }),
+      ...(this.#window.count > 0 && { window: this.#window.saved }),
+      ...(keyWindows.length > 0 && { keyWindows }),
     };
   }
 
-  /** Its lease or its wait is over. This follows from the time, so it needs no record. */
-  fallDue(message: TrackedMessage): void {
-    this.#unschedule(message);
-    this.ready.add(message);
+  get settings(): Settings {
+    return this.#settings;
   }
 
-  /** Whether its last lease has run out, so that it is to be dead-lettered and not delivered. */
-  isOutOfAttempts(message: TrackedMessage): boolean {
-    return message.lease !== undefined && message.attempt >= this.settings.maxAttempts;
+  set settings(settings: Settings) {
+    this.#settings = settings;
+    this.#window.resize(settings.rate?.per);
+    this.keys.configure(settings);
+  }
+
+  get leasedCount(): number {
+    return this.tracked.leasedCount;
+  }
+
+  /** How many more deliveries its own limits allow now. */
+  get room(): number {
+    const { maxLeased = Number.POSITIVE_INFINITY, rate } = this.#settings;
+    const room = maxLeased - this.tracked.leasedCount;
+    return rate ? Math.min(room, rate.max - this.#window.count) : room;
+  }
+
+  /** A group with too much unsettled takes on nothing new, which bounds its memory. */
+  get isFull(): boolean {
+    return this.pending.size >= LIMITS.unsettled || this.keys.size >= LIMITS.unsettled;
+  }
+
+  /** Whether it is pending, and waits for neither a lease nor a retry. */
+  isDue(message: TrackedMessage): boolean {
+    return !message.timer && this.pending.get(message.position) === message;
+  }
+
+  /** For a message whose lease has run out: whether that must be recorded as a failure before it is delivered again. */
+  hasFailed(message: TrackedMessage): boolean {
+    return (
+      message.lease !== undefined && (message.attempt >= this.#settings.maxAttempts || timesOut(message))
+    );
+  }
+
+  isUnseen(position: QueuePosition, priority: number): boolean {
+    const isPastCursor = offsetOf(position) >= (this.cursors[queueIdOf(position)] ?? 0);
+    return isPastCursor && !this.ahead.hasTaken(position, priority);
+  }
+
+  isBlocked(position: QueuePosition, priority: number, keyName: string | undefined): boolean {
+    return this.keys.find(keyName)?.rangeAt(priority)?.covers(position) ?? false;
+  }
+
+  takesTag(tag: string | undefined): boolean {
+    const { tags } = this.#settings;
+    return tags.length === 0 || tags.includes(tag ?? "");
+  }
+
+  pullInWindows(nowMs: number): void {
+    this.#window.pullIn(nowMs);
+    this.keys.pullInWindows(nowMs);
   }
 
   applyLease(event: LeaseEvent): void {
-    const { lease, until, cursors, fresh, unblocked = [], again = [], blocked = [], compacts } = event;
-    const deliver = (position: QueuePosition, keyName?: string): void =>
-      this.#enter(this.#newMessage(position, keyName, 1, until, lease));
+    const { lease, until, worker, timesOutAt, at, cursors, fresh, compacts } = event;
+    const { unblocked = [], again = [], blocked = [], ahead = [] } = event;
+    const { tracked, keys } = this;
+    const dropped = event.dropped && new Map(event.dropped);
+    let deliveries = 0;
+    const start = (message: TrackedMessage): TrackedMessage => {
+      message.worker = worker;
+      message.timesOutAt = timesOutAt;
+      deliveries++;
+      if (at !== undefined && message.keyName !== undefined) keys.count(message.keyName, [at, 1]);
+      return message;
+    };
+    const deliver = (position: QueuePosition, keyName?: string | null, priority = 0): void => {
+      if (dropped?.has(position)) this.#dropRemoved(position, dropped.get(position) as string);
+      else tracked.enter(start(this.#newMessage(position, keyName ?? undefined, priority, 1, until, lease)));
+    };
     for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
-    for (const [position, name] of unblocked) {
-      const key = this.#orderedKey(name);
-      const isLast = position >= key.last || (key.lastIsErased && key.blocked === 1);
-      key.blocked = isLast ? this.#loseBlocked(key, 1, compacts) : Math.max(1, key.blocked - 1);
-      key.first = position + POSITION_STEP;
-      while ((key.known.at(-1) ?? key.first) < key.first) key.known.pop();
-      deliver(position, name);
+    for (const [position, name, priority = 0] of unblocked) {
+      deliver(position, name, priority);
+      const range = keys.find(name)?.rangeAt(priority);
+      if (range?.advance(position)) this.#loseBlocked(range, compacts);
+      else if (range) keys.sendToBack(range);
     }
-    this.#forPending(
-      again.map((position): [QueuePosition] => [position]),
-      (message) => {
-        if (message.lease !== undefined) this.#amend(message, { error: LEASE_LAPSED });
-        message.attempt++;
-        message.redelivered = true;
-        this.#schedule(message, until, lease);
-      },
-    );
-    for (const each of blocked) this.#block(...each);
-    if (this.settings.tags.length > 0) {
+    this.#forPending(again, (message) => {
+      if (message.lease !== undefined) tracked.amend(message, { error: LEASE_LAPSED });
+      message.attempt++;
+      message.redelivered = true;
+      tracked.schedule(start(message), until, lease);
+    });
+    for (const each of blocked) keys.block(...each);
+    const { tags, rate } = this.#settings;
+    if (rate && at !== undefined && deliveries > 0) this.#window.add(at, deliveries, rate.per);
+    if (tags.length > 0) {
       const passed = cursors.reduce((sum, to) => sum + offsetOf(to) - (this.cursors[queueIdOf(to)] ?? 0), 0);
       const taken = blocked.reduce((sum, [, , , count]) => sum + count, fresh.length);
-      this.filtered += Math.max(0, passed - taken);
+      this.filtered += Math.max(
+        0,
+        ahead.reduce((sum, [, , change]) => sum + change, passed - taken),
+      );
     }
+    for (const cursor of ahead) this.ahead.move(cursor);
     this.applyOffsets(cursors);
   }
 
   applyOffsets(cursors: readonly QueuePosition[]): void {
     for (const position of cursors) this.cursors[queueIdOf(position)] = offsetOf(position);
+    if (!this.ahead.isEmpty) this.ahead.catchUp(this.cursors);
     if (this.unplaced.length > 0)
       this.unplaced = this.unplaced.filter((queueId) => !cursors.some((each) => queueIdOf(each) === queueId));
   }
 
   applySettle({ ack = [], retry = [], extend = [], dead = [], release = [] }: SettleEvent): void {
+    const { tracked } = this;
     for (const position of ack) {
       const message = this.pending.get(position);
-      if (message) this.#drop(message, this.pending, true);
+      if (message) tracked.drop(message, tracked.pending, true);
     }
-    this.#forPending(extend, (message, [, until]) => this.#schedule(message, until, message.lease));
+    this.#forPending(extend, (message, [, until]) => tracked.schedule(message, until, message.lease));
     this.#forPending(retry, (message, [, dueAt, error]) => {
-      this.#amend(message, { error });
-      this.#schedule(message, dueAt, undefined);
+      tracked.amend(message, { error });
+      tracked.schedule(message, dueAt, undefined);
     });
-    this.#forPending(
-      release.map((position): [QueuePosition] => [position]),
-      (message) => {
-        message.attempt--;
-        this.#schedule(message, 0, undefined);
-      },
-    );
+    this.#forPending(release, (message, change) => {
+      message.attempt--;
+      tracked.schedule(message, typeof change === "number" ? 0 : change[1], undefined);
+    });
     this.#forPending(dead, (message, [, deadAt, error]) => {
-      this.#leave(message);
-      this.#amend(message, { dueAt: deadAt, error, lease: undefined });
+      tracked.leave(message);
+      tracked.amend(message, { dueAt: deadAt, error, lease: undefined });
       this.#addDeadLetter(message);
     });
   }
 
-  applyExpire({ cursors, pending, dead, chains: keyNames, holes = 0, compacts }: ExpireEvent): void {
+  applyExpire(event: ExpireEvent): void {
+    const { cursors, pending, dead, chains, holes = 0, ahead = [], logRanges = [], compacts } = event;
     this.expired -= holes;
-    for (const position of cursors) {
-      this.expired += offsetOf(position) - (this.cursors[queueIdOf(position)] ?? 0);
-      this.cursors[queueIdOf(position)] = offsetOf(position);
+    for (const [index, position] of cursors.entries()) {
+      const queueId = queueIdOf(position);
+      this.expired += offsetOf(position) - (this.cursors[queueId] ?? 0);
+      this.#passUnseen("expired", queueId, offsetOf(position), logRanges[index] ?? undefined);
+      this.cursors[queueId] = offsetOf(position);
     }
-    for (const name of keyNames) {
-      const key = this.#orderedKey(name);
-      key.blocked = this.#loseBlocked(key, 0, compacts);
-      this.#review(key);
+    for (const cursor of ahead) this.ahead.move(cursor);
+    this.ahead.catchUp(this.cursors);
+    for (const chain of chains) {
+      const [name, priority] = typeof chain === "string" ? [chain, 0] : chain;
+      const range = this.keys.find(name)?.rangeAt(priority);
+      if (!range) continue;
+      this.#passBlocked("expired", range);
+      this.#loseBlocked(range, compacts);
     }
-    for (const [positions, from] of [
-      [pending, this.pending],
-      [dead, this.dead],
-    ] as const) {
-      for (const message of positions.flatMap((position) => from.get(position) ?? [])) {
-        this.#drop(message, from);
-        this.expired++;
+    this.expired += this.#giveUp("expired", pending, this.tracked.pending);
+    this.expired += this.#giveUp("expired", dead, this.tracked.dead);
+  }
+
+  applyDeadLetters(positions: readonly QueuePosition[] = [...this.dead.keys()], redrive = false): void {
+    const { tracked } = this;
+    if (!redrive) return void this.#giveUp("skipped", positions, tracked.dead);
+    for (const message of positions.flatMap((position) => this.dead.get(position) ?? [])) {
+      // After a seek, the same message may be on its way already.
+      if (this.pending.has(message.position)) tracked.drop(message, tracked.dead);
+      else {
+        tracked.dead.delete(message.position);
+        tracked.amend(message, { attempt: 0, dueAt: 0, redelivered: true });
+        tracked.enter(message);
       }
     }
   }
 
-  applyDeadLetters(positions: readonly QueuePosition[] | undefined, redrive: boolean): void {
-    for (const message of (positions ?? [...this.dead.keys()]).flatMap(
-      (position) => this.dead.get(position) ?? [],
-    )) {
-      // After a seek, the same message may be on its way already.
-      if (!redrive || this.pending.has(message.position)) this.#drop(message, this.dead);
-      else {
-        this.dead.delete(message.position);
-        this.#amend(message, { attempt: 0, dueAt: 0, redelivered: true });
-        this.#enter(message);
-      }
-    }
+  applyRemove({ place, id, dueAt, isUnreached }: RemoveEvent): void {
+    if (place === undefined) return void this.removals.delayed.set(id as string, dueAt as number);
+    for (const from of [this.tracked.pending, this.tracked.dead]) this.#giveUp("skipped", [place], from);
+    if (isUnreached) this.removals.positions.add(place);
   }
 
   applySeek(cursors: readonly number[], logOffset: number): void {
-    this.orderedKeys.clear();
-    this.freed.clear();
-    for (const message of [...this.pending.values()]) this.#drop(message, this.pending);
-    this.endings.clear();
+    for (const range of this.keys.blocked) {
+      this.#passBlocked("skipped", range);
+      this.keys.unblock(range);
+    }
+    this.#giveUp("skipped", [...this.pending.keys()], this.tracked.pending);
+    for (const [queueId, offset] of cursors.entries()) this.#passUnseen("skipped", queueId, offset);
+    this.unworked.forgetFrom(cursors);
+    this.removals.forgetPositions((position) => offsetOf(position) < (cursors[queueIdOf(position)] ?? 0));
+    this.tracked.endings.clear();
+    this.ahead.clear();
     this.cursors = [...cursors];
     this.unplaced = [];
     this.soughtAtOffset = logOffset;
+  }
+
+  /** For a purge or a deletion: it forgets every message. */
+  empty(cursors: readonly number[], logOffset: number): void {
+    this.applySeek(cursors, logOffset);
+    this.applyDeadLetters();
+    this.unworked.clear();
+    this.removals.delayed.clear();
   }
 
   applyAdoption(
@@ -265,66 +357,120 @@ export class Group {
     keyName: string | undefined,
     { isDead, attempt, dueAt, error }: Adoption,
   ): void {
-    const message = Object.assign(this.#newMessage(position, keyName, attempt, dueAt, undefined), { error });
-    this.#count(message);
+    const message = this.#newMessage(position, keyName, 0, attempt, dueAt, undefined);
+    this.tracked.count(Object.assign(message, { error }));
     if (isDead) this.#addDeadLetter(message);
-    else this.#enter(message);
+    else {
+      const earlier = this.pending.get(position);
+      if (earlier) this.tracked.drop(earlier, this.tracked.pending);
+      this.tracked.enter(message);
+    }
   }
 
   applyCopy(position: QueuePosition, logOffset: number, weight: number): void {
     for (const message of [this.pending.get(position), this.dead.get(position)]) {
-      if (message) this.#amend(message, { copy: [logOffset, weight] });
+      if (message) this.tracked.amend(message, { copy: [logOffset, weight] });
     }
   }
 
   /** The message has been erased. It counts neither as waiting nor as expired. */
-  forget(position: QueuePosition, keyName: string | undefined, tag: string): void {
-    const { tags } = this.settings;
-    const key = keyName === undefined ? undefined : this.orderedKeys.get(keyName);
-    if (key && !this.pending.has(position) && (tags.length === 0 || tags.includes(tag))) {
-      key.forget(position);
-      this.#review(key);
+  forget([position, keyName, tag, priority = 0]: ForgetEvent["messages"][number]): void {
+    const range = this.keys.find(keyName ?? undefined)?.rangeAt(priority);
+    if (this.takesTag(tag ?? undefined)) {
+      if (this.isUnseen(position, 0) && !this.isUnseen(position, priority))
+        this.ahead.move([priority, position, -1]);
+      if (range?.covers(position) && !this.pending.has(position)) range.forget(position);
+      if (range?.count === 0) this.keys.unblock(range);
     }
-    for (const from of [this.pending, this.dead]) {
+    this.removals.positions.delete(position);
+    for (const from of [this.tracked.pending, this.tracked.dead]) {
       const message = from.get(position);
-      if (message) this.#drop(message, from);
+      if (message) this.tracked.drop(message, from);
     }
   }
 
   applyErrors({ pending = [], dead = [] }: ErrorsEvent, logOffset: number): void {
     const locate = (message: TrackedMessage | undefined, text: string): void =>
-      message && this.#amend(message, { error: [logOffset, storedBytesOf(text)] });
+      message && this.tracked.amend(message, { error: [logOffset, storedBytesOf(text)] });
     for (const [position, text] of pending) locate(this.pending.get(position), text);
     for (const [position, text] of dead) locate(this.dead.get(position), text);
   }
 
-  /** Past the limit, the oldest dead letter goes, and counts as expired. */
+  /** One that makes way for it counts as expired. */
   #addDeadLetter(message: TrackedMessage): void {
-    const earlier = this.dead.get(message.position);
-    if (earlier) this.#drop(earlier, this.dead);
-    this.dead.set(message.position, message);
-    if (this.dead.size <= LIMITS.deadLetters) return;
-    this.#drop(this.dead.values().next().value as TrackedMessage, this.dead);
+    const position = this.tracked.bury(message)?.position;
+    if (position === undefined) return;
+    this.unworked.add({ state: "expired", first: position, last: position });
     this.expired++;
+  }
+
+  #dropRemoved(position: QueuePosition, id: string): void {
+    this.removals.positions.delete(position);
+    this.removals.delayed.delete(id);
+    this.unworked.add({ state: "skipped", first: position, last: position });
+  }
+
+  /** Gives how many of them were there. */
+  #giveUp(
+    state: Stretch["state"],
+    positions: readonly QueuePosition[],
+    from: Map<QueuePosition, TrackedMessage>,
+  ): number {
+    const before = from.size;
+    for (const position of positions) {
+      const message = from.get(position);
+      if (!message) continue;
+      this.tracked.drop(message, from);
+      // After a seek, a dead letter can be on its way again, and may yet be done.
+      const mayRun = this.pending.has(position) || this.isUnseen(position, message.priority);
+      if (!mayRun) this.unworked.add({ state, first: position, last: position });
+    }
+    return before - from.size;
+  }
+
+  /** Notes that a cursor is about to move to an offset, past messages that were never delivered. */
+  #passUnseen(state: Stretch["state"], queueId: number, to: number, logRange?: LogRange): void {
+    const cursor = this.cursors[queueId] ?? to;
+    const last = positionOf(queueId, to - 1);
+    if (this.ahead.isEmpty) this.unworked.add({ state, first: positionOf(queueId, cursor), last, logRange });
+    else {
+      for (let priority = 0; priority <= LIMITS.priority; priority++) {
+        const first = positionOf(queueId, Math.max(cursor, this.ahead.offsetIn(queueId, priority)));
+        this.unworked.add({ state, first, last, priority });
+      }
+    }
+  }
+
+  #passBlocked(state: Stretch["state"], { first, last, priority, keyName }: BlockedRange): void {
+    this.unworked.add({ state, first, last, priority, keyName });
+  }
+
+  /** For a range with no message left. Any that it still counts have expired, or been superseded. */
+  #loseBlocked(range: BlockedRange, compacts = false): void {
+    if (!compacts) this.expired += range.count;
+    this.keys.unblock(range);
   }
 
   #newMessage(
     position: QueuePosition,
     keyName: string | undefined,
+    priority: number,
     attempt: number,
     dueAt: number,
     lease: string | undefined,
   ): TrackedMessage {
-    const redelivered = attempt > 1;
     return {
       group: this,
       position,
       keyName,
+      priority,
       attempt,
       dueAt,
       lease,
       leased: false,
-      redelivered,
+      redelivered: attempt > 1,
+      worker: undefined,
+      timesOutAt: undefined,
       error: undefined,
       copy: undefined,
       timer: undefined,
@@ -332,133 +478,26 @@ export class Group {
     };
   }
 
-  #restored([
-    position,
-    attempt,
-    dueAt,
-    lease,
-    keyName,
-    error,
-    copy,
-    redelivered = attempt > 1,
-  ]: SavedMessage): TrackedMessage {
-    const message = this.#newMessage(position, keyName ?? undefined, attempt, dueAt, lease ?? undefined);
-    this.#count(Object.assign(message, { error: error ?? undefined, copy: copy ?? undefined, redelivered }));
-    return message;
-  }
-
-  #preserve(message: TrackedMessage): void {
-    if (this.#unreadSnapshots.size > 0)
-      for (const snapshot of this.#unreadSnapshots) snapshot.preserve(message);
-  }
-
-  /** The one way to change a message's error or copy, since the totals depend on them. */
-  #amend(message: TrackedMessage, changes: Partial<TrackedMessage>): void {
-    this.#preserve(message);
-    this.#uncount(message);
-    this.#count(Object.assign(message, changes));
-  }
-
-  #count(message: TrackedMessage): void {
-    if (message.copy) this.#shared.keptBytes += message.copy[1] + errorBytesOf(message);
-    this.#shared.errors.add(message);
-  }
-
-  #uncount(message: TrackedMessage): void {
-    if (message.copy) this.#shared.keptBytes -= message.copy[1] + errorBytesOf(message);
-    this.#shared.errors.remove(message);
+  #restored(saved: SavedMessage): TrackedMessage {
+    const blank = this.#newMessage(saved[0], undefined, 0, 0, 0, undefined);
+    return this.tracked.count(Object.assign(blank, restoredState(saved)));
   }
 
   /** A record that a repair removed can leave a later one naming a message that is not there. */
-  #forPending<Change extends readonly [QueuePosition, ...unknown[]]>(
+  #forPending<Change extends QueuePosition | readonly [QueuePosition, ...unknown[]]>(
     list: readonly Change[],
     apply: (message: TrackedMessage, change: Change) => void,
   ): void {
     for (const change of list) {
-      const message = this.pending.get(change[0]);
+      const message = this.pending.get(typeof change === "number" ? change : change[0]);
       if (!message) continue;
-      this.#preserve(message);
+      this.tracked.preserve(message);
       apply(message, change);
     }
   }
+}
 
-  #enter(message: TrackedMessage): void {
-    this.pending.set(message.position, message);
-    if (message.keyName !== undefined) {
-      const key = this.#orderedKey(message.keyName);
-      this.freed.delete(key);
-      if (key.messages.push(message) > 1) return;
-    }
-    this.#schedule(message, message.dueAt, message.lease);
-  }
-
-  #leave(message: TrackedMessage): void {
-    this.#unschedule(message);
-    this.pending.delete(message.position);
-    const key = message.keyName === undefined ? undefined : this.orderedKeys.get(message.keyName);
-    if (!key) return;
-    const index = key.messages.indexOf(message);
-    key.messages.splice(index, 1);
-    const [head] = key.messages;
-    if (head && index === 0) this.#schedule(head, head.dueAt, head.lease);
-    this.#review(key);
-  }
-
-  #drop(message: TrackedMessage, from: Map<QueuePosition, TrackedMessage>, acknowledged = false): void {
-    if (from === this.pending) this.#leave(message);
-    else from.delete(message.position);
-    this.#uncount(message);
-    if (acknowledged && !message.redelivered) return;
-    this.endings.set(message.position, acknowledged ? message.lease : undefined);
-    if (this.endings.size > ENDINGS_REMEMBERED)
-      this.endings.delete(this.endings.keys().next().value as QueuePosition);
-  }
-
-  #schedule(message: TrackedMessage, dueAt: number, lease: string | undefined): void {
-    this.#unschedule(message);
-    message.dueAt = dueAt;
-    message.lease = lease;
-    message.leased = lease !== undefined;
-    if (message.leased) this.leasedCount++;
-    message.timer = this.#shared.due.add(message, dueAt);
-  }
-
-  #unschedule(message: TrackedMessage): void {
-    if (message.timer) this.#shared.due.remove(message.timer);
-    else this.ready.delete(message);
-    if (message.leased) this.leasedCount--;
-    message.timer = undefined;
-    message.leased = false;
-  }
-
-  #orderedKey(name: string): OrderedKey<TrackedMessage> {
-    const key = this.orderedKeys.get(name) ?? new OrderedKey(name);
-    this.orderedKeys.set(name, key);
-    return key;
-  }
-
-  #block(name: string, first: QueuePosition, last: QueuePosition, count: number): void {
-    const key = this.#orderedKey(name);
-    key.block(first, last, count);
-    this.#review(key);
-  }
-
-  /**
-   * Call it when no blocked message of the key is left. Those that it counted beyond `found` have expired, or been
-   * superseded. Returns 0.
-   */
-  #loseBlocked(key: OrderedKey, found: number, compacts = false): number {
-    if (!compacts) this.expired += Math.max(0, key.blocked - found);
-    key.known = [];
-    return 0;
-  }
-
-  #review(key: OrderedKey): void {
-    if (key.messages.length > 0) return;
-    if (key.blocked > 0) this.freed.add(key);
-    else {
-      this.freed.delete(key);
-      this.orderedKeys.delete(key.name);
-    }
-  }
+/** Whether its lease ends because its attempt has had all the time that it may take. */
+export function timesOut({ dueAt, timesOutAt = Number.POSITIVE_INFINITY }: TrackedMessage): boolean {
+  return dueAt >= timesOutAt;
 }

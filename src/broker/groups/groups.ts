@@ -10,11 +10,14 @@ import {
   type ForgetEvent,
   type GroupEvent,
   type GroupName,
+  type PutEvent,
   positionOf,
   type QueuePosition,
 } from "./events.ts";
 import { Group, type SavedGroup, type SharedGroupState, type TrackedMessage } from "./group.ts";
 import { orderedKeyName } from "./ordered-keys.ts";
+import type { RateWindow } from "./rate-window.ts";
+import type { Stretch } from "./unworked.ts";
 
 const KEEPS_PLANS_VALID: ReadonlySet<GroupEvent["type"]> = new Set(["lease", "settle", "errors", "held"]);
 
@@ -27,6 +30,7 @@ export function keptPositionOf(properties: Properties): { position: QueuePositio
 /** Every group of every topic. */
 export class Groups implements SharedGroupState {
   readonly due = new DelayQueue<TrackedMessage>();
+  readonly windows = new DelayQueue<RateWindow>();
   readonly errors = new ErrorTally<TrackedMessage>();
   keptBytes = 0;
   readonly #byTopic = new KeyedPool((_topic: string) => new Map<string, Group>());
@@ -81,8 +85,7 @@ export class Groups implements SharedGroupState {
   forget({ topic, messages }: ForgetEvent): void {
     for (const group of this.ofTopic(topic)) {
       group.version++;
-      for (const [position, keyName, tag] of messages)
-        group.forget(position, keyName ?? undefined, tag ?? "");
+      for (const message of messages) group.forget(message);
     }
   }
 
@@ -103,8 +106,7 @@ export class Groups implements SharedGroupState {
   apply(event: GroupEvent, logOffset: number): void {
     const group = this.find(event);
     if (!group) {
-      if (event.type === "group" && event.secret)
-        this.#add({ ...event, secret: event.secret, cursors: event.cursors ?? [] });
+      if (event.type === "group" && event.secret) this.#make(event, event.secret);
       return;
     }
     if (!KEEPS_PLANS_VALID.has(event.type)) group.version++;
@@ -131,6 +133,9 @@ export class Groups implements SharedGroupState {
       case "discard":
         group.applyDeadLetters(event.places, event.type === "redrive");
         break;
+      case "remove":
+        group.applyRemove(event);
+        break;
       case "seek":
         group.applySeek(event.cursors, logOffset);
         break;
@@ -149,18 +154,29 @@ export class Groups implements SharedGroupState {
     }
   }
 
+  /** What lies before a new group's start is skipped. */
+  #make({ topic, group, settings, cursors = [], unplaced = [] }: PutEvent, secret: string): void {
+    const unworked = cursors.flatMap((offset, queueId): Stretch[] =>
+      offset > 0
+        ? [{ state: "skipped", first: positionOf(queueId, 0), last: positionOf(queueId, offset - 1) }]
+        : [],
+    );
+    this.#add({ topic, group, settings, secret, cursors, unplaced, unworked });
+  }
+
   #add(saved: SavedGroup): void {
     this.#byTopic.getOrCreate(saved.topic).set(saved.group, new Group(saved, this));
   }
 
   #empty(group: Group, cursors: readonly number[], logOffset: number): void {
     group.version++;
-    group.applySeek(cursors, logOffset);
-    group.applyDeadLetters(undefined, false);
+    group.empty(cursors, logOffset);
   }
 
   #delete(group: Group): void {
     this.#empty(group, [], 0);
+    // This takes its rates out of `windows`.
+    group.settings = { ...group.settings, rate: undefined, keyRate: undefined };
     this.#byTopic.get(group.id.topic)?.delete(group.id.group);
   }
 }

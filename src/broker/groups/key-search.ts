@@ -5,10 +5,10 @@ import { nextTurn } from "../../runtime/clock.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { RecordPage } from "../../store/log/reader.ts";
 import type { MessageStore } from "../../store/message-store.ts";
+import type { BlockedRange } from "./blocked-range.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group } from "./group.ts";
-import type { OrderedKey } from "./ordered-keys.ts";
-import { keyNameOf, queueOf, recordAt, tagsOf } from "./sources.ts";
+import { keyNameOf, priorityOf, queueOf, recordAt, tagsOf } from "./sources.ts";
 
 const BLOCK_OFFSETS = 1024;
 /** 16 MiB, for all groups together. */
@@ -20,7 +20,7 @@ const STEPS_PER_TURN = 1000;
 const UNREAD = 0;
 const NO_KEY = 1;
 
-/** The hash of the order key at each of a run of queue offsets. */
+/** The hash of the order key and the priority at each of a run of queue offsets. */
 interface Block {
   readonly firstOffset: number;
   readonly hashes: Int32Array;
@@ -28,8 +28,8 @@ interface Block {
 }
 
 /** Never `UNREAD` or `NO_KEY`. */
-function hashOf(keyName: string): number {
-  return (tagCodeOf(keyName) << 2) | 2;
+function hashOf(keyName: string, priority: number): number {
+  return (tagCodeOf(keyName) << 6) | (priority << 2) | 2;
 }
 
 /**
@@ -48,15 +48,19 @@ export class KeySearch {
     this.#store = store;
   }
 
-  /** The first of a key's blocked messages. Undefined if they are all gone. */
-  async firstBlocked(group: Group, key: OrderedKey): Promise<StoredRecord | undefined> {
-    const queue = queueOf(this.#store, group, key.first);
-    const hash = hashOf(key.name);
+  /** The first of a range's messages at or after a position. Undefined if they are all gone. */
+  async firstBlocked(
+    group: Group,
+    range: BlockedRange,
+    from: QueuePosition,
+  ): Promise<StoredRecord | undefined> {
+    const queue = queueOf(this.#store, group, from);
+    const hash = hashOf(range.keyName, range.priority);
     const blocks = this.#blocksOf(group);
     const tags = tagsOf(group);
-    const end = Math.min(offsetOf(key.last) + 1, queue.maxOffset);
+    const end = Math.min(offsetOf(range.last) + 1, queue.maxOffset);
     let limit = FIRST_READ_RECORDS;
-    for (let offset = offsetOf(key.first); Math.max(offset, queue.minOffset) < end; ) {
+    for (let offset = offsetOf(from); Math.max(offset, queue.minOffset) < end; ) {
       offset = Math.max(offset, queue.minOffset);
       const block = this.#blockAt(blocks, queue.queueId, offset);
       const index = nextToRead(block, offset - block.firstOffset, hash);
@@ -71,7 +75,7 @@ export class KeySearch {
       } else if (block.hashes[index] === hash) {
         // Two keys can share a hash.
         const record = await recordAt(this.#store, group, positionOf(queue.queueId, offset++));
-        if (record && keyNameOf(record) === key.name) return record;
+        if (record && keyNameOf(record) === range.keyName) return record;
       }
       if (++this.#steps < STEPS_PER_TURN) continue;
       this.#steps = 0;
@@ -129,28 +133,28 @@ function note(block: Block, fromOffset: number, { records, nextOffset }: RecordP
   for (const record of records) {
     const index = record.queueOffset - firstOffset;
     const keyName = keyNameOf(record);
-    if (index < end && keyName !== undefined) hashes[index] = hashOf(keyName);
+    if (index < end && keyName !== undefined) hashes[index] = hashOf(keyName, priorityOf(record));
   }
 }
 
-/** The positions of all that is blocked in some keys, found in one pass over each queue. */
+/** The positions of all that is blocked in some ranges, found in one pass over each queue. */
 export async function* allBlocked(
   store: MessageStore,
   group: Group,
-  keys: readonly OrderedKey[],
+  ranges: readonly BlockedRange[],
 ): AsyncGenerator<QueuePosition[]> {
-  for (const [queueId, inQueue] of Map.groupBy(keys, ({ first }) => queueIdOf(first))) {
+  for (const [queueId, inQueue] of Map.groupBy(ranges, ({ first }) => queueIdOf(first))) {
     const queue = store.queues.of(group.id.topic, queueId);
-    const byName = new Map<string | undefined, OrderedKey>(inQueue.map((key) => [key.name, key]));
+    const chosen = new Set<BlockedRange | undefined>(inQueue);
     const from = inQueue.reduce((least, { first }) => Math.min(least, offsetOf(first)), queue.maxOffset);
-    const last = inQueue.reduce((most, key) => Math.max(most, offsetOf(key.last)), 0);
+    const last = inQueue.reduce((most, range) => Math.max(most, offsetOf(range.last)), 0);
     const selection = { limit: LIMITS.pageMessages, maxBytes: LIMITS.pageBytes, tags: tagsOf(group) };
     for (let offset = Math.max(from, queue.minOffset); offset <= last && offset < queue.maxOffset; ) {
       const page = await store.reader.read(queue, offset, selection);
       yield page.records.flatMap((record) => {
-        const key = byName.get(keyNameOf(record));
+        const range = group.keys.find(keyNameOf(record))?.rangeAt(priorityOf(record));
         const position = positionOf(queueId, record.queueOffset);
-        return key && position >= key.first && position <= key.last ? position : [];
+        return chosen.has(range) && range?.covers(position) ? position : [];
       });
       offset = page.nextOffset;
       await nextTurn();

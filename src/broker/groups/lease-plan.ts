@@ -2,122 +2,209 @@ import { LIMITS } from "../../api/limits.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import { PageBudget } from "../reading/page-limit.ts";
+import type { BlockedRange } from "./blocked-range.ts";
 import { ErrorReader } from "./error-texts.ts";
-import { positionOf, type QueuePosition } from "./events.ts";
+import { POSITION_STEP, positionOf, type QueuePosition } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import type { KeySearch } from "./key-search.ts";
-import type { OrderedKey } from "./ordered-keys.ts";
-import { keyNameOf, recordAt, recordOf, tagsOf } from "./sources.ts";
+import { sharesFairly } from "./options.ts";
+import type { PriorityCursor } from "./priority-cursors.ts";
+import type { PrioritySearch } from "./priority-search.ts";
+import type { Rotation } from "./rotation.ts";
+import { keyNameOf, passesTags, priorityOf, recordAt, recordOf, tagsOf } from "./sources.ts";
 
 /** Bounds the work of one plan, when nearly every message is blocked or filtered out. */
 const MOST_SCANNED = 8192;
 const EVENT_BYTES_PER_MESSAGE = 20;
+const EVENT_BYTES_PER_ID = 100;
+
+export interface PlanParts {
+  readonly store: MessageStore;
+  readonly group: Group;
+  readonly rotation: Rotation;
+  readonly keySearch: KeySearch;
+  /** The priorities above 0 that the topic has had. */
+  readonly priorities: readonly number[];
+  prioritySearch(queueId: number, priority: number): PrioritySearch;
+}
+
+/** A message that the group has not delivered before. */
+export interface First {
+  readonly position: QueuePosition;
+  readonly keyName: string | undefined;
+  readonly priority: number;
+  readonly record: StoredRecord;
+  /** It is dropped and not delivered. */
+  readonly isRemoved: boolean;
+}
+
+/** A retry. `error` is the one that the message had when it was read, and `text` is its text. */
+export interface Again {
+  readonly message: TrackedMessage;
+  readonly record: StoredRecord;
+  readonly error: TrackedMessage["error"];
+  readonly text: string | undefined;
+}
+
+/** What a plan does with one order key. */
+interface KeyUse {
+  /** How many of its messages it delivers. */
+  taken: number;
+  /** By priority, the positions that it passes because the key is busy. */
+  readonly passed: (QueuePosition[] | undefined)[];
+}
 
 /**
- * What one receive would deliver: retries first, then messages whose order key has come free, then new ones.
- * Making it reads the disk and changes nothing. It is valid until the group's `version` changes.
+ * What one receive would deliver, highest priority first. Within one: retries, then messages whose order key has come
+ * free, then new ones. Making it reads the disk and changes nothing. It is valid until the group's `version` changes.
  */
 export class LeasePlan {
-  /** Retries. `error` is the one that the message had when it was read, and `text` is its text. */
-  readonly again: {
-    message: TrackedMessage;
-    record: StoredRecord;
-    error: TrackedMessage["error"];
-    text: string | undefined;
-  }[] = [];
-  readonly unblocked: { key: OrderedKey; position: QueuePosition; record: StoredRecord }[] = [];
-  readonly fresh: { keyName: string | undefined; position: QueuePosition; record: StoredRecord }[] = [];
-  /** The positions that were skipped because their order key was busy, by key name. */
-  readonly blocked = new Map<string, QueuePosition[]>();
+  /** In the order of delivery. */
+  readonly chosen: (First | Again)[] = [];
+  readonly again: Again[] = [];
+  readonly unblocked: First[] = [];
+  readonly fresh: First[] = [];
+  readonly keys = new Map<string, KeyUse>();
   readonly cursors: QueuePosition[] = [];
-  /** The retries whose records are gone, and the keys whose blocked messages are all gone. */
-  readonly lost = { pending: [] as QueuePosition[], keyNames: [] as string[] };
-  readonly #store: MessageStore;
+  /** The retries whose records are gone, and the ranges whose messages are all gone. */
+  readonly lost = { pending: [] as QueuePosition[], ranges: [] as BlockedRange[] };
+  readonly #parts: PlanParts;
   readonly #group: Group;
-  /** The order keys of which this plan delivers a message. */
-  readonly #started = new Set<string>();
-  #wanted: number;
+  readonly #isFair: boolean;
+  /** How the priorities' cursors move, by queue and priority. */
+  readonly #ahead = new Map<number, { priority: number; queueId: number; offset: number; taken: number }>();
   readonly #page = new PageBudget();
+  #wanted: number;
   #eventRoomBytes: number;
   #scanned = 0;
 
-  private constructor(store: MessageStore, group: Group, max: number, eventBytes: number) {
-    this.#store = store;
-    this.#group = group;
-    this.#wanted = max;
+  private constructor(parts: PlanParts, max: number, eventBytes: number) {
+    this.#parts = parts;
+    this.#group = parts.group;
+    this.#isFair = sharesFairly(parts.group.settings);
+    this.#wanted = Math.min(max, parts.group.room);
     this.#eventRoomBytes = eventBytes;
   }
 
-  /** `eventBytes` is the most that the `lease` event for this plan may take. */
-  static async make(
-    store: MessageStore,
-    search: KeySearch,
-    group: Group,
-    max: number,
-    eventBytes: number,
-  ): Promise<LeasePlan> {
-    const plan = new LeasePlan(store, group, max, eventBytes);
-    if (group.ready.size > 0) await plan.#takeReady();
-    if (group.freed.size > 0) await plan.#takeFreed(search);
-    const queueCount = group.cursors.length;
-    // Each plan starts somewhere else, so that a busy queue starves no other.
-    const first = group.planCount++;
-    for (let step = 0; step < queueCount && plan.#hasRoom; step++) {
-      const queueId = (first + step) % queueCount;
-      if (hasUnseen(store, group, queueId)) await plan.#takeNew(queueId);
+  /** `eventBytes` is the most that its `lease` event may take. With a `max` of 0 it only moves the cursors on. */
+  static async make(parts: PlanParts, max: number, eventBytes: number): Promise<LeasePlan> {
+    const plan = new LeasePlan(parts, max, eventBytes);
+    const { group, rotation, priorities } = parts;
+    const { ready, freed } = group.keys;
+    const newGoesFirst = plan.#isFair && (rotation.newGoesFirst || max === 0);
+    const firstQueue = rotation.planCount++;
+    if (max > 0) rotation.newGoesFirst = !rotation.newGoesFirst;
+    for (let priority: number = LIMITS.priority; priority >= 0 && !plan.isCutShort; priority--) {
+      const hasCursor = priority === 0 || priorities.includes(priority);
+      if (newGoesFirst && hasCursor) await plan.#takeNew(priority, firstQueue);
+      if (ready.of(priority).size > 0) await plan.#takeReady(priority);
+      if (freed.of(priority).size > 0) await plan.#takeFreed(priority);
+      if (!newGoesFirst && hasCursor) await plan.#takeNew(priority, firstQueue);
     }
     return plan;
+  }
+
+  /** Whether it stopped looking with more to pass. */
+  get isCutShort(): boolean {
+    return this.#scanned >= MOST_SCANNED;
+  }
+
+  get ahead(): PriorityCursor[] {
+    return Array.from(this.#ahead.values(), ({ priority, queueId, offset, taken }) => [
+      priority,
+      positionOf(queueId, offset),
+      taken,
+    ]);
   }
 
   get #hasRoom(): boolean {
     return this.#wanted > 0 && !this.#page.isFull && this.#eventRoomBytes > 0;
   }
 
-  /** Counts a message in, unless it would overfill the page. */
-  #admit(record: StoredRecord, keyName = ""): boolean {
-    if (!this.#page.admit(record)) return false;
-    this.#wanted--;
-    this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE + 3 * keyName.length;
-    return true;
+  /** A full plan still passes what it would not deliver, if that can bring other keys forward or let finished jobs go. */
+  get #mayScan(): boolean {
+    const passesOn = this.#isFair || this.#ahead.size > 0 || !this.#group.ahead.isEmpty;
+    return (this.#hasRoom || (passesOn && this.#eventRoomBytes > 0)) && !this.isCutShort;
   }
 
-  async #takeReady(): Promise<void> {
+  async #takeReady(priority: number): Promise<void> {
+    const group = this.#group;
+    const { store } = this.#parts;
     // A message that is settled late can leave the set and return to it during a read.
-    const taken = new Set<TrackedMessage>();
-    const errors = new ErrorReader(this.#store);
-    for (const message of this.#group.ready) {
-      if (!this.#hasRoom) return;
-      if (this.#group.isOutOfAttempts(message) || taken.has(message)) continue;
-      taken.add(message);
-      const record = await recordOf(this.#store, message);
-      if (!record) return void this.lost.pending.push(message.position);
-      if (this.#admit(record))
-        this.again.push({ message, record, error: message.error, text: await errors.textOf(message) });
+    const seen = new Set<TrackedMessage>();
+    const errors = new ErrorReader(store);
+    for (const offered of group.keys.ready.of(priority)) {
+      const key = group.keys.find(offered.keyName);
+      for (const message of key?.due && group.keys.roomOf(key) > 1 ? key.due : [offered]) {
+        if (!this.#hasRoom) return;
+        if (key && group.keys.roomOf(key) <= this.#takenOf(key.name)) break;
+        if (group.hasFailed(message) || seen.has(message) || message.priority !== priority) continue;
+        seen.add(message);
+        const record = await recordOf(store, message);
+        if (!record) return void this.lost.pending.push(message.position);
+        if (!this.#admit(record, message.keyName)) return;
+        const again = { message, record, error: message.error, text: await errors.textOf(message) };
+        this.again.push(again);
+        this.chosen.push(again);
+      }
     }
   }
 
-  async #takeFreed(search: KeySearch): Promise<void> {
-    const group = this.#group;
-    for (const key of group.freed) {
-      if (!this.#hasRoom) return;
-      const known = key.known.at(-1);
-      const record =
-        (known === undefined ? undefined : await recordAt(this.#store, group, known)) ??
-        (await search.firstBlocked(group, key));
-      if (!record) return void this.lost.keyNames.push(key.name);
-      const position = positionOf(record.queueId, record.queueOffset);
-      if (this.#admit(record, key.name)) this.unblocked.push({ key, position, record });
+  /** Each range gives one message in a round, so that a long one delays no other. */
+  async #takeFreed(priority: number): Promise<void> {
+    const { keys, pending } = this.#group;
+    if (pending.size >= LIMITS.unsettled) return;
+    const lastTaken = new Map<BlockedRange, QueuePosition>();
+    let ranges: Iterable<BlockedRange> = keys.freed.of(priority);
+    for (let round = 0, more: BlockedRange[] = []; round === 0 || more.length > 0; round++, ranges = more) {
+      more = [];
+      for (const range of ranges) {
+        if (!this.#hasRoom) return;
+        if (!this.#keyHasRoom(range.keyName) || (round === 0 && lastTaken.has(range))) continue;
+        const record = await this.#nextBlocked(range, round, lastTaken.get(range));
+        if (!record && round === 0) return void this.lost.ranges.push(range);
+        if (!record) continue;
+        const position = positionOf(record.queueId, record.queueOffset);
+        if (!this.#takeFirst(this.unblocked, record, position, range.keyName, priority)) return;
+        lastTaken.set(range, position);
+        if (position < range.last && this.#keyHasRoom(range.keyName)) more.push(range);
+      }
     }
   }
 
-  async #takeNew(queueId: number): Promise<void> {
-    const group = this.#group;
-    const queue = this.#store.queues.of(group.id.topic, queueId);
+  /** `index` says how many the plan has already taken of the range, of which `after` was the last. */
+  async #nextBlocked(
+    range: BlockedRange,
+    index: number,
+    after = range.first - POSITION_STEP,
+  ): Promise<StoredRecord | undefined> {
+    const { store, group, keySearch } = this.#parts;
+    const known = range.known.at(-1 - index);
+    return (
+      (known !== undefined && known > after ? await recordAt(store, group, known) : undefined) ??
+      (await keySearch.firstBlocked(group, range, after + POSITION_STEP))
+    );
+  }
+
+  async #takeNew(priority: number, firstQueue: number): Promise<void> {
+    const { store, group } = this.#parts;
+    const queueCount = group.cursors.length;
+    for (let step = 0; step < queueCount && this.#mayScan; step++) {
+      const queueId = (firstQueue + step) % queueCount;
+      if (!hasUnseen(store, group, queueId)) continue;
+      await (priority === 0 ? this.#scanQueue(queueId) : this.#scanPriority(queueId, priority));
+    }
+  }
+
+  async #scanQueue(queueId: number): Promise<void> {
+    const { store, group } = this.#parts;
+    const queue = store.queues.of(group.id.topic, queueId);
     const from = group.cursors[queueId] as number;
     let offset = from;
+    let leftOver: StoredRecord | undefined;
     for (
-      let limit = this.#wanted;
-      offset < queue.maxOffset && this.#hasRoom && this.#scanned < MOST_SCANNED;
+      let limit = Math.max(1, this.#wanted);
+      offset < queue.maxOffset && !leftOver && this.#mayScan;
       limit *= 4
     ) {
       const selection = {
@@ -125,49 +212,135 @@ export class LeasePlan {
         maxBytes: LIMITS.pageBytes,
         tags: tagsOf(group),
       };
-      const { records, nextOffset } = await this.#store.reader.read(queue, offset, selection);
-      const leftOver = records.find((record) => !this.#consider(record));
-      this.#scanned += nextOffset - offset;
-      offset = leftOver?.queueOffset ?? nextOffset;
+      const { records, nextOffset } = await store.reader.read(queue, offset, selection);
+      leftOver = records.find((record) => {
+        const priority = priorityOf(record);
+        return !(priority > 0 && this.#passTaken(record, priority)) && !this.#consider(record, priority);
+      });
+      const reached = leftOver?.queueOffset ?? nextOffset;
+      this.#scanned += reached - offset;
+      offset = reached;
     }
     if (offset > from) this.cursors.push(positionOf(queueId, offset));
     this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE;
   }
 
+  async #scanPriority(queueId: number, priority: number): Promise<void> {
+    const group = this.#group;
+    const search = this.#parts.prioritySearch(queueId, priority);
+    const isWanted = (record: StoredRecord): boolean => passesTags(group, record);
+    let offset = Math.max(group.cursors[queueId] as number, group.ahead.offsetIn(queueId, priority));
+    while (this.#mayScan && (this.#hasRoom || this.#isFair)) {
+      const record = await search.firstFrom(offset, isWanted);
+      if (!record || (record !== "passed" && !this.#consider(record, priority))) return;
+      this.#scanned++;
+      if (record === "passed") continue;
+      offset = record.queueOffset + 1;
+      this.#moveAhead(queueId, priority, offset, 1);
+    }
+  }
+
+  /** True if a priority's cursor has already taken this message, which the main cursor then only passes. */
+  #passTaken({ queueId, queueOffset }: StoredRecord, priority: number): boolean {
+    const offset =
+      this.#ahead.get(positionOf(queueId, priority))?.offset ?? this.#group.ahead.offsetIn(queueId, priority);
+    if (queueOffset < offset) this.#moveAhead(queueId, priority, offset, -1);
+    return queueOffset < offset;
+  }
+
+  #moveAhead(queueId: number, priority: number, offset: number, change: number): void {
+    const id = positionOf(queueId, priority);
+    const move = this.#ahead.get(id);
+    if (move) {
+      move.offset = offset;
+      move.taken += change;
+    } else {
+      this.#ahead.set(id, { priority, queueId, offset, taken: change });
+      this.#eventRoomBytes -= 2 * EVENT_BYTES_PER_MESSAGE;
+    }
+  }
+
   /** False if the plan is full, and the cursor must stop before this message. */
-  #consider(record: StoredRecord): boolean {
-    if (!this.#hasRoom) return false;
+  #consider(record: StoredRecord, priority: number): boolean {
+    const hasRoom = this.#hasRoom;
+    if (!hasRoom && !(this.#isFair && this.#eventRoomBytes > 0)) return false;
     const position = positionOf(record.queueId, record.queueOffset);
     const keyName = keyNameOf(record);
-    // Once one message of a key is skipped, so are its later ones, even if the key comes free meanwhile.
-    const busy =
-      keyName !== undefined &&
-      (this.#group.orderedKeys.has(keyName) || this.#started.has(keyName) || this.blocked.has(keyName));
-    if (busy) {
-      const passed = this.blocked.get(keyName) ?? [];
-      if (passed.push(position) === 1) this.#eventRoomBytes -= 3 * (EVENT_BYTES_PER_MESSAGE + keyName.length);
-      this.blocked.set(keyName, passed);
-    } else if (!this.#group.pending.has(position)) {
-      if (!this.#admit(record, keyName)) return false;
-      if (keyName !== undefined) this.#started.add(keyName);
-      this.fresh.push({ keyName, position, record });
+    if (keyName !== undefined && this.#mustPass(keyName, priority, hasRoom)) {
+      const { passed } = this.#useOf(keyName);
+      passed[priority] ??= [];
+      if (passed[priority].push(position) === 1)
+        this.#eventRoomBytes -= 3 * (EVENT_BYTES_PER_MESSAGE + keyName.length);
+      return true;
     }
+    if (this.#group.pending.has(position)) return true;
+    return hasRoom && this.#takeFirst(this.fresh, record, position, keyName, priority);
+  }
+
+  #mustPass(keyName: string, priority: number, hasRoom: boolean): boolean {
+    // Once one message of a key is passed, so are its later ones, even if the key comes free meanwhile.
+    if (this.keys.get(keyName)?.passed[priority] || this.#group.keys.find(keyName)?.rangeAt(priority))
+      return true;
+    // A key that has just been served waits in its range, where keys take turns, and not in the others' way.
+    return !this.#keyHasRoom(keyName) || (!hasRoom && this.#parts.rotation.wasServed(keyName));
+  }
+
+  #keyHasRoom(keyName: string): boolean {
+    const { keys } = this.#group;
+    return keys.roomForNew(keys.find(keyName)) > this.#takenOf(keyName);
+  }
+
+  #takenOf(keyName: string): number {
+    return this.keys.get(keyName)?.taken ?? 0;
+  }
+
+  #useOf(keyName: string): KeyUse {
+    let use = this.keys.get(keyName);
+    if (!use) {
+      use = { taken: 0, passed: [] };
+      this.keys.set(keyName, use);
+    }
+    return use;
+  }
+
+  #takeFirst(
+    list: First[],
+    record: StoredRecord,
+    position: QueuePosition,
+    keyName: string | undefined,
+    priority: number,
+  ): boolean {
+    const isRemoved = this.#group.removals.has(position, record);
+    if (!isRemoved && !this.#admit(record, keyName)) return false;
+    const first = { position, keyName, priority, record, isRemoved };
+    list.push(first);
+    if (isRemoved) this.#eventRoomBytes -= EVENT_BYTES_PER_ID + 3 * (keyName?.length ?? 0);
+    else this.chosen.push(first);
+    return true;
+  }
+
+  /** Counts a message in, unless it would overfill the page. */
+  #admit(record: StoredRecord, keyName: string | undefined): boolean {
+    if (!this.#page.admit(record)) return false;
+    this.#wanted--;
+    this.#eventRoomBytes -= EVENT_BYTES_PER_MESSAGE + 3 * (keyName?.length ?? 0);
+    if (keyName === undefined) return true;
+    this.#useOf(keyName).taken++;
+    if (this.#isFair) this.#parts.rotation.noteServed(keyName);
     return true;
   }
 }
 
-/** A group with too much unsettled takes on nothing new, which bounds its memory. */
-function hasUnseen(store: MessageStore, group: Group, queueId: number): boolean {
+export function hasUnseen(store: MessageStore, group: Group, queueId: number): boolean {
   const maxOffset = store.queues.find(group.id.topic, queueId)?.maxOffset ?? 0;
-  return (
-    (group.cursors[queueId] as number) < maxOffset && group.pending.size + group.freed.size < LIMITS.unsettled
-  );
+  return (group.cursors[queueId] as number) < maxOffset && !group.isFull;
 }
 
 export function hasWork(store: MessageStore, group: Group): boolean {
-  if (group.paused) return false;
-  if (group.freed.size > 0 || group.cursors.some((_, queueId) => hasUnseen(store, group, queueId)))
-    return true;
-  for (const message of group.ready) if (!group.isOutOfAttempts(message)) return true;
+  const { ready, freed } = group.keys;
+  if (group.paused || group.room <= 0) return false;
+  if (freed.size > 0 && group.pending.size < LIMITS.unsettled) return true;
+  if (group.cursors.some((_, queueId) => hasUnseen(store, group, queueId))) return true;
+  if (ready.size > 0) for (const message of ready) if (!group.hasFailed(message)) return true;
   return false;
 }

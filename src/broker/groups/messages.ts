@@ -27,12 +27,14 @@ export class StoredDelivery extends GroupMessage implements Delivery {
   readonly receipt: string;
   readonly attempt: number;
   readonly leaseUntil: number;
+  readonly timeout: number | undefined;
 
   constructor(message: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
     super(message, record, lastError);
     this.receipt = receiptOf(message.group, message.lease as string, message.position);
     this.attempt = message.attempt;
     this.leaseUntil = message.dueAt;
+    this.timeout = message.group.settings.timeout;
   }
 }
 

@@ -5,17 +5,26 @@ import {
   checkOptions,
   checkText,
   invalid,
+  isPlainObject,
 } from "../../api/arguments.ts";
+import { GROUP_OPTIONS, LIMIT_NAMES } from "../../api/group-options.ts";
 import { LIMITS } from "../../api/limits.ts";
-import type { GroupOptions, GroupSettings, Position } from "../../api/types.ts";
+import type { GroupInfo, GroupLimits, GroupOptions, GroupSettings, Position, Rate } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime } from "../../runtime/units.ts";
 
-const GROUP_OPTIONS: ReadonlySet<string> = new Set(["from", "tags", "lease", "maxAttempts", "backoff"]);
+const RATE_OPTIONS: ReadonlySet<string> = new Set(["max", "per"]);
 const BACKOFF_OPTIONS: ReadonlySet<string> = new Set(["initial", "max"]);
 const JITTER = 0.25;
 
-export const DEFAULT_SETTINGS: GroupSettings = {
+type ShownLimits = Pick<GroupInfo, keyof GroupLimits>;
+
+/** As the log has them. A limit that is not set is left out, and one that is set needs format 3. */
+export type Settings = GroupSettings & {
+  readonly [Name in keyof ShownLimits]?: NonNullable<ShownLimits[Name]> | undefined;
+};
+
+export const DEFAULT_SETTINGS: Settings = {
   tags: [],
   lease: 30_000,
   maxAttempts: 16,
@@ -37,7 +46,7 @@ export function checkPosition(position: Position, name: string): "earliest" | "l
   return parseTime(position, name);
 }
 
-export function settingsOf(options: GroupOptions, before: GroupSettings): GroupSettings {
+export function settingsOf(options: GroupOptions, before: Settings): Settings {
   checkOptions(options, GROUP_OPTIONS);
   const {
     tags = before.tags,
@@ -59,7 +68,64 @@ export function settingsOf(options: GroupOptions, before: GroupSettings): GroupS
     lease: checkLease(lease),
     maxAttempts: checkInteger("maxAttempts", maxAttempts, 1),
     backoff: { initial, max },
+    ...limitsOf(options, before),
   };
+}
+
+function limitsOf(options: GroupLimits, before: Settings): Partial<Settings> {
+  const changed = <Name extends keyof GroupLimits>(
+    name: Name,
+    check: (value: NonNullable<GroupLimits[Name]>, name: Name) => Settings[Name],
+  ): Settings[Name] => {
+    const value = options[name];
+    return value === undefined ? before[name] : value === null ? undefined : check(value, name);
+  };
+  const checkCount = (count: number, name: string): number => checkInteger(name, count, 1, LIMITS.unsettled);
+  const limits = {
+    timeout: changed("timeout", checkLength),
+    maxLeased: changed("maxLeased", checkCount),
+    perKey: changed("perKey", (count, name) => (checkCount(count, name) === 1 ? undefined : count)),
+    rate: changed("rate", checkRate),
+    keyRate: changed("keyRate", checkRate),
+  };
+  return Object.fromEntries(Object.entries(limits).filter(([, value]) => value !== undefined));
+}
+
+function checkLength(length: Duration, name: string): number {
+  const lengthMs = checkDelay(length, name);
+  if (lengthMs > 0) return lengthMs;
+  throw invalid(`${name} is ${quote(length)}`, "give 1ms or more");
+}
+
+function checkRate(rate: Rate, name: string): Rate<number> {
+  if (!isPlainObject(rate) || rate.max === undefined || rate.per === undefined)
+    throw invalid(
+      `${name} lacks its max or its per`,
+      'write it as { max: 10, per: "1s" }, or as null for none',
+    );
+  checkOptions(rate, RATE_OPTIONS);
+  return { max: checkInteger(`${name}.max`, rate.max, 1), per: checkLength(rate.per, `${name}.per`) };
+}
+
+export function hasLimits(settings: Settings): boolean {
+  return LIMIT_NAMES.some((name) => settings[name] !== undefined);
+}
+
+/** Whether deliveries are rationed, so that order keys take turns. Any other group keeps to the order of sending. */
+export function sharesFairly({ maxLeased, perKey, rate, keyRate }: Settings): boolean {
+  return (maxLeased ?? perKey ?? rate ?? keyRate) !== undefined;
+}
+
+export function shownSettings(settings: Settings): GroupSettings & ShownLimits {
+  const {
+    timeout = null,
+    maxLeased = null,
+    perKey = 1,
+    rate = null,
+    keyRate = null,
+    ...others
+  } = structuredClone(settings);
+  return { ...others, timeout, maxLeased, perKey, rate, keyRate };
 }
 
 export function isSameFilter(a: readonly string[], b: readonly string[]): boolean {

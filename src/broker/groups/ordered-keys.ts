@@ -1,9 +1,16 @@
-/** The state of one order key in one queue. It exists while the key has unsettled messages behind the cursor. */
+/** What a group remembers of its order keys, and what their limits let it deliver. */
 import { createHash } from "node:crypto";
+import type { DelayQueue } from "../../runtime/delay-queue.ts";
+import { BlockedRange } from "./blocked-range.ts";
+import { ByPriority } from "./by-priority.ts";
 import type { QueuePosition } from "./events.ts";
+import type { Settings } from "./options.ts";
+import { RateWindow, type SavedWindow } from "./rate-window.ts";
 import type { MessageState } from "./saved-messages.ts";
 
 const LONGEST_PLAIN_KEY = 48;
+/** A key whose jobs all fail takes no new ones past this, and so cannot use up its group's room for retries. */
+const UNSETTLED_PER_KEY = 1000;
 
 /** A long key is hashed, since the name is kept in memory and in events. */
 export function orderedKeyName(queueId: number, orderKey: string): string {
@@ -13,51 +20,155 @@ export function orderedKeyName(queueId: number, orderKey: string): string {
     : `${queueId}#${createHash("sha256").update(orderKey).digest("base64")}`;
 }
 
-export type SavedOrderedKey = [
-  name: string,
-  first: QueuePosition,
-  last: QueuePosition,
-  blocked: number,
-  lastIsErased?: true,
-];
-
-/**
- * While one message of a key is in work, the group skips the later ones. Only the range that it skipped is stored,
- * and they are found again in the queue. So a million blocked messages cost as much memory as one.
- */
+/** One order key in one queue. It exists while it has pending or blocked messages, or deliveries within its rate. */
 export class OrderedKey<Message extends MessageState = MessageState> {
   readonly name: string;
-  /** First the message that is in work or waits for its retry, then any dead letters redriven meanwhile. */
-  readonly messages: Message[] = [];
-  /** Every message of this key from `first` to `last` is undelivered, and there are `blocked` of them. */
-  first: QueuePosition = 0;
-  last: QueuePosition = 0;
-  blocked = 0;
-  /** Then only the count tells which message is the last. */
-  lastIsErased = false;
-  /** The positions of the first few blocked messages, last first. A cache that no event or snapshot holds. */
-  known: QueuePosition[] = [];
+  /** The pending ones, oldest first. */
+  readonly messages = new Set<Message>();
+  /** Those of them that wait for neither a lease nor a retry. */
+  due: Set<Message> | undefined;
+  /** The one of those that stands for the key in `ready`. */
+  offered: Message | undefined;
+  leasedCount = 0;
+  /** At most one for each priority. */
+  readonly ranges: BlockedRange[] = [];
+  window: RateWindow | undefined;
 
   constructor(name: string) {
     this.name = name;
   }
 
-  get saved(): SavedOrderedKey {
-    const range = [this.name, this.first, this.last, this.blocked] as const;
-    return this.lastIsErased ? [...range, true] : [...range];
+  rangeAt(priority: number): BlockedRange | undefined {
+    return this.ranges.find((range) => range.priority === priority);
+  }
+}
+
+/**
+ * Pure. Invariant: `ready` and `freed` hold only what no key's limit forbids, so a key at its limit costs no work.
+ * `review` must follow every change to a key.
+ */
+export class OrderedKeys<Message extends MessageState> {
+  /** Messages that can be delivered again. Of those with an order key, each key offers one. */
+  readonly ready = new ByPriority<Message>();
+  /** The ranges whose next message can be delivered. One that is served goes to the back. */
+  readonly freed = new ByPriority<BlockedRange>();
+  readonly blocked = new Set<BlockedRange>();
+  readonly #byName = new Map<string, OrderedKey<Message>>();
+  readonly #topic: string;
+  readonly #windows: DelayQueue<RateWindow>;
+  #settings: Settings;
+
+  constructor(topic: string, settings: Settings, windows: DelayQueue<RateWindow>) {
+    this.#topic = topic;
+    this.#settings = settings;
+    this.#windows = windows;
   }
 
-  forget(position: QueuePosition): void {
-    if (this.blocked === 0 || position < this.first || position > this.last) return;
-    this.blocked--;
-    this.lastIsErased ||= position === this.last;
-    this.known = [];
+  get size(): number {
+    return this.#byName.size;
   }
 
-  block(first: QueuePosition, last: QueuePosition, count: number): void {
-    if (this.blocked === 0) this.first = first;
-    this.last = last;
-    this.lastIsErased = false;
-    this.blocked += count;
+  get savedWindows(): [keyName: string, SavedWindow][] {
+    if (!this.#settings.keyRate) return [];
+    return [...this.#byName.values()].flatMap(({ name, window }) =>
+      window?.count ? [[name, window.saved]] : [],
+    );
+  }
+
+  find(name: string | undefined): OrderedKey<Message> | undefined {
+    return name === undefined ? undefined : this.#byName.get(name);
+  }
+
+  of(name: string): OrderedKey<Message> {
+    let key = this.#byName.get(name);
+    if (!key) {
+      key = new OrderedKey(name);
+      this.#byName.set(name, key);
+    }
+    return key;
+  }
+
+  /** How many more of a key's messages may be leased now. Undefined stands for a key that has no state. */
+  roomOf(key: OrderedKey<Message> | undefined): number {
+    const { perKey = 1, keyRate } = this.#settings;
+    const room = perKey - (key?.leasedCount ?? 0);
+    return keyRate ? Math.min(room, keyRate.max - (key?.window?.count ?? 0)) : room;
+  }
+
+  /** How many of those may be first deliveries. With a `perKey` of 1, a retry holds its key, which keeps the order. */
+  roomForNew(key: OrderedKey<Message> | undefined): number {
+    const { perKey = 1 } = this.#settings;
+    const mostPending = perKey === 1 ? 1 : Math.max(perKey, UNSETTLED_PER_KEY);
+    return Math.min(this.roomOf(key), mostPending - (key?.messages.size ?? 0));
+  }
+
+  configure(settings: Settings): void {
+    this.#settings = settings;
+    for (const key of this.#byName.values()) {
+      key.window?.resize(settings.keyRate?.per);
+      this.review(key);
+    }
+  }
+
+  /** Counts deliveries against the key's rate, if it has one. */
+  count(name: string, deliveries: SavedWindow): void {
+    const { keyRate } = this.#settings;
+    if (!keyRate) return;
+    const key = this.of(name);
+    key.window ??= new RateWindow(this.#topic, this.#windows, () => this.review(key));
+    key.window.restore(deliveries, keyRate.per);
+    this.review(key);
+  }
+
+  pullInWindows(nowMs: number): void {
+    if (this.#settings.keyRate) for (const { window } of this.#byName.values()) window?.pullIn(nowMs);
+  }
+
+  block(name: string, first: QueuePosition, last: QueuePosition, count: number, priority = 0): BlockedRange {
+    const key = this.of(name);
+    let range = key.rangeAt(priority);
+    if (!range) {
+      range = new BlockedRange(name, priority, first);
+      key.ranges.push(range);
+      this.blocked.add(range);
+    }
+    range.extend(last, count);
+    this.review(key);
+    return range;
+  }
+
+  /** For a range that has no message left, or that the group gives up. */
+  unblock(range: BlockedRange): void {
+    const key = this.of(range.keyName);
+    key.ranges.splice(key.ranges.indexOf(range), 1);
+    this.blocked.delete(range);
+    this.freed.delete(range);
+    this.review(key);
+  }
+
+  sendToBack(range: BlockedRange): void {
+    this.freed.delete(range);
+    this.review(this.of(range.keyName));
+  }
+
+  review(key: OrderedKey<Message>): void {
+    const offered = key.due?.size && this.roomOf(key) > 0 ? this.#nextDue(key, key.due) : undefined;
+    if (offered !== key.offered) {
+      if (key.offered) this.ready.delete(key.offered);
+      if (offered) this.ready.add(offered);
+      key.offered = offered;
+    }
+    for (const range of key.ranges) {
+      if (this.roomForNew(key) > 0) this.freed.add(range);
+      else this.freed.delete(range);
+    }
+    if (key.messages.size === 0 && key.ranges.length === 0 && !key.window?.count)
+      this.#byName.delete(key.name);
+  }
+
+  #nextDue({ messages }: OrderedKey<Message>, due: Set<Message>): Message | undefined {
+    const keepsOrder = (this.#settings.perKey ?? 1) === 1;
+    const next = (keepsOrder ? messages : due).values().next().value as Message;
+    return due.has(next) ? next : undefined;
   }
 }

@@ -6,35 +6,37 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Rules } from "../topics/policy.ts";
+import type { BlockedRange } from "./blocked-range.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { allBlocked } from "./key-search.ts";
 import { keptPosition } from "./messages.ts";
-import { isSameFilter } from "./options.ts";
-import type { OrderedKey } from "./ordered-keys.ts";
+import { isSameFilter, shownSettings } from "./options.ts";
+import { countTaken } from "./priority-search.ts";
 import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
 import { ScanBudget, TagCounts } from "./tag-counts.ts";
 
 const tagCounts = new WeakMap<Group, TagCounts>();
 
 /** For each queue, the first position that the group has yet to deliver, or has delivered once and still waits on. */
-function firstNeededPositions(group: Group): QueuePosition[] {
+export function firstNeededPositions(group: Group): QueuePosition[] {
   const first = group.cursors.map((offset, queueId) => positionOf(queueId, offset));
   const lower = (position: QueuePosition): void => {
     first[queueIdOf(position)] = Math.min(position, first[queueIdOf(position)] ?? position);
   };
-  for (const key of group.orderedKeys.values()) if (key.blocked > 0) lower(key.first);
+  for (const range of group.keys.blocked) lower(range.first);
   for (const message of group.pending.values()) if (!outlivesRetention(message)) lower(message.position);
   return first;
 }
 
-/** A retry is held. A message on its first delivery expires as one that was never delivered does. */
+/** A retry is held, as is a job that was put off. A message on its first delivery expires as one that was never delivered does. */
 export function outlivesRetention(message: TrackedMessage): boolean {
   return (
     message.copy !== undefined ||
     message.error !== undefined ||
     message.attempt > (message.lease === undefined ? 0 : 1) ||
-    message.redelivered
+    message.redelivered ||
+    (message.lease === undefined && message.dueAt > 0)
   );
 }
 
@@ -100,15 +102,15 @@ export async function countTags(store: MessageStore, group: Group, budget: ScanB
 
 /** From memory alone. */
 export function lagOf(store: MessageStore, group: Group): number {
-  let lag = group.pending.size;
-  for (const key of group.orderedKeys.values()) lag += key.blocked;
+  let lag = -group.ahead.takenCount - group.removals.positions.size;
+  for (const range of group.keys.blocked) lag += range.count;
   const counts = tagCountsOf(store, group);
   for (const [queue, offset] of unseenFrom(store, group))
     lag += Math.min(
       store.sizes.countFrom(queue, offset),
       counts?.ahead(queue, offset) ?? Number.POSITIVE_INFINITY,
     );
-  return lag;
+  return group.pending.size + Math.max(0, lag);
 }
 
 export async function infoOf(
@@ -122,7 +124,7 @@ export async function infoOf(
   return {
     topic: group.id.topic,
     name: group.id.group,
-    ...structuredClone(group.settings),
+    ...shownSettings(group.settings),
     paused: group.paused,
     lag: lagOf(store, group),
     leased: group.leasedCount,
@@ -143,10 +145,10 @@ export async function effectOfSeek(
 ): Promise<Sought> {
   let skipped = 0;
   let replayed = 0;
-  const unsettled = (position: QueuePosition, count: number): void => {
-    const queueId = queueIdOf(position);
-    if (offsetOf(position) < (targets[queueId] ?? 0)) skipped += count;
-    else if (offsetOf(position) < (group.cursors[queueId] ?? 0)) replayed -= count;
+  // The queues are counted first, as if all before a cursor were settled and all past it not. These put that right.
+  const correct = (position: QueuePosition, count: number): void => {
+    if (offsetOf(position) < (targets[queueIdOf(position)] ?? 0)) skipped += count;
+    else replayed -= count;
   };
   const [counts, budget] = [tagCountsOf(store, group), new ScanBudget()];
   for (const [queue, cursor] of unseenFrom(store, group)) {
@@ -160,14 +162,22 @@ export async function effectOfSeek(
     if (target > cursor) skipped += count;
     else replayed += count;
   }
-  for (const position of group.pending.keys()) unsettled(position, 1);
-  const divided: OrderedKey[] = [];
-  for (const key of [...group.orderedKeys.values()].filter(({ blocked }) => blocked > 0)) {
-    const target = targets[queueIdOf(key.first)] ?? 0;
-    if (offsetOf(key.first) >= target || offsetOf(key.last) < target) unsettled(key.first, key.blocked);
-    else divided.push(key);
+  for (const { position, priority } of group.pending.values())
+    if (!group.isUnseen(position, priority)) correct(position, 1);
+  for (const position of group.removals.positions) correct(position, -1);
+  for (const cursor of group.ahead.saved) {
+    const [, position, taken] = cursor;
+    const passed = await countTaken(store, group, cursor, targets[queueIdOf(position)] ?? 0);
+    skipped -= passed;
+    replayed += taken - passed;
+  }
+  const divided: BlockedRange[] = [];
+  for (const range of [...group.keys.blocked]) {
+    const target = targets[queueIdOf(range.first)] ?? 0;
+    if (offsetOf(range.first) >= target || offsetOf(range.last) < target) correct(range.first, range.count);
+    else divided.push(range);
   }
   for await (const positions of allBlocked(store, group, divided))
-    for (const position of positions) unsettled(position, 1);
-  return { skipped, replayed: Math.max(0, replayed) };
+    for (const position of positions) correct(position, 1);
+  return { skipped: Math.max(0, skipped), replayed: Math.max(0, replayed) };
 }

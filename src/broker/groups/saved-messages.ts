@@ -8,6 +8,7 @@ export interface MessageState {
   readonly position: QueuePosition;
   /** Set if it has an order key. See `orderedKeyName`. */
   readonly keyName: string | undefined;
+  readonly priority: number;
   attempt: number;
   /** When its lease ends, when it is retried, or when it became a dead letter. */
   dueAt: number;
@@ -15,6 +16,9 @@ export interface MessageState {
   lease: string | undefined;
   /** Set while that lease has not run out. */
   leased: boolean;
+  /** Of the newest lease: the name of its holder, and the time past which it cannot be extended. */
+  worker: string | undefined;
+  timesOutAt: number | undefined;
   /** Whether it has had more than one lease. */
   redelivered: boolean;
   /** Why it last failed. `ErrorReader` gives the text in either case. */
@@ -35,19 +39,49 @@ export type SavedMessage = [
   error: NonNullable<MessageState["error"]> | null,
   copy: MessageState["copy"] | null,
   redelivered?: boolean,
+  priority?: number,
+  worker?: string | null,
+  timesOutAt?: number | null,
 ];
 
-function save({
-  position,
-  attempt,
-  dueAt,
-  lease,
-  keyName,
-  error,
-  copy,
-  redelivered,
-}: MessageState): SavedMessage {
-  return [position, attempt, dueAt, lease ?? null, keyName ?? null, error ?? null, copy ?? null, redelivered];
+function save(message: MessageState): SavedMessage {
+  const { position, attempt, dueAt, lease = null, keyName = null, error = null, copy = null } = message;
+  const { redelivered, priority } = message;
+  const { worker = null, timesOutAt = null } = lease === null ? {} : message;
+  const saved = [position, attempt, dueAt, lease, keyName, error, copy, redelivered] as const;
+  return priority > 0 || (worker ?? timesOutAt) !== null
+    ? [...saved, priority, worker, timesOutAt]
+    : [...saved];
+}
+
+export function restoredState(saved: SavedMessage): MessageState {
+  const [
+    position,
+    attempt,
+    dueAt,
+    lease,
+    keyName,
+    error,
+    copy,
+    redelivered = attempt > 1,
+    priority = 0,
+    worker,
+    timesOutAt,
+  ] = saved;
+  return {
+    position,
+    keyName: keyName ?? undefined,
+    priority,
+    attempt,
+    dueAt,
+    lease: lease ?? undefined,
+    leased: false,
+    redelivered,
+    worker: worker ?? undefined,
+    timesOutAt: timesOutAt ?? undefined,
+    error: error ?? undefined,
+    copy: copy ?? undefined,
+  };
 }
 
 /**

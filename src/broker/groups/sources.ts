@@ -1,5 +1,6 @@
 /** Reads the messages that a group knows by their position. */
 
+import { PROPERTY, priorityIn } from "../../api/record/properties.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
@@ -17,6 +18,15 @@ export function queueOf(store: MessageStore, group: Group, position: QueuePositi
 export function keyNameOf(record: StoredRecord): string | undefined {
   const { orderKey } = record;
   return orderKey === undefined ? undefined : orderedKeyName(record.queueId, orderKey);
+}
+
+export function priorityOf(record: StoredRecord): number {
+  return record.mayHave(PROPERTY.priority) ? priorityIn(record.properties) : 0;
+}
+
+/** It decodes nothing for a group that takes every message. */
+export function passesTags(group: Group, record: StoredRecord): boolean {
+  return !tagsOf(group) || group.takesTag(record.properties.get(PROPERTY.tag));
 }
 
 /** The first message at or after a position that the store still has. */

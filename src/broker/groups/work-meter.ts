@@ -9,7 +9,7 @@ const BOUNDS_MS = [
   5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 15_000, 60_000, 300_000, 900_000, 3_600_000,
 ];
 
-export const WORK_COUNTS = ["deliveries", "retries", "failures", "lapses", "deaths"] as const;
+export const WORK_COUNTS = ["deliveries", "retries", "failures", "lapses", "timeouts", "deaths"] as const;
 export type WorkCount = (typeof WORK_COUNTS)[number];
 
 /** The work of one group, or of many. */
@@ -21,6 +21,8 @@ export class Work implements Record<WorkCount, number> {
   failures = 0;
   /** Attempts whose lease ran out. */
   lapses = 0;
+  /** Attempts that the broker ended at the group's `timeout`. */
+  timeouts = 0;
   /** Messages that became dead letters. */
   deaths = 0;
   readonly waitTimes = new Histogram(BOUNDS_MS);

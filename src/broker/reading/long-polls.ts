@@ -6,6 +6,8 @@ import type { Topic } from "../topics/topics.ts";
 
 type Wake = () => void;
 
+const NO_TOPIC = "";
+
 /** Readers that wait for a topic to have more. While nothing happens they cost one timer between them. */
 export class LongPolls {
   readonly #clock: Clock;
@@ -38,6 +40,11 @@ export class LongPolls {
       this.#task.wakeIn(deadlineMs - this.#clock.elapsed());
       this.#holdProcess(true);
     });
+  }
+
+  /** Resolves at the deadline, when `signal` aborts, or when the broker stops. */
+  sleep(deadlineMs: number, signal: AbortSignal): Promise<void> {
+    return this.wait(NO_TOPIC, deadlineMs, signal);
   }
 
   /** The topic has messages up to this log offset, which readers will see once the high-water mark is there. */

@@ -1,18 +1,23 @@
 import { checkOptions, checkText, invalid, messageNotFound } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
+import { keysOf } from "../../api/record/properties.ts";
 import type { FindOptions, Found, Message } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { parseTime } from "../../runtime/units.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { cursorAt, offsetOfCursor } from "../../store/log/epochs.ts";
+import type { Search } from "../../store/lookup/finder.ts";
+import { delayedKeyTerm } from "../../store/lookup/terms.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import { delayedMessage } from "../deferred/delayed-list.ts";
 import { destinationOf } from "../deferred/parked.ts";
+import type { TimerState } from "../deferred/timer-state.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { keptPosition } from "../groups/messages.ts";
 import type { Core, Journal } from "../journal.ts";
 import type { Topic, Topics } from "../topics/topics.ts";
+import { merged } from "./merged.ts";
 import { checkLimit } from "./queue-reader.ts";
 import { StoredMessage } from "./stored-message.ts";
 
@@ -30,6 +35,7 @@ const FIND_OPTIONS: ReadonlySet<string> = new Set([
 export class Lookups {
   readonly #journal: Journal;
   readonly #timers: Timers;
+  readonly #timerState: TimerState;
   readonly #store: MessageStore;
   readonly #topics: Topics;
 
@@ -38,6 +44,7 @@ export class Lookups {
     this.#store = store;
     this.#topics = state.topics;
     this.#timers = timers;
+    this.#timerState = state.timers;
   }
 
   /** The message in its queue or, failing that, the one that is delayed or is held as a retry or dead letter. */
@@ -98,10 +105,19 @@ export class Lookups {
     const search = { from, to, newestFirst };
     // One more than the page holds shows whether there is a next page.
     let records = finder.inLogOrder(topic.queues, search, limit + 1);
-    if (key !== undefined) records = finder.byKey(name, key, search);
-    else if (orderKey !== undefined) records = finder.byOrderKey(name, orderKey, search);
+    if (key !== undefined) {
+      const delayed = this.#delayedByKey(topic, key, {
+        from: newestFirst ? 0 : cursor,
+        to: newestFirst && cursor !== undefined ? to : undefined,
+        newestFirst,
+      });
+      records = merged(finder.byKey(name, key, search), delayed, newestFirst);
+    } else if (orderKey !== undefined) records = finder.byOrderKey(name, orderKey, search);
     const page: StoredRecord[] = [];
-    const messages = (): Message[] => page.map((record) => new StoredMessage(name, record));
+    const messages = (): Message[] =>
+      page.map((record) =>
+        record.topic === name ? new StoredMessage(name, record) : delayedMessage(record),
+      );
     let bytes = 0;
     for await (const record of records) {
       if (newestFirst ? record.storedAt < sinceMs : record.storedAt > untilMs) break;
@@ -113,6 +129,19 @@ export class Lookups {
       if (record.storedAt >= sinceMs && record.storedAt <= untilMs) page.push(record);
     }
     return { messages: messages() };
+  }
+
+  async *#delayedByKey(topic: Topic, key: string, search: Search): AsyncGenerator<StoredRecord> {
+    if (this.#timerState.countOf(topic.name) === 0) return;
+    for await (const record of this.#store.finder.byTerm(
+      delayedKeyTerm(topic.name, key),
+      search,
+      CONTROL_TOPIC.timer,
+    )) {
+      const isOwn = record.topic === CONTROL_TOPIC.timer && this.#journal.topicOf(record) === topic;
+      if (isOwn && keysOf(record.properties).includes(key) && (await this.#timers.isPending(record)))
+        yield record;
+    }
   }
 
   /** Where the topic's first message stored at or after a time is. */

@@ -13,9 +13,10 @@ import { OffsetRanges } from "../../store/queues/offset-ranges.ts";
 import { MOST_ERASED_RANGES } from "../../store/retention/policy.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import { tally } from "../deferred/timer-records.ts";
-import { type ForgetEvent, positionOf } from "../groups/events.ts";
+import { type ForgetEvent, positionOf, withPriority } from "../groups/events.ts";
 import { keptPositionOf } from "../groups/groups.ts";
-import { keyNameOf } from "../groups/sources.ts";
+import { allReportsOn } from "../groups/reports.ts";
+import { keyNameOf, priorityOf } from "../groups/sources.ts";
 import type { Entry } from "../journal.ts";
 import type { Hider } from "./hider.ts";
 import type { KeeperParts } from "./keeper.ts";
@@ -46,7 +47,10 @@ export class Eraser {
     for (const isInTopic of [false, true]) {
       await store.acknowledge();
       for await (const records of inBatches(this.#find(name, selection, isInTopic), journal.batchBytes)) {
+        // Before, since after a crash only the message leads to them. After, since a job may have ended meanwhile.
+        await this.#eraseReports(name, records);
         const ids = await expirer.withHider(name, (hider) => this.#eraseBatch(name, records, hider));
+        await this.#eraseReports(name, records);
         for (const id of ids) erased.add(id);
         if (store.queues.erasedRanges > MOST_ERASED_RANGES) await store.clean(stopping);
         stopping.throwIfAborted();
@@ -80,7 +84,7 @@ export class Eraser {
         ? finder.byOrderKey(name, orderKey as string, HIDDEN_TOO)
         : finder.byKey(name, key, HIDDEN_TOO);
     else {
-      // The index has no keys for parked records.
+      // The index lacks the keys of most parked records.
       const hasKey = (record: StoredRecord): boolean =>
         key === undefined ? record.orderKey === orderKey : keysOf(record.properties).includes(key);
       for (const queue of [...queues].filter(({ topic }) => isOutsideTopics(topic) && topic !== name)) {
@@ -117,6 +121,27 @@ export class Eraser {
     return topic === CONTROL_TOPIC.timer ? timers.whileNoneFires(erase) : erase();
   }
 
+  /** A job's result or progress may quote its message. */
+  async #eraseReports(name: string, records: readonly StoredRecord[]): Promise<void> {
+    const { store, journal } = this.#parts;
+    const offsets: number[] = [];
+    for (const { topic, queueId, queueOffset, properties } of records) {
+      if (topic !== name && topic !== CONTROL_TOPIC.kept) continue;
+      const position =
+        topic === name ? positionOf(queueId, queueOffset) : keptPositionOf(properties).position;
+      for await (const report of allReportsOn(store, name, position)) offsets.push(report.queueOffset);
+    }
+    while (offsets.length > 0) {
+      const event = {
+        type: "erase",
+        topic: CONTROL_TOPIC.report,
+        queue: 0,
+        offsets: offsets.splice(0, journal.positionsPerEvent),
+      } as const;
+      await journal.write(() => journal.record(event));
+    }
+  }
+
   async #isLive(record: StoredRecord): Promise<boolean> {
     const { store, state, timers, journal } = this.#parts;
     const { topic, logOffset } = record;
@@ -140,11 +165,14 @@ export class Eraser {
     const messages = (isKept ? live : records).map((record): ForgetEvent["messages"][number] =>
       isKept
         ? [keptPositionOf(record.properties).position]
-        : [
-            positionOf(record.queueId, record.queueOffset),
-            keyNameOf(record) ?? null,
-            record.properties.get(PROPERTY.tag) ?? null,
-          ],
+        : withPriority(
+            [
+              positionOf(record.queueId, record.queueOffset),
+              keyNameOf(record) ?? null,
+              record.properties.get(PROPERTY.tag) ?? null,
+            ] as const,
+            priorityOf(record),
+          ),
     );
     const home = isKept ? destinationOf((records[0] as StoredRecord).properties).topic : topic;
     return [journal.entryOf({ type: "forget", topic: home, messages })];
@@ -177,7 +205,8 @@ export class Eraser {
 
 /** The topics in which a message's records lie while it waits, or after it has failed. */
 function isOutsideTopics(topic: string): boolean {
-  if (isControlTopic(topic)) return topic !== CONTROL_TOPIC.broker && !isBookkeepingTopic(topic);
+  if (isControlTopic(topic))
+    return topic !== CONTROL_TOPIC.broker && topic !== CONTROL_TOPIC.report && !isBookkeepingTopic(topic);
   return isSystemTopic(topic) || ownerOf(topic) !== undefined;
 }
 

@@ -79,6 +79,17 @@ export class Expirer {
     });
   }
 
+  /** For a store with no archive, whose messages expire as their segment is deleted. */
+  async beforeDeleting(logOffset: number): Promise<void> {
+    const { store, state, expiry } = this.#parts;
+    for (const [topic, queues] of this.#queuesByTopic((queue) => queue.reachesBelow(logOffset))) {
+      const groups = state.groups.ofTopic(topic);
+      if (groups.length === 0) continue;
+      const limits = await limitsAt(store, queues, logOffset);
+      for (const group of groups) await expiry.noteUnseen(group, limits);
+    }
+  }
+
   /** Gives a floor to every queue that has records below a log offset. */
   pinBelow(logOffset: number): Promise<void> {
     const due = this.#queuesByTopic(
@@ -150,7 +161,7 @@ export class Expirer {
     if (!first) return;
     const before = Array.from(limits.keys(), ({ visibility }) => visibility);
     if (!journal.rulesOf(first.topic).keepsUnconsumed)
-      for (const group of state.groups.ofTopic(first.topic)) await expiry.noteHoles(group, limits);
+      for (const group of state.groups.ofTopic(first.topic)) await expiry.noteUnseen(group, limits);
     await hider.hideBelow(limits);
     if (store.clock.elapsed() >= (this.#nextSearchAt.get(first) ?? Number.NEGATIVE_INFINITY)) {
       await hider.hideFiltered(limits);
@@ -172,7 +183,6 @@ export class Expirer {
       await this.#parts.expiry.countExpired(group, {
         pending: among(group.pending),
         dead: among(group.dead),
-        keyNames: [],
       });
     }
   }

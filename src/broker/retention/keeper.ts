@@ -7,6 +7,7 @@ import { visibleOffsets } from "../../store/reading/sizes.ts";
 import type { Advice, ArchiveKeeper } from "../../store/retention/keeper.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { rewriteErrors } from "../groups/error-texts.ts";
+import { isReportWanted } from "../groups/reports.ts";
 import type { Losses } from "../losses.ts";
 import { NO_POLICY, type Rules } from "../topics/policy.ts";
 import { adviseOnFullStore } from "./advice.ts";
@@ -52,7 +53,10 @@ export class BrokerKeeper implements ArchiveKeeper {
         start,
         (visible, wanted) => visible.minus(wanted).size < visible.size,
       );
-      if (!wantsSome && !this.#holdsBelow(start) && (await timers.endBelow(start))) return true;
+      if (!wantsSome && !this.#holdsBelow(start) && (await timers.endBelow(start))) {
+        await expirer.beforeDeleting(start);
+        return true;
+      }
       if (!(await store.format.raise(ARCHIVE_FORMAT))) return false;
     }
     await expirer.hideBelow(start, expired);
@@ -77,6 +81,7 @@ export class BrokerKeeper implements ArchiveKeeper {
 
   async wantsParked(record: StoredRecord): Promise<boolean> {
     const { state, timers } = this.#parts;
+    if (record.topic === CONTROL_TOPIC.report) return isReportWanted(this.#parts, record);
     const isWaiting =
       record.topic === CONTROL_TOPIC.timer
         ? await timers.isPending(record)

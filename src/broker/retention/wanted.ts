@@ -8,15 +8,14 @@
  * | it is a retry or a dead letter, within the quota    | it is held, for its group alone  |
  * | it is delayed or prepared                           | its parked record stays          |
  *
- * All else is hidden, and the cleaner keeps only what readers see and what is held or parked.
+ * A job's result and its last progress stay for as long as its message. All else is hidden, and the cleaner keeps only what readers see and what is held or parked.
  */
-import { PROPERTY } from "../../api/record/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { type OffsetRange, OffsetRanges } from "../../store/queues/offset-ranges.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "../groups/events.ts";
 import type { Group, TrackedMessage } from "../groups/group.ts";
 import { outlivesRetention } from "../groups/progress.ts";
-import { keyNameOf } from "../groups/sources.ts";
+import { keyNameOf, passesTags, priorityOf } from "../groups/sources.ts";
 import type { BrokerState } from "../state.ts";
 import type { Rules } from "../topics/policy.ts";
 
@@ -58,8 +57,7 @@ export function wantedOffsets(
       );
     for (const { position, copy } of group.pending.values())
       if (!copy) want(sure, position, offsetOf(position));
-    for (const { first, last, blocked } of group.orderedKeys.values())
-      if (blocked > 0) want(doubtful, first, offsetOf(last));
+    for (const { first, last } of group.keys.blocked) want(doubtful, first, offsetOf(last));
   }
   return (queueId) => {
     const surely = OffsetRanges.of(sure.get(queueId) ?? []);
@@ -69,14 +67,13 @@ export function wantedOffsets(
 
 /** For a message that is possibly wanted, and not surely. */
 export function isWanted(groups: readonly Group[], record: StoredRecord): boolean {
-  const { queueId, queueOffset } = record;
-  const position = positionOf(queueId, queueOffset);
-  return groups.some(({ cursors, settings: { tags }, orderedKeys }) => {
-    if (queueOffset >= (cursors[queueId] ?? 0))
-      return tags.length === 0 || tags.includes(record.properties.get(PROPERTY.tag) ?? "");
-    const key = orderedKeys.size > 0 ? orderedKeys.get(keyNameOf(record) ?? "") : undefined;
-    return key !== undefined && key.blocked > 0 && position >= key.first && position <= key.last;
-  });
+  const position = positionOf(record.queueId, record.queueOffset);
+  // What a priority's cursor has taken stays until the main one has passed it, which keeps the lag exact.
+  return groups.some((group) =>
+    group.isUnseen(position, 0)
+      ? passesTags(group, record)
+      : group.keys.blocked.size > 0 && group.isBlocked(position, priorityOf(record), keyNameOf(record)),
+  );
 }
 
 /**

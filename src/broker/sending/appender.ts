@@ -70,8 +70,8 @@ export class Appender {
     mark?: (count: number) => Record<string, string>,
   ): Sent[] {
     const { state, journal } = this.#parts;
-    const known = state.topics.find(name);
-    const topic = known ?? state.topics.proposeOnFirstUse(name, this.#parts.autoCreatesTopics);
+    const topic =
+      state.topics.find(name) ?? state.topics.proposeOnFirstUse(name, this.#parts.autoCreatesTopics);
     if (topic.refusal) throw topic.refusal;
     const deferred = { bytes: 0, transactions: 0 };
     const routed: Routed[] = [];
@@ -82,7 +82,8 @@ export class Appender {
     }
     const first = routed[0] as Routed;
     if (mark) routed[0] = { ...first, draft: withProperties(first.draft, mark(routed.length)) };
-    journal.append(known ? routed : [journal.entryOf({ type: "topic", name, queues: 1 }), ...routed]);
+    const priorities = messages.slice(0, routed.length).map(({ priority }) => priority);
+    journal.append([...journal.entriesForSending(topic, priorities), ...routed]);
     return routed.map(({ queue, destination, draft }) => {
       if (queue === destination) return this.#sent(queue, draft);
       const { offset: _, ...sent } = this.#sent(destination, draft);

@@ -17,12 +17,16 @@ export class FrameDrafts implements Payload {
   readonly count: number;
   readonly bodyBytes: number;
   readonly propertiesBytes: number = 0;
+  /** The priority of each distinct set of options. */
+  readonly priorities: readonly number[];
   readonly #frame: SentFrame["frame"];
   readonly #drafts: readonly Draft[];
   readonly #first: Draft;
 
-  private constructor(sent: SentFrame, drafts: readonly Draft[], mark: Record<string, string>) {
+  private constructor(sent: SentFrame, outgoing: readonly Outgoing[], mark: Record<string, string>) {
     const { frame } = sent;
+    const drafts = outgoing.map(({ draft }) => draft);
+    this.priorities = outgoing.map(({ priority }) => priority);
     this.count = sent.count;
     this.bodyBytes = sent.bodyBytes;
     this.#frame = frame;
@@ -51,11 +55,7 @@ export class FrameDrafts implements Payload {
       throw error;
     }
     if (!outgoing.every(isPlain)) return undefined;
-    const drafts = new FrameDrafts(
-      sent,
-      outgoing.map(({ draft }) => draft),
-      mark,
-    );
+    const drafts = new FrameDrafts(sent, outgoing, mark);
     const bytes = drafts.bodyBytes + drafts.propertiesBytes;
     const fits = bytes <= LIMITS.batchBytes && bytes + sent.count * RECORD_OVERHEAD_BYTES <= maxWriteBytes;
     return fits ? drafts : undefined;

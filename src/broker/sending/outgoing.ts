@@ -33,6 +33,7 @@ export interface Outgoing {
   readonly delayMs: number | undefined;
   readonly atMs: number | undefined;
   readonly prepare: boolean;
+  readonly priority: number;
 }
 
 /** More than a record takes beside its body and its sender's properties. */
@@ -50,7 +51,7 @@ export function outgoingOf(
   clock: Clock,
 ): Outgoing {
   const draft = draftOf(body, options, known);
-  const { queue: queueId, idempotencyKey, delay, at, prepare = false } = options ?? NO_OPTIONS;
+  const { queue: queueId, idempotencyKey, delay, at, prepare = false, priority = 0 } = options ?? NO_OPTIONS;
   if (typeof prepare !== "boolean") throw invalid(`prepare is ${quote(prepare)}`, "pass true or false");
   if (Number(delay !== undefined) + Number(at !== undefined) + Number(prepare) > 1) {
     throw invalid("More than one of delay, at and prepare says when to deliver", "give one of them");
@@ -58,7 +59,7 @@ export function outgoingOf(
   const delayMs = delay === undefined ? undefined : checkDelay(delay, "delay");
   const atMs = at === undefined ? undefined : parseTime(at, "at");
   if (atMs !== undefined) checkDelay(Math.max(0, atMs - clock.now()), "The time until at");
-  return { draft, queueId, idempotencyKey, delayMs, atMs, prepare };
+  return { draft, queueId, idempotencyKey, delayMs, atMs, prepare, priority };
 }
 
 function draftOf(body: Body, options: SendOptions | undefined, known: ReadonlySet<string>): Draft {
@@ -76,13 +77,24 @@ function propertiesOf(
   options: SendOptions = NO_OPTIONS,
   impliedType: string | undefined,
 ): Properties | undefined {
-  const { keys, tag, orderKey, queue, contentType = impliedType, properties, idempotencyKey } = options;
+  const {
+    keys,
+    tag,
+    orderKey,
+    priority,
+    queue,
+    contentType = impliedType,
+    properties,
+    idempotencyKey,
+  } = options;
   if (queue !== undefined) checkInteger("queue", queue, 0);
-  if ((keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined)
+  if (priority !== undefined) checkInteger("priority", priority, 0, LIMITS.priority);
+  if (!priority && (keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined)
     return contentType === undefined ? undefined : typeAlone(contentType);
   const stored = new Map<string, string>();
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
   if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
+  if (priority) stored.set(PROPERTY.priority, String(priority));
   if (contentType !== undefined) stored.set(PROPERTY.contentType, checkText("contentType", contentType));
   if (idempotencyKey !== undefined) stored.set(PROPERTY.idempotencyKey, checkIdempotencyKey(idempotencyKey));
   if (keys !== undefined) addKeys(stored, keys);

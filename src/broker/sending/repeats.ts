@@ -80,7 +80,7 @@ async function isWithdrawn(
 ): Promise<boolean> {
   if (!isControlTopic(topic)) return false;
   const outcome = await journal.outcomeOf(id);
-  if (outcome) return outcome !== "committed";
+  if (outcome) return outcome !== "committed" && outcome !== "promoted";
   if (topic === CONTROL_TOPIC.timer || logOffset >= store.log.start || state.transactions.open.has(id))
     return false;
   // An archived transaction can outlive the event that says how it ended. One that has only just ended is found

@@ -4,6 +4,7 @@ import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
+import { JOBS_FORMAT } from "../../store/format/version.ts";
 import type { Expirer } from "../retention/expirer.ts";
 import { Appender, type AppenderParts } from "./appender.ts";
 import { FrameDrafts } from "./frame-drafts.ts";
@@ -44,7 +45,7 @@ export class Sender {
   send(topicName: string, body: Body, options?: SendOptions): Promise<Sent> {
     try {
       const message = outgoingOf(body, options, SEND_OPTIONS, this.#core.store.clock);
-      if (message.idempotencyKey === undefined && this.#isClear(topicName) && !this.#wouldBeLate(message)) {
+      if (message.idempotencyKey === undefined && this.#isClear(topicName) && !this.#mustPrepare(message)) {
         return this.#core.store.write("send", () => this.#appendOne(topicName, message), message.draft);
       }
       return this.#submit(new Submission(topicName, [message], true, this.#maxWriteBytes)).then(
@@ -100,10 +101,12 @@ export class Sender {
     const isFirstTry = idempotencyKey === undefined && !retry && isRequestKey(key) && !this.#retried.has(key);
     const mark = isFirstTry && this.#isClear(topicName) && requestMark({ key }, 0, frame.count);
     const drafts = mark && FrameDrafts.of(frame, this.#maxWriteBytes, store.clock, mark);
-    if (!drafts) return this.sendMany(topicName, frame.messages(), atomic, options);
+    if (!drafts || drafts.priorities.some((priority) => this.#lacksFormatFor(priority)))
+      return this.sendMany(topicName, frame.messages(), atomic, options);
     const append = (): FrameResults => {
       const topic = state.topics.find(topicName);
-      if (topic) return this.#appender.appendFrame(topic, drafts);
+      if (topic && drafts.priorities.every((priority) => topic.hasPriority(priority)))
+        return this.#appender.appendFrame(topic, drafts);
       const outgoing = frame
         .messages()
         .map((each) => outgoingOf(each.body, each, BATCH_MEMBERS, store.clock));
@@ -127,15 +130,32 @@ export class Sender {
     return this.#topicLocks.size === 0 || !this.#topicLocks.get(topicName);
   }
 
-  #wouldBeLate(message: Outgoing | BrokerError): boolean {
-    if (message instanceof BrokerError) return false;
-    return (message.delayMs ?? message.atMs) !== undefined && this.#core.timers.isAheadOfClock;
+  #wouldBeLate({ delayMs, atMs }: Outgoing): boolean {
+    return (delayMs ?? atMs) !== undefined && this.#core.timers.isAheadOfClock;
+  }
+
+  #lacksFormatFor(priority: number): boolean {
+    return priority > 0 && this.#core.store.format.version < JOBS_FORMAT;
+  }
+
+  #mustPrepare(message: Outgoing | BrokerError): boolean {
+    return (
+      !(message instanceof BrokerError) &&
+      (this.#wouldBeLate(message) || this.#lacksFormatFor(message.priority))
+    );
+  }
+
+  async #prepare(messages: readonly Outgoing[]): Promise<void> {
+    if (messages.some(({ priority }) => priority > 0))
+      await this.#core.store.format.require(JOBS_FORMAT, "A priority");
+    if (messages.some((message) => this.#wouldBeLate(message))) await this.#core.timers.catchUp();
   }
 
   #appendOne(topicName: string, message: Outgoing): Sent {
     const topic = this.#core.state.topics.find(topicName);
     const mayBeDeferred = message.delayMs !== undefined || message.atMs !== undefined || message.prepare;
-    if (topic && !mayBeDeferred) return this.#appender.appendPlain(topic, message.draft, message.queueId);
+    if (topic?.hasPriority(message.priority) && !mayBeDeferred)
+      return this.#appender.appendPlain(topic, message.draft, message.queueId);
     return this.#appender.append(topicName, [message], false)[0] as Sent;
   }
 
@@ -147,8 +167,14 @@ export class Sender {
     const { topic, request, idempotencyKeys, isOneWrite } = submission;
     const isRetry = this.#mayBeStored(request);
     const keys = idempotencyKeys.map((key) => `${topic} ${key}`).concat(request?.key ?? []);
-    const wouldBeLate = submission.messages.some((message) => this.#wouldBeLate(message));
-    if (isOneWrite && !isRetry && !wouldBeLate && idempotencyKeys.length === 0 && this.#isClear(topic))
+    const unprepared = submission.messages.filter((message) => this.#mustPrepare(message)) as Outgoing[];
+    if (
+      isOneWrite &&
+      !isRetry &&
+      unprepared.length === 0 &&
+      idempotencyKeys.length === 0 &&
+      this.#isClear(topic)
+    )
       return this.#write(submission, keys);
     const { backlog } = this.#core.store;
     submission.joinBacklog(backlog);
@@ -158,7 +184,7 @@ export class Sender {
         const earlier = keys.flatMap((key) => this.#keysInFlight.get(key) ?? []);
         if (earlier.length > 0) await Promise.all(earlier);
         if (this.#core.state.topics.find(topic)?.isFull) await this.#core.expirer.makeRoom(topic);
-        if (wouldBeLate) await this.#core.timers.catchUp();
+        if (unprepared.length > 0) await this.#prepare(unprepared);
         // While replication is refused, a search misses a write whose outcome is unknown. If the refusal ended
         // between the search and the write, that message would be stored twice. So fail now.
         const refusal = this.#core.store.replicationRefusal;

@@ -19,6 +19,8 @@ export interface TopicEvent {
   readonly queues: number;
   /** The whole of it, if it changed. Format 3. */
   readonly policy?: Policy | undefined;
+  /** All the priorities above 0 that its messages have had, if there is a new one. Format 3. */
+  readonly priorities?: readonly number[] | undefined;
 }
 
 export interface TopicPurgedEvent {
@@ -37,6 +39,7 @@ export type TopicsState = [
   madeAtOffset: number,
   policy?: Policy,
   purgedAtOffset?: number,
+  priorities?: readonly number[],
 ][];
 
 /** How many deleted topics keep their offsets after their last record has left the log. */
@@ -49,6 +52,8 @@ export class Topic {
   /** Where its last `topic-purged` event is, or 0. What was parked for it before that is void too. */
   purgedAtOffset = 0;
   queueCount: number;
+  /** Those above 0 that it has had. A group looks in the index for these alone. */
+  priorities: readonly number[] = [];
   /** What a send gets while it is full and no room can be made. */
   refusal: BrokerError | undefined;
   /** The log offset just past its newest message, while readers have yet to be told of it. */
@@ -80,6 +85,10 @@ export class Topic {
   /** Whether room must be made, or looked for, before the next send. */
   get isFull(): boolean {
     return this.#policy.maxSize !== undefined && this.#appendedBytes >= this.#fullAtBytes;
+  }
+
+  hasPriority(priority: number): boolean {
+    return priority === 0 || this.priorities.includes(priority);
   }
 
   noteRoom(bytes: number, refusal: BrokerError | undefined): void {
@@ -133,8 +142,9 @@ export class Topics {
 
   constructor(queues: Queues, state: TopicsState = []) {
     this.#queues = queues;
-    for (const [name, count, madeAt, policy, purgedAt = 0] of state)
-      this.apply({ type: "topic", name, queues: count, policy }, madeAt).purgedAtOffset = purgedAt;
+    for (const [name, count, madeAt, policy, purgedAt = 0, priorities] of state)
+      this.apply({ type: "topic", name, queues: count, policy, priorities }, madeAt).purgedAtOffset =
+        purgedAt;
     const orphans = [...queues].filter(({ topic }) => !this.find(topic) && !isSystemTopic(topic));
     for (const { topic } of orphans.sort((a, b) => a.lastLogOffset - b.lastLogOffset))
       this.#deleted.add(topic);
@@ -145,11 +155,11 @@ export class Topics {
   }
 
   get state(): TopicsState {
-    return Array.from(this.#byName.values(), ({ name, queueCount, madeAtOffset, policy, purgedAtOffset }) =>
-      policy === NO_POLICY && purgedAtOffset === 0
-        ? [name, queueCount, madeAtOffset]
-        : [name, queueCount, madeAtOffset, policy, purgedAtOffset],
-    );
+    return Array.from(this, ({ name, queueCount, madeAtOffset, policy, purgedAtOffset, priorities }) => {
+      const first = [name, queueCount, madeAtOffset] as const;
+      if (priorities.length > 0) return [...first, policy, purgedAtOffset, priorities];
+      return policy === NO_POLICY && purgedAtOffset === 0 ? [...first] : [...first, policy, purgedAtOffset];
+    });
   }
 
   [Symbol.iterator](): Iterator<Topic> {
@@ -225,10 +235,11 @@ export class Topics {
     }
   }
 
-  apply({ name, queues, policy }: TopicEvent, logOffset = 0): Topic {
+  apply({ name, queues, policy, priorities }: TopicEvent, logOffset = 0): Topic {
     const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
     topic.queueCount = queues;
     if (policy) topic.policy = policy;
+    if (priorities) topic.priorities = priorities;
     this.#deleted.delete(name);
     // A topic from `adoptQueues` has no event, so its messages cannot be told from those of a deleted one.
     if (topic.madeAtOffset > 0) this.#queues.noteMade(name, topic.madeAtOffset);

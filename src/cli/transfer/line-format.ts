@@ -17,7 +17,7 @@ const MEMBERS = [
   ...SENT_AS_THEY_ARE,
   ...["id", "topic", "queue", "queues", "offset", "dueAt", "body", "bodyBase64"],
   // What `tail`, `consume` and `dead` print about a message's past.
-  ...["storedAt", "receipt", "attempt", "leaseUntil", "lastError", "attempts", "deadAt"],
+  ...["storedAt", "receipt", "attempt", "leaseUntil", "timeout", "lastError", "attempts", "deadAt"],
 ];
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 

@@ -3,20 +3,28 @@ import { jsonBody } from "../json-body.ts";
 import { plainRoute, route } from "../route.ts";
 import { listQuery, textOrNumber, whole } from "../schemas.ts";
 
+const rate = v.nullable(v.object({ max: whole, per: whole }));
+
 export const group = v.object({
   topic: v.string(),
   name: v.string(),
   tags: v.pipe(v.array(v.string()), v.readonly()),
   backoff: v.object({ initial: whole, max: whole }),
   ...v.entriesFromList(
-    ["lease", "maxAttempts", "lag", "leased", "retrying", "dead", "expired", "filtered"],
+    ["lease", "maxAttempts", "perKey", "lag", "leased", "retrying", "dead", "expired", "filtered"],
     whole,
   ),
+  timeout: v.nullable(whole),
+  maxLeased: v.nullable(whole),
+  rate,
+  keyRate: rate,
   paused: v.boolean(),
   oldestPendingAt: v.nullable(whole),
   atRisk: v.boolean(),
 });
 const groups = v.object({ groups: v.array(group) });
+
+const rateOption = v.nullish(v.strictObject({ max: whole, per: textOrNumber }));
 
 const groupOptions = v.strictObject({
   from: v.optional(textOrNumber),
@@ -24,6 +32,11 @@ const groupOptions = v.strictObject({
   lease: v.optional(textOrNumber),
   maxAttempts: v.optional(whole),
   backoff: v.optional(v.strictObject({ initial: v.optional(textOrNumber), max: v.optional(textOrNumber) })),
+  timeout: v.nullish(textOrNumber),
+  maxLeased: v.nullish(whole),
+  perKey: v.nullish(whole),
+  rate: rateOption,
+  keyRate: rateOption,
 });
 
 export const GROUP_ROUTES = [

@@ -7,10 +7,12 @@ import { CONSOLE_ROUTES } from "./console.ts";
 import { DEFERRED_ROUTES } from "./deferred.ts";
 import { EVENT_ROUTES } from "./events.ts";
 import { GROUP_ROUTES } from "./groups.ts";
+import { JOB_ROUTES } from "./jobs.ts";
 import { LOOKUP_ROUTES } from "./lookup.ts";
 import { METRICS_ROUTES } from "./metrics.ts";
 import { openApiRoute } from "./openapi.ts";
 import { READ_ROUTES } from "./read.ts";
+import { SCHEDULE_ROUTES } from "./schedules.ts";
 import { SEND_ROUTES } from "./send.ts";
 import { STATUS_ROUTES } from "./status.ts";
 import { TOPIC_ROUTES } from "./topics.ts";
@@ -24,6 +26,8 @@ const LISTED = [
   ...DEFERRED_ROUTES,
   ...GROUP_ROUTES,
   ...WORK_ROUTES,
+  ...JOB_ROUTES,
+  ...SCHEDULE_ROUTES,
   ...TOPIC_ROUTES,
   ...ADMIN_ROUTES,
   ...BACKUP_ROUTES,

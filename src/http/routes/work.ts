@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
-import { POLL_HEADER, pollNumbersIn } from "../../api/poll-header.ts";
+import { POLL_HEADER, pollNumbersIn, WORKER_HEADER, workerNameIn } from "../../api/poll-header.ts";
 import type { Delivery, Keelmq } from "../../api/types.ts";
 import { FRAME_TYPE } from "../../client/frame.ts";
 import { RECORDS_TYPE } from "../../client/records.ts";
@@ -23,6 +23,7 @@ export const delivery = v.object({
   receipt,
   attempt: whole,
   leaseUntil: whole,
+  timeout: v.optional(whole),
   lastError: optionalText,
 });
 export const deadLetter = v.object({
@@ -32,12 +33,20 @@ export const deadLetter = v.object({
   lastError: optionalText,
 });
 
+/** `null` is a value here, and does not mean that the member was left out. */
+const anyJson = v.nullish(v.unknown());
+/** A result lies in an entry of a list of the settlement. */
+const SETTLEMENT_DEPTH = LIMITS.resultDepth + 3;
+
+const receiptOr = <Entries extends v.ObjectEntries>(entries: Entries) =>
+  v.union([receipt, v.strictObject({ receipt, ...entries })]);
+
 const settlement = v.strictObject({
-  ack: v.optional(v.array(receipt)),
+  ack: v.optional(v.array(receiptOr({ result: anyJson }))),
   retry: v.optional(v.array(v.strictObject({ receipt, delay: duration, error: optionalText }))),
-  extend: v.optional(v.array(v.strictObject({ receipt, lease: textOrNumber }))),
+  extend: v.optional(v.array(v.strictObject({ receipt, lease: duration, progress: anyJson }))),
   dead: v.optional(v.array(v.strictObject({ receipt, error: optionalText }))),
-  release: v.optional(v.array(receipt)),
+  release: v.optional(v.array(receiptOr({ delay: duration }))),
 });
 
 /** Left out, it means every dead letter. Go writes `null` for a list to which nothing was added, which must not. */
@@ -64,7 +73,10 @@ export const WORK_ROUTES = [
   route("receive", {
     summary: "Lease messages, waiting for them if asked",
     body: jsonBody(
-      v.optional(v.strictObject({ max: v.optional(whole), wait: duration, lease: duration }), {}),
+      v.optional(
+        v.strictObject({ max: v.optional(whole), wait: duration, lease: duration, worker: optionalText }),
+        {},
+      ),
     ),
     response: v.object({ messages: v.array(delivery) }),
     alsoGives: [FRAME_TYPE, RECORDS_TYPE],
@@ -72,11 +84,14 @@ export const WORK_ROUTES = [
       [POLL_HEADER]:
         "ID.SENT.ANSWERED: a random id for a series of receives, this one's number, and the number of the last " +
         "whose answer arrived. What a later one leased is handed back, with no attempt counted.",
+      [WORKER_HEADER]:
+        "In place of `worker`, percent-encoded. An older broker ignores it, and would refuse the member.",
     },
     async handle({ mq, params: { topic, group }, body, request, isRerun, runLong }) {
       const wait = isRerun ? undefined : body.wait;
+      const worker = body.worker ?? workerNameIn(request.headers.get(WORKER_HEADER));
       const receive = (signal: AbortSignal): Promise<Delivery[]> =>
-        mq.receive(topic, group, { ...body, wait, signal }).then(
+        mq.receive(topic, group, { ...body, wait, worker, signal }).then(
           ({ messages }) => messages,
           (error: unknown) => {
             if (signal.aborted && error === signal.reason) return [];
@@ -106,7 +121,7 @@ export const WORK_ROUTES = [
   }),
   plainRoute("settle", {
     summary: "Acknowledge, retry, extend, give up on or hand back leased messages",
-    body: jsonBody(settlement, LIMITS.batchBytes, "settle fewer at a time"),
+    body: jsonBody(settlement, LIMITS.batchBytes, "settle fewer at a time", SETTLEMENT_DEPTH),
     response: v.object({ failed: v.array(v.object({ receipt, code: v.literal("lease_lost") })) }),
   }),
   route("dead", {

@@ -59,7 +59,7 @@ export class Intake {
     }
     const draft = new Draft(body, properties, origin);
     if (draft.propertiesBytes > LIMITS.propertiesBytes) throw propertiesTooLarge();
-    return { draft, queueId, idempotencyKey: undefined, delayMs, atMs, prepare };
+    return { draft, queueId, idempotencyKey: undefined, priority: 0, delayMs, atMs, prepare };
   }
 
   /** Makes a topic of one queue if it is missing, even under a name that users cannot take. */

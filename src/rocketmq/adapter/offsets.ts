@@ -161,8 +161,8 @@ function advance({ cursors, unplaced }: Group, position: QueuePosition): number 
 }
 
 /** Messages that keelmq's own workers have blocked behind an order key must not be passed a second time. */
-function mayMoveTo({ orderedKeys }: Group, position: QueuePosition): boolean {
-  for (const { blocked, last } of orderedKeys.values())
-    if (blocked > 0 && queueIdOf(last) === queueIdOf(position) && last >= position) return false;
+function mayMoveTo({ keys }: Group, position: QueuePosition): boolean {
+  for (const { last } of keys.blocked)
+    if (queueIdOf(last) === queueIdOf(position) && last >= position) return false;
   return true;
 }

@@ -96,7 +96,7 @@ export class Retries {
     });
     if (isKept) this.#core.deadlines.catchUp();
     else {
-      const message = { draft: copy(), queueId: 0, idempotencyKey: undefined, atMs: undefined };
+      const message = { draft: copy(), queueId: 0, idempotencyKey: undefined, priority: 0, atMs: undefined };
       await this.send(group, { ...message, delayMs, prepare: false });
     }
     journal.meter.count(state.groups.find(name), "failures");
@@ -165,12 +165,12 @@ export class Retries {
     // Moving adds data, so it waits while the store is full, as a send would.
     if (store.sendRefusal) return;
     this.#core.deadlines.catchUp();
-    for (const group of [...state.groups].filter(({ ready, paused }) => ready.size > 0 && !paused)) {
+    for (const group of [...state.groups].filter(({ keys, paused }) => keys.ready.size > 0 && !paused)) {
       const isRead = [...this.#readers].some(
         (reader) => reader.group === group.id.group && reader.subscribes(group.id.topic),
       );
       if (isRead && !signal.aborted)
-        await journal.writeEach([...group.ready], (message) => this.#release(message));
+        await journal.writeEach([...group.keys.ready], (message) => this.#release(message));
     }
   }
 
@@ -181,7 +181,7 @@ export class Retries {
     if (!record) return NO_MOVE;
     const draft = redraft(record, originOf(record, group.id.topic), attempt);
     return () => {
-      if (!group.ready.has(message) || group.isOutOfAttempts(message)) return;
+      if (!group.isDue(message) || group.hasFailed(message)) return;
       journal.append([
         ...retryTopicFor(this.#core, group.id.group),
         { queue: store.queues.of(RETRY_PREFIX + group.id.group, 0), draft },

@@ -89,12 +89,11 @@ export function resumeOffsets({ state }: Parts, group: Group): number[] {
   const lower = (position: QueuePosition, offset: number): void => {
     offsets[queueIdOf(position)] = Math.min(offset, offsets[queueIdOf(position)] ?? offset);
   };
-  for (const { blocked, first, messages } of group.orderedKeys.values()) {
-    if (blocked === 0) continue;
+  for (const { first, keyName } of group.keys.blocked) {
+    const [inWork] = group.keys.find(keyName)?.messages ?? [];
     const minOffset = firstOf(queueIdOf(first));
     lower(first, Math.max(minOffset, offsetOf(first)));
-    if (messages[0] && offsetOf(messages[0].position) >= minOffset)
-      lower(first, offsetOf(messages[0].position));
+    if (inWork && offsetOf(inWork.position) >= minOffset) lower(first, offsetOf(inWork.position));
   }
   return offsets;
 }

@@ -73,7 +73,8 @@ export class Contents {
       bytes += record.size;
       this.#places.push(logOffset, this.blocks.length);
       if (record.isBare && offsetInId(record.id) === logOffset) continue;
-      for (const term of termsOf(topic, record.properties, logOffset)) this.#terms.push(term, logOffset);
+      for (const term of termsOf(topic, queueId, record.properties, logOffset))
+        this.#terms.push(term, logOffset);
     }
     const start = { firstOffset: first.queueOffset, firstLogOffset: first.logOffset };
     const end = { lastOffset: last.queueOffset, lastLogOffset: last.logOffset };

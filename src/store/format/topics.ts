@@ -8,6 +8,7 @@ export const CONTROL_TOPIC = {
   timer: `${CONTROL_TOPIC_PREFIX}timer`,
   prepared: `${CONTROL_TOPIC_PREFIX}prepared`,
   kept: `${CONTROL_TOPIC_PREFIX}kept`,
+  report: `${CONTROL_TOPIC_PREFIX}report`,
 } as const;
 
 /** What RocketMQ allows. A topic names a directory, so no other is trusted, whoever wrote the record. */
@@ -17,9 +18,9 @@ export function isControlTopic(topic: string): boolean {
   return topic.startsWith(CONTROL_TOPIC_PREFIX);
 }
 
-/** Where delayed and prepared messages wait. */
-export function isDeferredTopic(topic: string): boolean {
-  return topic === CONTROL_TOPIC.timer || topic === CONTROL_TOPIC.prepared;
+/** Delayed and prepared messages, and jobs' reports. Only the broker can tell, of each record, if it is still wanted. */
+export function isJudgedTopic(topic: string): boolean {
+  return topic === CONTROL_TOPIC.timer || topic === CONTROL_TOPIC.prepared || topic === CONTROL_TOPIC.report;
 }
 
 /** Epochs, trims and snapshots. They describe the log, and count for nothing in its retention. */

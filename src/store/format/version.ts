@@ -10,7 +10,9 @@ export const FIRST_FORMAT = 1;
 export const SECOND_FORMAT = 2;
 /** Adds the archive, and topics' own policies. */
 export const ARCHIVE_FORMAT = 3;
-export const NEWEST_FORMAT: number = ARCHIVE_FORMAT;
+/** The same version has priorities, limits, results and schedules. */
+export const JOBS_FORMAT = 3;
+export const NEWEST_FORMAT: number = JOBS_FORMAT;
 
 /** The file is missing until keelmq has finished opening the store once. */
 export type FormatFile = number | "missing" | "unreadable";

@@ -150,7 +150,7 @@ export class CommitLog {
     draft.queueOffset = queue.nextOffset;
     this.#encoder.encode(memory, at, draft, queue, this.times.storedAt, batchBytes);
     queue.push(draft.logOffset, draft.size, draft.tagCode);
-    if (draft.properties) this.#index.add(queue.topic, draft.properties, draft.logOffset);
+    if (draft.properties) this.#index.add(queue.topic, queue.queueId, draft.properties, draft.logOffset);
   }
 
   /** Returns the segment that takes `bytes`, or throws with nothing changed. */

@@ -108,9 +108,9 @@ export class KeyIndex {
   }
 
   /** Records come in log order. One that a run covers already is passed over. */
-  add(topic: string, properties: Properties, logOffset: number): void {
+  add(topic: string, queueId: number, properties: Properties, logOffset: number): void {
     if (properties.size === 1 && properties.has(PROPERTY.contentType)) return;
-    const terms = termsOf(topic, properties, logOffset);
+    const terms = termsOf(topic, queueId, properties, logOffset);
     const orderKeyTerms = properties.has(PROPERTY.orderKey) && !isControlTopic(topic) ? 1 : 0;
     if (orderKeyTerms > 0) this.#newest.lastOrderKeyed = logOffset;
     if (terms.length > orderKeyTerms) this.#newest.lastIndexed = logOffset;
@@ -278,7 +278,8 @@ export class KeyIndex {
           [pairs, pieceFrom] = [[], logOffset];
         }
         if (!record.isQueued) continue;
-        for (const term of termsOf(record.topic, record.properties, logOffset)) pairs.push(term, logOffset);
+        for (const term of termsOf(record.topic, record.queueId, record.properties, logOffset))
+          pairs.push(term, logOffset);
       }
     }
     yield [{ from: pieceFrom, to }, await sortByTerm(Float64Array.from(pairs), nextTurn)];

@@ -1,6 +1,6 @@
 /** What a record is indexed under. A term is a 48-bit number; a look-up checks the record, so two may collide. */
 import { offsetInId } from "../../api/record/ids.ts";
-import { keysOf, PROPERTY, type Properties } from "../../api/record/properties.ts";
+import { keysOf, PROPERTY, type Properties, priorityIn } from "../../api/record/properties.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../format/topics.ts";
 
 export const TERM_BITS = 48;
@@ -47,16 +47,33 @@ export function endingTerm(id: string): number {
   return hash("x", "", id);
 }
 
-export function termsOf(topic: string, properties: Properties, logOffset: number): number[] {
+/** For a message that waits on a delay. `topic` is the one that it will join. */
+export function delayedKeyTerm(topic: string, key: string): number {
+  return hash("t", topic, key);
+}
+
+export function priorityTerm(topic: string, queueId: number, priority: number): number {
+  return hash("p", topic, `${priority} ${queueId}`);
+}
+
+export function reportTerm(subject: string): number {
+  return hash("j", "", subject);
+}
+
+export function termsOf(topic: string, queueId: number, properties: Properties, logOffset: number): number[] {
   const parked = isControlTopic(topic);
-  const terms =
-    parked || !properties.has(PROPERTY.keys)
-      ? []
-      : [...new Set(keysOf(properties))].map((key) => keyTerm(topic, key));
+  const keys = properties.has(PROPERTY.keys) ? [...new Set(keysOf(properties))] : [];
+  let terms: number[] = [];
+  if (!parked) terms = keys.map((key) => keyTerm(topic, key));
+  else if (topic === CONTROL_TOPIC.timer)
+    terms = keys.map((key) => delayedKeyTerm(properties.get(PROPERTY.topic) ?? "", key));
   for (const [name, value] of properties) {
     // An ordinary message is found by the offset in its id.
     if (name === PROPERTY.id && offsetInId(value) !== logOffset) terms.push(idTerm(value));
     else if (name === PROPERTY.orderKey && !parked) terms.push(orderKeyTerm(topic, value));
+    else if (name === PROPERTY.priority && !parked)
+      terms.push(priorityTerm(topic, queueId, priorityIn(properties)));
+    else if (name === PROPERTY.report && parked) terms.push(reportTerm(value.slice(0, value.indexOf(" "))));
     else if (name === PROPERTY.request) terms.push(requestTerm(value.slice(0, value.indexOf(" "))));
     else if (name === PROPERTY.ends && parked) terms.push(endingTerm(value));
     else if (name === PROPERTY.dueAt && topic === CONTROL_TOPIC.timer) terms.push(Number(value));

@@ -14,8 +14,9 @@ const MEANINGS: Readonly<Record<string, string>> = {
     "a prepared message. Unless it was committed, or has a later copy in the log, it cannot be",
   [CONTROL_TOPIC.kept]:
     "a retry or dead letter that had outlived its segment. Unless it has a later copy in the log, it is gone",
+  [CONTROL_TOPIC.report]: "a job's result or progress, which its state no longer shows",
   [CONTROL_TOPIC.broker]:
-    "a change to a topic, group, timer, transaction or keepUnconsumed, which is undone. Check your topics and groups, and expect some messages again",
+    "a change to a topic, group, timer, schedule, transaction or keepUnconsumed, which is undone. Check your topics and groups, and expect some messages again",
 };
 
 export function explainLosses(

@@ -197,7 +197,8 @@ export class Replay {
     const { logOffset } = record;
     queue.replay(record.queueOffset, logOffset, record.size, tagCodeOfRecord(record, topic));
     // Our records with no properties need no index entry, because their id contains their log offset.
-    if (!record.isBare || this.#isForeign(logOffset)) this.#index.add(topic, record.properties, logOffset);
+    if (!record.isBare || this.#isForeign(logOffset))
+      this.#index.add(topic, queue.queueId, record.properties, logOffset);
     if (logOffset < this.#snapshotAt) return queue;
     if (topic === CONTROL_TOPIC.store)
       this.#apply(decodeControl<StoreEvent>(record.body, logOffset), logOffset);

@@ -30,7 +30,7 @@ export interface ArchiveKeeper {
   beforeRetire(start: number): Promise<void>;
   /** The records that the state names, and that must stay although readers may not see them. Lowest first. */
   heldLogOffsets(): number[];
-  /** Whether a delayed or prepared message's record is still needed. */
+  /** Whether a delayed or prepared message's record, or a job's report, is still needed. */
   wantsParked(record: StoredRecord): Promise<boolean>;
   /** Asked before erased messages are removed, to stop holding any record that may quote them. */
   beforeScrub(): Promise<void>;

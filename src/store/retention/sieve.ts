@@ -4,7 +4,7 @@ import type { Archive } from "../archive/archive.ts";
 import type { ArchiveFile } from "../archive/archive-file.ts";
 import { recordAtShare } from "../archive/archived-queue.ts";
 import type { StoredRecord } from "../format/record.ts";
-import { isControlTopic, isDeferredTopic } from "../format/topics.ts";
+import { isControlTopic, isJudgedTopic } from "../format/topics.ts";
 import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { NO_OFFSETS, OffsetRanges } from "../queues/offset-ranges.ts";
 import type { Queues } from "../queues/queues.ts";
@@ -66,13 +66,13 @@ export function slicesOfFiles(queues: Queues, files: readonly ArchiveFile[]): Sl
 
 /** The offsets of a slice at which a record may be wanted, for any reason but being held. */
 export function candidatesOf({ queue, from, to }: Slice): OffsetRanges {
-  if (isDeferredTopic(queue.topic)) return OffsetRanges.between(from, to).minus(queue.visibility.erased);
+  if (isJudgedTopic(queue.topic)) return OffsetRanges.between(from, to).minus(queue.visibility.erased);
   return isControlTopic(queue.topic) ? NO_OFFSETS : visibleOffsets(queue, to).within(from, to);
 }
 
 /** Whether it takes a look at each record of a queue to tell if it is wanted. */
 export function isJudgedByRecord({ topic, visibility }: Pick<ConsumeQueue, "topic" | "visibility">): boolean {
-  return isDeferredTopic(topic) || visibility.compaction !== undefined;
+  return isJudgedTopic(topic) || visibility.compaction !== undefined;
 }
 
 /**

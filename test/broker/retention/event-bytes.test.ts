@@ -29,7 +29,7 @@ const PINNED = [
   '{"v":3,"type":"hide","topic":"t","queues":[[0,1,2,4]]}',
   '{"v":3,"type":"erase","topic":"c","queue":0,"offsets":[1]}',
   '{"v":3,"type":"forget","topic":"c","messages":[[1024,"0 k",null]]}',
-  '{"v":3,"archive":{"files":[["00000000000000000000-00000000000000065536-TAG.arc",SIZE,2000000000002]],"scrubbedTo":68664,"erasedAt":133550}}',
+  '{"v":3,"archive":{"files":[["00000000000000000000-00000000000000065536-TAG.arc",SIZE,2000000000002]],"scrubbedTo":68664,"erasedAt":133552}}',
   '[["c",0,2,2,2251,2415,{"floor":0,"erased":[1,2],"compaction":[2416,2416]}],["t",0,5,5,2579,4356,{"floor":1,"gaps":[2,4]}]]',
   '[["c",1,982,{"retention":1,"keepUnconsumed":false,"maxSize":1048576,"whenFull":"refuse","compact":true},0],["t",1,1299,{"retention":1,"keepUnconsumed":true},0],["p",1,1562,{},2039]]',
 ];

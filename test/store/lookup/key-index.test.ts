@@ -11,7 +11,7 @@ import { PATIENT, scratchDir } from "../../support/server.ts";
 import { interceptedDisk } from "../../support/store.ts";
 
 const NEVER = new AbortController().signal;
-const add = (index, key, logOffset) => index.add("t", new Map([["KEYS", key]]), logOffset);
+const add = (index, key, logOffset) => index.add("t", 0, new Map([["KEYS", key]]), logOffset);
 
 async function offsetsOf(index, key, logOffset, limit) {
   const term = keyTerm("t", key);

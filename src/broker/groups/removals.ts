@@ -1,0 +1,42 @@
+import type { QueuePosition } from "./events.ts";
+
+export interface SavedRemovals {
+  readonly positions: QueuePosition[];
+  readonly delayed: [id: string, dueAt: number][];
+}
+
+/** Jobs that were removed before the group had reached them. It drops each instead of delivering it. Pure. */
+export class Removals {
+  readonly positions: Set<QueuePosition>;
+  /** A delayed message has no position yet, so these are by id, with their due times. */
+  readonly delayed: Map<string, number>;
+
+  constructor(saved?: SavedRemovals) {
+    this.positions = new Set(saved?.positions);
+    this.delayed = new Map(saved?.delayed);
+  }
+
+  get size(): number {
+    return this.positions.size + this.delayed.size;
+  }
+
+  get saved(): SavedRemovals {
+    return { positions: [...this.positions], delayed: [...this.delayed] };
+  }
+
+  /** A record's id is decoded only if it could matter. */
+  has(position: QueuePosition, message: { readonly id: string }): boolean {
+    return (
+      (this.positions.size > 0 && this.positions.has(position)) ||
+      (this.delayed.size > 0 && this.delayed.has(message.id))
+    );
+  }
+
+  forgetPositions(isPassed: (position: QueuePosition) => boolean): void {
+    for (const position of this.positions) if (isPassed(position)) this.positions.delete(position);
+  }
+
+  forgetDelayedBefore(timeMs: number): void {
+    for (const [id, dueAt] of this.delayed) if (dueAt < timeMs) this.delayed.delete(id);
+  }
+}
