@@ -348,9 +348,9 @@ export class Broker implements CapableBroker {
   }
 
   get counters(): Counters {
-    const { totals, meter } = this.services.journal;
+    const { totals, meter, firings } = this.services.journal;
     const { tasks, flushTimes } = this.store;
-    return { totals, tasks: [...tasks, ...this.#scheduler.status()], work: meter.total, flushTimes };
+    return { totals, tasks: [...tasks, ...this.#scheduler.status()], work: meter.total, flushTimes, firings };
   }
 
   workOf(name: GroupName): Work {

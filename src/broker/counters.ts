@@ -9,6 +9,8 @@ export interface Counters {
   readonly tasks: readonly Pick<TaskStatus, "name" | "runs" | "failures">[];
   readonly work: Work;
   readonly flushTimes: Histogram;
+  /** Of schedules: the messages sent, and the times that one was found to have missed its due time. */
+  readonly firings: { readonly fired: number; readonly missed: number };
 }
 
 /** A copy, which keeps nothing of the brokers that were counted. */
@@ -16,10 +18,13 @@ export function sumCounters(parts: readonly Partial<Counters>[]): Counters {
   const totals = { sent: 0, sentBytes: 0, delivered: 0, acknowledged: 0 };
   const work = new Work();
   const flushTimes = new Histogram(FLUSH_BOUNDS_MS);
+  const firings = { fired: 0, missed: 0 };
   for (const part of parts) {
     for (const name of Object.keys(totals) as (keyof Totals)[]) totals[name] += part.totals?.[name] ?? 0;
     if (part.work) work.add(part.work);
     if (part.flushTimes) flushTimes.add(part.flushTimes);
+    firings.fired += part.firings?.fired ?? 0;
+    firings.missed += part.firings?.missed ?? 0;
   }
   const tasksByName = Map.groupBy(
     parts.flatMap((part) => part.tasks ?? []),
@@ -30,5 +35,5 @@ export function sumCounters(parts: readonly Partial<Counters>[]): Counters {
     runs: same.reduce((sum, { runs }) => sum + runs, 0),
     failures: same.reduce((sum, { failures }) => sum + failures, 0),
   }));
-  return { totals, tasks, work, flushTimes };
+  return { totals, tasks, work, flushTimes, firings };
 }
