@@ -38,6 +38,6 @@ function* blocksIn(bytes: Buffer): Generator<Buffer> {
   for (let at = bytes.indexOf(FRAME_MAGIC); at !== -1; at = bytes.indexOf(FRAME_MAGIC, at + 1)) {
     const length = frameLength(bytes.subarray(at));
     const frame = length === undefined ? undefined : decodeFrame(bytes.subarray(at, at + length));
-    if (frame) yield frame.plain;
+    if (frame) yield Buffer.from(frame.plain);
   }
 }

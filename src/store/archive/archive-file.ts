@@ -3,7 +3,7 @@ import { nextTurn } from "../../runtime/clock.ts";
 import { LruCache } from "../../runtime/lru-cache.ts";
 import { countWhile } from "../../runtime/search.ts";
 import { MIB } from "../../runtime/units.ts";
-import type { Disk } from "../disk/disk.ts";
+import type { Bytes, Disk } from "../disk/disk.ts";
 import type { StoredRecord } from "../format/record.ts";
 import { type Hit, PAIR_BYTES, type Span } from "../lookup/pairs.ts";
 import { holdsRecords, markShared, recordsIn } from "./blocks.ts";
@@ -129,7 +129,7 @@ export class ArchiveFile {
     isUsedUp?: (block: Block) => boolean,
   ): AsyncGenerator<StoredRecord[]> {
     const cache = this.#context.blocks;
-    let read: { position: number; bytes: Buffer } | undefined;
+    let read: { position: number; bytes: Bytes } | undefined;
     for (const block of blocks) {
       const { position, length, firstOffset, lastOffset } = block;
       const key = `${this.name} ${position}`;
@@ -226,13 +226,13 @@ export class ArchiveFile {
   async #readJson<T>(at: FrameAt, kind: Kind, schema: v.GenericSchema<T>): Promise<T> {
     const result = v.safeParse(
       v.pipe(v.string(), v.parseJson(), schema),
-      (await this.#readFrame(at, kind)).toString(),
+      new TextDecoder().decode(await this.#readFrame(at, kind)),
     );
     if (result.success) return result.output;
     throw this.frames.damage(at.position, "the block is not what its place calls for");
   }
 
-  async #readFrame(at: FrameAt, kind: Kind): Promise<Buffer> {
+  async #readFrame(at: FrameAt, kind: Kind): Promise<Bytes> {
     const frame = this.frames.decode(await this.frames.read(at), at.position);
     if (frame?.kind === kind) return frame.plain;
     throw this.frames.damage(at.position, MISMATCH);

@@ -82,7 +82,7 @@ class FileWriter {
   readonly #name: string;
   readonly #options: WriteOptions;
   readonly #contents = new Contents();
-  #unwritten: Buffer[] = [];
+  #unwritten: Uint8Array[] = [];
   #length = 0;
   #writtenTo = 0;
   #flushedTo = 0;
@@ -133,7 +133,7 @@ class FileWriter {
     return { position, length: frame.length };
   }
 
-  #add(bytes: Buffer): void {
+  #add(bytes: Uint8Array): void {
     this.#unwritten.push(bytes);
     this.#length += bytes.length;
   }

@@ -1,7 +1,7 @@
 /** Reads an archive file's frames with `pread`, which cannot raise a signal, and checks each one. */
 import { hasCode } from "../../runtime/errors.ts";
 import { KIB } from "../../runtime/units.ts";
-import type { Disk, DiskFile } from "../disk/disk.ts";
+import type { Bytes, Disk, DiskFile } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { type ArchiveEntry, archivePath } from "./catalog.ts";
 import { type FrameAt, TRAILER_BYTES } from "./contents.ts";
@@ -21,7 +21,7 @@ export const MISMATCH = "the block does not match its checksum";
 
 /** A sound frame or, with no `frame`, the stretch up to the next one. */
 export interface Piece extends FrameAt {
-  readonly frame?: Buffer;
+  readonly frame?: Bytes;
 }
 
 export class FrameFile {
@@ -40,7 +40,7 @@ export class FrameFile {
   }
 
   /** Throws `ArchiveDamage` if the file is missing, or cannot be opened. A bad sector reads as zeros. */
-  async read({ position, length }: FrameAt): Promise<Buffer> {
+  async read({ position, length }: FrameAt): Promise<Bytes> {
     if (position < 0 || position + length > this.bytes)
       throw this.damage(position, "a block lies outside the file");
     const bytes = Buffer.allocUnsafeSlow(length);
@@ -56,7 +56,7 @@ export class FrameFile {
   }
 
   /** Undefined if these are not the bytes that were written at this position. */
-  decode(frame: Buffer, position: number): Frame | undefined {
+  decode(frame: Bytes, position: number): Frame | undefined {
     return isSoundFrame(frame, { name: this.name, position }) ? decodeFrame(frame) : undefined;
   }
 
@@ -86,7 +86,7 @@ export class FrameFile {
         position = soundTo;
       } else {
         const rest = await read(position + 1, Math.min(KIB, this.bytes - position - 1));
-        const hit = rest.indexOf(FRAME_MAGIC);
+        const hit = Buffer.from(rest).indexOf(FRAME_MAGIC);
         position += 1 + (hit === -1 ? rest.length - FRAME_MAGIC.length : hit);
       }
     }
@@ -125,8 +125,8 @@ export class FrameFile {
   }
 
   /** A reader for positions that only rise. What cannot be read is zeros, and so fails its checksum. */
-  #readAhead(): (position: number, length: number) => Promise<Buffer> {
-    let window: { position: number; bytes: Buffer } = { position: 0, bytes: Buffer.alloc(0) };
+  #readAhead(): (position: number, length: number) => Promise<Bytes> {
+    let window: { position: number; bytes: Bytes } = { position: 0, bytes: Buffer.alloc(0) };
     return async (position, length) => {
       if (position + length > window.position + window.bytes.length) {
         const wanted = { position, length: Math.min(Math.max(length, WINDOW_BYTES), this.bytes - position) };

@@ -1,10 +1,12 @@
 /** An archive file is a row of frames: a header, and one block compressed with zstd. docs/disk-format.md has the table. */
+
 import { promisify } from "node:util";
 // Not by name: Node 20 lacks zstd, and would fail on that before it could be told that the store needs Bun or Deno.
 import zlib from "node:zlib";
 import { layout } from "../../api/record/layout.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { GIB, KIB, MIB } from "../../runtime/units.ts";
+import type { Bytes } from "../disk/disk.ts";
 
 export const FRAME = layout([
   ["magic", "i32"],
@@ -13,7 +15,7 @@ export const FRAME = layout([
   ["storedBytes", "i32"],
   ["plainBytes", "i32"],
 ]);
-export const FRAME_MAGIC: Buffer = Buffer.from("KARC");
+export const FRAME_MAGIC: Bytes = Buffer.from("KARC");
 
 /** Records that RocketMQ wrote are checked and decoded differently, so they get blocks of their own. */
 export const KIND = { records: 1, foreignRecords: 2, places: 3, terms: 4, table: 5, summary: 6 } as const;
@@ -31,7 +33,7 @@ export interface Place {
 
 export interface Frame {
   readonly kind: Kind;
-  readonly plain: Buffer;
+  readonly plain: Bytes;
 }
 
 /** Part of an archive file is not as it was written. */
@@ -53,11 +55,11 @@ export class ArchiveDamage extends BrokerError {
   }
 }
 
-function checksumOf(frame: Buffer, { name, position }: Place): number {
+function checksumOf(frame: Bytes, { name, position }: Place): number {
   return zlib.crc32(frame.subarray(FRAME.at.kind), zlib.crc32(`${name} ${position}`));
 }
 
-export async function encodeFrame({ kind, plain }: Frame, place: Place): Promise<Buffer> {
+export async function encodeFrame({ kind, plain }: Frame, place: Place): Promise<Bytes> {
   const options = { params: { [zlib.constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: plain.length + KIB };
   const stored =
     plain.length < LEAST_BYTES_FOR_A_THREAD
@@ -72,23 +74,23 @@ export async function encodeFrame({ kind, plain }: Frame, place: Place): Promise
 }
 
 /** The length that the frame at the front of these bytes claims. Undefined if no header is there. */
-export function frameLength(bytes: Buffer): number | undefined {
-  if (bytes.length < FRAME.sizeBytes || bytes.compare(FRAME_MAGIC, 0, 4, 0, 4) !== 0) return undefined;
+export function frameLength(bytes: Bytes): number | undefined {
+  if (bytes.length < FRAME.sizeBytes || bytes.readUInt32BE() !== FRAME_MAGIC.readUInt32BE()) return undefined;
   return FRAME.sizeBytes + bytes.readUInt32BE(FRAME.at.storedBytes);
 }
 
-export function isSoundFrame(frame: Buffer, place: Place): boolean {
+export function isSoundFrame(frame: Bytes, place: Place): boolean {
   return (
     frameLength(frame) === frame.length && frame.readUInt32BE(FRAME.at.checksum) === checksumOf(frame, place)
   );
 }
 
-export function kindOf(frame: Buffer): Kind {
+export function kindOf(frame: Bytes): Kind {
   return frame.readInt32BE(FRAME.at.kind) as Kind;
 }
 
 /** For a sound frame. Undefined if it does not hold what its header says. */
-export function decodeFrame(frame: Buffer): Frame | undefined {
+export function decodeFrame(frame: Bytes): Frame | undefined {
   const plainBytes = frame.readInt32BE(FRAME.at.plainBytes);
   if (plainBytes <= 0 || plainBytes > GIB) return undefined;
   try {

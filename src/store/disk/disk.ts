@@ -71,10 +71,15 @@ export interface DiskFile {
   close(): Promise<void>;
 }
 
-/** Bytes, with the two methods of a Buffer that move text in and out without a copy between. */
+/** What the store uses of a Buffer. The published types name this, since a program may lack the types of Node. */
 export interface Bytes extends Uint8Array {
   write(text: string, at: number, length: number): number;
   toString(encoding?: "utf8" | "latin1", from?: number, to?: number): string;
+  readInt8(offset?: number): number;
+  readInt16BE(offset?: number): number;
+  readInt32BE(offset?: number): number;
+  readUInt32BE(offset?: number): number;
+  subarray(start?: number, end?: number): Bytes;
 }
 
 /** Touch only what is reserved or was written: on a full disk, a hole is SIGBUS. */

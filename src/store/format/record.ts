@@ -54,7 +54,7 @@ export function checksumOf(bytes: Uint8Array): number {
   return crc32(bytes) & CHECKSUM_MASK;
 }
 
-function readInt64(reader: Buffer, at: number): number {
+function readInt64(reader: Bytes, at: number): number {
   return reader.readInt32BE(at) * 2 ** 32 + reader.readUInt32BE(at + 4);
 }
 
@@ -73,7 +73,7 @@ export interface Host {
 export class StoredRecord {
   readonly #memory: Memory;
   readonly #bytes: Bytes;
-  readonly #reader: Buffer;
+  readonly #reader: Bytes;
   readonly #at: number;
   // Found by the checks.
   #bodyAt = 0;

@@ -10,7 +10,7 @@ export interface Memory {
   readonly bytes: Bytes;
   readonly view: DataView;
   /** The same bytes. On Bun, reading messages takes a third less time through this than through `view`. */
-  readonly reader: Buffer;
+  readonly reader: Bytes;
   // Kept here because asking a typed array for them is a native call on Bun.
   readonly buffer: ArrayBufferLike;
   readonly byteOffset: number;

@@ -160,7 +160,7 @@ for (const release of builtReleases()) {
         for (const call of calls)
           await assert.rejects(call(a.mq), {
             code: "unsupported_format",
-            message: /upgrade every/,
+            message: /upgrade (and start )?every/,
           });
         for (const { messages } of await a.mq.topics()) assert.notEqual(messages, null);
       }
