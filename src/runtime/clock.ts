@@ -10,6 +10,10 @@ export interface Clock {
   uptime?(): number;
   /** Calls back once. A `background` timer does not keep the process alive. */
   after(delayMs: number, callback: () => void, background?: boolean): Cancel;
+  /** What `sleep` uses in place of `after`, so that a clock that stands still need not stall whoever pauses. */
+  afterPause?(delayMs: number, callback: () => void): Cancel;
+  /** The share of its jitter that a stored due time gets, from 0 up to 1. Left out, it is random. */
+  jitter?(): number;
 }
 
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
@@ -31,7 +35,7 @@ export const systemClock: Clock = {
   },
 };
 
-/** Resolves after the delay, or as soon as `signal` aborts. */
+/** A pause between tries or steps of work. Resolves after the delay, or as soon as `signal` aborts. */
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
   if (signal?.aborted) return Promise.resolve();
   return new Promise((resolve) => {
@@ -40,19 +44,31 @@ export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Prom
       signal?.removeEventListener("abort", finish);
       resolve();
     };
-    const cancel = clock.after(delayMs, finish);
+    const cancel = clock.afterPause?.(delayMs, finish) ?? clock.after(delayMs, finish);
     signal?.addEventListener("abort", finish);
   });
 }
 
+let awaitedTurns = 0;
+
 /** Lets the event loop serve what is ready, between the steps of long work. */
 export function nextTurn(): Promise<void> {
   return new Promise((resolve) => {
+    const resume = (): void => {
+      awaitedTurns--;
+      resolve();
+    };
+    awaitedTurns++;
     try {
-      setImmediate(resolve);
+      setImmediate(resume);
     } catch {
       // A browser has no setImmediate, and some edge runtimes have one that only throws.
-      setTimeout(resolve);
+      setTimeout(resume);
     }
   });
+}
+
+/** Whether some work in this process will go on at the next turn. */
+export function isTurnAwaited(): boolean {
+  return awaitedTurns > 0;
 }

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from "./clock.ts";
+import { type Cancel, type Clock, nextTurn } from "./clock.ts";
 import { assert, messageOf } from "./errors.ts";
 import { logger } from "./logging.ts";
 
@@ -102,7 +102,7 @@ export class Task {
 
   async #runWhileWanted(): Promise<void> {
     while (this.#wanted) {
-      await new Promise((resolve) => setImmediate(resolve));
+      await nextTurn();
       if (this.#signal.aborted) break;
       const waiter = this.#nextRun;
       this.#nextRun = undefined;

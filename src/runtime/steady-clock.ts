@@ -105,6 +105,14 @@ export class SteadyClock implements Clock {
     return this.#source.after(delayMs, callback, background);
   }
 
+  afterPause(delayMs: number, callback: () => void): Cancel {
+    return this.#source.afterPause?.(delayMs, callback) ?? this.after(delayMs, callback);
+  }
+
+  jitter(): number {
+    return this.#source.jitter?.() ?? Math.random();
+  }
+
   /** Calls back at the instant that `now` follows a step. A step back is negative. */
   onStep(listener: (stepMs: number) => void): Cancel {
     this.#listeners.add(listener);
