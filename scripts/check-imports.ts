@@ -9,7 +9,7 @@ const PROTOCOLS: readonly string[] = ["src/http/", "src/rocketmq/"];
 
 /** From the top down. A part may import its own row and those below. */
 const LAYERS: readonly (readonly string[])[] = [
-  ["src/cli/"],
+  ["src/cli/", "src/testing/"],
   ["src/index.ts"],
   ["src/server/"],
   PROTOCOLS,

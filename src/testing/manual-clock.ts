@@ -1,5 +1,5 @@
-import { type Cancel, type Clock, nextTurn } from "../../src/runtime/clock.ts";
-import { DelayQueue } from "../../src/runtime/delay-queue.ts";
+import { type Cancel, type Clock, nextTurn } from "../runtime/clock.ts";
+import { DelayQueue } from "../runtime/delay-queue.ts";
 
 /** A clock that moves only when a test moves it. */
 export class ManualClock implements Clock {
@@ -43,6 +43,12 @@ export class ManualClock implements Clock {
   /** Lets time pass in no steps: timers that fall due on the way fire at the next `advance`. */
   skip(byMs: number): void {
     this.#elapsedMs += byMs;
+  }
+
+  /** Fires the timers that `skip` has passed, in the order of their times. */
+  fireOverdue(): void {
+    for (let fire = this.#timers.poll(this.#elapsedMs); fire; fire = this.#timers.poll(this.#elapsedMs))
+      fire();
   }
 
   /** Fires each timer at its own time, those set on the way too. It does not wait for the disk. */

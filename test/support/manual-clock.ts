@@ -1,0 +1,1 @@
+export { ManualClock } from "../../src/testing/manual-clock.ts";
