@@ -24,7 +24,12 @@ const LAYERS: readonly (readonly string[])[] = [
 ];
 
 /** Where `Bun`, `Deno` and `bun:` modules may be used. */
-const ADAPTERS: readonly string[] = ["ffi/", "src/http/listen.ts", "src/client/runtime-carriers.ts"];
+const ADAPTERS: readonly string[] = [
+  "ffi/",
+  "src/http/listen.ts",
+  "src/client/runtime-carriers.ts",
+  "src/api/worker-name.ts",
+];
 
 /** The client runs wherever there is `fetch`, so all that it reaches must lie here. */
 const PORTABLE: readonly string[] = ["src/client/", "src/api/", "src/runtime/"];

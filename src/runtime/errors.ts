@@ -14,6 +14,8 @@ const ERROR_CODES = {
   group_not_found: [404, false],
   transaction_not_found: [404, false],
   schedule_not_found: [404, false],
+  /** Never sent over HTTP: an attempt, or a wait for a result, has run out of time. */
+  timed_out: [408, false],
   job_ended: [409, false],
   idempotency_conflict: [409, false],
   already_delivered: [409, false],
