@@ -11,7 +11,7 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import type { MigratingStore } from "../store/message-store.ts";
 import { type Importer, Store, type StoreReplication } from "../store/store.ts";
 import { clusterOfOne, refuseAlone } from "./alone.ts";
-import { type CapableBroker, noSuchShard, type OwnShare } from "./capabilities.ts";
+import { type CapableBroker, type GroupGauges, noSuchShard, type OwnShare } from "./capabilities.ts";
 import type { Counters } from "./counters.ts";
 import type { GroupName } from "./groups/events.ts";
 import { Work } from "./groups/work-meter.ts";
@@ -357,6 +357,16 @@ export class Broker implements CapableBroker {
     const { state, journal } = this.services;
     const group = state.groups.find(name);
     return (group && journal.meter.of(group)) ?? new Work();
+  }
+
+  get scheduleCount(): number {
+    return this.services.state.schedules.size;
+  }
+
+  gaugesOf(name: GroupName): GroupGauges | undefined {
+    const { state, roster } = this.services;
+    const group = state.groups.find(name);
+    return group && { workers: roster.list(group, this.#startedAt).length, isAtLimit: group.room <= 0 };
   }
 
   /** The store stays open until `use` has ended. */

@@ -15,6 +15,15 @@ export interface OwnShare extends Pick<Keelmq, "status" | "topics" | "groups" | 
   readonly counters?: Counters;
   /** Since the group's store was opened here. */
   workOf?(group: GroupName): Work;
+  readonly scheduleCount?: number;
+  /** Undefined if the group is not here. */
+  gaugesOf?(group: GroupName): GroupGauges | undefined;
+}
+
+export interface GroupGauges {
+  readonly workers: number;
+  /** Whether its `maxLeased` or its `rate` allows no delivery now. */
+  readonly isAtLimit: boolean;
 }
 
 /** What a server needs of a broker beyond the public interface. */

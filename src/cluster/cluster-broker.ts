@@ -100,6 +100,11 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
         for (const { broker } of member.shards.values()) if (broker) work.add(broker.workOf(group));
         return work;
       },
+      get scheduleCount(): number {
+        return [...member.shards.values()].reduce((sum, { broker }) => sum + (broker?.scheduleCount ?? 0), 0);
+      },
+      gaugesOf: (group) =>
+        [...member.shards.values()].map(({ broker }) => broker?.gaugesOf(group)).find(Boolean),
     },
     withId: (id, use) => router.onId(id, (leader) => leader.withId(id, use)),
     // Only a shard's leader knows how much of its log is acknowledged.

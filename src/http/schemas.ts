@@ -53,6 +53,11 @@ export const listQuery = v.strictObject({
   limit: v.optional(digits),
 });
 
+/** One of a few words. The broker refuses any other, and names them when it does. */
+export function word<const Word extends string>(words: readonly Word[]): v.GenericSchema<unknown, Word> {
+  return v.pipe(v.string(), v.metadata({ enum: words })) as v.GenericSchema<unknown, Word>;
+}
+
 /** A duration or a time. */
 export const textOrNumber = v.union([v.string(), v.number()]);
 

@@ -1,8 +1,7 @@
 import * as v from "valibot";
 import { JOB_STATES, LISTED_STATES } from "../../api/job-states.ts";
-import { quote } from "../../runtime/errors.ts";
 import { plainRoute, route } from "../route.ts";
-import { digits, whole } from "../schemas.ts";
+import { digits, whole, word } from "../schemas.ts";
 
 const optionalText = v.optional(v.string());
 
@@ -16,11 +15,6 @@ export const job = v.object({
   progress: v.optional(v.unknown()),
   result: v.optional(v.unknown()),
 });
-
-const listedState = v.picklist(
-  LISTED_STATES,
-  (issue) => `is ${quote(issue.input)}; give one of ${LISTED_STATES.join(", ")}`,
-);
 
 export const JOB_ROUTES = [
   route("job", {
@@ -40,7 +34,7 @@ export const JOB_ROUTES = [
   }),
   plainRoute("listJobs", {
     summary: "List a group's jobs that are in one state",
-    query: v.strictObject({ state: listedState, limit: v.optional(digits), cursor: optionalText }),
+    query: v.strictObject({ state: word(LISTED_STATES), limit: v.optional(digits), cursor: optionalText }),
     response: v.object({ jobs: v.array(job), cursor: optionalText }),
   }),
   plainRoute("promote", { summary: "Run a delayed or retrying job now", response: job }),

@@ -4,11 +4,11 @@ import { MIB } from "../../runtime/units.ts";
 import { withBody } from "../batch-body.ts";
 import { jsonBody } from "../json-body.ts";
 import { plainRoute } from "../route.ts";
-import { fieldEntries, IN_JSON, listQuery, textOrNumber, whole } from "../schemas.ts";
+import { fieldEntries, IN_JSON, listQuery, textOrNumber, whole, word } from "../schemas.ts";
 
 const optionalText = v.optional(v.string());
 const messageFields = fieldEntries(SCHEDULED_FIELDS, IN_JSON);
-const missed = v.picklist(["once", "skip"], "is neither once nor skip; give one of those");
+const missed = word(["once", "skip"]);
 
 export const schedule = v.object({
   topic: v.string(),
