@@ -55,7 +55,7 @@ export const listQuery = v.strictObject({
 
 /** One of a few words. The broker refuses any other, and names them when it does. */
 export function word<const Word extends string>(words: readonly Word[]): v.GenericSchema<unknown, Word> {
-  return v.pipe(v.string(), v.metadata({ enum: words })) as v.GenericSchema<unknown, Word>;
+  return v.pipe(v.string(), v.metadata({ enum: words })) as unknown as v.GenericSchema<unknown, Word>;
 }
 
 /** A duration or a time. */

@@ -129,7 +129,7 @@ export class Timers {
     return this.#mutex.run(async () => {
       if (!(await this.isPending(record))) return;
       await this.#store.write("send", () => {
-        const copies = this.#copiesOf(record, this.#clock.now());
+        const copies = this.#copiesOf(record);
         if (copies.length > 0) journal.append([...copies, ...this.#ending(record, "promoted")]);
       });
     });
@@ -245,16 +245,16 @@ export class Timers {
   }
 
   /** The message as it joins its queue, unless its topic has been deleted or purged. */
-  #copiesOf(record: StoredRecord, dueAt: number): Entry[] {
+  #copiesOf(record: StoredRecord): Entry[] {
     const topic = this.#core.journal.topicOf(record);
     if (!topic) return [];
-    const draft = copyOf(record, { [PROPERTY.dueAt]: String(dueAt) });
+    const draft = copyOf(record, { [PROPERTY.dueAt]: String(dueAtOf(record)) });
     return [{ queue: topic.queue(destinationOf(record.properties).queueId), draft }];
   }
 
   #deliver(records: StoredRecord[], last: Hit): void {
     const { journal } = this.#core;
-    const entries = records.flatMap((record) => this.#copiesOf(record, dueAtOf(record)));
+    const entries = records.flatMap((record) => this.#copiesOf(record));
     const fired = {
       type: "timers-fired",
       dueAt: last.term,

@@ -117,7 +117,7 @@ export class Deadlines {
         journal.record({
           type: "settle",
           ...group.id,
-          retry: [[position, nowMs + backoffMs(backoff, attempt), error]],
+          retry: [[position, nowMs + backoffMs(backoff, attempt, store.clock.jitter()), error]],
         });
       else {
         journal.record({ type: "settle", ...group.id, dead: [[position, nowMs, error]] });

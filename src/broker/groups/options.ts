@@ -133,6 +133,10 @@ export function isSameFilter(a: readonly string[], b: readonly string[]): boolea
 }
 
 /** The wait after a failed attempt. Jitter keeps messages that failed together from returning together. */
-export function backoffMs({ initial, max }: GroupSettings["backoff"], attempt: number): number {
-  return Math.round(Math.min(max, initial * 2 ** Math.min(attempt - 1, 50)) * (1 - JITTER * Math.random()));
+export function backoffMs(
+  { initial, max }: GroupSettings["backoff"],
+  attempt: number,
+  jitter: number,
+): number {
+  return Math.round(Math.min(max, initial * 2 ** Math.min(attempt - 1, 50)) * (1 - JITTER * jitter));
 }

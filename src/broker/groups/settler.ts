@@ -1,6 +1,7 @@
 import type { Settled, Settlement } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
+import type { SteadyClock } from "../../runtime/steady-clock.ts";
 import { JOBS_FORMAT } from "../../store/format/version.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { Core, Entry } from "../journal.ts";
@@ -107,7 +108,7 @@ export class Settler {
         );
       if (request.verb !== "extend") ended.set(request.position, request);
       if (request.verb !== "extend" && request.verb !== "release") finished.push(message);
-      addTo(lists, request, message, nowMs);
+      addTo(lists, request, message, nowMs, store.clock);
       return false;
     });
     if (Object.keys(lists).length === 0) return failed;
@@ -158,6 +159,7 @@ function addTo(
   { verb, position, durationMs, error }: Request,
   message: TrackedMessage,
   nowMs: number,
+  clock: SteadyClock,
 ): void {
   const { maxAttempts, backoff } = message.group.settings;
   const why: [] | [string] = error === undefined ? [] : [error];
@@ -172,7 +174,11 @@ function addTo(
     lists.extend.push([position, Math.min(nowMs + (durationMs as number), message.timesOutAt ?? Infinity)]);
   } else if (verb === "retry" && message.attempt < maxAttempts) {
     lists.retry ??= [];
-    lists.retry.push([position, nowMs + (durationMs ?? backoffMs(backoff, message.attempt)), ...why]);
+    lists.retry.push([
+      position,
+      nowMs + (durationMs ?? backoffMs(backoff, message.attempt, clock.jitter())),
+      ...why,
+    ]);
   } else {
     lists.dead ??= [];
     lists.dead.push([position, nowMs, ...why]);

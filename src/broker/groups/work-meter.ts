@@ -84,8 +84,8 @@ export class WorkMeter {
   }
 }
 
-/** A delayed message is stored again when its timer fires, which is later than it was due if the broker was down. */
+/** A delayed message is stored again when its timer fires, which is late if the broker was down, and early if it was promoted. */
 function availableAt(record: StoredRecord): number {
   const dueAt = record.mayHave(PROPERTY.dueAt) ? record.properties.get(PROPERTY.dueAt) : undefined;
-  return dueAt === undefined ? record.storedAt : Number(dueAt);
+  return dueAt === undefined ? record.storedAt : Math.min(record.storedAt, Number(dueAt));
 }

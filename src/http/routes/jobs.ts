@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { JOB_STATES, LISTED_STATES } from "../../api/job-states.ts";
+import { hasCode } from "../../runtime/errors.ts";
 import { plainRoute, route } from "../route.ts";
 import { digits, whole, word } from "../schemas.ts";
 
@@ -27,7 +28,8 @@ export const JOB_ROUTES = [
         : runLong((signal) =>
             // A server that drains answers with the state as it is.
             mq.job(topic, group, id, { wait, signal }).catch((error: unknown) => {
-              if (signal.aborted && error === signal.reason) return mq.job(topic, group, id);
+              const isRevoked = hasCode(error, "unauthorized", "forbidden");
+              if (signal.aborted && error === signal.reason && !isRevoked) return mq.job(topic, group, id);
               throw error;
             }),
           ),

@@ -1,0 +1,147 @@
+import assert from "node:assert/strict";
+import { BODY, HOUR, rig } from "../../support/rig.ts";
+import {
+  advanceUntil,
+  bodies,
+  counts,
+  crash,
+  NONE,
+  outliveRetention,
+  settle,
+  take,
+  test,
+} from "../groups/support.ts";
+import { filesWith, retireAll } from "../retention/support.ts";
+
+async function finish(mq, { receipt }, result) {
+  for (const progress of ["stale progress", `progress of ${result}`])
+    await mq.settle("t", "g", { extend: [{ receipt, progress }] });
+  await mq.settle("t", "g", { ack: [{ receipt, result }] });
+}
+
+const isStored = async (r, text) => {
+  await r.mq.close();
+  const files = await filesWith(r.path, text);
+  await r.restart();
+  return files.length > 0;
+};
+
+test("a result and the last progress follow their message into the archive, and go with it", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("t", { retention: "10h" });
+  const { id } = await r.mq.send("t", "x");
+  await finish(r.mq, (await take(r.mq))[0], "the answer");
+  await retireAll(r);
+  await crash(r);
+  assert.deepEqual(await r.mq.job("t", "g", id), {
+    id,
+    state: "done",
+    attempt: 1,
+    progress: "progress of the answer",
+    result: "the answer",
+  });
+  assert.deepEqual([await isStored(r, "the answer"), await isStored(r, "stale progress")], [true, false]);
+  r.skip(10 * HOUR);
+  await retireAll(r);
+  await assert.rejects(r.mq.job("t", "g", id), { code: "message_not_found" });
+  assert.equal(await isStored(r, "the answer"), false);
+});
+
+test("erasing a message erases its result and progress, in the log and in the archive", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("t", { retention: "forever" });
+  for (const name of ["archived", "kept", "logged"]) {
+    if (name === "logged") await retireAll(r);
+    await r.mq.send("t", "x", { keys: [name === "kept" ? "other" : "ada"] });
+    await finish(r.mq, (await take(r.mq))[0], `${name} secret`);
+  }
+  assert.deepEqual(await r.mq.erase("t", { key: "ada" }), { erased: 2 });
+  await r.mq.clean();
+  for (const name of ["archived", "kept", "logged"])
+    assert.equal(await isStored(r, `${name} secret`), name === "kept", name);
+});
+
+test("priorities are found in the archive, and what they took ahead does not count as expired", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("t", { retention: "10h" });
+  const sent = await r.mq.sendBatch(
+    "t",
+    [0, 3, 0, 7, 3].map((priority, body) => ({ body, priority })),
+  );
+  await retireAll(r);
+  await r.restart();
+  const taken = await take(r.mq, { max: 2 });
+  assert.deepEqual(bodies(taken), ["3", "1"]);
+  await settle(r.mq, "ack", taken);
+  r.skip(10 * HOUR);
+  await r.mq.send("t", "new");
+  await r.mq.clean();
+  assert.deepEqual(await counts(r.mq), { ...NONE, lag: 1, expired: 3 });
+  await assert.rejects(r.mq.job("t", "g", sent[3].id), { code: "message_not_found" });
+  assert.deepEqual(bodies(await take(r.mq)), ["new"]);
+});
+
+test("a work queue that is never idle still frees the jobs that priorities took", async () => {
+  await using r = await rig({ segmentSize: "64KiB" });
+  await r.mq.putTopic("t", { keepUnconsumed: true, retention: 0 });
+  const add = () =>
+    r.mq.sendBatch(
+      "t",
+      [5, 9].map((priority) => ({ body: "x", priority })),
+    );
+  await add();
+  for (let round = 0; round < 50; round++) {
+    await add();
+    for (const _ of [1, 2]) await settle(r.mq, "ack", await take(r.mq, { max: 1 }));
+  }
+  r.skip(1);
+  await r.mq.clean();
+  assert.equal((await counts(r.mq)).lag, 2);
+  assert.ok((await r.mq.topic("t")).messages <= 6);
+});
+
+test("a job whose segment was deleted is still known to have expired, and one that was done is not taken for it", async () => {
+  await using r = await rig();
+  const [done, ...lost] = await r.fill(3);
+  await settle(r.mq, "ack", await take(r.mq, { max: 1 }));
+  assert.ok((await outliveRetention(r)) > 0);
+  await r.restart();
+  for (const { id } of lost)
+    assert.deepEqual(await r.mq.job("t", "g", id), { id, state: "expired", attempt: 0 });
+  await assert.rejects(r.mq.job("t", "g", done.id), { code: "message_not_found" });
+});
+
+test("a job that was put off outlives its retention, as a delayed one does", async () => {
+  await using r = await rig();
+  const { id } = await r.mq.send("t", "x");
+  await settle(r.mq, "release", await take(r.mq), { delay: "5h" });
+  await outliveRetention(r);
+  assert.equal((await r.mq.job("t", "g", id)).state, "delayed");
+  r.skip(5 * HOUR);
+  assert.deepEqual(
+    (await take(r.mq)).map((each) => [each.text(), each.attempt]),
+    [["x", 1]],
+  );
+});
+
+test("a full store takes results, passes over progress, and holds a schedule back until there is room", async () => {
+  await using r = await rig({ maxSize: "2MiB", segmentSize: "64KiB" });
+  await r.mq.putSchedule("s", "s", { every: "10m", body: "tick" });
+  const { id } = await r.mq.send("t", "x");
+  const [delivery] = await take(r.mq, { lease: "1h" });
+  await assert.rejects(
+    async () => {
+      for (;;) await r.mq.send("filler", BODY.repeat(10));
+    },
+    { code: "store_full" },
+  );
+  await finish(r.mq, delivery, "kept");
+  assert.deepEqual(await r.mq.job("t", "g", id), { id, state: "done", attempt: 1, result: "kept" });
+  r.skip(HOUR / 2);
+  await r.clock.advance(3000);
+  assert.equal((await r.mq.read("s")).maxOffset, 0);
+  await r.mq.purge("filler");
+  await r.mq.clean();
+  await advanceUntil(r, async () => (await r.mq.schedule("s", "s")).nextAt > r.clock.now());
+  assert.equal((await r.mq.read("s")).maxOffset, 1);
+});
