@@ -12,6 +12,8 @@ export interface Clock {
   after(delayMs: number, callback: () => void, background?: boolean): Cancel;
   /** What `sleep` uses in place of `after`, so that a clock that stands still need not stall whoever pauses. */
   afterPause?(delayMs: number, callback: () => void): Cancel;
+  /** What a worker times its renewals with, if it is set: a clock that jumps cannot stop for each of them. */
+  beforeRenewal?(callback: () => void): Cancel;
   /** The share of its jitter that a stored due time gets, from 0 up to 1. Left out, it is random. */
   jitter?(): number;
 }
