@@ -1,6 +1,7 @@
 import { BrokerError, messageOf } from "../runtime/errors.ts";
 import { warnOnce } from "../runtime/warnings.ts";
 import { isWorthSearching, jsonLossIn, placeOf } from "./json-losses.ts";
+import { JsonText } from "./json-text.ts";
 import { bodyTooLarge, LIMITS } from "./limits.ts";
 import type { Body } from "./types.ts";
 
@@ -50,6 +51,7 @@ export function textOrBytes(body: Body): string | Uint8Array {
   if (body instanceof Uint8Array || typeof body === "string") return body;
   if (ArrayBuffer.isView(body)) return new Uint8Array(body.buffer, body.byteOffset, body.byteLength);
   if (body instanceof ArrayBuffer) return new Uint8Array(body);
+  if (body instanceof JsonText) return body.text;
   return body instanceof FixedValue ? body.bytes : jsonOf(body);
 }
 
@@ -58,7 +60,7 @@ export function bodyBytes(body: Body): Uint8Array {
   return typeof content === "string" ? encoder.encode(content) : content;
 }
 
-function jsonOf(body: Body): string {
+export function jsonOf(body: unknown, name: "body" | "data" = "body"): string {
   let reason: string;
   try {
     const json: string | undefined = JSON.stringify(body);
@@ -66,11 +68,11 @@ function jsonOf(body: Body): string {
     if (json === undefined) reason = `it is ${typeof body}`;
     else if (!loss) return json;
     else if (loss.path.length === 0 && json === "{}") reason = `it is ${loss.kind}`;
-    else if (loss.isTotal) reason = `${placeOf(loss)} is ${loss.kind}, of which only {} would be left`;
+    else if (loss.isTotal) reason = `${placeOf(loss, name)} is ${loss.kind}, of which only {} would be left`;
     else {
       warnOnce(
         "JSON loss",
-        `A message's ${placeOf(loss)} is ${loss.kind}, which JSON stores as ${loss.storedAs}`,
+        `A message's ${placeOf(loss, name)} is ${loss.kind}, which JSON stores as ${loss.storedAs}`,
         loss.kind,
       );
       return json;
@@ -79,7 +81,7 @@ function jsonOf(body: Body): string {
     reason = messageOf(error);
   }
   throw new BrokerError("invalid_request", {
-    problem: `The body cannot be stored as JSON: ${reason}`,
-    remedy: "pass a Uint8Array, a string or plain data, such as [...set] or Object.fromEntries(map)",
+    problem: `The ${name} cannot be stored as JSON: ${reason}`,
+    remedy: `pass ${name === "body" ? "a Uint8Array, a string or " : ""}plain data, such as [...set] or Object.fromEntries(map)`,
   });
 }

@@ -12,7 +12,8 @@ export function copyArgument<T>(value: T, depth: number = DEEPEST): T {
   if (value instanceof Date) return new Date(value) as T;
   if (depth === 0) return value;
   if (Array.isArray(value)) return value.map((each) => copyArgument(each, depth - 1)) as T;
-  if (!isPlainObject(value)) return value;
+  // A copy would lose a `toJSON` of its class, and with it the meaning of a schedule's body.
+  if (!isPlainObject(value) || typeof value.toJSON === "function") return value;
   // Spread first, so that a property named `__proto__` stays a property.
   const copy: Record<string, unknown> = { ...value };
   for (const name in value) copy[name] = copyArgument(value[name], depth - 1);

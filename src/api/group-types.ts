@@ -188,8 +188,10 @@ export interface Transaction {
 }
 
 export interface JobContext {
-  /** Aborts when the lease is lost, or when `stop` runs out of time. */
+  /** Aborts when the attempt times out, the job is removed, the lease is lost, or `stop` runs out of time. */
   readonly signal: AbortSignal;
+  /** Stores JSON of at most 64 KiB with the job, in the background. The newest value is stored before the job ends. */
+  readonly progress: (value: unknown) => void;
 }
 
 /** Returning acknowledges the message, and throwing retries it. */
@@ -198,6 +200,8 @@ export type Handler = (message: Delivery, context: JobContext) => unknown;
 export interface ConsumeOptions extends GroupOptions {
   /** How many handlers may run at once. The default is 1. */
   readonly concurrency?: number | undefined;
+  /** For `workers`, and for the state of its jobs. The default is `host:process:number`. */
+  readonly name?: string | undefined;
   /** Told of each throw from the handler, with its message, and of each failure to reach the broker. */
   readonly onError?: ((error: unknown, message?: Delivery) => void) | undefined;
 }

@@ -2,37 +2,70 @@
 import { messageOf } from "../runtime/errors.ts";
 import { formatSize } from "../runtime/units.ts";
 import { invalid } from "./arguments.ts";
+import { JsonText } from "./json-text.ts";
 import { LIMITS } from "./limits.ts";
 
-const STRINGS = /"(?:[^"\\]+|\\.)*"/g;
+const MOST_BYTES_PER_CHARACTER = 3;
 const encoder = new TextEncoder();
 
+type Kind = "result" | "progress";
+
+/** One that has been checked, as it was at that moment. */
+export class JobJson extends JsonText {
+  /** No fewer than its objects and arrays, of which a request may hold only so many. */
+  readonly containers: number;
+
+  constructor(text: string, containers: number) {
+    super(text);
+    this.containers = containers;
+  }
+}
+
+export function jobJsonOf(kind: Kind, value: unknown): string | undefined {
+  return fixJobJson(kind, value)?.text;
+}
+
 /** Undefined for a value that JSON leaves out, such as `undefined`. */
-export function jobJsonOf(name: "result" | "progress", value: unknown): string | undefined {
+export function fixJobJson(kind: Kind, value: unknown): JobJson | undefined {
+  if (value === undefined || value instanceof JobJson) return value;
   let json: string | undefined;
   try {
     json = JSON.stringify(value);
   } catch (error) {
-    throw invalid(`The ${name} cannot be stored as JSON (${messageOf(error)})`, "give plain data");
+    throw invalid(`The ${kind} cannot be stored as JSON (${messageOf(error)})`, "give plain data");
   }
+  if (json === undefined) return undefined;
   // Text this short can be neither too large nor too deep.
-  if (json === undefined || json.length <= 2 * LIMITS.resultDepth) return json;
-  if (json.length > LIMITS.resultBytes || encoder.encode(json).length > LIMITS.resultBytes) {
+  if (json.length <= 2 * LIMITS.resultDepth) return new JobJson(json, json.length >> 1);
+  if (isTooLarge(json)) {
     throw invalid(
-      `The ${name} is larger than the limit of ${formatSize(LIMITS.resultBytes)} of JSON`,
+      `The ${kind} is larger than the limit of ${formatSize(LIMITS.resultBytes)} of JSON`,
       "store it elsewhere, and give its address",
     );
   }
-  if (depthOf(json) > LIMITS.resultDepth)
-    throw invalid(`The ${name} is nested more than ${LIMITS.resultDepth} deep`, "flatten it");
-  return json;
+  return new JobJson(json, checkNesting(kind, json));
 }
 
-function depthOf(json: string): number {
-  let [depth, deepest] = [0, 0];
-  for (const character of json.replace(STRINGS, "")) {
-    if (character === "{" || character === "[") deepest = Math.max(deepest, ++depth);
+function isTooLarge(json: string): boolean {
+  if (json.length * MOST_BYTES_PER_CHARACTER <= LIMITS.resultBytes) return false;
+  return json.length > LIMITS.resultBytes || encoder.encode(json).length > LIMITS.resultBytes;
+}
+
+/** Returns how many objects and arrays there are. */
+function checkNesting(kind: Kind, json: string): number {
+  let depth = 0;
+  let containers = 0;
+  let isInString = false;
+  for (let at = 0; at < json.length; at++) {
+    const character = json[at];
+    if (character === '"') isInString = !isInString;
+    else if (isInString) at += character === "\\" ? 1 : 0;
     else if (character === "}" || character === "]") depth--;
+    else if (character === "{" || character === "[") {
+      containers++;
+      if (++depth > LIMITS.resultDepth)
+        throw invalid(`The ${kind} is nested more than ${LIMITS.resultDepth} deep`, "flatten it");
+    }
   }
-  return deepest;
+  return containers;
 }

@@ -37,11 +37,16 @@ export function jsonLossIn(value: unknown): JsonLoss | undefined {
   return undefined;
 }
 
-export function placeOf({ path }: JsonLoss): string {
-  const steps = path.map((step) =>
-    /^[a-z_$][\w$]{0,79}$/i.test(`${step}`) ? `.${step}` : `[${quote(step)}]`,
-  );
-  return `body${steps.reverse().slice(0, 20).join("")}`;
+export function placeOf({ path }: JsonLoss, root: string): string {
+  return pathText(root, path.toReversed());
+}
+
+/** Such as `body.items[0]`. */
+export function pathText(root: string, path: readonly PropertyKey[]): string {
+  const steps = path
+    .slice(0, 20)
+    .map((step) => (/^[a-z_$][\w$]{0,79}$/i.test(String(step)) ? `.${String(step)}` : `[${quote(step)}]`));
+  return root + steps.join("");
 }
 
 function lossInObject(value: object): JsonLoss | undefined {

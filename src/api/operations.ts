@@ -45,7 +45,7 @@ export interface Operation extends Traits {
 }
 
 /** Every method of `Keelmq` but those that run in the caller's own process. */
-export type OperationName = Exclude<keyof Keelmq, "consume" | "events" | "close" | symbol>;
+export type OperationName = Exclude<keyof Keelmq, "consume" | "jobs" | "events" | "close" | symbol>;
 
 export type ResultOf<Name extends OperationName> = Awaited<ReturnType<Keelmq[Name]>>;
 

@@ -6,6 +6,7 @@ import { failureText } from "./failure-text.ts";
 import { type Attributes, carriesTrace, isTracing, Span } from "./opentelemetry.ts";
 import { batchWithTrace, type TraceContext, withTrace } from "./trace-context.ts";
 import type { BatchMessage, BatchOptions, Delivery, Handler, Keelmq, SendOptions, Sent } from "./types.ts";
+import { isPostpone } from "./verdicts.ts";
 
 type SendMany<Result> = (
   topic: string,
@@ -75,7 +76,7 @@ async function inSendSpan<Result extends Sent | (Sent | BrokerError)[]>(
   }
 }
 
-async function inProcessSpan(message: Delivery, group: string, handle: () => unknown): Promise<void> {
+async function inProcessSpan(message: Delivery, group: string, handle: () => unknown): Promise<unknown> {
   const attributes = {
     ...attributesOf("process", message.topic),
     ...identityOf(message),
@@ -84,9 +85,9 @@ async function inProcessSpan(message: Delivery, group: string, handle: () => unk
   };
   const span = Span.consumer(`process ${message.topic}`, attributes, message.properties);
   try {
-    await span.around(handle);
+    return await span.around(handle);
   } catch (thrown) {
-    fail(span, thrown);
+    if (!isPostpone(thrown)) fail(span, thrown);
     throw thrown;
   } finally {
     span.end();

@@ -3,6 +3,7 @@ import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { Duration, Time } from "../runtime/units.ts";
 import type { ClusterAdmin } from "./cluster-types.ts";
 import type { ConsumeOptions, Handler, Position, Transaction, Worker, WorkQueue } from "./group-types.ts";
+import type { Jobs, JobsOptions } from "./handle-types.ts";
 import type { JobBoard } from "./job-types.ts";
 import type { BatchMessage, BatchOptions, Body, Message, SendOptions, Sent } from "./message-types.ts";
 import type { EraseSelection, ListOptions, TopicInfo, TopicOptions } from "./topic-types.ts";
@@ -10,6 +11,7 @@ import type { EraseSelection, ListOptions, TopicInfo, TopicOptions } from "./top
 export type { Duration, Size, Time } from "../runtime/units.ts";
 export type * from "./cluster-types.ts";
 export type * from "./group-types.ts";
+export type * from "./handle-types.ts";
 export type * from "./job-types.ts";
 export type * from "./message-types.ts";
 export type * from "./topic-types.ts";
@@ -177,6 +179,11 @@ export interface Keelmq extends WorkQueue, JobBoard, ClusterAdmin, AsyncDisposab
   ): Promise<(Sent | BrokerError)[]>;
   /** Runs `handler` on each of a group's messages until the worker is stopped or the broker closed. */
   consume(topic: string, group: string, handler: Handler, options?: ConsumeOptions): Worker;
+  /** A typed handle on a topic of jobs and one group. Nothing is sent until it is first used. */
+  jobs<Input = unknown, Result = unknown, Output = Input>(
+    name: string,
+    options?: JobsOptions<Input, Output>,
+  ): Jobs<Input, Result, Output>;
   /** A topic's delayed messages, soonest first. A page can be short, or empty: go on for as long as it has a cursor. */
   delayed(topic: string, options?: DelayedOptions): Promise<Found>;
   /** Cancels a delayed message. Fails with `already_delivered` once it has joined its queue. */

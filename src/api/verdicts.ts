@@ -1,3 +1,4 @@
+import { messageOf } from "../runtime/errors.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 
 /** After a hot reload, a handler throws newer copies of these classes than its broker has, so `instanceof` fails. */
@@ -19,6 +20,18 @@ export class RetryAfter extends Error {
   }
 }
 
+/** Throw it from a handler to put the job off. It is no failure, and the attempt does not count. */
+export class Postpone extends Error {
+  override readonly name: string = "Postpone";
+  readonly delayMs: number;
+
+  constructor(delay: Duration) {
+    super(`Put off for ${delay}`);
+    this.delayMs = parseDuration(delay, "The delay of Postpone");
+  }
+}
+
+Object.defineProperty(Postpone.prototype, VERDICT, { value: "Postpone" });
 Object.defineProperty(Unrecoverable.prototype, VERDICT, { value: "Unrecoverable" });
 Object.defineProperty(RetryAfter.prototype, VERDICT, { value: "RetryAfter" });
 
@@ -28,6 +41,15 @@ export function isUnrecoverable(thrown: unknown): thrown is Unrecoverable {
 
 export function isRetryAfter(thrown: unknown): thrown is RetryAfter {
   return verdictOf(thrown) === "RetryAfter";
+}
+
+export function isPostpone(thrown: unknown): thrown is Postpone {
+  return verdictOf(thrown) === "Postpone";
+}
+
+/** The work has been done, so a retry would repeat its effects. */
+export function resultRefused(refusal: unknown): Unrecoverable {
+  return new Unrecoverable(`The handler finished, but its result was refused: ${messageOf(refusal)}`);
 }
 
 function verdictOf(thrown: unknown): unknown {

@@ -2,73 +2,41 @@ import { type Cancel, type Clock, nextTurn, sleep } from "../runtime/clock.ts";
 import { deferred } from "../runtime/deferred.ts";
 import { BrokerError, hasCode, messageOf, quote, stopping } from "../runtime/errors.ts";
 import { parseDuration } from "../runtime/units.ts";
-import { checkInteger, checkOptions, invalid } from "./arguments.ts";
+import { Attempt, acknowledgedLate, type Extend, leaseLost, timedOut } from "./attempt.ts";
 import { failureText } from "./failure-text.ts";
+import { fixJobJson, type JobJson } from "./job-json.ts";
 import { LIMITS } from "./limits.ts";
-import { pauseAfter, Settlements } from "./settlements.ts";
+import { pauseAfter, type SettlementEntry, Settlements, type Verb } from "./settlements.ts";
 import type {
   ConsumeOptions,
   Delivery,
   GroupInfo,
   GroupOptions,
   Handler,
-  JobContext,
   Settled,
   Settlement,
   Worker,
   WorkQueue,
 } from "./types.ts";
-import { isRetryAfter, isUnrecoverable } from "./verdicts.ts";
+import { isPostpone, isRetryAfter, isUnrecoverable, resultRefused } from "./verdicts.ts";
 import { WorkerEnd } from "./worker-end.ts";
+import { nextWorkerName } from "./worker-name.ts";
+import { checkWorker, FOR_JOBS, type WorkerOptions } from "./worker-options.ts";
 
 const POLL_MS = 20_000;
 /** A broker that is stopping answers each poll at once, so empty ones are kept this far apart. */
 const POLL_GAP_MS = 250;
-const RENEWALS_PER_LEASE = 3;
+export const RENEWALS_PER_LEASE = 3;
+/** A worker learns that a job was removed only when a renewal is refused. */
+export const LONGEST_RENEWAL_MS = 2000;
+/** The broker's deadline comes before the worker's by the time that the delivery took. This bounds that time. */
+const DELIVERY_MS = { least: 10, most: 1000 } as const;
 /** After a stop's time is up, how long its last settlements may still take. */
 const LAST_CALL_MS = 2000;
 /** How long a token may be refused without a break. One that has never worked is more likely wrong than in rotation. */
 const UNAUTHORIZED_MS = { atStart: 5000, later: 5 * 60_000 } as const;
-const CONSUME_OPTIONS: ReadonlySet<string> = new Set([
-  "concurrency",
-  "onError",
-  "from",
-  "tags",
-  "lease",
-  "maxAttempts",
-  "backoff",
-]);
 
 type StopOptions = Parameters<Worker["stop"]>[0];
-
-/** One run of the handler. */
-class Job implements JobContext {
-  readonly message: Delivery;
-  /** When its lease ends, by this process's own clock. */
-  leaseEndsAtMs: number;
-  renewing = false;
-  #controller: AbortController | undefined;
-
-  constructor(message: Delivery, leaseEndsAtMs: number) {
-    this.message = message;
-    this.leaseEndsAtMs = leaseEndsAtMs;
-  }
-
-  /** Made on first use, since many handlers never look. */
-  get signal(): AbortSignal {
-    this.#controller ??= new AbortController();
-    return this.#controller.signal;
-  }
-
-  get isAborted(): boolean {
-    return this.#controller?.signal.aborted ?? false;
-  }
-
-  abort(reason: unknown): void {
-    this.#controller ??= new AbortController();
-    this.#controller.abort(reason);
-  }
-}
 
 /** The loop behind `consume`. It is the same over an embedded broker and over a client. */
 export class GroupWorker implements Worker {
@@ -77,16 +45,23 @@ export class GroupWorker implements Worker {
   readonly #topic: string;
   readonly #group: string;
   readonly #handler: Handler;
+  readonly #name: string;
   readonly #concurrency: number;
+  readonly #forJobs: WorkerOptions[typeof FOR_JOBS];
   readonly #onError: ConsumeOptions["onError"];
   readonly #settlements: Settlements;
   /** By receipt. */
-  readonly #jobs = new Map<string, Job>();
+  readonly #jobs = new Map<string, Attempt>();
   readonly #stopAsked = new AbortController();
   readonly #timeIsUp = new AbortController();
   readonly #stopped = deferred<void>();
   readonly #end = new WorkerEnd();
   readonly #receiving: Promise<void>;
+  readonly #extend: Extend = (job, progress) => {
+    const { receipt } = job.message;
+    job.extension = this.#settlements.add("extend", { receipt, lease: this.#leaseMs, progress });
+    return job.extension;
+  };
   /** Zero until the broker has first accepted the worker. */
   #leaseMs = 0;
   #unauthorizedSinceMs: number | undefined;
@@ -102,16 +77,18 @@ export class GroupWorker implements Worker {
     topic: string,
     group: string,
     handler: Handler,
-    options: ConsumeOptions,
+    options: WorkerOptions,
   ) {
-    checkArguments(handler, options);
-    const { concurrency = 1, onError, ...settings } = options;
+    checkWorker(handler, options);
+    const { concurrency = 1, onError, name = nextWorkerName(), [FOR_JOBS]: forJobs, ...settings } = options;
     this.#queue = queue;
     this.#clock = clock;
     this.#topic = topic;
     this.#group = group;
     this.#handler = handler;
+    this.#name = name;
     this.#concurrency = concurrency;
+    this.#forJobs = forJobs;
     this.#onError = onError;
     this.#settlements = new Settlements({
       settle: (settlement) => queue.settle(topic, group, settlement),
@@ -192,6 +169,7 @@ export class GroupWorker implements Worker {
     } catch (error) {
       if (!hasCode(error, "group_not_found", "topic_not_found")) throw error;
     }
+    if (this.#forJobs) await this.#forJobs.setUp();
     return this.#queue.putGroup(this.#topic, this.#group, settings);
   }
 
@@ -217,55 +195,94 @@ export class GroupWorker implements Worker {
    * answer is likely on its way, and its messages would stay leased to nobody.
    */
   async #startJobs(isIdle: boolean): Promise<number> {
+    const askedAtMs = this.#clock.elapsed();
     const { messages } = await this.#queue.receive(this.#topic, this.#group, {
       max: Math.min(LIMITS.pageMessages, this.#concurrency - this.#jobs.size),
       lease: this.#leaseMs,
       wait: isIdle ? POLL_MS : 0,
+      worker: this.#name,
       signal: (isIdle ? this.#stopAsked : this.#timeIsUp).signal,
     });
     const leaseEndsAtMs = this.#clock.elapsed() + this.#leaseMs;
     for (const message of messages) {
       if (this.#stopAsked.signal.aborted) this.#settlements.add("release", message.receipt);
-      else this.#run(new Job(message, leaseEndsAtMs));
+      else this.#run(new Attempt(message, leaseEndsAtMs, this.#extend), askedAtMs);
     }
     return messages.length;
   }
 
   /** An aborted handler settles nothing: it may have returned early, with its work undone. */
-  async #run(job: Job): Promise<void> {
+  async #run(job: Attempt, askedAtMs: number): Promise<void> {
     const { message } = job;
     this.#jobs.set(message.receipt, job);
-    this.#cancelRenewal ??= this.#clock.after(this.#leaseMs / RENEWALS_PER_LEASE, () => this.#renew());
+    this.#cancelRenewal ??= this.#clock.after(this.#renewalMs, () => this.#renew());
+    if (message.timeout !== undefined) this.#setDeadline(job, message.timeout, askedAtMs);
     try {
-      await this.#handler(message, job);
-      if (!job.isAborted) this.#settlements.add("ack", message.receipt);
+      const returned = await this.#handler(message, job);
+      if (!job.isAborted)
+        this.#settle(job, "ack", this.#forJobs ? ackWith(message, returned) : message.receipt);
     } catch (thrown) {
-      if (!job.isAborted) this.#fail(message, thrown);
+      if (!job.isAborted) this.#fail(job, thrown);
     }
-    this.#jobs.delete(message.receipt);
+    this.#free(job);
+  }
+
+  #free(job: Attempt): void {
+    if (job.hasEnded) return;
+    job.hasEnded = true;
+    job.deadline?.cancel();
+    this.#jobs.delete(job.message.receipt);
     this.#onJobEnd?.();
   }
 
-  #fail(message: Delivery, thrown: unknown): void {
-    const { receipt } = message;
+  /** The broker takes no progress for a job that has ended, so the last one goes first. */
+  #settle<V extends Verb>(job: Attempt, verb: V, entry: SettlementEntry<V>): void {
+    if (job.reporting) this.#settlements.addAfter(job.reporting, verb, entry);
+    else this.#settlements.add(verb, entry);
+  }
+
+  #fail(job: Attempt, thrown: unknown): void {
+    const { receipt } = job.message;
+    if (isPostpone(thrown)) {
+      this.#settle(job, "release", { receipt, delay: Math.min(thrown.delayMs, LIMITS.delayMs) });
+      return;
+    }
     const error = failureText(thrown);
-    if (isUnrecoverable(thrown)) this.#settlements.add("dead", { receipt, error });
+    if (isUnrecoverable(thrown)) this.#settle(job, "dead", { receipt, error });
     else {
       const delay = isRetryAfter(thrown) ? Math.min(thrown.delayMs, LIMITS.delayMs) : undefined;
-      this.#settlements.add("retry", { receipt, error, delay });
+      this.#settle(job, "retry", { receipt, error, delay });
     }
-    this.#report(thrown, message);
+    this.#report(thrown, job.message);
+  }
+
+  #setDeadline(job: Attempt, timeoutMs: number, askedAtMs: number): void {
+    const nowMs = this.#clock.elapsed();
+    const deliveryMs = Math.min(DELIVERY_MS.most, DELIVERY_MS.least + nowMs - askedAtMs);
+    job.deadline = {
+      earliestAtMs: nowMs + timeoutMs - deliveryMs,
+      cancel: this.#clock.after(timeoutMs, () => this.#timeOut(job)),
+    };
+  }
+
+  /** The broker records the failure itself. The handler may never return, so its slot does not wait for that. */
+  #timeOut(job: Attempt): void {
+    this.#abort(job, timedOut(job.message));
+    this.#free(job);
+  }
+
+  get #renewalMs(): number {
+    return Math.min(LONGEST_RENEWAL_MS, this.#leaseMs / RENEWALS_PER_LEASE);
   }
 
   #renew(): void {
     const nowMs = this.#clock.elapsed();
-    let waitMs = this.#leaseMs / RENEWALS_PER_LEASE;
+    let waitMs = this.#renewalMs;
     for (const [receipt, job] of this.#jobs) {
-      if (nowMs >= job.leaseEndsAtMs) this.#abortForLostLease(job);
+      if (nowMs >= job.leaseEndsAtMs) this.#noteLostLease(job);
       if (job.isAborted) continue;
       waitMs = Math.min(waitMs, job.leaseEndsAtMs - nowMs);
-      if (!job.renewing) this.#settlements.add("extend", { receipt, lease: this.#leaseMs });
-      job.renewing = true;
+      job.extension ??= this.#settlements.add("extend", { receipt, lease: this.#leaseMs });
     }
     this.#cancelRenewal = this.#jobs.size > 0 ? this.#clock.after(waitMs, () => this.#renew()) : undefined;
   }
@@ -275,17 +292,23 @@ export class GroupWorker implements Worker {
     for (const { receipt, lease } of extend) {
       const job = this.#jobs.get(receipt);
       // An extension fails too when its job was settled first, which is no loss.
-      if (lost.delete(receipt)) this.#abortForLostLease(job);
-      else if (job) Object.assign(job, { renewing: false, leaseEndsAtMs: askedAtMs + Number(lease) });
+      if (lost.delete(receipt)) this.#noteLostLease(job);
+      else if (job) Object.assign(job, { extension: undefined, leaseEndsAtMs: askedAtMs + Number(lease) });
     }
     if (lost.size > 0 && ack.some((each) => lost.has(typeof each === "string" ? each : each.receipt)))
       this.#report(acknowledgedLate());
   }
 
-  #abortForLostLease(job: Job | undefined): void {
+  #noteLostLease(job: Attempt | undefined): void {
     if (!job || job.isAborted) return;
-    job.abort(leaseLost());
-    this.#report(job.signal.reason, job.message);
+    if (job.deadline && this.#clock.elapsed() >= job.deadline.earliestAtMs) this.#timeOut(job);
+    else this.#abort(job, leaseLost());
+  }
+
+  #abort(job: Attempt, reason: BrokerError): void {
+    if (job.isAborted) return;
+    job.abort(reason);
+    this.#report(reason, job.message);
   }
 
   #nextJobEnd(): Promise<void> {
@@ -303,7 +326,8 @@ export class GroupWorker implements Worker {
     while (this.#jobs.size > 0 && !timeIsUp.aborted) await Promise.race([this.#nextJobEnd(), deadline]);
     this.#cancelRenewal?.();
     for (const [receipt, job] of this.#jobs) {
-      if (!job.isAborted) this.#settlements.add("release", receipt);
+      if (!job.isAborted) this.#settle(job, "release", receipt);
+      job.deadline?.cancel();
       job.abort(stopping());
     }
     const drained = new AbortController();
@@ -330,32 +354,17 @@ export class GroupWorker implements Worker {
   }
 }
 
-/** The values of the group's settings are the broker's to check. */
-function checkArguments(handler: Handler, options: ConsumeOptions): void {
-  if (typeof handler !== "function")
-    throw invalid(`The handler is ${quote(handler)}`, "pass a function, then the options");
-  checkOptions(options, CONSUME_OPTIONS);
-  const { concurrency = 1, onError } = options;
-  checkInteger("concurrency", concurrency, 1, LIMITS.unsettled);
-  if (onError !== undefined && typeof onError !== "function")
-    throw invalid(`onError is ${quote(onError)}`, "pass a function");
+function ackWith({ receipt }: Delivery, returned: unknown): SettlementEntry<"ack"> {
+  let result: JobJson | undefined;
+  try {
+    result = fixJobJson("result", returned);
+  } catch (error) {
+    throw resultRefused(error);
+  }
+  return result ? { receipt, result } : receipt;
 }
 
 /** A refusal of the names, the settings or the token's rights will not pass by waiting. */
 function isRefusal(error: unknown): boolean {
   return hasCode(error, "topic_conflict") || (error instanceof BrokerError && error.status < 404);
-}
-
-function acknowledgedLate(): BrokerError {
-  return new BrokerError("lease_lost", {
-    problem: "A handler finished after its lease had ended, so its message may be worked on twice",
-    remedy: "give the group a longer lease, or do not block the event loop for so long",
-  });
-}
-
-function leaseLost(): BrokerError {
-  return new BrokerError("lease_lost", {
-    problem: "The lease on this message has ended, so another worker may have it",
-    remedy: "stop working on it",
-  });
 }

@@ -6,14 +6,19 @@ import { GroupWorker } from "./worker.ts";
 
 /** The workers that run over one broker or client, so that closing it stops them. */
 export class Workers {
+  readonly clock: Clock;
   readonly #queue: WorkQueue;
-  readonly #clock: Clock;
   readonly #running = new Set<GroupWorker>();
-  #closed = false;
+  readonly #closing = new AbortController();
 
   constructor(queue: WorkQueue, clock: Clock) {
     this.#queue = queue;
-    this.#clock = clock;
+    this.clock = clock;
+  }
+
+  /** Aborts when the broker or client begins to close. */
+  get closing(): AbortSignal {
+    return this.#closing.signal;
   }
 
   get size(): number {
@@ -21,10 +26,10 @@ export class Workers {
   }
 
   start(topic: string, group: string, handler: Handler, options: ConsumeOptions = {}): Worker {
-    if (this.#closed) throw stopping();
+    if (this.closing.aborted) throw stopping();
     const worker = new GroupWorker(
       this.#queue,
-      this.#clock,
+      this.clock,
       topic,
       group,
       tracedHandler(handler, group),
@@ -36,7 +41,7 @@ export class Workers {
   }
 
   async stopAll(): Promise<void> {
-    this.#closed = true;
+    this.#closing.abort();
     await Promise.all(Array.from(this.#running, (worker) => worker.stop()));
   }
 }

@@ -1,5 +1,6 @@
 import { markBuiltIn } from "../api/built-in.ts";
 import { eventsOf } from "../api/events.ts";
+import { JobHandle } from "../api/handle/job-handle.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
@@ -126,6 +127,13 @@ export class Broker implements CapableBroker {
 
   consume(topic: string, group: string, handler: api.Handler, options?: api.ConsumeOptions): api.Worker {
     return this.#workers.start(topic, group, handler, options);
+  }
+
+  jobs<Input = unknown, Result = unknown, Output = Input>(
+    name: string,
+    options?: api.JobsOptions<Input, Output>,
+  ): api.Jobs<Input, Result, Output> {
+    return new JobHandle(this, this.#workers, name, options);
   }
 
   sendBatch(

@@ -1,6 +1,7 @@
 import { checkObject } from "../api/arguments.ts";
 import { bodyBytes, impliedContentType } from "../api/body.ts";
 import { eventsOf } from "../api/events.ts";
+import { JobHandle } from "../api/handle/job-handle.ts";
 import { hasEnded } from "../api/job-states.ts";
 import { bodyMembersOf } from "../api/message.ts";
 import {
@@ -129,6 +130,7 @@ export function remoteBroker(transport: Transport, retryForMs: number): api.Keel
       });
     },
     consume: (topic, group, handler, options) => workers.start(topic, group, handler, options),
+    jobs: (name, options) => new JobHandle(mq, workers, name, options),
     events: (topic, options) => eventsOf(mq, topic, options),
     get: async (id) => new RemoteMessage(await request("get", id)),
     async find(topic, options = {}) {

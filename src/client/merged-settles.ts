@@ -1,8 +1,9 @@
-import { LIMITS } from "../api/limits.ts";
-import { isMerged, MergedSettlement, type Verb } from "../api/settlements.ts";
+import { isMerged, Load, MergedSettlement, type Verb } from "../api/settlements.ts";
 import type { Settled, Settlement } from "../api/types.ts";
+import { hasCode } from "../runtime/errors.ts";
 import { isTooLargeForProxy } from "./foreign-answers.ts";
 import { isContentRefusal, jsonExchange } from "./requests.ts";
+import { settlementJson, withFixedJson } from "./settlement-json.ts";
 import type { Transport } from "./transport.ts";
 
 const VERBS: ReadonlySet<string> = new Set(["ack", "retry", "extend", "dead", "release"]);
@@ -34,11 +35,15 @@ export class MergedSettles {
     await Promise.allSettled(this.#calls);
   }
 
-  async #settle(path: string, settlement: Settlement): Promise<Settled> {
-    if (isMerged(settlement)) return this.#postInParts(path, settlement);
-    const receipts = receiptsOf(settlement);
-    if (!receipts || receipts.length >= LIMITS.pageMessages) return this.#post(path, settlement);
-    const request = this.#requestFor(path, receipts);
+  async #settle(path: string, given: Settlement): Promise<Settled> {
+    if (isMerged(given)) return this.#postInParts(path, given);
+    const receipts = receiptsOf(given);
+    if (!receipts) return this.#transport.call(jsonExchange("POST", path, given));
+    const settlement = withFixedJson(given);
+    const load = new Load();
+    for (const entries of Object.values(settlement)) for (const entry of entries ?? []) load.add(entry);
+    if (!load.hasRoomFor(1)) return this.#post(path, settlement);
+    const request = this.#requestFor(path, receipts, load);
     request.callers++;
     for (const receipt of receipts) request.receipts.add(receipt);
     for (const [verb, entries = []] of Object.entries(settlement))
@@ -47,15 +52,23 @@ export class MergedSettles {
       const { failed } = await request.merged.answer;
       return { failed: failed.filter(({ receipt }) => receipts.includes(receipt)) };
     } catch (error) {
-      if (isContentRefusal(error) && request.callers > 1) return this.#post(path, settlement);
+      const mayBeAnothers = isContentRefusal(error) || hasCode(error, "unsupported_format");
+      if (mayBeAnothers && request.callers > 1) return this.#post(path, settlement);
       throw error;
     }
   }
 
   /** Two callers with one receipt never share a request, whose answer could not say which of them failed. */
-  #requestFor(path: string, receipts: readonly unknown[]): SharedRequest {
+  #requestFor(
+    path: string,
+    receipts: readonly unknown[],
+    { count, characters, containers }: Load,
+  ): SharedRequest {
     const open = this.#open.get(path);
-    if (open?.merged.hasRoomFor(receipts.length) && !receipts.some((receipt) => open.receipts.has(receipt)))
+    if (
+      open?.merged.hasRoomFor(count, characters, containers) &&
+      !receipts.some((receipt) => open.receipts.has(receipt))
+    )
       return open;
     const merged = new MergedSettlement((settlement) => {
       if (this.#open.get(path) === request) this.#open.delete(path);
@@ -79,8 +92,9 @@ export class MergedSettles {
     }
   }
 
-  #post(path: string, settlement: object): Promise<Settled> {
-    return this.#transport.call(jsonExchange("POST", path, settlement));
+  #post(path: string, settlement: Settlement): Promise<Settled> {
+    const body = settlementJson(settlement);
+    return this.#transport.call({ method: "POST", path, contentType: "application/json", body });
   }
 }
 

@@ -24,7 +24,6 @@ const DURATIONS: ReadonlySet<string> = new Set([
   "transactionTimeout",
 ]);
 const POSITIONS: ReadonlySet<string> = new Set(["from", "to"]);
-const USERS_VALUES: ReadonlySet<string> = new Set(["result", "progress", "properties"]);
 const JSON_FIELDS = JSON.stringify({ contentType: impliedContentType({}) });
 
 /** Adds a message to a frame, and returns an upper bound on the bytes that it adds to the batch. */
@@ -115,18 +114,17 @@ function jsonOf(value: unknown, replacer?: typeof portable): string {
   }
 }
 
-/** Makes a replacer that leaves alone whatever lies within users' own values, whose members may have any name. */
-function portableOptions(): typeof portable {
-  const own = new WeakSet<object>();
-  return function (this: object, name, value) {
-    if (!own.has(this) && !USERS_VALUES.has(name)) return portable(name, value);
-    if (isObject(value)) own.add(value);
-    return value;
-  };
+/** A message's properties may have any name, so nothing within them is taken for a duration or a time. */
+export function optionsJson(options: unknown): string {
+  const properties = (options as SendOptions | null | undefined)?.properties;
+  if (properties === undefined) return jsonOf(options, portable);
+  return jsonOf(options, function (this: unknown, name, value) {
+    return this === properties ? value : portable(name, value);
+  });
 }
 
 export function jsonExchange(method: Exchange["method"], path: string, value: unknown): Exchange {
-  return { method, path, contentType: "application/json", body: jsonOf(value, portableOptions()) };
+  return { method, path, contentType: "application/json", body: optionsJson(value) };
 }
 
 /** Makes a call that may wait. `attempt` is given the wait, and is called twice for one too long for `fetch`. */

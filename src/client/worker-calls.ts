@@ -2,7 +2,7 @@
  * A worker's calls over a network that may drop a connection in silence. They are given up well within a lease, and
  * each receive tells the broker which answer came last, so that it hands back what it leased to a lost one.
  */
-import { POLL_HEADER, pollHeaderOf } from "../api/poll-header.ts";
+import { POLL_HEADER, pollHeaderOf, WORKER_HEADER, workerHeaderOf } from "../api/poll-header.ts";
 import type { Delivery, GroupInfo, GroupOptions, ReceiveOptions } from "../api/types.ts";
 import { type Cancel, systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
@@ -52,7 +52,7 @@ export class WorkerCalls {
   async receive(
     topic: string,
     group: string,
-    { signal, ...options }: ReceiveOptions = {},
+    { signal, worker, ...options }: ReceiveOptions = {},
   ): Promise<Received> {
     const thirdMs = Math.round(parseDuration(options.lease ?? "30s", "lease") / 3);
     const waitMs = Math.min(parseDuration(options.wait ?? 0, "wait"), bounded(thirdMs, POLL_MS));
@@ -60,7 +60,10 @@ export class WorkerCalls {
     const idle = this.#idlePollers(exchange.path);
     const poller = idle.pop() ?? { id: randomKey(), sent: 0, answered: 0, allowanceMs: 0 };
     poller.sent++;
-    const headers = { [POLL_HEADER]: pollHeaderOf(poller) };
+    const headers = {
+      [POLL_HEADER]: pollHeaderOf(poller),
+      ...(worker && { [WORKER_HEADER]: workerHeaderOf(worker) }),
+    };
     const limitMs = waitMs + Math.max(bounded(thirdMs, LATE_MS), poller.allowanceMs);
     const dueAtMs = systemClock.elapsed() + waitMs;
     try {

@@ -1,6 +1,7 @@
 import { markBuiltIn } from "../api/built-in.ts";
 import { copyArgument } from "../api/copy-argument.ts";
 import { eventsOf } from "../api/events.ts";
+import { JobHandle } from "../api/handle/job-handle.ts";
 import { methodsFrom, type OperationsWith } from "../api/operations.ts";
 import type * as api from "../api/types.ts";
 import { Workers } from "../api/workers.ts";
@@ -117,6 +118,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
         : router.onTopic(topic, undefined, (shard) => shard.groups(topic, list));
     },
     consume: (topic, group, handler, settings) => workers.start(topic, group, handler, settings),
+    jobs: (name, settings) => new JobHandle(mq, workers, name, settings),
     events: (topic, settings) => eventsOf(mq, topic, settings),
     transactions: async () =>
       (await router.onAll((shard) => shard.transactions()))
