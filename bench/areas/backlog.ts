@@ -2,18 +2,17 @@
 import { deepStrictEqual, ok, strictEqual } from "node:assert";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { readdirSync, readFileSync } from "node:fs";
 import { createConnection } from "node:net";
 import { dirname, join } from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { scriptCommand } from "../../scripts/project.ts";
 import { connect } from "../../src/client/index.ts";
-import { KIB, MIB } from "../../src/runtime/units.ts";
 import { BACKLOG, backlogMessage } from "../backlog-messages.ts";
 import { Driver } from "../driver.ts";
 import type { Contender, Role, Row } from "../row.ts";
 import { serveKeelmq } from "../servers.ts";
+import { anonymousMib, percentOfCore } from "../usage.ts";
 
 const MESSAGES_PER_TIMER = 10;
 const PAGE = 1000;
@@ -65,8 +64,7 @@ const anonymousMemory: Figure = async (dir, scaled) => {
     const { messages } = await mq.receive(BACKLOG.topic, group, { max: length });
     await mq.settle(BACKLOG.topic, group, { ack: messages.map(({ receipt }) => receipt) });
   }
-  const status = readFileSync(`/proc/${server.pid}/status`, "utf8");
-  return (Number(/RssAnon:\s*(\d+)/.exec(status)?.[1]) * KIB) / MIB;
+  return anonymousMib(server.pid);
 };
 
 /** From each timer's due time until a reader in another process has its message. One falls due each millisecond. */
@@ -105,13 +103,6 @@ async function openPoll(url: string, topic: string): Promise<{ answer: Promise<s
   return { answer: text(socket) };
 }
 
-function cpuMs(pid: number): number {
-  const threads = readdirSync(`/proc/${pid}/task`);
-  const spentNs = (thread: string): number =>
-    Number.parseInt(readFileSync(`/proc/${pid}/task/${thread}/schedstat`, "utf8"), 10);
-  return threads.reduce((sum, thread) => sum + spentNs(thread), 0) / 1e6;
-}
-
 const idlePolls: Figure = async (dir, scaled) => {
   await using server = await serveKeelmq(dir);
   await using mq = connect(server.url);
@@ -120,9 +111,7 @@ const idlePolls: Figure = async (dir, scaled) => {
   const answers: Promise<string>[] = [];
   while (answers.length < scaled(POLLS)) answers.push((await openPoll(server.url, topic)).answer);
   await sleep(scaled(SETTLE_MS));
-  const [startMs, spentMs] = [performance.now(), cpuMs(server.pid)];
-  await sleep(scaled(IDLE_MS));
-  const percent = (100 * (cpuMs(server.pid) - spentMs)) / (performance.now() - startMs);
+  const percent = await percentOfCore(server.pid, scaled(IDLE_MS));
   await mq.sendBatch(
     topic,
     answers.map(() => ({ body: "wake" })),

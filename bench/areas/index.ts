@@ -14,5 +14,6 @@ export const ROWS: readonly Row[] = [
   (await import("./steady.ts")).STEADY_ROWS,
   (await import("./recovery.ts")).RECOVERY_ROWS,
   (await import("./backlog.ts")).BACKLOG_ROWS,
+  (await import("./job-backlog.ts")).JOB_BACKLOG_ROWS,
   (await import("./cluster.ts")).CLUSTER_ROWS,
 ].flat();

@@ -20,8 +20,8 @@ const PINNED = [
   '{"v":3,"type":"lease","topic":"t","group":"g","lease":"1-TAG-5712","until":2000003600000,"cursors":[6144],"fresh":[0,1024],"ahead":[[7,6144,-4]],"dropped":[[0,"0000TAG0000000000000783"]],"timesOutAt":2000003600000,"at":2000000000000}',
   'promoted: {"v":3,"type":"timers-dropped","count":1,"bytes":277,"topics":[["t",1,277]]}',
   '{"v":3,"type":"schedule","topic":"t","name":"cron","timing":{"cron":"0 2 * * *","zone":"Europe/Berlin","missed":"skip"},"message":{"tag":"y","body":"x"},"nextAt":2000073600000}',
-  '{"v":3,"type":"schedule","topic":"t","name":"every","timing":{"every":1000,"missed":"once"},"message":{"body":"x"},"nextAt":2000000001000}',
-  '{"v":3,"type":"schedule-fired","topic":"t","name":"every","nextAt":2000000002000}',
+  '{"v":3,"type":"schedule","topic":"t","name":"every","timing":{"every":600000,"missed":"once"},"message":{"body":"x"},"nextAt":2000000600000}',
+  '{"v":3,"type":"schedule-fired","topic":"t","name":"every","nextAt":2000001200000}',
   '{"v":3,"type":"schedule-deleted","topic":"t","name":"every"}',
   '{"topics":[["t",1,982,{},0,[7]]],"timers":[0,0,2909,1,277],"delayed":[["t",1,277]],"transactions":[],"groups":[{"topic":"t","group":"g","secret":"SECRET","settings":{"tags":[],"lease":3600000,"maxAttempts":16,"backoff":{"initial":1000,"max":600000},"timeout":3600000,"maxLeased":5,"perKey":2,"rate":{"max":9,"per":3600000},"keyRate":{"max":9,"per":3600000}},"paused":false,"expired":0,"soughtAtOffset":0,"cursors":[6],"pending":[[3072,0,2000003600000,null,"0 k",null,null,false,7,null,null],[4096,1,2000003600000,"1-TAG-5315","0 k",null,null,false,7,"w",2000003600000],[5120,1,2000003600000,"1-TAG-5315","0 k",null,null,false,7,"w",2000003600000],[1024,1,2000003600000,"1-TAG-5712",null,null,null,false,0,null,2000003600000]],"dead":[],"chains":[],"endings":[],"unworked":[{"state":"skipped","first":0,"last":0}],"removals":{"positions":[],"delayed":[["0000TAG0000000000000B5D",2000003600000]]},"window":[2000000000000,5],"keyWindows":[["0 k",[2000000000000,4]]]}],"schedules":[{"topic":"t","name":"cron","timing":{"cron":"0 2 * * *","zone":"Europe/Berlin","missed":"skip"},"message":{"tag":"y","body":"x"},"nextAt":2000073600000}]}',
 ];
@@ -57,9 +57,9 @@ test("the bytes of the records of priorities, limits, results and schedules", as
     body: "x",
     tag: "y",
   });
-  await mq.putSchedule("t", "every", { every: "1s", body: "x" });
-  r.skip(750);
-  await advanceUntil(r, async () => (await mq.schedule("t", "every")).nextAt > 2_000_000_001_000);
+  await mq.putSchedule("t", "every", { every: "10m", body: "x" });
+  r.skip(599_750);
+  await advanceUntil(r, async () => (await mq.schedule("t", "every")).nextAt > 2_000_000_600_000);
   await mq.deleteSchedule("t", "every");
   const { state } = mq.services;
   const snapshot = JSON.stringify(state.snapshot());
