@@ -30,6 +30,9 @@ const BULLMQ: Side = { name: "BullMQ on Redis", queue: "bullmq", serve: serveRed
 const EMBEDDED: Side = { name: "keelmq embedded", queue: "keelmq" };
 const OVER_HTTP: Side = { name: "keelmq over HTTP", queue: "keelmq", serve: serveKeelmq };
 const FLUSHED = [BULLMQ, EMBEDDED, OVER_HTTP];
+const IN_FULL = FLUSHED.map(
+  (side): Side => ({ ...side, queue: side === BULLMQ ? "bullmq-in-full" : "keelmq-in-full" }),
+);
 const UNFLUSHED: readonly Side[] = [
   { name: "bunqueue embedded", queue: "bunqueue" },
   { name: "bunqueue over TCP", queue: "bunqueue", serve: serveBunqueue },
@@ -89,6 +92,7 @@ export const JOBS_ROWS: readonly Row[] = [
     { contender: EMBEDDED.name, times: 30 },
     { contender: OVER_HTTP.name, times: 20 },
   ]),
+  row("all-features", IN_FULL, ANY_WAY, [{ contender: "keelmq", times: 10 }]),
   row("concurrency-1", FLUSHED, [{ concurrency: 1, bulk: false }], [{ contender: "keelmq", times: 2 }]),
   row("concurrency-16", FLUSHED, [{ concurrency: 16, bulk: false }], []),
   row("unflushed", UNFLUSHED, ANY_WAY, [
