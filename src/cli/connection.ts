@@ -18,13 +18,18 @@ export function connectTo({ url, token }: Parsed<typeof CLIENT_SETTINGS>): Keelm
   return connect(url.split(","), { token });
 }
 
-export async function findTopic(mq: Keelmq, name: string): Promise<TopicInfo | undefined> {
+/** Undefined if the topic or the group that was asked for does not exist. */
+export async function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
   try {
-    return await mq.topic(name);
+    return await answer;
   } catch (error) {
-    if (hasCode(error, "topic_not_found")) return undefined;
+    if (hasCode(error, "topic_not_found", "group_not_found")) return undefined;
     throw error;
   }
+}
+
+export function findTopic(mq: Keelmq, name: string): Promise<TopicInfo | undefined> {
+  return unlessMissing(mq.topic(name));
 }
 
 export interface ClientCall<Table extends SettingTable> {

@@ -23,3 +23,20 @@ export async function* pagesByName<Item>(
     after = nameOf(page.at(-1) as Item);
   }
 }
+
+/** Walks a list until a page has no cursor. A page before that can be short, or empty. */
+export async function* pagesByCursor<Page extends { readonly cursor?: string }, Item>(
+  list: (page: { cursor: string | undefined; limit: number }) => Promise<Page>,
+  itemsOf: (page: Page) => Item[],
+  most = Number.POSITIVE_INFINITY,
+): AsyncGenerator<Item[]> {
+  let cursor: string | undefined;
+  let remaining = most;
+  do {
+    const page = await list({ cursor, limit: Math.min(remaining, PAGE_ITEMS) });
+    const items = itemsOf(page);
+    yield items;
+    remaining -= items.length;
+    cursor = page.cursor;
+  } while (cursor !== undefined && remaining > 0);
+}

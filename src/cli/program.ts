@@ -11,29 +11,42 @@ import { addDump } from "./commands/dump.ts";
 import { addExport } from "./commands/export.ts";
 import { addFind } from "./commands/find.ts";
 import { addGet } from "./commands/get.ts";
-import { addGroups, addPause, addResume, addSeek } from "./commands/groups.ts";
+import { addGroup, addGroups, addPause, addResume, addSeek } from "./commands/groups.ts";
 import { addHandover } from "./commands/handover.ts";
 import { addImport } from "./commands/import.ts";
 import { addInspect } from "./commands/inspect.ts";
+import { addJob, addJobs, addPromote, addRemove, addWorkers } from "./commands/jobs.ts";
 import { addRepair } from "./commands/repair.ts";
+import { addSchedules } from "./commands/schedules.ts";
 import { addSend } from "./commands/send.ts";
 import { addServe } from "./commands/serve.ts";
 import { addStatus } from "./commands/status.ts";
 import { addTail } from "./commands/tail.ts";
 import { addTopics } from "./commands/topics.ts";
 import { addVerify } from "./commands/verify.ts";
+import { JobNotDone } from "./job-not-done.ts";
 import { misuse } from "./misuse.ts";
 import { endProgress } from "./progress.ts";
 import { ClosedPipe, examples, warn } from "./terminal.ts";
 
-const EXIT = { done: 0, failed: 1, misused: 2, notFound: 3, denied: 4, tryLater: 5 } as const;
+const EXIT = {
+  done: 0,
+  failed: 1,
+  misused: 2,
+  notFound: 3,
+  denied: 4,
+  tryLater: 5,
+  jobFailed: 6,
+  jobNotEnded: 7,
+} as const;
 const MISUSE_CODES = ["invalid_setting", "invalid_request", "invalid_name", "invalid_offset"];
 const NO_TOKEN = "The broker needs a token that it knows; give one in KEELMQ_TOKEN, or with --token";
 
 const COMMANDS = {
   "The broker:": [addServe, addStatus, addClean, addBackup, addCluster],
   "Messages:": [addSend, addTail, addConsume, addGet, addFind, addTopics, addExport, addImport],
-  "Groups:": [addGroups, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
+  "Groups:": [addGroups, addGroup, addDead, addRedrive, addDiscard, addSeek, addPause, addResume],
+  "Jobs:": [addJob, addJobs, addPromote, addRemove, addWorkers, addSchedules],
   "A stopped store:": [addInspect, addDump, addVerify, addRepair, addHandover],
 };
 
@@ -103,6 +116,10 @@ function pathOf(command: Command): string {
 function report(error: unknown): number {
   if (error instanceof ClosedPipe) return EXIT.done;
   if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.misused;
+  if (error instanceof JobNotDone) {
+    warn(error.message);
+    return error.hasEnded ? EXIT.jobFailed : EXIT.jobNotEnded;
+  }
   // An error that a system call gave names its file and cause. Any other is a bug, and needs its stack.
   if (!(error instanceof BrokerError || (error instanceof Error && "syscall" in error))) throw error;
   // The broker's remedy is a header, which is not what the user of a command writes.

@@ -27,7 +27,7 @@ export interface Listing<Item> {
 
 /** Prints each page as it comes, as a table or as JSON lines, so that memory does not grow with the list. */
 export async function printList<Item>(
-  pages: AsyncIterable<readonly Item[]>,
+  pages: AsyncIterable<readonly Item[]> | Iterable<readonly Item[]>,
   { json, headings, row, whenEmpty }: Listing<Item>,
 ): Promise<void> {
   const widths: number[] = [];

@@ -68,7 +68,7 @@ test("seek, pause and resume show in groups and status", PATIENT, async () => {
   const out = async (...args) => (await broker.run(...args)).stdout;
   assert.match(await out("seek", "t", "g", "latest", "--dry-run"), /would skip 5 messages and replay 0/);
   await out("pause", "t", "g");
-  assert.match(await out("groups"), /^TOPIC +GROUP +LAG .*\nt +g +5 +0 +0 +0 +0 +0 +\S+Z +paused\n$/);
+  assert.match(await out("groups"), /^TOPIC +GROUP +LAG .*\nt +g +5 +0 +0 +0 +0 +0 +\S+Z +paused +-\n$/);
   assert.match(await out("status"), /Takes sends +yes\n.* 5 sent .*Groups +1, with a lag of 5/s);
   await out("resume", "t", "g");
   await out("seek", "t", "g", "latest");

@@ -6,12 +6,12 @@ import type { Delivery, GroupOptions, Keelmq, Worker } from "../../api/types.ts"
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { deferred } from "../../runtime/deferred.ts";
 import { BrokerError, messageOf } from "../../runtime/errors.ts";
-import { duration, type SettingTable, wholeNumber } from "../../runtime/settings.ts";
+import { filled, type SettingTable, wholeNumber } from "../../runtime/settings.ts";
 import type { Duration } from "../../runtime/units.ts";
 import { addClientCommand, type ClientCall, findTopic } from "../connection.ts";
+import { GROUP_FLAGS, groupOptionsOf } from "../group-settings.ts";
 import { messageLine } from "../messages.ts";
 import { misuse } from "../misuse.ts";
-import { positionOf } from "../position.ts";
 import { stopSignals } from "../signals.ts";
 import { ClosedPipe, print, warn } from "../terminal.ts";
 
@@ -35,23 +35,8 @@ const SETTINGS = {
     help: "how many commands may run at once (1)",
   },
   limit: { schema: wholeNumber(1), placeholder: "N", help: "end after this many deliveries" },
-  from: {
-    schema: v.string(),
-    placeholder: "earliest|latest|TIME",
-    help: "where a new group starts (earliest)",
-  },
-  tag: {
-    schema: v.array(v.string()),
-    placeholder: "TAG",
-    repeatable: true,
-    help: "set the group to take only these tags",
-  },
-  lease: { schema: duration(1), placeholder: "DURATION", help: "set the group's lease (30s)" },
-  maxAttempts: {
-    schema: wholeNumber(1),
-    placeholder: "N",
-    help: "set how many deliveries make a message a dead letter (16)",
-  },
+  name: { schema: filled, placeholder: "NAME", help: "what keelmq workers calls this one (HOST:PROCESS:1)" },
+  ...GROUP_FLAGS,
 } as const satisfies SettingTable;
 
 type Settings = ClientCall<typeof SETTINGS>["settings"];
@@ -64,14 +49,15 @@ export function addConsume(program: Command): void {
       "keelmq consume orders billing",
       "keelmq consume orders export --no-follow --json > orders.jsonl",
       "keelmq consume orders billing --exec ./charge.sh --concurrency 4 --max-attempts 5",
+      "keelmq consume emails send --exec ./send.sh --timeout 30s --rate 10/1s",
     ],
     settings: SETTINGS,
     async run({ mq, settings }, topic: string, group: string) {
-      const { exec, concurrency, json, from, tag, lease, maxAttempts } = settings;
+      const { exec, concurrency, json } = settings;
       if (exec === undefined && concurrency) throw misuse("--concurrency counts commands", "add --exec");
       if (exec !== undefined && json)
         throw misuse("With --exec, the output is the command's", "leave out --json");
-      const options = { from: from && positionOf(from, "--from"), tags: tag, lease, maxAttempts };
+      const options = groupOptionsOf(settings);
       // A worker would wait for a broker that is not there, and the URL may simply be wrong.
       const isNew = !(await findTopic(mq, topic));
       await mq.putGroup(topic, group, options);
@@ -120,6 +106,7 @@ class Consumer {
       (message, { signal }) => this.#handle(work, message, signal),
       {
         ...options,
+        name: this.#settings.name,
         concurrency: Math.min(concurrency, limit),
         onError: (error, message) => this.#report(error, message),
       },

@@ -1,12 +1,11 @@
 import type { Command } from "commander";
-import { LIMITS } from "../../api/limits.ts";
-import type { DeadLetter, DeadSelection, Keelmq } from "../../api/types.ts";
+import type { DeadSelection } from "../../api/types.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { toggle } from "../../runtime/settings.ts";
 import { addClientCommand } from "../connection.ts";
 import { bodyText, shortened } from "../messages.ts";
 import { misuse } from "../misuse.ts";
-import { LIST_SETTINGS } from "../pages.ts";
+import { LIST_SETTINGS, pagesByCursor } from "../pages.ts";
 import { printList } from "../table.ts";
 import { counted, formatTime } from "../terminal.ts";
 
@@ -18,8 +17,13 @@ export function addDead(program: Command): void {
     description: "list a group's dead letters, with why each failed",
     examples: ["keelmq dead orders billing", "keelmq dead orders billing --json"],
     settings: { limit: LIST_SETTINGS.limit },
-    run: ({ mq, settings: { limit, json } }, topic: string, group: string) =>
-      printList(deadPages(mq, topic, group, limit), {
+    run({ mq, settings: { limit, json } }, topic: string, group: string) {
+      const pages = pagesByCursor(
+        (page) => mq.dead(topic, group, page),
+        ({ messages }) => messages,
+        limit,
+      );
+      return printList(pages, {
         json,
         headings: ["ID", "DIED", "ATTEMPTS", "BODY", "ERROR"],
         row: (letter) => [
@@ -30,24 +34,9 @@ export function addDead(program: Command): void {
           letter.lastError ?? "-",
         ],
         whenEmpty: `${group} has no dead letters on ${topic}`,
-      }),
+      });
+    },
   });
-}
-
-async function* deadPages(
-  mq: Keelmq,
-  topic: string,
-  group: string,
-  most = Number.POSITIVE_INFINITY,
-): AsyncGenerator<DeadLetter[]> {
-  let cursor: string | undefined;
-  let remaining = most;
-  do {
-    const page = await mq.dead(topic, group, { cursor, limit: Math.min(remaining, LIMITS.pageMessages) });
-    yield page.messages;
-    remaining -= page.messages.length;
-    cursor = page.cursor;
-  } while (cursor !== undefined && remaining > 0);
 }
 
 export function addRedrive(program: Command): void {

@@ -1,11 +1,13 @@
 import type { Command } from "commander";
 import type { GroupInfo } from "../../api/types.ts";
 import { toggle } from "../../runtime/settings.ts";
-import { addClientCommand } from "../connection.ts";
+import { formatDuration } from "../../runtime/units.ts";
+import { addClientCommand, unlessMissing } from "../connection.ts";
+import { GROUP_FLAGS, groupOptionsOf, limitsText } from "../group-settings.ts";
 import { LIST_SETTINGS, pagesByName } from "../pages.ts";
 import { positionOf } from "../position.ts";
-import { printList, type Row } from "../table.ts";
-import { counted, formatTime } from "../terminal.ts";
+import { columns, printList, type Row } from "../table.ts";
+import { counted, formatTime, warn } from "../terminal.ts";
 
 export function addGroups(program: Command): void {
   addClientCommand(program, {
@@ -35,6 +37,7 @@ export function addGroups(program: Command): void {
           "FILTERED",
           "OLDEST PENDING",
           "STATE",
+          "LIMITS",
         ],
         row,
         whenEmpty: "No groups found. A first consumer makes one: keelmq consume orders billing",
@@ -44,12 +47,59 @@ export function addGroups(program: Command): void {
 }
 
 function row(group: GroupInfo): Row {
-  const { topic, name, lag, leased, retrying, dead, expired, oldestPendingAt, paused, atRisk } = group;
+  const { topic, name, lag, leased, retrying, dead, expired } = group;
   // A broker of an older release does not count them.
-  const filtered = group.filtered ?? "-";
-  const oldest = oldestPendingAt === null ? "-" : formatTime(oldestPendingAt);
-  const state = [...(paused ? ["paused"] : []), ...(atRisk ? ["at risk of expiry"] : [])].join(", ") || "ok";
-  return [topic, name, lag, leased, retrying, dead, expired, filtered, oldest, state];
+  const counts = [lag, leased, retrying, dead, expired, group.filtered ?? "-"];
+  return [topic, name, ...counts, oldestText(group), stateText(group), limitsText(group) || "-"];
+}
+
+function oldestText({ oldestPendingAt }: GroupInfo): string {
+  return oldestPendingAt === null ? "-" : formatTime(oldestPendingAt);
+}
+
+function stateText({ paused, atRisk }: GroupInfo): string {
+  return [...(paused ? ["paused"] : []), ...(atRisk ? ["at risk of expiry"] : [])].join(", ") || "ok";
+}
+
+export function addGroup(program: Command): void {
+  addClientCommand(program, {
+    usage: "group <TOPIC> <GROUP>",
+    description: "show a group; with a setting, make or change it first",
+    examples: [
+      "keelmq group emails send",
+      "keelmq group emails send --timeout 30s --max-leased 20 --rate 10/1s",
+      "keelmq group emails send --rate none",
+    ],
+    settings: GROUP_FLAGS,
+    async run({ mq, settings, report }, topic: string, name: string) {
+      const options = groupOptionsOf(settings);
+      const isChange = Object.values(options).some((value) => value !== undefined);
+      // A mistyped name would otherwise look like a limit that is in force.
+      const isNew = isChange && !(await unlessMissing(mq.group(topic, name)));
+      const group = await (isChange ? mq.putGroup(topic, name, options) : mq.group(topic, name));
+      if (isNew) warn(`There was no group ${name} on ${topic}, so it has been made`);
+      await report(group, ...columns(facts(group)));
+    },
+  });
+}
+
+function facts(group: GroupInfo): Row[] {
+  const { lag, leased, retrying, backoff } = group;
+  return [
+    ["Topic", group.topic],
+    ["Group", group.name],
+    ["State", stateText(group)],
+    ["Lag", `${lag}, with ${leased} leased and ${retrying} retrying`],
+    ["Oldest pending", oldestText(group)],
+    ["Dead", group.dead],
+    ["Expired", group.expired],
+    ["Filtered", group.filtered ?? "-"],
+    ["Tags", group.tags.join(" ") || "any"],
+    ["Lease", formatDuration(group.lease)],
+    ["Max attempts", group.maxAttempts],
+    ["Backoff", `${formatDuration(backoff.initial)} to ${formatDuration(backoff.max)}`],
+    ["Limits", limitsText(group) || "none"],
+  ];
 }
 
 export function addSeek(program: Command): void {

@@ -1,14 +1,12 @@
-import { Buffer } from "node:buffer";
-import process from "node:process";
 import type { Command } from "commander";
 import * as v from "valibot";
-import { bodyTooLarge, LIMITS } from "../../api/limits.ts";
 import type { Keelmq, SendOptions, Sent } from "../../api/types.ts";
-import { BrokerError, hasCode, messageOf, quote } from "../../runtime/errors.ts";
-import { duration, type SettingTable, toggle, wholeNumber } from "../../runtime/settings.ts";
+import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
+import { duration, type SettingTable, toggle } from "../../runtime/settings.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { connectTo } from "../connection.ts";
 import { chunksOf, type Line, linesOf } from "../lines.ts";
+import { MESSAGE_FLAGS, messageOptionsOf, wholeInput } from "../message-flags.ts";
 import { misuse } from "../misuse.ts";
 import { showProgress } from "../progress.ts";
 import { addSettings, CLIENT_SETTINGS } from "../settings.ts";
@@ -22,17 +20,7 @@ const SETTINGS = {
     placeholder: "FILE",
     help: "send each line of FILE, or of standard input with -",
   },
-  key: {
-    schema: v.array(v.string()),
-    placeholder: "KEY",
-    repeatable: true,
-    help: "a word to find the message by",
-  },
-  prop: { schema: v.array(v.string()), placeholder: "NAME=VALUE", repeatable: true, help: "a property" },
-  tag: { schema: v.string(), placeholder: "TAG", help: "a label that readers can filter on" },
-  orderKey: { schema: v.string(), placeholder: "KEY", help: "messages with one order key share a queue" },
-  queue: { schema: wholeNumber(0), placeholder: "N", help: "the queue to send to" },
-  contentType: { schema: v.string(), placeholder: "TYPE", help: "the body's media type" },
+  ...MESSAGE_FLAGS,
   delay: { schema: duration(), placeholder: "DURATION", help: "deliver this much later" },
   at: { schema: v.string(), placeholder: "TIME", help: "deliver at this time" },
   idempotencyKey: {
@@ -56,16 +44,18 @@ export function addSend(program: Command): void {
         "keelmq send orders '{\"total\":42}' --key o-7 --tag paid",
         "keelmq send images --content-type image/png < logo.png",
         "keelmq send reminders hello --delay 5m --idempotency-key user-7",
+        "keelmq send emails reset --priority 9",
         "keelmq send logs --lines access.log",
       ),
     );
   const settings = addSettings(command, SETTINGS);
   command.action(async (topic: string, body: string | undefined) => {
-    const { url, token, json, lines, key, prop, at, ...fields } = settings();
+    const flags = settings();
+    const { url, token, json, lines, delay, at, idempotencyKey } = flags;
     const options = {
-      ...fields,
-      keys: key,
-      properties: prop && propertiesOf(prop),
+      ...messageOptionsOf(flags),
+      delay,
+      idempotencyKey,
       at: at === undefined ? undefined : parseTime(at, "--at"),
     };
     const mq = connectTo({ url, token });
@@ -82,30 +72,6 @@ function describe({ id, topic, queue, offset, dueAt }: Sent): string {
   const position =
     offset === undefined && dueAt !== undefined ? `due at ${formatTime(dueAt)}` : `offset ${offset}`;
   return `Sent ${id} to ${topic}, queue ${queue}, ${position}`;
-}
-
-function propertiesOf(pairs: readonly string[]): Record<string, string> {
-  const properties = new Map<string, string>();
-  for (const pair of pairs) {
-    const at = pair.indexOf("=");
-    if (at === -1) throw misuse(`--prop ${quote(pair)} has no value`, "write it as NAME=VALUE");
-    const name = pair.slice(0, at);
-    if (properties.has(name)) throw misuse(`--prop ${quote(name)} is given twice`, "give it once");
-    properties.set(name, pair.slice(at + 1));
-  }
-  return Object.fromEntries(properties);
-}
-
-async function wholeInput(): Promise<Uint8Array> {
-  if (process.stdin.isTTY) warn("Reading the body from the terminal; end it with Ctrl-D");
-  const chunks: Uint8Array[] = [];
-  let totalBytes = 0;
-  for await (const chunk of process.stdin) {
-    totalBytes += chunk.length;
-    if (totalBytes > LIMITS.bodyBytes) throw bodyTooLarge();
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
 }
 
 /** Sends lines in order, as they arrive, so that a slow pipe is not held back to fill a batch. */

@@ -181,7 +181,7 @@ function addErase(topics: Command): void {
 export function addDeleteTopic(parent: Command, name: string): void {
   addClientCommand(parent, {
     usage: `${name} <TOPIC>`,
-    description: "delete a topic, with its messages and groups",
+    description: "delete a topic, with its messages, groups and schedules",
     examples: [`keelmq ${parent.name()} ${name} orders`],
     async run({ mq, report }, topic: string) {
       await mq.deleteTopic(topic);
