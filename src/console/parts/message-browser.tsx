@@ -113,13 +113,13 @@ function MessageTable({ messages = [] }: { messages: readonly Message[] | undefi
     { title: "Keys", kind: "wide short", cell: ({ keys }) => legible(keys.join(" ")) },
     { title: "Tag", kind: "wide short", cell: ({ tag }) => tag && <span class="badge">{legible(tag)}</span> },
     { title: "Queue", kind: "wide number", cell: ({ queue }) => queue },
-    { title: "Offset", kind: "wide number", cell: ({ offset }) => whole(offset) },
+    { title: "Offset", kind: "wide number", cell: ({ offset }) => (offset < 0 ? "delayed" : whole(offset)) },
     { title: "Size", kind: "wide number muted", cell: ({ body }) => formatSize(body.length) },
   ];
   return (
     <>
       {messages.length > 0 && (
-        <Table columns={columns} rows={messages} keyOf={(row) => `${row.queue} ${row.offset}`} />
+        <Table columns={columns} rows={messages} keyOf={(row) => `${row.queue} ${row.offset} ${row.id}`} />
       )}
       {opened && <MessageDialog message={opened} onClose={() => setOpened(undefined)} />}
     </>
