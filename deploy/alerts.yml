@@ -71,6 +71,19 @@ groups:
         annotations:
           summary: "Leases of the group {{ $labels.group }} of {{ $labels.topic }} keep running out. Look for workers that crash or block, or lengthen the lease."
 
+      - alert: KeelmqJobsTimeOut
+        expr: rate(keelmq_group_timeouts_total[10m]) / rate(keelmq_group_deliveries_total[10m]) > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Jobs of the group {{ $labels.group }} of {{ $labels.topic }} keep timing out. Look for what they wait on, or lengthen the timeout."
+
+      - alert: KeelmqScheduleMissed
+        expr: increase(keelmq_schedule_misses_total[15m]) > 0 or (keelmq_schedule_misses_total > 0 and time() - keelmq_start_time_seconds < 900)
+        labels: { severity: warning }
+        annotations:
+          summary: "A schedule of {{ $labels.instance }} missed its time. Its log says which, and whether it fired late."
+
       - alert: KeelmqFlushesAreSlow
         expr: histogram_quantile(0.99, rate(keelmq_flush_duration_seconds_bucket[5m])) > 1
         for: 10m

@@ -9,7 +9,7 @@ import type {
   TopicInfo,
   Totals,
 } from "../api/types.ts";
-import { capabilitiesOf, type OwnShare } from "../broker/capabilities.ts";
+import { capabilitiesOf, type GroupGauges, type OwnShare } from "../broker/capabilities.ts";
 import type { Counters } from "../broker/counters.ts";
 import type { Work } from "../broker/groups/work-meter.ts";
 import { type Family, type HistogramFamily, type Labels, MetricsPage, seconds } from "./metrics-page.ts";
@@ -64,7 +64,26 @@ const WORK: readonly Family<Work>[] = [
   ["retries_total", "Deliveries after a message's first attempt.", (work) => work.retries],
   ["failed_attempts_total", "Attempts that their receiver reported as failed.", (work) => work.failures],
   ["lapsed_leases_total", "Attempts whose lease ran out.", (work) => work.lapses],
+  ["timeouts_total", "Attempts that the broker ended at their group's timeout.", (work) => work.timeouts],
   ["dead_lettered_messages_total", "Messages that became dead letters.", (work) => work.deaths],
+];
+
+const FIRINGS: readonly Family<Counters["firings"]>[] = [
+  ["schedule_firings_total", "Messages that schedules have sent.", ({ fired }) => fired],
+  ["schedule_misses_total", "Times that a schedule was found past its due time.", ({ missed }) => missed],
+];
+
+const GROUP_GAUGES: readonly Family<GroupGauges>[] = [
+  [
+    "group_workers",
+    "Named workers that were seen in the last minute, or hold a lease.",
+    (group) => group.workers,
+  ],
+  [
+    "group_at_limit",
+    "1 if the group's maxLeased or rate allows no delivery now.",
+    (group) => Number(group.isAtLimit),
+  ],
 ];
 
 const WORK_TIMES: readonly HistogramFamily<Work>[] = [
@@ -177,6 +196,8 @@ export async function metricsOf(broker: Keelmq, requests?: RequestCounts): Promi
     ([kind]) => ({ kind }),
   );
   if (counters) addWork(page, mq, counters, groups);
+  if (mq.scheduleCount !== undefined)
+    page.add([["schedules", "Schedules that exist.", (count) => count]], [mq.scheduleCount]);
   if (requests) addRequests(page, requests);
   if (cluster.zookeeper !== "none") {
     page.add(CLUSTER, [cluster]);
@@ -192,6 +213,7 @@ export async function metricsOf(broker: Keelmq, requests?: RequestCounts): Promi
 
 function addWork(page: MetricsPage, mq: OwnShare, counters: Counters, groups: readonly GroupInfo[]): void {
   page.add(WORK, [counters.work]);
+  page.add(FIRINGS, [counters.firings]);
   page.addHistograms(WORK_TIMES, [counters.work]);
   page.addHistograms(
     [["flush_duration_seconds", "Flushes of the commit log.", ({ flushTimes }) => flushTimes]],
@@ -204,6 +226,11 @@ function addWork(page: MetricsPage, mq: OwnShare, counters: Counters, groups: re
   const deliveries: Family<Work> = ["deliveries_total", "Leases, with retries.", (work) => work.deliveries];
   page.add(forGroups([deliveries, ...WORK]), working, groupLabels);
   page.addHistograms(forGroups(WORK_TIMES), working.slice(0, TIMED), groupLabels);
+  const gauged = groups.flatMap((group) => {
+    const gauges = mq.gaugesOf?.({ topic: group.topic, group: group.name });
+    return gauges ? [{ ...group, ...gauges }] : [];
+  });
+  page.add<GroupInfo & GroupGauges>(GROUP_GAUGES, gauged, groupLabels);
 }
 
 function addRequests(page: MetricsPage, requests: RequestCounts): void {

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { sumCounters } from "../../src/broker/counters.ts";
 import { connect } from "../../src/client/index.ts";
 import { metricsOf } from "../../src/http/metrics.ts";
 import { seriesIn, seriesOf } from "../support/metrics.ts";
-import { rig } from "../support/rig.ts";
-import { PATIENT, startServer } from "../support/server.ts";
+import { HOUR, rig } from "../support/rig.ts";
+import { PATIENT, startServer, until } from "../support/server.ts";
 
 function assertSeries(series, expected) {
   for (const [name, value] of Object.entries(expected)) assert.equal(series.get(name), value, name);
@@ -102,6 +103,47 @@ test("each failure, lapse, retry and death counts once, and a replay counts none
   assertSeries(seriesIn(await metricsOf(it.mq)), { keelmq_failed_attempts_total: 1 });
 });
 
+test("timeouts, workers and a group's limit show, and fall back with time", PATIENT, async () => {
+  await using it = await rig();
+  const gauges = async () => {
+    const series = seriesIn(await metricsOf(it.mq));
+    return ["workers", "at_limit"].map((name) => series.get(`keelmq_group_${name}{topic="t",group="g"}`));
+  };
+  await it.mq.putGroup("t", "g", { timeout: "5s", rate: { max: 2, per: "30s" } });
+  await it.mq.sendBatch("t", Array(3).fill({ body: "x" }));
+  await it.mq.receive("t", "g", { worker: "a" });
+  assert.deepEqual(await gauges(), [1, 0]);
+  await it.mq.receive("t", "g", { worker: "b" });
+  assert.deepEqual(await gauges(), [2, 1]);
+  await it.skip(61_000);
+  assert.deepEqual(await gauges(), [0, 0]);
+  await until(async () => seriesIn(await metricsOf(it.mq)).get("keelmq_timeouts_total") > 0);
+  await assertWork(it.mq, { timeouts_total: 2, lapsed_leases_total: 0, failed_attempts_total: 0 });
+});
+
+test("schedules are counted, with their firings and misses", PATIENT, async () => {
+  await using it = await rig();
+  const figures = async () => {
+    const series = seriesIn(await metricsOf(it.mq));
+    return ["schedules", "schedule_firings_total", "schedule_misses_total"].map((name) =>
+      series.get(`keelmq_${name}`),
+    );
+  };
+  const passHours = async (hours) => {
+    it.clock.skip(hours * HOUR);
+    await it.clock.advance(1000);
+    await until(async () => (await it.mq.schedules()).every(({ nextAt }) => nextAt > it.clock.now()));
+  };
+  for (const missed of ["once", "skip"])
+    await it.mq.putSchedule("t", missed, { every: "1h", body: "x", missed });
+  await passHours(1);
+  assert.deepEqual(await figures(), [2, 2, 0]);
+  await passHours(5);
+  await it.mq.deleteSchedule("t", "skip");
+  assert.deepEqual(await figures(), [1, 3, 2]);
+  assert.deepEqual(sumCounters([it.mq.counters, {}, it.mq.counters]).firings, { fired: 6, missed: 4 });
+});
+
 test(
   "a wait runs from stored or due to the first delivery, and a run from lease to settlement",
   PATIENT,
@@ -196,7 +238,7 @@ test("past 1,000 topics and groups, the series stop growing and the rest are cou
   await server.mq.send("t11199", "x");
   const after = await seriesOf(server);
   assert.deepEqual([...after.keys()], [...before.keys()]);
-  assert.ok(after.size < 21_000, `${after.size} series`);
+  assert.ok(after.size < 24_000, `${after.size} series`);
   for (const kind of ["topic", "group"]) {
     assert.equal(before.get(`keelmq_unlisted{kind="${kind}"}`), 0);
     assert.equal(after.get(`keelmq_unlisted{kind="${kind}"}`), 200);

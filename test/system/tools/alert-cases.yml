@@ -58,6 +58,13 @@ tests:
       - { series: 'keelmq_group_failed_attempts_total{instance="bad",topic="t",group="g"}', values: 0+50x30 }
       - { series: 'keelmq_group_lapsed_leases_total{instance="good",topic="t",group="g"}', values: 0+1x30 }
       - { series: 'keelmq_group_lapsed_leases_total{instance="bad",topic="t",group="g"}', values: 0+10x30 }
+      - { series: 'keelmq_group_timeouts_total{instance="good",topic="t",group="g"}', values: 0+1x30 }
+      - { series: 'keelmq_group_timeouts_total{instance="bad",topic="t",group="g"}', values: 0+10x30 }
+      # A miss at a start is there from the first scrape, so it never shows as an increase.
+      - { series: 'keelmq_schedule_misses_total{instance="good"}', values: 1+0x30 }
+      - { series: 'keelmq_schedule_misses_total{instance="bad"}', values: _x25 1+0x5 }
+      - { series: 'keelmq_start_time_seconds{instance="good"}', values: 0+0x30 }
+      - { series: 'keelmq_start_time_seconds{instance="bad"}', values: _x25 1500+0x5 }
       - { series: 'keelmq_flush_duration_seconds_bucket{instance="good",le="1"}', values: 0+100x30 }
       - { series: 'keelmq_flush_duration_seconds_bucket{instance="bad",le="1"}', values: 0+50x30 }
       - { series: 'keelmq_flush_duration_seconds_bucket{instance="good",le="2.5"}', values: 0+100x30 }
@@ -76,4 +83,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{ labels: '{instance="bad"}', value: 20 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 22 }]
