@@ -15,6 +15,7 @@ import { ConfigFiles } from "./config-files.ts";
 import { delaysStep } from "./delays-step.ts";
 import { exportQueues } from "./export-queues.ts";
 import { groupsStep } from "./groups-step.ts";
+import { jobWarnings } from "./job-warnings.ts";
 import { checkLifetimes, dropArchive } from "./lifetimes.ts";
 import { LONGEST_V1_TOPIC } from "./moves.ts";
 import { retriesStep } from "./retries-step.ts";
@@ -69,8 +70,7 @@ async function handOver(
   await losses.writeOff();
   const { disk, paths, queues, files } = store;
   const config = new ConfigFiles(disk, paths);
-  const warnings = new Set<string>();
-  for (const warning of await checkLifetimes(store, state, losesArchived)) warnings.add(warning);
+  const warnings = new Set([...(await checkLifetimes(store, state, losesArchived)), ...jobWarnings(state)]);
   const parts = { store, state, journal, timers, warn: (text: string): void => void warnings.add(text) };
   for (const step of STEPS.toReversed()) await step.writeConfig(config, parts);
   await store.beginHandover();

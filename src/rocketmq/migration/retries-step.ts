@@ -93,9 +93,10 @@ export const retriesStep: Step = {
     const errors = new ErrorReader(parts.store);
     for (const group of parts.state.groups) {
       const offsets = resumeOffsets(parts, group);
-      // One past a cursor was sent back by a RocketMQ consumer, which will not pull it again.
+      // One that no cursor has reached was sent back by a RocketMQ consumer, which will not pull it again.
+      // One that a priority's cursor took early stays here, and RocketMQ finds it in its queue.
       const retries = [...group.pending.values()].filter(
-        ({ position }) => isBefore(position, offsets) || !isBefore(position, group.cursors),
+        ({ position, priority }) => isBefore(position, offsets) || group.isUnseen(position, priority),
       );
       if (hasTopics(group)) {
         await parts.journal.writeEach(retries, (message) => giveFailure(parts, errors, message, false));
