@@ -174,9 +174,13 @@ function warnOfIgnoredKey({ name, path }: Route): void {
   );
 }
 
-/** What the log shows of an audited call. A dry run does nothing, and is left out. */
-function actOf(params: unknown, body: unknown): object | undefined {
-  const input: { dryRun?: unknown } = { ...(params as object | undefined), ...(body as object | undefined) };
+/** What the log shows of an audited call: never a message's content. A dry run does nothing, and is left out. */
+function actOf(params: unknown, given: unknown): object | undefined {
+  const all: Record<string, unknown> = {
+    ...(params as object | undefined),
+    ...(given as object | undefined),
+  };
+  const { body: _body, properties: _properties, ...input } = all;
   return input.dryRun === true ? undefined : input;
 }
 
@@ -204,8 +208,10 @@ function wrongMethod(
 
 function noSuchRoute(path: string, counts: RequestCounts): Response {
   const shape = path
-    .replace(/^(\/v\d+)?(?=\/(topics|groups|messages|transactions))/, "/v1")
+    .replace(/^(\/v\d+)?(?=\/(topics|groups|messages|transactions|schedules))/, "/v1")
     .replace(/\/(topic|group)s\/[^/]+/g, "/$1s/{$1}")
+    .replace(/\/jobs\/[^/]+/, "/jobs/{id}")
+    .replace(/\/schedules\/[^/]+/, "/schedules/{name}")
     .replace(/\/(ack|nack|retry)$/, "/settle");
   const paths = ROUTES.map((route) => route.path);
   const error = new BrokerError("not_found", {

@@ -1,13 +1,15 @@
 import type * as v from "valibot";
-import { tooLarge } from "../api/limits.ts";
+import { LIMITS, tooLarge } from "../api/limits.ts";
 import { BrokerError, escapeControls, messageOf } from "../runtime/errors.ts";
-import { KIB } from "../runtime/units.ts";
+import { formatSize, KIB } from "../runtime/units.ts";
 import type { RequestBody } from "./route.ts";
 import { validate } from "./validate.ts";
 
 const MAX_DEPTH = 16;
 /** Well above what the largest batch needs, and low enough that parsing cannot take gigabytes. */
 const MAX_CONTAINERS = 100_000;
+/** As of the result in `{ "ack": [{ "result": {} }] }`. */
+const ENTRY_MEMBER_DEPTH = 4;
 
 /** It also drops a byte-order mark. */
 const decoder = new TextDecoder("utf-8", { fatal: true });
@@ -63,6 +65,8 @@ export function parseJson(bytes: Uint8Array, maxDepth: number = MAX_DEPTH): unkn
 function checkNesting(json: string, maxDepth: number): void {
   let depth = 0;
   let containers = 0;
+  /** Where the last member of a list's entry began, and the count of containers before it. */
+  let [memberAt, containersBefore] = [0, 0];
   for (let at = 0; at < json.length; at++) {
     const character = json[at];
     if (character === '"') at = endOfString(json, at);
@@ -74,7 +78,9 @@ function checkNesting(json: string, maxDepth: number): void {
           remedy: "flatten it, and give a message's body as a string",
         });
       }
+      if (depth === ENTRY_MEMBER_DEPTH) [memberAt, containersBefore] = [at, containers];
       if (++containers > MAX_CONTAINERS) {
+        checkReport(json.slice(Math.max(0, memberAt - 100), memberAt), containers - containersBefore);
         throw new BrokerError("too_large", {
           problem: `The JSON holds more than ${MAX_CONTAINERS} objects and arrays`,
           remedy: "send it as several requests",
@@ -82,6 +88,16 @@ function checkNesting(json: string, maxDepth: number): void {
       }
     }
   }
+}
+
+/** Several requests are no remedy if the excess is in one job's result. A container takes at least two bytes. */
+function checkReport(textBefore: string, containers: number): void {
+  const name = /"(result|progress)"\s*:\s*$/.exec(textBefore)?.[1];
+  if (name === undefined || 2 * containers <= LIMITS.resultBytes) return;
+  throw new BrokerError("invalid_request", {
+    problem: `The ${name} is larger than the limit of ${formatSize(LIMITS.resultBytes)} of JSON`,
+    remedy: "store it elsewhere, and give its address",
+  });
 }
 
 function endOfString(json: string, start: number): number {

@@ -7,12 +7,20 @@ export interface Nesting {
   readonly entries?: Readonly<Record<string, Nesting>>;
   readonly item?: Nesting;
   readonly wrapped?: Nesting;
+  /** A union's choices, or a picklist's values. */
+  readonly options?: readonly unknown[];
+}
+
+/** The object or array schema that this is, wraps or has among its choices. */
+export function containerIn(schema: Nesting | undefined): Nesting | undefined {
+  if (schema?.wrapped) return containerIn(schema.wrapped);
+  if (schema?.type === "union") return (schema.options as Nesting[]).map(containerIn).find(Boolean);
+  return schema?.entries || schema?.item ? schema : undefined;
 }
 
 /** Deletes each `null` member that the schema knows and gives no meaning of its own. Says whether there were any. */
 export function dropNulls(schema: Nesting, json: unknown): boolean {
-  const { entries, item, wrapped } = schema;
-  if (wrapped) return dropNulls(wrapped, json);
+  const { entries, item } = containerIn(schema) ?? {};
   if (item && Array.isArray(json)) return json.map((each) => dropNulls(item, each)).includes(true);
   if (!entries || !isPlainObject(json)) return false;
   const members = json as Record<string, unknown>;

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { nearest } from "../runtime/nearest.ts";
-import { dropNulls, type Nesting } from "./json-nulls.ts";
+import { containerIn, dropNulls, type Nesting } from "./json-nulls.ts";
 
 export type FieldKind = "path parameter" | "query parameter" | "JSON member";
 
@@ -12,7 +12,7 @@ export function validate<T>(schema: v.GenericSchema<unknown, T>, input: unknown,
   if (result.success) return result.output;
   // Only after a failure, so that a request with no nulls pays nothing.
   if (dropNulls(schema, input)) return validate(schema, input, kind);
-  throw refusal(schema, result.issues[0], kind);
+  throw refusal(schema, innermost(result.issues[0]), kind);
 }
 
 export function unknownName(kind: FieldKind, name: string, known: readonly string[], at = name): BrokerError {
@@ -23,6 +23,14 @@ export function unknownName(kind: FieldKind, name: string, known: readonly strin
         ? "this route takes none"
         : `the nearest is ${nearest(name, known)} (of ${known.join(", ")})`,
   });
+}
+
+/** Of a union's choices, one that took the value for its kind and refused a member says most. */
+function innermost(issue: v.BaseIssue<unknown>): v.BaseIssue<unknown> {
+  const inner = issue.issues?.find(({ path }) => path);
+  return inner?.path
+    ? innermost({ ...inner, path: issue.path ? [...issue.path, ...inner.path] : inner.path })
+    : issue;
 }
 
 function refusal(schema: v.GenericSchema, issue: v.BaseIssue<unknown>, kind: FieldKind): BrokerError {
@@ -42,12 +50,21 @@ function refusal(schema: v.GenericSchema, issue: v.BaseIssue<unknown>, kind: Fie
   }
   const subject = keys.length === 0 ? "The body" : `The ${kind} ${spell(keys)}`;
   const isWrongType = issue.kind === "schema" && issue.type !== "custom";
+  const wanted = `${issue.type === "picklist" ? "" : "a JSON "}${kindsIn(issue.expected)}`;
   const complaint = isWrongType
-    ? `is ${quote(issue.received).slice(1, -1).replaceAll('\\"', '"')}; give a JSON ${issue.expected?.toLowerCase()}`
+    ? `is ${quote(issue.received).slice(1, -1).replaceAll('\\"', '"')}; give ${wanted}`
     : issue.message;
   return new BrokerError(last?.key === "offset" ? "invalid_offset" : "invalid_request", {
     problem: `${subject} ${complaint}`,
   });
+}
+
+/** Valibot writes a union as `(string | Object)`. */
+function kindsIn(expected: string | null): string {
+  return String(expected)
+    .toLowerCase()
+    .replace(/^\(|\)$/g, "")
+    .replaceAll(" | ", " or ");
 }
 
 function spell(keys: readonly (string | number)[]): string {
@@ -55,10 +72,7 @@ function spell(keys: readonly (string | number)[]): string {
 }
 
 function membersAt(schema: object, keys: readonly (string | number)[]): string[] {
-  let inner: Nesting | undefined = (schema as Nesting).wrapped ?? schema;
-  for (const key of keys) {
-    inner = typeof key === "number" ? inner?.item : inner?.entries?.[key];
-    inner = inner?.wrapped ?? inner;
-  }
+  let inner: Nesting | undefined = containerIn(schema);
+  for (const key of keys) inner = containerIn(typeof key === "number" ? inner?.item : inner?.entries?.[key]);
   return Object.keys(inner?.entries ?? {});
 }

@@ -17,7 +17,7 @@ const nameOf = ({ method, path }) => `${method} ${path}`;
 const fill = (path, values = {}) =>
   path.replace(
     /\{(\w+)\}/g,
-    (_, name) => ({ topic: "mine", group: "g", id: UNKNOWN_ID, ...values })[name] ?? "0",
+    (_, name) => ({ topic: "mine", group: "g", name: "s", id: UNKNOWN_ID, ...values })[name] ?? "0",
   );
 
 /** Puts a message in every state that has an id, and returns the ids. */
@@ -28,6 +28,7 @@ async function populate(mq, topic, body) {
   await mq.settle(topic, "g", { dead: [{ receipt: messages[1].receipt, error: body }] });
   for (const state of ["delayed", "cancelled"]) ids[state] = await send({ delay: "1h" });
   for (const state of ["prepared", "committed", "rolledBack"]) ids[state] = await send({ prepare: true });
+  await mq.putSchedule(topic, "s", { every: "1h", body });
   await mq.cancel(ids.cancelled);
   await mq.commit(ids.committed);
   await mq.rollback(ids.rolledBack);
@@ -84,7 +85,12 @@ test("a read token makes no topic or group, and changes none", PATIENT, async ()
   await using server = await startGuarded();
   const { mq } = server;
   const { plain } = await populate(mq, "mine", "x");
-  const state = async () => [await mq.topics(), await mq.groups(), await mq.transactions()];
+  const state = async () => [
+    await mq.topics(),
+    await mq.groups(),
+    await mq.transactions(),
+    await mq.schedules(),
+  ];
   const before = await state();
   for (const route of GUARDED)
     for (const values of [{ id: plain }, { group: "new" }, { topic: "new" }])
@@ -131,6 +137,7 @@ test("a token for one topic learns nothing of another, and changes nothing", PAT
   const state = async () => [
     await mq.topic("zz-secret"),
     await mq.groups("zz-secret"),
+    await mq.schedules(),
     await mq.transactions(),
     (await mq.status()).held,
   ];
@@ -165,7 +172,7 @@ test("a token for one topic learns nothing of another, and changes nothing", PAT
     }
   }
   // Counts and sizes tell of other topics without naming them, so all else must refuse.
-  const filtered = ["/openapi.json", "/v1/groups", "/v1/topics", "/v1/transactions"];
+  const filtered = ["/openapi.json", "/v1/groups", "/v1/schedules", "/v1/topics", "/v1/transactions"];
   assert.deepEqual(
     answering.filter((path) => !filtered.includes(path)),
     [],
@@ -182,20 +189,23 @@ test("a token for one topic can use every route of that topic", PATIENT, async (
     erase: { key: "k" },
     seek: { to: "earliest" },
     "{topic}": { queues: 2 },
+    "{name}": { every: "2h", body: "x" },
   };
   for (const route of GUARDED.filter(({ path }) => path.includes("{topic}"))) {
     await server.mq.putGroup("mine-too", "g");
     const body = route.body && JSON.stringify(bodies[route.path.split("/").at(-1)] ?? {});
-    const answer = await server.call("t-mine", route.method, fill(route.path, { topic: "mine-too" }), {
-      body,
-    });
+    await server.mq.putSchedule("mine-too", "s", { every: "1h", body: "x" });
+    const { id } = await server.mq.send("mine-too", "x", { delay: "1h" });
+    const query = route.name === "listJobs" ? "?state=delayed" : "";
+    const path = fill(route.path, { topic: "mine-too", id }) + query;
+    const answer = await server.call("t-mine", route.method, path, { body });
     assert.equal(answer.status, route.status, `${nameOf(route)}: ${answer.text}`);
   }
 });
 
 test("its own ids answer as they do for any token, repeats included", PATIENT, async () => {
   await using server = await startGuarded();
-  for (const route of GUARDED.filter(({ path }) => path.includes("{id}"))) {
+  for (const route of GUARDED.filter(({ scope }) => scope === "id")) {
     const statuses = async (token, topic) => {
       const ids = Object.values(await populate(server.mq, topic, "x"));
       await server.mq.deleteGroup(topic, "g");
@@ -213,16 +223,18 @@ test("filtering never ends a page early", PATIENT, async () => {
   for (const topic of ["a", "b", "c", "mine", "mine-1", "mine-2", "mine0", "z"]) {
     await server.mq.putGroup(topic, "g");
     await server.mq.send(topic, "x", { prepare: true });
+    await server.mq.putSchedule(topic, "s", { every: "1h", body: "x" });
   }
   const list = async (what, query = "") => {
     const answer = (await server.call("t-mine", "GET", `/v1/${what}?${query}`)).json();
     return answer[what].map((item) => item.topic ?? item.name);
   };
-  for (const what of ["topics", "groups", "transactions"])
+  for (const what of ["topics", "groups", "transactions", "schedules"])
     assert.deepEqual(await list(what), ["mine", "mine-1", "mine-2"]);
   for (const [what, after] of [
     ["topics", "mine-1"],
     ["groups", "mine-1/g"],
+    ["schedules", "mine-1/s"],
   ]) {
     assert.deepEqual(await list(what, "limit=2"), ["mine", "mine-1"]);
     assert.deepEqual(await list(what, `limit=2&after=${after}`), ["mine-2"]);

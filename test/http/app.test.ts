@@ -61,6 +61,7 @@ test("every route answers as its descriptor says", PATIENT, async () => {
     seek: { to: 0 },
     settle: {},
     erase: { key: "k" },
+    "{name}": { cron: "@daily", body: "x", priority: 1 },
   };
   for (const { method, path, status, produces, response: schema } of ROUTES) {
     // Only a cluster takes these, so its own tests call them.
@@ -75,11 +76,14 @@ test("every route answers as its descriptor says", PATIENT, async () => {
       "x",
       path.includes("transactions") ? { prepare: true } : { delay: "1h" },
     );
-    const url = path.replace(/\{(\w+)\}/g, (_, name) => ({ topic: "t", queue: 0, group: "g", id })[name]);
+    if (path.includes("schedules")) await mq.putSchedule("t", "s", { every: "1h", body: "x", keys: ["k"] });
+    const values = { topic: "t", queue: 0, group: "g", id, name: "s" };
+    const url = path.replace(/\{(\w+)\}/g, (_, name) => values[name]);
     const body = method === "GET" ? undefined : JSON.stringify(bodies[path.split("/").at(-1)]);
     if (path.endsWith("/log/archive")) await mq.erase("t", { ids: [id] }).then(() => mq.clean());
     const { epoch, end, archive } = await mq.withLog((log) => log.extent());
     const queries = {
+      "/v1/topics/{topic}/groups/{group}/jobs": "?state=dead",
       "/v1/admin/log/range": `?epoch=${epoch}&offset=0&end=${end}`,
       "/v1/admin/log/archive": `?epoch=${epoch}&offset=0&name=${archive?.[0]?.[0]}`,
     };

@@ -24,7 +24,7 @@ function least({ type, anyOf, properties, required = [], items }, nulls) {
   return Object.fromEntries(members);
 }
 
-test("on every route but that of a topic's policy, a null member is one that was left out", () => {
+test("but for a policy, a limit or a job's JSON, a null member is one that was left out", () => {
   const request = new Request("http://127.0.0.1/");
   const routes = ROUTES.filter(({ body }) => body?.mediaType === "application/json");
   assert.ok(routes.length >= 12);
@@ -33,8 +33,12 @@ test("on every route but that of a topic's policy, a null member is one that was
       const json = JSON.stringify(least(jsonSchemaOf(body.schema), nulls));
       return body.decode(new TextEncoder().encode(json), request);
     });
-    const resets = { retention: null, keepUnconsumed: null, maxSize: null, whenFull: null, compact: null };
-    assert.deepEqual(withNulls, name === "putTopic" ? resets : without, path);
+    const meaningful = {
+      putTopic: { retention: null, keepUnconsumed: null, maxSize: null, whenFull: null, compact: null },
+      putGroup: { timeout: null, maxLeased: null, perKey: null, rate: null, keyRate: null },
+      settle: { ...without, extend: [{ receipt: "x", progress: null }] },
+    };
+    assert.deepEqual(withNulls, meaningful[name] ?? without, path);
   }
 });
 

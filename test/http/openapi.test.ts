@@ -21,6 +21,13 @@ test("the document has every route, each with its own id and its parameters expl
   }
 });
 
+test("a schedule's name is not described as an archive file's", async () => {
+  const { paths } = await served();
+  const nameIn = (path) => paths[path].get.parameters.find(({ name }) => name === "name").description;
+  assert.match(nameIn("/v1/topics/{topic}/schedules/{name}"), /schedule's name/);
+  assert.match(nameIn("/v1/admin/log/archive"), /archive file/);
+});
+
 test("a send is described with its headers, its repeat and its problems", async () => {
   const { paths, components } = await served();
   const { parameters, responses } = paths["/v1/topics/{topic}/messages"].post;

@@ -2,7 +2,9 @@
 import { type ConversionConfig, type JsonSchema, toJsonSchema } from "@valibot/to-json-schema";
 import type * as v from "valibot";
 import { group } from "../routes/groups.ts";
+import { job } from "../routes/jobs.ts";
 import { message } from "../routes/read.ts";
+import { schedule } from "../routes/schedules.ts";
 import { sent } from "../routes/send.ts";
 import { status } from "../routes/status.ts";
 import { topic } from "../routes/topics.ts";
@@ -14,8 +16,10 @@ const NAMED = {
   DeadLetter: deadLetter,
   Delivery: delivery,
   Group: group,
+  Job: job,
   Message: message,
   Problem: problem,
+  Schedule: schedule,
   Sent: sent,
   Status: status,
   Topic: topic,
@@ -53,7 +57,8 @@ export function jsonSchemaOf(schema: v.GenericSchema): JsonSchema {
 
 /** In a request, a member that can be left out can also be `null`. */
 export function allowingNulls(schema: JsonSchema): JsonSchema {
-  const { properties, required = [], items } = schema;
+  const { properties, required = [], items, anyOf } = schema;
+  if (anyOf) return { ...schema, anyOf: anyOf.map((choice) => allowingNulls(choice as JsonSchema)) };
   if (items) return { ...schema, items: allowingNulls(items as JsonSchema) };
   if (!properties) return schema;
   const members = Object.entries(properties).map(([name, member]) => {

@@ -14,7 +14,7 @@ const SEND_OPTION_MEANINGS = QUERY_FIELDS.map((name) => {
   return [name, query + (FORMATS[kind] ?? "")];
 });
 
-/** A name means the same on every route that takes it. */
+/** A name means the same on every route that takes it, but for `PATH_MEANINGS`. */
 const MEANINGS: Readonly<Record<string, string>> = {
   ...Object.fromEntries(SEND_OPTION_MEANINGS),
   topic: "A topic's name: 1 to 127 of A-Z a-z 0-9 _ -.",
@@ -37,16 +37,23 @@ const MEANINGS: Readonly<Record<string, string>> = {
   order: "Whether the oldest or the newest message comes first. The default is oldest.",
   name: "An archive file's, as GET /v1/admin/log lists it.",
   limit: "The most that the answer may hold.",
-  wait: `How long to wait when there is nothing to return, up to 5 minutes. ${DURATION}`,
+  state: "The state of the jobs to list.",
+  wait: `How long to wait for something to return, or for a job to end, up to 5 minutes. ${DURATION}`,
   whileTotal: "Answer with no messages as soon as the sum of maxOffset over all queues is not this.",
   cursor: "From the page before, or an event's id.",
   ticket: "From POST /v1/topics/{topic}/events/ticket. It stands in for a token.",
   from: `Where to start: latest, which is the default, earliest or a time. ${TIME}`,
-  prefix: "Only names that start with this. Among all groups, a name is topic/group.",
-  after: "Only names that sort after this topic, or this topic/group.",
+  prefix:
+    "Only names that start with this. Among all groups, a name is topic/group, and among schedules topic/name.",
+  after: "Only names that sort after this topic, topic/group or topic/name.",
   epoch: "From GET /v1/admin/log. It names the broker's start, so that a copy never spans a restart.",
   end: "The log offset to stop at, from GET /v1/admin/log.",
   write: "If present, fail as a send would.",
+};
+
+const PATH_MEANINGS: Readonly<Record<string, string>> = {
+  ...MEANINGS,
+  name: "A schedule's name: 1 to 127 of A-Z a-z 0-9 _ -.",
 };
 
 const EXAMPLES: Readonly<Record<string, string>> = { topic: "orders", group: "billing" };
@@ -55,7 +62,7 @@ export function parametersOf(place: "path" | "query", fields: Fields<unknown> | 
   return Object.entries(fields?.entries ?? {}).map(([name, entry]) => ({
     name,
     in: place,
-    description: MEANINGS[name],
+    description: (place === "path" ? PATH_MEANINGS : MEANINGS)[name],
     required: entry.type !== "optional",
     example: EXAMPLES[name],
     schema: schemaOf(name, entry),

@@ -16,6 +16,7 @@ async function fill(mq) {
   const delayed = await mq.send("orders", "later", { delay: "1h" });
   const toCommit = await mq.send("orders", "yes", { prepare: true });
   const toRollBack = await mq.send("orders", "no", { prepare: true });
+  await mq.putSchedule("orders", "nightly", { ...options, cron: "0 2 * * *", body: "go", priority: 3 });
   await mq.putGroup("spare", "billing");
   const [dead, retried, leased] = (await mq.receive("orders", "billing", { max: 3 })).messages;
   await mq.settle("orders", "billing", {
