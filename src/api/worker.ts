@@ -26,9 +26,9 @@ import { checkWorker, FOR_JOBS, type WorkerOptions } from "./worker-options.ts";
 const POLL_MS = 20_000;
 /** A broker that is stopping answers each poll at once, so empty ones are kept this far apart. */
 const POLL_GAP_MS = 250;
-export const RENEWALS_PER_LEASE = 3;
+const RENEWALS_PER_LEASE = 3;
 /** A worker learns that a job was removed only when a renewal is refused. */
-export const LONGEST_RENEWAL_MS = 2000;
+const LONGEST_RENEWAL_MS = 2000;
 /** The broker's deadline comes before the worker's by the time that the delivery took. This bounds that time. */
 const DELIVERY_MS = { least: 10, most: 1000 } as const;
 /** After a stop's time is up, how long its last settlements may still take. */
@@ -215,7 +215,7 @@ export class GroupWorker implements Worker {
   async #run(job: Attempt, askedAtMs: number): Promise<void> {
     const { message } = job;
     this.#jobs.set(message.receipt, job);
-    this.#cancelRenewal ??= this.#clock.after(this.#renewalMs, () => this.#renew());
+    this.#cancelRenewal ??= this.#armRenewal(this.#renewalMs);
     if (message.timeout !== undefined) this.#setDeadline(job, message.timeout, askedAtMs);
     try {
       const returned = await this.#handler(message, job);
@@ -275,6 +275,11 @@ export class GroupWorker implements Worker {
     return Math.min(LONGEST_RENEWAL_MS, this.#leaseMs / RENEWALS_PER_LEASE);
   }
 
+  #armRenewal(waitMs: number): Cancel {
+    const renew = (): void => this.#renew();
+    return this.#clock.beforeRenewal?.(renew) ?? this.#clock.after(waitMs, renew);
+  }
+
   #renew(): void {
     const nowMs = this.#clock.elapsed();
     let waitMs = this.#renewalMs;
@@ -284,7 +289,7 @@ export class GroupWorker implements Worker {
       waitMs = Math.min(waitMs, job.leaseEndsAtMs - nowMs);
       job.extension ??= this.#settlements.add("extend", { receipt, lease: this.#leaseMs });
     }
-    this.#cancelRenewal = this.#jobs.size > 0 ? this.#clock.after(waitMs, () => this.#renew()) : undefined;
+    this.#cancelRenewal = this.#jobs.size > 0 ? this.#armRenewal(waitMs) : undefined;
   }
 
   #noteSettled({ ack = [], extend = [] }: Settlement, { failed }: Settled, askedAtMs: number): void {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { afterEach, test } from "node:test";
 import { context, propagation, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
 import { LIMITS } from "../../src/api/limits.ts";
-import { connect, Unrecoverable } from "../../src/index.ts";
+import { connect, Postpone, Unrecoverable } from "../../src/index.ts";
 import { PATIENT, startServer, until } from "../support/server.ts";
 import { startSdk, stopSdk } from "../support/tracing.ts";
 
@@ -36,6 +36,17 @@ for (const way of ["open", "connect"]) {
       await using client = connect(server.url);
       await run(way === "open" ? server.mq : client, startSdk());
     });
+
+  tracedTest("a job follows its add, keeps its result, and is not failed by Postpone", async (mq, spans) => {
+    const jobs = mq.jobs("t");
+    const job = await inSpan("checkout", () => jobs.add({ total: 42 }));
+    let runs = 0;
+    jobs.work(({ data }) => (runs++ === 0 ? Promise.reject(new Postpone(1)) : data.total));
+    assert.equal(await job.result(), 42);
+    const [[checkout], [send], processes] = ["checkout", "send t", "process t"].map(spans);
+    assert.deepEqual([send, ...processes].map(parentOf), [checkout, send, send].map(idOf));
+    assert.ok(processes.every(({ status }) => status.code !== SpanStatusCode.ERROR));
+  });
 
   tracedTest("a handler follows its sender, and not the span that started its worker", async (mq, spans) => {
     const baggage = propagation.createBaggage({ tenant: { value: "Zoë" } });

@@ -67,17 +67,13 @@ contract("bad data is refused by its field, and is a dead letter if it comes ano
   const sent = await mq.sendBatch("emails", [{ body: { to: "nobody" } }, { body: "{oops" }]);
   emails.work(assert.fail);
   await until(async () => (await emails.counts()).dead === 2);
-  const { details } = await refused(emails.result(sent[0].id).catch(withRemedy), "job_ended", /data\.to: /);
-  assert.equal(details.attempt, 1);
+  await assert.rejects(emails.result(sent[0].id), {
+    message: /data\.to: /,
+    details: { id: sent[0].id, state: "dead", attempt: 1 },
+  });
   await assert.rejects(emails.result(sent[1].id), /data is not JSON/);
   assert.equal((await mq.topic("emails")).messages, 2);
 });
-
-/** A dead job's error is its handler's own text, which need name no remedy. */
-function withRemedy(error) {
-  error.message += "; none";
-  throw error;
-}
 
 contract("result says why there is none", async (mq) => {
   const cards = mq.jobs("cards");
