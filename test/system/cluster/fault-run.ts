@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { runCommand, until } from "../../support/server.ts";
 import { Lifetimes } from "./lifetimes.ts";
+import { LimitedLoad } from "./limited-load.ts";
 import { Load, RETENTION_MS } from "./load.ts";
 import { differenceIn, startCluster } from "./support.ts";
 
@@ -120,9 +121,11 @@ export async function faultRun(
   const mq = cluster.connect();
   const loads = TOPICS.map((topic, index) => new Load(cluster, topic, randomFrom(seed + index)));
   const lifetimes = new Lifetimes(cluster, randomFrom(seed + TOPICS.length));
+  const limited = new LimitedLoad(cluster, randomFrom(seed + TOPICS.length + 1));
   const struckBy = {};
   try {
     for (const load of loads) await load.start();
+    await limited.start();
     lifetimes.start();
     const deck = [];
     for (let struck = 0; struck < faults; struck++) {
@@ -143,7 +146,7 @@ export async function faultRun(
       struckBy[kind] = (struckBy[kind] ?? 0) + 1;
     }
   } finally {
-    await Promise.all([...loads, lifetimes].map((load) => load.stop()));
+    await Promise.all([...loads, lifetimes, limited].map((load) => load.stop()));
   }
 
   await cluster.settled();
@@ -154,7 +157,7 @@ export async function faultRun(
   const delayed = async () => (await mq.status()).held.delayed;
   await until(async () => (await delayed()) <= farTimers).catch(() => violations.push("timers never fired"));
   violations.push(...(await Promise.all(loads.map((load) => load.violations()))).flat());
-  violations.push(...(await lifetimes.violations()));
+  violations.push(...(await lifetimes.violations()), ...(await limited.violations()));
   // The logs must now hold still.
   await mq.configure({ retention: "1d" });
   const { shards } = await cluster.settled();
@@ -171,6 +174,7 @@ export async function faultRun(
     ),
     deadLetters: total(({ givenUp }) => givenUp.size),
     ...lifetimes.tally,
+    ...limited.tally,
     deletedSegments,
     archiveFiles: (await mq.status()).archive.files,
     leaderChanges: shards.reduce((sum, { epoch }) => sum + epoch - 1, 0),
