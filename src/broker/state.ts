@@ -156,6 +156,8 @@ export class BrokerState implements StateMachine {
       case "timers-fired":
       case "timers-dropped":
         this.timers.apply(event);
+        for (const [topic, id, position] of event.removed ?? [])
+          for (const { removals } of this.groups.ofTopic(topic)) removals.place(id, position);
         break;
       case "transaction-ended":
         this.transactions.end(event.id);

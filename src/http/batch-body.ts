@@ -18,13 +18,14 @@ const BATCH_JSON_BYTES = 2 * LIMITS.batchBytes;
 /** A message of the wrong shape is here as its error. */
 export type Member = BatchMessage | BrokerError;
 
+type Members<Entries extends v.ObjectEntries> = v.InferOutput<v.StrictObjectSchema<Entries, undefined>>;
+
 /** An object with these members and a message's body, which comes as `body` or as `bodyBase64`. */
-export function withBody<Entries extends v.ObjectEntries>(entries: Entries) {
+export function withBody<Entries extends v.ObjectEntries>(
+  entries: Entries,
+): v.GenericSchema<unknown, Omit<Members<Entries>, "body" | "bodyBase64"> & { body: string | Uint8Array }> {
   const given = v.strictObject({ body: v.optional(text), bodyBase64: v.optional(base64), ...entries });
-  type Given = v.InferOutput<v.StrictObjectSchema<Entries, undefined>> & {
-    body?: string;
-    bodyBase64?: Uint8Array;
-  };
+  type Given = Members<Entries> & { body?: string; bodyBase64?: Uint8Array };
   return v.pipe(
     given as v.GenericSchema<unknown, Given>,
     v.check(

@@ -19,10 +19,10 @@ async function listed(mq, state, limit = 2) {
   return ids;
 }
 
-/** Starts a wait for a job, and resolves once the broker is waiting. */
+/** Starts a wait that outlasts the test unless it is woken, and resolves once the broker is waiting. */
 async function waitFor(mq, { id }) {
   const before = waitingPolls();
-  const answer = mq.job("t", "g", id, { wait: "1m" });
+  const answer = mq.job("t", "g", id, { wait: "4m" });
   await until(() => waitingPolls() > before);
   return { answer };
 }
@@ -260,7 +260,7 @@ contract("a job is removed from one group in any state, and its key moves on", a
   assert.equal(failed.length, 2);
   await mq.putGroup("t", "other");
   await mq.promote("t", "other", delayed.id);
-  assert.equal(await stateOf(mq, delayed), "skipped");
+  assert.deepEqual([await stateOf(mq, delayed), await lagOf(mq)], ["skipped", 2]);
   assert.equal(await drain(mq), "a3 z");
   for (const each of removed) assert.equal(await stateOf(mq, each), "skipped");
   const { lag, dead: deadCount, expired } = await mq.group("t", "g");
@@ -325,3 +325,17 @@ contract("a key finds a delayed message, once, until it is cancelled", async (mq
   await mq.promote("t", "g", late.id);
   assert.deepEqual(texts(await mq.find("t", { key: "k" })), ["a", "b", "late"]);
 });
+
+contract(
+  "after a seek back, a job's old result is gone with its new run, and a dead letter can be removed",
+  async (mq) => {
+    const [done, dead] = await sendNamed(mq, "a b");
+    const [a, b] = await take(mq);
+    await mq.settle("t", "g", { ack: [{ receipt: a.receipt, result: 1 }], dead: [{ receipt: b.receipt }] });
+    await mq.seek("t", "g", { to: "earliest" });
+    await mq.removeJob("t", "g", dead.id);
+    assert.equal(await drain(mq), "a");
+    assert.deepEqual(await mq.job("t", "g", done.id), { id: done.id, state: "done", attempt: 1 });
+    assert.equal(await stateOf(mq, dead), "skipped");
+  },
+);

@@ -86,3 +86,22 @@ contract("a priority outside 0 to 9 is refused, and nothing is stored", async (m
   );
   assert.deepEqual(texts(await mq.read("t")), []);
 });
+
+contract(
+  "no lower priority takes the place of a key's retry, or of a message that was only just passed",
+  async (mq) => {
+    await mq.putGroup("t", "g", { perKey: 3 });
+    await sendNamed(mq, "a0 a5:5 a9:9", true);
+    const retry = (await take(mq)).reverse().map(({ receipt }) => ({ receipt, delay: 0 }));
+    await mq.settle("t", "g", { retry });
+    await sendNamed(mq, "x y");
+    const seen = [];
+    while (seen.length < 2) seen.push(...(await take(mq, { max: 2 - seen.length })));
+    assert.deepEqual(bodies(seen), ["a9", "a5"]);
+    await sendNamed(mq, "b1:3 b2:3 b3:3 b4:3", true);
+    await ack(mq, await take(mq, { max: 3 }));
+    await sendNamed(mq, "b5:3 b6:3", true);
+    while (seen.length < 5) seen.push(...(await take(mq, { max: 5 - seen.length })));
+    assert.deepEqual(bodies(seen.slice(2)), ["b4", "b5", "b6"]);
+  },
+);

@@ -14,15 +14,21 @@ export interface Tally {
   readonly topics?: TopicTally[];
 }
 
+/** For an event that shares its batch with timers' messages. */
+export interface Arrivals {
+  /** Where those joined their queues that some group had removed. Format 3. */
+  readonly removed?: [topic: string, id: string, position: number][];
+}
+
 /** The timers up to and including this one, in order of due time and then log offset, are done. The tally is of those still pending. */
-export interface TimersFiredEvent extends Tally {
+export interface TimersFiredEvent extends Tally, Arrivals {
   readonly type: "timers-fired";
   readonly dueAt: number;
   readonly logOffset: number;
 }
 
-/** Timers that will not fire: one that was cancelled, those of a deleted topic, or those whose records are gone. */
-export interface TimersDroppedEvent extends Tally {
+/** Timers that will not fire: one that was cancelled or promoted, those of a deleted topic, or those whose records are gone. */
+export interface TimersDroppedEvent extends Tally, Arrivals {
   readonly type: "timers-dropped";
   /** Set when no timer below this log offset is pending any more. */
   readonly floor?: number;

@@ -10,6 +10,7 @@ import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";
 import type { Hit } from "../../store/lookup/pairs.ts";
 import type { MessageStore } from "../../store/message-store.ts";
+import { positionOf } from "../groups/events.ts";
 import type { Core, Entry } from "../journal.ts";
 import type { Losses } from "../losses.ts";
 import { listDelayed } from "./delayed-list.ts";
@@ -24,7 +25,7 @@ import {
   timerPages,
   totalled,
 } from "./timer-records.ts";
-import { ORPHANS, type TimerState } from "./timer-state.ts";
+import { type Arrivals, ORPHANS, type TimerState } from "./timer-state.ts";
 
 /** How far ahead each run looks, and so how soon it follows a step of the clock. */
 const LOOK_AHEAD_MS = 1000;
@@ -130,7 +131,8 @@ export class Timers {
       if (!(await this.isPending(record))) return;
       await this.#store.write("send", () => {
         const copies = this.#copiesOf(record);
-        if (copies.length > 0) journal.append([...copies, ...this.#ending(record, "promoted")]);
+        if (copies.length > 0)
+          journal.append([...copies, ...this.#ending(record, "promoted", this.#arrivalsOf(copies))]);
       });
     });
   }
@@ -173,10 +175,10 @@ export class Timers {
   }
 
   /** The event that says so lasts only as long as its segment, so a timer that outlives its own is erased as well. */
-  #ending(record: StoredRecord, outcome: "cancelled" | "promoted"): Entry[] {
+  #ending(record: StoredRecord, outcome: "cancelled" | "promoted", arrivals: Arrivals = {}): Entry[] {
     const { journal } = this.#core;
     const ending = journal.ending(
-      { type: "timers-dropped", ...tally(this.#core, [record]) },
+      { type: "timers-dropped", ...tally(this.#core, [record]), ...arrivals },
       record.id,
       outcome,
     );
@@ -252,6 +254,22 @@ export class Timers {
     return [{ queue: topic.queue(destinationOf(record.properties).queueId), draft }];
   }
 
+  /** For copies that are about to be appended, in this order. */
+  #arrivalsOf(copies: readonly Entry[]): Arrivals {
+    const removed: NonNullable<Arrivals["removed"]> = [];
+    for (const [queue, ofQueue] of Map.groupBy(copies, (copy) => copy.queue)) {
+      const groups = this.#core.state.groups
+        .ofTopic(queue.topic)
+        .filter(({ removals }) => removals.delayed.size > 0);
+      for (const [index, { draft }] of groups.length > 0 ? ofQueue.entries() : []) {
+        const id = draft.properties?.get(PROPERTY.id) as string;
+        if (groups.some(({ removals }) => removals.delayed.has(id)))
+          removed.push([queue.topic, id, positionOf(queue.queueId, queue.nextOffset + index)]);
+      }
+    }
+    return removed.length > 0 ? { removed } : {};
+  }
+
   #deliver(records: StoredRecord[], last: Hit): void {
     const { journal } = this.#core;
     const entries = records.flatMap((record) => this.#copiesOf(record));
@@ -260,6 +278,7 @@ export class Timers {
       dueAt: last.term,
       logOffset: last.logOffset,
       ...tally(this.#core, records),
+      ...this.#arrivalsOf(entries),
     } as const;
     journal.append([...entries, journal.entryOf(fired)]);
   }

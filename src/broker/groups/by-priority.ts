@@ -13,6 +13,10 @@ export class ByPriority<Item extends { readonly priority: number }> implements I
     return this.#levels[priority] ?? NONE;
   }
 
+  has(item: Item): boolean {
+    return this.of(item.priority).has(item);
+  }
+
   add(item: Item): void {
     this.#levels[item.priority] ??= new Set();
     const level = this.#levels[item.priority] as Set<Item>;
@@ -24,6 +28,7 @@ export class ByPriority<Item extends { readonly priority: number }> implements I
     if (this.#size > 0 && this.#levels[item.priority]?.delete(item)) this.#size--;
   }
 
+  /** Highest priority first. */
   *[Symbol.iterator](): Iterator<Item> {
     for (const level of this.#levels.toReversed()) if (level) yield* level;
   }

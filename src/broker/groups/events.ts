@@ -56,7 +56,7 @@ export interface LeaseEvent extends GroupName {
   /** Where the priorities' cursors now stand, and by how much the count of what each has taken changes. */
   readonly ahead?: (readonly [priority: number, QueuePosition, change: number])[];
   /** Those in `fresh` and `unblocked` that had been removed, and so are not delivered. */
-  readonly dropped?: [QueuePosition, id: string][];
+  readonly dropped?: QueuePosition[];
   readonly worker?: string;
   readonly timesOutAt?: number;
   /** The time of the deliveries, if the group has a rate. */
@@ -85,8 +85,8 @@ export interface ExpireEvent extends GroupName {
   /** How many of the offsets that the cursors pass had no message to lose: it was erased, superseded or taken ahead. */
   readonly holes?: number;
   readonly ahead?: LeaseEvent["ahead"];
-  /** For each of `cursors`, where the records that it passes lay in the log. */
-  readonly logRanges?: (readonly [from: number, to: number] | null)[];
+  /** In a topic of one queue: where the records that its cursor passes lay in the log. */
+  readonly logRange?: readonly [from: number, to: number];
   readonly compacts?: LeaseEvent["compacts"];
 }
 

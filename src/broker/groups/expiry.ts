@@ -37,7 +37,7 @@ interface Unseen {
   readonly holes: number;
   /** What the priorities' cursors had taken of them, as changes. */
   readonly ahead: PriorityCursor[];
-  readonly logRange: LogRange;
+  readonly logRange: LogRange | undefined;
 }
 
 /** Counts and reports what groups lose to retention, and warns of it beforehand. */
@@ -105,7 +105,7 @@ export class GroupExpiry {
         limit,
         holes,
         ahead,
-        logRange: await logRangeOf(store, queue, from, limit),
+        logRange: group.cursors.length === 1 ? await logRangeOf(store, queue, from, limit) : undefined,
       };
     }
     this.#unseen.set(group, unseen);
@@ -142,6 +142,7 @@ export class GroupExpiry {
         const cursors = behind().slice(0, Math.ceil(room / POSITIONS_PER_KEY));
         const unseen = cursors.map((position) => this.#unseenBelow(group, position));
         const holes = unseen.reduce((sum, each) => sum + (each?.holes ?? 0), 0);
+        const logRange = unseen[0]?.logRange;
         const ahead = unseen.flatMap((each) => each?.ahead ?? []);
         journal.record({
           type: "expire",
@@ -151,7 +152,7 @@ export class GroupExpiry {
           cursors,
           ...(holes > 0 && { holes }),
           ...(ahead.length > 0 && { ahead }),
-          ...(unseen.some(Boolean) && { logRanges: unseen.map((each) => each?.logRange ?? null) }),
+          ...(logRange && { logRange }),
           ...(still.length > 0 && journal.rulesOf(group.id.topic).compacts && { compacts: true }),
         });
         return true;
@@ -176,14 +177,12 @@ export class GroupExpiry {
       store.queues.find(group.id.topic, queueId)?.minOffset ?? 0;
     group.unworked.forgetGone(minOffsetOf);
     group.removals.forgetPositions((position) => offsetOf(position) < minOffsetOf(queueIdOf(position)));
-    const hasSeenAll = group.cursors.every(
-      (offset, queueId) => offset >= (store.queues.find(group.id.topic, queueId)?.nextOffset ?? 0),
-    );
-    if (!hasSeenAll || group.keys.blocked.size > 0) return;
-    // A removed job that is neither delayed nor ahead of the group was cancelled, erased or filtered out.
+    // A removed job that is no longer delayed, and has been given no position, was cancelled or erased.
     const hasTimers = state.timers.countOf(group.id.topic) > 0;
     group.removals.forgetDelayedBefore(hasTimers ? state.timers.next.term : Number.POSITIVE_INFINITY);
-    group.removals.positions.clear();
+    // One that the cursor has passed, and has not blocked, was filtered out.
+    if (group.keys.blocked.size === 0)
+      group.removals.forgetPositions((position) => !group.isUnseen(position, 0));
   }
 
   #reportExpired(group: Group): void {
@@ -229,13 +228,13 @@ async function logRangeOf(
   queue: ConsumeQueue,
   from: number,
   limit: number,
-): Promise<LogRange> {
+): Promise<LogRange | undefined> {
   const afterLast = queue.lastLogOffset + 1;
   try {
     const [first, next] = [await reader.firstStored(queue, from), await reader.firstStored(queue, limit)];
     return [first?.logOffset ?? afterLast, next?.logOffset ?? afterLast];
   } catch (error) {
     if (!hasCode(error, "store_damaged", "offset_expired")) throw error;
-    return [0, 0];
+    return undefined;
   }
 }

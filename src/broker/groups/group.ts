@@ -54,6 +54,7 @@ export interface SavedGroup extends GroupName {
   readonly chains?: SavedRange[];
   readonly endings?: [QueuePosition, lease: string | null, attempt?: number][];
   readonly unworked?: Stretch[];
+  readonly replayEnds?: number[];
   readonly ahead?: PriorityCursor[];
   readonly removals?: SavedRemovals;
   readonly window?: SavedWindow;
@@ -85,6 +86,8 @@ export class Group {
   filtered: number;
   /** Leases from before this log offset were ended by a seek. */
   soughtAtOffset: number;
+  /** For each queue, the offset below which a seek may have brought back a job that was done. */
+  replayEnds: number[];
   readonly keys: OrderedKeys<TrackedMessage>;
   readonly tracked: Tracked<TrackedMessage>;
   readonly pending: ReadonlyMap<QueuePosition, TrackedMessage>;
@@ -109,6 +112,7 @@ export class Group {
     this.expired = saved.expired ?? 0;
     this.filtered = saved.filtered ?? 0;
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
+    this.replayEnds = saved.replayEnds ?? [];
     this.unworked = new Unworked(saved.unworked);
     this.removals = new Removals(saved.removals);
     this.#window = new RateWindow(saved.topic, shared.windows);
@@ -148,6 +152,7 @@ export class Group {
         attempt,
       ]),
       ...(unworked.length > 0 && { unworked }),
+      ...(this.replayEnds.some(Boolean) && { replayEnds: this.replayEnds }),
       ...(!this.ahead.isEmpty && { ahead: this.ahead.saved }),
       ...(this.removals.size > 0 && { removals: this.removals.saved }),
       ...(this.#window.count > 0 && { window: this.#window.saved }),
@@ -216,7 +221,7 @@ export class Group {
     const { lease, until, worker, timesOutAt, at, cursors, fresh, compacts } = event;
     const { unblocked = [], again = [], blocked = [], ahead = [] } = event;
     const { tracked, keys } = this;
-    const dropped = event.dropped && new Map(event.dropped);
+    const dropped = event.dropped && new Set(event.dropped);
     let deliveries = 0;
     const start = (message: TrackedMessage): TrackedMessage => {
       message.worker = worker;
@@ -226,7 +231,7 @@ export class Group {
       return message;
     };
     const deliver = (position: QueuePosition, keyName?: string | null, priority = 0): void => {
-      if (dropped?.has(position)) this.#dropRemoved(position, dropped.get(position) as string);
+      if (dropped?.has(position)) this.#dropRemoved(position);
       else tracked.enter(start(this.#newMessage(position, keyName ?? undefined, priority, 1, until, lease)));
     };
     for (const each of fresh) typeof each === "number" ? deliver(each) : deliver(...each);
@@ -287,12 +292,12 @@ export class Group {
   }
 
   applyExpire(event: ExpireEvent): void {
-    const { cursors, pending, dead, chains, holes = 0, ahead = [], logRanges = [], compacts } = event;
+    const { cursors, pending, dead, chains, holes = 0, ahead = [], logRange, compacts } = event;
     this.expired -= holes;
-    for (const [index, position] of cursors.entries()) {
+    for (const position of cursors) {
       const queueId = queueIdOf(position);
       this.expired += offsetOf(position) - (this.cursors[queueId] ?? 0);
-      this.#passUnseen("expired", queueId, offsetOf(position), logRanges[index] ?? undefined);
+      this.#passUnseen("expired", queueId, offsetOf(position), logRange);
       this.cursors[queueId] = offsetOf(position);
     }
     for (const cursor of ahead) this.ahead.move(cursor);
@@ -336,6 +341,10 @@ export class Group {
     this.#giveUp("skipped", [...this.pending.keys()], this.tracked.pending);
     for (const [queueId, offset] of cursors.entries()) this.#passUnseen("skipped", queueId, offset);
     this.unworked.forgetFrom(cursors);
+    this.replayEnds = cursors.map((offset, queueId) => {
+      const reached = Math.max(this.cursors[queueId] ?? 0, this.ahead.furthestIn(queueId));
+      return Math.max(this.replayEnds[queueId] ?? 0, offset < reached ? reached : 0);
+    });
     this.removals.forgetPositions((position) => offsetOf(position) < (cursors[queueIdOf(position)] ?? 0));
     this.tracked.endings.clear();
     this.ahead.clear();
@@ -356,8 +365,9 @@ export class Group {
     position: QueuePosition,
     keyName: string | undefined,
     { isDead, attempt, dueAt, error }: Adoption,
+    priority = 0,
   ): void {
-    const message = this.#newMessage(position, keyName, 0, attempt, dueAt, undefined);
+    const message = this.#newMessage(position, keyName, priority, attempt, dueAt, undefined);
     this.tracked.count(Object.assign(message, { error }));
     if (isDead) this.#addDeadLetter(message);
     else {
@@ -404,9 +414,8 @@ export class Group {
     this.expired++;
   }
 
-  #dropRemoved(position: QueuePosition, id: string): void {
+  #dropRemoved(position: QueuePosition): void {
     this.removals.positions.delete(position);
-    this.removals.delayed.delete(id);
     this.unworked.add({ state: "skipped", first: position, last: position });
   }
 

@@ -1,5 +1,5 @@
 import { checkName } from "../../api/names.ts";
-import { PROPERTY, type Properties } from "../../api/record/properties.ts";
+import { PROPERTY, type Properties, priorityIn } from "../../api/record/properties.ts";
 import { DelayQueue } from "../../runtime/delay-queue.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
@@ -98,7 +98,10 @@ export class Groups implements SharedGroupState {
     if (adoption !== undefined) {
       const orderKey = properties.get(PROPERTY.orderKey);
       const keyName = orderKey && orderedKeyName(destinationOf(properties).queueId, orderKey);
-      group?.applyAdoption(keptPositionOf(properties).position, keyName, JSON.parse(adoption));
+      const { position } = keptPositionOf(properties);
+      group?.applyAdoption(position, keyName, JSON.parse(adoption), priorityIn(properties));
+      // The handover that gave it to RocketMQ may have discarded it here.
+      group?.unworked.add({ state: "done", first: position, last: position });
     }
     group?.applyCopy(keptPositionOf(properties).position, logOffset, weight);
   }

@@ -51,7 +51,7 @@ export function leaseEventOf(
     ...(again.length > 0 && { again: again.map(({ message }) => message.position) }),
     ...(blocked.length > 0 && { blocked }),
     ...(ahead.length > 0 && { ahead }),
-    ...(dropped.length > 0 && { dropped: dropped.map(({ position, record }) => [position, record.id]) }),
+    ...(dropped.length > 0 && { dropped: dropped.map(({ position }) => position) }),
     ...(worker !== undefined && { worker }),
     ...(timeout !== undefined && { timesOutAt: nowMs + timeout }),
     ...((rate ?? keyRate) && { at: nowMs }),

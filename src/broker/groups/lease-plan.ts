@@ -16,7 +16,6 @@ import { keyNameOf, passesTags, priorityOf, recordAt, recordOf, tagsOf } from ".
 /** Bounds the work of one plan, when nearly every message is blocked or filtered out. */
 const MOST_SCANNED = 8192;
 const EVENT_BYTES_PER_MESSAGE = 20;
-const EVENT_BYTES_PER_ID = 100;
 
 export interface PlanParts {
   readonly store: MessageStore;
@@ -100,6 +99,7 @@ export class LeasePlan {
       if (ready.of(priority).size > 0) await plan.#takeReady(priority);
       if (freed.of(priority).size > 0) await plan.#takeFreed(priority);
       if (!newGoesFirst && hasCursor) await plan.#takeNew(priority, firstQueue);
+      if (priority > 0 && hasCursor && plan.#leavesDeliverable(priority)) plan.#wanted = 0;
     }
     return plan;
   }
@@ -115,6 +115,18 @@ export class LeasePlan {
       positionOf(queueId, offset),
       taken,
     ]);
+  }
+
+  /** Whether a key has room for a message that only the next plan will find. No lower priority may then go first. */
+  #leavesDeliverable(priority: number): boolean {
+    const { keys } = this.#group;
+    for (const [name, { passed, taken }] of this.keys) {
+      if (passed[priority] && this.#keyHasRoom(name)) return true;
+      const key = keys.find(name);
+      if (!key?.due || keys.roomOf(key) <= taken) continue;
+      for (let lower = priority - 1; lower > 0; lower--) if (key.due.of(lower).size > 0) return true;
+    }
+    return false;
   }
 
   get #hasRoom(): boolean {
@@ -135,10 +147,10 @@ export class LeasePlan {
     const errors = new ErrorReader(store);
     for (const offered of group.keys.ready.of(priority)) {
       const key = group.keys.find(offered.keyName);
-      for (const message of key?.due && group.keys.roomOf(key) > 1 ? key.due : [offered]) {
+      for (const message of key?.due && group.keys.roomOf(key) > 1 ? key.due.of(priority) : [offered]) {
         if (!this.#hasRoom) return;
         if (key && group.keys.roomOf(key) <= this.#takenOf(key.name)) break;
-        if (group.hasFailed(message) || seen.has(message) || message.priority !== priority) continue;
+        if (group.hasFailed(message) || seen.has(message)) continue;
         seen.add(message);
         const record = await recordOf(store, message);
         if (!record) return void this.lost.pending.push(message.position);
@@ -310,11 +322,11 @@ export class LeasePlan {
     keyName: string | undefined,
     priority: number,
   ): boolean {
-    const isRemoved = this.#group.removals.has(position, record);
+    const isRemoved = this.#group.removals.positions.has(position);
     if (!isRemoved && !this.#admit(record, keyName)) return false;
     const first = { position, keyName, priority, record, isRemoved };
     list.push(first);
-    if (isRemoved) this.#eventRoomBytes -= EVENT_BYTES_PER_ID + 3 * (keyName?.length ?? 0);
+    if (isRemoved) this.#eventRoomBytes -= 2 * EVENT_BYTES_PER_MESSAGE + 3 * (keyName?.length ?? 0);
     else this.chosen.push(first);
     return true;
   }

@@ -26,7 +26,7 @@ export class OrderedKey<Message extends MessageState = MessageState> {
   /** The pending ones, oldest first. */
   readonly messages = new Set<Message>();
   /** Those of them that wait for neither a lease nor a retry. */
-  due: Set<Message> | undefined;
+  due: ByPriority<Message> | undefined;
   /** The one of those that stands for the key in `ready`. */
   offered: Message | undefined;
   leasedCount = 0;
@@ -166,9 +166,9 @@ export class OrderedKeys<Message extends MessageState> {
       this.#byName.delete(key.name);
   }
 
-  #nextDue({ messages }: OrderedKey<Message>, due: Set<Message>): Message | undefined {
+  #nextDue({ messages }: OrderedKey<Message>, due: ByPriority<Message>): Message | undefined {
     const keepsOrder = (this.#settings.perKey ?? 1) === 1;
-    const next = (keepsOrder ? messages : due).values().next().value as Message;
-    return due.has(next) ? next : undefined;
+    const [next] = keepsOrder ? messages : due;
+    return next && due.has(next) ? next : undefined;
   }
 }

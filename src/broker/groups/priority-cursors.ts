@@ -33,6 +33,10 @@ export class PriorityCursors {
     return cursor ? offsetOf(cursor[1]) : 0;
   }
 
+  furthestIn(queueId: number): number {
+    return Math.max(0, ...this.saved.map(([priority]) => this.offsetIn(queueId, priority)));
+  }
+
   hasTaken(position: QueuePosition, priority: number): boolean {
     return priority > 0 && offsetOf(position) < this.offsetIn(queueIdOf(position), priority);
   }

@@ -13,7 +13,7 @@ import { allBlocked } from "./key-search.ts";
 import { keptPosition } from "./messages.ts";
 import { isSameFilter, shownSettings } from "./options.ts";
 import { countTaken } from "./priority-search.ts";
-import { firstRecordFrom, recordOf, tagsOf } from "./sources.ts";
+import { firstRecordFrom, queueOf, recordOf, tagsOf } from "./sources.ts";
 import { ScanBudget, TagCounts } from "./tag-counts.ts";
 
 const tagCounts = new WeakMap<Group, TagCounts>();
@@ -100,9 +100,16 @@ export async function countTags(store: MessageStore, group: Group, budget: ScanB
     for (const [queue, offset] of unseenFrom(store, group)) await counts.catchUp(queue, offset, budget);
 }
 
+/** The removed jobs that the group has yet to reach, and that have not expired. */
+function removedPositions(store: MessageStore, group: Group): QueuePosition[] {
+  return [...group.removals.positions].filter(
+    (position) => offsetOf(position) >= queueOf(store, group, position).minOffset,
+  );
+}
+
 /** From memory alone. */
 export function lagOf(store: MessageStore, group: Group): number {
-  let lag = -group.ahead.takenCount - group.removals.positions.size;
+  let lag = -group.ahead.takenCount - removedPositions(store, group).length;
   for (const range of group.keys.blocked) lag += range.count;
   const counts = tagCountsOf(store, group);
   for (const [queue, offset] of unseenFrom(store, group))
@@ -164,7 +171,7 @@ export async function effectOfSeek(
   }
   for (const { position, priority } of group.pending.values())
     if (!group.isUnseen(position, priority)) correct(position, 1);
-  for (const position of group.removals.positions) correct(position, -1);
+  for (const position of removedPositions(store, group)) correct(position, -1);
   for (const cursor of group.ahead.saved) {
     const [, position, taken] = cursor;
     const passed = await countTaken(store, group, cursor, targets[queueIdOf(position)] ?? 0);

@@ -24,12 +24,9 @@ export class Removals {
     return { positions: [...this.positions], delayed: [...this.delayed] };
   }
 
-  /** A record's id is decoded only if it could matter. */
-  has(position: QueuePosition, message: { readonly id: string }): boolean {
-    return (
-      (this.positions.size > 0 && this.positions.has(position)) ||
-      (this.delayed.size > 0 && this.delayed.has(message.id))
-    );
+  /** A delayed message has joined its queue. */
+  place(id: string, position: QueuePosition): void {
+    if (this.delayed.delete(id)) this.positions.add(position);
   }
 
   forgetPositions(isPassed: (position: QueuePosition) => boolean): void {

@@ -8,7 +8,7 @@ import type { Core, Entry } from "../journal.ts";
 import type { DeadLetterLog } from "./dead-letter-log.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
-import type { GroupName, QueuePosition, SettleEvent } from "./events.ts";
+import { type GroupName, offsetOf, type QueuePosition, queueIdOf, type SettleEvent } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { backoffMs, hasLimits } from "./options.ts";
 import type { Claim } from "./receipts.ts";
@@ -63,14 +63,13 @@ export class Settler {
     await format.require(JOBS_FORMAT, "A result, a progress or a release with a delay");
   }
 
-  /**
-   * A job that was done at a later attempt gets a report too, since nothing else would remember that. An acknowledgement
-   * is never refused for room, because it is what frees room. So a full store passes over only progress.
-   */
+  /** An acknowledgement is never refused for room, because it is what frees room. So a full store passes over only progress. */
   #hasReport({ verb, json }: Request, message: TrackedMessage | undefined): boolean {
     const { store } = this.#core;
     if (verb !== "ack") return json !== undefined && !store.sendRefusal;
-    return json !== undefined || ((message?.attempt ?? 1) > 1 && store.format.version >= JOBS_FORMAT);
+    return (
+      json !== undefined || (message !== undefined && isRerun(message) && store.format.version >= JOBS_FORMAT)
+    );
   }
 
   /** The caller waits for this, so that texts cannot enter memory faster than they leave it. */
@@ -143,6 +142,14 @@ export class Settler {
       throw error;
     }
   }
+}
+
+/** Such a job gets a report even with no result, which remembers its attempt and replaces an earlier result. */
+function isRerun({ group, position, attempt }: TrackedMessage): boolean {
+  return (
+    attempt > 1 ||
+    (group.replayEnds.length > 0 && offsetOf(position) < (group.replayEnds[queueIdOf(position)] ?? 0))
+  );
 }
 
 /** A lease that has run out can still be extended, unless another message may have taken its place under a limit. */

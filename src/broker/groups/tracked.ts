@@ -1,5 +1,6 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { Delayed, DelayQueue } from "../../runtime/delay-queue.ts";
+import { ByPriority } from "./by-priority.ts";
 import { type ErrorTally, errorBytesOf } from "./error-tally.ts";
 import type { QueuePosition } from "./events.ts";
 import type { OrderedKeys } from "./ordered-keys.ts";
@@ -129,7 +130,7 @@ export class Tracked<Message extends Timed<Message>> {
     this.#unschedule(message);
     const key = this.#keys.find(message.keyName);
     if (key) {
-      key.due ??= new Set();
+      key.due ??= new ByPriority();
       key.due.add(message);
       this.#keys.review(key);
     } else this.#keys.ready.add(message);

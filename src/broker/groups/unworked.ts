@@ -8,7 +8,8 @@ export type LogRange = readonly [from: number, to: number];
 
 /** Neighbouring messages of one queue that left a group in the same way. */
 export interface Stretch {
-  readonly state: "skipped" | "expired";
+  /** `done` takes back what an earlier stretch says. */
+  readonly state: "skipped" | "expired" | "done";
   readonly first: QueuePosition;
   readonly last: QueuePosition;
   /** If given, only the messages of this priority, and of this order key. */
@@ -56,8 +57,15 @@ export class Unworked {
     )?.state;
   }
 
-  hadRecordAt(logOffset: number): boolean {
-    return this.#stretches.some(({ logRange: [from, to] = [0, 0] }) => logOffset >= from && logOffset < to);
+  /**
+   * For a topic of one queue, which now starts at `minOffset`. An id holds the log offset of its message's first record,
+   * and a delayed message that lay among these may have joined the queue later. So this holds only until more has gone.
+   */
+  hadRecordAt(logOffset: number, minOffset: number): boolean {
+    return this.#stretches.some(
+      ({ last, logRange: [from, to] = [0, 0] }) =>
+        logOffset >= from && logOffset < to && offsetOf(last) + 1 >= minOffset,
+    );
   }
 
   /** For a seek: what lies at or past the cursors will be delivered again. */

@@ -7,7 +7,8 @@ import { JOBS_FORMAT } from "../../store/format/version.ts";
 import { dueAtOf } from "../deferred/timer-records.ts";
 import type { GroupName, RemoveEvent } from "../groups/events.ts";
 import type { Group } from "../groups/group.ts";
-import { type JobFinder, type JobParts, type Place, trackedAt } from "./job-finder.ts";
+import type { JobFinder, JobParts, Place } from "./job-finder.ts";
+import { isUnreached } from "./job-state.ts";
 
 /** Promotes and removes single jobs. */
 export class JobActions {
@@ -64,7 +65,11 @@ export class JobActions {
     if (state === "done" || state === "expired" || place.kind === "gone")
       throw jobEnded(id, state, "to delete its message, erase it");
     const event = { type: "remove", ...group.id } as const;
-    if (place.kind === "queued" && trackedAt(group, place.position))
+    // After a seek, a dead letter can also be on its way again.
+    if (
+      place.kind === "queued" &&
+      (group.pending.has(place.position) || !isUnreached(group, place.position, place.record))
+    )
       return { ...event, place: place.position };
     if (group.removals.size >= LIMITS.unsettled) {
       throw new BrokerError("quota_exceeded", {

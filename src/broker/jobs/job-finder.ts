@@ -75,8 +75,8 @@ export class JobFinder {
     // Ours are in upper case, but one that a RocketMQ client chose may not be.
     for (const spelling of new Set([id, id.toUpperCase()])) {
       let place = await this.#search(topic, spelling);
-      // A timer that has only just fired or been cancelled is found as such once that is acknowledged.
-      if (place.kind === "cancelled")
+      // A timer that has only just fired, been promoted or been cancelled is found as such once that is acknowledged.
+      if (place.kind === "delayed" || place.kind === "cancelled")
         place = await this.#parts.store.acknowledge().then(() => this.#search(topic, spelling));
       if (place.kind === "cancelled" && (await this.#parts.journal.outcomeOf(spelling)) !== "cancelled")
         continue;
@@ -88,7 +88,8 @@ export class JobFinder {
   /** From memory alone. Throws if nothing is known of it. */
   stateOf(group: Group, given: string, place: Place, takesHidden = false): JobInfo {
     if (place.kind === "gone") {
-      if (group.unworked.hadRecordAt(offsetInId(given.toUpperCase()) ?? -1))
+      const { minOffset } = this.#parts.store.queues.of(group.id.topic, 0);
+      if (group.unworked.hadRecordAt(offsetInId(given.toUpperCase()) ?? -1, minOffset))
         return { id: given, state: "expired", attempt: 0 };
       throw jobNotFound(group, given);
     }

@@ -32,8 +32,13 @@ export function stateOfUntracked(
   record: StoredRecord,
 ): Extract<JobState, "waiting" | "done" | "skipped" | "expired"> {
   if (!passesTags(group, record)) return "skipped";
-  const [priority, keyName] = [priorityOf(record), keyNameOf(record)];
-  if (group.isUnseen(position, priority) || group.isBlocked(position, priority, keyName))
-    return group.removals.has(position, record) ? "skipped" : "waiting";
-  return group.unworked.stateOf(position, priority, keyName) ?? "done";
+  if (isUnreached(group, position, record))
+    return group.removals.positions.has(position) ? "skipped" : "waiting";
+  return group.unworked.stateOf(position, priorityOf(record), keyNameOf(record)) ?? "done";
+}
+
+/** Whether the group's cursors have yet to come to it, or have passed it because its order key was busy. */
+export function isUnreached(group: Group, position: QueuePosition, record: StoredRecord): boolean {
+  const priority = priorityOf(record);
+  return group.isUnseen(position, priority) || group.isBlocked(position, priority, keyNameOf(record));
 }

@@ -1,3 +1,4 @@
+import { nextTurn } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { ArchiveFile } from "../archive/archive-file.ts";
 import { CONTROL_TOPIC } from "../format/topics.ts";
@@ -6,6 +7,7 @@ import type { ArchiveCleaner } from "./archive-cleaner.ts";
 import type { Archiver, ArchiverParts } from "./archiver.ts";
 import type { ArchiveKeeper } from "./keeper.ts";
 import { MOST_ERASED_RANGES } from "./policy.ts";
+import { Sieve, slicesOfFiles } from "./sieve.ts";
 
 /** Takes the bytes of erased messages out of the log and the archive. */
 export class Scrubber {
@@ -50,8 +52,9 @@ export class Scrubber {
     const erased = Array.from(queues, (queue) => [queue, queue.visibility.erased] as const);
     if (isPending) await keeper.beforeScrub();
     if (isPending && queues.erasedAt >= log.files.minOffset) await this.#retireLog(retireOldest);
-    for (const file of files.filter((each) => this.#isTainted(each)))
-      await this.#archiveCleaner.rewrite([file], keeper, "it had erased messages", signal);
+    for (const file of files)
+      if (this.#isTainted(file) || (isPending && (await this.#hasUnwantedReports(file, keeper))))
+        await this.#archiveCleaner.rewrite([file], keeper, "it had erased messages", signal);
     for (const [queue, offsets] of erased.filter(([, each]) => !each.isEmpty))
       queue.visibility = queue.visibility.with({
         erased: queue.visibility.erased.minus(offsets.within(0, queue.logMinOffset)),
@@ -73,6 +76,24 @@ export class Scrubber {
         remedy: "release it, and clean again",
       });
     }
+  }
+
+  /** A report may quote a message that had left the store before it was erased, and so could not lead to it. */
+  async #hasUnwantedReports(file: ArchiveFile, keeper: ArchiveKeeper): Promise<boolean> {
+    let left = file.queues.reduce(
+      (sum, { topic, count }) => sum + (topic === CONTROL_TOPIC.report ? count : 0),
+      0,
+    );
+    const slices = slicesOfFiles(this.#parts.queues, [file]).filter(
+      ({ queue }) => queue.topic === CONTROL_TOPIC.report,
+    );
+    for await (const wanted of new Sieve(this.#parts, keeper, file.from, slices).wanted(
+      file.from,
+      file.to,
+      nextTurn,
+    ))
+      left -= wanted.length;
+    return left > 0;
   }
 
   /** Whether it has erased records, or error texts, which may quote one. */

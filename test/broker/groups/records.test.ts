@@ -86,7 +86,7 @@ const PINNED = [
   "timer far UNIQ_KEY=0000TAG0000000000001481 __kd=2000086400010 __kq=0 __kt=t",
   'broker {"v":3,"type":"held","topic":"t","group":"g","places":[[2048,1710,257]]}',
   'broker {"v":3,"type":"hide","topic":"t","queues":[[0,5]]}',
-  'broker {"v":3,"type":"expire","topic":"t","group":"g","pending":[1024],"dead":[],"chains":[],"cursors":[5120],"logRanges":[[4279,4772]]}',
+  'broker {"v":3,"type":"expire","topic":"t","group":"g","pending":[1024],"dead":[],"chains":[],"cursors":[5120],"logRange":[4279,4772]}',
   'broker {"v":3,"type":"redrive","topic":"t","group":"g"}',
   'broker {"v":3,"type":"pause","topic":"t","group":"g"}',
   'broker {"v":3,"type":"resume","topic":"t","group":"g"}',

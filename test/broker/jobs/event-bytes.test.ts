@@ -17,7 +17,7 @@ const PINNED = [
   'result,t,2048 SECRET 1: {"n":2}',
   '{"v":3,"type":"settle","topic":"t","group":"g","ack":[2048],"release":[[3072,2000003600000]]}',
   '{"v":3,"type":"lease","topic":"t","group":"g","lease":"1-TAG-5315","until":2000003600000,"cursors":[],"fresh":[],"unblocked":[[4096,"0 k",7],[5120,"0 k",7]],"worker":"w","timesOutAt":2000003600000,"at":2000000000000}',
-  '{"v":3,"type":"lease","topic":"t","group":"g","lease":"1-TAG-5712","until":2000003600000,"cursors":[6144],"fresh":[0,1024],"ahead":[[7,6144,-4]],"dropped":[[0,"0000TAG0000000000000783"]],"timesOutAt":2000003600000,"at":2000000000000}',
+  '{"v":3,"type":"lease","topic":"t","group":"g","lease":"1-TAG-5712","until":2000003600000,"cursors":[6144],"fresh":[0,1024],"ahead":[[7,6144,-4]],"dropped":[0],"timesOutAt":2000003600000,"at":2000000000000}',
   'promoted: {"v":3,"type":"timers-dropped","count":1,"bytes":277,"topics":[["t",1,277]]}',
   '{"v":3,"type":"schedule","topic":"t","name":"cron","timing":{"cron":"0 2 * * *","zone":"Europe/Berlin","missed":"skip"},"message":{"tag":"y","body":"x"},"nextAt":2000073600000}',
   '{"v":3,"type":"schedule","topic":"t","name":"every","timing":{"every":600000,"missed":"once"},"message":{"body":"x"},"nextAt":2000000600000}',

@@ -145,3 +145,51 @@ test("a full store takes results, passes over progress, and holds a schedule bac
   await advanceUntil(r, async () => (await r.mq.schedule("s", "s")).nextAt > r.clock.now());
   assert.equal((await r.mq.read("s")).maxOffset, 1);
 });
+
+test("a done job is never taken for one that expired around it", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("two", { queues: 2 });
+  await r.mq.putGroup("two", "g");
+  await r.mq.send("two", "lost", { queue: 1 });
+  const between = await r.mq.send("two", "done", { queue: 0 });
+  await r.mq.send("two", "lost", { queue: 1 });
+  const { messages } = await r.mq.receive("two", "g");
+  await r.mq.settle("two", "g", { ack: [messages[0].receipt] });
+  await r.mq.putGroup("t", "g");
+  await r.mq.send("t", "lost");
+  const delayed = await r.mq.send("t", "done", { delay: "90m" });
+  await r.mq.send("t", "lost");
+  await outliveRetention(r);
+  r.skip(HOUR / 2);
+  await advanceUntil(r, async () => (await r.mq.topic("t")).delayed === 0);
+  await settle(r.mq, "ack", await take(r.mq, { wait: "1m" }));
+  r.skip(HOUR + 1);
+  await retireAll(r);
+  await assert.rejects(r.mq.job("two", "g", between.id), { code: "message_not_found" });
+  await assert.rejects(r.mq.job("t", "g", delayed.id), { code: "message_not_found" });
+});
+
+test("a removed job that expires leaves the lag right", async () => {
+  await using r = await rig();
+  await r.mq.putGroup("t", "g");
+  await r.mq.removeJob("t", "g", (await r.mq.send("t", "removed")).id);
+  await outliveRetention(r);
+  await r.mq.send("t", "waiting");
+  assert.equal((await counts(r.mq)).lag, 1);
+});
+
+test("an erasure also takes the result of a message that had already left the archive", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("t", { retention: "10h" });
+  await r.mq.putTopic("kept", { retention: "forever" });
+  const { id } = await r.mq.send("t", "x");
+  await retireAll(r);
+  await r.fill(8, "kept");
+  await finish(r.mq, (await take(r.mq))[0], "an old answer");
+  await retireAll(r);
+  r.skip(10 * HOUR);
+  await r.mq.clean();
+  await r.mq.erase("t", { ids: [id] });
+  await r.mq.clean();
+  assert.equal(await isStored(r, "an old answer"), false);
+});
