@@ -1,15 +1,14 @@
 import { traceSends } from "../api/tracing.ts";
 import type { Keelmq } from "../api/types.ts";
 import type { Broker } from "../broker/broker.ts";
-import { BROKER_SETTINGS, type BrokerOptions } from "../broker/settings.ts";
-import { CLUSTER_SETTINGS, type ClusterOptions, wantsCluster } from "../cluster/settings.ts";
-import { HTTP_SETTINGS, type HttpOptions } from "../http/settings.ts";
-import { BrokerError } from "../runtime/errors.ts";
+import type { BrokerOptions } from "../broker/settings.ts";
+import type { ClusterOptions } from "../cluster/settings.ts";
+import type { HttpOptions } from "../http/settings.ts";
 import { parseSettings, toggle } from "../runtime/settings.ts";
 import { pathsOf } from "../store/directory.ts";
 import { stopWorkersOfOldCode, trackWorkers } from "./hot-reload.ts";
-import { openBroker } from "./open-broker.ts";
-import { PROTOCOL_SETTINGS, type ProtocolAddresses, type ProtocolOptions } from "./protocols.ts";
+import { FOLDER_SETTINGS, folderOpener } from "./open-folder.ts";
+import type { ProtocolAddresses, ProtocolOptions } from "./protocols.ts";
 import { openThrowaway, wantsThrowaway } from "./throwaway-store.ts";
 
 export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, ProtocolOptions {
@@ -30,13 +29,7 @@ export interface OpenBroker extends Keelmq, Partial<ProtocolAddresses> {
   reloadAccess(): Promise<void>;
 }
 
-const OPEN_SETTINGS = {
-  ...BROKER_SETTINGS,
-  ...HTTP_SETTINGS,
-  ...CLUSTER_SETTINGS,
-  ...PROTOCOL_SETTINGS,
-  reuse: { schema: toggle(), help: "give the open broker" },
-};
+const OPEN_SETTINGS = { ...FOLDER_SETTINGS, reuse: { schema: toggle(), help: "give the open broker" } };
 
 type Registered = OpenBroker & Pick<Broker, "isOpen" | "closed">;
 
@@ -55,17 +48,10 @@ const shared = globalThis as { [REGISTRY]?: Map<string, Promise<Registered>> };
  */
 export async function open(directory: string, options: OpenOptions = {}): Promise<OpenBroker> {
   const { reuse, ...settings } = parseSettings(OPEN_SETTINGS, options);
-  const serves = wantsCluster(settings) || wantsHttp(options);
+  const openIn = folderOpener(settings, options);
   const { root } = pathsOf(directory);
   const isThrowaway = wantsThrowaway(directory);
   const key = isThrowaway ? directory : root;
-  const openIn = async (folder: string): Promise<Registered> => {
-    if (!serves) return Object.assign(await openBroker(folder, settings), { reloadAccess: async () => {} });
-    // Only now, so that a program that serves nothing does not load the routes.
-    const { startServing } = await import("./serving.ts");
-    const { mq, url, addresses, reloadAccess } = await startServing(folder, settings);
-    return Object.assign(mq, { url, reloadAccess, ...addresses });
-  };
   shared[REGISTRY] ??= new Map();
   const brokers = shared[REGISTRY];
   const earlier = brokers.get(key);
@@ -86,16 +72,4 @@ export async function open(directory: string, options: OpenOptions = {}): Promis
   const forget = (): void => void (brokers.get(key) === current && brokers.delete(key));
   current.then((broker) => broker.closed.then(forget), forget);
   return opening;
-}
-
-function wantsHttp(options: HttpOptions): boolean {
-  if (options.port !== undefined) return true;
-  const idle = Object.keys({ ...HTTP_SETTINGS, ...PROTOCOL_SETTINGS }).find(
-    (name) => options[name as keyof HttpOptions] !== undefined,
-  );
-  if (idle === undefined) return false;
-  throw new BrokerError("invalid_setting", {
-    problem: `The setting ${idle} is for serving, which this broker was not asked to do`,
-    remedy: "add port, or leave it out",
-  });
 }

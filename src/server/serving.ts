@@ -1,7 +1,7 @@
 /** Wires a broker, alone or of a cluster, to the servers that its settings ask for. */
 import { reloadAll } from "../access/reload.ts";
 import type { Keelmq } from "../api/types.ts";
-import type { Broker } from "../broker/broker.ts";
+import type { Broker, BrokerOpener } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { loneShard, type ShardMap } from "../broker/shard-map.ts";
 import type { Member } from "../cluster/member.ts";
@@ -30,6 +30,7 @@ export async function startServing(
   directory: string,
   settings: Settings,
   signal?: AbortSignal,
+  openAlone: BrokerOpener = openBroker,
 ): Promise<Serving> {
   const prepared = await Promise.all(
     Object.entries(PROTOCOLS).map(async ([name, { prepare }]) => ({ name, start: await prepare(settings) })),
@@ -61,7 +62,7 @@ export async function startServing(
     return await startProtocols(mq, mq, mq.shardMap, mq.member);
   }
   const startServer = prepareServer(settings);
-  const broker = unlessStarted.use(await openBroker(directory, settings));
+  const broker = unlessStarted.use(await openAlone(directory, settings));
   const http = broker.own(servers).use(startServer(broker));
   return await startProtocols(broker, http, loneShard(broker));
 }

@@ -158,7 +158,7 @@ for (const runtime of RUNTIMES) {
       const compilerOptions = { strict: true, noEmit: true, target: "ESNext", module: "NodeNext", types: [] };
       writeFileSync(
         join(project, "tsconfig.json"),
-        JSON.stringify({ compilerOptions, files: ["typed.ts", "mounted.ts"] }),
+        JSON.stringify({ compilerOptions, files: ["typed.ts", "mounted.ts", "tested.ts"] }),
       );
       assert.equal(run([tool("tsc")], project), "");
     });
@@ -183,6 +183,7 @@ for (const runtime of RUNTIMES) {
       "keelmq/client": ["connect"],
       "keelmq/http": ["createApp"],
       "keelmq/store": ["MappedFile", "MappedFileQueue"],
+      "keelmq/testing": ["testBroker"],
     };
     for (const [entry, wanted] of Object.entries(expected)) {
       for (const name of wanted) assert.ok(names[entry].includes(name), `${entry} exports ${name}`);
@@ -201,6 +202,11 @@ for (const runtime of RUNTIMES) {
       return run(["node", "client.js", url], project, 30_000);
     });
     assert.deepEqual(JSON.parse(printed), [{ total: 42 }, [0, 255], "invalid_name"]);
+  });
+
+  test(`on ${runtime}: a test broker moves its clock, and is of the same copy of the library`, () => {
+    const printed = run(scriptCommand(runtime, "tested.ts"), installedFor(runtime), 30_000);
+    assert.deepEqual(JSON.parse(printed), { days: [3, 4], isSameCopy: true });
   });
 
   test(`on ${runtime}: the routes mount in the program's own Hono, which is of another version`, () => {
@@ -236,7 +242,7 @@ for (const flags of [["--target=bun"], ["--target=bun", "--minify"], ["--compile
 }
 
 test("on Node, the broker's entry points say what runs where", () => {
-  for (const entry of ["keelmq", "keelmq/store"]) {
+  for (const entry of ["keelmq", "keelmq/store", "keelmq/testing"]) {
     const command = ["node", "--input-type=module", "--eval", `import "${entry}"`];
     assert.throws(
       () => run(command, installedFor("deno")),
