@@ -5,11 +5,8 @@ import { type Cancel, type Clock, systemClock } from "../runtime/clock.ts";
 import { parseDuration } from "../runtime/units.ts";
 import type { JumpingClock } from "./jumping-clock.ts";
 
-/**
- * Workers take this lease in place of their group's, or a month would be a quarter of a million renewals. It is just
- * under the longest, so that no timeout is mistaken for its renewal.
- */
-const LEASE_MS = LIMITS.leaseMs - 3;
+/** Workers take this lease in place of their group's, or a month would be a million renewals. */
+const LEASE_MS = LIMITS.leaseMs;
 const RENEWAL_MS = LEASE_MS / 3;
 
 /** One run of a handler. */
@@ -37,8 +34,8 @@ export class TestWorkers {
       now: () => clock.now(),
       elapsed: () => clock.elapsed(),
       afterPause: (delayMs, callback) => clock.afterPause(delayMs, callback),
-      after: (delayMs, callback, background) =>
-        delayMs === RENEWAL_MS ? this.#armRenewal(callback) : clock.after(delayMs, callback, background),
+      after: (delayMs, callback, background) => clock.after(delayMs, callback, background),
+      beforeRenewal: (callback) => this.#armRenewal(callback),
     };
     this.#workers = new Workers(withLongLeases(queue), workerClock);
   }

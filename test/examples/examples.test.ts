@@ -1,78 +1,20 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { after, test } from "node:test";
-import { ROOT, run, scriptCommand, tool } from "../../scripts/project.ts";
-import { freePort } from "../../scripts/serving.ts";
-import { connect, open } from "../../src/index.ts";
-import { launch, PATIENT, runCommand, scratchDir, serve, until } from "../support/server.ts";
+import { ROOT, scriptCommand } from "../../scripts/project.ts";
+import { connect } from "../../src/index.ts";
+import { launch, PATIENT, runCommand, scratchDir, serve } from "../support/server.ts";
 import { THIS_RUNTIME } from "../support/store.ts";
+import { startApp, terminate, userProject } from "./project.ts";
 
 const built = scratchDir();
 after(() => built[Symbol.dispose]());
 
-/** A user's project: the examples, with the package built from this source and installed beside them. */
-function userProject() {
-  const dir = scratchDir();
-  const installed = (...path) => join(dir.path, "node_modules", ...path);
-  if (!existsSync(join(built.path, "lib"))) run([tool("bun"), "scripts/build-package.ts", built.path]);
-  cpSync(built.path, installed("keelmq"), { recursive: true });
-  cpSync(join(ROOT, "package.json"), installed("keelmq", "package.json"));
-  const { dependencies, peerDependencies } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
-  for (const name of Object.keys({ ...dependencies, ...peerDependencies })) {
-    mkdirSync(dirname(installed(name)), { recursive: true });
-    symlinkSync(join(ROOT, "node_modules", name), installed(name));
-  }
-  const manifest = { type: "module", dependencies: { keelmq: "*", hono: "*" } };
-  writeFileSync(join(dir.path, "package.json"), JSON.stringify(manifest));
-  cpSync(join(ROOT, "examples"), dir.path, { recursive: true });
-  return dir;
-}
-
-async function startApp(project, file, env = {}) {
-  const port = String(await freePort());
-  const url = `http://127.0.0.1:${port}`;
-  const flags = THIS_RUNTIME === "deno" ? ["serve", "-A", "--host", "127.0.0.1", "--port", port] : [];
-  const app = launch([file], {
-    command: [tool(THIS_RUNTIME), ...flags],
-    cwd: project.path,
-    env: { ...env, PORT: port },
-  });
-  await Promise.race([
-    until(() => app.child.exitCode !== null || fetch(url, { method: "HEAD" }).catch(() => false)),
-    app.ended.then(({ stderr }) => assert.fail(stderr)),
-  ]);
-  async function post(path, body, headers) {
-    const response = await fetch(url + path, { method: "POST", body, headers });
-    return { status: response.status, text: await response.text() };
-  }
-  return { ...app, post };
-}
-
-async function terminate({ signal, ended }) {
-  signal("SIGTERM");
-  const { code, stdout, stderr } = await ended;
-  assert.equal(code, 0, stderr);
-  return stdout;
-}
-
-test("background-jobs emails at once, and keeps the delayed job", PATIENT, async () => {
-  using project = userProject();
-  await using app = await startApp(project, "background-jobs.ts");
-  assert.equal((await app.post("/signups", "nonsense")).status, 400);
-  assert.equal((await app.post("/signups", '{"email":"ada@example.com"}')).status, 202);
-  await app.printed(/Emailed {"to":"ada@example.com","subject":"Welcome"}/);
-  assert.doesNotMatch(await terminate(app), /Three tips/);
-  await using mq = await open(join(project.path, "keelmq-data"));
-  assert.equal((await mq.group("emails", "mailer")).lag, 0);
-  assert.equal((await mq.status()).held.delayed, 1);
-});
-
 test("webhook-inbox takes each signed delivery once, and works on the pushes", PATIENT, async () => {
-  using project = userProject();
+  using project = userProject(built);
   await using app = await startApp(project, "webhook-inbox.ts", { WEBHOOK_SECRET: "secret" });
   const deliver = async (event, ref, secret = "secret") => {
     const body = JSON.stringify({ ref });
@@ -95,7 +37,7 @@ test("webhook-inbox takes each signed delivery once, and works on the pushes", P
 for (const command of [scriptCommand(THIS_RUNTIME, "remote-worker.js"), ["node", "remote-worker.js"]]) {
   const runtime = command[0] === "node" ? "node" : THIS_RUNTIME;
   test(`remote-worker on ${runtime} acknowledges, retries, waits and gives up`, PATIENT, async () => {
-    using project = userProject();
+    using project = userProject(built);
     await using broker = await serve(["--dir", join(project.path, "data")]);
     const statuses = { "/flaky": [500, 200], "/busy": [429], "/gone": [404] };
     const site = createServer((request, response) => {
