@@ -30,8 +30,8 @@ const OPTIONS = {
   faults: { schema: wholeNumber(0), default: 200, help: "faults of a cluster" },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
   workload: {
-    schema: choice("all", "plain", "messages", "jobs", "policies"),
-    help: "what is simulated; left out, seeds take all, plain and policies in turn",
+    schema: choice("all", "plain", "messages", "jobs", "policies", "limits", "schedules"),
+    help: "what is simulated; left out, seeds take all, plain, policies, limits and schedules in turn",
   },
   hazards: {
     schema: v.pipe(

@@ -14,11 +14,12 @@ import { ARCHIVE_DIRECTORY } from "./archive-files.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
 import { PolicyWorkload } from "./policy-workload.ts";
+import { assertFinds, PLAIN, replaced } from "./sabotage.ts";
 import { HAZARDS } from "./scenario.ts";
 import { SimulatedClock } from "./simulated-clock.ts";
 import { simulate, Tally, WORKLOADS } from "./simulation.ts";
 
-/** The last three make the rarest events common enough for a short run. */
+/** The last five make the rarest events common enough for a short run. */
 const MIXES = [
   { workloads: WORKLOADS.plain },
   { hazards: HAZARDS },
@@ -26,6 +27,8 @@ const MIXES = [
   { workloads: [PolicyWorkload] },
   { hazards: ["idempotencyKeys", "seeks"], workloads: [JobWorkload] },
   { hazards: ["maxSize"], workloads: [MessageWorkload], settings: { whenFull: "drop-oldest" } },
+  { workloads: WORKLOADS.limits },
+  { workloads: WORKLOADS.schedules },
 ];
 
 test("power cuts in every mode lose nothing that was promised, and invent nothing", PATIENT, async () => {
@@ -49,9 +52,6 @@ test("a seed replays the same calls", PATIENT, async () => {
   assert.ok(traces[0].length > 100);
   assert.deepEqual(traces[0], traces[1]);
 });
-
-/** With no hazard, a finding can have only one cause. */
-const PLAIN = { powerCuts: 25, hazards: [], workloads: WORKLOADS.plain };
 
 const FLUSHES = {
   "a segment": (call, path) => call !== "syncDirectory" && path.includes("commitlog/"),
@@ -93,13 +93,6 @@ test(
     assert.deepEqual(unseen, []);
   },
 );
-
-async function assertFinds(finding, options) {
-  let found = "";
-  for (let seed = 0; seed < 1000 && !finding.test(found); seed++)
-    await simulate(seed, { ...PLAIN, ...options }).catch((error) => (found = error.message));
-  assert.match(found, finding);
-}
 
 const nothing = async () => {};
 const SABOTAGES = {
@@ -155,13 +148,6 @@ for (const [name, [finding, sabotage]] of Object.entries(SABOTAGES)) {
     }
     await assertFinds(finding, { workloads: [Sabotaged] });
   });
-}
-
-/** Replaces a method until disposed. A mock would keep the arguments of every call. */
-function replaced(owner, name, replace) {
-  const original = owner[name];
-  owner[name] = replace(original);
-  return { [Symbol.dispose]: () => (owner[name] = original) };
 }
 
 for (const [name, topic, finding] of [

@@ -11,11 +11,13 @@ import type { Store } from "../../src/store/store.ts";
 import { originOf } from "./archive-files.ts";
 import { damageDerivedFile } from "./damage.ts";
 import { JobWorkload } from "./job-workload.ts";
+import { LimitWorkload } from "./limit-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
 import { PolicyWorkload } from "./policy-workload.ts";
 import { Random } from "./random.ts";
 import { RetentionModel } from "./retention-model.ts";
 import { type Choices, type Hazard, MODES, type Scenario, scenarioOf } from "./scenario.ts";
+import { ScheduleWorkload } from "./schedule-workload.ts";
 import { DAY_MS, FOLLOW_AFTER_MS, SimulatedClock } from "./simulated-clock.ts";
 import { type Call, type Errno, SimulatedDisk } from "./simulated-disk.ts";
 import type { Life, Workload } from "./workload.ts";
@@ -23,15 +25,17 @@ import type { Life, Workload } from "./workload.ts";
 type WorkloadKind = new (random: Random, scenario: Scenario) => Workload;
 
 export const WORKLOADS = {
-  all: [MessageWorkload, JobWorkload, PolicyWorkload],
+  all: [MessageWorkload, JobWorkload, PolicyWorkload, LimitWorkload, ScheduleWorkload],
   plain: [MessageWorkload, JobWorkload],
   policies: [PolicyWorkload],
   messages: [MessageWorkload],
   jobs: [JobWorkload],
+  limits: [LimitWorkload],
+  schedules: [ScheduleWorkload],
 } satisfies Record<string, readonly WorkloadKind[]>;
 
 /** Unless told otherwise, seeds take these in turn. A policy raises the format at once, so some stores have none. */
-const MIXES = [WORKLOADS.all, WORKLOADS.plain, WORKLOADS.policies];
+const MIXES = [WORKLOADS.all, WORKLOADS.plain, WORKLOADS.policies, WORKLOADS.limits, WORKLOADS.schedules];
 
 const MOST_ACTS_IN_A_LIFE = 28;
 const IDLE_TURNS = 30;
@@ -81,6 +85,21 @@ export class Tally {
   scrubbed = 0;
   archiveReads = 0;
   policyMessagesChecked = 0;
+  limitedDeliveries = 0;
+  receivesHeldBack = 0;
+  jobStates = 0;
+  jobLists = 0;
+  results = 0;
+  resultsOfArchived = 0;
+  waiters = 0;
+  putOff = 0;
+  promotions = 0;
+  removals = 0;
+  races = 0;
+  actsWhileFull = 0;
+  rounds = 0;
+  firings = 0;
+  missedFirings = 0;
 }
 
 export interface SimulationOptions extends Choices {
