@@ -187,7 +187,8 @@ export class LimitWorkload extends RoundWorkload<LimitRound> {
       for (let turns = this.#random.below(4); turns > 0; turns--) await ifAlive(life, nextTurn());
     };
     const ending = afterSomeTurns().then(make);
-    const receiving = afterSomeTurns().then(() => this.#receive(life, round));
+    // Of two receives, the second could take the place that the job had in the first.
+    const receiving = afterSomeTurns().then(() => this.#receive(life, round, 1));
     await Promise.allSettled([ending, receiving]);
     await receiving.catch((error: unknown) => this.calls.excuse(life, error));
     life.tally.races++;
@@ -244,7 +245,11 @@ export class LimitWorkload extends RoundWorkload<LimitRound> {
   }
 
   /** Some come at once, and must share what the limits allow. Gives how many jobs came. */
-  async #receive(life: Life, round: LimitRound): Promise<number> {
+  async #receive(
+    life: Life,
+    round: LimitRound,
+    receivers = this.#random.pick([1, 1, 2, 3]),
+  ): Promise<number> {
     const random = this.#random;
     const { topic, jobs, limiter } = round;
     const { timeout } = limiter.limits;
@@ -253,7 +258,6 @@ export class LimitWorkload extends RoundWorkload<LimitRound> {
       random.pick([100, 2000, 5000]),
       random.pick(["w", undefined]),
     ];
-    const receivers = random.pick([1, 1, 2, 3]);
     const leaseMs = Math.min(lease, timeout ?? lease);
     const leased = (job: Job, span: Span, receipt?: string): State[] =>
       job
