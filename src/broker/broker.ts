@@ -16,6 +16,8 @@ import { type CapableBroker, type GroupGauges, noSuchShard, type OwnShare } from
 import type { Counters } from "./counters.ts";
 import type { GroupName } from "./groups/events.ts";
 import { Work } from "./groups/work-meter.ts";
+import { promoteJob, removeJob } from "./jobs/job-actions.ts";
+import { findJob } from "./jobs/job-finder.ts";
 import { listJobs } from "./jobs/job-lists.ts";
 import { OpenCalls } from "./open-calls.ts";
 import { limitFound } from "./reading/page-limit.ts";
@@ -288,19 +290,19 @@ export class Broker implements CapableBroker {
   }
 
   job(topic: string, group: string, id: string, options?: api.JobOptions): Promise<api.JobInfo> {
-    return this.#call(({ jobs }) => jobs.job({ topic, group }, id, options));
+    return this.#call(({ jobs }) => findJob(jobs, { topic, group }, id, options));
   }
 
   listJobs(topic: string, group: string, options: api.JobListOptions): Promise<api.JobList> {
-    return this.#call(({ jobParts }) => listJobs(jobParts, { topic, group }, options));
+    return this.#call(({ jobs }) => listJobs(jobs, { topic, group }, options));
   }
 
   promote(topic: string, group: string, id: string): Promise<api.JobInfo> {
-    return this.#call(({ jobActions }) => jobActions.promote({ topic, group }, id));
+    return this.#call(({ jobs }) => promoteJob(jobs, { topic, group }, id));
   }
 
   removeJob(topic: string, group: string, id: string): Promise<void> {
-    return this.#call(({ jobActions }) => jobActions.remove({ topic, group }, id));
+    return this.#call(({ jobs }) => removeJob(jobs, { topic, group }, id));
   }
 
   workers(topic: string, group: string): Promise<api.WorkerInfo[]> {
@@ -327,7 +329,9 @@ export class Broker implements CapableBroker {
   }
 
   clean(): Promise<api.Cleaned> {
-    return this.#call(() => this.store.clean(this.#stopping.signal));
+    const { signal } = this.#stopping;
+    // One that a stop cut short may have left erased messages in the files.
+    return this.#call(() => this.store.clean(signal).finally(() => signal.throwIfAborted()));
   }
 
   status(): Promise<api.Status> {

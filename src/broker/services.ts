@@ -14,8 +14,7 @@ import { GroupExpiry } from "./groups/expiry.ts";
 import { Receiver } from "./groups/receiver.ts";
 import { Roster } from "./groups/roster.ts";
 import { Settler } from "./groups/settler.ts";
-import { JobActions } from "./jobs/job-actions.ts";
-import { JobFinder, type JobParts } from "./jobs/job-finder.ts";
+import type { JobParts } from "./jobs/job-finder.ts";
 import { type Core, Journal } from "./journal.ts";
 import { rememberKeepUnconsumed } from "./keep-unconsumed.ts";
 import { Losses } from "./losses.ts";
@@ -53,9 +52,7 @@ export class Services implements Core {
   readonly deadLetterLog: DeadLetterLog;
   readonly deadLetters: DeadLetters;
   readonly roster: Roster;
-  readonly jobParts: JobParts;
-  readonly jobs: JobFinder;
-  readonly jobActions: JobActions;
+  readonly jobs: JobParts;
   readonly schedules: ScheduleAdmin;
   readonly expirer: Expirer;
   readonly eraser: Eraser;
@@ -106,9 +103,7 @@ export class Services implements Core {
     const { groups: admin, settler, roster } = this;
     this.receiver = new Receiver({ ...core, admin, deadlines, expiry, settler, roster, stopping }, scheduler);
     this.deadLetters = new DeadLetters(core, admin, deadlines);
-    this.jobParts = { ...core, admin, deadlines, timers, stopping };
-    this.jobs = new JobFinder(this.jobParts);
-    this.jobActions = new JobActions(this.jobParts, this.jobs);
+    this.jobs = { ...core, admin, deadlines, timers, stopping };
     this.schedules = new ScheduleAdmin(core, new Schedules(core, scheduler, makeRoom, stopping));
   }
 

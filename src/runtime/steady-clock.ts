@@ -14,6 +14,8 @@ export const PROVE_AFTER_MS = 300_000;
 const CORRECTABLE_MS = 86_400_000;
 /** How often an idle broker reads the clock, so that a step starts to last. */
 export const WATCH_CLOCK_MS = 1000;
+/** For a task that waits for a time on the wall clock, so that a step ahead takes effect within this long. */
+export const LONGEST_SLEEP_MS = 1000;
 
 /** An offset is the wall clock's reading less the elapsed time. It changes only when the clock steps. */
 interface Step {

@@ -80,6 +80,8 @@ export interface MessageStore {
   readonly appendEach: CommitLog["appendEach"];
   /** Resolves to `result` once everything appended so far is acknowledged. */
   acknowledge<T = void>(result?: T): Promise<T>;
+  /** Throws `store_full` if records that are never refused have taken the store well past its limits. */
+  checkOverdraft(): Promise<void> | undefined;
   /** Makes everything appended so far durable, under either flush mode. */
   flush(): Promise<void>;
   /** The id of the record that this epoch appended at an offset. */

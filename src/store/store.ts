@@ -253,6 +253,10 @@ export class Store implements MigratingStore, AsyncDisposable {
     return this.space.budgetBytes;
   }
 
+  checkOverdraft(): Promise<void> | undefined {
+    return this.space.checkOverdraft();
+  }
+
   get backlog(): Backlog {
     return this.writer.backlog;
   }

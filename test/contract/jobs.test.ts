@@ -339,3 +339,74 @@ contract(
     assert.equal(await stateOf(mq, dead), "skipped");
   },
 );
+
+contract("a dead letter that succeeds after a seek back is done, and leaves the list", async (mq) => {
+  const [{ id }, sought] = await sendNamed(mq, "a b");
+  await mq.settle("t", "g", { dead: (await take(mq)).map(({ receipt }) => ({ receipt })) });
+  await mq.seek("t", "g", { to: "earliest" });
+  const [{ receipt }] = await take(mq, { max: 1 });
+  for (const _ of [1, 2])
+    assert.deepEqual(await mq.settle("t", "g", { ack: [{ receipt, result: 1 }] }), { failed: [] });
+  assert.deepEqual(await mq.job("t", "g", id), { id, state: "done", attempt: 1, result: 1 });
+  await mq.seek("t", "g", { to: "latest" });
+  assert.deepEqual(await mq.redrive("t", "g"), { redriven: 1 });
+  assert.equal(await drain(mq), "b");
+  assert.equal(await stateOf(mq, sought), "done");
+});
+
+contract("a job's state goes by the tags that its group had when it came to it", async (mq) => {
+  const sendBoth = () =>
+    mq.sendBatch(
+      "t",
+      ["x", "y"].map((tag) => ({ body: tag, tag })),
+    );
+  const sent = [];
+  for (const tags of [["x"], ["y"], []]) {
+    await mq.putGroup("t", "g", { tags });
+    sent.push(...(await sendBoth()));
+    await drain(mq);
+  }
+  assert.deepEqual(await Promise.all(sent.map((each) => stateOf(mq, each))), [
+    "done",
+    "skipped",
+    "skipped",
+    "done",
+    "done",
+    "done",
+  ]);
+});
+
+contract("a job that every group has removed frees its idempotency key", async (mq) => {
+  for (const group of ["g", "other"]) await mq.putGroup("t", group);
+  for (const options of [{ idempotencyKey: "now" }, { idempotencyKey: "later", delay: "1h" }]) {
+    const { id } = await mq.send("t", "x", options);
+    await take(mq);
+    await mq.removeJob("t", "g", id);
+    assert.equal((await mq.send("t", "x", options)).id, id);
+    await mq.removeJob("t", "other", id);
+    const next = await mq.send("t", "y", options);
+    assert.notEqual(next.id, id);
+    assert.equal((await mq.send("t", "y", options)).id, next.id);
+  }
+});
+
+contract("removing a delayed job from a work queue's only group cancels it", async (mq) => {
+  await mq.putTopic("t", { keepUnconsumed: true });
+  await mq.putGroup("t", "g");
+  const sent = await mq.send("t", "x", { delay: "1h" });
+  for (const _ of [1, 2]) await mq.removeJob("t", "g", sent.id);
+  assert.deepEqual([await stateOf(mq, sent), (await mq.topic("t")).delayed], ["skipped", 0]);
+});
+
+contract("a delayed job is found, and can be removed, at the moment that it falls due", async (mq) => {
+  await mq.putGroup("t", "g");
+  const follow = async (delay) => {
+    const sent = await mq.send("t", "x", { delay });
+    await until(async () => (await Promise.all([1, 2, 3].map(() => stateOf(mq, sent)))).includes("waiting"));
+    await mq.removeJob("t", "g", sent.id);
+    await mq.removeJob("t", "g", (await mq.send("t", "x", { delay })).id);
+  };
+  await Promise.all(Array.from({ length: 40 }, (_, n) => follow(1 + n)));
+  await until(async () => (await mq.topic("t")).delayed === 0);
+  assert.deepEqual(await take(mq), []);
+});

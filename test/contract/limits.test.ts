@@ -141,7 +141,7 @@ contract("a timeout ends an attempt whatever its renewals, and counts as a failu
     async () => (await mq.settle("t", "g", { extend: [{ receipt, lease: "1h" }] })).failed.length > 0,
   );
   const retrying = await mq.job("t", "g", id);
-  assert.deepEqual([retrying.state, retrying.lastError], ["retrying", "The attempt timed out"]);
+  assert.deepEqual([retrying.state, retrying.lastError], ["retrying", "The attempt timed out after 150ms"]);
   assert.ok(retrying.dueAt > Date.now() + LEASE_MS, "it waits for its backoff");
   await mq.promote("t", "g", id);
   await take(mq);
@@ -149,6 +149,6 @@ contract("a timeout ends an attempt whatever its renewals, and counts as a failu
     id,
     state: "dead",
     attempt: 2,
-    lastError: "The attempt timed out",
+    lastError: "The attempt timed out after 150ms",
   });
 });

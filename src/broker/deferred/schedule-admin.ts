@@ -12,6 +12,7 @@ import { JOBS_FORMAT } from "../../store/format/version.ts";
 import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import { BATCH_MEMBERS, outgoingOf } from "../sending/outgoing.ts";
+import { PARKING_BYTES } from "./parked.ts";
 import { bytesOfSchedule, type MessageTemplate, type Schedule, type ScheduleName } from "./schedule-state.ts";
 import type { Schedules } from "./schedules.ts";
 import { checkTiming, dueAfter } from "./timing.ts";
@@ -64,6 +65,8 @@ export class ScheduleAdmin {
         LARGEST_MESSAGE_BYTES,
         "store the data elsewhere, and send its address",
       );
+    // It must fit beside the records that go with a firing.
+    store.log.checkFits(draft.sizeUnder(topicName.length) + PARKING_BYTES);
     const wanted = { topic: topicName, name, timing, message: templateOf(given) };
     const topicOf = () =>
       state.topics.find(topicName) ?? state.topics.proposeOnFirstUse(topicName, autoCreatesTopics);

@@ -2,6 +2,7 @@ import { PROPERTY } from "../../api/record/properties.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { LONGEST_SLEEP_MS } from "../../runtime/steady-clock.ts";
 import { SummedLog } from "../../runtime/summed-log.ts";
 import type { Core, Entry } from "../journal.ts";
 import { BATCH_MEMBERS, outgoingOf } from "../sending/outgoing.ts";
@@ -9,8 +10,6 @@ import { withProperties } from "./parked.ts";
 import type { Schedule } from "./schedule-state.ts";
 import { firingOf } from "./timing.ts";
 
-/** Due times are by the wall clock, so a step ahead takes effect within this long. */
-const LONGEST_SLEEP_MS = 1000;
 const RETRY_MS = 1000;
 /** They share a flush. The event loop serves nothing else while their next due times are worked out. */
 const FIRINGS_AT_ONCE = 64;

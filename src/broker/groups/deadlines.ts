@@ -1,12 +1,10 @@
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { LONGEST_SLEEP_MS } from "../../runtime/steady-clock.ts";
+import { formatDuration } from "../../runtime/units.ts";
 import type { Core } from "../journal.ts";
 import type { DeadLetterLog } from "./dead-letter-log.ts";
 import { LEASE_LAPSED, type TrackedMessage, timesOut } from "./group.ts";
 import { backoffMs } from "./options.ts";
-
-/** Due times are by the wall clock, so a step ahead takes effect within this long. */
-const LONGEST_SLEEP_MS = 1000;
-const TIMED_OUT = "The attempt timed out";
 
 /** Ends leases and the waits of retries when their time comes, and slides the windows of rates. */
 export class Deadlines {
@@ -110,8 +108,10 @@ export class Deadlines {
     const { group, position, attempt } = message;
     if (group.isDue(message) && group.hasFailed(message)) {
       const nowMs = store.clock.now();
-      const { maxAttempts, backoff } = group.settings;
-      const error = timesOut(message) ? TIMED_OUT : LEASE_LAPSED;
+      const { maxAttempts, backoff, timeout } = group.settings;
+      const error = timesOut(message)
+        ? `The attempt timed out${timeout ? ` after ${formatDuration(timeout)}` : ""}`
+        : LEASE_LAPSED;
       journal.meter.count(group, timesOut(message) ? "timeouts" : "lapses");
       if (attempt < maxAttempts)
         journal.record({

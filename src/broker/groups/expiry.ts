@@ -9,7 +9,7 @@ import type { BlockedRange } from "./blocked-range.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
 import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
-import type { PriorityCursor } from "./priority-cursors.ts";
+import type { PriorityMove } from "./priority-cursors.ts";
 import { countTaken } from "./priority-search.ts";
 import { infoOf } from "./progress.ts";
 import { isGone, queueOf } from "./sources.ts";
@@ -35,8 +35,8 @@ interface Unseen {
   readonly limit: number;
   /** How many of the offsets had no message for the group to lose. */
   readonly holes: number;
-  /** What the priorities' cursors had taken of them, as changes. */
-  readonly ahead: PriorityCursor[];
+  /** What the priorities' cursors had taken of them. */
+  readonly ahead: PriorityMove[];
   readonly logRange: LogRange | undefined;
 }
 
@@ -94,7 +94,7 @@ export class GroupExpiry {
       const isWhole = from >= queue.logMinOffset && queue.visibility.skipped.isEmpty;
       const visible = visibleOffsets(queue, limit).within(from, limit);
       let holes = isWhole ? 0 : limit - from - (await store.sizes.within(queue, visible)).count;
-      const ahead: PriorityCursor[] = [];
+      const ahead: PriorityMove[] = [];
       for (const each of group.ahead.saved.filter(([, position]) => queueIdOf(position) === queue.queueId)) {
         const taken = await countTaken(store, group, each, limit);
         ahead.push([each[0], each[1], -taken]);

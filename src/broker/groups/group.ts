@@ -16,14 +16,14 @@ import {
   type RemoveEvent,
   type SettleEvent,
 } from "./events.ts";
-import type { Settings } from "./options.ts";
+import { isSameFilter, type Settings } from "./options.ts";
 import { OrderedKeys } from "./ordered-keys.ts";
 import { type PriorityCursor, PriorityCursors } from "./priority-cursors.ts";
 import { RateWindow, type SavedWindow } from "./rate-window.ts";
 import { Removals, type SavedRemovals } from "./removals.ts";
 import { restoredState, type SavedMessage } from "./saved-messages.ts";
 import { type SharedTracking, type Timed, Tracked } from "./tracked.ts";
-import { type LogRange, type Stretch, Unworked } from "./unworked.ts";
+import { type LogRange, type SavedUnworked, type Stretch, Unworked } from "./unworked.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
 
@@ -53,7 +53,7 @@ export interface SavedGroup extends GroupName {
   readonly dead?: Iterable<SavedMessage>;
   readonly chains?: SavedRange[];
   readonly endings?: [QueuePosition, lease: string | null, attempt?: number][];
-  readonly unworked?: Stretch[];
+  readonly unworked?: SavedUnworked | undefined;
   readonly replayEnds?: number[];
   readonly ahead?: PriorityCursor[];
   readonly removals?: SavedRemovals;
@@ -98,6 +98,8 @@ export class Group {
   readonly mutex = new Mutex();
   /** Rises with each change that makes a `LeasePlan` under way invalid. */
   version = 0;
+  /** Whether it has stored a result since this process opened the store. */
+  hasResults = false;
   readonly #window: RateWindow;
   #settings: Settings;
 
@@ -151,10 +153,10 @@ export class Group {
         lease,
         attempt,
       ]),
-      ...(unworked.length > 0 && { unworked }),
+      ...(unworked && { unworked }),
       ...(this.replayEnds.some(Boolean) && { replayEnds: this.replayEnds }),
       ...(!this.ahead.isEmpty && { ahead: this.ahead.saved }),
-      ...(this.removals.size > 0 && { removals: this.removals.saved }),
+      ...(this.removals.hasBeenUsed && { removals: this.removals.saved }),
       ...(this.#window.count > 0 && { window: this.#window.saved }),
       ...(keyWindows.length > 0 && { keyWindows }),
     };
@@ -165,6 +167,8 @@ export class Group {
   }
 
   set settings(settings: Settings) {
+    if (!isSameFilter(this.#settings.tags, settings.tags))
+      this.unworked.endFilter(this.#settings.tags, this.cursors);
     this.#settings = settings;
     this.#window.resize(settings.rate?.per);
     this.keys.configure(settings);
@@ -328,8 +332,9 @@ export class Group {
   }
 
   applyRemove({ place, id, dueAt, isUnreached }: RemoveEvent): void {
+    this.removals.hasBeenUsed = true;
     if (place === undefined) return void this.removals.delayed.set(id as string, dueAt as number);
-    for (const from of [this.tracked.pending, this.tracked.dead]) this.#giveUp("skipped", [place], from);
+    for (const from of [this.tracked.pending, this.tracked.dead]) this.#giveUp("removed", [place], from);
     if (isUnreached) this.removals.positions.add(place);
   }
 
@@ -410,18 +415,18 @@ export class Group {
   #addDeadLetter(message: TrackedMessage): void {
     const position = this.tracked.bury(message)?.position;
     if (position === undefined) return;
-    this.unworked.add({ state: "expired", first: position, last: position });
+    this.unworked.add({ how: "expired", first: position, last: position });
     this.expired++;
   }
 
   #dropRemoved(position: QueuePosition): void {
     this.removals.positions.delete(position);
-    this.unworked.add({ state: "skipped", first: position, last: position });
+    this.unworked.add({ how: "removed", first: position, last: position });
   }
 
   /** Gives how many of them were there. */
   #giveUp(
-    state: Stretch["state"],
+    how: Stretch["how"],
     positions: readonly QueuePosition[],
     from: Map<QueuePosition, TrackedMessage>,
   ): number {
@@ -432,26 +437,26 @@ export class Group {
       this.tracked.drop(message, from);
       // After a seek, a dead letter can be on its way again, and may yet be done.
       const mayRun = this.pending.has(position) || this.isUnseen(position, message.priority);
-      if (!mayRun) this.unworked.add({ state, first: position, last: position });
+      if (!mayRun) this.unworked.add({ how, first: position, last: position });
     }
     return before - from.size;
   }
 
   /** Notes that a cursor is about to move to an offset, past messages that were never delivered. */
-  #passUnseen(state: Stretch["state"], queueId: number, to: number, logRange?: LogRange): void {
+  #passUnseen(how: Stretch["how"], queueId: number, to: number, logRange?: LogRange): void {
     const cursor = this.cursors[queueId] ?? to;
     const last = positionOf(queueId, to - 1);
-    if (this.ahead.isEmpty) this.unworked.add({ state, first: positionOf(queueId, cursor), last, logRange });
+    if (this.ahead.isEmpty) this.unworked.add({ how, first: positionOf(queueId, cursor), last, logRange });
     else {
       for (let priority = 0; priority <= LIMITS.priority; priority++) {
         const first = positionOf(queueId, Math.max(cursor, this.ahead.offsetIn(queueId, priority)));
-        this.unworked.add({ state, first, last, priority });
+        this.unworked.add({ how, first, last, priority });
       }
     }
   }
 
-  #passBlocked(state: Stretch["state"], { first, last, priority, keyName }: BlockedRange): void {
-    this.unworked.add({ state, first, last, priority, keyName });
+  #passBlocked(how: Stretch["how"], { first, last, priority, keyName }: BlockedRange): void {
+    this.unworked.add({ how, first, last, priority, keyName });
   }
 
   /** For a range with no message left. Any that it still counts have expired, or been superseded. */

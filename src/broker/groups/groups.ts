@@ -100,8 +100,6 @@ export class Groups implements SharedGroupState {
       const keyName = orderKey && orderedKeyName(destinationOf(properties).queueId, orderKey);
       const { position } = keptPositionOf(properties);
       group?.applyAdoption(position, keyName, JSON.parse(adoption), priorityIn(properties));
-      // The handover that gave it to RocketMQ may have discarded it here.
-      group?.unworked.add({ state: "done", first: position, last: position });
     }
     group?.applyCopy(keptPositionOf(properties).position, logOffset, weight);
   }
@@ -159,12 +157,12 @@ export class Groups implements SharedGroupState {
 
   /** What lies before a new group's start is skipped. */
   #make({ topic, group, settings, cursors = [], unplaced = [] }: PutEvent, secret: string): void {
-    const unworked = cursors.flatMap((offset, queueId): Stretch[] =>
+    const stretches = cursors.flatMap((offset, queueId): Stretch[] =>
       offset > 0
-        ? [{ state: "skipped", first: positionOf(queueId, 0), last: positionOf(queueId, offset - 1) }]
+        ? [{ how: "skipped", first: positionOf(queueId, 0), last: positionOf(queueId, offset - 1) }]
         : [],
     );
-    this.#add({ topic, group, settings, secret, cursors, unplaced, unworked });
+    this.#add({ topic, group, settings, secret, cursors, unplaced, unworked: { stretches } });
   }
 
   #add(saved: SavedGroup): void {

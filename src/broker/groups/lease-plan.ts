@@ -8,7 +8,7 @@ import { POSITION_STEP, positionOf, type QueuePosition } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import type { KeySearch } from "./key-search.ts";
 import { sharesFairly } from "./options.ts";
-import type { PriorityCursor } from "./priority-cursors.ts";
+import { cursorIdOf, type PriorityMove } from "./priority-cursors.ts";
 import type { PrioritySearch } from "./priority-search.ts";
 import type { Rotation } from "./rotation.ts";
 import { keyNameOf, passesTags, priorityOf, recordAt, recordOf, tagsOf } from "./sources.ts";
@@ -109,7 +109,7 @@ export class LeasePlan {
     return this.#scanned >= MOST_SCANNED;
   }
 
-  get ahead(): PriorityCursor[] {
+  get ahead(): PriorityMove[] {
     return Array.from(this.#ahead.values(), ({ priority, queueId, offset, taken }) => [
       priority,
       positionOf(queueId, offset),
@@ -168,10 +168,11 @@ export class LeasePlan {
     if (pending.size >= LIMITS.unsettled) return;
     const lastTaken = new Map<BlockedRange, QueuePosition>();
     let ranges: Iterable<BlockedRange> = keys.freed.of(priority);
-    for (let round = 0, more: BlockedRange[] = []; round === 0 || more.length > 0; round++, ranges = more) {
-      more = [];
+    for (let round = 0; ; round++) {
+      const withMore: BlockedRange[] = [];
       for (const range of ranges) {
         if (!this.#hasRoom) return;
+        // A range can leave `freed` and return to it during a read.
         if (!this.#keyHasRoom(range.keyName) || (round === 0 && lastTaken.has(range))) continue;
         const record = await this.#nextBlocked(range, round, lastTaken.get(range));
         if (!record && round === 0) return void this.lost.ranges.push(range);
@@ -179,8 +180,10 @@ export class LeasePlan {
         const position = positionOf(record.queueId, record.queueOffset);
         if (!this.#takeFirst(this.unblocked, record, position, range.keyName, priority)) return;
         lastTaken.set(range, position);
-        if (position < range.last && this.#keyHasRoom(range.keyName)) more.push(range);
+        if (position < range.last && this.#keyHasRoom(range.keyName)) withMore.push(range);
       }
+      if (withMore.length === 0) return;
+      ranges = withMore;
     }
   }
 
@@ -255,13 +258,13 @@ export class LeasePlan {
   /** True if a priority's cursor has already taken this message, which the main cursor then only passes. */
   #passTaken({ queueId, queueOffset }: StoredRecord, priority: number): boolean {
     const offset =
-      this.#ahead.get(positionOf(queueId, priority))?.offset ?? this.#group.ahead.offsetIn(queueId, priority);
+      this.#ahead.get(cursorIdOf(queueId, priority))?.offset ?? this.#group.ahead.offsetIn(queueId, priority);
     if (queueOffset < offset) this.#moveAhead(queueId, priority, offset, -1);
     return queueOffset < offset;
   }
 
   #moveAhead(queueId: number, priority: number, offset: number, change: number): void {
-    const id = positionOf(queueId, priority);
+    const id = cursorIdOf(queueId, priority);
     const move = this.#ahead.get(id);
     if (move) {
       move.offset = offset;

@@ -1,16 +1,15 @@
-import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import type { Core } from "../journal.ts";
-import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
 import type { Group } from "./group.ts";
 import { KeySearch } from "./key-search.ts";
 import { LeasePlan } from "./lease-plan.ts";
+import { cursorIdOf } from "./priority-cursors.ts";
 import { PrioritySearch } from "./priority-search.ts";
 import { Rotation } from "./rotation.ts";
 
 interface Memory {
   readonly rotation: Rotation;
   /** By queue and priority. They hold only for this version of the group. */
-  readonly searches: KeyedPool<QueuePosition, PrioritySearch>;
+  readonly searches: Map<number, PrioritySearch>;
   readonly version: number;
 }
 
@@ -36,7 +35,10 @@ export class Planner {
       keySearch: this.#keySearch,
       priorities: state.topics.find(group.id.topic)?.priorities ?? [],
       prioritySearch: (queueId: number, priority: number) =>
-        searches.getOrCreate(positionOf(queueId, priority)),
+        searches.getOrInsertComputed(
+          cursorIdOf(queueId, priority),
+          () => new PrioritySearch(store, store.queues.of(group.id.topic, queueId), priority),
+        ),
     };
     return LeasePlan.make(parts, max, journal.batchBytes);
   }
@@ -44,12 +46,11 @@ export class Planner {
   #memoryOf(group: Group): Memory {
     const known = this.#memories.get(group);
     if (known?.version === group.version) return known;
-    const { store } = this.#core;
-    const searches = new KeyedPool(
-      (id: QueuePosition) =>
-        new PrioritySearch(store, store.queues.of(group.id.topic, queueIdOf(id)), offsetOf(id)),
-    );
-    const memory = { rotation: known?.rotation ?? new Rotation(), searches, version: group.version };
+    const memory = {
+      rotation: known?.rotation ?? new Rotation(),
+      searches: new Map(),
+      version: group.version,
+    };
     this.#memories.set(group, memory);
     return memory;
   }

@@ -1,7 +1,16 @@
-import { offsetOf, positionOf, type QueuePosition, queueIdOf } from "./events.ts";
+import { LIMITS } from "../../api/limits.ts";
+import { offsetOf, type QueuePosition, queueIdOf } from "./events.ts";
 
 /** Where one priority's cursor stands in one queue, and how many messages it has taken that lie past the main cursor. */
 export type PriorityCursor = readonly [priority: number, position: QueuePosition, taken: number];
+
+/** The same, with a change in that count. */
+export type PriorityMove = readonly [priority: number, position: QueuePosition, change: number];
+
+/** One number for a queue and a priority. */
+export function cursorIdOf(queueId: number, priority: number): number {
+  return queueId * (LIMITS.priority + 1) + priority;
+}
 
 /**
  * A priority above 0 has a cursor of its own, which runs ahead of the group's main one and takes only messages of
@@ -29,7 +38,7 @@ export class PriorityCursors {
 
   /** 0 if the priority has no cursor in that queue. */
   offsetIn(queueId: number, priority: number): number {
-    const cursor = this.#cursors.get(positionOf(queueId, priority));
+    const cursor = this.#cursors.get(cursorIdOf(queueId, priority));
     return cursor ? offsetOf(cursor[1]) : 0;
   }
 
@@ -41,11 +50,11 @@ export class PriorityCursors {
     return priority > 0 && offsetOf(position) < this.offsetIn(queueIdOf(position), priority);
   }
 
-  /** Here `taken` is a change. A cursor never goes back. */
-  move([priority, position, taken]: PriorityCursor): void {
-    const id = positionOf(queueIdOf(position), priority);
+  /** A cursor never goes back. */
+  move([priority, position, change]: PriorityMove): void {
+    const id = cursorIdOf(queueIdOf(position), priority);
     const [, before = position, takenBefore = 0] = this.#cursors.get(id) ?? [];
-    this.#cursors.set(id, [priority, Math.max(before, position), Math.max(0, takenBefore + taken)]);
+    this.#cursors.set(id, [priority, Math.max(before, position), Math.max(0, takenBefore + change)]);
   }
 
   /** Forgets those that the main cursors have reached. */

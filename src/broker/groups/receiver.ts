@@ -78,6 +78,8 @@ export class Receiver {
       deadlines.catchUp();
       if (hasWork(store, group)) {
         if (round > 0) stopping.throwIfAborted();
+        // An acknowledgement is never refused for room, so this is what keeps results from filling the disk.
+        if (group.hasResults) await store.checkOverdraft();
         const messages = await this.#lease(group, request);
         // The caller went away while the lease was being flushed.
         if (signal?.aborted && messages.length > 0)

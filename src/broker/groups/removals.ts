@@ -11,7 +11,11 @@ export class Removals {
   /** A delayed message has no position yet, so these are by id, with their due times. */
   readonly delayed: Map<string, number>;
 
+  /** Whether the group has ever had a job removed, in any state. If not, none needs looking for. */
+  hasBeenUsed: boolean;
+
   constructor(saved?: SavedRemovals) {
+    this.hasBeenUsed = saved !== undefined;
     this.positions = new Set(saved?.positions);
     this.delayed = new Map(saved?.delayed);
   }

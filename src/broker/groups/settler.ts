@@ -112,7 +112,12 @@ export class Settler {
     });
     if (Object.keys(lists).length === 0) return failed;
     const wasAtLimit = group.isFull || group.room <= 0;
-    journal.append([...reports, journal.entryOf({ type: "settle", ...group.id, ...lists })]);
+    // After a seek back, a dead letter can run again. Once it has succeeded, a redrive must not repeat it.
+    const places =
+      group.dead.size > 0 ? (lists.ack ?? []).filter((position) => group.dead.has(position)) : [];
+    const discards = places.length > 0 ? [journal.entryOf({ type: "discard", ...group.id, places })] : [];
+    group.hasResults ||= requests.some(({ verb, json }) => verb === "ack" && json !== undefined);
+    journal.append([...reports, ...discards, journal.entryOf({ type: "settle", ...group.id, ...lists })]);
     journal.totals.acknowledged += lists.ack?.length ?? 0;
     for (const [, , error] of lists.dead ?? []) this.#deadLetterLog.note(group.id, error);
     journal.meter.noteRuns(group, finished, Math.round(store.clock.elapsed()));

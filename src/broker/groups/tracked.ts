@@ -103,7 +103,12 @@ export class Tracked<Message extends Timed<Message>> {
     if (from === this.pending) this.leave(message);
     else from.delete(message.position);
     this.#uncount(message);
-    if (acknowledged && !message.redelivered) return;
+    if (
+      acknowledged &&
+      !message.redelivered &&
+      !(this.endings.size > 0 && this.endings.has(message.position))
+    )
+      return;
     const { position, lease, attempt } = message;
     this.endings.set(position, { lease: acknowledged ? lease : undefined, attempt });
     if (this.endings.size > ENDINGS_REMEMBERED)

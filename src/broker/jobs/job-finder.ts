@@ -1,23 +1,21 @@
 import { checkOptions, checkText } from "../../api/arguments.ts";
 import { hasEnded } from "../../api/job-states.ts";
 import { offsetInId } from "../../api/record/ids.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import type { JobInfo, JobOptions } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
-import type { StoredRecord } from "../../store/format/record.ts";
-import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { dueAtOf } from "../deferred/timer-records.ts";
 import type { Timers } from "../deferred/timers.ts";
 import type { GroupAdmin } from "../groups/admin.ts";
 import type { Deadlines } from "../groups/deadlines.ts";
 import { ErrorReader } from "../groups/error-texts.ts";
-import { type GroupName, positionOf, type QueuePosition } from "../groups/events.ts";
+import type { GroupName } from "../groups/events.ts";
 import { type Group, LEASE_LAPSED, type TrackedMessage } from "../groups/group.ts";
-import { keptPositionOf } from "../groups/groups.ts";
 import { newestReport } from "../groups/reports.ts";
-import { passesTags } from "../groups/sources.ts";
 import type { Core } from "../journal.ts";
 import { checkWait } from "../reading/queue-reader.ts";
-import { infoOfTracked, stateOfUntracked } from "./job-state.ts";
+import { type Place, placeOf, type QueuedPlace, willTake } from "./job-place.ts";
+import { infoOfTracked, standingOf, trackedAt } from "./job-state.ts";
 
 const JOB_OPTIONS: ReadonlySet<string> = new Set(["wait", "signal"]);
 
@@ -28,138 +26,103 @@ export interface JobParts extends Core {
   readonly stopping: AbortSignal;
 }
 
-/** Where the message with an id is. */
-export type Place =
-  | {
-      readonly kind: "queued";
-      readonly record: StoredRecord;
-      readonly position: QueuePosition;
-      readonly isVisible: boolean;
-    }
-  | { readonly kind: "delayed" | "cancelled"; readonly record: StoredRecord }
-  | { readonly kind: "gone" };
-
-/** Finds a job by its id, and says what became of it. */
-export class JobFinder {
-  readonly #parts: JobParts;
-
-  constructor(parts: JobParts) {
-    this.#parts = parts;
-  }
-
-  async job(name: GroupName, id: string, options: JobOptions = {}): Promise<JobInfo> {
-    checkOptions(options, JOB_OPTIONS);
-    const { store, polls, journal, admin, deadlines, stopping } = this.#parts;
-    const { signal } = options;
-    const deadlineMs = store.clock.elapsed() + checkWait(options.wait);
-    checkText("The id", id);
-    // Whoever waits for a job is told its end, even if that lets its message expire at once.
-    for (let hasWaited = false; ; hasWaited = true) {
-      signal?.throwIfAborted();
-      admin.get(name);
-      using watch = journal.jobWatch.watch(name.topic, id);
-      const place = await this.locate(name.topic, id);
-      await deadlines.settled();
-      const group = admin.get(name);
-      const info = this.stateOf(group, id, place, hasWaited);
-      if (hasEnded(info.state) || store.clock.elapsed() >= deadlineMs)
-        return this.detailed(group, place, info);
+/** Says what became of a job, and waits for its end if asked. */
+export async function findJob(
+  parts: JobParts,
+  name: GroupName,
+  id: string,
+  options: JobOptions = {},
+): Promise<JobInfo> {
+  checkOptions(options, JOB_OPTIONS);
+  const { store, polls, journal, admin, deadlines, stopping } = parts;
+  const { signal } = options;
+  const waitMs = checkWait(options.wait);
+  const deadlineMs = store.clock.elapsed() + waitMs;
+  admin.get(name);
+  using watch = journal.jobWatch.watch(name, checkText("The id", id));
+  for (let wasWaiting = false; ; ) {
+    signal?.throwIfAborted();
+    const changed = watch.nextChange();
+    const place = await placeOf(parts, name.topic, id);
+    await deadlines.settled();
+    const group = admin.get(name);
+    if (place.kind === "queued") watch.follow(place.position);
+    const known = infoOf(parts, group, id, place);
+    if (known && !hasEnded(known.state) && store.clock.elapsed() < deadlineMs) {
       stopping.throwIfAborted();
-      if (place.kind === "queued") watch.follow(place.position);
-      const woken = signal ? AbortSignal.any([signal, watch.changed]) : watch.changed;
+      wasWaiting = place.kind === "queued";
+      const woken = signal ? AbortSignal.any([signal, changed]) : changed;
       if (!woken.aborted) await polls.sleep(deadlineMs, woken);
+      continue;
     }
-  }
-
-  async locate(topic: string, id: string): Promise<Place> {
-    // Ours are in upper case, but one that a RocketMQ client chose may not be.
-    for (const spelling of new Set([id, id.toUpperCase()])) {
-      let place = await this.#search(topic, spelling);
-      // A timer that has only just fired, been promoted or been cancelled is found as such once that is acknowledged.
-      if (place.kind === "delayed" || place.kind === "cancelled")
-        place = await this.#parts.store.acknowledge().then(() => this.#search(topic, spelling));
-      if (place.kind === "cancelled" && (await this.#parts.journal.outcomeOf(spelling)) !== "cancelled")
-        continue;
-      if (place.kind !== "gone") return place;
-    }
-    return { kind: "gone" };
-  }
-
-  /** From memory alone. Throws if nothing is known of it. */
-  stateOf(group: Group, given: string, place: Place, takesHidden = false): JobInfo {
-    if (place.kind === "gone") {
-      const { minOffset } = this.#parts.store.queues.of(group.id.topic, 0);
-      if (group.unworked.hadRecordAt(offsetInId(given.toUpperCase()) ?? -1, minOffset))
-        return { id: given, state: "expired", attempt: 0 };
-      throw jobNotFound(group, given);
-    }
-    const { record } = place;
-    const { id } = record;
-    if (place.kind !== "queued") {
-      const willRun =
-        place.kind === "delayed" && passesTags(group, record) && !group.removals.delayed.has(id);
-      return willRun
-        ? { id, state: "delayed", attempt: 0, dueAt: dueAtOf(record) }
-        : { id, state: "skipped", attempt: 0 };
-    }
-    const { position, isVisible } = place;
-    const tracked = trackedAt(group, position);
-    if (tracked) return infoOfTracked(id, tracked);
-    const state = stateOfUntracked(group, position, record);
-    if (state === "waiting") return { id, state: isVisible ? state : "expired", attempt: 0 };
-    if (!isVisible && state !== "expired" && !takesHidden) throw jobNotFound(group, id);
-    return { id, state, attempt: group.tracked.endings.get(position)?.attempt ?? Number(state === "done") };
-  }
-
-  /** Adds what must be read from the log. It answers only once all that the state rests on is acknowledged. */
-  async detailed(group: Group, place: Place, info: JobInfo): Promise<JobInfo> {
-    const { store } = this.#parts;
-    const tracked = place.kind === "queued" ? trackedAt(group, place.position) : undefined;
-    const lastError = tracked && (await lastErrorOf(tracked, new ErrorReader(store)));
-    if (store.log.highWater < store.log.end) await store.acknowledge();
-    if (place.kind !== "queued" || (info.state === "waiting" && !tracked)) return info;
-    const { position, record } = place;
-    const progress = await newestReport(store, "progress", group, position, record.logOffset);
-    const result =
-      info.state === "done"
-        ? await newestReport(store, "result", group, position, record.logOffset)
-        : undefined;
-    return {
-      ...info,
-      ...(result && { attempt: result.attempt }),
-      ...(lastError !== undefined && { lastError }),
-      ...(progress && { progress: progress.value }),
-      ...(result?.value !== undefined && { result: result.value }),
-    };
-  }
-
-  /** `cancelled` here means only that a timer is no longer pending, and that no copy of it was found. */
-  async #search(topic: string, id: string): Promise<Place> {
-    const { store, journal, timers } = this.#parts;
-    let place: Place = { kind: "gone" };
-    for await (const record of store.finder.byId(id, { includesHidden: true })) {
-      if (journal.topicOf(record)?.name !== topic) continue;
-      if (record.topic === topic) {
-        const position = positionOf(record.queueId, record.queueOffset);
-        return { kind: "queued", record, position, isVisible: await store.reader.isVisible(record) };
-      }
-      if (record.topic === CONTROL_TOPIC.kept)
-        return {
-          kind: "queued",
-          record,
-          position: keptPositionOf(record.properties).position,
-          isVisible: false,
-        };
-      if (record.topic === CONTROL_TOPIC.timer && place.kind !== "delayed")
-        place = { kind: (await timers.isPending(record)) ? "delayed" : "cancelled", record };
-    }
-    return place;
+    if (place.kind !== "queued")
+      return known ? store.acknowledge(known) : Promise.reject(jobNotFound(name, id));
+    // A job that has ended is forgotten with its message. Whoever waits for it is still told its end.
+    const isTold =
+      place.isVisible || waitMs > 0 || known?.state === "expired" || trackedAt(group, place.position);
+    if (!isTold) throw jobNotFound(name, id);
+    const info = await withReports(
+      parts,
+      group,
+      place,
+      known ?? { id: place.record.id, state: "done", attempt: 1 },
+    );
+    if (known || watch.isAcknowledged || "result" in info) return info;
+    if (wasWaiting) return { id: info.id, state: "expired", attempt: 0 };
+    throw jobNotFound(name, id);
   }
 }
 
-/** After a seek a message can be both pending and dead. Its new run is the one that counts. */
-export function trackedAt({ pending, dead }: Group, position: QueuePosition): TrackedMessage | undefined {
-  return pending.get(position) ?? dead.get(position);
+/** From memory alone. Undefined if the group cannot tell. */
+export function infoOf({ store }: Core, group: Group, given: string, place: Place): JobInfo | undefined {
+  if (place.kind === "gone") {
+    const { minOffset } = store.queues.of(group.id.topic, 0);
+    const hasExpired = group.unworked.hadRecordAt(offsetInId(given.toUpperCase()) ?? -1, minOffset);
+    return hasExpired ? { id: given, state: "expired", attempt: 0 } : undefined;
+  }
+  const { record } = place;
+  const { id } = record;
+  if (place.kind !== "queued") {
+    const willRun = place.kind === "delayed" && willTake(group, id, record.properties.get(PROPERTY.tag));
+    return willRun
+      ? { id, state: "delayed", attempt: 0, dueAt: dueAtOf(record) }
+      : { id, state: "skipped", attempt: 0 };
+  }
+  const tracked = trackedAt(group, place.position);
+  if (tracked) return infoOfTracked(id, tracked);
+  const standing = standingOf(group, place);
+  if (standing === "passed") return undefined;
+  const ending = standing === "waiting" ? undefined : group.tracked.endings.get(place.position);
+  return {
+    id,
+    state: standing === "removed" ? "skipped" : standing,
+    attempt: ending?.attempt ?? Number(standing === "done"),
+  };
+}
+
+/** Adds what must be read from the log. It answers only once all that the state rests on is acknowledged. */
+async function withReports(
+  { store }: Core,
+  group: Group,
+  { position, record }: QueuedPlace,
+  info: JobInfo,
+): Promise<JobInfo> {
+  const tracked = trackedAt(group, position);
+  const lastError = tracked && (await lastErrorOf(tracked, new ErrorReader(store)));
+  if (store.log.highWater < store.log.end) await store.acknowledge();
+  if (info.state === "waiting" && !tracked) return info;
+  const progress = await newestReport(store, "progress", group, position, record.logOffset);
+  const result =
+    info.state === "done"
+      ? await newestReport(store, "result", group, position, record.logOffset)
+      : undefined;
+  return {
+    ...info,
+    ...(result && { attempt: result.attempt }),
+    ...(lastError !== undefined && { lastError }),
+    ...(progress && { progress: progress.value }),
+    ...(result?.value !== undefined && { result: result.value }),
+  };
 }
 
 /** A lease that has run out is recorded as an error only with the next delivery. */
@@ -167,9 +130,10 @@ export async function lastErrorOf(message: TrackedMessage, errors: ErrorReader):
   return message.lease !== undefined && !message.leased ? LEASE_LAPSED : errors.textOf(message);
 }
 
-function jobNotFound({ id: { topic } }: Group, id: string): BrokerError {
+export function jobNotFound({ topic }: GroupName, id: string): BrokerError {
   return new BrokerError("message_not_found", {
     problem: `The topic ${topic} has no job with the id ${quote(id)}`,
-    remedy: "check the id and the topic; a job that has ended is forgotten when its message's retention ends",
+    remedy:
+      "check that the id is of this topic; a job that has ended is forgotten when its message's retention ends",
   });
 }

@@ -1,4 +1,5 @@
 /** Lists a group's jobs by state: first those that it tracks, and then those among the timers or in the queues. */
+
 import { checkOptions, invalid } from "../../api/arguments.ts";
 import { LISTED_STATES } from "../../api/job-states.ts";
 import { LIMITS } from "../../api/limits.ts";
@@ -11,8 +12,9 @@ import type { Group } from "../groups/group.ts";
 import { firstNeededPositions } from "../groups/progress.ts";
 import { recordOf, tagsOf } from "../groups/sources.ts";
 import { checkLimit } from "../reading/queue-reader.ts";
-import { type JobParts, lastErrorOf, trackedAt } from "./job-finder.ts";
-import { infoOfTracked, stateOfTracked, stateOfUntracked } from "./job-state.ts";
+import { type JobParts, lastErrorOf } from "./job-finder.ts";
+import { willTake } from "./job-place.ts";
+import { infoOfTracked, isUnreached, stateOfTracked, trackedAt } from "./job-state.ts";
 
 const LIST_OPTIONS: ReadonlySet<string> = new Set(["state", "limit", "cursor"]);
 /** The state, the part of the list, and the place in that part. */
@@ -75,7 +77,7 @@ async function timersPage({ timers }: JobParts, group: Group, from: string, limi
   if (limit === 0) return { jobs: [], cursor: `timers.${from}` };
   const { messages, cursor } = await timers.list(group.id.topic, { limit, cursor: from || undefined });
   const jobs = messages
-    .filter(({ id, tag }) => group.takesTag(tag) && !group.removals.delayed.has(id))
+    .filter(({ id, tag }) => willTake(group, id, tag))
     .map(({ id, dueAt }): JobInfo => ({ id, state: "delayed", attempt: 0, dueAt: dueAt as number }));
   return { jobs, ...(cursor && { cursor: `timers.${cursor}` }) };
 }
@@ -108,7 +110,11 @@ async function queuedPage(
       });
       const waiting = page.records.filter((record) => {
         const position = positionOf(queueId, record.queueOffset);
-        return !trackedAt(group, position) && stateOfUntracked(group, position, record) === "waiting";
+        return (
+          !trackedAt(group, position) &&
+          !group.removals.positions.has(position) &&
+          isUnreached(group, { position, record })
+        );
       });
       const taken = waiting.splice(0, limit - jobs.length);
       jobs.push(...taken.map(({ id }): JobInfo => ({ id, state: "waiting", attempt: 0 })));

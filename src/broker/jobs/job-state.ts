@@ -1,9 +1,16 @@
 /** A job's state is derived from its group, and stored nowhere. Pure. */
-import type { JobInfo, JobState, ListedState } from "../../api/types.ts";
-import type { StoredRecord } from "../../store/format/record.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
+import type { JobInfo, ListedState } from "../../api/types.ts";
 import type { QueuePosition } from "../groups/events.ts";
 import type { Group, TrackedMessage } from "../groups/group.ts";
 import { keyNameOf, passesTags, priorityOf } from "../groups/sources.ts";
+import type { Stretch } from "../groups/unworked.ts";
+import type { Place, QueuedPlace } from "./job-place.ts";
+
+/** After a seek a message can be both pending and dead. Its new run is the one that counts. */
+export function trackedAt({ pending, dead }: Group, position: QueuePosition): TrackedMessage | undefined {
+  return pending.get(position) ?? dead.get(position);
+}
 
 export function stateOfTracked(message: TrackedMessage): ListedState {
   if (message.group.dead.get(message.position) === message) return "dead";
@@ -25,20 +32,35 @@ export function infoOfTracked(id: string, message: TrackedMessage): JobInfo {
   };
 }
 
-/** For a message in its queue that the group does not track. */
-export function stateOfUntracked(
-  group: Group,
-  position: QueuePosition,
-  record: StoredRecord,
-): Extract<JobState, "waiting" | "done" | "skipped" | "expired"> {
-  if (!passesTags(group, record)) return "skipped";
-  if (isUnreached(group, position, record))
-    return group.removals.positions.has(position) ? "skipped" : "waiting";
-  return group.unworked.stateOf(position, priorityOf(record), keyNameOf(record)) ?? "done";
-}
-
 /** Whether the group's cursors have yet to come to it, or have passed it because its order key was busy. */
-export function isUnreached(group: Group, position: QueuePosition, record: StoredRecord): boolean {
+export function isUnreached(
+  group: Group,
+  { position, record }: Pick<QueuedPlace, "position" | "record">,
+): boolean {
   const priority = priorityOf(record);
   return group.isUnseen(position, priority) || group.isBlocked(position, priority, keyNameOf(record));
+}
+
+/** For a message that the group does not track. `passed` means that the group cannot tell how it left. */
+export function standingOf(group: Group, place: QueuedPlace): "waiting" | "done" | "passed" | Stretch["how"] {
+  const { position, record, isVisible } = place;
+  const { unworked, removals, tracked } = group;
+  if (isUnreached(group, place)) {
+    if (removals.positions.has(position)) return "removed";
+    if (!passesTags(group, record)) return "skipped";
+    return isVisible ? "waiting" : "expired";
+  }
+  if (tracked.endings.get(position)?.lease !== undefined) return "done";
+  const tags = unworked.tagsAt(position) ?? group.settings.tags;
+  if (tags.length > 0 && !tags.includes(record.properties.get(PROPERTY.tag) ?? ""))
+    return unworked.isForgotten(position) ? "passed" : "skipped";
+  // A blocked message that expires, or is superseded, leaves no note.
+  const isSure = isVisible && !unworked.isForgotten(position);
+  return unworked.howItLeft(position, priorityOf(record), keyNameOf(record)) ?? (isSure ? "done" : "passed");
+}
+
+export function isRemoved(group: Group, place: Place): boolean {
+  if (place.kind === "queued")
+    return !trackedAt(group, place.position) && standingOf(group, place) === "removed";
+  return place.kind === "delayed" && group.removals.delayed.has(place.record.id);
 }

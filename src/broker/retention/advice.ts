@@ -1,6 +1,9 @@
 /** Says what fills a store, and which policy would free it. */
+
 import { formatDuration, formatSize } from "../../runtime/units.ts";
+import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { ARCHIVE_FORMAT } from "../../store/format/version.ts";
+import { OffsetRanges } from "../../store/queues/offset-ranges.ts";
 import { visibleOffsets } from "../../store/reading/sizes.ts";
 import type { Advice } from "../../store/retention/keeper.ts";
 import { lagOf } from "../groups/progress.ts";
@@ -24,6 +27,16 @@ export async function adviseOnFullStore(parts: ExpirerParts): Promise<Advice | u
     return {
       problem: `Delayed and prepared messages, retries and dead letters hold ${formatSize(quota.usedBytes)}`,
       remedy: "cancel or discard some",
+    };
+  }
+  const reports = store.queues.find(CONTROL_TOPIC.report, 0);
+  const reportBytes = reports
+    ? (await store.sizes.within(reports, OffsetRanges.between(0, reports.maxOffset))).bytes
+    : 0;
+  if (reportBytes > (largest[0]?.[1] ?? 0)) {
+    return {
+      problem: `The results and progress of jobs hold ${formatSize(reportBytes)}`,
+      remedy: "shorten the retention of their topics, or return smaller results",
     };
   }
   const advices: Advice[] = [];

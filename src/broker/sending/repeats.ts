@@ -1,4 +1,5 @@
 /** Finds what an earlier send stored: by the sender's idempotency key, or by a client's key for a whole request. */
+
 import { createHash } from "node:crypto";
 import { PROPERTY } from "../../api/record/properties.ts";
 import { markRepeat } from "../../api/repeats.ts";
@@ -8,6 +9,8 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { idempotencyTerm, requestTerm } from "../../store/lookup/terms.ts";
 import { destinationOf } from "../deferred/parked.ts";
+import { placeOf } from "../jobs/job-place.ts";
+import { isRemoved } from "../jobs/job-state.ts";
 import type { Core } from "../journal.ts";
 import type { Outgoing } from "./outgoing.ts";
 
@@ -37,7 +40,7 @@ export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8A
   });
 }
 
-/** The record that was sent to a topic with this key, unless it is older than the window, cancelled or rolled back. */
+/** The record that was sent to a topic with this key, unless it is older than the window, cancelled, rolled back or removed. */
 export async function findByIdempotencyKey(
   core: Core,
   topic: string,
@@ -68,9 +71,18 @@ async function findBySpelling(
   })) {
     if (record.properties.get(PROPERTY.idempotencyKey) !== key || journal.topicOf(record)?.name !== topic)
       continue;
-    return record.storedAt > sinceMs && !(await isWithdrawn(core, record)) ? record : undefined;
+    const stands = record.storedAt > sinceMs && !(await isWithdrawn(core, record));
+    return stands && !(await isRemovedByAll(core, topic, record.id)) ? record : undefined;
   }
   return undefined;
+}
+
+/** Whether the topic has groups, and each has removed this job. */
+async function isRemovedByAll(core: Core, topic: string, id: string): Promise<boolean> {
+  const groups = core.state.groups.ofTopic(topic);
+  if (groups.length === 0 || !groups.every(({ removals }) => removals.hasBeenUsed)) return false;
+  const place = await placeOf(core, topic, id);
+  return groups.every((group) => isRemoved(group, place));
 }
 
 /** Whether its message was cancelled or rolled back. */

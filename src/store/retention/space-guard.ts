@@ -27,6 +27,8 @@ const BUDGET_SHARE = 1 / 64;
 const ARCHIVE_RESERVE_MARGIN = 64;
 /** An archive file has an index too, and its records may not compress. */
 const ARCHIVE_OVERHEAD = 9 / 8;
+/** How far past `maxSize`, or into `minFree`, control records may go before their causes are refused too. */
+const OVERDRAFT_SHARE = 1 / 8;
 
 export interface SpaceParts {
   readonly disk: Disk;
@@ -63,6 +65,7 @@ export class SpaceGuard {
   readonly #archiveReserve: Reserve;
   /** False until then, since an earlier run may have left the file at any size. */
   #hasSizedArchiveReserve = false;
+  #isOverdrawn = false;
   #advice: Advice | undefined;
 
   constructor(parts: SpaceParts, options: RetentionOptions) {
@@ -87,6 +90,11 @@ export class SpaceGuard {
 
   check(): Promise<void> {
     return this.#task.run();
+  }
+
+  checkOverdraft(): Promise<void> | undefined {
+    if (this.#parts.log.end < this.clearUntil) return undefined;
+    return this.check().then(() => (this.#isOverdrawn ? Promise.reject(this.refusal) : undefined));
   }
 
   /** The cleaner could not make room. What the store's user knows of the cause goes into the refusal. */
@@ -175,6 +183,8 @@ export class SpaceGuard {
       log.warn("{reason}", { reason: refusal.message });
     if (!refusal && this.refusal && this.#options.whenFull === "refuse") log.info("The store has room again");
     this.refusal = refusal;
+    this.#isOverdrawn =
+      allowedBytes < -maxSizeBytes * OVERDRAFT_SHARE || spareBytes < -minFreeBytes * OVERDRAFT_SHARE;
     if (!refusal) this.#advice = undefined;
     commitLog.allocator.aheadLimitBytes = refusal ? 0 : share;
     commitLog.allocator.segmentBudgetBytes = segmentBudget(this.budgetBytes);

@@ -92,7 +92,7 @@ const PINNED = [
   'broker {"v":3,"type":"resume","topic":"t","group":"g"}',
   'broker {"v":3,"type":"seek","topic":"t","group":"g","cursors":[5]}',
   'broker {"v":3,"type":"group-deleted","topic":"t","group":"g"}',
-  '{"topics":[["t",1,788]],"timers":[2000000000010,3835,5249,1,259],"delayed":[["t",1,259]],"transactions":[],"groups":[{"topic":"t","group":"g","secret":"SECRET","settings":{"tags":[],"lease":30000,"maxAttempts":16,"backoff":{"initial":1000,"max":600000}},"paused":false,"expired":3,"soughtAtOffset":0,"cursors":[5],"pending":[],"dead":[[2048,2,2000000000000,null,null,null,[1710,257],true]],"chains":[],"endings":[[1024,null,0]],"unworked":[{"state":"expired","first":3072,"last":4096,"logRange":[4279,4772]},{"state":"expired","first":1024,"last":1024}]}]}',
+  '{"topics":[["t",1,788]],"timers":[2000000000010,3835,5249,1,259],"delayed":[["t",1,259]],"transactions":[],"groups":[{"topic":"t","group":"g","secret":"SECRET","settings":{"tags":[],"lease":30000,"maxAttempts":16,"backoff":{"initial":1000,"max":600000}},"paused":false,"expired":3,"soughtAtOffset":0,"cursors":[5],"pending":[],"dead":[[2048,2,2000000000000,null,null,null,[1710,257],true]],"chains":[],"endings":[[1024,null,0]],"unworked":{"stretches":[{"how":"expired","first":3072,"last":4096,"logRange":[4279,4772]},{"how":"expired","first":1024,"last":1024}]}}]}',
 ];
 
 test("the bytes of the records of groups, timers and transactions", async () => {

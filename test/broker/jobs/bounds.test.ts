@@ -67,3 +67,25 @@ test("a key whose jobs all fail stops at a thousand retries, and leaves room for
   assert.equal((await r.mq.group("t", "g")).retrying, 1000);
   assert.deepEqual(bodies(await take(r.mq)), ["good"]);
 });
+
+test("a job that the group has had to forget is not taken for done, unless it has a result", async () => {
+  await using r = await rig({ segmentSize: "16MiB" });
+  const sent = await r.mq.sendBatch(
+    "t",
+    [1, 2, 3].map((body) => ({ body })),
+  );
+  const [a, b, c] = await take(r.mq);
+  await r.mq.settle("t", "g", { ack: [{ receipt: a.receipt, result: 1 }, b.receipt] });
+  await r.mq.removeJob("t", "g", c.id);
+  const { unworked } = r.mq.services.state.groups.get({ topic: "t", group: "g" });
+  for (let n = 0; n < 20_000; n++)
+    unworked.add({ how: "skipped", first: 2048 * (n + 9), last: 2048 * (n + 9) });
+  await r.restart();
+  const states = sent.map(({ id }) =>
+    r.mq.job("t", "g", id).then(
+      ({ state }) => state,
+      ({ code }) => code,
+    ),
+  );
+  assert.deepEqual(await Promise.all(states), ["done", "message_not_found", "message_not_found"]);
+});

@@ -59,7 +59,7 @@ for (const [source, restart] of Object.entries(STARTS)) {
     assert.deepEqual(await picture(), before);
     r.skip(10 * 60_000);
     await advanceUntil(r, async () => (await r.mq.topic("t")).delayed === 0);
-    assert.equal((await r.mq.job("t", "g", sent[3].id)).lastError, "The attempt timed out");
+    assert.equal((await r.mq.job("t", "g", sent[3].id)).lastError, "The attempt timed out after 10m");
     r.skip(1000);
     assert.deepEqual(bodies(await take(r.mq)), ["leased", "mid", "low"]);
   });

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
-import { BODY, HOUR, rig } from "../../support/rig.ts";
+import { randomBytes } from "node:crypto";
+import { adviseOnFullStore } from "../../../src/broker/retention/advice.ts";
+import { allocatedBytes, BODY, HOUR, MIB, rig } from "../../support/rig.ts";
 import {
   advanceUntil,
   bodies,
@@ -192,4 +194,47 @@ test("an erasure also takes the result of a message that had already left the ar
   await r.mq.erase("t", { ids: [id] });
   await r.mq.clean();
   assert.equal(await isStored(r, "an old answer"), false);
+});
+
+test("a job that expires behind its order key ends its wait as expired, and is never done", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("t", { retention: "1m" });
+  const [, blocked] = await r.mq.sendBatch(
+    "t",
+    [1, 2].map((body) => ({ body, orderKey: "k" })),
+  );
+  await settle(r.mq, "retry", await take(r.mq), { delay: "2m" });
+  const waiting = r.mq.job("t", "g", blocked.id, { wait: "5m" });
+  r.skip(61_000);
+  await r.mq.send("t", "3", { orderKey: "k" });
+  await take(r.mq);
+  await r.mq.services.expirer.hideExpired();
+  assert.equal((await waiting).state, "expired");
+  r.skip(59_000);
+  for (const _ of [1, 2]) await settle(r.mq, "ack", await take(r.mq));
+  await assert.rejects(r.mq.job("t", "g", blocked.id, { wait: 1 }), { code: "message_not_found" });
+});
+
+test("results cannot take a store far past its limit, and the refusal names them", async () => {
+  await using r = await rig({ maxSize: "4MiB", segmentSize: "256KiB" });
+  await r.mq.putTopic("t", { keepUnconsumed: true, retention: "1h" });
+  await r.mq.sendBatch(
+    "t",
+    Array.from({ length: 300 }, () => ({ body: "x" })),
+  );
+  const work = async () => {
+    const [{ receipt }] = await take(r.mq, { max: 1 });
+    await r.mq.settle("t", "g", { ack: [{ receipt, result: randomBytes(30_000).toString("hex") }] });
+  };
+  await assert.rejects(
+    async () => {
+      for (;;) await work();
+    },
+    { code: "store_full" },
+  );
+  assert.ok(allocatedBytes(r.path) < 5 * MIB);
+  assert.match((await adviseOnFullStore(r.mq.services)).problem, /results and progress/);
+  r.skip(2 * HOUR);
+  await r.mq.clean();
+  await work();
 });

@@ -91,3 +91,10 @@ test("schedules outlive their segments, and a small store refuses too many", asy
   await crash(r);
   assert.deepEqual(await r.mq.schedules(), kept);
 });
+
+test("a schedule whose firing would not fit a segment is refused", async () => {
+  await using r = await rig({ segmentSize: "4KiB" });
+  await assert.rejects(r.mq.putSchedule("t", "s", { every: "1s", body: "x".repeat(3600) }), {
+    code: "too_large",
+  });
+});

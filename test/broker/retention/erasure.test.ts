@@ -122,3 +122,12 @@ test("a purge takes messages in every state, and leaves groups and settings", as
   await advanceUntil(r, async () => (await r.range("other"))[1] === 1);
   assert.deepEqual(bodies(await take(r.mq)), ["after"]);
 });
+
+test("a clean that a stop cuts short fails, since erased bytes may be left", async () => {
+  await using r = await rig();
+  await r.fill(50);
+  await r.mq.erase("t", { key: "k1" });
+  const cleaning = assert.rejects(r.mq.clean(), { code: "stopping" });
+  await r.mq.close();
+  await cleaning;
+});
