@@ -72,6 +72,8 @@ export interface SettleEvent extends GroupName {
   readonly extend?: [QueuePosition, until: number][];
   readonly dead?: [QueuePosition, deadAt: number, error?: string][];
   readonly release?: (QueuePosition | [QueuePosition, dueAt: number])[];
+  /** For each queue, the first job in `ack` that has a result and had waited long. Format 3. */
+  readonly late?: (readonly [QueuePosition, atMs: number])[];
 }
 
 /** Messages that went, by retention or by a repair, before the group had settled them. */

@@ -16,6 +16,7 @@ import {
   type RemoveEvent,
   type SettleEvent,
 } from "./events.ts";
+import { type LateResult, LateResults } from "./late-results.ts";
 import { isSameFilter, type Settings } from "./options.ts";
 import { OrderedKeys } from "./ordered-keys.ts";
 import { type PriorityCursor, PriorityCursors } from "./priority-cursors.ts";
@@ -32,6 +33,8 @@ export interface TrackedMessage extends Timed<TrackedMessage> {
   readonly group: Group;
   /** When this process last leased it, by `Clock.elapsed`. It is for the metrics, and is not stored. */
   leasedAtMs: number | undefined;
+  /** Of its record, if this process leased it. */
+  storedAt: number | undefined;
 }
 
 /** A retry or a dead letter that comes from RocketMQ. */
@@ -55,6 +58,7 @@ export interface SavedGroup extends GroupName {
   readonly endings?: [QueuePosition, lease: string | null, attempt?: number][];
   readonly unworked?: SavedUnworked | undefined;
   readonly replayEnds?: number[];
+  readonly late?: LateResult[];
   readonly ahead?: PriorityCursor[];
   readonly removals?: SavedRemovals;
   readonly window?: SavedWindow;
@@ -94,6 +98,7 @@ export class Group {
   readonly dead: ReadonlyMap<QueuePosition, TrackedMessage>;
   readonly unworked: Unworked;
   readonly removals: Removals;
+  readonly lateResults: LateResults;
   /** One receive at a time plans its lease. */
   readonly mutex = new Mutex();
   /** Rises with each change that makes a `LeasePlan` under way invalid. */
@@ -116,6 +121,7 @@ export class Group {
     this.soughtAtOffset = saved.soughtAtOffset ?? 0;
     this.replayEnds = saved.replayEnds ?? [];
     this.unworked = new Unworked(saved.unworked);
+    this.lateResults = new LateResults(saved.late);
     this.removals = new Removals(saved.removals);
     this.#window = new RateWindow(saved.topic, shared.windows);
     this.#window.restore(saved.window ?? [], saved.settings.rate?.per ?? 0);
@@ -134,7 +140,11 @@ export class Group {
 
   get saved(): SavedGroup {
     const { id, secret, settings, paused, expired, soughtAtOffset, tracked } = this;
-    const [unworked, keyWindows] = [this.unworked.saved, this.keys.savedWindows];
+    const [unworked, keyWindows, late] = [
+      this.unworked.saved,
+      this.keys.savedWindows,
+      this.lateResults.saved,
+    ];
     return {
       ...id,
       secret,
@@ -158,6 +168,7 @@ export class Group {
       ...(!this.ahead.isEmpty && { ahead: this.ahead.saved }),
       ...(this.removals.hasBeenUsed && { removals: this.removals.saved }),
       ...(this.#window.count > 0 && { window: this.#window.saved }),
+      ...(late.length > 0 && { late }),
       ...(keyWindows.length > 0 && { keyWindows }),
     };
   }
@@ -273,8 +284,9 @@ export class Group {
       this.unplaced = this.unplaced.filter((queueId) => !cursors.some((each) => queueIdOf(each) === queueId));
   }
 
-  applySettle({ ack = [], retry = [], extend = [], dead = [], release = [] }: SettleEvent): void {
+  applySettle({ ack = [], retry = [], extend = [], dead = [], release = [], late = [] }: SettleEvent): void {
     const { tracked } = this;
+    for (const entry of late) this.lateResults.add(entry);
     for (const position of ack) {
       const message = this.pending.get(position);
       if (message) tracked.drop(message, tracked.pending, true);
@@ -489,6 +501,7 @@ export class Group {
       copy: undefined,
       timer: undefined,
       leasedAtMs: undefined,
+      storedAt: undefined,
     };
   }
 

@@ -170,6 +170,7 @@ export class Receiver {
       const isAgain = "message" in each;
       const message = isAgain ? each.message : (group.pending.get(each.position) as TrackedMessage);
       message.leasedAtMs = leasedAtMs;
+      message.storedAt = each.record.storedAt;
       if (!isAgain) firsts.push(each);
       // The lease itself may have set the error, to say that the last one ran out.
       const lastError = typeof message.error === "string" ? message.error : isAgain ? each.text : undefined;

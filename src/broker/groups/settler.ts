@@ -5,11 +5,13 @@ import type { SteadyClock } from "../../runtime/steady-clock.ts";
 import { JOBS_FORMAT } from "../../store/format/version.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { Core, Entry } from "../journal.ts";
+import type { Rules } from "../topics/policy.ts";
 import type { DeadLetterLog } from "./dead-letter-log.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
 import { type GroupName, offsetOf, type QueuePosition, queueIdOf, type SettleEvent } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
+import type { LateResult } from "./late-results.ts";
 import { backoffMs, hasLimits } from "./options.ts";
 import type { Claim } from "./receipts.ts";
 import { reportEntry } from "./reports.ts";
@@ -22,6 +24,9 @@ import {
   requestsOf,
   type Verb,
 } from "./settle-requests.ts";
+
+/** A result that comes sooner than this after its send goes by its message's own retention. */
+const LATE_MS = 60_000;
 
 type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
 
@@ -90,6 +95,7 @@ export class Settler {
     const ended = new Map<QueuePosition, Request>();
     const finished: TrackedMessage[] = [];
     const reports: Entry[] = [];
+    const withResults: TrackedMessage[] = [];
     let worker: string | undefined;
     const failed = requests.filter((request) => {
       const message = group.pending.get(request.position);
@@ -105,6 +111,7 @@ export class Settler {
         reports.push(
           reportEntry(store, request.verb === "ack" ? "result" : "progress", message, request.json),
         );
+      if (request.verb === "ack" && request.json !== undefined) withResults.push(message);
       if (request.verb !== "extend") ended.set(request.position, request);
       if (request.verb !== "extend" && request.verb !== "release") finished.push(message);
       addTo(lists, request, message, nowMs, store.clock);
@@ -116,8 +123,13 @@ export class Settler {
     const places =
       group.dead.size > 0 ? (lists.ack ?? []).filter((position) => group.dead.has(position)) : [];
     const discards = places.length > 0 ? [journal.entryOf({ type: "discard", ...group.id, places })] : [];
-    group.hasResults ||= requests.some(({ verb, json }) => verb === "ack" && json !== undefined);
-    journal.append([...reports, ...discards, journal.entryOf({ type: "settle", ...group.id, ...lists })]);
+    group.hasResults ||= withResults.length > 0;
+    const late = withResults.length > 0 ? lateOf(withResults, journal.rulesOf(group.id.topic), nowMs) : [];
+    journal.append([
+      ...reports,
+      ...discards,
+      journal.entryOf({ type: "settle", ...group.id, ...lists, ...(late.length > 0 && { late }) }),
+    ]);
     journal.totals.acknowledged += lists.ack?.length ?? 0;
     for (const [, , error] of lists.dead ?? []) this.#deadLetterLog.note(group.id, error);
     journal.meter.noteRuns(group, finished, Math.round(store.clock.elapsed()));
@@ -147,6 +159,21 @@ export class Settler {
       throw error;
     }
   }
+}
+
+/** The first of each queue that has used a good part of its retention, in a work queue. */
+function lateOf(
+  messages: readonly TrackedMessage[],
+  { keepsUnconsumed, retentionMs }: Rules,
+  nowMs: number,
+): LateResult[] {
+  if (!keepsUnconsumed || retentionMs === 0 || retentionMs === Infinity) return [];
+  const firsts = new Map<number, QueuePosition>();
+  for (const { position, storedAt = 0 } of messages) {
+    if (nowMs - storedAt <= Math.min(LATE_MS, retentionMs / 2)) continue;
+    firsts.set(queueIdOf(position), Math.min(position, firsts.get(queueIdOf(position)) ?? position));
+  }
+  return Array.from(firsts.values(), (position) => [position, nowMs]);
 }
 
 /** Such a job gets a report even with no result, which remembers its attempt and replaces an earlier result. */

@@ -26,15 +26,15 @@ export async function placeOf(core: Core, topic: string, id: string): Promise<Pl
     const { queued, timers } = await search(core, topic, spelling);
     if (queued) return queued;
     const [record] = timers;
-    if (!record) continue;
     // A search finds only what is acknowledged: first a timer's promotion or cancellation, and then its copy.
-    await store.acknowledge();
+    // An archived timer is erased by its promotion, so that holds even if none was found.
+    if (record) await store.acknowledge();
     for (const timer of timers)
       if (await isCounted(core, state.timers, timer)) return { kind: "delayed", record: timer };
     await store.acknowledge();
     const arrived = (await search(core, topic, spelling)).queued;
     if (arrived) return arrived;
-    if ((await journal.outcomeOf(spelling)) === "cancelled") return { kind: "cancelled", record };
+    if (record && (await journal.outcomeOf(spelling)) === "cancelled") return { kind: "cancelled", record };
   }
   return { kind: "gone" };
 }

@@ -133,8 +133,7 @@ export class Expirer {
       if (state.topics.find(topic.name) !== topic || policy === NO_POLICY) return;
       const limits = new Map<ConsumeQueue, number>();
       if (Number.isFinite(rules.retentionMs)) {
-        for (const queue of queues)
-          limits.set(queue, await store.ages.firstUnexpired(queue, rules.retentionMs));
+        for (const queue of queues) limits.set(queue, await this.#firstUnexpired(queue, rules));
         if (limits.size > 0)
           await (rules.compacts ? this.#compact(hider, limits) : this.#hide(hider, limits));
       }
@@ -153,6 +152,16 @@ export class Expirer {
       if (topic.policy === policy)
         topic.noteRoom(roomBytes, refuses ? topicFull(topic.name, maxSize, rules) : undefined);
     });
+  }
+
+  async #firstUnexpired(queue: ConsumeQueue, { retentionMs, keepsUnconsumed }: Rules): Promise<number> {
+    const { store, state } = this.#parts;
+    const byAge = await store.ages.firstUnexpired(queue, retentionMs);
+    const sinceMs = store.clock.earliest() - retentionMs;
+    return (keepsUnconsumed ? state.groups.ofTopic(queue.topic) : []).reduce(
+      (first, { lateResults }) => Math.min(first, lateResults.firstOffsetAfter(queue.queueId, sinceMs)),
+      byAge,
+    );
   }
 
   async #hide(hider: Hider, limits: Limits): Promise<void> {

@@ -69,17 +69,14 @@ export class TopicAdmin {
       // A segment that was let go before the format rose cannot be kept any more.
       await store.deletion;
     }
-    // A new policy may be what frees a full store, so that alone does not count as a send.
-    const topic = await store.write(
-      changesPolicy && first.topic?.queueCount === first.queues ? "control" : "send",
-      () => {
-        const { topic, queues, policy } = plan();
-        const isChanged = policy !== (topic?.policy ?? NO_POLICY);
-        if (isChanged || topic?.queueCount !== queues)
-          journal.record({ type: "topic", name, queues, ...(isChanged && { policy }) });
-        return this.#topics.get(name);
-      },
-    );
+    // A new policy may be what frees a full store, and a worker repeats its own as it starts. Neither counts as a send.
+    const topic = await store.write(first.topic?.queueCount === first.queues ? "control" : "send", () => {
+      const { topic, queues, policy } = plan();
+      const isChanged = policy !== (topic?.policy ?? NO_POLICY);
+      if (isChanged || topic?.queueCount !== queues)
+        journal.record({ type: "topic", name, queues, ...(isChanged && { policy }) });
+      return this.#topics.get(name);
+    });
     // Even under `async`: if power loss took this record, the next start would expire what it protects.
     if (changesPolicy) await store.flush();
     return this.info(topic);

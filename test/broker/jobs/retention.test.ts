@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { adviseOnFullStore } from "../../../src/broker/retention/advice.ts";
 import { allocatedBytes, BODY, HOUR, MIB, rig } from "../../support/rig.ts";
+import { untilPollWaits } from "../../support/waiting.ts";
 import {
   advanceUntil,
   bodies,
@@ -137,6 +138,7 @@ test("a full store takes results, passes over progress, and holds a schedule bac
     },
     { code: "store_full" },
   );
+  await r.mq.putTopic("t", { compact: false });
   await finish(r.mq, delivery, "kept");
   assert.deepEqual(await r.mq.job("t", "g", id), { id, state: "done", attempt: 1, result: "kept" });
   r.skip(HOUR / 2);
@@ -237,4 +239,42 @@ test("results cannot take a store far past its limit, and the refusal names them
   r.skip(2 * HOUR);
   await r.mq.clean();
   await work();
+});
+
+test("in a work queue a result has its whole retention, however long its job waited", async () => {
+  await using r = await rig({ segmentSize: "256KiB" });
+  await r.mq.putTopic("t", { keepUnconsumed: true, retention: "1h" });
+  const sent = await r.mq.sendBatch(
+    "t",
+    Array.from({ length: 100 }, (_, body) => ({ body })),
+  );
+  r.skip(5 * HOUR);
+  for (const _ of sent) {
+    const [{ receipt }] = await take(r.mq, { max: 1 });
+    await r.mq.settle("t", "g", { ack: [{ receipt, result: 1 }] });
+    r.skip(10_000);
+  }
+  const leftAfter = async (skippedMs) => {
+    r.skip(skippedMs);
+    await r.mq.clean();
+    await crash(r);
+    return (await r.mq.topic("t")).messages;
+  };
+  assert.equal(await leftAfter(HOUR - 1_001_000), 100);
+  assert.equal((await r.mq.job("t", "g", sent[0].id)).result, 1);
+  const half = await leftAfter(500_000);
+  assert.ok(half >= 50 && half <= 53, `${half} are left`);
+  assert.equal(await leftAfter(500_000), 0);
+});
+
+test("a wait for a delayed job outlasts its promotion from the archive", async () => {
+  await using r = await rig();
+  await r.mq.putGroup("t", "g");
+  const { id } = await r.mq.send("t", "x", { delay: "9h" });
+  await retireAll(r);
+  const waiting = r.mq.job("t", "g", id, { wait: "1m" });
+  await untilPollWaits("");
+  await r.mq.promote("t", "g", id);
+  await settle(r.mq, "ack", await take(r.mq));
+  assert.equal((await waiting).state, "done");
 });
