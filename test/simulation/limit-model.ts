@@ -59,6 +59,7 @@ export interface Traits {
   readonly orderKey: string | undefined;
   /** It has none of the group's tags. */
   readonly isFiltered: boolean;
+  readonly isDelayed: boolean;
 }
 
 export class Job extends Possible<State> {
@@ -120,7 +121,9 @@ export class Job extends Possible<State> {
     if (phase === "leased" && due.from <= span.to)
       add({ ...state, phase: isLast || state.timesOut ? "failing" : "pending" });
     if (phase === "failing") add({ ...state, phase: isLast ? "dead" : "pending", receipt: undefined });
-    if (this.#mayLeave(state) && this.isPastRetention(span))
+    // A work queue's only group removes a delayed job by cancelling it, and any clean may forget that.
+    const mayBeCancelled = state.wasRemoved && this.traits.isDelayed && this.#lifetime.keepsUnconsumed;
+    if (mayBeCancelled || (this.#mayLeave(state) && this.isPastRetention(span)))
       states.push(phase === "done" ? { ...GONE, phase: "forgotten" } : GONE);
     return states;
   }

@@ -206,7 +206,7 @@ export class LimitWorkload extends RoundWorkload<LimitRound> {
     ];
     const isFiltered = round.tags.length > 0 && !round.tags.includes(tag);
     const job = new Job(
-      { mark, priority, orderKey, isFiltered },
+      { mark, priority, orderKey, isFiltered, isDelayed: delay !== undefined },
       life.clock.trueNow + (delay ?? 0),
       round.lifetime,
     );
@@ -425,9 +425,9 @@ export class LimitWorkload extends RoundWorkload<LimitRound> {
 
   async #remove(life: Life, round: LimitRound, job: Job): Promise<void> {
     const removed: Effect = (state) => {
-      if (["done", "forgotten", "gone", "prepared"].includes(state.phase)) return [];
+      if (["done", "forgotten", "prepared"].includes(state.phase)) return [];
       const { phase, progress } = state;
-      return [phase === "skipped" ? state : { phase: "skipped", attempt: 0, progress, wasRemoved: true }];
+      return [phase === "gone" ? state : { phase: "skipped", attempt: 0, progress, wasRemoved: true }];
     };
     const remove = (): Promise<void> => life.broker.removeJob(round.topic, GROUP, job.id as string);
     await this.#change(life, [job], () => this.#racing(life, round, job, removed, remove), removed);
