@@ -51,7 +51,7 @@ test("limits, priorities, results, waiters and schedules fail over, to Deno", SL
     client.job("jobs", "maxLeased", running.id, { wait: "90s" }),
   );
   for (const waiter of waiters) waiter.catch(() => {});
-  for (const topic of RULES) await mq.read(topic, { offset: 2, wait: "20s" });
+  for (const topic of RULES) await until(async () => (await readAll(mq, topic)).length > 2);
 
   await cluster.broker(1).kill();
   const killedAt = Date.now();
