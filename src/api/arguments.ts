@@ -5,6 +5,9 @@ import { unknownName } from "../runtime/nearest.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
 import { LIMITS } from "./limits.ts";
 
+/** As a time, September 2001. As a duration, 31 years. */
+const LEAST_TIMESTAMP_MS = 1e12;
+
 export function invalid(problem: string, remedy: string): BrokerError {
   return new BrokerError("invalid_request", { problem, remedy });
 }
@@ -73,6 +76,11 @@ export function checkDelay(delay: Duration, name: string): number {
   const delayMs = parseDuration(delay, name);
   if (delayMs > LIMITS.delayMs) throw invalid(`${name} is over a hundred years`, "give a shorter one");
   return delayMs;
+}
+
+export function refuseTimestamp(delay: Duration | undefined, name: string, remedy: string): void {
+  if (typeof delay === "number" && delay >= LEAST_TIMESTAMP_MS)
+    throw invalid(`${name} is ${delay}, which looks like a time: as a duration it is over 30 years`, remedy);
 }
 
 export function messageNotFound(id: string): BrokerError {

@@ -3,13 +3,13 @@ import { BrokerError } from "../runtime/errors.ts";
 import { formatDuration } from "../runtime/units.ts";
 import { invalid } from "./arguments.ts";
 import { fixJobJson, type JobJson } from "./job-json.ts";
-import type { Delivery, JobContext } from "./types.ts";
+import type { AttemptContext, Delivery } from "./types.ts";
 
 /** Extends an attempt's lease, with a progress. It resolves once the broker has answered, and never rejects. */
 export type Extend = (attempt: Attempt, progress: JobJson) => Promise<void>;
 
 /** One run of a handler. What only some handlers use is made on first use, since the plain path is a hot one. */
-export class Attempt implements JobContext {
+export class Attempt implements AttemptContext {
   readonly message: Delivery;
   /** When its lease ends, by this process's own clock. */
   leaseEndsAtMs: number;
@@ -22,7 +22,7 @@ export class Attempt implements JobContext {
   hasEnded = false;
   readonly #extend: Extend;
   #controller: AbortController | undefined;
-  #progress: JobContext["progress"] | undefined;
+  #progress: AttemptContext["progress"] | undefined;
   #unsent: JobJson | undefined;
 
   constructor(message: Delivery, leaseEndsAtMs: number, extend: Extend) {
@@ -36,7 +36,7 @@ export class Attempt implements JobContext {
     return this.#controller.signal;
   }
 
-  get progress(): JobContext["progress"] {
+  get progress(): AttemptContext["progress"] {
     this.#progress ??= (value) => this.#report(value);
     return this.#progress;
   }

@@ -1,6 +1,6 @@
 import { BrokerError, messageOf } from "../runtime/errors.ts";
 import { warnOnce } from "../runtime/warnings.ts";
-import { isWorthSearching, jsonLossIn, placeOf } from "./json-losses.ts";
+import { isWorthSearching, jsonLossIn, placeOf, whyRefused } from "./json-losses.ts";
 import { JsonText } from "./json-text.ts";
 import { bodyTooLarge, LIMITS } from "./limits.ts";
 import type { Body } from "./types.ts";
@@ -67,15 +67,17 @@ export function jsonOf(body: unknown, name: "body" | "data" = "body"): string {
     const loss = json !== undefined && isWorthSearching(json) ? jsonLossIn(body) : undefined;
     if (json === undefined) reason = `it is ${typeof body}`;
     else if (!loss) return json;
-    else if (loss.path.length === 0 && json === "{}") reason = `it is ${loss.kind}`;
-    else if (loss.isTotal) reason = `${placeOf(loss, name)} is ${loss.kind}, of which only {} would be left`;
     else {
-      warnOnce(
-        "JSON loss",
-        `A message's ${placeOf(loss, name)} is ${loss.kind}, which JSON stores as ${loss.storedAs}`,
-        loss.kind,
-      );
-      return json;
+      const refusal = whyRefused(loss, json, name);
+      if (refusal === undefined) {
+        warnOnce(
+          "JSON loss",
+          `A message's ${placeOf(loss, name)} is ${loss.kind}, which JSON stores as ${loss.storedAs}`,
+          loss.kind,
+        );
+        return json;
+      }
+      reason = refusal;
     }
   } catch (error) {
     reason = messageOf(error);

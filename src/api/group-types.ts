@@ -190,12 +190,18 @@ export interface Transaction {
 export interface JobContext {
   /** Aborts when the attempt times out, the job is removed, the lease is lost, or `stop` runs out of time. */
   readonly signal: AbortSignal;
+}
+
+/** What a worker gives its handler. */
+export interface AttemptContext extends JobContext {
   /** Stores JSON of at most 64 KiB with the job, in the background. The newest value is stored before the job ends. */
   readonly progress: (value: unknown) => void;
 }
 
 /** Returning acknowledges the message, and throwing retries it. */
-export type Handler = (message: Delivery, context: JobContext) => unknown;
+export type ConsumeHandler = (message: Delivery, context: AttemptContext) => unknown;
+
+export type Handler = ConsumeHandler;
 
 export interface ConsumeOptions extends GroupOptions {
   /** How many handlers may run at once. The default is 1. */

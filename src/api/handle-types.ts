@@ -1,6 +1,13 @@
 /** The public types of `jobs()`. */
 import type { Duration } from "../runtime/units.ts";
-import type { ConsumeOptions, Delivery, GroupInfo, GroupOptions, JobContext, Worker } from "./group-types.ts";
+import type {
+  AttemptContext,
+  ConsumeOptions,
+  Delivery,
+  GroupInfo,
+  GroupOptions,
+  Worker,
+} from "./group-types.ts";
 import type {
   JobInfo,
   JobList,
@@ -39,8 +46,8 @@ export interface JobsOptions<Input = unknown, Output = Input> extends GroupOptio
   /** The default is `"workers"`. */
   readonly group?: string | undefined;
   /**
-   * How long a finished job is kept, from when it joined its queue. Left out, the topic keeps its own, or gets 24 hours
-   * if it has none.
+   * How long a finished job is kept, from when it joined its queue or from a late result. Left out, the topic keeps
+   * its own, or gets 24 hours if it has none and holds no message.
    */
   readonly retention?: Duration | undefined;
 }
@@ -59,7 +66,7 @@ export interface Job<Data = unknown> extends Delivery {
 /** What it returns is stored as the job's result. Throwing retries the job. */
 export type JobHandler<Data = unknown, Result = unknown> = (
   job: Job<Data>,
-  context: JobContext,
+  context: AttemptContext,
 ) => Result | PromiseLike<Result>;
 
 export interface ResultOptions {
@@ -100,7 +107,8 @@ export interface Jobs<Input = unknown, Result = unknown, Output = Input> {
   result(id: string, options?: ResultOptions): Promise<Result>;
   promote(id: string): Promise<JobInfo<Result>>;
   remove(id: string): Promise<void>;
-  list(options: JobListOptions): Promise<JobList>;
+  /** The default `state` is `"waiting"`. */
+  list(options?: Partial<JobListOptions>): Promise<JobList>;
   counts(): Promise<JobCounts>;
   workers(): Promise<WorkerInfo[]>;
   /** Adds a job at each due time. The same call again changes nothing, so make it at every start. */

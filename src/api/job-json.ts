@@ -2,8 +2,10 @@
 import { messageOf } from "../runtime/errors.ts";
 import { formatSize } from "../runtime/units.ts";
 import { invalid } from "./arguments.ts";
+import { jsonLossIn, whyRefused } from "./json-losses.ts";
 import { JsonText } from "./json-text.ts";
 import { LIMITS } from "./limits.ts";
+import { verdictOf } from "./verdicts.ts";
 
 const MOST_BYTES_PER_CHARACTER = 3;
 const encoder = new TextEncoder();
@@ -44,6 +46,23 @@ export function fixJobJson(kind: Kind, value: unknown): JobJson | undefined {
     );
   }
   return new JobJson(json, checkNesting(kind, json));
+}
+
+/** What a handler returned. One of which JSON would keep nothing is refused, as a job's data is. */
+export function fixReturned(value: unknown): JobJson | undefined {
+  if (value === undefined) return undefined;
+  if (value instanceof Error)
+    throw invalid(
+      `The result is an error (${verdictOf(value) ?? messageOf(value)})`,
+      "throw it, or return plain data",
+    );
+  const json = fixJobJson("result", value);
+  // A total loss always shows as `{}`.
+  const loss = json?.text.includes("{}") ? jsonLossIn(value) : undefined;
+  const reason = json ? loss && whyRefused(loss, json.text, "result") : `it is ${typeof value}`;
+  if (reason)
+    throw invalid(`The result cannot be stored as JSON: ${reason}`, "return plain data, or nothing");
+  return json;
 }
 
 function isTooLarge(json: string): boolean {

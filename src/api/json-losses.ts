@@ -37,6 +37,12 @@ export function jsonLossIn(value: unknown): JsonLoss | undefined {
   return undefined;
 }
 
+/** Says why a value must be refused, if it must. `json` is the whole value's. */
+export function whyRefused(loss: JsonLoss, json: string, root: string): string | undefined {
+  if (loss.path.length === 0 && json === "{}") return `it is ${loss.kind}`;
+  return loss.isTotal ? `${placeOf(loss, root)} is ${loss.kind}, of which only {} would be left` : undefined;
+}
+
 export function placeOf({ path }: JsonLoss, root: string): string {
   return pathText(root, path.toReversed());
 }

@@ -5,7 +5,15 @@ import { markBuiltIn } from "./built-in.ts";
 import { failureText } from "./failure-text.ts";
 import { type Attributes, carriesTrace, isTracing, Span } from "./opentelemetry.ts";
 import { batchWithTrace, type TraceContext, withTrace } from "./trace-context.ts";
-import type { BatchMessage, BatchOptions, Delivery, Handler, Keelmq, SendOptions, Sent } from "./types.ts";
+import type {
+  BatchMessage,
+  BatchOptions,
+  ConsumeHandler,
+  Delivery,
+  Keelmq,
+  SendOptions,
+  Sent,
+} from "./types.ts";
 import { isPostpone } from "./verdicts.ts";
 
 type SendMany<Result> = (
@@ -28,10 +36,10 @@ export function traceSends<Mq extends Keelmq>(mq: Mq): Mq {
   return mq;
 }
 
-export function tracedHandler(handler: Handler, group: string): Handler {
+export function tracedHandler(handler: ConsumeHandler, group: string): ConsumeHandler {
   // The worker refuses it.
   if (typeof handler !== "function") return handler;
-  const traced: Handler = (message, job) => inProcessSpan(message, group, () => handler(message, job));
+  const traced: ConsumeHandler = (message, job) => inProcessSpan(message, group, () => handler(message, job));
   return (message, job) => (isTracing() ? traced(message, job) : handler(message, job));
 }
 

@@ -2,7 +2,14 @@ import type { BrokerError } from "../runtime/errors.ts";
 import type { TaskStatus } from "../runtime/scheduler.ts";
 import type { Duration, Time } from "../runtime/units.ts";
 import type { ClusterAdmin } from "./cluster-types.ts";
-import type { ConsumeOptions, Handler, Position, Transaction, Worker, WorkQueue } from "./group-types.ts";
+import type {
+  ConsumeHandler,
+  ConsumeOptions,
+  Position,
+  Transaction,
+  Worker,
+  WorkQueue,
+} from "./group-types.ts";
 import type { Jobs, JobsOptions } from "./handle-types.ts";
 import type { JobBoard } from "./job-types.ts";
 import type { BatchMessage, BatchOptions, Body, Message, SendOptions, Sent } from "./message-types.ts";
@@ -178,7 +185,7 @@ export interface Keelmq extends WorkQueue, JobBoard, ClusterAdmin, AsyncDisposab
     options?: BatchOptions,
   ): Promise<(Sent | BrokerError)[]>;
   /** Runs `handler` on each of a group's messages until the worker is stopped or the broker closed. */
-  consume(topic: string, group: string, handler: Handler, options?: ConsumeOptions): Worker;
+  consume(topic: string, group: string, handler: ConsumeHandler, options?: ConsumeOptions): Worker;
   /** A typed handle on a topic of jobs and one group. Nothing is sent until it is first used. */
   jobs<Input = unknown, Result = unknown, Output = Input>(
     name: string,

@@ -1,5 +1,6 @@
 import { messageOf } from "../runtime/errors.ts";
 import { type Duration, parseDuration } from "../runtime/units.ts";
+import { refuseTimestamp } from "./arguments.ts";
 
 /** After a hot reload, a handler throws newer copies of these classes than its broker has, so `instanceof` fails. */
 const VERDICT = Symbol.for("keelmq.verdict");
@@ -27,6 +28,7 @@ export class Postpone extends Error {
 
   constructor(delay: Duration) {
     super(`Put off for ${delay}`);
+    refuseTimestamp(delay, "The delay of Postpone", "give a duration such as 5m, or subtract Date.now()");
     this.delayMs = parseDuration(delay, "The delay of Postpone");
   }
 }
@@ -52,7 +54,7 @@ export function resultRefused(refusal: unknown): Unrecoverable {
   return new Unrecoverable(`The handler finished, but its result was refused: ${messageOf(refusal)}`);
 }
 
-function verdictOf(thrown: unknown): unknown {
+export function verdictOf(thrown: unknown): unknown {
   try {
     return thrown instanceof Error ? Reflect.get(thrown, VERDICT) : undefined;
   } catch {

@@ -2,10 +2,15 @@ import { quote } from "../runtime/errors.ts";
 import { checkInteger, checkOptions, invalid } from "./arguments.ts";
 import { GROUP_OPTIONS } from "./group-options.ts";
 import { LIMITS } from "./limits.ts";
-import type { ConsumeOptions, Handler } from "./types.ts";
+import type { ConsumeHandler, ConsumeOptions } from "./types.ts";
 import { checkWorkerName } from "./worker-name.ts";
 
-const CONSUME_OPTIONS: ReadonlySet<string> = new Set(["concurrency", "onError", "name", ...GROUP_OPTIONS]);
+export const CONSUME_OPTIONS: ReadonlySet<string> = new Set([
+  "concurrency",
+  "onError",
+  "name",
+  ...GROUP_OPTIONS,
+]);
 
 /** Marks the worker of a `jobs()` handle. It stores what its handler returns, and calls `setUp` before it puts its group. */
 export const FOR_JOBS: unique symbol = Symbol("keelmq.forJobs");
@@ -15,7 +20,7 @@ export interface WorkerOptions extends ConsumeOptions {
 }
 
 /** The values of the group's settings are the broker's to check. */
-export function checkWorker(handler: Handler, options: ConsumeOptions): void {
+export function checkWorker(handler: ConsumeHandler, options: ConsumeOptions): void {
   if (typeof handler !== "function")
     throw invalid(`The handler is ${quote(handler)}`, "pass a function, then the options");
   checkOptions(options, CONSUME_OPTIONS);

@@ -4,15 +4,15 @@ import { BrokerError, hasCode, messageOf, quote, stopping } from "../runtime/err
 import { parseDuration } from "../runtime/units.ts";
 import { Attempt, acknowledgedLate, type Extend, leaseLost, timedOut } from "./attempt.ts";
 import { failureText } from "./failure-text.ts";
-import { fixJobJson, type JobJson } from "./job-json.ts";
+import { fixReturned, type JobJson } from "./job-json.ts";
 import { LIMITS } from "./limits.ts";
 import { pauseAfter, type SettlementEntry, Settlements, type Verb } from "./settlements.ts";
 import type {
+  ConsumeHandler,
   ConsumeOptions,
   Delivery,
   GroupInfo,
   GroupOptions,
-  Handler,
   Settled,
   Settlement,
   Worker,
@@ -44,7 +44,7 @@ export class GroupWorker implements Worker {
   readonly #clock: Clock;
   readonly #topic: string;
   readonly #group: string;
-  readonly #handler: Handler;
+  readonly #handler: ConsumeHandler;
   readonly #name: string;
   readonly #concurrency: number;
   readonly #forJobs: WorkerOptions[typeof FOR_JOBS];
@@ -76,7 +76,7 @@ export class GroupWorker implements Worker {
     clock: Clock,
     topic: string,
     group: string,
-    handler: Handler,
+    handler: ConsumeHandler,
     options: WorkerOptions,
   ) {
     checkWorker(handler, options);
@@ -362,7 +362,7 @@ export class GroupWorker implements Worker {
 function ackWith({ receipt }: Delivery, returned: unknown): SettlementEntry<"ack"> {
   let result: JobJson | undefined;
   try {
-    result = fixJobJson("result", returned);
+    result = fixReturned(returned);
   } catch (error) {
     throw resultRefused(error);
   }

@@ -1,7 +1,7 @@
 import type { Clock } from "../runtime/clock.ts";
 import { stopping } from "../runtime/errors.ts";
 import { tracedHandler } from "./tracing.ts";
-import type { ConsumeOptions, Handler, Worker, WorkQueue } from "./types.ts";
+import type { ConsumeHandler, ConsumeOptions, Worker, WorkQueue } from "./types.ts";
 import { GroupWorker } from "./worker.ts";
 
 /** The workers that run over one broker or client, so that closing it stops them. */
@@ -25,7 +25,7 @@ export class Workers {
     return this.#running.size;
   }
 
-  start(topic: string, group: string, handler: Handler, options: ConsumeOptions = {}): Worker {
+  start(topic: string, group: string, handler: ConsumeHandler, options: ConsumeOptions = {}): Worker {
     if (this.closing.aborted) throw stopping();
     const worker = new GroupWorker(
       this.#queue,

@@ -20,7 +20,8 @@ function orNone<Input, Value>(
   return v.lazy((text) => (String(text).toLowerCase() === "none" ? none : schema));
 }
 
-/** `10/1s`, or `10/s`. */
+const UNIT_WORD = /(?<![a-z])(sec(?:ond)?|min(?:ute)?|hour|day|week)s?$/i;
+/** `10/1s`, `10/s` or `10/min`. */
 const RATE = /^(\d+)\/(\S*[a-z])$/i;
 
 const rate: v.GenericSchema<string, Rate<number>> = v.pipe(
@@ -28,7 +29,10 @@ const rate: v.GenericSchema<string, Rate<number>> = v.pipe(
   v.regex(RATE, ({ input }) => `it is ${quote(input)}; write it like 10/1s or 500/1h, or give none`),
   v.transform((text): { max: string | number; per: string | number } => {
     const [, max = "", per = ""] = RATE.exec(text) ?? [];
-    return { max, per: /^[a-z]/i.test(per) ? `1${per}` : per };
+    return {
+      max,
+      per: (/^[a-z]/i.test(per) ? `1${per}` : per).replace(UNIT_WORD, (word) => word.charAt(0).toLowerCase()),
+    };
   }),
   v.object({ max: wholeNumber(1), per: duration(1) }),
 );

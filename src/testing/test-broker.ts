@@ -1,6 +1,5 @@
 import { traceSends } from "../api/tracing.ts";
 import type { Broker } from "../broker/broker.ts";
-import { checkWait } from "../broker/reading/queue-reader.ts";
 import { CLUSTER_SETTINGS } from "../cluster/settings.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { duration, parseSettings } from "../runtime/settings.ts";
@@ -11,6 +10,7 @@ import { openThrowaway } from "../server/throwaway-store.ts";
 import { Activity } from "./activity.ts";
 import { drivenClock } from "./driven-clock.ts";
 import { idle } from "./idle.ts";
+import { watchedJob } from "./job-waits.ts";
 import { JumpingClock } from "./jumping-clock.ts";
 import { TestWorkers } from "./test-workers.ts";
 import type { TestBroker, TestBrokerOptions } from "./types.ts";
@@ -54,11 +54,7 @@ export async function testBroker({ now, ...options }: TestBrokerOptions = {}): P
     clock: drivenClock(parts),
     idle: (subject?: Parameters<typeof idle>[1], group?: string) => idle(parts, subject, group),
     consume: workers.consume,
-    // The clock stops where the wait ends, since a handler may be the one that waits.
-    job: async (topic, group, id, jobOptions) => {
-      const cancel = clock.after(checkWait(jobOptions?.wait), () => {});
-      return job(topic, group, id, jobOptions).finally(cancel);
-    },
+    job: watchedJob(job, clock, idleTimeout),
     close: () => workers.stopAll().then(close),
   };
   return traceSends(Object.assign(opened, additions));

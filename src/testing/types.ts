@@ -8,7 +8,7 @@ export interface TestBrokerOptions extends Omit<OpenOptions, "reuse" | keyof Clu
   readonly now?: Time | undefined;
   /** In real time: how long a handler may run before the clock moves on without it. The default is 250 ms. */
   readonly handlerWait?: Duration | undefined;
-  /** In real time: how long `idle` waits before it fails, as does `advance` at any one moment. The default is 3 s. */
+  /** In real time: how long `idle` waits before it fails, as do `advance` at any one moment and a wait for a job. The default is 3 s. */
   readonly idleTimeout?: Duration | undefined;
 }
 

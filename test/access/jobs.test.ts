@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
 import { test } from "node:test";
-import { PATIENT } from "../support/server.ts";
+import { PATIENT, until } from "../support/server.ts";
 import { captureLog } from "../support/warnings.ts";
 import { startGuarded } from "./support.ts";
 
@@ -83,4 +84,19 @@ test("changes to jobs and schedules are logged, without a message's content", PA
       'deleteSchedule {"topic":"t","name":"s"}',
     ].map((act) => `${act} by the token "billing" at 127.0.0.1`),
   );
+});
+
+test("a token that is revoked while it waits for a job learns nothing of it", PATIENT, async () => {
+  await using server = await startGuarded();
+  const { mq } = server;
+  const { id } = await mq.send("t", "x");
+  const [{ receipt }] = (await mq.receive("t", "g")).messages;
+  await mq.settle("t", "g", { extend: [{ receipt, progress: "private" }] });
+  const answer = server.call("t-read", "GET", `/v1/topics/t/groups/g/jobs/${id}?wait=1m`);
+  await until(() => !mq.services.journal.jobWatch.isIdle);
+  writeFileSync(server.tokenFile, "t-root\n");
+  await mq.reloadAccess();
+  const { status, text } = await answer;
+  assert.equal(status, 401);
+  assert.doesNotMatch(text, /private|leased/);
 });

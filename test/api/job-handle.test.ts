@@ -87,3 +87,18 @@ test("a topic that is deleted under an idle worker is made again with its policy
   await until(async () => (await server.mq.groups())[0]?.maxAttempts === 3);
   assert.equal((await server.mq.topic("t")).keepUnconsumed, true);
 });
+
+test("adds share one check in 5 s, which mends a deletion with no further call", PATIENT, async () => {
+  await using broker = await rig();
+  const { mq, clock } = broker;
+  const jobs = mq.jobs("t");
+  await jobs.add(0);
+  await mq.deleteTopic("t");
+  const [looks, topic] = [[], mq.topic.bind(mq)];
+  mq.topic = (name) => looks.push(name) && topic(name);
+  for (const data of [1, 2, 3]) await jobs.add(data);
+  assert.deepEqual([looks, (await topic("t")).keepUnconsumed], [[], null]);
+  await clock.advance(5000);
+  await until(async () => (await mq.groups("t"))[0]?.lag === 3);
+  assert.equal((await topic("t")).keepUnconsumed, true);
+});

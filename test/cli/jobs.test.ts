@@ -13,7 +13,7 @@ const limitsOf = ({ timeout, maxLeased, perKey, rate, keyRate }) => [
   rate,
   keyRate,
 ];
-const LIMITS = "--timeout 30s --max-leased 20 --per-key 2 --rate 10/1s --key-rate 5/m".split(" ");
+const LIMITS = "--timeout 30s --max-leased 20 --per-key 2 --rate 10/1s --key-rate 5/min".split(" ");
 const AS_SET = [30_000, 20, 2, { max: 10, per: 1000 }, { max: 5, per: 60_000 }];
 const AS_TEXT = "timeout 30s, max-leased 20, per-key 2, rate 10/1s, key-rate 5/1m";
 
@@ -40,6 +40,8 @@ test("a bad value names its flag and its remedy, and makes nothing", PATIENT, as
     ["group t g --key-rate 0/1s", /--key-rate .*1 or more/],
     ["group t g --rate 1/fortnight", /--rate .*fortnight/],
     ["consume t g --timeout 30", /--timeout .*no unit; write one, such as 30s/],
+    ["group t g --lease 30", /--lease .*no unit/],
+    ["job t g ID --wait 5", /--wait .*no unit/],
     ["send t x --priority 10", /--priority .*from 0 to 9/],
     ["jobs t g --state done", /--state .*choose one of delayed/],
     ["schedules put t s x", /give one of --cron and --every/],
@@ -59,6 +61,7 @@ test("job shows a state, and with --wait its exit code tells the end", PATIENT, 
   await run("send", "t", "urgent", "--priority", "9");
   const [urgent, plain] = (await mq.receive("t", "g", { max: 2, worker: HOSTILE })).messages;
   assert.equal(urgent.text(), "urgent");
+  assert.equal((await run("job", "t", "g", urgent.id, "--wait", "0")).code, 7);
   const early = await run("job", "t", "g", urgent.id, "--wait", "10ms");
   assert.deepEqual([early.code, early.stderr], [7, "keelmq: The job is still leased after 10ms\n"]);
   assert.ok(early.stdout.includes(`Worker    ${AS_SHOWN}\n`), early.stdout);

@@ -235,6 +235,32 @@ test("timers that move to the archive during an export, and a restart, double no
   assert.ok(deletedSegments > 0);
 });
 
+test("a message that is promoted before the delayed list reaches it is exported once", PATIENT, async () => {
+  using dir = scratchDir();
+  await using mq = await openBroker(dir.path, { flush: "async" });
+  await mq.putGroup("t", "g");
+  const sent = await mq.sendBatch(
+    "t",
+    numbered(5).map((body, n) => ({ body, delay: `${n + 1}h` })),
+  );
+  const delayed = mq.delayed.bind(mq);
+  mq.delayed = async (topic, options) => {
+    if (options.cursor && sent.length === 5) await mq.promote("t", "g", sent.pop().id);
+    return delayed(topic, { ...options, limit: 2 });
+  };
+  const pages = await Array.fromAsync(messagesOf(mq, await mq.topic("t")));
+  assert.deepEqual(
+    [
+      pages
+        .flat()
+        .map((message) => message.text())
+        .sort(),
+      sent.length,
+    ],
+    [numbered(5), 4],
+  );
+});
+
 test("a broker that has no list of delayed messages is named as the cause", async () => {
   const delayed = () => Promise.reject(new BrokerError("not_found", { problem: "There is no route" }));
   await assert.rejects(checkListsDelayed({ delayed }, { name: "t" }), /older release.*upgrade it first/);

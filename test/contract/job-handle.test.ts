@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
 import { isRepeat, Postpone, Unrecoverable } from "../../src/client/index.ts";
 import { until } from "../support/server.ts";
+import { warningsOf } from "../support/warnings.ts";
 import { contract, refused } from "./suite.ts";
 
 const DAY = 86_400_000;
@@ -243,4 +244,121 @@ contract("bad arguments to jobs throw at once, and a bad setting at its first us
   await refused(bad.add(1), "invalid_request", /rate\.max/);
   await refused(bad.work(assert.fail, { onError() {} }).ended, "invalid_request", /rate\.max/);
   assert.equal((await mq.topic("t")).messages, 0);
+});
+
+contract("calls that only look make nothing, and a setup shortens no retention", async (mq) => {
+  const { id } = await mq.send("orders", "1");
+  const unused = mq.jobs("unused");
+  assert.deepEqual(
+    await Promise.all([
+      unused.counts(),
+      unused.list(),
+      unused.workers(),
+      unused.schedules(),
+      unused.addBulk([]),
+    ]),
+    [NONE, { jobs: [] }, [], [], []],
+  );
+  for (const call of ["get", "result", "promote", "remove"])
+    await refused(unused[call](id), "message_not_found");
+  const orders = mq.jobs("orders", { group: "typo" });
+  for (const call of [
+    () => orders.counts(),
+    () => orders.list(),
+    () => orders.get(id),
+    () => orders.result(id),
+  ])
+    await refused(call(), "group_not_found");
+  const policies = async () =>
+    (await mq.topics()).map((each) => [each.name, each.keepUnconsumed, each.retention]);
+  assert.deepEqual([await policies(), await mq.groups()], [[["orders", null, null]], []]);
+
+  await mq.putTopic("empty");
+  await mq.send("later", "1", { delay: "1h" });
+  for (const name of ["empty", "later", "orders", "unused"]) assert.ok((await mq.jobs(name).pause()).paused);
+  assert.deepEqual(await policies(), [
+    ["empty", true, DAY],
+    ["later", true, null],
+    ["orders", true, null],
+    ["unused", true, DAY],
+  ]);
+  assert.deepEqual((await mq.jobs("orders").list()).jobs, [{ id, state: "waiting", attempt: 0 }]);
+});
+
+contract("a job that is added after a deletion gets its topic's policy and its group back", async (mq) => {
+  const jobs = mq.jobs("t", { maxAttempts: 3, from: "latest" });
+  await jobs.add(0);
+  for (const remove of [() => mq.deleteTopic("t"), () => mq.deleteGroup("t", "workers")]) {
+    await remove();
+    assert.equal(await (await jobs.add(1)).state(), "waiting");
+    assert.deepEqual(
+      [(await mq.topic("t")).keepUnconsumed, (await mq.group("t", "workers")).maxAttempts],
+      [true, 3],
+    );
+  }
+  await jobs.add(2);
+  await mq.deleteTopic("t");
+  assert.deepEqual([await jobs.counts(), await mq.topics()], [NONE, []]);
+  await jobs.add(3);
+  await mq.deleteTopic("t");
+  await jobs.schedule("s", { every: "1h" }, null);
+  assert.equal((await mq.topic("t")).keepUnconsumed, true);
+});
+
+contract("a result of which JSON would keep nothing makes a dead letter", async (mq) => {
+  const cases = [
+    [() => new Response("x"), /it is a Response/],
+    [() => new Map([[1, 2]]), /it is a Map/],
+    [() => ({ a: [Promise.resolve(1)] }), /result\.a\[0\] is a Promise/],
+    [async function* () {}, /it is an AsyncGenerator/],
+    [() => () => 1, /it is function/],
+    [() => Object.assign(new Error("x"), { code: 1 }), /an error \(x\); throw it/],
+    [() => new Postpone("5m"), /an error \(Postpone\); throw it/],
+  ];
+  const jobs = mq.jobs("t");
+  jobs.work(({ data }) => (data === null ? { empty: {} } : cases[data][0]()));
+  for (const [index, [, why]] of cases.entries())
+    await refused((await jobs.add(index)).result(), "job_ended", why);
+  assert.deepEqual(await (await jobs.add(null)).result(), { empty: {} });
+});
+
+contract("a handle warns once when it changes a limit or a retention", async (mq) => {
+  const name = `t${crypto.randomUUID()}`;
+  const warningsAt = (options) => warningsOf(() => mq.jobs(name, options).add(1));
+  const first = { rate: { max: 1, per: "1s" }, retention: "7d" };
+  for (const options of [first, { ...first, perKey: 2 }, {}]) assert.deepEqual(await warningsAt(options), []);
+  const warnings = await warningsAt({ rate: { max: 9, per: "1s" }, retention: "1h" });
+  assert.match(
+    warnings.join("\n"),
+    /^.*retention .* from 7d to 1h.*\n.*rate .* from 1 per 1s to 9 per 1s.*$/,
+  );
+  assert.deepEqual(await warningsAt(first), []);
+});
+
+contract("BullMQ's habits get keelmq's way", async (mq) => {
+  const jobs = mq.jobs("t");
+  for (const [call, advice] of [
+    [() => jobs.add(1, { jobId: "a" }), /"jobId"; use idempotencyKey/],
+    [() => jobs.addBulk([{ data: 1, attempts: 3 }]), /use maxAttempts, an option of jobs/],
+    [() => jobs.add(1, { repeat: {} }), /use schedule/],
+    [() => jobs.add(1, { timeout: 5 }), /give it to jobs/],
+    [() => jobs.add("welcome", { to }), /"to"; the options are keys, tag/],
+    [() => jobs.add("welcome", { tag: "a" }, { delay: 1000 }), /add\(data, \{ tag: name/],
+    [() => jobs.add(1, { delay: Date.now() }), /looks like a time.* as at/],
+    [() => jobs.addBulk([{ data: 1, delay: Date.now() }]), /looks like a time/],
+    [() => new Postpone(Date.now()), /looks like a time.*subtract Date.now/],
+    [() => jobs.work(assert.fail, { limiter: {} }), /use rate/],
+    [() => jobs.schedule("s", { pattern: "@daily" }, 1), /use cron/],
+    [() => jobs.schedule("s", { cron: "@daily", tz: "UTC" }, 1), /use zone/],
+    [() => jobs.schedule("s", { every: "1h" }), /pass null/],
+    [() => jobs.get({ id: "a" }), /an object; pass job.id/],
+    [() => jobs.result(undefined), /awaited/],
+    [() => mq.jobs("t", { concurrency: 2 }), /in work\(\), or maxLeased/],
+    [() => mq.jobs("t", { removeOnComplete: true }), /use retention/],
+    [() => mq.jobs("t", { backoff: 1000 }), /backoff is 1000/],
+    [() => mq.jobs("t", { backoff: { type: "fixed" } }), /"backoff.type".*backoff.initial/],
+  ])
+    await refused(Promise.resolve().then(call), "invalid_request", advice);
+  assert.deepEqual(await mq.topics(), []);
+  await refused((await jobs.add(1)).result({ wait: 1 }), "timed_out", /"workers" has seen no worker/);
 });

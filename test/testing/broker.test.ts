@@ -111,3 +111,13 @@ test("stop and close abort a handler that hangs, with no move of the clock", asy
     [true, true],
   );
 });
+
+test("a wait for a job fails while the clock stands still, and says why", async () => {
+  await using mq = await testBroker({ idleTimeout: "200ms" });
+  const jobs = mq.jobs("t");
+  jobs.work(({ attempt }) => (attempt > 1 ? "sent" : Promise.reject(new Error("No route"))));
+  const job = await jobs.add(1);
+  await assert.rejects(job.result({ wait: "1s" }), /is retrying.*mq\.clock\.advance.*No route/);
+  await mq.clock.advance("1s");
+  assert.equal(await job.result(), "sent");
+});

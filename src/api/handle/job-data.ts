@@ -3,7 +3,14 @@ import { escapeControls, messageOf, quote } from "../../runtime/errors.ts";
 import { invalid } from "../arguments.ts";
 import { pathText } from "../json-losses.ts";
 import type { JsonText } from "../json-text.ts";
-import type { Handler, Job, JobHandler, SchemaIssue, SchemaOutcome, StandardSchema } from "../types.ts";
+import type {
+  ConsumeHandler,
+  Job,
+  JobHandler,
+  SchemaIssue,
+  SchemaOutcome,
+  StandardSchema,
+} from "../types.ts";
 import { Unrecoverable } from "../verdicts.ts";
 
 const MOST_ISSUES = 5;
@@ -27,7 +34,7 @@ export function checkData(schema: StandardSchema | undefined, json: JsonText): P
 }
 
 /** Data that is bad now will be bad at every attempt, so its job becomes a dead letter at once. */
-export function handlerWithData(schema: StandardSchema | undefined, handler: JobHandler): Handler {
+export function handlerWithData(schema: StandardSchema | undefined, handler: JobHandler): ConsumeHandler {
   // The worker refuses it.
   if (typeof handler !== "function") return handler;
   return (message, context) => {

@@ -5,7 +5,7 @@ import { formatDuration, parseDuration } from "../../runtime/units.ts";
 import { checkOptions } from "../arguments.ts";
 import { hasEnded } from "../job-states.ts";
 import { pauseAfter } from "../settlements.ts";
-import type { JobInfo, JobOptions, ResultOptions } from "../types.ts";
+import type { JobInfo, JobOptions, ResultOptions, WorkerInfo } from "../types.ts";
 
 const RESULT_OPTIONS: ReadonlySet<string> = new Set(["wait", "signal"]);
 /** Short enough for the idle limits of proxies. */
@@ -15,6 +15,8 @@ const LAST_ANSWER_MS = 5000;
 
 export interface ResultSource {
   readonly ask: (id: string, options: JobOptions) => Promise<JobInfo>;
+  readonly group: string;
+  readonly workers: () => Promise<WorkerInfo[]>;
   readonly clock: Clock;
   /** Aborts when the caller's own broker or client closes, which will not pass by waiting. */
   readonly closing: AbortSignal;
@@ -46,11 +48,12 @@ export async function resultOf(
 }
 
 async function untilEnded(
-  { ask, clock, closing }: ResultSource,
+  source: ResultSource,
   id: string,
   waitMs: number,
   signal: AbortSignal,
 ): Promise<JobInfo> {
+  const { ask, clock, closing } = source;
   const endsAtMs = clock.elapsed() + waitMs;
   const leftMs = (): number => Math.max(0, Math.ceil(endsAtMs - clock.elapsed()));
   for (let failures = 0; ; ) {
@@ -64,12 +67,23 @@ async function untilEnded(
     if (answer instanceof BrokerError) {
       if (leftMs() === 0) throw waitRanOut(id, waitMs, `the broker is away (${messageOf(answer)})`, answer);
     } else if (hasEnded(answer.state)) return answer;
-    else if (leftMs() === 0) throw waitRanOut(id, waitMs, `it is ${answer.state}`);
+    else if (leftMs() === 0) throw waitRanOut(id, waitMs, await whyUnfinished(source, answer, signal));
     // A broker that is stopping answers at once.
     if (answer instanceof BrokerError || clock.elapsed() < dueAtMs)
       await sleep(clock, Math.min(leftMs(), pauseAfter(failures++)), signal);
     else failures = 0;
   }
+}
+
+async function whyUnfinished(source: ResultSource, { state }: JobInfo, signal: AbortSignal): Promise<string> {
+  if (state !== "waiting" || signal.aborted) return `it is ${state}`;
+  const aborted = new Promise<undefined>((resolve) =>
+    signal.addEventListener("abort", () => resolve(undefined)),
+  );
+  const workers = await Promise.race([source.workers().catch(() => undefined), aborted]);
+  return workers?.length === 0
+    ? `it is waiting, and the group ${quote(source.group)} has seen no worker in the last minute`
+    : "it is waiting";
 }
 
 function mayPass(error: unknown): error is BrokerError {

@@ -4,6 +4,7 @@ import { toggle } from "../../runtime/settings.ts";
 import { formatDuration } from "../../runtime/units.ts";
 import { addClientCommand, unlessMissing } from "../connection.ts";
 import { GROUP_FLAGS, groupOptionsOf, limitsText } from "../group-settings.ts";
+import { length } from "../lengths.ts";
 import { LIST_SETTINGS, pagesByName } from "../pages.ts";
 import { positionOf } from "../position.ts";
 import { columns, printList, type Row } from "../table.ts";
@@ -70,7 +71,8 @@ export function addGroup(program: Command): void {
       "keelmq group emails send --timeout 30s --max-leased 20 --rate 10/1s",
       "keelmq group emails send --rate none",
     ],
-    settings: GROUP_FLAGS,
+    // `consume` has always taken a bare number of milliseconds here, and scripts may rely on that.
+    settings: { ...GROUP_FLAGS, lease: { ...GROUP_FLAGS.lease, schema: length() } },
     async run({ mq, settings, report }, topic: string, name: string) {
       const options = groupOptionsOf(settings);
       const isChange = Object.values(options).some((value) => value !== undefined);

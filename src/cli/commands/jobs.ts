@@ -3,10 +3,11 @@ import { hasEnded, LISTED_STATES } from "../../api/job-states.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { JobInfo, Keelmq } from "../../api/types.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
-import { choice, duration } from "../../runtime/settings.ts";
+import { choice } from "../../runtime/settings.ts";
 import { formatDuration } from "../../runtime/units.ts";
 import { addClientCommand } from "../connection.ts";
 import { JobNotDone } from "../job-not-done.ts";
+import { length } from "../lengths.ts";
 import { LIST_SETTINGS, pagesByCursor } from "../pages.ts";
 import { columns, printList, type Row } from "../table.ts";
 import { formatTime } from "../terminal.ts";
@@ -21,7 +22,7 @@ export function addJob(program: Command): void {
     examples: ["keelmq job orders billing $ID", "keelmq job orders billing $ID --wait 10m --json"],
     settings: {
       wait: {
-        schema: duration(),
+        schema: length(0),
         placeholder: "DURATION",
         help: "wait this long for its end; exit 0 if it is done, 6 if it ended otherwise, 7 if it has not ended",
       },

@@ -65,6 +65,7 @@ test("a handover says what will not hold, and all of it comes back", PATIENT, as
     assert.deepEqual(delivered.sort(), ["delayed", "first", "leased", "retry", "urgent"]);
     await mq.redrive("jobs", "workers");
     assert.deepEqual(textsOf(await drain(mq, "jobs", "workers")), ["dead"]);
+    assert.equal((await mq.job("jobs", "workers", ids.dead)).state, "done");
   }
   assert.deepEqual((await verifyStore(dir.path)).faults, []);
 });

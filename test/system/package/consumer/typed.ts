@@ -1,5 +1,12 @@
 import { open } from "keelmq";
-import { connect, type Keelmq, Postpone, type StandardSchema } from "keelmq/client";
+import {
+  connect,
+  type Delivery,
+  type Handler,
+  type Keelmq,
+  Postpone,
+  type StandardSchema,
+} from "keelmq/client";
 
 export * as http from "keelmq/http";
 export { MappedFile, MappedFileQueue } from "keelmq/store";
@@ -39,4 +46,10 @@ export async function typedJobs(mq: Keelmq): Promise<number> {
   // @ts-expect-error The result is typed, and not `any`.
   (await sums.get(job.id)).result?.total;
   return (await job.result({ wait: "1m" })).sum;
+}
+
+export function typedHandlers(mq: Keelmq, handler: Handler, message: Delivery, signal: AbortSignal): void {
+  handler(message, { signal, progress() {} });
+  mq.consume("t", "g", handler);
+  mq.consume("t", "g", (_, { progress }) => progress(1));
 }
