@@ -201,7 +201,8 @@ export interface AttemptContext extends JobContext {
 /** Returning acknowledges the message, and throwing retries it. */
 export type ConsumeHandler = (message: Delivery, context: AttemptContext) => unknown;
 
-export type Handler = ConsumeHandler;
+/** A handler that needs no `progress`, so that a test or a wrapper can call it with a signal alone. */
+export type Handler = (message: Delivery, context: JobContext) => unknown;
 
 export interface ConsumeOptions extends GroupOptions {
   /** How many handlers may run at once. The default is 1. */

@@ -127,7 +127,12 @@ export class Broker implements CapableBroker {
     return this.#refusesCalls ? Promise.reject(stopping()) : this.services.sender.send(topic, body, options);
   }
 
-  consume(topic: string, group: string, handler: api.Handler, options?: api.ConsumeOptions): api.Worker {
+  consume(
+    topic: string,
+    group: string,
+    handler: api.ConsumeHandler,
+    options?: api.ConsumeOptions,
+  ): api.Worker {
     return this.#workers.start(topic, group, handler, options);
   }
 

@@ -49,7 +49,7 @@ export async function typedJobs(mq: Keelmq): Promise<number> {
 }
 
 export function typedHandlers(mq: Keelmq, handler: Handler, message: Delivery, signal: AbortSignal): void {
-  handler(message, { signal, progress() {} });
+  handler(message, { signal });
   mq.consume("t", "g", handler);
   mq.consume("t", "g", (_, { progress }) => progress(1));
 }
