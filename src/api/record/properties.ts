@@ -78,8 +78,7 @@ export function keysOf(properties: Properties): string[] {
 }
 
 /** A record that RocketMQ wrote can have anything under that name, and then has priority 0. */
-export function priorityIn(properties: Properties): number {
-  const stored = properties.get(PROPERTY.priority);
+export function priorityIn(stored: string | undefined): number {
   return stored?.length === 1 ? Number(stored) || 0 : 0;
 }
 

@@ -99,7 +99,12 @@ export class Groups implements SharedGroupState {
       const orderKey = properties.get(PROPERTY.orderKey);
       const keyName = orderKey && orderedKeyName(destinationOf(properties).queueId, orderKey);
       const { position } = keptPositionOf(properties);
-      group?.applyAdoption(position, keyName, JSON.parse(adoption), priorityIn(properties));
+      group?.applyAdoption(
+        position,
+        keyName,
+        JSON.parse(adoption),
+        priorityIn(properties.get(PROPERTY.priority)),
+      );
     }
     group?.applyCopy(keptPositionOf(properties).position, logOffset, weight);
   }

@@ -11,7 +11,7 @@ import { sharesFairly } from "./options.ts";
 import { cursorIdOf, type PriorityMove } from "./priority-cursors.ts";
 import type { PrioritySearch } from "./priority-search.ts";
 import type { Rotation } from "./rotation.ts";
-import { keyNameOf, passesTags, priorityOf, recordAt, recordOf, tagsOf } from "./sources.ts";
+import { keyNameOf, priorityOf, recordAt, recordOf, tagsOf } from "./sources.ts";
 
 /** Bounds the work of one plan, when nearly every message is blocked or filtered out. */
 const MOST_SCANNED = 8192;
@@ -243,15 +243,20 @@ export class LeasePlan {
   async #scanPriority(queueId: number, priority: number): Promise<void> {
     const group = this.#group;
     const search = this.#parts.prioritySearch(queueId, priority);
-    const isWanted = (record: StoredRecord): boolean => passesTags(group, record);
     let offset = Math.max(group.cursors[queueId] as number, group.ahead.offsetIn(queueId, priority));
-    while (this.#mayScan && (this.#hasRoom || this.#isFair)) {
-      const record = await search.firstFrom(offset, isWanted);
-      if (!record || (record !== "passed" && !this.#consider(record, priority))) return;
-      this.#scanned++;
-      if (record === "passed") continue;
-      offset = record.queueOffset + 1;
-      this.#moveAhead(queueId, priority, offset, 1);
+    for (
+      let limit = Math.max(1, this.#wanted);
+      this.#mayScan && (this.#hasRoom || this.#isFair);
+      limit *= 4
+    ) {
+      const page = await search.pageFrom(offset, Math.min(limit, LIMITS.pageMessages));
+      if (!page) return;
+      this.#scanned += Math.max(1, page.length);
+      for (const record of page) {
+        if (!this.#consider(record, priority)) return;
+        offset = record.queueOffset + 1;
+        this.#moveAhead(queueId, priority, offset, 1);
+      }
     }
   }
 

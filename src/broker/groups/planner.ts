@@ -37,7 +37,7 @@ export class Planner {
       prioritySearch: (queueId: number, priority: number) =>
         searches.getOrInsertComputed(
           cursorIdOf(queueId, priority),
-          () => new PrioritySearch(store, store.queues.of(group.id.topic, queueId), priority),
+          () => new PrioritySearch(store, group, queueId, priority),
         ),
     };
     return LeasePlan.make(parts, max, journal.batchBytes);

@@ -21,7 +21,7 @@ export function keyNameOf(record: StoredRecord): string | undefined {
 }
 
 export function priorityOf(record: StoredRecord): number {
-  return record.mayHave(PROPERTY.priority) ? priorityIn(record.properties) : 0;
+  return priorityIn(record.property(PROPERTY.priority));
 }
 
 /** It decodes nothing for a group that takes every message. */

@@ -196,15 +196,19 @@ export class StoredRecord {
     return false;
   }
 
-  /** The order key of a message that has one. Much cheaper than decoding all the properties. */
   get orderKey(): string | undefined {
-    if (this.#properties || this.#isForeign) return this.properties.get(PROPERTY.orderKey);
+    return this.property(PROPERTY.orderKey);
+  }
+
+  /** One property that a sender gives. Much cheaper than decoding them all, for a name in ASCII. */
+  property(name: string): string | undefined {
+    if (this.#properties || this.#isForeign) return this.properties.get(name);
     const bytes = this.#bytes;
     const end = this.#ownIdAt || this.#at + this.size;
     for (let from = this.#topicEnd + 2, to = from; from < end; from = ++to) {
       while (to < end && bytes[to] !== VALUE_END_BYTE) to++;
-      const valueAt = from + PROPERTY.orderKey.length + 1;
-      if (valueAt < to && bytes[valueAt - 1] === NAME_END_BYTE && this.#spells(PROPERTY.orderKey, from))
+      const valueAt = from + name.length + 1;
+      if (valueAt < to && bytes[valueAt - 1] === NAME_END_BYTE && this.#spells(name, from))
         return bytes.toString("utf8", valueAt, to);
     }
     return undefined;

@@ -25,6 +25,8 @@ export interface Selection {
   /** The first record is read whatever its size. */
   readonly maxBytes: number;
   readonly tags?: readonly string[] | undefined;
+  /** Only the records at these log offsets. */
+  readonly among?: ReadonlySet<number>;
   /** Leaves the checksums of keelmq's own records to the caller. Their lengths and places are still checked. */
   readonly skipsChecksums?: boolean;
   /** The read stops before this offset. */
@@ -118,7 +120,7 @@ export class LogReader {
     selection: Selection,
     skipped: OffsetRanges,
   ): Promise<Locations> {
-    const { limit, maxBytes, tags } = selection;
+    const { limit, maxBytes, tags, among } = selection;
     const tagCodes = tags?.map(tagCodeOf);
     const end = Math.min(queue.maxOffset, selection.end ?? Number.POSITIVE_INFINITY);
     const locations: Locations = {
@@ -135,7 +137,7 @@ export class LogReader {
       const [from, to] = skipped.gapFrom(locations.nextOffset);
       locations.nextOffset = Math.min(from, end);
       if (from >= end) break;
-      const wanted = tagCodes ? FILTER_STEP_ENTRIES : limit - locations.sizes.length;
+      const wanted = tagCodes || among ? FILTER_STEP_ENTRIES : limit - locations.sizes.length;
       const entries = await queue.entries(from, Math.min(wanted, end - from, to - from));
       scanned += entries.count;
       const firstLogOffset = this.#files.minOffset;
@@ -152,7 +154,11 @@ export class LogReader {
           if (locations.bytes > 0) return locations;
           throw this.#damage(entries.logOffset(index), locations.nextOffset, "no sound record starts here");
         }
-        if (!isGone && (!tagCodes || tagCodes.includes(entries.tagCode(index)))) {
+        if (
+          !isGone &&
+          (!among || among.has(entries.logOffset(index))) &&
+          (!tagCodes || tagCodes.includes(entries.tagCode(index)))
+        ) {
           if (locations.bytes > 0 && locations.bytes + size > maxBytes) return locations;
           locations.queueOffsets.push(locations.nextOffset);
           locations.logOffsets.push(entries.logOffset(index));

@@ -72,7 +72,7 @@ export function termsOf(topic: string, queueId: number, properties: Properties, 
     if (name === PROPERTY.id && offsetInId(value) !== logOffset) terms.push(idTerm(value));
     else if (name === PROPERTY.orderKey && !parked) terms.push(orderKeyTerm(topic, value));
     else if (name === PROPERTY.priority && !parked)
-      terms.push(priorityTerm(topic, queueId, priorityIn(properties)));
+      terms.push(priorityTerm(topic, queueId, priorityIn(value)));
     else if (name === PROPERTY.report && parked) terms.push(reportTerm(value.slice(0, value.indexOf(" "))));
     else if (name === PROPERTY.request) terms.push(requestTerm(value.slice(0, value.indexOf(" "))));
     else if (name === PROPERTY.ends && parked) terms.push(endingTerm(value));

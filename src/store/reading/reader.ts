@@ -180,7 +180,7 @@ export class Reader {
     selection: Selection,
     skipped: OffsetRanges,
   ): Promise<RecordPage> {
-    const { limit, maxBytes, tags } = selection;
+    const { limit, maxBytes, tags, among } = selection;
     const end = Math.min(selection.end ?? Number.POSITIVE_INFINITY, queue.logMinOffset);
     const chosen: StoredRecord[] = [];
     const pageUpTo = (nextOffset: number): RecordPage => ({
@@ -203,7 +203,10 @@ export class Reader {
             const { queueOffset, size } = record;
             if (bytes > 0 && bytes + size > maxBytes) return pageUpTo(queueOffset);
             next = queueOffset + 1;
-            if (!tags || tags.includes(record.properties.get(PROPERTY.tag) ?? "")) {
+            if (
+              (!among || among.has(record.logOffset)) &&
+              (!tags || tags.includes(record.properties.get(PROPERTY.tag) ?? ""))
+            ) {
               bytes += size;
               if (chosen.push(record) === limit) return pageUpTo(next);
             } else if (++passed === MOST_PASSED_RECORDS) return pageUpTo(next);
