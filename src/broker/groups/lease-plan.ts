@@ -217,13 +217,9 @@ export class LeasePlan {
     const from = group.cursors[queueId] as number;
     let offset = from;
     let leftOver: StoredRecord | undefined;
-    for (
-      let limit = Math.max(1, this.#wanted);
-      offset < queue.maxOffset && !leftOver && this.#mayScan;
-      limit *= 4
-    ) {
+    for (const chosenBefore = this.chosen.length; offset < queue.maxOffset && !leftOver && this.#mayScan; ) {
       const selection = {
-        limit: Math.min(limit, LIMITS.pageMessages),
+        limit: this.#readLimit(offset - from, chosenBefore),
         maxBytes: LIMITS.pageBytes,
         tags: tagsOf(group),
       };
@@ -244,12 +240,12 @@ export class LeasePlan {
     const group = this.#group;
     const search = this.#parts.prioritySearch(queueId, priority);
     let offset = Math.max(group.cursors[queueId] as number, group.ahead.offsetIn(queueId, priority));
-    for (
-      let limit = Math.max(1, this.#wanted);
-      this.#mayScan && (this.#hasRoom || this.#isFair);
-      limit *= 4
-    ) {
-      const page = await search.pageFrom(offset, Math.min(limit, LIMITS.pageMessages));
+    const [scannedBefore, chosenBefore] = [this.#scanned, this.chosen.length];
+    while (this.#mayScan && (this.#hasRoom || this.#isFair)) {
+      const page = await search.pageFrom(
+        offset,
+        this.#readLimit(this.#scanned - scannedBefore, chosenBefore),
+      );
       if (!page) return;
       this.#scanned += Math.max(1, page.length);
       for (const record of page) {
@@ -258,6 +254,12 @@ export class LeasePlan {
         this.#moveAhead(queueId, priority, offset, 1);
       }
     }
+  }
+
+  /** What it still wants, and more the more that this scan has had to pass, so that little is read in vain. */
+  #readLimit(scanned: number, chosenBefore: number): number {
+    const passed = scanned - (this.chosen.length - chosenBefore);
+    return Math.min(LIMITS.pageMessages, Math.max(1, this.#wanted) + passed);
   }
 
   /** True if a priority's cursor has already taken this message, which the main cursor then only passes. */

@@ -89,8 +89,8 @@ function propertiesOf(
   } = options;
   if (queue !== undefined) checkInteger("queue", queue, 0);
   if (priority !== undefined) checkInteger("priority", priority, 0, LIMITS.priority);
-  if (!priority && (keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined)
-    return contentType === undefined ? undefined : typeAlone(contentType);
+  if ((keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined)
+    return contentType === undefined && !priority ? undefined : sharedProperties(contentType, priority);
   const stored = new Map<string, string>();
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
   if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
@@ -107,13 +107,18 @@ export function checkIdempotencyKey(key: string): string {
   throw invalid("The idempotency key is too long", `use at most ${LIMITS.idempotencyKeyLength} characters`);
 }
 
-let lastTypeAlone: Properties = new Map();
+/** By priority. */
+const lastShared: Properties[] = [];
 
-/** Message after message has the same content type and nothing else. They share one map, which is encoded once. */
-function typeAlone(contentType: string): Properties {
-  if (lastTypeAlone.get(PROPERTY.contentType) !== contentType)
-    lastTypeAlone = new Map([[PROPERTY.contentType, checkText("contentType", contentType)]]);
-  return lastTypeAlone;
+/** Message after message has the same content type and priority, and nothing else. They share one map, which is encoded once. */
+function sharedProperties(contentType: string | undefined, priority = 0): Properties {
+  const last = lastShared[priority];
+  if (last && last.get(PROPERTY.contentType) === contentType) return last;
+  const shared = new Map<string, string>();
+  if (priority) shared.set(PROPERTY.priority, String(priority));
+  if (contentType !== undefined) shared.set(PROPERTY.contentType, checkText("contentType", contentType));
+  lastShared[priority] = shared;
+  return shared;
 }
 
 function addKeys(stored: Map<string, string>, keys: readonly string[]): void {

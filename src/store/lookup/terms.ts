@@ -52,8 +52,13 @@ export function delayedKeyTerm(topic: string, key: string): number {
   return hash("t", topic, key);
 }
 
+/** Messages come in runs for one queue, so its terms are worked out once. */
+let lastQueue = { topic: "", queueId: 0, terms: [] as number[] };
+
 export function priorityTerm(topic: string, queueId: number, priority: number): number {
-  return hash("p", topic, `${priority} ${queueId}`);
+  if (lastQueue.topic !== topic || lastQueue.queueId !== queueId) lastQueue = { topic, queueId, terms: [] };
+  lastQueue.terms[priority] ??= hash("p", topic, `${priority} ${queueId}`);
+  return lastQueue.terms[priority];
 }
 
 export function reportTerm(subject: string): number {
