@@ -17,8 +17,9 @@ const TRIES = 200;
 const JOBS_WORKED = 20_000;
 const SCHEDULES = 10_000;
 const LIMITED_GROUPS = 100;
-const SETTLE_MS = 3000;
-const IDLE_MS = 3000;
+/** Long enough for the garbage of the setting up to be collected. */
+const SETTLE_MS = 10_000;
+const IDLE_MS = 5000;
 const LIMITS = { perKey: 4, maxLeased: 1000, rate: { max: 100_000, per: "1s" } };
 
 interface Backlog {
