@@ -20,8 +20,13 @@ const EXTENDED = "test/system/";
 
 /** These run on Deno only with the extended suites, which keeps `npm test` short. */
 const SLOW_ON_DENO: readonly string[] = [
+  "test/access/",
+  "test/api/",
   "test/broker/",
   "test/cli/",
+  "test/examples/",
+  "test/http/",
+  "test/manual/",
   "test/rocketmq/",
   "test/server/open",
   "test/simulation/",
@@ -33,9 +38,13 @@ const SLOW_ON_DENO: readonly string[] = [
 ];
 
 const JAVA_IS_SLOW = "It spends minutes in Java, and the other tests of its folder run on Deno too";
+const SIMULATED =
+  "Its disk and its clock are simulated, and simulation.test.ts runs its workloads on Deno too";
 
 /** Every file runs on both runtimes but these, and each run prints their reason. The first match counts. */
 const WHY_NOT_ON_DENO: Readonly<Record<string, string | undefined>> = {
+  "test/simulation/limits.test.ts": SIMULATED,
+  "test/simulation/archive-steps.test.ts": SIMULATED,
   "test/system/rocketmq-stores/jvm.test.ts": JAVA_IS_SLOW,
   "test/system/rocketmq-stores/broker-jvm.test.ts": JAVA_IS_SLOW,
   "test/system/rocketmq-clients/": "It tests the executable, which is built on Bun, with RocketMQ's clients",
@@ -62,7 +71,7 @@ const SLOWEST: readonly string[] = [
   "test/store/offline/repair",
   "test/server/open",
   "test/store/recovery/",
-  "test/simulation/simulation",
+  "test/simulation/",
   "test/store/retention/",
   "test/access/",
   "test/store/backup/",

@@ -334,9 +334,7 @@ export class Broker implements CapableBroker {
   }
 
   clean(): Promise<api.Cleaned> {
-    const { signal } = this.#stopping;
-    // One that a stop cut short may have left erased messages in the files.
-    return this.#call(() => this.store.clean(signal).finally(() => signal.throwIfAborted()));
+    return this.#call(() => this.store.clean(this.#stopping.signal));
   }
 
   status(): Promise<api.Status> {

@@ -20,8 +20,8 @@ import {
   TransactionState,
 } from "./deferred/transaction-state.ts";
 import type { ForgetEvent, GroupEvent } from "./groups/events.ts";
-import type { SavedGroup } from "./groups/group.ts";
 import { Groups } from "./groups/groups.ts";
+import type { SavedGroup } from "./groups/saved-group.ts";
 import { applyHiding, type HidingEvent } from "./retention/hiding.ts";
 import {
   type TopicDeletedEvent,

@@ -1,7 +1,7 @@
 import { LIMITS } from "../../api/limits.ts";
 import type { DelayQueue } from "../../runtime/delay-queue.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import type { BlockedRange, SavedRange } from "./blocked-range.ts";
+import type { BlockedRange } from "./blocked-range.ts";
 import { storedBytesOf } from "./error-tally.ts";
 import {
   type ErrorsEvent,
@@ -16,15 +16,16 @@ import {
   type RemoveEvent,
   type SettleEvent,
 } from "./events.ts";
-import { type LateResult, LateResults } from "./late-results.ts";
+import { LateResults } from "./late-results.ts";
 import { isSameFilter, type Settings } from "./options.ts";
 import { OrderedKeys } from "./ordered-keys.ts";
-import { type PriorityCursor, PriorityCursors } from "./priority-cursors.ts";
-import { RateWindow, type SavedWindow } from "./rate-window.ts";
-import { Removals, type SavedRemovals } from "./removals.ts";
+import { PriorityCursors } from "./priority-cursors.ts";
+import { RateWindow } from "./rate-window.ts";
+import { Removals } from "./removals.ts";
+import type { SavedGroup } from "./saved-group.ts";
 import { restoredState, type SavedMessage } from "./saved-messages.ts";
 import { type SharedTracking, type Timed, Tracked } from "./tracked.ts";
-import { type LogRange, type SavedUnworked, type Stretch, Unworked } from "./unworked.ts";
+import { type LogRange, type Stretch, Unworked } from "./unworked.ts";
 
 export const LEASE_LAPSED = "The lease ran out";
 
@@ -41,28 +42,6 @@ export interface TrackedMessage extends Timed<TrackedMessage> {
 export interface Adoption extends Pick<TrackedMessage, "attempt" | "dueAt"> {
   readonly error: string | undefined;
   readonly isDead: boolean;
-}
-
-export interface SavedGroup extends GroupName {
-  readonly settings: Settings;
-  readonly secret: string;
-  readonly cursors: number[];
-  readonly unplaced?: number[];
-  readonly paused?: boolean;
-  readonly expired?: number;
-  readonly filtered?: number;
-  readonly soughtAtOffset?: number;
-  readonly pending?: Iterable<SavedMessage>;
-  readonly dead?: Iterable<SavedMessage>;
-  readonly chains?: SavedRange[];
-  readonly endings?: [QueuePosition, lease: string | null, attempt?: number][];
-  readonly unworked?: SavedUnworked | undefined;
-  readonly replayEnds?: number[];
-  readonly late?: LateResult[];
-  readonly ahead?: PriorityCursor[];
-  readonly removals?: SavedRemovals;
-  readonly window?: SavedWindow;
-  readonly keyWindows?: [keyName: string, SavedWindow][];
 }
 
 /** What all groups share. */
@@ -105,7 +84,8 @@ export class Group {
   version = 0;
   /** Whether it has stored a result since this process opened the store. */
   hasResults = false;
-  readonly #window: RateWindow;
+  /** The deliveries that count against its `rate`. */
+  readonly window: RateWindow;
   #settings: Settings;
 
   constructor(saved: SavedGroup, shared: SharedGroupState) {
@@ -123,8 +103,8 @@ export class Group {
     this.unworked = new Unworked(saved.unworked);
     this.lateResults = new LateResults(saved.late);
     this.removals = new Removals(saved.removals);
-    this.#window = new RateWindow(saved.topic, shared.windows);
-    this.#window.restore(saved.window ?? [], saved.settings.rate?.per ?? 0);
+    this.window = new RateWindow(saved.topic, shared.windows);
+    this.window.restore(saved.window ?? [], saved.settings.rate?.per ?? 0);
     this.keys = new OrderedKeys(saved.topic, saved.settings, shared.windows);
     this.tracked = new Tracked(shared, this.keys);
     const { keys, tracked } = this;
@@ -138,41 +118,6 @@ export class Group {
       tracked.endings.set(position, { lease: lease ?? undefined, attempt });
   }
 
-  get saved(): SavedGroup {
-    const { id, secret, settings, paused, expired, soughtAtOffset, tracked } = this;
-    const [unworked, keyWindows, late] = [
-      this.unworked.saved,
-      this.keys.savedWindows,
-      this.lateResults.saved,
-    ];
-    return {
-      ...id,
-      secret,
-      settings,
-      paused,
-      expired,
-      soughtAtOffset,
-      cursors: [...this.cursors],
-      ...(this.filtered > 0 && { filtered: this.filtered }),
-      ...(this.unplaced.length > 0 && { unplaced: this.unplaced }),
-      pending: tracked.snapshotOf(this.pending),
-      dead: tracked.snapshotOf(this.dead),
-      chains: Array.from(this.keys.blocked, (range) => range.saved),
-      endings: Array.from(tracked.endings, ([position, { lease = null, attempt }]) => [
-        position,
-        lease,
-        attempt,
-      ]),
-      ...(unworked && { unworked }),
-      ...(this.replayEnds.some(Boolean) && { replayEnds: this.replayEnds }),
-      ...(!this.ahead.isEmpty && { ahead: this.ahead.saved }),
-      ...(this.removals.hasBeenUsed && { removals: this.removals.saved }),
-      ...(this.#window.count > 0 && { window: this.#window.saved }),
-      ...(late.length > 0 && { late }),
-      ...(keyWindows.length > 0 && { keyWindows }),
-    };
-  }
-
   get settings(): Settings {
     return this.#settings;
   }
@@ -181,7 +126,7 @@ export class Group {
     if (!isSameFilter(this.#settings.tags, settings.tags))
       this.unworked.endFilter(this.#settings.tags, this.cursors);
     this.#settings = settings;
-    this.#window.resize(settings.rate?.per);
+    this.window.resize(settings.rate?.per);
     this.keys.configure(settings);
   }
 
@@ -193,7 +138,7 @@ export class Group {
   get room(): number {
     const { maxLeased = Number.POSITIVE_INFINITY, rate } = this.#settings;
     const room = maxLeased - this.tracked.leasedCount;
-    return rate ? Math.min(room, rate.max - this.#window.count) : room;
+    return rate ? Math.min(room, rate.max - this.window.count) : room;
   }
 
   /** A group with too much unsettled takes on nothing new, which bounds its memory. */
@@ -228,7 +173,7 @@ export class Group {
   }
 
   pullInWindows(nowMs: number): void {
-    this.#window.pullIn(nowMs);
+    this.window.pullIn(nowMs);
     this.keys.pullInWindows(nowMs);
   }
 
@@ -264,7 +209,7 @@ export class Group {
     });
     for (const each of blocked) keys.block(...each);
     const { tags, rate } = this.#settings;
-    if (rate && at !== undefined && deliveries > 0) this.#window.add(at, deliveries, rate.per);
+    if (rate && at !== undefined && deliveries > 0) this.window.add(at, deliveries, rate.per);
     if (tags.length > 0) {
       const passed = cursors.reduce((sum, to) => sum + offsetOf(to) - (this.cursors[queueIdOf(to)] ?? 0), 0);
       const taken = blocked.reduce((sum, [, , , count]) => sum + count, fresh.length);

@@ -14,9 +14,10 @@ import {
   positionOf,
   type QueuePosition,
 } from "./events.ts";
-import { Group, type SavedGroup, type SharedGroupState, type TrackedMessage } from "./group.ts";
+import { Group, type SharedGroupState, type TrackedMessage } from "./group.ts";
 import { orderedKeyName } from "./ordered-keys.ts";
 import type { RateWindow } from "./rate-window.ts";
+import type { SavedGroup } from "./saved-group.ts";
 import type { Stretch } from "./unworked.ts";
 
 const KEEPS_PLANS_VALID: ReadonlySet<GroupEvent["type"]> = new Set(["lease", "settle", "errors", "held"]);
@@ -40,7 +41,7 @@ export class Groups implements SharedGroupState {
   }
 
   get saved(): SavedGroup[] {
-    return Array.from(this, (group) => group.saved);
+    return Array.from(this, savedGroupOf);
   }
 
   *[Symbol.iterator](): Iterator<Group> {
@@ -185,4 +186,39 @@ export class Groups implements SharedGroupState {
     group.settings = { ...group.settings, rate: undefined, keyRate: undefined };
     this.#byTopic.get(group.id.topic)?.delete(group.id.group);
   }
+}
+
+function savedGroupOf(group: Group): SavedGroup {
+  const { id, secret, settings, paused, expired, soughtAtOffset, tracked } = group;
+  const [unworked, keyWindows, late] = [
+    group.unworked.saved,
+    group.keys.savedWindows,
+    group.lateResults.saved,
+  ];
+  return {
+    ...id,
+    secret,
+    settings,
+    paused,
+    expired,
+    soughtAtOffset,
+    cursors: [...group.cursors],
+    ...(group.filtered > 0 && { filtered: group.filtered }),
+    ...(group.unplaced.length > 0 && { unplaced: group.unplaced }),
+    pending: tracked.snapshotOf(group.pending),
+    dead: tracked.snapshotOf(group.dead),
+    chains: Array.from(group.keys.blocked, (range) => range.saved),
+    endings: Array.from(tracked.endings, ([position, { lease = null, attempt }]) => [
+      position,
+      lease,
+      attempt,
+    ]),
+    ...(unworked && { unworked }),
+    ...(group.replayEnds.some(Boolean) && { replayEnds: group.replayEnds }),
+    ...(!group.ahead.isEmpty && { ahead: group.ahead.saved }),
+    ...(group.removals.hasBeenUsed && { removals: group.removals.saved }),
+    ...(group.window.count > 0 && { window: group.window.saved }),
+    ...(late.length > 0 && { late }),
+    ...(keyWindows.length > 0 && { keyWindows }),
+  };
 }

@@ -110,6 +110,8 @@ export class Cleaner {
       signal?.removeEventListener("abort", endPause);
     }
     if (this.#parts.flusher.failure) throw this.#parts.flusher.failure;
+    // Its caller would take the erased messages for gone.
+    if (this.#parts.queues.erasedAt >= this.#parts.archive.catalog.scrubbedTo) signal?.throwIfAborted();
     return {
       deletedSegments: this.#total.deletedSegments - before.deletedSegments,
       freedBytes: Math.max(0, this.freedBytes - before.freedBytes),

@@ -118,7 +118,7 @@ test("a failing order key with 100,000 behind it holds back no other, and costs 
   }
   assert.deepEqual(await counts(r.mq), { ...NONE, lag: 100_001, retrying: 1 });
   const [group] = r.mq.services.state.groups;
-  assert.ok(JSON.stringify(group.saved).length < 1000);
+  assert.ok(JSON.stringify(r.mq.services.state.groups.saved).length < 1000);
   assert.ok([...group.keys.blocked].flatMap((range) => range.known).length <= 4096);
 
   await r.restart();
