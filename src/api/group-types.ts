@@ -40,6 +40,10 @@ export interface GroupOptions extends GroupLimits {
   readonly backoff?:
     | { readonly initial?: Duration | undefined; readonly max?: Duration | undefined }
     | undefined;
+  /** Dead letters are sent on to this topic, and leave the group. While it is missing, they stay. `null` takes it away. */
+  readonly deadLetterTopic?: string | null | undefined;
+  /** A leased or retrying message expires with its topic's retention. By default it is kept until it is settled. */
+  readonly retriesExpire?: boolean | undefined;
 }
 
 /** Durations are in milliseconds. */
@@ -59,6 +63,9 @@ export interface GroupInfo extends GroupSettings {
   readonly perKey: number;
   readonly rate: Rate<number> | null;
   readonly keyRate: Rate<number> | null;
+  /** Left out unless it is set, as is `retriesExpire`. */
+  readonly deadLetterTopic?: string;
+  readonly retriesExpire?: true;
   readonly paused: boolean;
   /** Messages not yet settled, the leased and the retrying among them. With `tags`, only those that match. */
   readonly lag: number;
@@ -80,8 +87,12 @@ export interface ReceiveOptions {
   readonly max?: number | undefined;
   /** How long to wait when there is nothing to deliver; at most 5 minutes. */
   readonly wait?: Duration | undefined;
-  /** In place of the group's own. */
+  /** In place of the group's own. With 0, the messages use an attempt and can be delivered again at once. */
   readonly lease?: Duration | undefined;
+  /** Several messages of one `orderKey` may come together, in order. The key then gives no new one until all are settled. */
+  readonly keyBatch?: boolean | undefined;
+  /** Fails with `topic_not_found` or `group_not_found`, where it would otherwise make them. */
+  readonly mustExist?: boolean | undefined;
   /** The receiver's name, for `workers` and for the state of the jobs that it leases. */
   readonly worker?: string | undefined;
   /** Ends the wait, which then rejects with the signal's reason. */
@@ -98,6 +109,8 @@ interface LeaseFields {
   readonly timeout?: number | undefined;
   /** Why the attempt before this one failed. */
   readonly lastError?: string | undefined;
+  /** From attempt 2: when attempt 1 began. It is not stored, so after a restart it is the first since then. */
+  readonly firstLeasedAt?: number | undefined;
 }
 
 export interface DeliveryJson extends MessageJson, LeaseFields {}
@@ -107,8 +120,16 @@ export interface Delivery extends Message, LeaseFields {
 }
 
 export interface Settlement {
-  /** A `result` is JSON of at most 64 KiB. It is stored with its acknowledgement or not at all. */
-  readonly ack?: readonly (string | { readonly receipt: string; readonly result?: unknown })[] | undefined;
+  /**
+   * A `result` is JSON of at most 64 KiB. It is stored with its acknowledgement or not at all.
+   * A lease that has run out still acknowledges until the next delivery, except with `unlessLapsed`.
+   */
+  readonly ack?:
+    | readonly (
+        | string
+        | { readonly receipt: string; readonly result?: unknown; readonly unlessLapsed?: boolean | undefined }
+      )[]
+    | undefined;
   /** After `delay`, or else the group's backoff. On the last attempt, the message becomes a dead letter. */
   readonly retry?:
     | readonly {
@@ -117,7 +138,7 @@ export interface Settlement {
         readonly error?: string | undefined;
       }[]
     | undefined;
-  /** `lease` runs from now, and is the group's own if left out. `progress` is JSON of at most 64 KiB. */
+  /** `lease` runs from now, and is the group's own if left out; 0 ends it. `progress` is JSON of at most 64 KiB. */
   readonly extend?:
     | readonly {
         readonly receipt: string;

@@ -18,6 +18,8 @@ export interface SendOptions {
   /** The default is `application/json` for a body stored as JSON, and none otherwise. */
   readonly contentType?: string | undefined;
   readonly properties?: Readonly<Record<string, string>> | undefined;
+  /** Text that travels beside the body, and counts toward the body's limit. It is for what does not fit in `properties`. */
+  readonly attachment?: string | undefined;
   /** The message joins its queue this much later. */
   readonly delay?: Duration | undefined;
   /** The message joins its queue at this time, or at once if that has passed. */
@@ -36,6 +38,8 @@ export interface BatchOptions {
   readonly requestKey?: string | undefined;
   /** Set on every try but the first. */
   readonly retry?: boolean | undefined;
+  /** Fails with `topic_not_found`, where it would otherwise make the topic. */
+  readonly mustExist?: boolean | undefined;
 }
 
 export interface BatchMessage extends SendOptions {
@@ -71,6 +75,7 @@ interface MessageFields {
   readonly priority?: number | undefined;
   readonly contentType?: string | undefined;
   readonly properties: Readonly<Record<string, string>>;
+  readonly attachment?: string | undefined;
 }
 
 /** A message as HTTP carries it: `body` if the bytes are valid UTF-8, else `bodyBase64`. */

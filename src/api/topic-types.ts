@@ -16,6 +16,9 @@ export interface TopicPolicy {
   readonly maxSize: number | null;
   readonly whenFull: "refuse" | "drop-oldest" | null;
   readonly compact: boolean;
+  /** In milliseconds. Left out unless it is set, as is `dedupBy`. */
+  readonly dedupWindow?: number;
+  readonly dedupBy?: "key";
 }
 
 export interface TopicInfo extends TopicPolicy {
@@ -27,6 +30,8 @@ export interface TopicInfo extends TopicPolicy {
   readonly bytes: number;
   /** How many more wait on a delay. */
   readonly delayed: number;
+  /** Left out while it is empty. */
+  readonly metadata?: Readonly<Record<string, string>>;
 }
 
 /** One page of topics or of groups. For the next, pass the last one's name as `after`. */
@@ -52,6 +57,12 @@ export interface TopicOptions {
   readonly whenFull?: "refuse" | "drop-oldest" | null | undefined;
   /** The newest message of each `orderKey` stays whatever its age. One with an empty body deletes its key. */
   readonly compact?: boolean | null | undefined;
+  /** How long an `idempotencyKey` is remembered. */
+  readonly dedupWindow?: Duration | null | undefined;
+  /** With `"key"`, a repeated `idempotencyKey` succeeds whatever its body. By default, another body is refused. */
+  readonly dedupBy?: "key" | "body" | null | undefined;
+  /** Text that the broker keeps with the topic and does not read, 64 KiB in all. Each name is set alone, and `null` removes it. */
+  readonly metadata?: Readonly<Record<string, string | null>> | undefined;
 }
 
 /** Which messages to erase. Give exactly one. */
