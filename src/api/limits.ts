@@ -2,6 +2,7 @@ import { BrokerError } from "../runtime/errors.ts";
 import { formatSize, KIB, MIB } from "../runtime/units.ts";
 
 export const LIMITS = {
+  /** With its attachment. */
   bodyBytes: 4 * MIB,
   batchMessages: 10_000,
   /** Bodies and properties together. */
@@ -10,6 +11,8 @@ export const LIMITS = {
   /** Tag, keys, order key, content type and properties together, as stored. */
   propertiesBytes: 32_000,
   queues: 1024,
+  /** The names and values of one topic's metadata. */
+  metadataBytes: 64 * KIB,
   pageMessages: 1000,
   pageBytes: 8 * MIB,
   leaseMs: 12 * 3_600_000,
@@ -43,6 +46,14 @@ export function tooLarge(what: string, limitBytes: number, remedy: string): Brok
 
 export function bodyTooLarge(): BrokerError {
   return tooLarge("The body", LIMITS.bodyBytes, "split it, or store it elsewhere and send its address");
+}
+
+export function attachmentTooLarge(): BrokerError {
+  return tooLarge(
+    "The sum of the body and the attachment",
+    LIMITS.bodyBytes,
+    "store one of them elsewhere and send its address",
+  );
 }
 
 export function batchTooLarge(): BrokerError {

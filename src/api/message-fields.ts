@@ -24,6 +24,7 @@ const FIELDS = {
   queue: { kind: "whole", query: "One of the topic's queues, from 0." },
   contentType: { kind: "text", label: "Content type" },
   properties: { kind: "pairs" },
+  attachment: { kind: "text", label: "Attachment" },
   delay: { kind: "duration", query: "The message joins its queue this much later." },
   at: { kind: "time", query: "When the message joins its queue." },
   idempotencyKey: { kind: "text" },

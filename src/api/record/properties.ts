@@ -14,6 +14,8 @@ export const PROPERTY = {
   contentType: "__kc",
   orderKey: "__ko",
   priority: "__kl",
+  /** Its length. The text itself ends the record's body. */
+  attachment: "__kn",
   idempotencyKey: "__ki",
   request: "__kr",
   dueAt: "__kd",

@@ -19,7 +19,10 @@ export function isPrivateProperty(name: string): boolean {
 /** A symbol, so that users' code does not come upon the private properties. */
 export const RECORD_PROPERTIES: unique symbol = Symbol("the record's properties");
 
-/** A message whose fields are its record's properties, in the broker or in a client. */
+/**
+ * A message whose fields are its record's properties, in the broker or in a client. An attachment is not one, so
+ * the broker overrides that field, and gives no client a record that has one.
+ */
 export abstract class RecordedMessage extends BaseMessage {
   static {
     definePlainFields(RecordedMessage.prototype, (name) => {

@@ -12,13 +12,14 @@ const encoder = new TextEncoder();
 
 /**
  * Erases the private properties of these copies. False if one cannot go at all: a RocketMQ client's has that client's
- * address in it, and may be compressed.
+ * address in it, and may be compressed. A client would take an attachment for part of the body.
  */
 export function prepareToTravel(records: readonly StoredRecord[]): boolean {
   let lastPublic: StoredRecord | undefined;
   for (const record of records) {
     if (!record.isNative) return false;
     if (record.isBare || (lastPublic && record.hasPropertiesOf(lastPublic))) continue;
+    if (record.attachmentBytes !== undefined) return false;
     // Damage could disguise a private property, and a renewed checksum would hide the damage.
     if (record.contentFault(false)) return false;
     if (!record.eraseProperties(isPrivateProperty)) lastPublic = record;

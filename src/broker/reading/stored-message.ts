@@ -21,7 +21,7 @@ function plainBodyOf(record: StoredRecord): Uint8Array | undefined {
 
 /** The body as a reader gets it. */
 export function bodyOf(record: StoredRecord): Uint8Array {
-  return isCompressed(record) ? (plainBodyOf(record) ?? record.body) : record.body;
+  return isCompressed(record) ? (plainBodyOf(record) ?? record.body) : record.sentBody;
 }
 
 /** A message over a copy of its record. What is never asked for is never decoded. */
@@ -51,12 +51,13 @@ export class StoredMessage extends RecordedMessage {
     return isCompressed(StoredMessage.recordOf(message));
   }
 
-  /** True only if two messages have the same keys, tag and properties. It decodes nothing. */
+  /** True only if two messages have the same keys, tag and properties, and no attachment. It decodes nothing. */
   static areAlike(a: Message, b: Message): boolean {
     const areStored = #record in a && #record in b;
     return (
       areStored &&
       a.#record.hasPropertiesOf(b.#record) &&
+      a.#record.attachmentBytes === undefined &&
       !(StoredMessage.isCompressed(a) || StoredMessage.isCompressed(b))
     );
   }
@@ -70,6 +71,10 @@ export class StoredMessage extends RecordedMessage {
     return isUnreadable
       ? { ...super.properties, [STILL_COMPRESSED]: codecName(this.#record.sysFlag) }
       : super.properties;
+  }
+
+  override get attachment(): string | undefined {
+    return this.#record.attachment;
   }
 
   [RECORD_PROPERTIES](): Properties {

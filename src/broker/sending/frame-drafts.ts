@@ -37,8 +37,8 @@ export class FrameDrafts implements Payload {
   }
 
   /**
-   * Undefined if they need more than one write, or if one could be refused, deferred or found to be a repeat.
-   * `mark` gives extra properties for the first record.
+   * Undefined if they need more than one write, or if one could be refused, deferred or found to be a repeat, or has an
+   * attachment. `mark` gives extra properties for the first record.
    */
   static of(
     sent: SentFrame,
@@ -47,6 +47,7 @@ export class FrameDrafts implements Payload {
     mark: Record<string, string>,
   ): FrameDrafts | undefined {
     if (sent.count === 0 || sent.largestBodyBytes > LIMITS.bodyBytes) return undefined;
+    if (sent.frame.head.fields.some(({ attachment }) => attachment !== undefined)) return undefined;
     let outgoing: Outgoing[];
     try {
       outgoing = sent.frame.head.fields.map((options) => outgoingOf(NO_BODY, options, BATCH_MEMBERS, clock));

@@ -12,7 +12,7 @@ import {
   isPlainObject,
 } from "../../api/arguments.ts";
 import { impliedContentType, textOrBytes } from "../../api/body.ts";
-import { bodyTooLarge, LIMITS, propertiesTooLarge } from "../../api/limits.ts";
+import { attachmentTooLarge, bodyTooLarge, LIMITS, propertiesTooLarge } from "../../api/limits.ts";
 import { FIELD_NAMES } from "../../api/message-fields.ts";
 import { isReservedProperty, PROPERTY, type Properties } from "../../api/record/properties.ts";
 import type { Body, SendOptions } from "../../api/types.ts";
@@ -20,6 +20,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { quote } from "../../runtime/errors.ts";
 import { parseTime } from "../../runtime/units.ts";
 import { Draft } from "../../store/format/encoder.ts";
+import { checkAttachment, withAttachment } from "./attachment.ts";
 
 const NO_OPTIONS: SendOptions = {};
 export const SEND_OPTIONS: ReadonlySet<string> = new Set(FIELD_NAMES);
@@ -66,8 +67,10 @@ function draftOf(body: Body, options: SendOptions | undefined, known: ReadonlySe
   const content = textOrBytes(body);
   if (content.length > LIMITS.bodyBytes) throw bodyTooLarge();
   if (options !== undefined) checkOptions(options, known);
-  const draft = new Draft(content, propertiesOf(options, impliedContentType(body)));
-  if (draft.bodyBytes > LIMITS.bodyBytes) throw bodyTooLarge();
+  const properties = propertiesOf(options, impliedContentType(body));
+  const attachment = options?.attachment;
+  const draft = new Draft(attachment ? withAttachment(content, attachment) : content, properties);
+  if (draft.bodyBytes > LIMITS.bodyBytes) throw attachment ? attachmentTooLarge() : bodyTooLarge();
   if (draft.propertiesBytes > LIMITS.propertiesBytes) throw propertiesTooLarge();
   return draft;
 }
@@ -85,13 +88,15 @@ function propertiesOf(
     queue,
     contentType = impliedType,
     properties,
+    attachment,
     idempotencyKey,
   } = options;
   if (queue !== undefined) checkInteger("queue", queue, 0);
   if (priority !== undefined) checkInteger("priority", priority, 0, LIMITS.priority);
-  if ((keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined)
+  if ((keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined && attachment === undefined)
     return contentType === undefined && !priority ? undefined : sharedProperties(contentType, priority);
   const stored = new Map<string, string>();
+  if (attachment !== undefined) stored.set(PROPERTY.attachment, String(checkAttachment(attachment)));
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
   if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));
   if (priority) stored.set(PROPERTY.priority, String(priority));

@@ -12,6 +12,7 @@ import { destinationOf } from "../deferred/parked.ts";
 import { placeOf } from "../jobs/job-place.ts";
 import { isRemoved } from "../jobs/job-state.ts";
 import type { Core } from "../journal.ts";
+import { sentBodyOf } from "./attachment.ts";
 import type { Outgoing } from "./outgoing.ts";
 
 /** What the send that stored this record answered. */
@@ -32,8 +33,9 @@ export function deferralOf(
     : { expiresAt: Number(properties.get(PROPERTY.expiresAt)) };
 }
 
-export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8Array | string): void {
-  if (Buffer.from(draft.body).equals(Buffer.from(first))) return;
+/** Like properties, an attachment may differ between tries. */
+export function checkSameBody({ draft, idempotencyKey }: Outgoing, first: Uint8Array): void {
+  if (Buffer.compare(sentBodyOf(draft), first) === 0) return;
   throw new BrokerError("idempotency_conflict", {
     problem: `The idempotency key ${quote(idempotencyKey)} was used for a message with another body`,
     remedy: "give each message a key of its own",
@@ -120,10 +122,10 @@ export function nameByIdempotencyKey(
   const hash = createHash("sha256").update(String(atomic));
   for (const message of messages) {
     if (message instanceof BrokerError) hash.update("[]");
-    else
-      hash
-        .update(JSON.stringify([message.idempotencyKey, message.draft.bodyBytes]))
-        .update(message.draft.body);
+    else {
+      const body = sentBodyOf(message.draft);
+      hash.update(JSON.stringify([message.idempotencyKey, body.length])).update(body);
+    }
   }
   return {
     // A mark's key holds no space, and the colon is in no request key.

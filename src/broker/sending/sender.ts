@@ -4,9 +4,10 @@ import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../
 import { BrokerError, quote } from "../../runtime/errors.ts";
 import { KeyedPool } from "../../runtime/keyed-pool.ts";
 import { Mutex } from "../../runtime/mutex.ts";
-import { JOBS_FORMAT } from "../../store/format/version.ts";
+import { ATTACHMENT_FORMAT, JOBS_FORMAT } from "../../store/format/version.ts";
 import type { Expirer } from "../retention/expirer.ts";
 import { Appender, type AppenderParts } from "./appender.ts";
+import { hasAttachment } from "./attachment.ts";
 import { FrameDrafts } from "./frame-drafts.ts";
 import { BATCH_MEMBERS, checkIdempotencyKey, type Outgoing, outgoingOf, SEND_OPTIONS } from "./outgoing.ts";
 import { nameByIdempotencyKey, type RequestName, requestMark } from "./repeats.ts";
@@ -14,7 +15,7 @@ import { isRequestKey, RecentKeys } from "./request-keys.ts";
 import type { FrameResults, SentFrame } from "./sent-frame.ts";
 import { type Result, Submission } from "./submission.ts";
 
-const BATCH_OPTIONS: ReadonlySet<string> = new Set(["idempotencyKey", "requestKey", "retry"]);
+const BATCH_OPTIONS: ReadonlySet<string> = new Set(["idempotencyKey", "requestKey", "retry", "mustExist"]);
 
 export interface SenderParts extends AppenderParts {
   readonly expirer: Expirer;
@@ -48,9 +49,8 @@ export class Sender {
       if (message.idempotencyKey === undefined && this.#isClear(topicName) && !this.#mustPrepare(message)) {
         return this.#core.store.write("send", () => this.#appendOne(topicName, message), message.draft);
       }
-      return this.#submit(new Submission(topicName, [message], true, this.#maxWriteBytes)).then(
-        ([sent]) => sent as Sent,
-      );
+      const terms = { atomic: true, maxWriteBytes: this.#maxWriteBytes };
+      return this.#submit(new Submission(topicName, [message], terms)).then(([sent]) => sent as Sent);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -64,7 +64,9 @@ export class Sender {
     options: BatchOptions = {},
   ): Promise<Result[]> {
     checkOptions(options, BATCH_OPTIONS);
-    const { idempotencyKey, requestKey, retry } = options;
+    const { idempotencyKey, requestKey, retry, mustExist } = options;
+    if (mustExist !== undefined && typeof mustExist !== "boolean")
+      throw invalid(`mustExist is ${quote(mustExist)}`, "pass true or false");
     if (idempotencyKey !== undefined) checkIdempotencyKey(idempotencyKey);
     if (requestKey !== undefined && !isRequestKey(requestKey)) {
       throw invalid(`requestKey is ${quote(requestKey)}`, "use 8 to 64 of A-Z a-z 0-9 _ -, chosen at random");
@@ -86,7 +88,8 @@ export class Sender {
     // An idempotency key finds earlier tries too, so it takes the request key's place.
     if (idempotencyKey !== undefined)
       request = nameByIdempotencyKey(topicName, idempotencyKey, outgoing, atomic);
-    return this.#submit(new Submission(topicName, outgoing, atomic, this.#maxWriteBytes, request));
+    const terms = { atomic, maxWriteBytes: this.#maxWriteBytes, request, mustExist };
+    return this.#submit(new Submission(topicName, outgoing, terms));
   }
 
   /** Like `sendMany`. The first try of plain messages takes a path that makes nothing for each one. */
@@ -97,14 +100,14 @@ export class Sender {
     options: BatchOptions,
   ): Promise<FrameResults> {
     const { store, state } = this.#core;
-    const { idempotencyKey, requestKey: key, retry } = options;
+    const { idempotencyKey, requestKey: key, retry, mustExist } = options;
     const isFirstTry = idempotencyKey === undefined && !retry && isRequestKey(key) && !this.#retried.has(key);
     const mark = isFirstTry && this.#isClear(topicName) && requestMark({ key }, 0, frame.count);
     const drafts = mark && FrameDrafts.of(frame, this.#maxWriteBytes, store.clock, mark);
     if (!drafts || drafts.priorities.some((priority) => this.#lacksFormatFor(priority)))
       return this.sendMany(topicName, frame.messages(), atomic, options);
     const append = (): FrameResults => {
-      const topic = state.topics.find(topicName);
+      const topic = mustExist ? state.topics.get(topicName) : state.topics.find(topicName);
       if (topic && drafts.priorities.every((priority) => topic.hasPriority(priority)))
         return this.#appender.appendFrame(topic, drafts);
       const outgoing = frame
@@ -139,15 +142,19 @@ export class Sender {
   }
 
   #mustPrepare(message: Outgoing | BrokerError): boolean {
+    if (message instanceof BrokerError) return false;
     return (
-      !(message instanceof BrokerError) &&
-      (this.#wouldBeLate(message) || this.#lacksFormatFor(message.priority))
+      this.#wouldBeLate(message) ||
+      this.#lacksFormatFor(message.priority) ||
+      (hasAttachment(message.draft) && this.#core.store.format.version < ATTACHMENT_FORMAT)
     );
   }
 
   async #prepare(messages: readonly Outgoing[]): Promise<void> {
     if (messages.some(({ priority }) => priority > 0))
       await this.#core.store.format.require(JOBS_FORMAT, "A priority");
+    if (messages.some(({ draft }) => hasAttachment(draft)))
+      await this.#core.store.format.require(ATTACHMENT_FORMAT, "An attachment");
     if (messages.some((message) => this.#wouldBeLate(message))) await this.#core.timers.catchUp();
   }
 
@@ -189,8 +196,9 @@ export class Sender {
         // between the search and the write, that message would be stored twice. So fail now.
         const refusal = this.#core.store.replicationRefusal;
         if (refusal) throw refusal;
-        if (this.#mayBeStored(request)) await submission.findEarlierTries(this.#core, this.#dedupWindowMs);
-        if (idempotencyKeys.length > 0) await submission.findRepeats(this.#core, this.#dedupWindowMs);
+        const windowMs = this.#core.state.topics.find(topic)?.policy.dedupWindow ?? this.#dedupWindowMs;
+        if (this.#mayBeStored(request)) await submission.findEarlierTries(this.#core, windowMs);
+        if (idempotencyKeys.length > 0) await submission.findRepeats(this.#core, windowMs);
         await new Promise<void>((unlock) =>
           this.#write(submission, keys, unlock).then(resolve, reject).finally(unlock),
         );
@@ -203,7 +211,7 @@ export class Sender {
   }
 
   #write(submission: Submission, keys: readonly string[], onOrdered?: () => void): Promise<Result[]> {
-    return this.#keepInFlight(keys, submission.write(this.#core.store, this.#appender, onOrdered));
+    return this.#keepInFlight(keys, submission.write(this.#core, this.#appender, onOrdered));
   }
 
   #keepInFlight<T>(keys: readonly string[], writing: Promise<T>): Promise<T> {

@@ -3,9 +3,9 @@ import type { Sent } from "../../api/types.ts";
 import type { Backlog } from "../../runtime/backlog.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";
-import type { MessageStore } from "../../store/message-store.ts";
 import type { Core } from "../journal.ts";
 import type { Appender } from "./appender.ts";
+import { sentBodyOf } from "./attachment.ts";
 import { isPlain, type Outgoing, RECORD_OVERHEAD_BYTES } from "./outgoing.ts";
 import {
   checkSameBody,
@@ -21,6 +21,14 @@ export type Result = Sent | BrokerError;
 /** Roughly the memory that a submission takes beyond its messages, while it waits for its topic's lock. */
 const WAITING_BYTES = 1024;
 
+export interface Terms {
+  /** Whether one refusal refuses all. */
+  readonly atomic: boolean;
+  readonly maxWriteBytes: number;
+  readonly request?: RequestName | undefined;
+  readonly mustExist?: boolean | undefined;
+}
+
 /** The messages of one call on their way into a topic. It finds those that were stored before, and writes the rest. */
 export class Submission {
   readonly topic: string;
@@ -30,8 +38,8 @@ export class Submission {
   /** If false, the topic must stay locked until the last write, so that no later send comes between the writes. */
   readonly isOneWrite: boolean;
   readonly #maxWriteBytes: number;
-  /** Whether one refusal refuses all. */
   readonly #atomic: boolean;
+  readonly #mustExist: boolean;
   readonly #results: (Result | undefined)[];
   /** Maps a message's index to that of an earlier message of this call with the same idempotency key. */
   readonly #duplicates = new Map<number, number>();
@@ -40,14 +48,13 @@ export class Submission {
   constructor(
     topic: string,
     messages: readonly (Outgoing | BrokerError)[],
-    atomic: boolean,
-    maxWriteBytes: number,
-    request?: RequestName,
+    { atomic, maxWriteBytes, request, mustExist = false }: Terms,
   ) {
     this.topic = topic;
     this.messages = messages;
     this.request = request;
     this.#atomic = atomic;
+    this.#mustExist = mustExist;
     this.#maxWriteBytes = maxWriteBytes;
     this.isOneWrite = atomic || messages.length === 1 || fitOneWrite(messages, maxWriteBytes);
     this.#results = messages.map((message) => (message instanceof BrokerError ? message : undefined));
@@ -93,6 +100,7 @@ export class Submission {
   }
 
   async findRepeats(core: Core, windowMs: number): Promise<void> {
+    const comparesBodies = core.state.topics.find(this.topic)?.policy.dedupBy !== "key";
     const firstIndexes = new Map<string, number>();
     for (const [index, message] of this.messages.entries()) {
       if (message instanceof BrokerError || message.idempotencyKey === undefined) continue;
@@ -103,10 +111,10 @@ export class Submission {
           : undefined;
       try {
         if (original !== undefined) {
-          checkSameBody(message, (this.messages[original] as Outgoing).draft.body);
+          if (comparesBodies) checkSameBody(message, sentBodyOf((this.messages[original] as Outgoing).draft));
           this.#duplicates.set(index, original);
         } else if (record) {
-          checkSameBody(message, record.body);
+          if (comparesBodies) checkSameBody(message, record.sentBody);
           this.#results[index] = markRepeat(sentOfRecord(record));
         } else firstIndexes.set(message.idempotencyKey, index);
       } catch (error) {
@@ -117,7 +125,7 @@ export class Submission {
   }
 
   /** Writes what is new. `onOrdered` is called once no later write can come before the last of these. */
-  async write(store: MessageStore, appender: Appender, onOrdered?: () => void): Promise<Result[]> {
+  async write({ store, state }: Core, appender: Appender, onOrdered?: () => void): Promise<Result[]> {
     const results = this.#results;
     const indexes: number[] = [];
     for (let index = 0; index < results.length; index++)
@@ -130,6 +138,7 @@ export class Submission {
       let hasRun = false;
       const operation = (): Sent[] => {
         hasRun = true;
+        if (this.#mustExist) state.topics.get(this.topic);
         const sent = appender.append(this.topic, messages, !this.#atomic, mark);
         if (done + sent.length === indexes.length) onOrdered?.();
         return sent;

@@ -2,17 +2,36 @@ import { checkInteger, checkOptions } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { ListOptions, TopicInfo, TopicOptions } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
+import { formatSize, MIB } from "../../runtime/units.ts";
 import { explainFailure } from "../../store/disk/files.ts";
-import { ARCHIVE_FORMAT } from "../../store/format/version.ts";
+import { ARCHIVE_FORMAT, METADATA_FORMAT } from "../../store/format/version.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { offsetOf, queueIdOf } from "../groups/events.ts";
 import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import type { Losses } from "../losses.ts";
+import { checkMetadata, type Metadata, type MetadataChanges, NO_METADATA } from "./metadata.ts";
 import { changedPolicy, NO_POLICY, type Policy, shownPolicy } from "./policy.ts";
 import type { Topic, Topics } from "./topics.ts";
 
-const TOPIC_OPTIONS: ReadonlySet<string> = new Set(["queues", ...Object.keys(shownPolicy(NO_POLICY))]);
+const TOPIC_OPTIONS: ReadonlySet<string> = new Set([
+  "queues",
+  ...Object.keys(shownPolicy(NO_POLICY)),
+  "dedupWindow",
+  "dedupBy",
+  "metadata",
+]);
+/** Metadata is in memory and in every snapshot, so in a small store it gets only a share. */
+const MOST_METADATA_BYTES = 32 * MIB;
+const METADATA_SHARE = 1 / 32;
+
+/** What a `put` comes to, as things stand. */
+interface Plan {
+  readonly topic: Topic | undefined;
+  readonly queues: number;
+  readonly policy: Policy;
+  readonly metadata: MetadataChanges;
+}
 
 /** Makes, changes, describes, purges and deletes topics. */
 export class TopicAdmin {
@@ -46,8 +65,9 @@ export class TopicAdmin {
       size.messages += Math.max(0, count - (queue.nextOffset - queue.maxOffset));
       size.bytes += bytes;
     }
-    const { name, ranges: queues, policy } = topic;
-    return { name, queues, ...shownPolicy(policy), ...size, delayed: state.timers.countOf(name) };
+    const { name, ranges: queues, policy, metadata } = topic;
+    const info = { name, queues, ...shownPolicy(policy), ...size, delayed: state.timers.countOf(name) };
+    return metadata.bytes > 0 ? { ...info, metadata: Object.fromEntries(metadata.pairs) } : info;
   }
 
   async put(name: string, options: TopicOptions = {}): Promise<TopicInfo> {
@@ -55,12 +75,14 @@ export class TopicAdmin {
     checkOptions(options, TOPIC_OPTIONS);
     const given =
       options.queues === undefined ? undefined : checkInteger("queues", options.queues, 1, LIMITS.queues);
-    const plan = (): { topic: Topic | undefined; queues: number; policy: Policy } => {
+    const wanted = checkMetadata(options.metadata);
+    const plan = (): Plan => {
       const topic = this.#topics.find(name);
       const queues = given ?? topic?.queueCount ?? 1;
       if (!topic) this.#topics.propose(name, queues);
       else if (topic.queueCount > queues) throw fewerQueues(topic);
-      return { topic, queues, policy: changedPolicy(topic?.policy ?? NO_POLICY, options) };
+      const policy = changedPolicy(topic?.policy ?? NO_POLICY, options);
+      return { topic, queues, policy, metadata: this.#changesTo(topic?.metadata ?? NO_METADATA, wanted) };
     };
     const first = plan();
     const changesPolicy = first.policy !== (first.topic?.policy ?? NO_POLICY);
@@ -69,12 +91,15 @@ export class TopicAdmin {
       // A segment that was let go before the format rose cannot be kept any more.
       await store.deletion;
     }
+    if (wanted.some(([, value]) => value !== null))
+      await store.format.require(METADATA_FORMAT, "A topic's metadata");
     // A new policy may be what frees a full store, and a worker repeats its own as it starts. Neither counts as a send.
     const topic = await store.write(first.topic?.queueCount === first.queues ? "control" : "send", () => {
-      const { topic, queues, policy } = plan();
+      const { topic, queues, policy, metadata } = plan();
       const isChanged = policy !== (topic?.policy ?? NO_POLICY);
-      if (isChanged || topic?.queueCount !== queues)
-        journal.record({ type: "topic", name, queues, ...(isChanged && { policy }) });
+      const changes = { ...(isChanged && { policy }), ...(metadata.length > 0 && { metadata }) };
+      if (isChanged || metadata.length > 0 || topic?.queueCount !== queues)
+        journal.record({ type: "topic", name, queues, ...changes });
       return this.#topics.get(name);
     });
     // Even under `async`: if power loss took this record, the next start would expire what it protects.
@@ -121,6 +146,19 @@ export class TopicAdmin {
     );
     polls.wake(name);
     await this.#timers.forgetOrphans();
+  }
+
+  #changesTo(before: Metadata, wanted: MetadataChanges): MetadataChanges {
+    const changes = before.changesFor(wanted);
+    const addedBytes = before.with(changes).bytes - before.bytes;
+    const limitBytes = Math.floor(
+      Math.min(MOST_METADATA_BYTES, this.#core.store.budgetBytes * METADATA_SHARE),
+    );
+    if (addedBytes <= 0 || this.#topics.metadataBytes + addedBytes <= limitBytes) return changes;
+    throw new BrokerError("quota_exceeded", {
+      problem: `The metadata of all topics would pass its limit of ${formatSize(limitBytes)}`,
+      remedy: "remove some, or delete topics that are no longer used",
+    });
   }
 }
 

@@ -1,4 +1,4 @@
-/** A topic's own rules for how long its messages stay. Pure. */
+/** A topic's own rules for how long its messages, and their idempotency keys, stay. Pure. */
 import { invalid } from "../../api/arguments.ts";
 import type { TopicOptions, TopicPolicy } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
@@ -46,13 +46,16 @@ export function rulesOf(policy: Policy, store: StorePolicy): Rules {
   };
 }
 
-export function shownPolicy({ retention, keepUnconsumed, maxSize, whenFull, compact }: Policy): TopicPolicy {
+export function shownPolicy(policy: Policy): TopicPolicy {
+  const { retention, keepUnconsumed, maxSize, whenFull, compact, dedupWindow, dedupBy } = policy;
   return {
     retention: retention ?? null,
     keepUnconsumed: keepUnconsumed ?? null,
     maxSize: maxSize ?? null,
     whenFull: whenFull ?? null,
     compact: compact ?? false,
+    ...(dedupWindow !== undefined && { dedupWindow }),
+    ...(dedupBy !== undefined && { dedupBy }),
   };
 }
 
@@ -71,6 +74,8 @@ export function changedPolicy(before: Policy, options: TopicOptions): Policy {
     maxSize: changed("maxSize", checkMaxSize),
     whenFull: changed("whenFull", checkWhenFull),
     compact: changed("compact", (value) => checkToggle("compact", value) || undefined),
+    dedupWindow: changed("dedupWindow", checkDedupWindow),
+    dedupBy: changed("dedupBy", checkDedupBy),
   };
   if (members.retention === 0 && !members.keepUnconsumed && !members.compact) {
     throw invalid(
@@ -103,6 +108,18 @@ function checkMaxSize(maxSize: string | number): number {
     `maxSize is ${quote(maxSize)}`,
     "give 1KiB or more, or for no limit null, which the command line spells default",
   );
+}
+
+function checkDedupWindow(window: string | number): number {
+  const windowMs = parseDuration(window, "dedupWindow");
+  if (windowMs > 0) return windowMs;
+  throw invalid(`dedupWindow is ${quote(window)}`, "give 1ms or more, or send without an idempotency key");
+}
+
+function checkDedupBy(dedupBy: string): "key" | undefined {
+  if (dedupBy === "key") return dedupBy;
+  if (dedupBy === "body") return undefined;
+  throw invalid(`dedupBy is ${quote(dedupBy)}`, "give key or body");
 }
 
 function checkWhenFull(whenFull: string): StorePolicy["whenFull"] {

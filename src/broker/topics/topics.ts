@@ -9,10 +9,11 @@ import type { Draft } from "../../store/format/encoder.ts";
 import { STORABLE_TOPIC } from "../../store/format/topics.ts";
 import type { ConsumeQueue } from "../../store/queues/consume-queue.ts";
 import type { Queues } from "../../store/queues/queues.ts";
+import { type MetadataChanges, NO_METADATA } from "./metadata.ts";
 import { topicNotMade } from "./not-made.ts";
 import { NO_POLICY, type Policy } from "./policy.ts";
 
-/** A topic was made, or given more queues or another policy. */
+/** A topic was made, or given more queues, another policy or other metadata. */
 export interface TopicEvent {
   readonly type: "topic";
   readonly name: string;
@@ -21,6 +22,8 @@ export interface TopicEvent {
   readonly policy?: Policy | undefined;
   /** All the priorities above 0 that its messages have had, if there is a new one. Format 3. */
   readonly priorities?: readonly number[] | undefined;
+  /** Only what changed. Format 3. */
+  readonly metadata?: MetadataChanges | undefined;
 }
 
 export interface TopicPurgedEvent {
@@ -40,6 +43,7 @@ export type TopicsState = [
   policy?: Policy,
   purgedAtOffset?: number,
   priorities?: readonly number[],
+  metadata?: MetadataChanges,
 ][];
 
 /** How many deleted topics keep their offsets after their last record has left the log. */
@@ -54,6 +58,7 @@ export class Topic {
   queueCount: number;
   /** Those above 0 that it has had. A group looks in the index for these alone. */
   priorities: readonly number[] = [];
+  metadata = NO_METADATA;
   /** What a send gets while it is full and no room can be made. */
   refusal: BrokerError | undefined;
   /** The log offset just past its newest message, while readers have yet to be told of it. */
@@ -139,12 +144,14 @@ export class Topics {
   readonly #byLowerCase = new Map<string, Topic>();
   /** Deleted topics whose offsets are kept, in case they are made again. The longest gone is first. */
   readonly #deleted = new Set<string>();
+  #metadataBytes = 0;
 
   constructor(queues: Queues, state: TopicsState = []) {
     this.#queues = queues;
-    for (const [name, count, madeAt, policy, purgedAt = 0, priorities] of state)
-      this.apply({ type: "topic", name, queues: count, policy, priorities }, madeAt).purgedAtOffset =
-        purgedAt;
+    for (const [name, count, madeAt, policy, purgedAt = 0, priorities, metadata] of state) {
+      const topic = this.apply({ type: "topic", name, queues: count, policy, priorities, metadata }, madeAt);
+      topic.purgedAtOffset = purgedAt;
+    }
     const orphans = [...queues].filter(({ topic }) => !this.find(topic) && !isSystemTopic(topic));
     for (const { topic } of orphans.sort((a, b) => a.lastLogOffset - b.lastLogOffset))
       this.#deleted.add(topic);
@@ -154,9 +161,16 @@ export class Topics {
     return this.#byName.size;
   }
 
+  /** Of all topics together. */
+  get metadataBytes(): number {
+    return this.#metadataBytes;
+  }
+
   get state(): TopicsState {
-    return Array.from(this, ({ name, queueCount, madeAtOffset, policy, purgedAtOffset, priorities }) => {
+    return Array.from(this, (topic) => {
+      const { name, queueCount, madeAtOffset, policy, purgedAtOffset, priorities, metadata } = topic;
       const first = [name, queueCount, madeAtOffset] as const;
+      if (metadata.bytes > 0) return [...first, policy, purgedAtOffset, priorities, [...metadata.pairs]];
       if (priorities.length > 0) return [...first, policy, purgedAtOffset, priorities];
       return policy === NO_POLICY && purgedAtOffset === 0 ? [...first] : [...first, policy, purgedAtOffset];
     });
@@ -213,6 +227,7 @@ export class Topics {
   }
 
   applyDeletion({ name }: TopicDeletedEvent, logOffset: number): void {
+    this.#metadataBytes -= this.find(name)?.metadata.bytes ?? 0;
     this.#byName.delete(name);
     this.#byLowerCase.delete(name.toLowerCase());
     this.#queues.discard(name, logOffset);
@@ -235,11 +250,16 @@ export class Topics {
     }
   }
 
-  apply({ name, queues, policy, priorities }: TopicEvent, logOffset = 0): Topic {
+  apply({ name, queues, policy, priorities, metadata }: TopicEvent, logOffset = 0): Topic {
     const topic = this.#byName.get(name) ?? new Topic(name, queues, this.#queues, logOffset);
     topic.queueCount = queues;
     if (policy) topic.policy = policy;
     if (priorities) topic.priorities = priorities;
+    if (metadata) {
+      const before = topic.metadata;
+      topic.metadata = before.with(metadata);
+      this.#metadataBytes += topic.metadata.bytes - before.bytes;
+    }
     this.#deleted.delete(name);
     // A topic from `adoptQueues` has no event, so its messages cannot be told from those of a deleted one.
     if (topic.madeAtOffset > 0) this.#queues.noteMade(name, topic.madeAtOffset);

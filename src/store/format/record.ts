@@ -157,6 +157,31 @@ export class StoredRecord {
     return new Uint8Array(this.#memory.buffer, this.#memory.byteOffset + this.#bodyAt, this.#bodyBytes);
   }
 
+  /** How much of the end of `body` is an attachment. Undefined if it has none. */
+  get attachmentBytes(): number | undefined {
+    if (this.propertiesBytes <= BARE_PROPERTIES_BYTES && !this.#isForeign) return undefined;
+    const stated = this.property(PROPERTY.attachment);
+    // A record that RocketMQ wrote can have anything under that name.
+    if (stated === undefined || !/^\d+$/.test(stated) || this.sysFlag & SYS_FLAG.compressed) return undefined;
+    return Number(stated) <= this.#bodyBytes ? Number(stated) : undefined;
+  }
+
+  get attachment(): string | undefined {
+    const bytes = this.attachmentBytes;
+    const end = this.#bodyAt + this.#bodyBytes;
+    return bytes === undefined ? undefined : this.#bytes.toString("utf8", end - bytes, end);
+  }
+
+  /** `body` without the attachment. */
+  get sentBody(): Uint8Array {
+    const { buffer, byteOffset } = this.#memory;
+    return new Uint8Array(buffer, byteOffset + this.#bodyAt, this.sentBodyBytes);
+  }
+
+  get sentBodyBytes(): number {
+    return this.#bodyBytes - (this.attachmentBytes ?? 0);
+  }
+
   /** The whole record. A view of its memory. */
   get bytes(): Uint8Array {
     return new Uint8Array(this.#memory.buffer, this.#memory.byteOffset + this.#at, this.size);

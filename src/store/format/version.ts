@@ -12,6 +12,9 @@ export const SECOND_FORMAT = 2;
 export const ARCHIVE_FORMAT = 3;
 /** The same version has priorities, limits, results and schedules. */
 export const JOBS_FORMAT = 3;
+/** And attachments, and topics' metadata. */
+export const ATTACHMENT_FORMAT = 3;
+export const METADATA_FORMAT = 3;
 export const NEWEST_FORMAT: number = JOBS_FORMAT;
 
 /** The file is missing until keelmq has finished opening the store once. */

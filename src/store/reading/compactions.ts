@@ -38,7 +38,7 @@ export class Compactions {
       }
       const known = this.#newestIn(topic, supersededBelow).get(key);
       const newest = known ?? (await this.#findNewest(topic, supersededBelow, key, logOffset));
-      standings.push(newest > logOffset ? "superseded" : record.bodyBytes === 0 ? "deletion" : "current");
+      standings.push(newest > logOffset ? "superseded" : record.sentBodyBytes === 0 ? "deletion" : "current");
     }
     return standings;
   }
