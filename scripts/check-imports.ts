@@ -5,7 +5,7 @@ import process from "node:process";
 import { filesUnder, ROOT } from "./project.ts";
 
 /** Only the layers above may import one of these: no part below, and no other protocol. */
-const PROTOCOLS: readonly string[] = ["src/http/", "src/rocketmq/"];
+const PROTOCOLS: readonly string[] = ["src/http/", "src/sqs/", "src/rocketmq/"];
 
 /** From the top down. A part may import its own row and those below. */
 const LAYERS: readonly (readonly string[])[] = [
@@ -13,6 +13,7 @@ const LAYERS: readonly (readonly string[])[] = [
   ["src/index.ts"],
   ["src/server/"],
   PROTOCOLS,
+  ["src/transport/"],
   ["src/access/"],
   ["src/cluster/"],
   ["src/broker/"],
@@ -26,7 +27,7 @@ const LAYERS: readonly (readonly string[])[] = [
 /** Where `Bun`, `Deno` and `bun:` modules may be used. */
 const ADAPTERS: readonly string[] = [
   "ffi/",
-  "src/http/listen.ts",
+  "src/transport/listen.ts",
   "src/client/runtime-carriers.ts",
   "src/api/worker-name.ts",
 ];

@@ -2,7 +2,7 @@
 import type { Message } from "../api/types.ts";
 import { type PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { KIB } from "../runtime/units.ts";
-import { streamOf } from "./feed.ts";
+import { streamOf } from "../transport/feed.ts";
 
 /**
  * An answer this small is not charged to the budget. Charging needs a stream, which makes an ordinary page cost a

@@ -9,20 +9,20 @@ import { nearest } from "../runtime/nearest.ts";
 import { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { MIB, parseSize, type Size } from "../runtime/units.ts";
 import { warnOnce } from "../runtime/warnings.ts";
+import { answerAcrossOrigins } from "../transport/cors.ts";
+import { addressOf } from "../transport/listen.ts";
+import { BodyBudget, BodyReader } from "../transport/request-body.ts";
+import { RequestCounts } from "../transport/request-counts.ts";
+import { WaitingRequests } from "../transport/waiting-requests.ts";
 import { respond } from "./answer.ts";
 import { failureResponse } from "./event-source.ts";
-import { answerAcrossOrigins } from "./guard/cors.ts";
 import { Guard, type Identity } from "./guard/guard.ts";
-import { addressOf } from "./listen.ts";
 import { problemResponse, unexpected } from "./problem.ts";
 import { queryDecoder } from "./query.ts";
-import { BodyBudget, BodyReader } from "./request-body.ts";
-import { RequestCounts } from "./request-counts.ts";
 import type { Route } from "./route.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { AccessOptions } from "./settings.ts";
 import { validate } from "./validate.ts";
-import { WaitingRequests } from "./waiting-requests.ts";
 
 interface ServingOptions {
   /** How many bytes of request bodies may be in memory at once, past which a request gets 429. 128 MiB. */

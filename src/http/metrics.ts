@@ -12,8 +12,8 @@ import type {
 import { capabilitiesOf, type GroupGauges, type OwnShare } from "../broker/capabilities.ts";
 import type { Counters } from "../broker/counters.ts";
 import type { Work } from "../broker/groups/work-meter.ts";
+import type { RequestCounts } from "../transport/request-counts.ts";
 import { type Family, type HistogramFamily, type Labels, MetricsPage, seconds } from "./metrics-page.ts";
-import type { RequestCounts } from "./request-counts.ts";
 
 /** How many topics, and how many groups, get series of their own: the first by name. */
 export const LISTED = 1000;

@@ -8,10 +8,10 @@ import {
 } from "../api/operations.ts";
 import type { Keelmq } from "../api/types.ts";
 import type { PeerBudget } from "../runtime/peer-budget.ts";
+import type { BodyLimit } from "../transport/request-body.ts";
+import type { RequestCounts } from "../transport/request-counts.ts";
 import type { Answer, PageAnswer } from "./answer.ts";
 import type { Identity } from "./guard/guard.ts";
-import type { BodyLimit } from "./request-body.ts";
-import type { RequestCounts } from "./request-counts.ts";
 import { digits } from "./schemas.ts";
 
 /** An object schema, whose entries name the parameters that exist. */

@@ -7,11 +7,11 @@ import type { Keelmq } from "../api/types.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
+import { answerAcrossOrigins } from "../transport/cors.ts";
+import { type Fetch, listen } from "../transport/listen.ts";
 import { guardedApp } from "./app.ts";
 import { failureResponse } from "./event-source.ts";
-import { answerAcrossOrigins } from "./guard/cors.ts";
 import { Guard } from "./guard/guard.ts";
-import { type Fetch, listen } from "./listen.ts";
 import type { HttpSettings } from "./settings.ts";
 
 const log = logger("http");

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { tokenText } from "../access/token-file.ts";
 import { listeningHost } from "../runtime/addresses.ts";
 import { filled, type Parsed, type SettingTable, toggle, wholeNumber } from "../runtime/settings.ts";
-import { hostName, origin } from "./guard/sites.ts";
+import { hostName, origin } from "../transport/sites.ts";
 
 export const ACCESS_SETTINGS = {
   token: {

@@ -7,12 +7,12 @@ import { Member } from "../cluster/member.ts";
 import { PEER_PATH } from "../cluster/replication/protocol.ts";
 import type { MemberSettings } from "../cluster/settings.ts";
 import { peerApp } from "../http/cluster/peers.ts";
-import type { Fetch } from "../http/listen.ts";
 import { type HttpServer, prepareListener } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { pathsOf } from "../store/directory.ts";
+import type { Fetch } from "../transport/listen.ts";
 import { openBroker } from "./open-broker.ts";
 
 /** A stop may take 10 s. This much is left for requests after the slowest hand-over of shards. */

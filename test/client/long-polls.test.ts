@@ -5,7 +5,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { connect } from "../../src/client/index.ts";
 import { createApp } from "../../src/http/app.ts";
-import { listen } from "../../src/http/listen.ts";
+import { listen } from "../../src/transport/listen.ts";
 import { makeCertificate, NO_PROXIES } from "../support/network.ts";
 import { launch, PATIENT, ROOT, scratchDir, startBroker, startServer, until } from "../support/server.ts";
 import { waitingPolls } from "../support/waiting.ts";

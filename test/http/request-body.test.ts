@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
-import { BodyBudget, BodyReader } from "../../src/http/request-body.ts";
 import { Share } from "../../src/runtime/peer-budget.ts";
 import { MIB } from "../../src/runtime/units.ts";
+import { BodyBudget, BodyReader } from "../../src/transport/request-body.ts";
 import { ManualClock } from "../support/manual-clock.ts";
 
 test("senders that declare large bodies and stall hold a quarter of the budget at most", async () => {

@@ -5,8 +5,8 @@ import { join } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { createApp } from "../../src/http/app.ts";
-import { listen } from "../../src/http/listen.ts";
 import { open } from "../../src/index.ts";
+import { listen } from "../../src/transport/listen.ts";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const EXECUTABLE = join(ROOT, "dist/keelmq");

@@ -7,9 +7,9 @@ import type { Keelmq } from "../../api/types.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { type Parsed, parseSettings } from "../../runtime/settings.ts";
+import { hostRefusal, originRefusal } from "../../transport/sites.ts";
 import { ACCESS_SETTINGS, type AccessOptions } from "../settings.ts";
 import { bearerToken, takeUrlToken, ticketIn } from "./presented.ts";
-import { hostRefusal, originRefusal } from "./sites.ts";
 
 /** Who a request is from. */
 export interface Identity {

@@ -9,9 +9,9 @@ import { type FrameResults, SentFrame } from "../../broker/sending/sent-frame.ts
 import { FRAME_TYPE } from "../../client/frame.ts";
 import { SENT_TABLE_TYPE, SentTable } from "../../client/sent-table.ts";
 import { BrokerError } from "../../runtime/errors.ts";
+import { encodingOf } from "../../transport/content-encoding.ts";
 import { Answer } from "../answer.ts";
 import { atomicBatchBody, type Member, separateBatchBody } from "../batch-body.ts";
-import { encodingOf } from "../content-encoding.ts";
 import { accepts, resultsFrame, wantsFrame } from "../frames.ts";
 import { problemOf } from "../problem.ts";
 import { restOfQuery } from "../query.ts";
@@ -46,6 +46,7 @@ const batchQuery = v.strictObject({
   idempotencyKey: v.optional(v.string()),
   requestKey: v.optional(v.string()),
   retry: v.optional(flag),
+  mustExist: v.optional(flag),
 });
 const BATCH_HEADERS = { "Idempotency-Key": "A later batch to the topic with this key stores nothing." };
 const TABLE_HEADERS = { "content-type": SENT_TABLE_TYPE };

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { Hono } from "hono";
 import { createApp } from "../../../src/http/index.ts";
-import { listen } from "../../../src/http/listen.ts";
+import { listen } from "../../../src/transport/listen.ts";
 import { ON_DENO, PATIENT, scratchDir, serve, startBroker, until } from "../../support/server.ts";
 import { deadLetters, showsTexts, startExecutable, useBrowser } from "./support.ts";
 

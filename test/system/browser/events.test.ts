@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { Hono } from "hono";
 import { createApp } from "../../../src/http/index.ts";
-import { listen } from "../../../src/http/listen.ts";
 import { BrokerError } from "../../../src/runtime/errors.ts";
+import { listen } from "../../../src/transport/listen.ts";
 import { PATIENT, ROOT, startBroker, until } from "../../support/server.ts";
 import { useBrowser } from "./support.ts";
 

@@ -1,6 +1,6 @@
 /** Keeps the pages of other sites from using a visitor's browser to reach the broker. */
 import * as v from "valibot";
-import { BrokerError, quote } from "../../runtime/errors.ts";
+import { BrokerError, quote } from "../runtime/errors.ts";
 
 /** As a browser spells it: in lower case, with no default port and no final slash. */
 export const origin = v.pipe(
