@@ -2,9 +2,10 @@
 import { hash, randomUUID } from "node:crypto";
 import { BrokerError, quote } from "../runtime/errors.ts";
 import { Grant } from "./grant.ts";
+import type { Holder } from "./grant-lines.ts";
 import { readSettingFile } from "./setting-file.ts";
 import { signerIdIn, TicketSigner } from "./tickets.ts";
-import { type Holder, parseTokenFile } from "./token-file.ts";
+import { parseTokenFile } from "./token-file.ts";
 
 export interface Key extends Holder {
   readonly tickets: TicketSigner;

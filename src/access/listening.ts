@@ -11,6 +11,14 @@ export interface Exposure {
   readonly tokenFile: string | undefined;
 }
 
+/** What a protocol that is spoken over HTTP takes from the settings of the HTTP API. */
+export interface WebExposure extends Exposure {
+  readonly tlsCert: string | undefined;
+  readonly tlsKey: string | undefined;
+  readonly allowOrigin: readonly string[] | undefined;
+  readonly allowHost: readonly string[] | undefined;
+}
+
 export function cannotListen(
   { host, port }: { host: string; port: number },
   flag: string,

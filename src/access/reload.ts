@@ -13,7 +13,7 @@ export interface Reloadable {
 
 /** A bad file does not hold up the others. Each outcome is logged, and the first failure is thrown at the end. */
 export async function reloadAll(parts: readonly Reloadable[]): Promise<void> {
-  if (parts.length === 0) log.info("There is no token file, ACL file or certificate to read again");
+  if (parts.length === 0) log.info("There is no token file, key file, ACL file or certificate to read again");
   const failures: unknown[] = [];
   for (const { what, reload } of parts) {
     try {

@@ -1,14 +1,8 @@
 /** Sends answers so that those which clients have yet to read stay within a budget. */
 import type { Message } from "../api/types.ts";
 import { type PeerBudget, Share } from "../runtime/peer-budget.ts";
-import { KIB } from "../runtime/units.ts";
-import { streamOf } from "../transport/feed.ts";
+import { SMALL_ANSWER_BYTES, streamOf } from "../transport/feed.ts";
 
-/**
- * An answer this small is not charged to the budget. Charging needs a stream, which makes an ordinary page cost a
- * third more. It is safe, because a connection has one answer at a time, and its socket's buffer holds as much.
- */
-const SMALL_ANSWER_BYTES = 256 * KIB;
 const UTF8_BYTES_PER_UNIT = 3;
 /** What a message usually adds to an answer beside its body. */
 const USUAL_OVERHEAD_BYTES = 160;

@@ -67,13 +67,17 @@ export function createApp(mq: Keelmq, options: AppOptions = {}): Hono & AccessRe
   return Object.assign(app, { reloadAccess: () => reloadAll(guard?.reloadable ?? []) });
 }
 
-export function guardedApp(mq: Keelmq, checks: Checks, options: ServingOptions = {}): Hono {
+export function guardedApp(
+  mq: Keelmq,
+  checks: Checks,
+  options: ServingOptions = {},
+  counts: RequestCounts = new RequestCounts(),
+): Hono {
   const { maxInFlight = 128 * MIB, maxUnread = 128 * MIB, draining } = options;
   const bodies = new BodyBudget(parseSize(maxInFlight, "maxInFlight"), systemClock);
   const unread = new PeerBudget(parseSize(maxUnread, "maxUnread"), systemClock);
   const waiting = new WaitingRequests(draining);
   checks.guard?.changes.addEventListener("reload", () => waiting.endDisallowed());
-  const counts = new RequestCounts();
   const state = { ...checks, mq, bodies, unread, waiting, counts };
   const app = new Hono();
   for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {

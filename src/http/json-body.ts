@@ -2,6 +2,7 @@ import type * as v from "valibot";
 import { LIMITS, tooLarge } from "../api/limits.ts";
 import { BrokerError, escapeControls, messageOf } from "../runtime/errors.ts";
 import { formatSize, KIB } from "../runtime/units.ts";
+import { endOfString } from "../transport/json-text.ts";
 import type { RequestBody } from "./route.ts";
 import { validate } from "./validate.ts";
 
@@ -98,13 +99,4 @@ function checkReport(textBefore: string, containers: number): void {
     problem: `The ${name} is larger than the limit of ${formatSize(LIMITS.resultBytes)} of JSON`,
     remedy: "store it elsewhere, and give its address",
   });
-}
-
-function endOfString(json: string, start: number): number {
-  for (let end = json.indexOf('"', start + 1); end !== -1; end = json.indexOf('"', end + 1)) {
-    let backslashes = 0;
-    while (json[end - backslashes - 1] === "\\") backslashes++;
-    if (backslashes % 2 === 0) return end;
-  }
-  return json.length;
 }

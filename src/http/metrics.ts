@@ -198,7 +198,8 @@ export async function metricsOf(broker: Keelmq, requests?: RequestCounts): Promi
   if (counters) addWork(page, mq, counters, groups);
   if (mq.scheduleCount !== undefined)
     page.add([["schedules", "Schedules that exist.", (count) => count]], [mq.scheduleCount]);
-  if (requests) addRequests(page, requests);
+  if (requests) addRequests(page, "http", requests);
+  for (const [protocol, counts] of requests?.otherProtocols ?? []) addRequests(page, protocol, counts);
   if (cluster.zookeeper !== "none") {
     page.add(CLUSTER, [cluster]);
     page.add(SHARD, cluster.shards, ({ id }) => ({ shard: String(id) }));
@@ -233,15 +234,16 @@ function addWork(page: MetricsPage, mq: OwnShare, counters: Counters, groups: re
   page.add<GroupInfo & GroupGauges>(GROUP_GAUGES, gauged, groupLabels);
 }
 
-function addRequests(page: MetricsPage, requests: RequestCounts): void {
+function addRequests(page: MetricsPage, protocol: string, requests: RequestCounts): void {
+  const subject = `${protocol.toUpperCase()} requests`;
   const operations = Array.from(requests.byOperation, ([operation, counts]) => ({ operation, counts }));
   page.add(
-    [["http_requests_total", "HTTP requests that have arrived.", ({ counts }) => counts.requests]],
+    [[`${protocol}_requests_total`, `${subject} that have arrived.`, ({ counts }) => counts.requests]],
     operations,
     ({ operation }) => ({ operation }),
   );
   page.add(
-    [["http_errors_total", "HTTP requests that were refused or failed.", ({ count }) => count]],
+    [[`${protocol}_errors_total`, `${subject} that were refused or failed.`, ({ count }) => count]],
     operations.flatMap(({ operation, counts }) =>
       Array.from(counts.errors, ([code, errors]) => ({ operation, code, ...errors })),
     ),

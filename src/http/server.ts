@@ -9,6 +9,7 @@ import { BrokerError, quote } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { answerAcrossOrigins } from "../transport/cors.ts";
 import { type Fetch, listen } from "../transport/listen.ts";
+import { RequestCounts } from "../transport/request-counts.ts";
 import { guardedApp } from "./app.ts";
 import { failureResponse } from "./event-source.ts";
 import { Guard } from "./guard/guard.ts";
@@ -23,6 +24,7 @@ const DRAIN_MS = 7000;
 export interface HttpServer extends AsyncDisposable {
   readonly url: string;
   readonly reloadable: readonly Reloadable[];
+  readonly counts: RequestCounts;
 }
 
 /**
@@ -54,9 +56,10 @@ export function prepareListener(settings: HttpSettings): {
   }
   const draining = new AbortController();
   const audit = new Audit(systemClock);
+  const counts = new RequestCounts();
   return {
     audit,
-    appOf: (mq) => guardedApp(mq, { guard, audit }, { draining: draining.signal }),
+    appOf: (mq) => guardedApp(mq, { guard, audit }, { draining: draining.signal }, counts),
     refuseAll: (reason) => (request) => {
       const refuse = (): Response => failureResponse(request, reason());
       // Without CORS headers, another site's EventSource would take the refusal as final.
@@ -75,6 +78,7 @@ export function prepareListener(settings: HttpSettings): {
       };
       return {
         url: listener.url,
+        counts,
         reloadable: tls ? [...guard.reloadable, certificate] : guard.reloadable,
         async [Symbol.asyncDispose]() {
           using _sums = audit;

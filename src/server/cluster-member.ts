@@ -18,7 +18,7 @@ import { openBroker } from "./open-broker.ts";
 /** A stop may take 10 s. This much is left for requests after the slowest hand-over of shards. */
 const DRAIN_MS = 3000;
 
-export interface ServedCluster extends ClusterBroker, Pick<HttpServer, "url" | "reloadable"> {}
+export interface ServedCluster extends ClusterBroker, Pick<HttpServer, "url" | "reloadable" | "counts"> {}
 
 export async function serveCluster(
   directory: string,
@@ -56,7 +56,7 @@ export async function serveCluster(
     if (leader) response.headers.set(LEADER_HEADER, leader);
     return response;
   };
-  return Object.assign(mq, { url: server.url, reloadable: server.reloadable });
+  return Object.assign(mq, { url: server.url, reloadable: server.reloadable, counts: server.counts });
 }
 
 function notJoined(): BrokerError {

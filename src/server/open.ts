@@ -23,8 +23,8 @@ export interface OpenBroker extends Keelmq, Partial<ProtocolAddresses> {
   /** Where it serves HTTP, if it was opened with `port`. */
   readonly url?: string;
   /**
-   * Reads the token file, RocketMQ's ACL file and the certificate again, as SIGHUP makes `keelmq serve` do. If a file
-   * is bad, its old content stays in force, the others are still read, and this rejects.
+   * Reads the token file, SQS's key file, RocketMQ's ACL file and the certificate again, as SIGHUP makes
+   * `keelmq serve` do. If a file is bad, its old content stays in force, the others are still read, and this rejects.
    */
   reloadAccess(): Promise<void>;
 }

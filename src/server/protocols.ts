@@ -1,10 +1,13 @@
 /** The protocols that a broker can speak beside HTTP. `open`, `serve` and the manual's settings all read this list. */
 
-import type { Exposure } from "../access/listening.ts";
+import type { WebExposure } from "../access/listening.ts";
 import type { Reloadable } from "../access/reload.ts";
 import type { ShardMap } from "../broker/shard-map.ts";
 import { ROCKETMQ_SETTINGS, type RocketmqOptions, wantsRocketmq } from "../rocketmq/protocol/settings.ts";
+import { systemClock } from "../runtime/clock.ts";
 import type { Parsed, SettingTable } from "../runtime/settings.ts";
+import { SQS_SETTINGS, type SqsOptions, wantsSqs } from "../sqs/settings.ts";
+import type { RequestCounts } from "../transport/request-counts.ts";
 
 /** Disposing lets the requests under way finish, and leaves the broker open. */
 export interface ProtocolServer extends AsyncDisposable {
@@ -12,6 +15,8 @@ export interface ProtocolServer extends AsyncDisposable {
   readonly addresses: readonly string[];
   /** Its files of credentials. */
   readonly reloadable: readonly Reloadable[];
+  /** If it has them, the metrics show them under the protocol's name. */
+  readonly counts?: RequestCounts;
 }
 
 /** Not the cluster's own `Member`: the package's types reach this file, and that one's need Node's. */
@@ -31,7 +36,7 @@ interface Protocol<Table extends SettingTable> {
    * Checks the settings before a store is made or recovered. It gives undefined if they do not ask for this
    * protocol, whose code is then never loaded.
    */
-  prepare(settings: Parsed<Table> & Exposure): Promise<StartServer | undefined>;
+  prepare(settings: Parsed<Table> & WebExposure): Promise<StartServer | undefined>;
 }
 
 /** By the name under which `open` gives each one's addresses. */
@@ -49,10 +54,20 @@ export const PROTOCOLS = {
       };
     },
   } satisfies Protocol<typeof ROCKETMQ_SETTINGS>,
+  sqs: {
+    clients: "SQS's clients",
+    settings: SQS_SETTINGS,
+    async prepare(settings) {
+      if (!wantsSqs(settings)) return undefined;
+      const start = (await import("../sqs/server.ts")).prepareSqsServer(settings);
+      // A lone broker may be a test's, with a clock of its own.
+      return (shards, member) => start(shards.mq, (!member && shards.led(0)?.store.clock) || systemClock);
+    },
+  } satisfies Protocol<typeof SQS_SETTINGS>,
 };
 
 /** The documented form of every protocol's settings, as `open` takes them. */
-export type ProtocolOptions = RocketmqOptions;
+export type ProtocolOptions = RocketmqOptions & SqsOptions;
 
 export type ProtocolName = keyof typeof PROTOCOLS;
 

@@ -10,7 +10,12 @@ import { type HttpServer, prepareServer } from "../http/server.ts";
 import type { HttpSettings } from "../http/settings.ts";
 import type { Parsed } from "../runtime/settings.ts";
 import { openBroker } from "./open-broker.ts";
-import { type PROTOCOL_SETTINGS, PROTOCOLS, type ProtocolAddresses } from "./protocols.ts";
+import {
+  type PROTOCOL_SETTINGS,
+  PROTOCOLS,
+  type ProtocolAddresses,
+  type ProtocolServer,
+} from "./protocols.ts";
 
 type Settings = BrokerSettings & HttpSettings & MemberSettings & Parsed<typeof PROTOCOL_SETTINGS>;
 
@@ -39,16 +44,17 @@ export async function startServing(
   const servers = new AsyncDisposableStack();
   const startProtocols = async (
     mq: Serving["mq"],
-    http: Pick<HttpServer, "url" | "reloadable">,
+    http: Pick<HttpServer, "url" | "reloadable" | "counts">,
     shards: ShardMap,
     member?: Member,
   ): Promise<Serving> => {
     const addresses: Record<string, readonly string[]> = {};
     const reloadable = [...http.reloadable];
     for (const { name, start } of prepared) {
-      const server = servers.use(await start?.(shards, member));
+      const server: ProtocolServer | undefined = servers.use(await start?.(shards, member));
       addresses[name] = server?.addresses ?? [];
       reloadable.push(...(server?.reloadable ?? []));
+      if (server?.counts) http.counts.otherProtocols.set(name, server.counts);
     }
     unlessStarted.move();
     const reloadAccess = (): Promise<void> => reloadAll(reloadable);

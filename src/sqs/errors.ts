@@ -30,7 +30,9 @@ const ERRORS = {
   SerializationException: [400, "MalformedInput"],
   MalformedQueryString: [400],
   RequestEntityTooLarge: [413],
+  RequestTimeout: [400],
   MissingAuthenticationToken: [403],
+  IncompleteSignature: [403],
   InvalidClientTokenId: [403],
   SignatureDoesNotMatch: [403],
   AccessDenied: [403],
@@ -64,12 +66,23 @@ const NAME_BY_CODE: Partial<Record<ErrorCode, SqsErrorName>> = {
   forbidden: "AccessDenied",
   overloaded: "RequestThrottled",
   outcome_unknown: "ServiceUnavailable",
+  // Between the brokers of a cluster these are no fault of the caller's, and its SDK should try again.
+  unauthorized: "ServiceUnavailable",
+  wrong_cluster: "ServiceUnavailable",
+  epoch_changed: "ServiceUnavailable",
+  store_locked: "ServiceUnavailable",
+  timed_out: "ServiceUnavailable",
 };
 
 /** A failure that nobody expected keeps its text from the caller, and becomes the `cause`, for the log. */
 export function sqsErrorOf(error: unknown): SqsError {
   if (error instanceof SqsError) return error;
-  if (error instanceof BrokerError) return new SqsError(nameOf(error), error.message, { cause: error });
+  if (error instanceof BrokerError) {
+    const name = nameOf(error);
+    // The broker's own words suggest other topics, which this caller may have no right to know of.
+    const text = name === "QueueDoesNotExist" ? "The specified queue does not exist." : error.message;
+    return new SqsError(name, text, { cause: error });
+  }
   const message = "The broker failed in a way that it did not expect; see its log for the cause";
   return new SqsError("InternalFailure", message, { cause: error });
 }

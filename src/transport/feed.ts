@@ -3,6 +3,11 @@ import type { PeerBudget, Share } from "../runtime/peer-budget.ts";
 import { KIB } from "../runtime/units.ts";
 import { chunkOf } from "./listen.ts";
 
+/**
+ * An answer this small is not charged to the budget. Charging needs a stream, which makes an ordinary page cost a
+ * third more. It is safe, because a connection has one answer at a time, and its socket's buffer holds as much.
+ */
+export const SMALL_ANSWER_BYTES = 256 * KIB;
 /** A slow reader gets small chunks, so that its progress shows. Chunks grow while each is read within `QUICK_MS`. */
 const LEAST_CHUNK_BYTES = 128 * KIB;
 const QUICK_MS = 50;

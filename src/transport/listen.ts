@@ -27,6 +27,8 @@ export interface Address {
   /** With 0, the system picks a free one. */
   readonly port: number;
   readonly tls?: Tls | undefined;
+  /** The flag that chose the port, for errors. The default is `--port`. */
+  readonly flag?: string;
 }
 
 export interface Listener {
@@ -167,7 +169,7 @@ function bind(app: App, address: Address, sharesPort = false): Server {
   try {
     return typeof Bun === "undefined" ? serveOnDeno(app, address) : serveOnBun(app, address, sharesPort);
   } catch (cause) {
-    throw cannotListen(address, "--port", cause);
+    throw cannotListen(address, address.flag ?? "--port", cause);
   }
 }
 
@@ -193,7 +195,7 @@ function freePort(address: Address): number {
     using listener = Bun.listen({ ...options, exclusive: true, socket: { data() {} } });
     return listener.port;
   } catch (cause) {
-    throw cannotListen(address, "--port", cause);
+    throw cannotListen(address, address.flag ?? "--port", cause);
   }
 }
 

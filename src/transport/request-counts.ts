@@ -1,11 +1,16 @@
-import { BrokerError, type ErrorCode } from "../runtime/errors.ts";
+import { BrokerError } from "../runtime/errors.ts";
+
+interface Failure {
+  readonly code: string;
+  readonly status: number;
+}
 
 /** The requests for one operation. Codes are a fixed list, so no caller can make this grow. */
 export class OperationCounts {
   requests = 0;
-  readonly errors = new Map<ErrorCode, { readonly status: number; count: number }>();
+  readonly errors = new Map<string, { readonly status: number; count: number }>();
 
-  noteError({ code, status }: BrokerError): void {
+  noteError({ code, status }: Failure): void {
     const errors = this.errors.get(code) ?? { status, count: 0 };
     errors.count++;
     this.errors.set(code, errors);
@@ -23,6 +28,8 @@ export class OperationCounts {
 /** The requests that one app has answered, by operation. */
 export class RequestCounts {
   readonly byOperation = new Map<string, OperationCounts>();
+  /** Those of the protocols that are served beside it, by name, which its metrics report too. */
+  readonly otherProtocols = new Map<string, RequestCounts>();
 
   /** The app asks for each route's when it is built, so that all are reported from the start. */
   of(operation: string): OperationCounts {
@@ -32,7 +39,7 @@ export class RequestCounts {
   }
 
   /** For a request that reached no operation: its path or method is unknown, or its site is refused. */
-  noteUnrouted(error: BrokerError): void {
+  noteUnrouted(error: Failure): void {
     const counts = this.of("none");
     counts.requests++;
     counts.noteError(error);

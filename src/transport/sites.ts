@@ -28,8 +28,17 @@ function nameOf(host: string): string {
   return host.toLowerCase().replace(/\.?(:\d+)?$/, "");
 }
 
+/** HTTP/2 has no `Host`, and its authority is in the URL. */
+export function hostOf(request: Request): string {
+  return request.headers.get("host") ?? URL.parse(request.url)?.host ?? "";
+}
+
+export function isAllowedHost(host: string, allowed: readonly string[]): boolean {
+  return UNREBINDABLE.test(host) || allowed.includes("*") || allowed.includes(nameOf(host));
+}
+
 export function hostRefusal(host: string, allowed: readonly string[]): BrokerError | undefined {
-  if (UNREBINDABLE.test(host) || allowed.includes("*") || allowed.includes(nameOf(host))) return undefined;
+  if (isAllowedHost(host, allowed)) return undefined;
   return new BrokerError("forbidden", {
     problem: `This broker has no tokens, and does not answer under the name ${quote(host)}`,
     remedy: "use its IP address, or start it with --allow-host and that name, or with --token",

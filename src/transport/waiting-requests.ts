@@ -1,7 +1,10 @@
-import type { BrokerError } from "../runtime/errors.ts";
-
 /** Why a request is no longer allowed, if it is not. It becomes the reason of the request's signal. */
-type Refusal = () => BrokerError | undefined;
+type Refusal = () => Error | undefined;
+
+/** One request's time among the waiting ones, until it is disposed of. */
+export interface Wait extends Disposable {
+  readonly signal: AbortSignal;
+}
 
 /** The requests that are waiting, such as long polls, so that a drain or a revoked token can end them. */
 export class WaitingRequests {
@@ -19,13 +22,18 @@ export class WaitingRequests {
     for (const [controller, refusal] of this.#waiting) abortIfRefused(controller, refusal);
   }
 
-  /** `server` is what the runtime passed to `fetch` after the request. */
   async run<T>(
     request: Request,
     server: unknown,
     refusal: Refusal,
     work: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
+    using wait = this.begin(request, server, refusal);
+    return await work(wait.signal);
+  }
+
+  /** `server` is what the runtime passed to `fetch` after the request. */
+  begin(request: Request, server: unknown, refusal: Refusal): Wait {
     liftIdleLimit(server, request);
     const controller = new AbortController();
     const end = (): void => controller.abort();
@@ -33,12 +41,13 @@ export class WaitingRequests {
     if (request.signal.aborted || this.#draining?.aborted) end();
     request.signal.addEventListener("abort", end);
     this.#waiting.set(controller, refusal);
-    try {
-      return await work(controller.signal);
-    } finally {
-      this.#waiting.delete(controller);
-      request.signal.removeEventListener("abort", end);
-    }
+    return {
+      signal: controller.signal,
+      [Symbol.dispose]: () => {
+        this.#waiting.delete(controller);
+        request.signal.removeEventListener("abort", end);
+      },
+    };
   }
 }
 

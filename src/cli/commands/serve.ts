@@ -21,6 +21,7 @@ export function addServe(program: Command): void {
         "keelmq serve --dir /var/lib/keelmq --port 8000",
         "keelmq serve --host 0.0.0.0 --token-file tokens.txt --tls-cert cert.pem --tls-key key.pem",
         "keelmq serve --zookeeper zk1:2181,zk2:2181,zk3:2181 --host 10.0.0.5 --token-file tokens.txt",
+        "keelmq serve --sqs-port 9324",
         "keelmq serve --dir /srv/store --rocketmq-port 9876 --rocketmq-port 10911",
         "KEELMQ_FLUSH=async keelmq serve",
       ),

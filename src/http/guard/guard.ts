@@ -7,7 +7,7 @@ import type { Keelmq } from "../../api/types.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import { type Parsed, parseSettings } from "../../runtime/settings.ts";
-import { hostRefusal, originRefusal } from "../../transport/sites.ts";
+import { hostOf, hostRefusal, originRefusal } from "../../transport/sites.ts";
 import { ACCESS_SETTINGS, type AccessOptions } from "../settings.ts";
 import { bearerToken, takeUrlToken, ticketIn } from "./presented.ts";
 
@@ -145,9 +145,4 @@ function checkGrant(grant: Grant, route: Operation, target: Target): void {
 
 function unauthorized(problem: string, remedy: string): BrokerError {
   return new BrokerError("unauthorized", { problem, remedy });
-}
-
-/** HTTP/2 has no `Host`, and its authority is in the URL. */
-function hostOf(request: Request): string {
-  return request.headers.get("host") ?? URL.parse(request.url)?.host ?? "";
 }
