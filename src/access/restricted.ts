@@ -135,6 +135,15 @@ export function checkScope(grant: Grant, operation: Operation, { topic = "", gro
   }
 }
 
+/** A group sends to its `deadLetterTopic` on behalf of whoever named it. */
+export function checkMaySend(grant: Grant, deadLetterTopic: string): void {
+  if (grant.rights.has("send") && grant.covers(deadLetterTopic)) return;
+  throw new BrokerError("forbidden", {
+    problem: `This token may not send to ${quote(deadLetterTopic)}, and so cannot make it a deadLetterTopic`,
+    remedy: "use one with the right send for that topic",
+  });
+}
+
 function checkTopic(grant: Grant, topic: string): void {
   if (!grant.covers(topic)) throw foreign("topic", topic);
 }

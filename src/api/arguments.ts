@@ -36,6 +36,11 @@ export function inBatch(error: BrokerError, index: number): BrokerError {
   return new BrokerError(error.code, { problem, details: { ...error.details, index } });
 }
 
+export function checkToggle(name: string, value: boolean): boolean {
+  if (typeof value === "boolean") return value;
+  throw invalid(`${name} is ${quote(value)}`, "pass true or false");
+}
+
 export function checkInteger(
   name: string,
   value: number,

@@ -14,5 +14,7 @@ export const GROUP_OPTIONS: ReadonlySet<string> = new Set<keyof GroupOptions>([
   "lease",
   "maxAttempts",
   "backoff",
+  "deadLetterTopic",
+  "retriesExpire",
   ...LIMIT_NAMES,
 ]);

@@ -45,10 +45,12 @@ export abstract class BaseMessage implements Message {
     copyPlainFields(this, json);
     json.properties = this.properties;
     Object.assign(json, bodyMembersOf(body));
-    const { lastError, receipt, attempt, leaseUntil, timeout, attempts, deadAt } = this as GroupFields;
+    const { lastError, receipt, attempt, leaseUntil, timeout, firstLeasedAt, attempts, deadAt } =
+      this as GroupFields;
     if (lastError !== undefined) json.lastError = lastError;
     if (receipt !== undefined) Object.assign(json, { receipt, attempt, leaseUntil });
     if (timeout !== undefined) json.timeout = timeout;
+    if (firstLeasedAt !== undefined) json.firstLeasedAt = firstLeasedAt;
     if (deadAt !== undefined) Object.assign(json, { attempts, deadAt });
     return json as unknown as MessageJson;
   }

@@ -28,11 +28,13 @@ import { type BrokerSettings, storeOptionsOf } from "./settings.ts";
 import { BrokerState } from "./state.ts";
 import { healthOf, statusOf } from "./status.ts";
 
-/** What a broker is handed. A cluster adds `copies`, and a test replaces the rest. */
+/** What a broker is handed. A cluster adds `copies` and `sendEach`, and a test replaces the rest. */
 export interface Dependencies {
   /** Takes the state of RocketMQ's store over, if RocketMQ had it last. */
   readonly importerFor: (state: BrokerState, settings: BrokerSettings) => Importer;
   readonly copies?: StoreReplication;
+  /** Sends dead letters on to their topic, wherever that is. */
+  readonly sendEach?: api.Keelmq["sendEach"];
   readonly disk?: Disk;
   readonly clock?: Clock;
   readonly queueFileBytes?: number;
@@ -69,10 +71,11 @@ export class Broker implements CapableBroker {
     state: BrokerState,
     settings: BrokerSettings,
     scheduler: Scheduler,
+    sendEach: Dependencies["sendEach"],
   ) {
     const { clock } = store;
     this.store = store;
-    this.services = new Services(store, state, settings, scheduler, this.#stopping.signal);
+    this.services = new Services(store, state, settings, scheduler, this.#stopping.signal, sendEach);
     this.#scheduler = scheduler;
     this.#workers = new Workers(this, clock);
     this.#startedAt = clock.now();
@@ -102,7 +105,7 @@ export class Broker implements CapableBroker {
     );
     const scheduler = new Scheduler(clock);
     parts.defer(() => scheduler.shutdown());
-    const broker = new Broker(store, state, settings, scheduler);
+    const broker = new Broker(store, state, settings, scheduler, dependencies.sendEach);
     parts.defer(() => broker.#endCalls());
     store.start(await broker.services.prepare());
     scheduler.start();

@@ -1,3 +1,4 @@
+import type { Keelmq } from "../api/types.ts";
 import type { Scheduler } from "../runtime/scheduler.ts";
 import type { MessageStore } from "../store/message-store.ts";
 import type { StoreUser } from "../store/store.ts";
@@ -7,10 +8,11 @@ import { Schedules } from "./deferred/schedules.ts";
 import { Timers } from "./deferred/timers.ts";
 import { Transactions } from "./deferred/transactions.ts";
 import { GroupAdmin } from "./groups/admin.ts";
-import { DeadLetterLog } from "./groups/dead-letter-log.ts";
+import { DeadLetterLog, type OnDeath } from "./groups/dead-letter-log.ts";
 import { DeadLetters } from "./groups/dead-letters.ts";
 import { Deadlines } from "./groups/deadlines.ts";
 import { GroupExpiry } from "./groups/expiry.ts";
+import { Forwarder } from "./groups/forwarder.ts";
 import { Receiver } from "./groups/receiver.ts";
 import { Roster } from "./groups/roster.ts";
 import { Settler } from "./groups/settler.ts";
@@ -50,6 +52,7 @@ export class Services implements Core {
   readonly receiver: Receiver;
   readonly settler: Settler;
   readonly deadLetterLog: DeadLetterLog;
+  readonly forwarder: Forwarder;
   readonly deadLetters: DeadLetters;
   readonly roster: Roster;
   readonly jobs: JobParts;
@@ -66,6 +69,8 @@ export class Services implements Core {
     settings: BrokerSettings,
     scheduler: Scheduler,
     stopping: AbortSignal,
+    sendEach: Keelmq["sendEach"] = (topic, messages, options) =>
+      this.sender.sendMany(topic, messages, false, options),
   ) {
     const keepUnconsumed = settings.keepUnconsumed ?? state.keepUnconsumed;
     const polls = new LongPolls(scheduler, store.clock);
@@ -87,8 +92,15 @@ export class Services implements Core {
     this.losses = new Losses(core, this.expiry, scheduler, stopping);
     this.timers = new Timers(core, scheduler, this.quota, this.losses);
     this.transactions = new Transactions(core, scheduler, settings.transactionTimeout, this.losses, makeRoom);
-    this.deadLetterLog = new DeadLetterLog(store.clock, stopping);
-    this.deadlines = new Deadlines(core, this.deadLetterLog, scheduler, stopping);
+    const deadLetterLog = new DeadLetterLog(store.clock, stopping);
+    const forwarder = new Forwarder({ ...core, sendEach, deadLetterLog, stopping }, scheduler);
+    const onDeath: OnDeath = (group, error) => {
+      deadLetterLog.note(group.id, error);
+      forwarder.wake(group);
+    };
+    this.deadLetterLog = deadLetterLog;
+    this.forwarder = forwarder;
+    this.deadlines = new Deadlines(core, onDeath, scheduler, stopping);
     const { quota, expiry, timers, transactions, deadlines, losses } = this;
     const retaining = { ...core, quota, expiry, expirer, timers, losses };
     this.#keeper = new BrokerKeeper(retaining, settings.dedupWindow);
@@ -97,11 +109,14 @@ export class Services implements Core {
     this.sender = new Sender({ ...core, timers, transactions, quota, expirer }, settings.dedupWindow);
     this.reader = new QueueReader(store, state.topics, polls, stopping);
     this.lookups = new Lookups(core, timers);
-    this.groups = new GroupAdmin(core, deadlines);
+    this.groups = new GroupAdmin(core, deadlines, forwarder);
     this.roster = new Roster(store.clock);
-    this.settler = new Settler(core, deadlines, this.deadLetterLog, this.roster);
+    this.settler = new Settler(core, deadlines, onDeath, this.roster);
     const { groups: admin, settler, roster } = this;
-    this.receiver = new Receiver({ ...core, admin, deadlines, expiry, settler, roster, stopping }, scheduler);
+    this.receiver = new Receiver(
+      { ...core, admin, deadlines, expiry, forwarder, settler, roster, stopping },
+      scheduler,
+    );
     this.deadLetters = new DeadLetters(core, admin, deadlines);
     this.jobs = { ...core, admin, deadlines, timers, stopping };
     this.schedules = new ScheduleAdmin(core, new Schedules(core, scheduler, makeRoom, stopping));

@@ -3,7 +3,7 @@ import * as v from "valibot";
 import { LIMITS } from "../api/limits.ts";
 import type { GroupInfo, GroupOptions, Rate } from "../api/types.ts";
 import { quote } from "../runtime/errors.ts";
-import { duration, type Parsed, wholeNumber } from "../runtime/settings.ts";
+import { duration, type Parsed, toggle, wholeNumber } from "../runtime/settings.ts";
 import { formatDuration } from "../runtime/units.ts";
 import { length } from "./lengths.ts";
 import { positionOf } from "./position.ts";
@@ -82,12 +82,24 @@ export const GROUP_FLAGS = {
     placeholder: "N/DURATION|none",
     help: "set such a rate for each order key (none)",
   },
+  deadLetterTopic: {
+    schema: orNone(v.string()),
+    placeholder: "TOPIC|none",
+    help: "set a topic to which dead letters are sent on (none)",
+  },
+  retriesExpire: {
+    schema: toggle(),
+    help: "set retrying messages to expire with the topic's retention",
+    helpWhenOff: "keep them until they are settled, as in a new group",
+  },
 } as const satisfies FlagTable;
 
 export function groupOptionsOf(flags: Parsed<typeof GROUP_FLAGS>): GroupOptions {
   const { from, tag, lease, maxAttempts, timeout, maxLeased, perKey, rate, keyRate } = flags;
+  const { deadLetterTopic, retriesExpire } = flags;
   const limits = { timeout, maxLeased, perKey, rate, keyRate };
-  return { from: from && positionOf(from, "--from"), tags: tag, lease, maxAttempts, ...limits };
+  const retries = { maxAttempts, deadLetterTopic, retriesExpire };
+  return { from: from && positionOf(from, "--from"), tags: tag, lease, ...retries, ...limits };
 }
 
 function rateText({ max, per }: Rate<number>): string {

@@ -22,6 +22,8 @@ export interface LeaseColumns {
   readonly leaseUntil: number[];
   /** The messages of one receive share it. */
   readonly timeout?: number | undefined;
+  /** Left out if all are on their first attempt. */
+  readonly firstLeasedAt?: (number | null)[] | undefined;
 }
 
 export type PageFields = Partial<

@@ -120,6 +120,7 @@ export class RawDelivery extends RawMessage implements Delivery {
   readonly attempt: number;
   readonly leaseUntil: number;
   readonly timeout: number | undefined;
+  readonly firstLeasedAt: number | undefined;
   readonly lastError: string | undefined;
 
   constructor(topic: string, records: Records<DeliveriesHead>, index: number) {
@@ -129,6 +130,7 @@ export class RawDelivery extends RawMessage implements Delivery {
     this.attempt = head.attempt[index] as number;
     this.leaseUntil = head.leaseUntil[index] as number;
     this.timeout = head.timeout;
+    this.firstLeasedAt = head.firstLeasedAt?.[index] ?? undefined;
     this.lastError = head.lastError?.[index] ?? undefined;
   }
 }

@@ -113,6 +113,7 @@ export class FramedDelivery extends FramedMessage implements Delivery {
   readonly attempt: number;
   readonly leaseUntil: number;
   readonly timeout: number | undefined;
+  readonly firstLeasedAt: number | undefined;
   readonly lastError: string | undefined;
 
   constructor(frame: DeliveriesFrame, index: number) {
@@ -122,6 +123,7 @@ export class FramedDelivery extends FramedMessage implements Delivery {
     this.attempt = leases.attempt[index] as number;
     this.leaseUntil = leases.leaseUntil[index] as number;
     this.timeout = leases.timeout;
+    this.firstLeasedAt = leases.firstLeasedAt?.[index] ?? undefined;
     this.lastError = frame.fields(index).lastError;
   }
 }

@@ -161,6 +161,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     },
     [Symbol.asyncDispose]: () => mq.close(),
   };
+  member.cluster.resolve(mq);
   markBuiltIn(mq.read, mq.sendBatch, mq.sendEach);
   const workers: Workers = new Workers(mq, options.clock);
   return mq;

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import type { Keelmq } from "../api/types.ts";
 import type { BrokerOpener } from "../broker/broker.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
@@ -41,6 +42,8 @@ export class Member implements AsyncDisposable {
   readonly membership: Membership;
   readonly scheduler: Scheduler;
   readonly shards = new Map<number, Shard>();
+  /** The whole cluster, once this broker has joined it. Its shards send dead letters to other shards through that. */
+  readonly cluster: PromiseWithResolvers<Pick<Keelmq, "sendEach">> = Promise.withResolvers();
   readonly #deletions: Task;
   /** One for all shards and roles, or a store that opens during a step would believe it. */
   readonly #clock: SteadyClock;
@@ -139,7 +142,10 @@ export class Member implements AsyncDisposable {
 
   #noteView(view: View): void {
     const { membership } = this;
-    const { directory, settings, openBroker } = this.options;
+    const { directory, settings } = this.options;
+    const sendEach: Keelmq["sendEach"] = async (...given) => (await this.cluster.promise).sendEach(...given);
+    const openBroker: BrokerOpener = (folder, own, dependencies) =>
+      this.options.openBroker(folder, own, { ...dependencies, sendEach });
     for (const [id, { replicas }] of view.shards) {
       const shard = this.shards.get(id);
       if (shard) shard.noteView();

@@ -1,6 +1,6 @@
 import { LIMIT_NAMES } from "../api/group-options.ts";
 import { OPERATIONS } from "../api/operations.ts";
-import type { BatchMessage, BatchOptions } from "../api/types.ts";
+import type { BatchMessage, BatchOptions, GroupInfo } from "../api/types.ts";
 import { type CapableBroker, searchTopicsOfId } from "../broker/capabilities.ts";
 import { remoteBroker } from "../client/connect.ts";
 import { queryOf } from "../client/requests.ts";
@@ -39,20 +39,37 @@ export function peerBroker(
   // An older leader does not know these calls, and its answer would not say why.
   const withNewest = <T>(feature: string, call: () => Promise<T>): Promise<T> =>
     !isOlder() ? call() : Promise.reject(olderLeader(feature));
+  // An older leader refuses a message with an attachment by itself, and the others of a `sendEach` are stored.
+  const batchTo = <Results>(sendMany: SendMany<Results>): SendMany<Results> => {
+    const send = forAnyRelease(sendMany);
+    return (topic, messages, given) => {
+      if (given?.mustExist) return withNewest("mustExist", () => send(topic, messages, given));
+      return send(topic, messages, given?.mustExist === false ? { ...given, mustExist: undefined } : given);
+    };
+  };
   return {
     ...mq,
     putTopic: (name, given) =>
       Object.entries(given ?? {}).some(([member, value]) => member !== "queues" && value !== undefined)
-        ? withNewest("A topic's own policy", () => mq.putTopic(name, given))
+        ? withNewest(given?.metadata ? "A topic's metadata" : "A topic's own policy", () =>
+            mq.putTopic(name, given),
+          )
         : mq.putTopic(name, given),
     purge: (topic) => withNewest("Purging a topic", () => mq.purge(topic)),
     erase: (topic, selection) => withNewest("Erasing messages", () => mq.erase(topic, selection)),
-    putGroup: (topic, group, given) =>
-      LIMIT_NAMES.some((name) => given?.[name] !== undefined)
-        ? withNewest("A group's timeout or limit", () => mq.putGroup(topic, group, given))
-        : mq.putGroup(topic, group, given),
-    receive: (topic, group, given) =>
-      mq.receive(topic, group, isOlder() ? { ...given, worker: undefined } : given),
+    putGroup(topic, group, given) {
+      const put = (): Promise<GroupInfo> => mq.putGroup(topic, group, given);
+      if (LIMIT_NAMES.some((name) => given?.[name] !== undefined))
+        return withNewest("A group's timeout or limit", put);
+      const hasRules = given?.deadLetterTopic !== undefined || given?.retriesExpire !== undefined;
+      return hasRules ? withNewest("A deadLetterTopic or retriesExpire", put) : put();
+    },
+    receive(topic, group, given) {
+      if (!isOlder()) return mq.receive(topic, group, given);
+      const { worker: _worker, keyBatch, mustExist, ...known } = given ?? {};
+      if (keyBatch || mustExist) return Promise.reject(olderLeader(keyBatch ? "keyBatch" : "mustExist"));
+      return mq.receive(topic, group, known);
+    },
     job: (...args) => withNewest("A job's state", () => mq.job(...args)),
     listJobs: (...args) => withNewest("A list of jobs", () => mq.listJobs(...args)),
     promote: (...args) => withNewest("Promoting a job", () => mq.promote(...args)),
@@ -62,8 +79,12 @@ export function peerBroker(
     schedule: (...args) => withNewest("A schedule", () => mq.schedule(...args)),
     deleteSchedule: (...args) => withNewest("A schedule", () => mq.deleteSchedule(...args)),
     schedules: async (list) => (isOlder() ? [] : mq.schedules(list)),
-    sendBatch: forAnyRelease(mq.sendBatch),
-    sendEach: forAnyRelease(mq.sendEach),
+    send: (topic, body, given) =>
+      given?.attachment === undefined
+        ? mq.send(topic, body, given)
+        : withNewest("An attachment", () => mq.send(topic, body, given)),
+    sendBatch: batchTo(mq.sendBatch),
+    sendEach: batchTo(mq.sendEach),
     ownShare: mq,
     withLog: (use) => use(remoteLog(transport)),
     withId: async (id, use) => use(await topicsOfId(id), mq),

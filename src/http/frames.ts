@@ -47,6 +47,9 @@ export function leasesOf(messages: readonly Delivery[]): LeaseColumns {
     attempt: messages.map((each) => each.attempt),
     leaseUntil: messages.map((each) => each.leaseUntil),
     timeout: messages[0]?.timeout,
+    firstLeasedAt: messages.some((each) => each.attempt > 1)
+      ? messages.map((each) => each.firstLeasedAt ?? null)
+      : undefined,
   };
 }
 

@@ -1,6 +1,6 @@
 import { invalid } from "../api/arguments.ts";
+import { hasWork } from "../broker/groups/deliverable.ts";
 import type { Group } from "../broker/groups/group.ts";
-import { hasWork } from "../broker/groups/lease-plan.ts";
 import { quote } from "../runtime/errors.ts";
 import type { TestParts } from "./driven-clock.ts";
 

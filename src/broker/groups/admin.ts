@@ -1,4 +1,4 @@
-import { checkOptions, invalid } from "../../api/arguments.ts";
+import { checkOptions, checkToggle, invalid } from "../../api/arguments.ts";
 import { checkName } from "../../api/names.ts";
 import { randomEpochTag } from "../../api/record/ids.ts";
 import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "../../api/types.ts";
@@ -10,8 +10,16 @@ import { pageOf } from "../listing.ts";
 import type { Topic } from "../topics/topics.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { GroupName, SwitchEvent } from "./events.ts";
+import type { Forwarder } from "./forwarder.ts";
 import type { Group } from "./group.ts";
-import { checkPosition, DEFAULT_SETTINGS, hasLimits, isSameFilter, settingsOf } from "./options.ts";
+import {
+  checkPosition,
+  DEFAULT_SETTINGS,
+  hasLimits,
+  hasRetryRules,
+  isSameFilter,
+  settingsOf,
+} from "./options.ts";
 import { effectOfSeek, infoOf } from "./progress.ts";
 import { ScanBudget } from "./tag-counts.ts";
 
@@ -24,8 +32,10 @@ type OffsetsOf = (topic: Topic) => number[];
 export class GroupAdmin {
   readonly #core: Core;
   readonly #deadlines: Deadlines;
+  readonly #forwarder: Forwarder;
 
-  constructor(core: Core, deadlines: Deadlines) {
+  constructor(core: Core, deadlines: Deadlines, forwarder: Forwarder) {
+    this.#forwarder = forwarder;
     this.#core = core;
     this.#deadlines = deadlines;
   }
@@ -58,8 +68,12 @@ export class GroupAdmin {
     const { state, polls, journal } = this.#core;
     const { topics, groups } = state;
     checkName("group", name.group);
-    if (hasLimits(settingsOf(options, DEFAULT_SETTINGS)))
-      await this.#core.store.format.require(JOBS_FORMAT, "A group's timeout or limit");
+    const given = settingsOf(options, DEFAULT_SETTINGS);
+    if (given.deadLetterTopic === name.topic)
+      throw invalid(`deadLetterTopic is ${quote(name.topic)}, which the group reads`, "name another topic");
+    const { format } = this.#core.store;
+    if (hasLimits(given)) await format.require(JOBS_FORMAT, "A group's timeout or limit");
+    if (hasRetryRules(given)) await format.require(JOBS_FORMAT, "A deadLetterTopic or retriesExpire");
     const offsetsOf = await this.#resolveStart(
       topics.find(name.topic),
       checkPosition(options.from ?? "earliest", "from"),
@@ -75,6 +89,7 @@ export class GroupAdmin {
         for (const message of group.pending.values())
           if (group.isDue(message)) this.#deadlines.review(message);
         this.#deadlines.catchUp();
+        this.#forwarder.wake(group);
         return;
       }
       const topic = topics.find(name.topic);
@@ -96,7 +111,7 @@ export class GroupAdmin {
   async seek(name: GroupName, options: SeekOptions): Promise<Sought> {
     checkOptions(options, SEEK_OPTIONS);
     const { dryRun = false } = options;
-    if (typeof dryRun !== "boolean") throw invalid(`dryRun is ${quote(dryRun)}`, "pass true or false");
+    checkToggle("dryRun", dryRun);
     const to = checkPosition(options.to, "to");
     const { store, state, polls, journal } = this.#core;
     const group = this.get(name);

@@ -2,23 +2,28 @@ import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { LONGEST_SLEEP_MS } from "../../runtime/steady-clock.ts";
 import { formatDuration } from "../../runtime/units.ts";
 import type { Core } from "../journal.ts";
-import type { DeadLetterLog } from "./dead-letter-log.ts";
-import { LEASE_LAPSED, type TrackedMessage, timesOut } from "./group.ts";
+import type { OnDeath } from "./dead-letter-log.ts";
+import { type Group, LEASE_LAPSED, type TrackedMessage, timesOut } from "./group.ts";
 import { backoffMs } from "./options.ts";
 
 /** Ends leases and the waits of retries when their time comes, and slides the windows of rates. */
 export class Deadlines {
   readonly #core: Core;
-  readonly #deadLetterLog: DeadLetterLog;
+  readonly #onDeath: OnDeath;
   readonly #task: Task;
   readonly #pullIn: Task;
   readonly #failed = new Set<TrackedMessage>();
+  /**
+   * The messages whose last lease has run out, in groups with a `deadLetterTopic`. A move cannot be taken back, so
+   * each dies only when a receive asks for more, and until then its holder can still acknowledge it.
+   */
+  readonly #spent = new WeakMap<Group, Set<TrackedMessage>>();
   /** Deadlines that were set before the clock stepped back, each as it was and as it should be. */
   readonly #late = new Map<TrackedMessage, { readonly was: number; readonly dueAt: number }>();
 
-  constructor(core: Core, deadLetterLog: DeadLetterLog, scheduler: Scheduler, stopping: AbortSignal) {
+  constructor(core: Core, onDeath: OnDeath, scheduler: Scheduler, stopping: AbortSignal) {
     this.#core = core;
-    this.#deadLetterLog = deadLetterLog;
+    this.#onDeath = onDeath;
     this.#pullIn = scheduler.schedule("pull-in-deadlines", () => this.#recordPulledIn());
     stopping.addEventListener(
       "abort",
@@ -49,9 +54,24 @@ export class Deadlines {
 
   /** Has a failure recorded for a due message, if its lease timed out or was its last. */
   review(message: TrackedMessage): void {
-    if (!message.group.hasFailed(message)) return;
+    const { group } = message;
+    if (!group.hasFailed(message)) return;
+    if (group.settings.deadLetterTopic !== undefined && !timesOut(message))
+      return void this.#spent.getOrInsertComputed(group, () => new Set()).add(message);
     this.#failed.add(message);
     this.#task.wake();
+  }
+
+  hasSpent(group: Group): boolean {
+    return this.#spent.has(group);
+  }
+
+  /** Makes dead letters of the group's messages whose last lease has run out, oldest first. */
+  async failSpent(group: Group): Promise<void> {
+    const spent = [...(this.#spent.get(group) ?? [])].sort((a, b) => a.position - b.position);
+    this.#spent.delete(group);
+    for (const message of spent) this.#failed.add(message);
+    await this.settled();
   }
 
   /** Resolves once each lease that has run out has led to a retry or a dead letter. */
@@ -121,7 +141,7 @@ export class Deadlines {
         });
       else {
         journal.record({ type: "settle", ...group.id, dead: [[position, nowMs, error]] });
-        this.#deadLetterLog.note(group.id, error);
+        this.#onDeath(group, error);
         journal.meter.count(group, "deaths");
       }
       this.#task.wake();

@@ -36,6 +36,8 @@ export interface TrackedMessage extends Timed<TrackedMessage> {
   leasedAtMs: number | undefined;
   /** Of its record, if this process leased it. */
   storedAt: number | undefined;
+  /** When this process first leased it, by the wall clock. */
+  firstLeasedAt: number | undefined;
 }
 
 /** A retry or a dead letter that comes from RocketMQ. */
@@ -447,6 +449,7 @@ export class Group {
       timer: undefined,
       leasedAtMs: undefined,
       storedAt: undefined,
+      firstLeasedAt: undefined,
     };
   }
 

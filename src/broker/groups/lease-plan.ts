@@ -3,6 +3,7 @@ import type { StoredRecord } from "../../store/format/record.ts";
 import type { MessageStore } from "../../store/message-store.ts";
 import { PageBudget } from "../reading/page-limit.ts";
 import type { BlockedRange } from "./blocked-range.ts";
+import { hasUnseen, takesBatches } from "./deliverable.ts";
 import { ErrorReader } from "./error-texts.ts";
 import { POSITION_STEP, positionOf, type QueuePosition } from "./events.ts";
 import type { Group, TrackedMessage } from "./group.ts";
@@ -16,6 +17,15 @@ import { keyNameOf, priorityOf, recordAt, recordOf, tagsOf } from "./sources.ts"
 /** Bounds the work of one plan, when nearly every message is blocked or filtered out. */
 const MOST_SCANNED = 8192;
 const EVENT_BYTES_PER_MESSAGE = 20;
+/** A look-ahead reads about 1,000 small messages, or 8 MiB of large ones. */
+const LOOK_AHEAD = { scannedPerMessage: 7, bytesPerScanned: 1024 } as const;
+
+export interface Wish {
+  /** With 0, the plan only moves the cursors on. */
+  readonly max: number;
+  /** Every message with an order key is then blocked first, and keys take turns to give several. */
+  readonly keyBatch?: boolean | undefined;
+}
 
 export interface PlanParts {
   readonly store: MessageStore;
@@ -70,34 +80,43 @@ export class LeasePlan {
   readonly #parts: PlanParts;
   readonly #group: Group;
   readonly #isFair: boolean;
+  readonly #isInBatches: boolean;
+  /** Whether it is made only to find the keys for a plan of batches. */
+  readonly #looksAhead: boolean;
   /** How the priorities' cursors move, by queue and priority. */
   readonly #ahead = new Map<number, { priority: number; queueId: number; offset: number; taken: number }>();
   readonly #page = new PageBudget();
+  #errors: ErrorReader | undefined;
   #wanted: number;
   #eventRoomBytes: number;
   #scanned = 0;
 
-  private constructor(parts: PlanParts, max: number, eventBytes: number) {
+  private constructor(parts: PlanParts, { max, keyBatch }: Wish, eventBytes: number) {
     this.#parts = parts;
     this.#group = parts.group;
     this.#isFair = sharesFairly(parts.group.settings);
+    this.#isInBatches = takesBatches(parts.group, keyBatch);
+    this.#looksAhead = this.#isInBatches && max === 0;
     this.#wanted = Math.min(max, parts.group.room);
     this.#eventRoomBytes = eventBytes;
   }
 
-  /** `eventBytes` is the most that its `lease` event may take. With a `max` of 0 it only moves the cursors on. */
-  static async make(parts: PlanParts, max: number, eventBytes: number): Promise<LeasePlan> {
-    const plan = new LeasePlan(parts, max, eventBytes);
+  /** `eventBytes` is the most that its `lease` event may take. */
+  static async make(parts: PlanParts, wish: Wish, eventBytes: number): Promise<LeasePlan> {
+    const plan = new LeasePlan(parts, wish, eventBytes);
+    const { max } = wish;
     const { group, rotation, priorities } = parts;
     const { ready, freed } = group.keys;
-    const newGoesFirst = plan.#isFair && (rotation.newGoesFirst || max === 0);
+    const newGoesFirst = plan.#isFair && !plan.#isInBatches && (rotation.newGoesFirst || max === 0);
     const firstQueue = rotation.planCount++;
     if (max > 0) rotation.newGoesFirst = !rotation.newGoesFirst;
+    if (max > 0 && plan.#isInBatches) group.keys.turns.admitReturned();
     for (let priority: number = LIMITS.priority; priority >= 0 && !plan.isCutShort; priority--) {
       const hasCursor = priority === 0 || priorities.includes(priority);
       if (newGoesFirst && hasCursor) await plan.#takeNew(priority, firstQueue);
       if (ready.of(priority).size > 0) await plan.#takeReady(priority);
-      if (freed.of(priority).size > 0) await plan.#takeFreed(priority);
+      if (plan.#isInBatches) await plan.#takeBatches(priority);
+      else if (freed.of(priority).size > 0) await plan.#takeFreed(priority);
       if (!newGoesFirst && hasCursor) await plan.#takeNew(priority, firstQueue);
       if (priority > 0 && hasCursor && plan.#leavesDeliverable(priority)) plan.#wanted = 0;
     }
@@ -133,31 +152,66 @@ export class LeasePlan {
     return this.#wanted > 0 && !this.#page.isFull && this.#eventRoomBytes > 0;
   }
 
+  get #passesKeys(): boolean {
+    return this.#isFair || this.#looksAhead;
+  }
+
   /** A full plan still passes what it would not deliver, if that can bring other keys forward or let finished jobs go. */
   get #mayScan(): boolean {
-    const passesOn = this.#isFair || this.#ahead.size > 0 || !this.#group.ahead.isEmpty;
+    const passesOn = this.#passesKeys || this.#ahead.size > 0 || !this.#group.ahead.isEmpty;
     return (this.#hasRoom || (passesOn && this.#eventRoomBytes > 0)) && !this.isCutShort;
   }
 
   async #takeReady(priority: number): Promise<void> {
     const group = this.#group;
-    const { store } = this.#parts;
     // A message that is settled late can leave the set and return to it during a read.
     const seen = new Set<TrackedMessage>();
-    const errors = new ErrorReader(store);
     for (const offered of group.keys.ready.of(priority)) {
       const key = group.keys.find(offered.keyName);
+      if (key && this.#isInBatches) continue;
       for (const message of key?.due && group.keys.roomOf(key) > 1 ? key.due.of(priority) : [offered]) {
         if (!this.#hasRoom) return;
         if (key && group.keys.roomOf(key) <= this.#takenOf(key.name)) break;
         if (group.hasFailed(message) || seen.has(message)) continue;
         seen.add(message);
-        const record = await recordOf(store, message);
-        if (!record) return void this.lost.pending.push(message.position);
-        if (!this.#admit(record, message.keyName)) return;
-        const again = { message, record, error: message.error, text: await errors.textOf(message) };
-        this.again.push(again);
-        this.chosen.push(again);
+        if (!(await this.#takeAgain(message))) return;
+      }
+    }
+  }
+
+  async #takeAgain(message: TrackedMessage): Promise<boolean> {
+    const { store } = this.#parts;
+    const record = await recordOf(store, message);
+    if (!record) this.lost.pending.push(message.position);
+    if (!record || !this.#admit(record, message.keyName)) return false;
+    this.#errors ??= new ErrorReader(store);
+    const again = { message, record, error: message.error, text: await this.#errors.textOf(message) };
+    this.again.push(again);
+    this.chosen.push(again);
+    return true;
+  }
+
+  /** Each key gives all that it can before the next has its turn. New messages come only with all the older ones. */
+  async #takeBatches(priority: number): Promise<void> {
+    const group = this.#group;
+    for (const { key } of group.keys.turns.of(priority)) {
+      if (!this.#hasRoom) return;
+      if (this.#takenOf(key.name) > 0) continue;
+      const hasRoom = (): boolean => this.#hasRoom && group.keys.roomInRate(key) > this.#takenOf(key.name);
+      const older = [...key.messages];
+      for (const message of [...key.dueInBatch()]) {
+        if (!hasRoom() || group.hasFailed(message)) break;
+        if (!(await this.#takeAgain(message))) return;
+      }
+      const range = key.highestBlocked === priority ? key.rangeAt(priority) : undefined;
+      if (!range || this.#takenOf(key.name) < older.length || group.pending.size >= LIMITS.unsettled)
+        continue;
+      for (let index = 0, last: QueuePosition | undefined; hasRoom() && last !== range.last; index++) {
+        const record = await this.#nextBlocked(range, index, last);
+        if (!record && index === 0) return void this.lost.ranges.push(range);
+        if (!record) break;
+        last = positionOf(record.queueId, record.queueOffset);
+        if (!this.#takeFirst(this.unblocked, record, last, key.name, priority)) return;
       }
     }
   }
@@ -241,7 +295,7 @@ export class LeasePlan {
     const search = this.#parts.prioritySearch(queueId, priority);
     let offset = Math.max(group.cursors[queueId] as number, group.ahead.offsetIn(queueId, priority));
     const [scannedBefore, chosenBefore] = [this.#scanned, this.chosen.length];
-    while (this.#mayScan && (this.#hasRoom || this.#isFair)) {
+    while (this.#mayScan && (this.#hasRoom || this.#passesKeys)) {
       const page = await search.pageFrom(
         offset,
         this.#readLimit(this.#scanned - scannedBefore, chosenBefore),
@@ -285,11 +339,13 @@ export class LeasePlan {
   /** False if the plan is full, and the cursor must stop before this message. */
   #consider(record: StoredRecord, priority: number): boolean {
     const hasRoom = this.#hasRoom;
-    if (!hasRoom && !(this.#isFair && this.#eventRoomBytes > 0)) return false;
+    if (!hasRoom && !(this.#passesKeys && this.#eventRoomBytes > 0)) return false;
     const position = positionOf(record.queueId, record.queueOffset);
     const keyName = keyNameOf(record);
     if (keyName !== undefined && this.#mustPass(keyName, priority, hasRoom)) {
       const { passed } = this.#useOf(keyName);
+      if (this.#looksAhead)
+        this.#scanned += LOOK_AHEAD.scannedPerMessage + Math.floor(record.size / LOOK_AHEAD.bytesPerScanned);
       passed[priority] ??= [];
       if (passed[priority].push(position) === 1)
         this.#eventRoomBytes -= 3 * (EVENT_BYTES_PER_MESSAGE + keyName.length);
@@ -300,6 +356,7 @@ export class LeasePlan {
   }
 
   #mustPass(keyName: string, priority: number, hasRoom: boolean): boolean {
+    if (this.#isInBatches) return true;
     // Once one message of a key is passed, so are its later ones, even if the key comes free meanwhile.
     if (this.keys.get(keyName)?.passed[priority] || this.#group.keys.find(keyName)?.rangeAt(priority))
       return true;
@@ -351,18 +408,4 @@ export class LeasePlan {
     if (this.#isFair) this.#parts.rotation.noteServed(keyName);
     return true;
   }
-}
-
-export function hasUnseen(store: MessageStore, group: Group, queueId: number): boolean {
-  const maxOffset = store.queues.find(group.id.topic, queueId)?.maxOffset ?? 0;
-  return (group.cursors[queueId] as number) < maxOffset && !group.isFull;
-}
-
-export function hasWork(store: MessageStore, group: Group): boolean {
-  const { ready, freed } = group.keys;
-  if (group.paused || group.room <= 0) return false;
-  if (freed.size > 0 && group.pending.size < LIMITS.unsettled) return true;
-  if (group.cursors.some((_, queueId) => hasUnseen(store, group, queueId))) return true;
-  if (ready.size > 0) for (const message of ready) if (!group.hasFailed(message)) return true;
-  return false;
 }

@@ -28,6 +28,7 @@ export class StoredDelivery extends GroupMessage implements Delivery {
   readonly attempt: number;
   readonly leaseUntil: number;
   readonly timeout: number | undefined;
+  readonly firstLeasedAt: number | undefined;
 
   constructor(message: TrackedMessage, record: StoredRecord, lastError: string | undefined) {
     super(message, record, lastError);
@@ -35,6 +36,7 @@ export class StoredDelivery extends GroupMessage implements Delivery {
     this.attempt = message.attempt;
     this.leaseUntil = message.dueAt;
     this.timeout = message.group.settings.timeout;
+    this.firstLeasedAt = message.attempt > 1 ? message.firstLeasedAt : undefined;
   }
 }
 

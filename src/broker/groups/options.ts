@@ -4,11 +4,13 @@ import {
   checkList,
   checkOptions,
   checkText,
+  checkToggle,
   invalid,
   isPlainObject,
 } from "../../api/arguments.ts";
 import { GROUP_OPTIONS, LIMIT_NAMES } from "../../api/group-options.ts";
 import { LIMITS } from "../../api/limits.ts";
+import { checkWritableTopic } from "../../api/names.ts";
 import type { GroupInfo, GroupLimits, GroupOptions, GroupSettings, Position, Rate } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime } from "../../runtime/units.ts";
@@ -18,11 +20,13 @@ const BACKOFF_OPTIONS: ReadonlySet<string> = new Set(["initial", "max"]);
 const JITTER = 0.25;
 
 type ShownLimits = Pick<GroupInfo, keyof GroupLimits>;
+type RetryRules = Pick<GroupInfo, "deadLetterTopic" | "retriesExpire">;
 
-/** As the log has them. A limit that is not set is left out, and one that is set needs format 3. */
-export type Settings = GroupSettings & {
-  readonly [Name in keyof ShownLimits]?: NonNullable<ShownLimits[Name]> | undefined;
-};
+/** As the log has them. A limit or a rule that is not set is left out, and one that is set needs format 3. */
+export type Settings = GroupSettings &
+  RetryRules & {
+    readonly [Name in keyof ShownLimits]?: NonNullable<ShownLimits[Name]> | undefined;
+  };
 
 export const DEFAULT_SETTINGS: Settings = {
   tags: [],
@@ -31,10 +35,11 @@ export const DEFAULT_SETTINGS: Settings = {
   backoff: { initial: 1000, max: 600_000 },
 };
 
-export function checkLease(lease: Duration): number {
+/** One delivery's lease may be 0. A group's may not, as its workers could never finish a job in time. */
+export function checkLease(lease: Duration, leastMs: 0 | 1 = 0): number {
   const leaseMs = parseDuration(lease, "lease");
-  if (leaseMs > 0 && leaseMs <= LIMITS.leaseMs) return leaseMs;
-  throw invalid(`lease is ${quote(lease)}`, "give from 1ms to 12h");
+  if (leaseMs >= leastMs && leaseMs <= LIMITS.leaseMs) return leaseMs;
+  throw invalid(`lease is ${quote(lease)}`, `give from ${leastMs}ms to 12h`);
 }
 
 export function checkPosition(position: Position, name: string): "earliest" | "latest" | number {
@@ -65,10 +70,21 @@ export function settingsOf(options: GroupOptions, before: Settings): Settings {
   if (max < initial) throw invalid("backoff.max is shorter than backoff.initial", "swap them");
   return {
     tags: checkList("tags", tags, LIMITS.groupTags).map((tag) => checkText("A tag", tag)),
-    lease: checkLease(lease),
+    lease: checkLease(lease, 1),
     maxAttempts: checkInteger("maxAttempts", maxAttempts, 1),
     backoff: { initial, max },
     ...limitsOf(options, before),
+    ...retryRulesOf(options, before),
+  };
+}
+
+function retryRulesOf(options: GroupOptions, before: Settings): RetryRules {
+  const { deadLetterTopic = before.deadLetterTopic ?? null, retriesExpire = before.retriesExpire ?? false } =
+    options;
+  if (deadLetterTopic !== null) checkWritableTopic(deadLetterTopic);
+  return {
+    ...(deadLetterTopic !== null && { deadLetterTopic }),
+    ...(checkToggle("retriesExpire", retriesExpire) && { retriesExpire: true }),
   };
 }
 
@@ -111,12 +127,16 @@ export function hasLimits(settings: Settings): boolean {
   return LIMIT_NAMES.some((name) => settings[name] !== undefined);
 }
 
+export function hasRetryRules({ deadLetterTopic, retriesExpire }: Settings): boolean {
+  return (deadLetterTopic ?? retriesExpire) !== undefined;
+}
+
 /** Whether deliveries are rationed, so that order keys take turns. Any other group keeps to the order of sending. */
 export function sharesFairly({ maxLeased, perKey, rate, keyRate }: Settings): boolean {
   return (maxLeased ?? perKey ?? rate ?? keyRate) !== undefined;
 }
 
-export function shownSettings(settings: Settings): GroupSettings & ShownLimits {
+export function shownSettings(settings: Settings): GroupSettings & ShownLimits & RetryRules {
   const {
     timeout = null,
     maxLeased = null,

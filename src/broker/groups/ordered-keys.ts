@@ -4,6 +4,7 @@ import type { DelayQueue } from "../../runtime/delay-queue.ts";
 import { BlockedRange } from "./blocked-range.ts";
 import { ByPriority } from "./by-priority.ts";
 import type { QueuePosition } from "./events.ts";
+import { KeyTurns } from "./key-turns.ts";
 import type { Settings } from "./options.ts";
 import { RateWindow, type SavedWindow } from "./rate-window.ts";
 import type { MessageState } from "./saved-messages.ts";
@@ -41,6 +42,26 @@ export class OrderedKey<Message extends MessageState = MessageState> {
   rangeAt(priority: number): BlockedRange | undefined {
     return this.ranges.find((range) => range.priority === priority);
   }
+
+  /** -1 if it has no range. */
+  get highestBlocked(): number {
+    return this.ranges.reduce((highest, { priority }) => Math.max(highest, priority), -1);
+  }
+
+  /**
+   * Those that a batch may deliver again, oldest first. One passes an older message only while that is still under
+   * the lease that the two shared, so a batch that has lapsed is never split among receivers.
+   */
+  *dueInBatch(): Generator<Message> {
+    if (!this.due?.size) return;
+    let sharedLease: string | undefined;
+    for (const message of this.messages) {
+      if (sharedLease !== undefined && message.lease !== sharedLease) return;
+      if (this.due.has(message)) yield message;
+      else if (message.leased) sharedLease = message.lease;
+      else return;
+    }
+  }
 }
 
 /**
@@ -57,6 +78,7 @@ export class OrderedKeys<Message extends MessageState> {
   readonly #topic: string;
   readonly #windows: DelayQueue<RateWindow>;
   #settings: Settings;
+  #turns: KeyTurns<OrderedKey<Message>> | undefined;
 
   constructor(topic: string, settings: Settings, windows: DelayQueue<RateWindow>) {
     this.#topic = topic;
@@ -66,6 +88,20 @@ export class OrderedKeys<Message extends MessageState> {
 
   get size(): number {
     return this.#byName.size;
+  }
+
+  /** Kept only from the first receive that asks for batches. */
+  get turns(): KeyTurns<OrderedKey<Message>> {
+    if (!this.#turns) {
+      this.#turns = new KeyTurns();
+      for (const key of this.#byName.values()) this.review(key);
+    }
+    return this.#turns;
+  }
+
+  /** Whether some key or message waits for nothing but a receive. */
+  get hasDeliverable(): boolean {
+    return this.ready.size + this.freed.size + (this.#turns?.size ?? 0) > 0;
   }
 
   get savedWindows(): [keyName: string, SavedWindow][] {
@@ -90,9 +126,13 @@ export class OrderedKeys<Message extends MessageState> {
 
   /** How many more of a key's messages may be leased now. Undefined stands for a key that has no state. */
   roomOf(key: OrderedKey<Message> | undefined): number {
-    const { perKey = 1, keyRate } = this.#settings;
-    const room = perKey - (key?.leasedCount ?? 0);
-    return keyRate ? Math.min(room, keyRate.max - (key?.window?.count ?? 0)) : room;
+    const { perKey = 1 } = this.#settings;
+    return Math.min(perKey - (key?.leasedCount ?? 0), this.roomInRate(key));
+  }
+
+  roomInRate(key: OrderedKey<Message> | undefined): number {
+    const { keyRate } = this.#settings;
+    return keyRate ? keyRate.max - (key?.window?.count ?? 0) : Number.POSITIVE_INFINITY;
   }
 
   /** How many of those may be first deliveries. With a `perKey` of 1, a retry holds its key, which keeps the order. */
@@ -162,8 +202,15 @@ export class OrderedKeys<Message extends MessageState> {
       if (this.roomForNew(key) > 0) this.freed.add(range);
       else this.freed.delete(range);
     }
+    this.#turns?.set(key, this.#priorityOfBatch(key), key.messages.size > 0);
     if (key.messages.size === 0 && key.ranges.length === 0 && !key.window?.count)
       this.#byName.delete(key.name);
+  }
+
+  #priorityOfBatch(key: OrderedKey<Message>): number | undefined {
+    if (this.roomInRate(key) <= 0 || (this.#settings.perKey ?? 1) > 1) return undefined;
+    if (key.messages.size > 0) return key.dueInBatch().next().value?.priority;
+    return key.ranges.length > 0 ? key.highestBlocked : undefined;
   }
 
   #nextDue({ messages }: OrderedKey<Message>, due: ByPriority<Message>): Message | undefined {

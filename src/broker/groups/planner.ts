@@ -1,7 +1,7 @@
 import type { Core } from "../journal.ts";
 import type { Group } from "./group.ts";
 import { KeySearch } from "./key-search.ts";
-import { LeasePlan } from "./lease-plan.ts";
+import { LeasePlan, type Wish } from "./lease-plan.ts";
 import { cursorIdOf } from "./priority-cursors.ts";
 import { PrioritySearch } from "./priority-search.ts";
 import { Rotation } from "./rotation.ts";
@@ -25,7 +25,7 @@ export class Planner {
   }
 
   /** Under the group's mutex. */
-  plan(group: Group, max: number): Promise<LeasePlan> {
+  plan(group: Group, wish: Wish): Promise<LeasePlan> {
     const { store, state, journal } = this.#core;
     const { rotation, searches } = this.#memoryOf(group);
     const parts = {
@@ -40,7 +40,7 @@ export class Planner {
           () => new PrioritySearch(store, group, queueId, priority),
         ),
     };
-    return LeasePlan.make(parts, max, journal.batchBytes);
+    return LeasePlan.make(parts, wish, journal.batchBytes);
   }
 
   #memoryOf(group: Group): Memory {

@@ -31,8 +31,9 @@ export function firstNeededPositions(group: Group): QueuePosition[] {
 
 /** A retry is held, as is a job that was put off. A message on its first delivery expires as one that was never delivered does. */
 export function outlivesRetention(message: TrackedMessage): boolean {
+  if (message.copy) return true;
+  if (message.group.settings.retriesExpire) return false;
   return (
-    message.copy !== undefined ||
     message.error !== undefined ||
     message.attempt > (message.lease === undefined ? 0 : 1) ||
     message.redelivered ||

@@ -1,27 +1,40 @@
-import { checkInteger, checkOptions } from "../../api/arguments.ts";
+import { checkInteger, checkOptions, checkToggle } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { Delivery, ReceiveOptions } from "../../api/types.ts";
 import { nextTurn } from "../../runtime/clock.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { PeerBudget, Share } from "../../runtime/peer-budget.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
+import { JOBS_FORMAT } from "../../store/format/version.ts";
 import { cursorAt } from "../../store/log/epochs.ts";
 import type { Core } from "../journal.ts";
 import { checkWait } from "../reading/queue-reader.ts";
 import type { GroupAdmin } from "./admin.ts";
 import type { Deadlines } from "./deadlines.ts";
+import { hasUnseen, hasWork, takesBatches } from "./deliverable.ts";
 import type { GroupName } from "./events.ts";
 import type { GroupExpiry } from "./expiry.ts";
+import type { Forwarder } from "./forwarder.ts";
 import type { Group, TrackedMessage } from "./group.ts";
 import { cacheBlocked, leaseEventOf } from "./lease-event.ts";
-import { type Again, type First, hasWork, type LeasePlan } from "./lease-plan.ts";
+import type { Again, First, LeasePlan, Wish } from "./lease-plan.ts";
 import { StoredDelivery } from "./messages.ts";
 import { checkLease, sharesFairly } from "./options.ts";
 import { Planner } from "./planner.ts";
 import { checkWorkerName, type Roster } from "./roster.ts";
 import type { Settler } from "./settler.ts";
 
-const RECEIVE_OPTIONS: ReadonlySet<string> = new Set(["max", "wait", "lease", "worker", "signal"]);
+const RECEIVE_OPTIONS: ReadonlySet<string> = new Set([
+  "max",
+  "wait",
+  "lease",
+  "worker",
+  "keyBatch",
+  "mustExist",
+  "signal",
+]);
+/** With this many order keys waiting for their turn, a receive of batches looks for no more. */
+const KEYS_AHEAD = 1000;
 /** The most memory for pages that are being read, or that wait for their leases to be flushed. */
 const LEASING_BYTES = 16 * LIMITS.pageBytes;
 
@@ -29,13 +42,13 @@ export interface ReceiverParts extends Core {
   readonly admin: GroupAdmin;
   readonly deadlines: Deadlines;
   readonly expiry: GroupExpiry;
+  readonly forwarder: Forwarder;
   readonly settler: Settler;
   readonly roster: Roster;
   readonly stopping: AbortSignal;
 }
 
-interface Request {
-  readonly max: number;
+interface Request extends Wish {
   readonly leaseMs?: number | undefined;
   readonly worker?: string | undefined;
   readonly signal?: AbortSignal | undefined;
@@ -59,28 +72,36 @@ export class Receiver {
 
   async receive(name: GroupName, options: ReceiveOptions = {}): Promise<{ messages: Delivery[] }> {
     checkOptions(options, RECEIVE_OPTIONS);
-    const { store, state, polls, admin, deadlines, settler, roster, stopping } = this.#parts;
-    const { signal } = options;
+    const { store, state, polls, admin, deadlines, forwarder, settler, roster, stopping } = this.#parts;
+    const { signal, keyBatch = false, mustExist = false } = options;
     const deadlineMs = store.clock.elapsed() + checkWait(options.wait);
     const max = checkInteger("max", options.max ?? 1, 1, LIMITS.pageMessages);
     const request = {
       max,
+      keyBatch: checkToggle("keyBatch", keyBatch),
       leaseMs: options.lease === undefined ? undefined : checkLease(options.lease),
       worker: options.worker === undefined ? undefined : checkWorkerName(options.worker),
       signal,
     };
     signal?.throwIfAborted();
-    if (!state.groups.find(name)) await admin.put(name, {});
+    if (checkToggle("mustExist", mustExist)) admin.get(name);
+    if (keyBatch && store.format.version < JOBS_FORMAT) await store.format.require(JOBS_FORMAT, "keyBatch");
+    if (!mustExist && !state.groups.find(name)) await admin.put(name, {});
     for (let round = 0; ; round++) {
       signal?.throwIfAborted();
       const group = state.groups.get(name);
       roster.note(group, request.worker);
       deadlines.catchUp();
-      if (hasWork(store, group)) {
+      if (deadlines.hasSpent(group) && !group.paused) {
+        await deadlines.failSpent(group);
+        await forwarder.forward(group);
+        continue;
+      }
+      if (hasWork(store, group, keyBatch)) {
         if (round > 0) stopping.throwIfAborted();
         // An acknowledgement is never refused for room, so this is what keeps results from filling the disk.
         if (group.hasResults) await store.checkOverdraft();
-        const messages = await this.#lease(group, request);
+        const messages = await (keyBatch ? this.#leaseBatches(group, request) : this.#lease(group, request));
         // The caller went away while the lease was being flushed.
         if (signal?.aborted && messages.length > 0)
           await settler.settle(name, { release: messages.map((each) => each.receipt) });
@@ -92,6 +113,19 @@ export class Receiver {
       stopping.throwIfAborted();
       await roster.whileWaiting(group, request.worker, polls.wait(name.topic, deadlineMs, signal));
     }
+  }
+
+  /** A batch is made of blocked messages, so a first plan blocks what lies ahead. The two share a flush. */
+  async #leaseBatches(group: Group, request: Request): Promise<Delivery[]> {
+    const looksAhead =
+      takesBatches(group, true) &&
+      group.keys.turns.size < KEYS_AHEAD &&
+      group.cursors.some((_, queueId) => hasUnseen(this.#parts.store, group, queueId));
+    const [, messages] = await Promise.all([
+      looksAhead && this.#lease(group, { max: 0, keyBatch: true }),
+      this.#lease(group, request),
+    ]);
+    return messages;
   }
 
   /** A group at its limit, or with busy workers, makes few plans. This finds the other keys' messages meanwhile. */
@@ -112,8 +146,8 @@ export class Receiver {
         if (!this.#leasing.take(page, LIMITS.pageBytes))
           await this.#leasing.wait(page, LIMITS.pageBytes, stopping);
         const { version } = group;
-        if (request.max > 0 ? !hasWork(store, group) : group.paused) return resolve([]);
-        const plan = await this.#planner.plan(group, request.max).catch((error: unknown) => {
+        if (request.max > 0 ? !hasWork(store, group, request.keyBatch) : group.paused) return resolve([]);
+        const plan = await this.#planner.plan(group, request).catch((error: unknown) => {
           if (!hasCode(error, "offset_expired")) throw error;
         });
         if (!plan || plan.lost.pending.length + plan.lost.ranges.length > 0) {
@@ -142,19 +176,26 @@ export class Receiver {
     }).finally(() => this.#leasing.release(page));
   }
 
-  #record(group: Group, plan: LeasePlan, { leaseMs = group.settings.lease, worker }: Request): Delivery[] {
+  #record(
+    group: Group,
+    plan: LeasePlan,
+    { leaseMs = group.settings.lease, worker, keyBatch }: Request,
+  ): Delivery[] {
     const { store, journal, deadlines } = this.#parts;
     const { epochs, log, clock } = store;
     // The holder of a lease that ran out may have settled it while the plan was made.
     const stands = ({ message, error }: Again): boolean => group.isDue(message) && message.error === error;
     const again = plan.again.filter(stands);
+    // The rest of a batch must not go out without it.
+    if (keyBatch && again.length < plan.again.length) return [];
+    const nowMs = clock.now();
     const chosen =
       again.length === plan.again.length
         ? plan.chosen
         : plan.chosen.filter((each) => !("message" in each) || stands(each));
     const event = leaseEventOf(group, plan, again, {
       lease: cursorAt(epochs, log.end),
-      nowMs: clock.now(),
+      nowMs,
       leaseMs,
       worker,
       compacts: plan.unblocked.length > 0 && journal.rulesOf(group.id.topic).compacts,
@@ -171,6 +212,7 @@ export class Receiver {
       const message = isAgain ? each.message : (group.pending.get(each.position) as TrackedMessage);
       message.leasedAtMs = leasedAtMs;
       message.storedAt = each.record.storedAt;
+      if (message.attempt === 1 || message.firstLeasedAt === undefined) message.firstLeasedAt = nowMs;
       if (!isAgain) firsts.push(each);
       // The lease itself may have set the error, to say that the last one ran out.
       const lastError = typeof message.error === "string" ? message.error : isAgain ? each.text : undefined;

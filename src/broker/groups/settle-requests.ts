@@ -1,5 +1,5 @@
 /** Checks a settlement, and turns it into one request for each receipt. */
-import { checkDelay, checkList, checkOptions, invalid } from "../../api/arguments.ts";
+import { checkDelay, checkList, checkOptions, checkToggle, invalid } from "../../api/arguments.ts";
 import { jobJsonOf } from "../../api/job-json.ts";
 import { LIMITS } from "../../api/limits.ts";
 import type { Duration, Settlement } from "../../api/types.ts";
@@ -10,7 +10,7 @@ import { checkLease } from "./options.ts";
 import { type Claim, claimOf } from "./receipts.ts";
 
 const MEMBERS = {
-  ack: new Set(["receipt", "result"]),
+  ack: new Set(["receipt", "result", "unlessLapsed"]),
   release: new Set(["receipt", "delay"]),
   retry: new Set(["receipt", "delay", "error"]),
   extend: new Set(["receipt", "lease", "progress"]),
@@ -29,6 +29,7 @@ export interface Request extends Claim {
   readonly error: string | undefined;
   /** The result of an acknowledgement, or the progress of an extension. */
   readonly json: string | undefined;
+  readonly unlessLapsed: boolean;
 }
 
 interface Members {
@@ -38,6 +39,7 @@ interface Members {
   readonly error?: string;
   readonly result?: unknown;
   readonly progress?: unknown;
+  readonly unlessLapsed?: boolean;
 }
 
 /** Checks everything before anything is written. */
@@ -49,7 +51,15 @@ export function requestsOf(group: Group, settlement: Settlement): Request[] {
       if (mayBeBare && (typeof given !== "object" || given === null))
         return requestOf(verb, claimOf(group, given as string));
       checkOptions(given as object, MEMBERS[verb]);
-      const { receipt, delay, lease = group.settings.lease, error, result, progress } = given as Members;
+      const {
+        receipt,
+        delay,
+        lease = group.settings.lease,
+        error,
+        result,
+        progress,
+        unlessLapsed = false,
+      } = given as Members;
       const durationMs =
         verb === "extend" ? checkLease(lease) : delay === undefined ? undefined : checkDelay(delay, "delay");
       return requestOf(
@@ -58,6 +68,7 @@ export function requestsOf(group: Group, settlement: Settlement): Request[] {
         durationMs,
         error === undefined ? undefined : shortened(error),
         verb === "ack" ? jobJsonOf("result", result) : jobJsonOf("progress", progress),
+        checkToggle("unlessLapsed", unlessLapsed),
       );
     }),
   );
@@ -106,8 +117,9 @@ function requestOf(
   durationMs?: number,
   error?: string,
   json?: string,
+  unlessLapsed = false,
 ): Request {
-  return { verb, receipt, lease, position, durationMs, error, json };
+  return { verb, receipt, lease, position, durationMs, error, json, unlessLapsed };
 }
 
 function shortened(error: string): string {

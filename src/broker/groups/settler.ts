@@ -6,7 +6,7 @@ import { JOBS_FORMAT } from "../../store/format/version.ts";
 import { offsetOfCursor } from "../../store/log/epochs.ts";
 import type { Core, Entry } from "../journal.ts";
 import type { Rules } from "../topics/policy.ts";
-import type { DeadLetterLog } from "./dead-letter-log.ts";
+import type { OnDeath } from "./dead-letter-log.ts";
 import type { Deadlines } from "./deadlines.ts";
 import { moveErrorsToLog } from "./error-texts.ts";
 import { type GroupName, offsetOf, type QueuePosition, queueIdOf, type SettleEvent } from "./events.ts";
@@ -34,15 +34,15 @@ type Lists = { -readonly [V in Verb]?: NonNullable<SettleEvent[V]> };
 export class Settler {
   readonly #core: Core;
   readonly #deadlines: Deadlines;
-  readonly #deadLetterLog: DeadLetterLog;
+  readonly #onDeath: OnDeath;
   readonly #roster: Roster;
   readonly #errorMoves = new Mutex();
 
-  constructor(core: Core, deadlines: Deadlines, deadLetterLog: DeadLetterLog, roster: Roster) {
+  constructor(core: Core, deadlines: Deadlines, onDeath: OnDeath, roster: Roster) {
     this.#roster = roster;
     this.#core = core;
     this.#deadlines = deadlines;
-    this.#deadLetterLog = deadLetterLog;
+    this.#onDeath = onDeath;
   }
 
   async settle(name: GroupName, settlement: Settlement): Promise<Settled> {
@@ -103,7 +103,7 @@ export class Settler {
       if (earlier)
         return !(earlier.verb === "ack" && request.verb === "ack" && earlier.lease === request.lease);
       if (!message) return request.verb !== "ack" || !this.#wasAcknowledged(group, request);
-      if (message.lease !== request.lease) return true;
+      if (message.lease !== request.lease || (request.unlessLapsed && message.dueAt <= nowMs)) return true;
       if (request.verb === "extend" && !mayExtend(message, nowMs)) return true;
       if (message.worker !== worker) this.#roster.note(group, message.worker);
       worker = message.worker;
@@ -131,12 +131,12 @@ export class Settler {
       journal.entryOf({ type: "settle", ...group.id, ...lists, ...(late.length > 0 && { late }) }),
     ]);
     journal.totals.acknowledged += lists.ack?.length ?? 0;
-    for (const [, , error] of lists.dead ?? []) this.#deadLetterLog.note(group.id, error);
+    for (const [, , error] of lists.dead ?? []) this.#onDeath(group, error);
     journal.meter.noteRuns(group, finished, Math.round(store.clock.elapsed()));
     journal.meter.count(group, "failures", finished.length - (lists.ack?.length ?? 0));
     journal.meter.count(group, "deaths", lists.dead?.length ?? 0);
     this.#deadlines.catchUp();
-    if (wasAtLimit || group.keys.freed.size + group.keys.ready.size > 0) polls.wake(group.id.topic);
+    if (wasAtLimit || group.keys.hasDeliverable) polls.wake(group.id.topic);
     return failed;
   }
 
@@ -186,11 +186,12 @@ function isRerun({ group, position, attempt }: TrackedMessage): boolean {
 
 /** A lease that has run out can still be extended, unless another message may have taken its place under a limit. */
 function mayExtend(
-  { group, keyName, leased, timesOutAt = Infinity }: TrackedMessage,
+  { group, keyName, lease, leased, timesOutAt = Infinity }: TrackedMessage,
   nowMs: number,
 ): boolean {
   if (nowMs >= timesOutAt) return false;
-  return leased || (!hasLimits(group.settings) && (group.keys.find(keyName)?.messages.size ?? 1) === 1);
+  if (leased || hasLimits(group.settings)) return leased;
+  return [...(group.keys.find(keyName)?.messages ?? [])].every((each) => each.lease === lease);
 }
 
 function addTo(

@@ -1,5 +1,5 @@
 /** A topic's own rules for how long its messages, and their idempotency keys, stay. Pure. */
-import { invalid } from "../../api/arguments.ts";
+import { checkToggle, invalid } from "../../api/arguments.ts";
 import type { TopicOptions, TopicPolicy } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { KIB, parseDuration, parseSize } from "../../runtime/units.ts";
@@ -94,11 +94,6 @@ function checkRetention(retention: string | number): number | "forever" {
   if (/^[a-z-]/.test(word))
     throw invalid(`retention is ${quote(retention)}`, "give a duration such as 7d, or forever");
   return parseDuration(retention, "retention");
-}
-
-function checkToggle(name: string, value: boolean): boolean {
-  if (typeof value === "boolean") return value;
-  throw invalid(`${name} is ${quote(value)}`, "pass true or false");
 }
 
 function checkMaxSize(maxSize: string | number): number {

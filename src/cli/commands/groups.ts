@@ -101,6 +101,8 @@ function facts(group: GroupInfo): Row[] {
     ["Max attempts", group.maxAttempts],
     ["Backoff", `${formatDuration(backoff.initial)} to ${formatDuration(backoff.max)}`],
     ["Limits", limitsText(group) || "none"],
+    ...(group.deadLetterTopic ? [["Dead letters go to", group.deadLetterTopic]] : []),
+    ...(group.retriesExpire ? [["Retries", "expire with the topic's retention"]] : []),
   ];
 }
 

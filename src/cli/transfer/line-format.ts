@@ -1,10 +1,10 @@
-/** A line of an export: a message in its HTTP form, with its topic's number of queues. */
+/** A line of an export: a message in its HTTP form, with its topic's number of queues, or a topic's own line. */
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import { checkInteger, checkText, invalid, isPlainObject } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
 import { PLAIN_FIELDS } from "../../api/message-fields.ts";
-import type { BatchMessage, Message, SendOptions } from "../../api/types.ts";
+import type { BatchMessage, Message, SendOptions, TopicInfo, TopicOptions } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { nearest } from "../../runtime/nearest.ts";
 import { parseTime } from "../../runtime/units.ts";
@@ -17,15 +17,41 @@ const MEMBERS = [
   ...SENT_AS_THEY_ARE,
   ...["id", "topic", "queue", "queues", "offset", "dueAt", "body", "bodyBase64"],
   // What `tail`, `consume` and `dead` print about a message's past.
-  ...["storedAt", "receipt", "attempt", "leaseUntil", "timeout", "lastError", "attempts", "deadAt"],
+  ...[
+    "storedAt",
+    "receipt",
+    "attempt",
+    "leaseUntil",
+    "timeout",
+    "firstLeasedAt",
+    "lastError",
+    "attempts",
+    "deadAt",
+  ],
 ];
+const TOPIC_SETTINGS = ["metadata", "dedupWindow", "dedupBy"] as const;
+const TOPIC_MEMBERS = ["topic", "queues", ...TOPIC_SETTINGS];
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
-export interface Imported {
+export interface Destination {
   readonly topic: string;
   /** How many queues the topic had, if the line says. */
   readonly queues: number | undefined;
+}
+
+export interface Imported extends Destination {
   readonly message: BatchMessage;
+}
+
+export interface ImportedTopic extends Destination {
+  readonly settings: Pick<TopicOptions, (typeof TOPIC_SETTINGS)[number]>;
+}
+
+/** Undefined if the topic has nothing that its messages' lines leave out. */
+export function topicLineOf(topic: TopicInfo): string | undefined {
+  const { name, queues, metadata, dedupWindow, dedupBy } = topic;
+  if (TOPIC_SETTINGS.every((setting) => topic[setting] === undefined)) return undefined;
+  return JSON.stringify({ topic: name, queues: queues.length, metadata, dedupWindow, dedupBy });
 }
 
 export function lineOf(message: Message, queues: number): string {
@@ -33,19 +59,23 @@ export function lineOf(message: Message, queues: number): string {
 }
 
 /** Undefined for a blank line. `into` takes the place of the line's topic. The broker checks the options' values. */
-export function parseLine(bytes: Uint8Array, into: string | undefined): Imported | undefined {
+export function parseLine(bytes: Uint8Array, into: string | undefined): Imported | ImportedTopic | undefined {
   const line = membersOf(bytes);
   if (!line) return undefined;
-  const stray = Object.keys(line).find((name) => !MEMBERS.includes(name));
-  if (stray !== undefined)
-    throw invalid(`A message has no member ${quote(stray)}`, `the nearest is ${nearest(stray, MEMBERS)}`);
-  const { id, topic, queue, queues, offset, dueAt } = line;
-  if ((into ?? topic) === undefined) throw invalid("It names no topic", "give one with --topic");
+  if ((line.body ?? line.bodyBase64) === undefined && TOPIC_SETTINGS.some((name) => name in line)) {
+    checkMembers(line, "A topic", TOPIC_MEMBERS);
+    const { topic, queues, ...settings } = line;
+    if (!isPlainObject(settings.metadata ?? {}))
+      throw invalid("metadata is not an object", "give names and values");
+    return { ...destinationOf(line, into), settings };
+  }
+  checkMembers(line, "A message", MEMBERS);
+  const { id, queue, offset, dueAt } = line;
+  const destination = destinationOf(line, into);
   const body = bodyOf(line);
   const options: SendOptions = Object.fromEntries(SENT_AS_THEY_ARE.map((name) => [name, line[name]]));
   return {
-    topic: into ?? checkText("topic", topic as string),
-    queues: queues === undefined ? undefined : checkInteger("queues", queues as number, 1, LIMITS.queues),
+    ...destination,
     message: {
       ...options,
       body,
@@ -55,6 +85,20 @@ export function parseLine(bytes: Uint8Array, into: string | undefined): Imported
       at: offset === undefined && dueAt !== undefined ? parseTime(dueAt as number, "dueAt") : undefined,
       idempotencyKey: id === undefined ? undefined : keyOf(checkText("id", id as string), body),
     },
+  };
+}
+
+function checkMembers(line: Record<string, unknown>, subject: string, members: readonly string[]): void {
+  const stray = Object.keys(line).find((name) => !members.includes(name));
+  if (stray !== undefined)
+    throw invalid(`${subject} has no member ${quote(stray)}`, `the nearest is ${nearest(stray, members)}`);
+}
+
+function destinationOf({ topic, queues }: Record<string, unknown>, into: string | undefined): Destination {
+  if ((into ?? topic) === undefined) throw invalid("It names no topic", "give one with --topic");
+  return {
+    topic: into ?? checkText("topic", topic as string),
+    queues: queues === undefined ? undefined : checkInteger("queues", queues as number, 1, LIMITS.queues),
   };
 }
 

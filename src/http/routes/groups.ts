@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { checkMaySend } from "../../access/restricted.ts";
 import { jsonBody } from "../json-body.ts";
 import { plainRoute, route } from "../route.ts";
 import { listQuery, textOrNumber, whole } from "../schemas.ts";
@@ -18,6 +19,8 @@ export const group = v.object({
   maxLeased: v.nullable(whole),
   rate,
   keyRate: rate,
+  deadLetterTopic: v.exactOptional(v.string()),
+  retriesExpire: v.exactOptional(v.literal(true)),
   paused: v.boolean(),
   oldestPendingAt: v.nullable(whole),
   atRisk: v.boolean(),
@@ -37,6 +40,8 @@ const groupOptions = v.strictObject({
   perKey: v.nullish(whole),
   rate: rateOption,
   keyRate: rateOption,
+  deadLetterTopic: v.nullish(v.string()),
+  retriesExpire: v.optional(v.boolean()),
 });
 
 export const GROUP_ROUTES = [
@@ -53,10 +58,14 @@ export const GROUP_ROUTES = [
     handle: async ({ mq, params, query }) => ({ groups: await mq.groups(params.topic, query) }),
   }),
   plainRoute("group", { summary: "Show a group's settings and counts", response: group }),
-  plainRoute("putGroup", {
+  route("putGroup", {
     summary: "Create a group, or change its settings",
     body: jsonBody(v.optional(groupOptions, {})),
     response: group,
+    async handle({ mq, params, body, identity }) {
+      if (identity.key && body.deadLetterTopic) checkMaySend(identity.key.grant, body.deadLetterTopic);
+      return mq.putGroup(params.topic, params.group, body);
+    },
   }),
   plainRoute("deleteGroup", {
     summary: "Delete a group, with its progress and dead letters",

@@ -16,6 +16,7 @@ import { message } from "./read.ts";
 
 const receipt = v.string();
 const optionalText = v.optional(v.string());
+const toggle = v.optional(v.boolean());
 const duration = v.optional(textOrNumber);
 
 export const delivery = v.object({
@@ -24,6 +25,7 @@ export const delivery = v.object({
   attempt: whole,
   leaseUntil: whole,
   timeout: v.optional(whole),
+  firstLeasedAt: v.optional(whole),
   lastError: optionalText,
 });
 export const deadLetter = v.object({
@@ -42,7 +44,7 @@ const receiptOr = <Entries extends v.ObjectEntries>(entries: Entries) =>
   v.union([receipt, v.strictObject({ receipt, ...entries })]);
 
 const settlement = v.strictObject({
-  ack: v.optional(v.array(receiptOr({ result: anyJson }))),
+  ack: v.optional(v.array(receiptOr({ result: anyJson, unlessLapsed: toggle }))),
   retry: v.optional(v.array(v.strictObject({ receipt, delay: duration, error: optionalText }))),
   extend: v.optional(v.array(v.strictObject({ receipt, lease: duration, progress: anyJson }))),
   dead: v.optional(v.array(v.strictObject({ receipt, error: optionalText }))),
@@ -74,7 +76,14 @@ export const WORK_ROUTES = [
     summary: "Lease messages, waiting for them if asked",
     body: jsonBody(
       v.optional(
-        v.strictObject({ max: v.optional(whole), wait: duration, lease: duration, worker: optionalText }),
+        v.strictObject({
+          max: v.optional(whole),
+          wait: duration,
+          lease: duration,
+          worker: optionalText,
+          keyBatch: toggle,
+          mustExist: toggle,
+        }),
         {},
       ),
     ),

@@ -24,7 +24,7 @@ const RELEASE_PERIOD_MS = 100;
 /** The delay level of a first retry. */
 const FIRST_LEVEL = 3;
 
-type RetryServices = Core & Pick<Services, "deadlines" | "deadLetterLog" | "quota">;
+type RetryServices = Core & Pick<Services, "deadlines" | "deadLetterLog" | "forwarder" | "quota">;
 
 export interface SendBack {
   readonly record: StoredRecord;
@@ -147,6 +147,7 @@ export class Retries {
         [PROPERTY.takenFrom]: String(draft.logOffset),
       });
       journal.append([{ queue: store.queues.of(CONTROL_TOPIC.kept, 0), draft: kept }]);
+      this.#core.forwarder.wake(known);
     });
     return sent;
   }

@@ -24,6 +24,8 @@ function warningsFor({ id, settings, ahead, removals }: Group): string[] {
   const early = ahead.takenCount;
   return [
     limits.length > 0 && `RocketMQ will ignore the limits of ${group}: ${limits.join(", ")}`,
+    settings.deadLetterTopic !== undefined &&
+      `RocketMQ will not send the dead letters of ${group} on to ${settings.deadLetterTopic}`,
     early > 0 &&
       `RocketMQ will deliver again the jobs that ${group} took early for their priority, finished or not: up to ${early}`,
     removals.size > 0 &&
