@@ -19,7 +19,7 @@ import { HAZARDS } from "./scenario.ts";
 import { SimulatedClock } from "./simulated-clock.ts";
 import { simulate, Tally, WORKLOADS } from "./simulation.ts";
 
-/** The last five make the rarest events common enough for a short run. */
+/** The last six make the rarest events common enough for a short run. */
 const MIXES = [
   { workloads: WORKLOADS.plain },
   { hazards: HAZARDS },
@@ -29,6 +29,7 @@ const MIXES = [
   { hazards: ["maxSize"], workloads: [MessageWorkload], settings: { whenFull: "drop-oldest" } },
   { workloads: WORKLOADS.limits },
   { workloads: WORKLOADS.schedules },
+  { workloads: WORKLOADS.moves },
 ];
 
 test("power cuts in every mode lose nothing that was promised, and invent nothing", PATIENT, async () => {

@@ -13,6 +13,7 @@ import { damageDerivedFile } from "./damage.ts";
 import { JobWorkload } from "./job-workload.ts";
 import { LimitWorkload } from "./limit-workload.ts";
 import { MessageWorkload } from "./message-workload.ts";
+import { MoveWorkload } from "./move-workload.ts";
 import { PolicyWorkload } from "./policy-workload.ts";
 import { Random } from "./random.ts";
 import { RetentionModel } from "./retention-model.ts";
@@ -25,17 +26,20 @@ import type { Life, Workload } from "./workload.ts";
 type WorkloadKind = new (random: Random, scenario: Scenario) => Workload;
 
 export const WORKLOADS = {
-  all: [MessageWorkload, JobWorkload, PolicyWorkload, LimitWorkload, ScheduleWorkload],
+  all: [MessageWorkload, JobWorkload, PolicyWorkload, LimitWorkload, ScheduleWorkload, MoveWorkload],
   plain: [MessageWorkload, JobWorkload],
   policies: [PolicyWorkload],
   messages: [MessageWorkload],
   jobs: [JobWorkload],
   limits: [LimitWorkload],
   schedules: [ScheduleWorkload],
+  moves: [MoveWorkload],
 } satisfies Record<string, readonly WorkloadKind[]>;
 
 /** Unless told otherwise, seeds take these in turn. A policy raises the format at once, so some stores have none. */
-const MIXES = [WORKLOADS.all, WORKLOADS.plain, WORKLOADS.policies, WORKLOADS.limits, WORKLOADS.schedules];
+const MIXES = (["all", "plain", "policies", "limits", "schedules", "moves"] as const).map(
+  (name) => WORKLOADS[name],
+);
 
 const MOST_ACTS_IN_A_LIFE = 28;
 const IDLE_TURNS = 30;
@@ -100,6 +104,8 @@ export class Tally {
   rounds = 0;
   firings = 0;
   missedFirings = 0;
+  keyBatches = 0;
+  moves = 0;
 }
 
 export interface SimulationOptions extends Choices {
