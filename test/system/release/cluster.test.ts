@@ -38,9 +38,10 @@ async function releasedCluster(release, parts) {
     const { settings, shards } = await cluster.settled();
     const replicas = shards.map((shard) => shard.replicas);
     const report = await reportOf(mq, ledger);
-    // Only what every version says of a topic, since a shard may go back to a leader that says less.
+    // Only what every version says of a topic or a group, since a shard may go back to a leader that says less.
     const topics = report.topics.map(({ name, queues }) => ({ name, queues }));
-    return { settings, replicas, placed: await mq.clusterGroups(), ...report, topics };
+    const groups = report.groups.map(({ timeout, maxLeased, perKey, rate, keyRate, ...known }) => known);
+    return { settings, replicas, placed: await mq.clusterGroups(), ...report, topics, groups };
   };
   return { cluster, versions, mq, ledger, describe };
 }

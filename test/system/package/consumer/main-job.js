@@ -14,8 +14,10 @@ if (command === "store") {
   setInterval(() => {}, 1000);
 } else {
   mkdirSync(paths[0]);
-  for (const { properties, body } of (await mq.read("files", { limit: 1000 })).messages) {
-    writeFileSync(join(paths[0], properties.name), body);
+  for (let offset = 0, end = 1; offset < end; ) {
+    const page = await mq.read("files", { offset });
+    for (const { properties, body } of page.messages) writeFileSync(join(paths[0], properties.name), body);
+    [offset, end] = [page.nextOffset, page.maxOffset];
   }
   await mq.close();
 }
