@@ -133,7 +133,10 @@ export class Hider {
         const kept: StoredRecord[] = [];
         // A key's deletion is the cleaner's to drop, since it knows what older records are left.
         for (const record of records)
-          if ((record.bodyBytes === 0 && record.orderKey !== undefined) || (await reader.isVisible(record)))
+          if (
+            (record.sentBodyBytes === 0 && record.orderKey !== undefined) ||
+            (await reader.isVisible(record))
+          )
             kept.push(record);
         return () => offsetsOf(kept);
       });

@@ -1,14 +1,14 @@
-import { PROPERTY } from "../../api/record/properties.ts";
 import type { StoredRecord } from "../../store/format/record.ts";
 import { CONTROL_TOPIC, isControlTopic } from "../../store/format/topics.ts";
 import { ARCHIVE_FORMAT } from "../../store/format/version.ts";
 import { NO_OFFSETS, type OffsetRanges } from "../../store/queues/offset-ranges.ts";
 import { visibleOffsets } from "../../store/reading/sizes.ts";
-import type { Advice, ArchiveKeeper } from "../../store/retention/keeper.ts";
+import type { Advice, ArchiveKeeper, KeptKeys } from "../../store/retention/keeper.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { rewriteErrors } from "../groups/error-texts.ts";
 import { isReportWanted } from "../groups/reports.ts";
 import type { Losses } from "../losses.ts";
+import { holdsKey, keptKeysOf } from "../sending/kept-keys.ts";
 import { NO_POLICY, type Rules } from "../topics/policy.ts";
 import { adviseOnFullStore } from "./advice.ts";
 import type { Expirer, ExpirerParts } from "./expirer.ts";
@@ -86,7 +86,11 @@ export class BrokerKeeper implements ArchiveKeeper {
       record.topic === CONTROL_TOPIC.timer
         ? await timers.isPending(record)
         : state.transactions.open.get(record.id)?.logOffset === record.logOffset;
-    return isWaiting || this.#holdsKey(record);
+    return isWaiting || holdsKey(this.#parts, record, this.#dedupWindowMs);
+  }
+
+  keptKeysOf(topic: string): KeptKeys | undefined {
+    return keptKeysOf(this.#parts, topic);
   }
 
   beforeScrub(): Promise<void> {
@@ -95,18 +99,6 @@ export class BrokerKeeper implements ArchiveKeeper {
 
   adviseOnFullStore(): Promise<Advice | undefined> {
     return adviseOnFullStore(this.#parts);
-  }
-
-  /** Only a message's first record has its idempotency key, so that one stays for as long as the key is in use. */
-  async #holdsKey({ id, properties, storedAt }: StoredRecord): Promise<boolean> {
-    const { finder, clock } = this.#parts.store;
-    const hasKey =
-      properties.has(PROPERTY.idempotencyKey) || properties.get(PROPERTY.request)?.startsWith(":");
-    if (!hasKey || storedAt <= clock.earliest() - this.#dedupWindowMs) return false;
-    // Its timer may have only just fired, and a search finds only what has been acknowledged.
-    await this.#parts.store.acknowledge();
-    for await (const { topic } of finder.byId(id)) if (!isControlTopic(topic)) return true;
-    return false;
   }
 
   /** To archive the messages below an offset that may not be dropped makes room only if there are others that may. */

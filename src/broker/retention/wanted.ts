@@ -7,8 +7,9 @@
  * | under `compact`, it is the newest of its order key  | readers still see it             |
  * | it is a retry or a dead letter, within the quota    | it is held, for its group alone  |
  * | it is delayed or prepared                           | its parked record stays          |
+ * | it is within its topic's own `dedupWindow`          | its record stays, hidden         |
  *
- * A job's result and its last progress stay for as long as its message. All else is hidden, and the cleaner keeps only what readers see and what is held or parked.
+ * A job's result and its last progress stay for as long as its message. All else is hidden, and the cleaner keeps only what readers see and what is held, parked or within such a window.
  */
 import type { StoredRecord } from "../../store/format/record.ts";
 import { type OffsetRange, OffsetRanges } from "../../store/queues/offset-ranges.ts";

@@ -16,6 +16,8 @@ export class SentFrame {
   readonly count: number;
   readonly bodyBytes: number = 0;
   readonly largestBodyBytes: number = 0;
+  /** Of its distinct sets of options, as JSON. Attachments are among them. */
+  readonly fieldsLength: number;
 
   constructor(frame: Frame<unknown, SendOptions>) {
     checkBatchCount(Math.max(frame.count, frame.head.fields.length));
@@ -31,6 +33,7 @@ export class SentFrame {
       this.bodyBytes += bodyBytes;
       this.largestBodyBytes = Math.max(this.largestBodyBytes, bodyBytes);
     }
+    this.fieldsLength = lengths.reduce((sum, length) => sum + length, 0);
     this.frame = frame;
     this.count = frame.count;
   }

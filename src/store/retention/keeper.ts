@@ -6,6 +6,12 @@ export interface Advice {
   readonly remedy: string;
 }
 
+/** A topic's records from this time and this log offset on stay for their idempotency keys, hidden or not. */
+export interface KeptKeys {
+  readonly sinceMs: number;
+  readonly fromLogOffset: number;
+}
+
 /** Knows which of the log's records are still wanted. The cleaner asks it before every step. */
 export interface Keeper {
   /**
@@ -32,6 +38,7 @@ export interface ArchiveKeeper {
   heldLogOffsets(): number[];
   /** Whether a delayed or prepared message's record, or a job's report, is still needed. */
   wantsParked(record: StoredRecord): Promise<boolean>;
+  keptKeysOf(topic: string): KeptKeys | undefined;
   /** Asked before erased messages are removed, to stop holding any record that may quote them. */
   beforeScrub(): Promise<void>;
   adviseOnFullStore(): Promise<Advice | undefined>;

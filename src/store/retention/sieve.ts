@@ -14,6 +14,7 @@ import type { Reader } from "../reading/reader.ts";
 import type { Records } from "../reading/records.ts";
 import { type Sizes, visibleOffsets } from "../reading/sizes.ts";
 import type { ArchiveKeeper } from "./keeper.ts";
+import { offsetsKeptForKeys } from "./kept-keys.ts";
 
 /** Small, since the event loop serves nothing else while a page is copied and checked. */
 const PAGE = { limit: 256, maxBytes: 64 * KIB, includesHidden: true };
@@ -101,7 +102,10 @@ export class Sieve {
     }));
   }
 
-  /** A record is held before it is hidden, so a list that is made after the sieve has all that it needs. */
+  /**
+   * Holds these records, and those that are kept for their keys. A record is held before it is hidden, so a list that
+   * is made after the sieve has all that it needs.
+   */
   async hold(logOffsets: readonly number[], pause: () => Promise<void>): Promise<void> {
     const byQueue = new Map(this.#parts.map((part) => [part.queue, { part, offsets: [] as number[] }]));
     for (const logOffset of logOffsets) {
@@ -114,7 +118,16 @@ export class Sieve {
       if (!found.part.candidates.has(record.queueOffset)) this.#heldBytes += record.size;
       if (found.part.visibility.compaction) this.#heldKeys.add(`${record.topic} ${record.orderKey}`);
     }
-    for (const { part, offsets } of byQueue.values()) part.held = OffsetRanges.ofOffsets(offsets);
+    const { reader, sizes } = this.#sources;
+    for (const { part, offsets } of byQueue.values()) {
+      const named = OffsetRanges.ofOffsets(offsets);
+      const forKeys = await offsetsKeptForKeys(reader, this.#keeper, part);
+      part.held = named.union(forKeys);
+      if (!forKeys.isEmpty)
+        this.#heldBytes += (
+          await sizes.within(part.queue, forKeys.minus(part.candidates).minus(named))
+        ).bytes;
+    }
   }
 
   /** The size of the wanted records, at most. It reads none. */

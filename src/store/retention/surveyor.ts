@@ -9,6 +9,7 @@ import { OffsetRanges } from "../queues/offset-ranges.ts";
 import type { Visibility } from "../queues/visibility.ts";
 import type { ArchiverParts } from "./archiver.ts";
 import type { ArchiveKeeper } from "./keeper.ts";
+import { offsetsKeptForKeys } from "./kept-keys.ts";
 import { isWorthFreeing, prefixLengths, type Urgency } from "./policy.ts";
 import { candidatesOf, isJudgedByRecord, Sieve, slicesOfFiles, slicesOfLog } from "./sieve.ts";
 
@@ -91,7 +92,7 @@ export class Surveyor {
       }
       total += counted.bytes;
     }
-    return total;
+    return total + (await this.#hiddenBytesForKeys([...judged, ...plain], end, keeper));
   }
 
   /** The oldest of these files that is worth writing again without what is unwanted. */
@@ -126,6 +127,20 @@ export class Surveyor {
     return undefined;
   }
 
+  /** Unlike held records, these can be most of the log. */
+  async #hiddenBytesForKeys(queues: ConsumeQueue[], end: number, keeper: ArchiveKeeper): Promise<number> {
+    const { reader, sizes } = this.#parts;
+    let bytes = 0;
+    for (const slice of await slicesOfLog(
+      queues.filter(({ topic }) => keeper.keptKeysOf(topic)),
+      end,
+    )) {
+      const offsets = await offsetsKeptForKeys(reader, keeper, slice);
+      bytes += (await sizes.within(slice.queue, offsets.minus(candidatesOf(slice)))).bytes;
+    }
+    return bytes;
+  }
+
   async #hasUnwantedMessages(keeper: ArchiveKeeper): Promise<boolean> {
     const { queues, log, sizes } = this.#parts;
     const slices = await slicesOfLog(
@@ -135,7 +150,9 @@ export class Surveyor {
     let bytes = 0;
     for (const { queue, from, to } of slices)
       bytes += (await sizes.within(queue, OffsetRanges.between(from, to))).bytes;
-    return (await new Sieve(this.#parts, keeper, log.start, slices).wantedBytes()) < bytes;
+    const sieve = new Sieve(this.#parts, keeper, log.start, slices);
+    await sieve.hold([], async () => {});
+    return (await sieve.wantedBytes()) < bytes;
   }
 }
 

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { rig } from "../../support/rig.ts";
+import { HOUR, rig } from "../../support/rig.ts";
 import { test } from "../groups/support.ts";
 import { retireAll, texts } from "./support.ts";
 
@@ -29,4 +29,17 @@ test("a batch is not stored again once one of its later messages has been erased
   await r.mq.erase("t", { ids: [(await send())[1].id] });
   await assert.rejects(send(), { code: "idempotency_conflict", message: /was stored, and some/ });
   assert.deepEqual(await texts(r.mq), ["a", "c"]);
+});
+
+test("a promoted job with an idempotency key does not wait again once its segment has gone", async () => {
+  await using r = await rig();
+  await r.mq.putTopic("t", { retention: "7d" });
+  await r.mq.putGroup("t", "g");
+  await r.mq.send("t", "last", { delay: "2h" });
+  const { id } = await r.mq.send("t", "once", { delay: "1h", idempotencyKey: "k" });
+  await r.mq.promote("t", "g", id);
+  await retireAll(r);
+  r.skip(2 * HOUR);
+  await r.mq.services.timers.catchUp();
+  assert.deepEqual(await texts(r.mq), ["once", "last"]);
 });

@@ -38,7 +38,11 @@ export async function filesWith(directory, text) {
     return statSync(path, { throwIfNoEntry: false })?.isFile() && readFileSync(path).includes(text);
   });
   for await (const record of dumpRecords(directory))
-    if ((Buffer.from(record.bodyBase64, "base64") + JSON.stringify(record.properties)).includes(text))
+    if (
+      (
+        Buffer.from(record.bodyBase64, "base64") + JSON.stringify([record.attachment, record.properties])
+      ).includes(text)
+    )
       found.push(
         `${record.topic}: ${Buffer.from(record.bodyBase64, "base64")
           .toString()

@@ -1,0 +1,44 @@
+/** An idempotency key is in its message's record, so a topic's own `dedupWindow` keeps records that are hidden. */
+import { PROPERTY } from "../../api/record/properties.ts";
+import type { StoredRecord } from "../../store/format/record.ts";
+import { isControlTopic } from "../../store/format/topics.ts";
+import type { KeptKeys } from "../../store/retention/keeper.ts";
+import { destinationOf } from "../deferred/parked.ts";
+import type { Core } from "../journal.ts";
+
+export function keptKeysOf({ store, state, journal }: Core, name: string): KeptKeys | undefined {
+  const topic = state.topics.find(name);
+  const windowMs = topic?.policy.dedupWindow;
+  if (!topic || windowMs === undefined) return undefined;
+  // Otherwise a full store would drop message after message, and gain no room.
+  if (store.sendRefusal?.code === "store_full" && journal.rulesOf(name).whenFull === "drop-oldest")
+    return undefined;
+  return {
+    sinceMs: store.clock.earliest() - windowMs,
+    fromLogOffset: Math.max(topic.madeAtOffset, topic.purgedAtOffset),
+  };
+}
+
+/**
+ * For a parked record. Only a message's first record has its idempotency key, so that one stays for as long as the
+ * key is in use. `storeWindowMs` is for a topic with no window of its own.
+ */
+export async function holdsKey(core: Core, record: StoredRecord, storeWindowMs: number): Promise<boolean> {
+  const { store, journal } = core;
+  const { id, properties, storedAt, logOffset } = record;
+  if (!properties.has(PROPERTY.idempotencyKey) && !properties.get(PROPERTY.request)?.startsWith(":"))
+    return false;
+  const kept = keptKeysOf(core, destinationOf(properties).topic);
+  const { sinceMs, fromLogOffset } = kept ?? {
+    sinceMs: store.clock.earliest() - storeWindowMs,
+    fromLogOffset: 0,
+  };
+  if (storedAt <= sinceMs || logOffset < fromLogOffset) return false;
+  // Its timer may have only just fired, and a search finds only what has been acknowledged.
+  await store.acknowledge();
+  // The event that says so goes with its segment, and the timer would then fire again.
+  if ((await journal.outcomeOf(id)) === "promoted") return false;
+  for await (const { topic } of store.finder.byId(id, { includesHidden: kept !== undefined }))
+    if (!isControlTopic(topic)) return true;
+  return false;
+}
