@@ -9,8 +9,8 @@ import type { BatchMessage, SendOptions } from "./types.ts";
 export type TraceContext = Readonly<Record<string, string>>;
 
 const MEMBERS = [...FIELD_NAMES, "body"] as const;
-/** Room for the content type that a body implies. */
-const IMPLIED_BYTES = 32;
+/** Room for the content type that a body implies, and for an attachment's length. */
+const IMPLIED_BYTES = 48;
 
 /**
  * Adds a trace to options that have none. Tracing must not change whether or how a send is refused, so options that
@@ -34,7 +34,8 @@ export function batchWithTrace(
   let bytes = 0;
   for (const message of messages) {
     const each: BatchMessage = message && withTrace(message, trace);
-    if (isPlainObject(each)) bytes += bytesOf(each.body) + mostPropertiesBytes(each);
+    if (isPlainObject(each))
+      bytes += bytesOf(each.body) + bytesOf(each.attachment ?? "") + mostPropertiesBytes(each);
     if (bytes > LIMITS.batchBytes) return messages;
     traced.push(each);
   }
@@ -54,7 +55,7 @@ function tracedCopy(options: SendOptions, trace: TraceContext): SendOptions | un
 
 /** As JSON, each option takes more room than it does in the store. */
 function mostPropertiesBytes(options: SendOptions): number {
-  return IMPLIED_BYTES + bytesOf({ ...options, body: undefined });
+  return IMPLIED_BYTES + bytesOf({ ...options, body: undefined, attachment: undefined });
 }
 
 /** What cannot be stored counts as nothing, since the send will refuse it. */

@@ -17,6 +17,7 @@ export const MESSAGE_FLAGS = {
     help: "a word to find the message by",
   },
   prop: { schema: v.array(v.string()), placeholder: "NAME=VALUE", repeatable: true, help: "a property" },
+  attachment: { schema: v.string(), placeholder: "TEXT", help: "text that travels beside the body" },
   tag: { schema: v.string(), placeholder: "TAG", help: "a label that readers can filter on" },
   orderKey: { schema: v.string(), placeholder: "KEY", help: "messages with one order key share a queue" },
   queue: { schema: wholeNumber(0), placeholder: "N", help: "the queue to send to" },
@@ -29,17 +30,19 @@ export const MESSAGE_FLAGS = {
 } as const satisfies SettingTable;
 
 export function messageOptionsOf(flags: Parsed<typeof MESSAGE_FLAGS>): Omit<ScheduledMessage, "body"> {
-  const { key, prop, tag, orderKey, queue, contentType, priority } = flags;
-  return { keys: key, properties: prop && propertiesOf(prop), tag, orderKey, queue, contentType, priority };
+  const { key, prop, attachment, tag, orderKey, queue, contentType, priority } = flags;
+  const properties = prop && pairsOf("--prop", prop);
+  return { keys: key, properties, attachment, tag, orderKey, queue, contentType, priority };
 }
 
-function propertiesOf(pairs: readonly string[]): Record<string, string> {
+/** The values of a flag that is repeated as `NAME=VALUE`. */
+export function pairsOf(flag: string, pairs: readonly string[]): Record<string, string> {
   const properties = new Map<string, string>();
   for (const pair of pairs) {
     const at = pair.indexOf("=");
-    if (at === -1) throw misuse(`--prop ${quote(pair)} has no value`, "write it as NAME=VALUE");
+    if (at === -1) throw misuse(`${flag} ${quote(pair)} has no value`, "write it as NAME=VALUE");
     const name = pair.slice(0, at);
-    if (properties.has(name)) throw misuse(`--prop ${quote(name)} is given twice`, "give it once");
+    if (properties.has(name)) throw misuse(`${flag} ${quote(name)} is given twice`, "give it once");
     properties.set(name, pair.slice(at + 1));
   }
   return Object.fromEntries(properties);

@@ -1,8 +1,10 @@
-/** A topic's policy, as flags and as text. */
+/** A topic's policy and metadata, as flags and as text. */
 import * as v from "valibot";
 import type { TopicOptions, TopicPolicy } from "../api/types.ts";
+import { quote } from "../runtime/errors.ts";
 import { choice, filled, type Parsed, toggle } from "../runtime/settings.ts";
 import { formatDuration, formatSize } from "../runtime/units.ts";
+import { pairsOf } from "./message-flags.ts";
 import { misuse } from "./misuse.ts";
 import type { FlagTable } from "./settings.ts";
 
@@ -49,10 +51,45 @@ export const POLICY_FLAGS = {
     help: "keep the newest message of each order key, whatever its age",
     helpWhenOff: "let those expire too, as on a new topic",
   },
+  dedupWindow: {
+    schema: orDefault(filled),
+    placeholder: "DURATION|default",
+    flagOnly: true,
+    help: "how long its idempotency keys are remembered; default is the broker's",
+  },
+  dedupBy: {
+    schema: choice("key", "body"),
+    placeholder: "key|body",
+    flagOnly: true,
+    help: "whether a repeated idempotency key succeeds whatever its body, or needs the same one",
+  },
+  metadata: {
+    schema: v.array(v.string()),
+    placeholder: "NAME=VALUE",
+    repeatable: true,
+    flagOnly: true,
+    help: "text to keep with the topic",
+  },
+  removeMetadata: {
+    schema: v.array(filled),
+    placeholder: "NAME",
+    repeatable: true,
+    flagOnly: true,
+    help: "remove that name and its text",
+  },
 } as const satisfies FlagTable;
 
 export function policyOptionsOf(flags: Parsed<typeof POLICY_FLAGS>): TopicOptions {
-  const { retention, keepUnconsumed, defaultKeepUnconsumed, maxSize, whenFull, compact } = flags;
+  const {
+    retention,
+    keepUnconsumed,
+    defaultKeepUnconsumed,
+    maxSize,
+    whenFull,
+    compact,
+    dedupWindow,
+    dedupBy,
+  } = flags;
   if (defaultKeepUnconsumed && keepUnconsumed !== undefined) {
     const flag = keepUnconsumed ? "--keep-unconsumed" : "--no-keep-unconsumed";
     throw misuse(`Both ${flag} and --default-keep-unconsumed are given`, "give one of them");
@@ -60,13 +97,31 @@ export function policyOptionsOf(flags: Parsed<typeof POLICY_FLAGS>): TopicOption
   // The API would take it for milliseconds, and what a short retention hides cannot be had back.
   if (Number(retention) > 0)
     throw misuse(`--retention ${retention} has no unit`, `write one, such as ${retention}d or ${retention}h`);
+  if (Number(dedupWindow) > 0)
+    throw misuse(
+      `--dedup-window ${dedupWindow} has no unit`,
+      `write one, such as ${dedupWindow}m or ${dedupWindow}h`,
+    );
   return {
     retention,
     keepUnconsumed: defaultKeepUnconsumed ? null : keepUnconsumed,
     maxSize,
     whenFull,
     compact,
+    dedupWindow,
+    dedupBy,
+    metadata: metadataOf(flags),
   };
+}
+
+function metadataOf({ metadata, removeMetadata }: Parsed<typeof POLICY_FLAGS>): TopicOptions["metadata"] {
+  if (!metadata && !removeMetadata) return undefined;
+  const pairs = pairsOf("--metadata", metadata ?? []);
+  const removed = removeMetadata ?? [];
+  const both = removed.find((name) => Object.hasOwn(pairs, name));
+  if (both !== undefined)
+    throw misuse(`The metadata ${quote(both)} is both set and removed`, "do one of them");
+  return { ...pairs, ...Object.fromEntries(removed.map((name) => [name, null])) };
 }
 
 export function retentionText(retention: number | "forever"): string {
@@ -75,13 +130,23 @@ export function retentionText(retention: number | "forever"): string {
 
 /** In the flags' words. Empty if the topic follows the store in all, or its broker is too old to have policies. */
 export function policyText(policy: Partial<TopicPolicy>): string {
-  const { retention = null, keepUnconsumed = null, maxSize, whenFull, compact } = policy;
+  const {
+    retention = null,
+    keepUnconsumed = null,
+    maxSize,
+    whenFull,
+    compact,
+    dedupWindow,
+    dedupBy,
+  } = policy;
   return [
     retention !== null && `retention ${retentionText(retention)}`,
     keepUnconsumed !== null && (keepUnconsumed ? "keep-unconsumed" : "no-keep-unconsumed"),
     maxSize && `max-size ${formatSize(maxSize)}`,
     whenFull && `when-full ${whenFull}`,
     compact && "compact",
+    dedupWindow && `dedup-window ${formatDuration(dedupWindow)}`,
+    dedupBy && `dedup-by ${dedupBy}`,
   ]
     .filter(Boolean)
     .join(", ");

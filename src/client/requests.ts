@@ -2,8 +2,14 @@
 
 import { checkObject, inBatch, invalid, isPlainObject } from "../api/arguments.ts";
 import { impliedContentType, textOrBytes } from "../api/body.ts";
-import { batchTooLarge, bodyTooLarge, LIMITS, propertiesTooLarge } from "../api/limits.ts";
-import type { BatchMessage, Body, SendOptions } from "../api/types.ts";
+import {
+  attachmentTooLarge,
+  batchTooLarge,
+  bodyTooLarge,
+  LIMITS,
+  propertiesTooLarge,
+} from "../api/limits.ts";
+import type { BatchMessage, Body, SendOptions, TopicOptions } from "../api/types.ts";
 import { BrokerError, messageOf, quote } from "../runtime/errors.ts";
 import { type Duration, parseDuration, parseTime, portableDuration } from "../runtime/units.ts";
 import { ENTRY_BYTES, type FrameWriter, NO_FIELDS } from "./frame.ts";
@@ -11,7 +17,7 @@ import type { Exchange } from "./transport.ts";
 
 /** Node's and Bun's `fetch` give up after five quiet minutes. */
 export const LONGEST_POLL_MS = 4 * 60_000;
-/** JSON's escapes make text at most six times as long, so fields past this are surely over their limit. */
+/** JSON's escapes make text at most six times as long, so fields past this, beside an attachment, are surely over their limit. */
 const LONGEST_FIELDS = 7 * LIMITS.propertiesBytes;
 /** The members of JSON requests that hold a duration, and those that hold a time or a word such as `latest`. */
 const DURATIONS: ReadonlySet<string> = new Set([
@@ -37,6 +43,8 @@ export function addMessage(frame: FrameWriter, body: Body, options: SendOptions 
 function fieldsOf(options: SendOptions | undefined, impliedType: string | undefined): string {
   if (options === undefined) return impliedType === undefined ? NO_FIELDS : JSON_FIELDS;
   const { contentType = impliedType, properties, delay, at } = checkObject(options);
+  const attachmentLength = attachmentLengthOf(options);
+  if (attachmentLength > LIMITS.bodyBytes) throw attachmentTooLarge();
   if (properties !== undefined && !isPlainObject(properties)) {
     throw invalid("The properties are not a plain object", 'pass { name: "value", ... }');
   }
@@ -45,8 +53,13 @@ function fieldsOf(options: SendOptions | undefined, impliedType: string | undefi
   const fields = { ...options, contentType, delay: portableDuration(delay, "delay"), body: undefined };
   checkFlat(fields);
   const json = jsonOf(fields);
-  if (json.length <= LONGEST_FIELDS) return json;
+  if (json.length <= LONGEST_FIELDS + 6 * attachmentLength) return json;
   throw propertiesTooLarge();
+}
+
+function attachmentLengthOf(options: SendOptions | undefined): number {
+  const attachment = options?.attachment;
+  return typeof attachment === "string" ? attachment.length : 0;
 }
 
 /** The server refuses a whole request for deeply nested JSON, which would fail other callers' messages too. */
@@ -64,12 +77,13 @@ export function addBatch(
   batch: readonly BatchMessage[],
   atomic: boolean,
 ): Map<number, BrokerError> {
-  const mostBodyBytes = frame.bodyBytes + LIMITS.batchBytes;
+  let mostBodyBytes = frame.bodyBytes + LIMITS.batchBytes;
   const refused = new Map<number, BrokerError>();
   for (let index = 0; index < batch.length; index++) {
     try {
       const message = checkObject(batch[index] as BatchMessage, "The message is");
       addMessage(frame, message.body, hasOptions(message) ? message : undefined);
+      mostBodyBytes -= attachmentLengthOf(message);
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
       if (atomic) throw inBatch(error, index);
@@ -88,7 +102,8 @@ export function likelyBytesOf(batch: readonly BatchMessage[]): number {
 
 function withLikelyBytes(sum: number, message: BatchMessage | undefined): number {
   const body = message?.body;
-  return sum + ENTRY_BYTES + (typeof body === "string" || body instanceof Uint8Array ? body.length : 0);
+  const bodyLength = typeof body === "string" || body instanceof Uint8Array ? body.length : 0;
+  return sum + ENTRY_BYTES + bodyLength + attachmentLengthOf(message);
 }
 
 function hasOptions(message: BatchMessage): boolean {
@@ -114,13 +129,21 @@ function jsonOf(value: unknown, replacer?: typeof portable): string {
   }
 }
 
-/** A message's properties may have any name, so nothing within them is taken for a duration or a time. */
+/** Properties and metadata may have any name, so nothing within them is taken for a duration or a time. */
 export function optionsJson(options: unknown): string {
-  const properties = (options as SendOptions | null | undefined)?.properties;
-  if (properties === undefined) return jsonOf(options, portable);
+  const { properties, metadata } = (options ?? {}) as SendOptions & TopicOptions;
+  if (properties === undefined && metadata === undefined) return jsonOf(options, portable);
+  if (metadata !== undefined) checkMetadataFitsJson(metadata);
   return jsonOf(options, function (this: unknown, name, value) {
-    return this === properties ? value : portable(name, value);
+    return this === properties || this === metadata ? value : portable(name, value);
   });
+}
+
+/** JSON would turn a `Map` into no changes, and `NaN` into a removal. */
+function checkMetadataFitsJson(metadata: unknown): void {
+  const isText = (value: unknown): boolean => typeof (value ?? "") === "string";
+  if (isPlainObject(metadata) && Object.values(metadata).every(isText)) return;
+  throw invalid("metadata is not a plain object of strings and nulls", 'pass { name: "value", ... }');
 }
 
 export function jsonExchange(method: Exchange["method"], path: string, value: unknown): Exchange {

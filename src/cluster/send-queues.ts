@@ -62,9 +62,10 @@ export class SendQueues {
     let send: Send;
     try {
       if (this.#unansweredBytes >= this.#limitBytes) throw overloaded();
-      const { isBatch, bytes, call } = take();
+      const { isBatch, mustExist, bytes, call } = take();
       send = {
         isBatch,
+        mustExist,
         bytes,
         call,
         sequence: this.#nextSequence++,
@@ -139,7 +140,11 @@ export class SendQueues {
       if (queue.refusal) this.#giveUpOverdue(queue);
       if (queue.waiting.length === 0) break;
       try {
-        this.#startRound(queue, await this.#router.shardToAsk(queue.topic, "auto"), maxSends);
+        const { mustExist } = queue.waiting[0] as Send;
+        const shard = await this.#router.shardToAsk(queue.topic, mustExist ? undefined : "auto");
+        // A topic with no shard is refused by any shard. A send that would make it there waits for the next round.
+        const firstMaker = mustExist ? queue.waiting.findIndex((send) => !send.mustExist) : -1;
+        this.#startRound(queue, shard, firstMaker === -1 ? maxSends : Math.min(maxSends, firstMaker));
       } catch (error) {
         for (const send of queue.waiting.splice(0)) this.#release(send).reject(error);
       }

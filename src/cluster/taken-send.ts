@@ -13,6 +13,8 @@ const MESSAGE_BYTES = 64;
 
 export interface TakenSend<T = unknown> {
   readonly isBatch: boolean;
+  /** If so, its topic must not be given a shard. */
+  readonly mustExist: boolean;
   /** About the memory that it holds. */
   readonly bytes: number;
   readonly call: (leader: Keelmq) => Promise<T>;
@@ -22,6 +24,7 @@ export function takeSend(topic: string, body: Body, options: SendOptions | undef
   const [fixed, copied] = [fixBody(body), copyArgument(options)];
   return {
     isBatch: false,
+    mustExist: false,
     bytes: CALL_BYTES + bytesOf(fixed) + mostBytesOf(copied),
     call: (leader) => leader.send(topic, fixed, copied),
   };
@@ -37,7 +40,8 @@ export function takeBatch<Method extends "sendBatch" | "sendEach">(
   const take = (message: BatchMessage): BatchMessage => {
     if (typeof message !== "object" || message === null) return message;
     const body = fixBody(message.body);
-    bodyBytes += bytesOf(body);
+    const { attachment } = message;
+    bodyBytes += bytesOf(body) + (typeof attachment === "string" ? bytesOf(attachment) : 0);
     // Checked as the copying goes, since an array can name one large buffer any number of times.
     if (bodyBytes > LIMITS.batchBytes) throw batchTooLarge();
     const copy: BatchMessage & Record<string, unknown> = { ...message, body };
@@ -49,6 +53,7 @@ export function takeBatch<Method extends "sendBatch" | "sendEach">(
   const copied = copyArgument(options);
   return {
     isBatch: true,
+    mustExist: copied?.mustExist === true,
     bytes: CALL_BYTES + bodyBytes + (taken?.length ?? 0) * MESSAGE_BYTES,
     call: (leader) => leader[method](topic, taken ?? messages, copied) as Promise<never>,
   };
@@ -63,7 +68,8 @@ export function takeFrame(
 ): TakenSend<FrameResults> {
   return {
     isBatch: true,
-    bytes: CALL_BYTES + frame.bodyBytes + frame.count * MESSAGE_BYTES,
+    mustExist: options.mustExist === true,
+    bytes: CALL_BYTES + frame.bodyBytes + frame.fieldsLength + frame.count * MESSAGE_BYTES,
     call: (leader) => sendFrame(leader, topic, frame, atomic, options),
   };
 }

@@ -1,6 +1,7 @@
 /** Schemas give a request its shape. Which values are allowed is for the broker to say. */
 
 import * as v from "valibot";
+import { isPlainObject } from "../api/arguments.ts";
 import { type FieldKind, type FieldName, type KindOf, MESSAGE_FIELDS } from "../api/message-fields.ts";
 import { quote } from "../runtime/errors.ts";
 
@@ -23,6 +24,17 @@ export const textMap = v.pipe(
   ),
   v.check((map) => Object.entries(map).every((pair) => pair.join(" ").isWellFormed()), WHOLE_CHARACTERS),
   v.metadata({ type: "object", additionalProperties: { type: "string" } }),
+);
+
+/** Changes to such a map, in which `null` removes a name. The broker checks the text. */
+export const textOrNullMap = v.pipe(
+  v.custom<Readonly<Record<string, string | null>>>(
+    (value) =>
+      isPlainObject(value) &&
+      Object.values(value).every((member) => member === null || typeof member === "string"),
+    "is not an object of strings and nulls; put each value in quotes",
+  ),
+  v.metadata({ type: "object", additionalProperties: { type: ["string", "null"] } }),
 );
 
 export const base64 = v.pipe(

@@ -211,3 +211,44 @@ test("a topic with gaps is exported whole, and imported without them", PATIENT, 
     ["0: line 0", "1: line 4", "2: line 7", "3: line 8"],
   );
 });
+
+test("topics create sets and removes metadata and a topic's deduplication", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  const out = outputOf(broker);
+  const has = "1 queue and dedup-window 5m, dedup-by key and 2 names in its metadata\n";
+  const create = "topics create t --dedup-window 5m --dedup-by key --metadata a=x=y --metadata b=";
+  assert.equal(await out(create), `Made t, with ${has}`);
+  assert.equal(await out(create), `t already has ${has}`);
+  assert.equal(await out("topics create t --metadata b=2"), `t now has ${has}`);
+  assert.match(
+    await out("topics show t"),
+    /Dedup window +5m\nDedup by +key\nMetadata +a=x=y\nMetadata +b=2\n/,
+  );
+  for (const [flags, pattern] of [
+    ["--metadata a", /--metadata "a" has no value/],
+    ["--metadata a=1 --remove-metadata a", /both set and removed/],
+    ["--dedup-window 5", /has no unit/],
+  ])
+    assert.match((await broker.run("topics", "create", "t", ...flags.split(" "))).stderr, pattern);
+  assert.equal(
+    await out(
+      "topics create t --dedup-window default --dedup-by body --remove-metadata a --remove-metadata b",
+    ),
+    "t now has 1 queue and no policy of its own and no metadata\n",
+  );
+});
+
+test("send takes an attachment, and with --must-exist makes no topic", PATIENT, async () => {
+  await using broker = await startWithCommands();
+  const out = outputOf(broker);
+  for (const args of [["body"], ["--lines", "-"]]) {
+    const { stderr } = await runCommand(["send", "t", ...args, "--must-exist"], {
+      env: broker.env,
+      input: "x",
+    });
+    assert.match(stderr, /There is no topic "t"/);
+  }
+  await out("topics create t");
+  const { id } = JSON.parse(await out("send t body --attachment note --must-exist --json"));
+  assert.match(await out(`get ${id}`), /Attachment +note\nSize +4 B\nBody +body\n/);
+});

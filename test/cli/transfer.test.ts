@@ -387,3 +387,26 @@ test("import --topic makes no topic that a send could not", PATIENT, async () =>
   assert.match((await importInto(broker, file, "--topic", "ordres")).stderr, /use orders if you meant/);
   assert.equal((await server.mq.topics()).length, 1);
 });
+
+test("metadata, deduplication and attachments travel, and a topic keeps what it has", PATIENT, async () => {
+  await using source = await startWithCommands();
+  await using target = await startWithCommands();
+  await source.mq.putTopic("empty", { queues: 2, metadata: { a: HOSTILE } });
+  await source.mq.putTopic("t", { metadata: { a: "1", b: "2" }, dedupWindow: "5m", dedupBy: "key" });
+  await source.mq.send("t", "body", { attachment: HOSTILE });
+  await target.mq.putTopic("t", { metadata: { a: "own" }, dedupWindow: "1h" });
+  const { stdout } = await source.run("export");
+  assert.deepEqual(jsonLines(stdout)[0], { topic: "empty", queues: 2, metadata: { a: HOSTILE } });
+  assert.equal((await importInto(target, stdout)).stdout, "Imported 1 message\n");
+  const [empty, { metadata, dedupWindow, dedupBy }] = await target.mq.topics();
+  assert.deepEqual(empty, await source.mq.topic("empty"));
+  assert.deepEqual([metadata, dedupWindow, dedupBy], [{ a: "own", b: "2" }, 3_600_000, "key"]);
+  const [message] = (await target.mq.read("t")).messages;
+  assert.deepEqual([message.text(), message.attachment], ["body", HOSTILE]);
+  for (const [line, pattern] of [
+    [{ metadata: "a" }, /Line 1: metadata is not an object/],
+    [{ metadata: { c: 1 } }, /Line 1: metadata/],
+    [{ metadata: {}, tag: "x" }, /Line 1: A topic has no member "tag"/],
+  ])
+    assert.match((await importInto(target, fileOf([{ topic: "t", ...line }]))).stderr, pattern);
+});

@@ -30,3 +30,17 @@ test("a leader's other refusals of a batch's key stand", async () => {
   const options = { idempotencyKey: "k".repeat(300) };
   await refused(peerBroker(leader.url, {}).sendBatch("t", [{ body: "x" }], options), "invalid_request");
 });
+
+test("an older leader is not asked for what it does not know", async () => {
+  await using leader = await startServer();
+  const mq = peerBroker(leader.url, {}, () => 2);
+  for (const [call, feature] of [
+    [() => mq.putTopic("t", { metadata: { a: "1" } }), /^A topic's metadata needs/],
+    [() => mq.putTopic("t", { dedupBy: "key" }), /^A topic's own policy needs/],
+    [() => mq.send("t", "x", { attachment: "a" }), /^An attachment needs/],
+    [() => mq.sendBatch("t", [{ body: "x" }], { mustExist: true }), /^mustExist needs/],
+    [() => mq.sendEach("t", [{ body: "x" }], { mustExist: true }), /^mustExist needs/],
+  ])
+    await refused(call(), "unsupported_format", feature);
+  assert.deepEqual(await mq.topics(), []);
+});

@@ -5,7 +5,7 @@ import type { Message } from "../../src/api/types.ts";
 import { hasCode } from "../../src/runtime/errors.ts";
 import { matchesIn } from "./archive-files.ts";
 import { type Calls, ifAlive } from "./calls.ts";
-import { checkSighting, type Entry, type GroupName, type PolicyTopic } from "./policy-model.ts";
+import { checkSighting, type Entry, type GroupName, type PolicyTopic, policyIn } from "./policy-model.ts";
 import type { Random } from "./random.ts";
 import type { Life } from "./workload.ts";
 
@@ -46,8 +46,8 @@ export class TopicCheck {
     const info = (await this.#ask(life.broker.topics())).find(({ name }) => name === topic.name);
     assert.ok((info?.queues.length ?? 0) >= topic.queueCount, `Lost queues of ${topic.name}`);
     if (!info) return;
-    const policy = topic.policies.find((each) => isDeepStrictEqual({ ...info, ...each }, info));
-    assert.ok(policy, `Lost the policy of ${topic.name}`);
+    const policy = topic.policies.find((each) => isDeepStrictEqual(each, policyIn(info)));
+    assert.ok(policy, `Lost the policy or the metadata of ${topic.name}`);
     const groups = (await this.#ask(life.broker.groups(topic.name))).map(({ name }) => name as GroupName);
     for (const group of topic.madeGroups) assert.ok(groups.includes(group), `Lost the group ${group}`);
     await this.#ask(life.broker.store.flush());

@@ -1,6 +1,6 @@
 /** What is known of a topic that has a policy, and when each of its messages may, or must, be hidden. */
 import assert from "node:assert/strict";
-import type { Message, TopicPolicy } from "../../src/api/types.ts";
+import type { Message, TopicInfo, TopicPolicy } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { type Fact, holds, isPossible } from "./calls.ts";
 import type { Life } from "./workload.ts";
@@ -9,7 +9,20 @@ import type { Life } from "./workload.ts";
 export const GROUPS = { every: [], red: ["red"] } satisfies Record<string, string[]>;
 export type GroupName = keyof typeof GROUPS;
 
-export const NO_POLICY: TopicPolicy = {
+/** With the one name of its metadata that the workload sets. */
+export interface ModelPolicy extends Omit<TopicPolicy, "dedupWindow" | "dedupBy"> {
+  readonly dedupWindow: number | null;
+  readonly dedupBy: "key" | null;
+  readonly note: string | null;
+}
+
+export function policyIn(info: TopicInfo): ModelPolicy {
+  const { retention, keepUnconsumed, maxSize, whenFull, compact, dedupWindow = null, dedupBy = null } = info;
+  const note = info.metadata?.note ?? null;
+  return { retention, keepUnconsumed, maxSize, whenFull, compact, dedupWindow, dedupBy, note };
+}
+
+export const NO_POLICY: Omit<ModelPolicy, "dedupWindow" | "dedupBy" | "note"> = {
   retention: null,
   keepUnconsumed: null,
   maxSize: null,
@@ -18,7 +31,7 @@ export const NO_POLICY: TopicPolicy = {
 };
 
 /** A record's header and properties take no more. */
-const MOST_BYTES_BESIDE_A_BODY = 300;
+const MOST_BYTES_BESIDE_A_BODY = 330;
 /** A ring buffer that is cut keeps at least this share of its limit. */
 const LEAST_KEPT_SHARE = 7 / 8;
 
@@ -27,6 +40,9 @@ export interface Entry {
   /** In its body and among its keys, and in no other message. */
   readonly mark: string;
   readonly body: string;
+  readonly attachment: string | undefined;
+  /** Its mark is its idempotency key for this long, by every policy that may have held since its send. */
+  windowMs: number;
   readonly key: string;
   readonly orderKey: string | undefined;
   readonly tag: string;
@@ -62,7 +78,7 @@ export class PolicyTopic {
   /** By their marks, in the order of their sends. */
   readonly entries = new Map<string, Entry>();
   /** The one that was acknowledged, and then those that are in doubt. */
-  policies: TopicPolicy[] = [NO_POLICY];
+  policies: ModelPolicy[] = [{ ...NO_POLICY, dedupWindow: null, dedupBy: null, note: null }];
   /** The least that it has. */
   queueCount = 0;
   readonly groups = new Map<GroupName, "made" | "in doubt">();
@@ -77,6 +93,11 @@ export class PolicyTopic {
     return [...this.groups.keys()].filter((group) => this.groups.get(group) === "made");
   }
 
+  /** For which a repeat with another body surely gets the first answer. */
+  get windowMs(): number {
+    return Math.min(...this.policies.map(({ dedupWindow, dedupBy }) => (dedupBy && dedupWindow) ?? 0));
+  }
+
   mayBeHidden(entry: Entry, life: Life): boolean {
     entry.mayBeHidden ||= this.policies.some((policy) => this.#allowsHiding(policy, entry, life));
     return entry.mayBeHidden || entry.mayBeRemoved;
@@ -89,7 +110,7 @@ export class PolicyTopic {
 
   /** What a clean that starts now must hide. A group's retries and its progress are left to the other rules. */
   overdue({ clock, retention: store }: Life): Entry[] {
-    const [{ retention, keepUnconsumed, compact }, inDoubt] = this.policies as [TopicPolicy, TopicPolicy?];
+    const [{ retention, keepUnconsumed, compact }, inDoubt] = this.policies as [ModelPolicy, ModelPolicy?];
     const mayKeep = (keepUnconsumed ?? store.mayKeepUnconsumed) || (compact && this.groups.size > 0);
     if (inDoubt || mayKeep || typeof retention !== "number") return [];
     const queued = [...this.entries.values()].filter(({ place, delayMs }) => place?.fact.holds && !delayMs);
@@ -99,7 +120,7 @@ export class PolicyTopic {
     return queued.filter((entry) => isOld(entry) && (!compact || !hasValue(entry) || isSuperseded(entry)));
   }
 
-  #allowsHiding(policy: TopicPolicy, entry: Entry, life: Life): boolean {
+  #allowsHiding(policy: ModelPolicy, entry: Entry, life: Life): boolean {
     const { clock } = life;
     const enteredAt = clock.isTrustedSince(entry.sentAt)
       ? entry.sentAt + entry.delayMs
@@ -150,8 +171,8 @@ export function checkSighting(
   assert.ok(!removed?.holds, `A purged, erased or cancelled message came back: ${mark}`);
   assert.ok(!hidden?.holds || (mayBeHeld && entry.wasDelivered), `A hidden message came back: ${mark}`);
   assert.deepEqual(
-    [message.text(), message.keys, message.orderKey, message.tag, message.id],
-    [entry.body, [mark, entry.key], entry.orderKey, entry.tag, entry.id ?? message.id],
+    [message.text(), message.attachment, message.keys, message.orderKey, message.tag, message.id],
+    [entry.body, entry.attachment, [mark, entry.key], entry.orderKey, entry.tag, entry.id ?? message.id],
     `A message changed: ${mark}`,
   );
   if (place && holds(place.fact) && message.offset !== undefined)
@@ -174,5 +195,8 @@ function isBefore({ delayMs, serial, place }: Entry, second: Entry): boolean {
 }
 
 function mostBytesOf(entries: readonly Entry[]): number {
-  return entries.reduce((sum, { body }) => sum + body.length + MOST_BYTES_BESIDE_A_BODY, 0);
+  return entries.reduce(
+    (sum, { body, attachment = "" }) => sum + body.length + attachment.length + MOST_BYTES_BESIDE_A_BODY,
+    0,
+  );
 }

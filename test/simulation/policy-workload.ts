@@ -3,7 +3,7 @@
  * missing only if some policy let it go, and once it is gone it must stay so.
  */
 import assert from "node:assert/strict";
-import type { Delivery, EraseSelection, SendOptions, Sent, TopicPolicy } from "../../src/api/types.ts";
+import type { Delivery, EraseSelection, SendOptions, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { Calls, ifAlive, newFact } from "./calls.ts";
 import { checkScrubbed, markOf, TopicCheck } from "./policy-checks.ts";
@@ -14,6 +14,7 @@ import {
   type GroupName,
   isFor,
   isOwedTo,
+  type ModelPolicy,
   NO_POLICY,
   PolicyTopic,
 } from "./policy-model.ts";
@@ -26,6 +27,8 @@ const KEYS = ["ann", "bob", "cy", "di", "ed", "flo"];
 const ORDER_KEYS = ["k1", "k2", "k3", "k4", "k5"];
 const MOST_QUEUES = 3;
 const LONGEST_WAIT_MS = 15_000;
+/** No call takes as long, so a key with this much of its window left is still in use when the call arrives. */
+const WINDOW_MARGIN_MS = 600_000;
 const REFUSALS = [
   "overloaded",
   "stopping",
@@ -77,19 +80,22 @@ export class PolicyWorkload implements Workload {
     }
   }
 
-  async put(life: Life, topic: PolicyTopic, changes: Partial<TopicPolicy>, queues = 1): Promise<void> {
-    const policy = { ...(topic.policies.at(-1) as TopicPolicy), ...changes };
+  async put(life: Life, topic: PolicyTopic, changes: Partial<ModelPolicy>, queues = 1): Promise<void> {
+    const policy = { ...(topic.policies.at(-1) as ModelPolicy), ...changes };
     if (policy.retention === 0 && !policy.keepUnconsumed && !policy.compact) policy.retention = 1;
     // After a doubt, only a whole policy has one outcome.
-    const given = topic.policies.length > 1 ? policy : { ...changes, retention: policy.retention };
+    const { note, ...given } =
+      topic.policies.length > 1 ? policy : { ...changes, retention: policy.retention };
     const queueCount = life.broker.services.state.topics.find(topic.name)?.queueCount ?? 0;
     topic.policies.push(policy);
+    for (const entry of topic.entries.values()) entry.windowMs = Math.min(entry.windowMs, topic.windowMs);
+    const metadata = note === undefined ? undefined : { note };
     await ifAlive(
       life,
-      life.broker.putTopic(topic.name, { ...given, ...(queues > queueCount && { queues }) }),
+      life.broker.putTopic(topic.name, { ...given, metadata, ...(queues > queueCount && { queues }) }),
     );
     // Only a change of policy is promised to be durable.
-    if (topic.queueCount < queues || topic.policies.length > 2)
+    if (topic.queueCount < queues || topic.policies.length > 2 || metadata)
       await ifAlive(life, life.broker.store.flush());
     topic.noteAllowed(life);
     topic.policies = [policy];
@@ -98,7 +104,13 @@ export class PolicyWorkload implements Workload {
 
   send(life: Life, topic: PolicyTopic, draft: Draft = {}): Promise<void> {
     const entry = this.#draw(life, topic, draft);
-    const sending = life.broker.send(topic.name, entry.body, optionsOf(entry));
+    const [{ broker }, options] = [life, optionsOf(entry)];
+    const sending =
+      entry.serial % 5 === 0
+        ? broker
+            .sendBatch(topic.name, [{ ...options, body: entry.body }], { mustExist: true })
+            .then(([sent]) => sent as Sent)
+        : broker.send(topic.name, entry.body, options);
     return this.#calls.make(life, entry.send, sending, (sent) => noteSent(entry, sent));
   }
 
@@ -147,6 +159,7 @@ export class PolicyWorkload implements Workload {
         this.#drawChanges(),
         random.chance(0.3) ? 1 + random.below(MOST_QUEUES) : 1,
       );
+    else if (roll < 13 && some) await this.#repeat(life, topic);
     else if (roll < 56 || !some) {
       const sends = Array.from({ length: 1 + random.below(6) }, () => this.send(life, topic));
       if (random.chance(0.5)) await Promise.all(sends);
@@ -185,6 +198,8 @@ export class PolicyWorkload implements Workload {
       serial,
       mark,
       body: bodyBytes === 0 ? "" : mark.padEnd(bodyBytes, "z"),
+      attachment: serial % 3 === 0 ? `about ${mark}` : undefined,
+      windowMs: serial % 2 === 0 ? topic.windowMs : 0,
       key: random.pick(KEYS),
       orderKey: random.chance(0.75) ? random.pick(ORDER_KEYS) : undefined,
       tag: random.pick(["red", "blue"]),
@@ -201,14 +216,22 @@ export class PolicyWorkload implements Workload {
     return entry;
   }
 
-  #drawChanges(): Partial<TopicPolicy> {
+  #drawChanges(): Partial<ModelPolicy> {
     const random = this.#random;
     const retention = random.pick([1, 1000, 5000, 60_000, 3_600_000, "forever", null] as const);
     const ring = {
       maxSize: random.pick([2048, 8192]),
       whenFull: random.pick(["refuse", "drop-oldest", null] as const),
     };
-    return random.pick<Partial<TopicPolicy>>([
+    const others = random.pick<Partial<ModelPolicy>>([
+      {},
+      { note: random.pick([`note ${this.#sent}`, null]) },
+      {
+        dedupWindow: random.pick([2000, 3_600_000, 3_600_000, null]),
+        dedupBy: random.pick(["key", "key", null] as const),
+      },
+    ]);
+    const lifetime = random.pick<Partial<ModelPolicy>>([
       { ...NO_POLICY, retention },
       { ...NO_POLICY, retention: "forever" },
       { ...NO_POLICY, retention: random.pick([0, 1000]), keepUnconsumed: true },
@@ -219,6 +242,7 @@ export class PolicyWorkload implements Workload {
       { compact: random.chance(0.5) },
       ring,
     ]);
+    return { ...lifetime, ...others };
   }
 
   #checkOf(life: Life, topic: PolicyTopic): TopicCheck {
@@ -232,6 +256,23 @@ export class PolicyWorkload implements Workload {
     await ifAlive(life, call());
     for (const entry of reached) entry.removed = { refused: false, holds: true };
     return reached;
+  }
+
+  /** A topic's own window holds however early its messages go, except in a full store that drops them. */
+  async #repeat(life: Life, topic: PolicyTopic): Promise<void> {
+    const { maxSize, whenFull } = this.#settings;
+    if (this.#meetsSteps || (maxSize !== undefined && whenFull === "drop-oldest")) return;
+    const isInUse = ({ id, send, removed, mayBeRemoved, sentAt, windowMs }: Entry): boolean =>
+      !!id &&
+      send.holds &&
+      !removed &&
+      !mayBeRemoved &&
+      life.clock.trueNow + WINDOW_MARGIN_MS < sentAt + windowMs;
+    const inUse = [...topic.entries.values()].filter(isInUse);
+    const entry = this.#random.pick(inUse.filter(({ hidden }) => hidden)) ?? this.#random.pick(inUse);
+    if (!entry) return;
+    const { id } = await ifAlive(life, life.broker.send(topic.name, "again", { idempotencyKey: entry.mark }));
+    assert.equal(id, entry.id, `Forgot an idempotency key: ${entry.mark}`);
   }
 
   async #cancel(life: Life, { entries }: PolicyTopic): Promise<void> {
@@ -365,8 +406,9 @@ export class PolicyWorkload implements Workload {
   }
 }
 
-function optionsOf({ mark, key, orderKey, tag, delayMs }: Entry): SendOptions {
-  return { keys: [mark, key], orderKey, tag, delay: delayMs || undefined };
+function optionsOf({ mark, key, orderKey, tag, attachment, windowMs, delayMs }: Entry): SendOptions {
+  const idempotencyKey = windowMs > 0 ? mark : undefined;
+  return { keys: [mark, key], orderKey, tag, attachment, idempotencyKey, delay: delayMs || undefined };
 }
 
 function noteSent(entry: Entry, { id, queue, offset }: Sent): void {

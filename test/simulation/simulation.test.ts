@@ -189,6 +189,11 @@ test(
   },
 );
 
+test("when hidden records are not kept for their keys, the model of policies finds it", PATIENT, async () => {
+  using _ = replaced(BrokerKeeper.prototype, "keptKeysOf", () => () => undefined);
+  await assertFinds(/Forgot an idempotency key/, { workloads: [PolicyWorkload] });
+});
+
 test("when a snapshot leaves out what was erased, the model of policies finds it", PATIENT, async () => {
   using _ = replaced(Visibility, "restore", (restore) => (saved) => restore({ ...saved, erased: [] }));
   await assertFinds(/came back/, { workloads: [PolicyWorkload] });

@@ -46,7 +46,7 @@ export function checkMetadata(metadata: TopicOptions["metadata"]): MetadataChang
   if (metadata === undefined) return [];
   if (!isPlainObject(metadata))
     throw invalid("metadata is not a plain object", "pass names and values, as in { owner: 'billing' }");
-  const changes = Object.entries(metadata);
+  const changes = Object.entries(metadata).filter(([, value]) => value !== undefined);
   for (const [name, value] of changes) {
     if (name === "") throw invalid("A name in metadata is empty", "give each value a name");
     if (value !== null && typeof value !== "string") {

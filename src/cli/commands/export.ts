@@ -5,7 +5,7 @@ import { addClientCommand } from "../connection.ts";
 import { pagesByName } from "../pages.ts";
 import { showProgress } from "../progress.ts";
 import { ClosedPipe, counted, print, warn } from "../terminal.ts";
-import { lineOf } from "../transfer/line-format.ts";
+import { lineOf, topicLineOf } from "../transfer/line-format.ts";
 import { checkListsDelayed, messagesOf } from "../transfer/snapshot.ts";
 
 export function addExport(program: Command): void {
@@ -21,6 +21,8 @@ export function addExport(program: Command): void {
         for await (const name of topics.length > 0 ? new Set(topics) : allTopics(mq)) {
           const topic = await mq.topic(name);
           if (count === 0) await checkListsDelayed(mq, topic);
+          const topicLine = topicLineOf(topic);
+          if (topicLine !== undefined) await print([topicLine]);
           for await (const messages of messagesOf(mq, topic)) {
             await print(messages.map((message) => lineOf(message, topic.queues.length)));
             count += messages.length;

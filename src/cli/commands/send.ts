@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import * as v from "valibot";
-import type { Keelmq, SendOptions, Sent } from "../../api/types.ts";
+import type { BatchOptions, Keelmq, SendOptions, Sent } from "../../api/types.ts";
 import { BrokerError, hasCode, messageOf } from "../../runtime/errors.ts";
 import { duration, type SettingTable, toggle } from "../../runtime/settings.ts";
 import { parseTime } from "../../runtime/units.ts";
@@ -28,6 +28,7 @@ const SETTINGS = {
     placeholder: "KEY",
     help: "a repeat with this key stores nothing; with --lines, each line's key is KEY:NUMBER",
   },
+  mustExist: { schema: toggle(), help: "fail if the topic is missing, rather than make it" },
   json: { schema: toggle(), default: false, help: "print a JSON line for each message stored" },
   ...CLIENT_SETTINGS,
 } as const satisfies SettingTable;
@@ -59,12 +60,18 @@ export function addSend(program: Command): void {
       at: at === undefined ? undefined : parseTime(at, "--at"),
     };
     const mq = connectTo({ url, token });
+    // An older broker refuses the option, even if it is false.
+    const batchOptions = flags.mustExist ? { mustExist: true } : undefined;
     if (lines === undefined) {
-      const sent = await mq.send(topic, body ?? (await wholeInput()), options);
-      return print([json ? JSON.stringify(sent) : describe(sent)]);
+      const content = body ?? (await wholeInput());
+      const [sent] = batchOptions
+        ? await mq.sendEach(topic, [{ ...options, body: content }], batchOptions)
+        : [await mq.send(topic, content, options)];
+      if (sent instanceof BrokerError) throw sent;
+      return print([json ? JSON.stringify(sent) : describe(sent as Sent)]);
     }
     if (body !== undefined) throw misuse("Both a BODY and --lines are given", "give one of them");
-    return new LineSender(mq, topic, options, json).sendAll(lines);
+    return new LineSender(mq, topic, options, batchOptions, json).sendAll(lines);
   });
 }
 
@@ -79,15 +86,23 @@ class LineSender {
   readonly #mq: Keelmq;
   readonly #topic: string;
   readonly #options: SendOptions;
+  readonly #batchOptions: BatchOptions | undefined;
   readonly #json: boolean;
   #batchLines = BATCH_LINES;
   #sentCount = 0;
   #lastSentLine = 0;
 
-  constructor(mq: Keelmq, topic: string, options: SendOptions, json: boolean) {
+  constructor(
+    mq: Keelmq,
+    topic: string,
+    options: SendOptions,
+    batchOptions: BatchOptions | undefined,
+    json: boolean,
+  ) {
     this.#mq = mq;
     this.#topic = topic;
     this.#options = options;
+    this.#batchOptions = batchOptions;
     this.#json = json;
   }
 
@@ -123,7 +138,7 @@ class LineSender {
         idempotencyKey: key && `${key}:${number}`,
         body: bytes,
       }));
-      return await this.#mq.sendBatch(this.#topic, messages);
+      return await this.#mq.sendBatch(this.#topic, messages, this.#batchOptions);
     } catch (error) {
       if (!hasCode(error, "too_large")) throw error;
       if (batch.length === 1) {

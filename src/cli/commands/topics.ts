@@ -3,7 +3,7 @@ import * as v from "valibot";
 import { LIMITS } from "../../api/limits.ts";
 import type { TopicInfo } from "../../api/types.ts";
 import { filled, wholeNumber } from "../../runtime/settings.ts";
-import { formatSize } from "../../runtime/units.ts";
+import { formatDuration, formatSize } from "../../runtime/units.ts";
 import { addClientCommand, findTopic } from "../connection.ts";
 import { misuse } from "../misuse.ts";
 import { LIST_SETTINGS, pagesByName } from "../pages.ts";
@@ -73,7 +73,7 @@ function sizeOf({ bytes }: AnyTopic): string {
 function addShow(topics: Command): void {
   addClientCommand(topics, {
     usage: "show <TOPIC>",
-    description: "show a topic's size, policy and queues",
+    description: "show a topic's size, policy, metadata and queues",
     examples: ["keelmq topics show orders"],
     async run({ mq, report }, name: string) {
       const topic = await mq.topic(name);
@@ -83,7 +83,16 @@ function addShow(topics: Command): void {
 }
 
 function facts(topic: AnyTopic): Row[] {
-  const { retention = null, keepUnconsumed = null, maxSize, whenFull, compact } = topic;
+  const {
+    retention = null,
+    keepUnconsumed = null,
+    maxSize,
+    whenFull,
+    compact,
+    dedupWindow,
+    dedupBy,
+    metadata = {},
+  } = topic;
   const yesOrNo = (isOn: boolean | undefined): string => (isOn ? "yes" : "no");
   return [
     ["Topic", topic.name],
@@ -95,6 +104,9 @@ function facts(topic: AnyTopic): Row[] {
     ["Max size", maxSize ? formatSize(maxSize) : "none of its own"],
     ["When full", whenFull ?? FROM_STORE],
     ["Compact", yesOrNo(compact)],
+    ...(dedupWindow ? [["Dedup window", formatDuration(dedupWindow)]] : []),
+    ...(dedupBy ? [["Dedup by", dedupBy]] : []),
+    ...Object.entries(metadata).map(([name, value]) => ["Metadata", `${name}=${value}`]),
     ...topic.queues.map(({ queue, minOffset, maxOffset }) => [
       `Queue ${queue}`,
       minOffset < maxOffset ? `offsets ${minOffset} to ${maxOffset - 1}` : `empty, at offset ${maxOffset}`,
@@ -105,7 +117,7 @@ function facts(topic: AnyTopic): Row[] {
 function addCreate(topics: Command): void {
   addClientCommand(topics, {
     usage: "create <TOPIC>",
-    description: "make a topic, or change its queues or policy; what is not given stays as it is",
+    description: "make a topic, or change its queues, policy or metadata; what is not given stays as it is",
     examples: [
       "keelmq topics create orders --queues 4",
       "keelmq topics create audit --retention forever",
@@ -113,6 +125,7 @@ function addCreate(topics: Command): void {
       "keelmq topics create prices --retention 1h --compact",
       "keelmq topics create clicks --max-size 1GiB --when-full drop-oldest",
       "keelmq topics create audit --retention default",
+      "keelmq topics create orders --metadata owner=billing",
     ],
     settings: {
       queues: { schema: wholeNumber(1, LIMITS.queues), placeholder: "N", help: "how many queues it has (1)" },
@@ -131,10 +144,13 @@ function addCreate(topics: Command): void {
 
 function outcomeOf(before: TopicInfo | undefined, topic: TopicInfo): string {
   const policy = policyText(topic) || (before && policyText(before) && "no policy of its own");
-  const has = `${counted(topic.queues.length, "queue")}${policy ? ` and ${policy}` : ""}`;
+  const names = Object.keys(topic.metadata ?? {}).length;
+  const metadata =
+    names > 0 ? `${counted(names, "name")} in its metadata` : before?.metadata && "no metadata";
+  const has = [counted(topic.queues.length, "queue"), policy, metadata].filter(Boolean).join(" and ");
   if (!before) return `Made ${topic.name}, with ${has}`;
-  const shapeOf = ({ queues, retention, keepUnconsumed, maxSize, whenFull, compact }: TopicInfo): string =>
-    JSON.stringify([queues.length, retention, keepUnconsumed, maxSize, whenFull, compact]);
+  const shapeOf = ({ queues, messages, bytes, delayed, ...settings }: TopicInfo): string =>
+    JSON.stringify([queues.length, settings]);
   return `${topic.name} ${shapeOf(before) === shapeOf(topic) ? "already" : "now"} has ${has}`;
 }
 

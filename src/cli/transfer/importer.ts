@@ -7,7 +7,7 @@ import { findTopic } from "../connection.ts";
 import type { Line } from "../lines.ts";
 import { showProgress } from "../progress.ts";
 import { counted, warn } from "../terminal.ts";
-import { type Imported, parseLine } from "./line-format.ts";
+import { type Destination, type Imported, type ImportedTopic, parseLine } from "./line-format.ts";
 
 const BATCH_LINES = 2000;
 /** Refusals that one message of a batch can cause. */
@@ -54,7 +54,7 @@ export class Importer {
     for (const { number, bytes } of lines) {
       this.#linesRead = number;
       if (number < this.#nextLine) continue;
-      let line: Imported | undefined;
+      let line: Imported | ImportedTopic | undefined;
       try {
         line = parseLine(bytes, this.#into);
       } catch (error) {
@@ -62,11 +62,14 @@ export class Importer {
         throw atLine(number, error);
       }
       if (!line) continue;
-      if (line.topic !== run[0]?.topic) {
+      if (line.topic !== run[0]?.topic || "settings" in line) {
         await this.#store(run);
         run = [];
       }
-      run.push({ ...line, number });
+      if ("settings" in line) {
+        await this.#addSettings(line).catch((error: unknown) => Promise.reject(atLine(number, error)));
+        this.#nextLine = number + 1;
+      } else run.push({ ...line, number });
     }
     await this.#store(run);
   }
@@ -78,6 +81,27 @@ export class Importer {
       `--from-line is ${this.#nextLine}, and the input has only ${counted(this.#linesRead, "line")}`,
       "check the number and the file",
     );
+  }
+
+  /** A topic that exists keeps what it has, and gains only what it lacks. */
+  async #addSettings({ topic, queues = 1, settings }: ImportedTopic): Promise<void> {
+    if (!this.#queueCounts.has(topic))
+      this.#queueCounts.set(topic, await this.#prepareTopic({ topic, queues }));
+    try {
+      const { metadata = {}, dedupWindow, dedupBy } = await this.#mq.topic(topic);
+      const lacking = Object.entries(settings.metadata ?? {}).filter(
+        ([name]) => !Object.hasOwn(metadata, name),
+      );
+      await this.#mq.putTopic(topic, {
+        metadata: Object.fromEntries(lacking),
+        dedupWindow: dedupWindow ?? settings.dedupWindow,
+        dedupBy: dedupBy ?? settings.dedupBy,
+      });
+    } catch (error) {
+      // It is missing if the token could not make it.
+      if (!hasCode(error, "forbidden", "topic_not_found")) throw error;
+      warn(`The metadata and deduplication of ${topic} are left out, since they need the admin right`);
+    }
   }
 
   /** Takes lines of one topic. A refused batch is halved until it fits, or until the line at fault is alone. */
@@ -127,7 +151,7 @@ export class Importer {
   }
 
   /** Gives the topic's number of queues. One that exists is not widened, which would move its order keys. */
-  async #prepareTopic({ topic, queues }: Imported): Promise<number | undefined> {
+  async #prepareTopic({ topic, queues }: Destination): Promise<number | undefined> {
     try {
       const count = (await findTopic(this.#mq, topic))?.queues.length;
       if (count === undefined && queues !== undefined) {

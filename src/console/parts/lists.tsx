@@ -9,13 +9,16 @@ import type { Column } from "./layout.tsx";
 import { NameList } from "./name-list.tsx";
 
 /** Empty if the topic follows the store in all. */
-export function policyOf({ retention, keepUnconsumed, maxSize, whenFull, compact }: TopicInfo): string {
+export function policyOf(topic: TopicInfo): string {
+  const { retention, keepUnconsumed, maxSize, whenFull, compact, dedupWindow, dedupBy } = topic;
   return [
     retention !== null && `kept ${retention === "forever" ? retention : span(retention)}`,
     keepUnconsumed !== null && (keepUnconsumed ? "keeps unconsumed" : "lets unconsumed expire"),
     compact && "compacted",
     maxSize && `at most ${formatSize(maxSize)}`,
     whenFull && (whenFull === "refuse" ? "refuses when full" : "drops oldest when full"),
+    dedupWindow && `remembers idempotency keys for ${span(dedupWindow)}`,
+    dedupBy && "tells repeats by key alone",
   ]
     .filter(Boolean)
     .join(", ");

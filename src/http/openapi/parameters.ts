@@ -31,6 +31,7 @@ const MEANINGS: Readonly<Record<string, string>> = {
   requestKey: "Makes the request safe to repeat: 8 to 64 of A-Z a-z 0-9 _ -, chosen at random.",
   idempotencyKey: "The same as the header Idempotency-Key.",
   retry: "Set on every try under a requestKey but the first.",
+  mustExist: "Fail with topic_not_found, rather than make the topic.",
   offset: "Where to start. The default is the oldest message.",
   since: `Only messages stored then or later. ${TIME}`,
   until: `Only messages stored then or earlier. ${TIME}`,

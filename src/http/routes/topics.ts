@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { MIB } from "../../runtime/units.ts";
 import { jsonBody } from "../json-body.ts";
 import { plainRoute } from "../route.ts";
-import { listQuery, textOrNumber, whole } from "../schemas.ts";
+import { listQuery, textMap, textOrNullMap, textOrNumber, whole } from "../schemas.ts";
 
 export const topic = v.object({
   name: v.string(),
@@ -15,6 +15,9 @@ export const topic = v.object({
   messages: whole,
   bytes: whole,
   delayed: whole,
+  dedupWindow: v.optional(whole),
+  dedupBy: v.optional(v.literal("key")),
+  metadata: v.optional(textMap),
 });
 
 export const TOPIC_ROUTES = [
@@ -25,7 +28,7 @@ export const TOPIC_ROUTES = [
   }),
   plainRoute("topic", { summary: "Show a topic's queues, policy and size", response: topic }),
   plainRoute("putTopic", {
-    summary: "Create a topic, add queues to it, or change its policy",
+    summary: "Create a topic, add queues to it, or change its policy or metadata",
     body: jsonBody(
       v.strictObject({
         queues: v.optional(whole),
@@ -34,7 +37,12 @@ export const TOPIC_ROUTES = [
         maxSize: v.nullish(textOrNumber),
         whenFull: v.nullish(v.picklist(["refuse", "drop-oldest"])),
         compact: v.nullish(v.boolean()),
+        dedupWindow: v.nullish(textOrNumber),
+        dedupBy: v.nullish(v.picklist(["key", "body"])),
+        metadata: v.optional(textOrNullMap),
       }),
+      MIB,
+      "give less metadata",
     ),
     response: topic,
   }),

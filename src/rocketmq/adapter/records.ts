@@ -1,10 +1,11 @@
 import { LIMITS } from "../../api/limits.ts";
 import { HEADER } from "../../api/record/fields.ts";
 import { ID_PREFIX_DIGITS } from "../../api/record/ids.ts";
+import { PROPERTY } from "../../api/record/properties.ts";
 import { copyOf, destinationOf } from "../../broker/deferred/parked.ts";
 import type { Core, Journal } from "../../broker/journal.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
-import { type Destination, type Draft, RecordEncoder } from "../../store/format/encoder.ts";
+import { type Destination, Draft, RecordEncoder } from "../../store/format/encoder.ts";
 import { type Host, type StoredRecord, SYS_FLAG } from "../../store/format/record.ts";
 import { CONTROL_TOPIC } from "../../store/format/topics.ts";
 import { memoryOf } from "../../store/mapped/write-buffers.ts";
@@ -39,7 +40,7 @@ export class Records {
     const record = await this.at(logOffset);
     const topic = record && this.#journal.topicOf(record)?.name;
     if (!record || topic === undefined) return undefined;
-    if (record.topic === topic) return { topic, bytes: record.bytes };
+    if (record.topic === topic) return { topic, bytes: bytesOf(record) };
     return record.topic === CONTROL_TOPIC.kept ? undefined : { topic, bytes: unparked(record, {}) };
   }
 
@@ -100,9 +101,26 @@ export function noRecordAt(logOffset: number): BrokerError {
 /** A parked record, encoded again under the topic and the queue that it is bound for. */
 export function unparked(record: StoredRecord, added: Record<string, string>): Uint8Array {
   const { topic, queueId } = destinationOf(record.properties);
+  return encodedAgain(record, { topic, queueId, queueOffset: 0 }, added);
+}
+
+/** A record as RocketMQ's clients get it. They would take an attachment for part of the body. */
+export function bytesOf(record: StoredRecord): Uint8Array {
+  return record.attachmentBytes === undefined ? record.bytes : encodedAgain(record, record, {});
+}
+
+function encodedAgain(
+  record: StoredRecord,
+  { topic, queueId, queueOffset }: Pick<StoredRecord, "topic" | "queueId" | "queueOffset">,
+  added: Record<string, string>,
+): Uint8Array {
   const to: Destination = { topicBytes: Buffer.from(topic), queueId };
-  const draft: Draft = copyOf(record, added);
+  const { properties, origin } = copyOf(record, added);
+  const kept = new Map(properties);
+  kept.delete(PROPERTY.attachment);
+  const draft = new Draft(record.sentBody, kept, origin);
   draft.logOffset = record.logOffset;
+  draft.queueOffset = queueOffset;
   draft.size = draft.sizeUnder(topic.length);
   const memory = memoryOf(Buffer.alloc(draft.size));
   encoder.encode(memory, 0, draft, to, record.storedAt, 0);
@@ -113,13 +131,13 @@ export function unparked(record: StoredRecord, added: Record<string, string>): U
  * The records' bytes as a reply's body, with neighbours in one piece. A message that came by HTTP names no
  * store host, and gets `host` in this copy, so that its offset message id leads back here.
  */
-export function bodyOf(records: readonly Pick<StoredRecord, "bytes">[], host: Host): Uint8Array[] {
+export function bodyOf(records: readonly Uint8Array[], host: Host): Uint8Array[] {
   const pieces: Uint8Array[] = [];
   let run: { view: DataView; from: number; to: number } | undefined;
   const endRun = (): void => {
     if (run) pieces.push(new Uint8Array(run.view.buffer, run.from, run.to - run.from));
   };
-  for (const { bytes } of records) {
+  for (const bytes of records) {
     const at = bytes.byteOffset;
     if (run?.view.buffer !== bytes.buffer || run.to !== at) {
       endRun();

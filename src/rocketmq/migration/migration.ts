@@ -11,6 +11,7 @@ import { Scheduler } from "../../runtime/scheduler.ts";
 import type { MigratingStore } from "../../store/message-store.ts";
 import { removeRocketmqFiles } from "../../store/recovery/takeover.ts";
 import type { Importer } from "../../store/store.ts";
+import { attachmentWarnings } from "./attachment-warnings.ts";
 import { ConfigFiles } from "./config-files.ts";
 import { delaysStep } from "./delays-step.ts";
 import { exportQueues } from "./export-queues.ts";
@@ -70,7 +71,11 @@ async function handOver(
   await losses.writeOff();
   const { disk, paths, queues, files } = store;
   const config = new ConfigFiles(disk, paths);
-  const warnings = new Set([...(await checkLifetimes(store, state, losesArchived)), ...jobWarnings(state)]);
+  const warnings = new Set([
+    ...(await checkLifetimes(store, state, losesArchived)),
+    ...jobWarnings(state),
+    ...(await attachmentWarnings(store, state)),
+  ]);
   const parts = { store, state, journal, timers, warn: (text: string): void => void warnings.add(text) };
   for (const step of STEPS.toReversed()) await step.writeConfig(config, parts);
   await store.beginHandover();

@@ -61,6 +61,11 @@ export function priorityTerm(topic: string, queueId: number, priority: number): 
   return lastQueue.terms[priority];
 }
 
+/** Tells whether a topic has any attachment. */
+export function attachmentTerm(topic: string): number {
+  return hash("n", topic, "");
+}
+
 export function reportTerm(subject: string): number {
   return hash("j", "", subject);
 }
@@ -82,6 +87,8 @@ export function termsOf(topic: string, queueId: number, properties: Properties, 
     else if (name === PROPERTY.request) terms.push(requestTerm(value.slice(0, value.indexOf(" "))));
     else if (name === PROPERTY.ends && parked) terms.push(endingTerm(value));
     else if (name === PROPERTY.dueAt && topic === CONTROL_TOPIC.timer) terms.push(Number(value));
+    else if (name === PROPERTY.attachment)
+      terms.push(attachmentTerm(parked ? (properties.get(PROPERTY.topic) ?? "") : topic));
     else if (name === PROPERTY.idempotencyKey) {
       terms.push(idempotencyTerm(parked ? (properties.get(PROPERTY.topic) ?? "") : topic, value));
     }

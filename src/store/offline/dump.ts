@@ -38,7 +38,8 @@ function dumped(record: StoredRecord): object {
     reconsumeTimes: record.reconsumeTimes,
     preparedTransactionOffset: record.preparedOffset,
     bodyCRC: record.bodyChecksum,
-    bodyBase64: Buffer.from(record.body).toString("base64"),
+    bodyBase64: Buffer.from(record.sentBody).toString("base64"),
+    ...(record.attachmentBytes !== undefined && { attachment: record.attachment }),
     properties: Object.fromEntries([...record.properties].sort(([a], [b]) => (a < b ? -1 : 1))),
     offsetMsgId: record.offsetId,
   };

@@ -31,12 +31,48 @@ test("what one protocol sends the other receives, with keys, tag and properties"
   assert.equal(second.storeHost, `127.0.0.1:${rig.port}`);
 });
 
+test("a consumer gets the body of a message that has an attachment, and nothing more", async () => {
+  const sent = await mq.sendBatch("attached", [
+    { body: "before" },
+    { body: "body", attachment: "note", keys: ["k"], properties: { x: "y" } },
+    { body: "after" },
+  ]);
+  const { records } = await client.pull("attached", "g", 0);
+  assert.deepEqual(
+    records.map(({ text, queueOffset, properties }) => [text, queueOffset, properties.UNIQ_KEY]),
+    ["before", "body", "after"].map((text, offset) => [text, offset, sent[offset].id]),
+  );
+  const { properties, logOffset, storeHost } = records[1];
+  assert.deepEqual([properties.x, properties.__kn, storeHost], ["y", undefined, `127.0.0.1:${rig.port}`]);
+  const query = { topic: "attached", key: "k", maxNum: 1, beginTimestamp: 0, endTimestamp: 2 ** 50 };
+  const delayed = await mq.send("attached", "body", { attachment: "note", delay: "1h" });
+  await client.ok(36, { offset: logOffset, group: "g", delayLevel: -1, maxReconsumeTimes: 16 });
+  for (const { body } of [
+    await client.ok(12, query),
+    await client.ok(33, { offset: logOffset }),
+    await client.ok(33, { offset: Number.parseInt(delayed.id.slice(-16), 16) }),
+    await client.ok(11, client.pullFields("%DLQ%g", "g", 0)),
+  ])
+    assert.equal(recordsOf(body)[0].text, "body");
+  assert.deepEqual(
+    (await mq.read("%DLQ%g")).messages.map((message) => [message.text(), message.attachment]),
+    [["body", "note"]],
+  );
+});
+
 test("a producer cannot set keelmq's own properties", async () => {
-  await client.send("own", "x", { __ko: "key", __kd: "1", __kt: "both", "__CRC32#": "1", __mine: "kept" });
+  await client.send("own", "x", {
+    __ko: "key",
+    __kd: "1",
+    __kt: "both",
+    __kn: "1",
+    "__CRC32#": "1",
+    __mine: "kept",
+  });
   const [message] = (await mq.read("own")).messages;
   assert.deepEqual(
-    [message.orderKey, message.dueAt, message.properties],
-    [undefined, undefined, { __mine: "kept" }],
+    [message.attachment, message.orderKey, message.dueAt, message.properties],
+    [undefined, undefined, undefined, { __mine: "kept" }],
   );
 });
 

@@ -7,7 +7,7 @@ import { MIB } from "../../../runtime/units.ts";
 import { RETRY_PREFIX } from "../../../store/format/topics.ts";
 import { checkGroup } from "../../adapter/group-topics.ts";
 import type { Pulled } from "../../adapter/puller.ts";
-import { bodyOf, noRecordAt } from "../../adapter/records.ts";
+import { bodyOf, bytesOf, noRecordAt } from "../../adapter/records.ts";
 import { failedOn } from "../../adapter/retries.ts";
 import { LONGEST_V1_TOPIC } from "../../migration/moves.ts";
 import { FIRST_VERSION_5, REQUEST, RESPONSE, Refusal } from "../codes.ts";
@@ -167,5 +167,5 @@ function replyOf(
     maxOffset: String(maxOffset),
     suggestWhichBrokerId: "0",
   };
-  return { code: CODE_OF_STATUS[status], fields, body: bodyOf(records, connection.own.host) };
+  return { code: CODE_OF_STATUS[status], fields, body: bodyOf(records.map(bytesOf), connection.own.host) };
 }

@@ -2,7 +2,7 @@
 
 import { quote } from "../../../runtime/errors.ts";
 import { ownerOf } from "../../../store/format/topics.ts";
-import { bodyOf, noRecordAt, type StoredRecord } from "../../adapter/records.ts";
+import { bodyOf, bytesOf, noRecordAt, type StoredRecord } from "../../adapter/records.ts";
 import type { ShardAdapter } from "../../adapter/shard-adapter.ts";
 import { REQUEST, RESPONSE } from "../codes.ts";
 import type { Frame } from "../frame.ts";
@@ -50,7 +50,7 @@ export const LOOKUPS: Handlers = {
       const found = await connection.pace(() => adapter.call(({ records }) => records.view(logOffset)));
       if (!found) continue;
       rights.checkTopic("SUB", found.topic);
-      return { code: RESPONSE.success, body: bodyOf([found], connection.own.host) };
+      return { code: RESPONSE.success, body: bodyOf([found.bytes], connection.own.host) };
     }
     throw noRecordAt(logOffset);
   },
@@ -77,6 +77,6 @@ export const LOOKUPS: Handlers = {
         indexLastUpdateTimestamp: String(newest.storedAt),
         indexLastUpdatePhyoffset: String(newest.logOffset),
       };
-      return { code: RESPONSE.success, fields, body: bodyOf(found, connection.own.host) };
+      return { code: RESPONSE.success, fields, body: bodyOf(found.map(bytesOf), connection.own.host) };
     }),
 };
