@@ -2,6 +2,22 @@ export interface ClusterBrokerInfo {
   readonly id: number;
   /** Empty for a lone broker in this process. */
   readonly url: string;
+  readonly zone?: string;
+  /** Set from `drain` on, until that is cancelled. It has been drained once no shard has it among its replicas. */
+  readonly draining?: boolean;
+}
+
+export interface AwayBrokerInfo extends ClusterBrokerInfo {
+  /** When the answering broker first found it missing. */
+  readonly since: number;
+}
+
+/** A copy's broker is lost or is being drained, a zone has too many copies, or a broker has more than its share. */
+export type MoveReason = "heal" | "drain" | "zones" | "balance";
+
+export interface DrainOptions {
+  /** Lets the broker hold copies again. */
+  readonly cancel?: boolean | undefined;
 }
 
 export interface ShardInfo {
@@ -15,6 +31,8 @@ export interface ShardInfo {
   readonly inSync: number[];
   /** Set while the shard is being reassigned. */
   readonly movingTo?: number[];
+  /** Set if the cluster began that move by itself. */
+  readonly moveReason?: MoveReason;
   /** How far each follower is behind. Left out when the leader does not answer. */
   readonly lag?: { readonly broker: number; readonly bytes: number }[];
 }
@@ -26,6 +44,8 @@ export interface ClusterInfo {
   readonly controller: number | null;
   /** Those that are running. */
   readonly brokers: ClusterBrokerInfo[];
+  /** Those that are not, if any. One is no longer listed once it has been drained. */
+  readonly away?: AwayBrokerInfo[];
   readonly shards: ShardInfo[];
   /** `shards`, `replicas`, `minInSync`, and whatever `configure` has set. */
   readonly settings: ClusterSettings;
@@ -44,9 +64,11 @@ export interface ClusterAdmin {
   cluster(): Promise<ClusterInfo>;
   /** Every group's name and shard, from ZooKeeper, so also while a shard has no leader. A few seconds behind. */
   clusterGroups(): Promise<ClusterGroup[]>;
-  /** Copies a shard to these brokers, and then deletes it from the others. */
+  /** Copies a shard to these brokers, and then deletes it from the others. It is not balanced until a broker is added. */
   reassign(shard: number, replicas: readonly number[]): Promise<void>;
-  /** Gives each shard back to its first replica, if that is in sync. */
+  /** Moves all of a broker's copies to others, and gives it no more. The broker may be running or gone for good. */
+  drain(broker: number, options?: DrainOptions): Promise<void>;
+  /** Gives each shard back to its first replica now, if that is in sync. The cluster does so by itself, a little later. */
   electPreferred(): Promise<void>;
   /** Changes settings on every broker. `null` takes one back. */
   configure(settings: Readonly<Record<string, ClusterSettings[string] | null>>): Promise<void>;

@@ -150,6 +150,10 @@ export const OPERATIONS = {
   configure: row("broker", "admin", "POST", "/v1/cluster/settings", { input: "json", isVoid: true }),
   electPreferred: row("broker", "admin", "POST", "/v1/cluster/elect", { isVoid: true }),
   reassign: row("broker", "admin", "POST", `${SHARD}/reassign`, SHARD_CHANGE),
+  drain: row("broker", "admin", "POST", "/v1/cluster/brokers/{broker}/drain", {
+    input: "json",
+    isVoid: true,
+  }),
   forceLeader: row("broker", "admin", "POST", `${SHARD}/force`, SHARD_CHANGE),
 } satisfies { [Name in OperationName]: RowFor<ResultOf<Name>> };
 

@@ -126,6 +126,8 @@ export interface Status extends Health {
   readonly startedAt: number;
   /** In a cluster: the shard whose epoch, positions and segments these are. */
   readonly shard?: number;
+  /** In a cluster: the shards that did not answer, if any. Every count then leaves them out, and is partial. */
+  readonly missingShards?: number[];
   readonly epoch: number;
   readonly flush: "sync" | "async";
   readonly writeMode: "mapped" | "buffered";

@@ -357,6 +357,7 @@ export class Broker implements CapableBroker {
   }
 
   readonly reassign = refuseAlone;
+  readonly drain = refuseAlone;
   readonly electPreferred = refuseAlone;
   readonly configure = refuseAlone;
   readonly forceLeader = refuseAlone;

@@ -45,7 +45,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
       shards.map((shard) =>
         router.tryShard(shard, async (mq) => ({ ...(await mq.status()), shard })).catch(keepBrokerError),
       ),
-    ).then((answers) => mergedStatus(member, startedAt, answers));
+    ).then((answers) => mergedStatus(member, startedAt, shards, answers));
   const ledShards = (): number[] => router.shardIds.filter((shard) => member.shards.get(shard)?.broker);
   const clusterLists = mergedLists((call) => router.onAll(call));
   const closed = Promise.withResolvers<void>();
@@ -148,6 +148,7 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
     cluster: async () => clusterInfo(member, await lagsEverywhere(member)),
     clusterGroups: async () => pageOf(await readGroups(membership.session), fullNameOf, {}),
     reassign: (shard, replicas) => operations.reassign(membership, shard, copyArgument(replicas)),
+    drain: (broker, given) => operations.drain(membership, broker, copyArgument(given)),
     electPreferred: () => operations.electPreferred(membership),
     configure: (settings) => operations.configure(membership, copyArgument(settings)),
     forceLeader: (shard, broker) => operations.forceLeader(membership, shard, broker),

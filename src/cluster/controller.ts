@@ -1,6 +1,9 @@
-/** One round of the controller: it stands for election and, if elected, writes down what `decide` says. */
+/** One round of the controller: it stands for election and, if elected, writes down what `decide` and `planMoves` say. */
+import { MOVE_REASONS } from "../api/move-reasons.ts";
 import { logger } from "../runtime/logging.ts";
 import { decide, hasMovedTo } from "./decisions.ts";
+import { planMoves } from "./moves.ts";
+import type { Standing } from "./observations.ts";
 import type { Operation } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
@@ -9,18 +12,20 @@ import { type View, watchChildren } from "./zookeeper/view.ts";
 const log = logger("cluster", "controller");
 
 /** A write fails only if the state has changed. That change starts another round, so nothing is retried here. */
-export async function control(session: Session, view: View, self: number): Promise<void> {
+export async function control(session: Session, view: View, self: number, standing: Standing): Promise<void> {
   const { controller } = view;
   if (!controller) return standForElection(session, self);
   if (!controller.isOurs) return;
   const fenced = (operation: Operation): Promise<boolean> =>
     session.commit({ check: NODES.controllerEpoch.path, revision: controller.epoch }, operation);
 
+  const changes = decide(view, standing.isFirstSteady);
   const written = await Promise.all(
-    Array.from(decide(view), async ([shard, state]) => {
+    Array.from(changes, async ([shard, state]) => {
       const [path, data] = [NODES.shards.at(shard), NODES.shards.encode(state)];
       const revision = view.shards.get(shard)?.revision;
-      if (!(await fenced(revision ? { set: path, data, revision } : { create: path, data }))) return false;
+      if (!(await fenced(revision === undefined ? { create: path, data } : { set: path, data, revision })))
+        return false;
       log.info(
         "Shard {shard} has leader {leader} in epoch {epoch}, replicas [{replicas}], in sync [{inSync}]",
         {
@@ -37,8 +42,18 @@ export async function control(session: Session, view: View, self: number): Promi
   if (view.wantsPreferred && written.every(Boolean)) await fenced({ remove: NODES.preferredElection.path });
   for (const [shard, { replicas, revision }] of view.reassignments) {
     const state = view.shards.get(shard);
-    const isDone = state && hasMovedTo(state, replicas) && written.length === 0;
+    const isDone = state && hasMovedTo(state, replicas) && !changes.has(shard);
     if (isDone) await fenced({ remove: NODES.reassignments.at(shard), revision });
+  }
+  for (const [shard, move] of planMoves(view, standing)) {
+    const [path, data] = [NODES.reassignments.at(shard), NODES.reassignments.encode(move)];
+    const revision = view.reassignments.get(shard)?.revision;
+    if (await fenced(revision === undefined ? { create: path, data } : { set: path, data, revision }))
+      log.info("Shard {shard} moves to the brokers [{replicas}], {why}", {
+        shard,
+        replicas: move.replicas.join(),
+        why: MOVE_REASONS[move.reason],
+      });
   }
   for (const kind of [NODES.inSyncChanges, NODES.configChanges]) {
     const notices = await watchChildren(session, kind, String);

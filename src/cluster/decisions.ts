@@ -1,44 +1,51 @@
 /** What the controller decides, as pure functions of the cluster's state. */
 
 import { FIRST_FORMAT } from "../store/format/version.ts";
-import type { Config, Registration, ShardState } from "./zookeeper/nodes.ts";
+import { cheapest, inZoneOf, Tally, takersOf } from "./costs.ts";
+import type { Config, KnownBroker, Reassignment, Registration, ShardState } from "./zookeeper/nodes.ts";
 import type { View } from "./zookeeper/view.ts";
 
 export interface ClusterState {
   readonly config: Pick<Config, "shards" | "replicas" | "minInSync">;
   readonly brokers: ReadonlyMap<number, Pick<Registration, "sound" | "stopping" | "format">>;
+  readonly known: ReadonlyMap<number, Pick<KnownBroker, "zone" | "draining">>;
   readonly shards: ReadonlyMap<number, ShardState>;
-  readonly reassignments: ReadonlyMap<number, { readonly replicas: readonly number[] }>;
+  readonly reassignments: ReadonlyMap<number, Reassignment>;
   readonly wantsPreferred: boolean;
 }
 
 const NEW_SHARD: ShardState = { replicas: [], leader: null, epoch: 0, inSync: [] };
 
-class Tally<Key> {
-  readonly #counts = new Map<Key, number>();
+/** How many shards are handed back to their first replicas at once, unless an operator has asked. */
+const RETURNS_AT_ONCE = 4;
 
-  of(key: Key): number {
-    return this.#counts.get(key) ?? 0;
-  }
-
-  add(key: Key, amount = 1): void {
-    this.#counts.set(key, this.of(key) + amount);
-  }
-}
-
-/** The new state of each shard that must change. Deciding again on the result changes nothing. */
-export function decide(cluster: ClusterState): Map<number, ShardState> {
+/**
+ * The new state of each shard that must change. Deciding again on the result changes nothing.
+ * `isFirstSteady` says whether a shard's first replica has been in sync for long enough to lead again.
+ */
+export function decide(
+  cluster: ClusterState,
+  isFirstSteady: (shard: number) => boolean = () => false,
+): Map<number, ShardState> {
   const shards = place(cluster);
   const led = new Tally<number | null>();
   for (const { leader } of shards.values()) led.add(leader);
+  let handOvers = [...shards.values()].filter(({ successor }) => successor !== undefined).length;
   const changes = new Map<number, ShardState>();
   for (const [id, placed] of shards) {
-    const next = nextState(cluster, id, placed, led);
+    const wantsFirst = cluster.wantsPreferred || (handOvers < RETURNS_AT_ONCE && isFirstSteady(id));
+    const next = nextState(cluster, id, placed, led, wantsFirst);
     led.add(placed.leader, -1);
     led.add(next.leader);
+    if (placed.successor === undefined && next.successor !== undefined) handOvers++;
     if (!isSame(next, cluster.shards.get(id))) changes.set(id, next);
   }
   return changes;
+}
+
+/** Release 0.1 registers no format. It cannot hand a shard over, and answers no question about its copies or its load. */
+export function isOfFirstRelease({ brokers }: Pick<ClusterState, "brokers">, broker: number): boolean {
+  return brokers.get(broker)?.format === undefined;
 }
 
 /** The newest store format that every broker can read. One that is down counts with the release it last ran. */
@@ -79,15 +86,16 @@ export function hasMovedTo(state: ShardState, target: readonly number[]): boolea
 }
 
 function isSame(a: ShardState, b: ShardState | undefined): boolean {
-  const text = ({ replicas, leader, epoch, inSync }: ShardState): string =>
-    `${replicas}/${leader}/${epoch}/${inSync}`;
+  const text = ({ replicas, leader, epoch, inSync, successor, pinnedUpTo }: ShardState): string =>
+    `${replicas}/${leader}/${epoch}/${inSync}/${successor}/${pinnedUpTo}`;
   return b !== undefined && text(a) === text(b);
 }
 
 /** Gives replicas to the shards that have never had a leader, once there are brokers enough. */
-function place({ config, brokers, shards: existing }: ClusterState): Map<number, ShardState> {
-  const shards = new Map(existing);
-  const live = [...brokers].filter(([, { stopping }]) => !stopping).map(([id]) => id);
+function place(cluster: ClusterState): Map<number, ShardState> {
+  const { config } = cluster;
+  const shards = new Map(cluster.shards);
+  const live = takersOf(cluster);
   if (live.length < config.replicas) return shards;
   const [replicaCounts, preferred, pairs] = [new Tally<number>(), new Tally<number>(), new Tally<string>()];
   const count = (replicas: readonly number[], from = 0): void => {
@@ -114,6 +122,7 @@ function place({ config, brokers, shards: existing }: ClusterState): Map<number,
       // Varying a leader's followers lets many brokers share its shards when it fails.
       replicas.push(
         cheapest(others, (broker) => [
+          inZoneOf(cluster, broker, replicas),
           replicaCounts.of(broker),
           pairs.of(`${replicas[0]},${broker}`),
         ]) as number,
@@ -130,47 +139,46 @@ function nextState(
   id: number,
   state: ShardState,
   led: Tally<number | null>,
+  wantsFirst: boolean,
 ): ShardState {
-  const { config, brokers, reassignments, wantsPreferred } = cluster;
+  const { config, brokers, reassignments } = cluster;
   if (state.epoch === 0 && state.replicas.length < config.replicas) return state;
   const isUnwritten = state.inSync.length === 0;
   const isAvailable = (broker: number): boolean => isPresent(cluster, id, broker);
-  let { replicas, inSync } = state;
-  const target = reassignments.get(id)?.replicas;
-  if (target) {
-    const hasArrived =
-      isUnwritten || target.every((broker) => inSync.includes(broker) && isAvailable(broker));
-    replicas = hasArrived ? [...target] : [...new Set([...replicas, ...target])];
-    inSync = inSync.filter((broker) => replicas.includes(broker));
-  }
-  inSync = shrink(inSync, (broker) => !isAvailable(broker), config.minInSync);
-  const eligible = replicas.filter((broker) =>
-    isUnwritten ? brokers.get(broker)?.stopping === false : inSync.includes(broker) && isAvailable(broker),
+  const isWorking = (broker: number): boolean => state.inSync.includes(broker) && isAvailable(broker);
+  const canHandOver =
+    state.leader !== null && isWorking(state.leader) && !isOfFirstRelease(cluster, state.leader);
+  const move = reassignments.get(id);
+  const target = move?.replicas ?? state.replicas;
+  const hasArrived = isUnwritten || target.every(isWorking);
+  // A leader that is to lose its copy hands the shard over first.
+  const isLeaving = hasArrived && canHandOver && !target.includes(state.leader as number);
+  const replicas = hasArrived && !isLeaving ? [...target] : [...new Set([...state.replicas, ...target])];
+  const inSync = shrink(
+    state.inSync.filter((broker) => replicas.includes(broker)),
+    (broker) => !isAvailable(broker),
+    config.minInSync,
   );
-  const prefers = (wantsPreferred || state.epoch === 0) && eligible[0] === replicas[0];
-  const stays = state.leader !== null && eligible.includes(state.leader);
-  const leader =
-    (prefers ? eligible[0] : stays ? state.leader : cheapest(eligible, (broker) => [led.of(broker), 0])) ??
-    null;
+  const eligible = replicas.filter((broker) =>
+    isUnwritten ? brokers.get(broker)?.stopping === false : isWorking(broker),
+  );
+  const ifEligible = (broker: number | null | undefined): number | undefined =>
+    eligible.includes(broker as number) ? (broker as number) : undefined;
+  const stays = ifEligible(state.leader);
+  const wanted =
+    ifEligible(isLeaving || wantsFirst || state.epoch === 0 ? target[0] : undefined) ??
+    ifEligible(canHandOver ? state.successor : undefined) ??
+    stays;
+  const leader = (canHandOver ? stays : wanted) ?? cheapest(eligible, (broker) => [led.of(broker)]) ?? null;
   const { epoch, overruled } = state;
+  const { pinnedUpTo } = move ?? state;
   return {
     replicas,
     inSync,
     leader,
     epoch: epoch + Number(leader !== state.leader),
     ...(overruled && { overruled }),
+    ...(wanted !== undefined && wanted !== leader && { successor: wanted }),
+    ...(pinnedUpTo !== undefined && { pinnedUpTo }),
   };
-}
-
-/** The first with the lowest cost. The second figure breaks ties. */
-function cheapest(
-  brokers: readonly number[],
-  costOf: (broker: number) => [number, number],
-): number | undefined {
-  let best: { broker: number; cost: [number, number] } | undefined;
-  for (const broker of brokers) {
-    const cost = costOf(broker);
-    if (!best || (cost[0] - best.cost[0] || cost[1] - best.cost[1]) < 0) best = { broker, cost };
-  }
-  return best?.broker;
 }

@@ -7,6 +7,7 @@ import { BrokerError } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import { Scheduler, type Task } from "../runtime/scheduler.ts";
 import { SteadyClock, WATCH_CLOCK_MS } from "../runtime/steady-clock.ts";
+import { Throttle } from "../runtime/throttle.ts";
 import { lockStore, pathsOf } from "../store/directory.ts";
 import { makeDirectories } from "../store/disk/files.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
@@ -15,8 +16,11 @@ import { decide } from "./decisions.ts";
 import { enrol, type Identity, shardDirectory } from "./enrolment.ts";
 import { deleteAskedTopics, publishGroups } from "./leader-duties.ts";
 import { isConnectionLoss, Membership, whileConnected } from "./membership.ts";
+import { PlacementRecovery } from "./placement-recovery.ts";
+import { CHECK_BYTES_PER_SECOND } from "./replication/background-check.ts";
 import { type MemberSettings, SHAPE_SETTINGS, type ZooKeeperAddress } from "./settings.ts";
 import { Shard } from "./shard.ts";
+import { ShardLoads } from "./shard-loads.ts";
 import { Session } from "./zookeeper/session.ts";
 import { checkCluster, type View } from "./zookeeper/view.ts";
 
@@ -44,7 +48,11 @@ export class Member implements AsyncDisposable {
   readonly shards = new Map<number, Shard>();
   /** The whole cluster, once this broker has joined it. Its shards send dead letters to other shards through that. */
   readonly cluster: PromiseWithResolvers<Pick<Keelmq, "sendEach">> = Promise.withResolvers();
+  readonly loads: ShardLoads = new ShardLoads(this);
   readonly #deletions: Task;
+  readonly #recovery: PlacementRecovery;
+  readonly #recovering: Task;
+  readonly #checkThrottle: Throttle;
   /** One for all shards and roles, or a store that opens during a step would believe it. */
   readonly #clock: SteadyClock;
   /** Shards that have a directory here, though they may have moved away while this broker was down. */
@@ -71,9 +79,18 @@ export class Member implements AsyncDisposable {
       DUTIES_PERIOD_MS,
     );
     whileConnected(scheduler, "publish-groups", () => publishGroups(this), DUTIES_PERIOD_MS);
+    this.#checkThrottle = new Throttle(CHECK_BYTES_PER_SECOND, options.clock);
+    this.#recovery = new PlacementRecovery(membership, options.directory);
+    this.#recovering = whileConnected(
+      scheduler,
+      "recover-placements",
+      () => this.#recovery.check().then(() => this.#recovery.publish(this.shards)),
+      DUTIES_PERIOD_MS,
+    );
+    scheduler.schedule("sample-load", () => this.loads.sample(), { periodMs: DUTIES_PERIOD_MS });
     scheduler.schedule(
       "save-acknowledged",
-      () => Promise.all(Array.from(this.shards.values(), (shard) => shard.saveAcknowledged())),
+      () => Promise.all(Array.from(this.shards.values(), (shard) => shard.copy.saveAcknowledged())),
       { periodMs: DUTIES_PERIOD_MS },
     );
     membership.subscribe((view) => this.#noteView(view));
@@ -107,12 +124,13 @@ export class Member implements AsyncDisposable {
     scheduler.start();
     parts.defer(() => scheduler.shutdown());
     const registration = { url, sound: [], stopping: false, format: NEWEST_FORMAT };
-    membership = new Membership(session, identity, registration, scheduler, clock);
+    membership = new Membership(session, identity, registration, scheduler, clock, settings);
     const onDisk = new Set((await realDisk.list(others)).map(Number));
     if (await realDisk.stat(pathsOf(directory).lineage)) onDisk.add(0);
     const member = new Member(options, membership, scheduler, onDisk);
     parts.defer(() => member.#closeShards());
     await patiently(options, () => member.membership.register());
+    await patiently(options, () => member.#recovery.check());
     member.#warnOfIdleSettings();
     log.info("This is broker {broker} of the cluster {cluster}, at {url}", {
       broker: identity.broker,
@@ -159,10 +177,12 @@ export class Member implements AsyncDisposable {
             settings,
             clock: this.#clock,
             openBroker,
+            checkThrottle: this.#checkThrottle,
           }),
         );
     }
     if (view.deletions.size > 0) this.#deletions.wake();
+    if (view.unplaced) this.#recovering.wake();
   }
 
   async #closeShards(): Promise<void> {

@@ -5,11 +5,16 @@ import type { Scheduler, Task } from "../runtime/scheduler.ts";
 import { Signal } from "../runtime/signal.ts";
 import { control } from "./controller.ts";
 import type { Identity } from "./enrolment.ts";
+import { Observations } from "./observations.ts";
+import type { MemberSettings } from "./settings.ts";
+import { replaceAfterMs } from "./shared-settings.ts";
 import { NODES, type Registration } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
 import { checkCluster, readView, refuseOlder, type View } from "./zookeeper/view.ts";
 
 const RETRY_MS = 2000;
+/** A broker or a copy counts as steady once it has been back for this many session timeouts. */
+const SETTLING_TIMEOUTS = 8;
 
 /** Keeps this broker registered, and its view of the cluster fresh. Without ZooKeeper the last view stands. */
 export class Membership {
@@ -17,11 +22,15 @@ export class Membership {
   readonly identity: Identity;
   /** Raised by each new view, and when a shard here begins or ends serving. */
   readonly changed: Signal;
+  readonly observations: Observations;
+  readonly #clock: Clock;
+  readonly #zone: string | undefined;
   readonly #viewListeners: ((view: View) => void)[] = [];
   readonly #refresh: Task;
   readonly #control: Task;
   readonly #mutex = new Mutex();
   #view: View | undefined;
+  #viewConnection: number | undefined;
   #registration: Registration;
   #registered: { readonly connection: number; readonly registration: Registration } | undefined;
 
@@ -31,7 +40,11 @@ export class Membership {
     registration: Registration,
     scheduler: Scheduler,
     clock: Clock,
+    { sessionTimeout, zone }: MemberSettings,
   ) {
+    this.observations = new Observations(SETTLING_TIMEOUTS * sessionTimeout);
+    this.#clock = clock;
+    this.#zone = zone;
     this.session = session;
     this.identity = identity;
     this.changed = new Signal(clock);
@@ -39,8 +52,11 @@ export class Membership {
     this.#refresh = whileConnected(scheduler, "watch-cluster", () =>
       this.#mutex.run(() => this.#view && this.#readAgain()),
     );
-    this.#control = whileConnected(scheduler, "control-cluster", () =>
-      control(session, this.view, identity.broker),
+    this.#control = whileConnected(
+      scheduler,
+      "control-cluster",
+      () => this.#controlOnce(),
+      sessionTimeout / 2,
     );
   }
 
@@ -90,6 +106,18 @@ export class Membership {
     this.wake();
   }
 
+  /** Time decides only on a view of this connection: a broker may have come back while ZooKeeper was away. */
+  async #controlOnce(): Promise<void> {
+    const { session, view } = this;
+    if (this.#viewConnection !== session.connections) return;
+    await control(
+      session,
+      view,
+      this.self,
+      this.observations.standingAt(this.#clock.elapsed(), replaceAfterMs(view.config)),
+    );
+  }
+
   async #readAgain(): Promise<void> {
     const wanted = { connection: this.session.connections, registration: this.#registration };
     const last = this.#registered;
@@ -101,7 +129,8 @@ export class Membership {
     }
     const view = await readView(this.session, this.identity.cluster);
     if (this.#view) refuseOlder(this.session, view, this.#view);
-    this.#view = view;
+    [this.#view, this.#viewConnection] = [view, wanted.connection];
+    this.observations.note(view, this.#clock.elapsed());
     for (const listener of this.#viewListeners) listener(view);
     this.changed.raise();
     this.#control.wake();
@@ -120,7 +149,9 @@ export class Membership {
       const controller = NODES.controller.decode(await session.read(NODES.controller.path));
       const wasController = controller?.broker === self && !controller.isOurs;
       const known = NODES.known.at(self);
-      const lasting = NODES.known.encode({ url: registration.url, format: registration.format });
+      const before = NODES.known.decode(await session.read(known));
+      const { url, format } = registration;
+      const lasting = NODES.known.encode({ url, format, zone: this.#zone, draining: before?.draining });
       const isDone = await session.commit(
         ...(found ? [{ remove: path, revision: found.revision }] : []),
         ...(wasController
@@ -130,7 +161,7 @@ export class Membership {
             ]
           : []),
         { create: path, data, mode: "ephemeral" },
-        (await session.read(known)) ? { set: known, data: lasting } : { create: known, data: lasting },
+        before ? { set: known, data: lasting, revision: before.revision } : { create: known, data: lasting },
       );
       if (isDone) return;
     }

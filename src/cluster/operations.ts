@@ -1,8 +1,9 @@
 /** An operator's requests. Each is checked here and left in ZooKeeper, for the controller or a leader to carry out. */
-import { checkInteger, invalid } from "../api/arguments.ts";
-import type { ClusterAdmin } from "../api/cluster-types.ts";
+import { checkInteger, checkOptions, checkToggle, invalid } from "../api/arguments.ts";
+import type { ClusterAdmin, DrainOptions } from "../api/cluster-types.ts";
 import { noSuchShard } from "../broker/capabilities.ts";
 import { BrokerError } from "../runtime/errors.ts";
+import { takersOf } from "./costs.ts";
 import type { Membership } from "./membership.ts";
 import { MOST_REPLICAS } from "./settings.ts";
 import { changedConfig } from "./shared-settings.ts";
@@ -10,6 +11,7 @@ import { type Deletion, NODES, type Read, type ShardState } from "./zookeeper/no
 import { changeInSync } from "./zookeeper/shard-changes.ts";
 
 const DELETION_TIMEOUT_MS = 10_000;
+const DRAIN_OPTIONS: ReadonlySet<string> = new Set(["cancel"]);
 
 export async function reassign(
   membership: Membership,
@@ -31,8 +33,38 @@ export async function reassign(
     const absent = replicas.find((broker) => !view.brokers.has(broker) && !current.includes(broker));
     if (absent !== undefined)
       throw invalid(`Broker ${absent} is not running`, `choose among [${[...view.brokers.keys()]}]`);
-    const data = NODES.reassignments.encode({ replicas: [...replicas] });
+    const draining = replicas.find((broker) => view.known.get(broker)?.draining);
+    if (draining !== undefined)
+      throw invalid(`Broker ${draining} is to be drained`, "choose another, or first cancel its drain");
+    const pinnedUpTo = Math.max(...view.known.keys());
+    const data = NODES.reassignments.encode({ replicas: [...replicas], pinnedUpTo });
     return session.commit(view.reassignments.has(shard) ? { set: path, data } : { create: path, data });
+  });
+}
+
+export async function drain(
+  membership: Membership,
+  broker: number,
+  options: DrainOptions = {},
+): Promise<void> {
+  checkOptions(options, DRAIN_OPTIONS);
+  checkInteger("broker", broker, 0);
+  const draining = !checkToggle("cancel", options.cancel ?? false);
+  await onFreshView(membership, () => {
+    const { view, session } = membership;
+    const known = view.known.get(broker);
+    if (!known) throw invalid(`There is no broker ${broker}`, "give an id that `keelmq cluster` shows");
+    const left = takersOf(view).filter((each) => each !== broker).length;
+    for (const [shard, state] of draining ? view.shards : []) {
+      const { replicas } = view.reassignments.get(shard) ?? state;
+      if (replicas.includes(broker) && replicas.length > left)
+        throw invalid(
+          `Shard ${shard} has ${replicas.length} copies, and only ${left} other brokers can take one`,
+          "start another broker first, or reassign the shard to fewer",
+        );
+    }
+    const data = NODES.known.encode({ ...known, draining: draining || undefined });
+    return session.commit({ set: NODES.known.at(broker), data, revision: known.revision });
   });
 }
 

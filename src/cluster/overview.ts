@@ -1,9 +1,8 @@
 /** What a broker says of its cluster, and of its health within it. */
 
-import type { ClusterInfo, ShardInfo } from "../api/cluster-types.ts";
+import type { ClusterBrokerInfo, ClusterInfo, ShardInfo } from "../api/cluster-types.ts";
 import type { Health, Status } from "../api/types.ts";
 import { healthOf } from "../broker/status.ts";
-import { Transport } from "../client/transport.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { VERSION } from "../runtime/version.ts";
 import { defaultWriteMode } from "../store/defaults.ts";
@@ -11,11 +10,12 @@ import { realDisk } from "../store/disk/real-disk.ts";
 import { MappedFile } from "../store/mapped/mapped-file.ts";
 import { isPresent } from "./decisions.ts";
 import type { Member } from "./member.ts";
+import { askLeaders } from "./peer-calls.ts";
 import { belowMinimum } from "./refusals.ts";
-import { PEER_PATH } from "./replication/protocol.ts";
 import type { Router } from "./router.ts";
+import type { Reassignment } from "./zookeeper/nodes.ts";
 
-const LAG_TIMEOUT_MS = 1000;
+const NO_MOVE: Partial<Reassignment> = {};
 
 /** By shard id. */
 export type Lags = Record<number, NonNullable<ShardInfo["lag"]>>;
@@ -27,27 +27,32 @@ export function lagsHere({ shards }: Member): Lags {
   return Object.fromEntries(led);
 }
 
-export async function lagsEverywhere(member: Member): Promise<Lags> {
-  const { view, self, identity } = member.membership;
-  const leaders = new Set(Array.from(view.shards.values(), ({ leader }) => leader));
-  const answers = [...view.brokers]
-    .filter(([id]) => id !== self && leaders.has(id))
-    .map(([, { url }]) =>
-      Transport.toPeer(url + PEER_PATH, { token: identity.secret, timeout: LAG_TIMEOUT_MS })
-        .call<Lags>({ method: "GET", path: "/lag" })
-        .catch(() => ({})),
-    );
-  return Object.assign({}, ...(await Promise.all(answers)), lagsHere(member));
+export function lagsEverywhere(member: Member): Promise<Lags> {
+  return askLeaders(member, "/lag", lagsHere(member));
 }
 
-export function clusterInfo({ membership: { view, session } }: Member, lags: Lags): ClusterInfo {
+export function clusterInfo({ membership, options: { clock } }: Member, lags: Lags): ClusterInfo {
+  const { view, session, observations } = membership;
   const { shards, replicas, minInSync, settings } = view.config;
+  const holders = new Set([...view.shards.values()].flatMap((shard) => shard.replicas));
+  const infoOf = (id: number, url: string): ClusterBrokerInfo => {
+    const { zone, draining } = view.known.get(id) ?? {};
+    return { id, url, ...(zone !== undefined && { zone }), ...(draining && { draining }) };
+  };
+  const away = [...view.known]
+    .filter(([id, { draining }]) => !view.brokers.has(id) && (holders.has(id) || !draining))
+    .map(([id, { url }]) => ({
+      ...infoOf(id, url),
+      since: Math.round(clock.now() - (observations.awayMs(id, clock.elapsed()) ?? 0)),
+    }));
   return {
     controller: view.controller?.broker ?? null,
-    brokers: Array.from(view.brokers, ([id, { url }]) => ({ id, url })),
+    brokers: Array.from(view.brokers, ([id, { url }]) => infoOf(id, url)),
+    ...(away.length > 0 && { away }),
     shards: Array.from(view.shards, ([id, { leader, epoch, replicas, inSync }]) => {
-      const [movingTo, lag] = [view.reassignments.get(id)?.replicas, lags[id]];
-      return { id, leader, epoch, replicas, inSync, ...(movingTo && { movingTo }), ...(lag && { lag }) };
+      const [{ replicas: movingTo, reason }, lag] = [view.reassignments.get(id) ?? NO_MOVE, lags[id]];
+      const move = { ...(movingTo && { movingTo }), ...(reason && { moveReason: reason }) };
+      return { id, leader, epoch, replicas, inSync, ...move, ...(lag && { lag }) };
     }),
     settings: { shards, replicas, minInSync, ...settings },
     zookeeper: session.isConnected ? "connected" : "unreachable",
@@ -75,6 +80,7 @@ export function clusterHealth({ membership: { view }, shards }: Member, router: 
 export async function mergedStatus(
   member: Member,
   startedAt: number,
+  shards: readonly number[],
   answers: readonly (Status | BrokerError)[],
 ): Promise<Status> {
   const { directory, settings } = member.options;
@@ -92,10 +98,12 @@ export async function mergedStatus(
     ) as never;
   const { freeBytes, totalBytes } = await realDisk.space(directory);
   const [first] = statuses;
+  const missingShards = shards.filter((_, index) => answers[index] instanceof BrokerError);
   return {
     version: VERSION,
     startedAt,
     ...(first && { shard: first.shard }),
+    ...(missingShards.length > 0 && { missingShards }),
     epoch: first?.epoch ?? 0,
     flush: settings.flush,
     writeMode: settings.writeMode ?? defaultWriteMode(settings.flush),

@@ -1,6 +1,7 @@
 import { isSystemTopic } from "../api/names.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { STORABLE_TOPIC } from "../store/format/topics.ts";
+import type { ShardLoads } from "./shard-loads.ts";
 import { noZooKeeper } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
@@ -13,13 +14,14 @@ export function placementPath(topic: string): string {
 /** Which shard each topic lives on. That never changes, so what is found once is kept. */
 export class Placements {
   readonly #session: Session;
+  readonly #loads: Pick<ShardLoads, "lightest">;
   readonly #known = new Map<string, number>();
   /** Callers for one topic wait on the same promise, so their sends go on in the order in which they were made. */
   readonly #placing = new Map<string, Promise<number | undefined>>();
-  #placedCount = 0;
 
-  constructor(session: Session) {
+  constructor(session: Session, loads: Pick<ShardLoads, "lightest">) {
     this.#session = session;
+    this.#loads = loads;
   }
 
   known(topic: string): number | undefined {
@@ -36,31 +38,40 @@ export class Placements {
     // The ZooKeeper server that answers a read may lag. A transaction goes through ZooKeeper's leader, and makes
     // that server catch up, so a miss is confirmed by one.
     const exists = (): Promise<boolean> => this.#commit({ check: placementPath(topic) });
-    return (await this.#read(topic)) ?? ((await exists()) ? this.#read(topic) : undefined);
+    const found = await this.#read(topic);
+    if (found !== undefined) return found;
+    await this.#refuseWhileRecovering();
+    return (await exists()) ? this.#read(topic) : undefined;
   }
 
-  /** New topics take the shards in turn. Undefined if no topic can have that name. */
-  place(topic: string, shards: number): Promise<number | undefined> {
+  /** A new topic goes to the shard with the least load. Undefined if no topic can have that name. */
+  place(topic: string): Promise<number | undefined> {
     if (!canBeTopic(topic)) return Promise.resolve(undefined);
-    const placing =
-      this.#placing.get(topic) ?? this.#place(topic, shards).finally(() => this.#placing.delete(topic));
+    const placing = this.#placing.get(topic) ?? this.#place(topic).finally(() => this.#placing.delete(topic));
     this.#placing.set(topic, placing);
     return placing;
   }
 
-  async #place(topic: string, shards: number): Promise<number | undefined> {
+  async #place(topic: string): Promise<number | undefined> {
     const [found, all] = await Promise.all([this.#read(topic), this.#session.read(NODES.topics.path)]);
     if (found !== undefined) return found;
-    const placedCount = Math.max(this.#placedCount, all?.children ?? 0);
-    this.#placedCount = placedCount + 1;
-    await this.#commit({
-      create: placementPath(topic),
-      data: NODES.topics.encode({ shard: placedCount % shards }),
-    });
+    await this.#refuseWhileRecovering();
+    const shard = await this.#loads.lightest(all?.children ?? 0);
+    await this.#commit({ create: placementPath(topic), data: NODES.topics.encode({ shard }) });
     const placed = await this.#read(topic);
     // Going on with no shard recorded would make the topic on whichever shard was asked.
     if (placed === undefined) throw noZooKeeper(this.#session.address);
     return placed;
+  }
+
+  /** Until every shard has named its topics, one with no placement may still exist. */
+  async #refuseWhileRecovering(): Promise<void> {
+    const asked = NODES.unplaced.decode(await this.#session.watch(NODES.unplaced.path));
+    if (!asked) return;
+    throw new BrokerError("no_zookeeper", {
+      problem: `ZooKeeper was restored from a backup, and the shards [${asked.shards}] have yet to name their topics`,
+      remedy: "try again once they have leaders",
+    });
   }
 
   async #read(topic: string): Promise<number | undefined> {

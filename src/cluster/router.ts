@@ -39,7 +39,7 @@ export class Router {
 
   constructor(member: Member) {
     this.#member = member;
-    this.placements = new Placements(member.membership.session);
+    this.placements = new Placements(member.membership.session, member.loads);
   }
 
   get autoCreatesTopics(): boolean {
@@ -65,10 +65,8 @@ export class Router {
     const { placements } = this;
     if (typeof topic === "string" && ownerOf(topic) !== undefined) return this.#firstShardWith(topic);
     try {
-      const { shards } = this.#member.membership.view.config;
       return (
-        placements.known(topic) ??
-        (await (makesTopic ? placements.place(topic, shards) : placements.find(topic)))
+        placements.known(topic) ?? (await (makesTopic ? placements.place(topic) : placements.find(topic)))
       );
     } catch (error) {
       if (!hasCode(error, "no_zookeeper")) throw error;

@@ -80,6 +80,15 @@ export const CLUSTER_SETTINGS = {
     placeholder: "URL",
     help: "where other brokers and clients reach this broker (its --host and --port)",
   },
+  zone: {
+    schema: v.pipe(
+      v.string("it must be a string"),
+      v.regex(/^[\w.-]{1,63}$/, "it is not a zone's name; use 1 to 63 of the characters A-Z a-z 0-9 _ . -"),
+      v.toLowerCase(),
+    ),
+    placeholder: "NAME",
+    help: "the rack or zone of this broker; a shard's copies are spread over as many as there are",
+  },
   ...SHAPE_SETTINGS,
   sessionTimeout: {
     schema: duration(200),
@@ -94,7 +103,7 @@ export type MemberSettings = Parsed<typeof CLUSTER_SETTINGS>;
 /** A broker that ran alone by mistake would take writes that have no copies. */
 export function wantsCluster(settings: MemberSettings): boolean {
   if (settings.zookeeper !== undefined) return true;
-  const names = ["zookeeperAuth", "advertise", "shards", "replicas", "minInSync"] as const;
+  const names = ["zookeeperAuth", "advertise", "zone", "shards", "replicas", "minInSync"] as const;
   const idle = names.find((name) => settings[name] !== undefined);
   if (idle === undefined) return false;
   throw new BrokerError("invalid_setting", {
@@ -110,6 +119,8 @@ export interface ClusterOptions {
   readonly zookeeperAuth?: string | undefined;
   /** Where other brokers reach this one. The default comes from `host` and `port`. */
   readonly advertise?: string | undefined;
+  /** This broker's rack or zone. A shard's copies are spread over as many as there are. */
+  readonly zone?: string | undefined;
   /** For a new cluster: 3. */
   readonly shards?: number | undefined;
   /** For a new cluster: 3. */

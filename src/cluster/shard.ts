@@ -1,23 +1,22 @@
 import type { Broker, BrokerOpener } from "../broker/broker.ts";
 import { type Counters, sumCounters } from "../broker/counters.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
-import { Transport } from "../client/transport.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { type BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
-import { type ArchiveSource, filesIn, readListed } from "../store/archive/copy.ts";
-import { pathsOf } from "../store/directory.ts";
-import { realDisk } from "../store/disk/real-disk.ts";
-import { Replica } from "../store/replication/replica.ts";
-import { Acknowledged } from "./acknowledged.ts";
+import type { Throttle } from "../runtime/throttle.ts";
+import type { Replica } from "../store/replication/replica.ts";
 import type { Membership } from "./membership.ts";
+import { OwnCopy } from "./own-copy.ts";
 import { noLeader } from "./refusals.ts";
-import { archiveOf, follow, offerOf } from "./replication/following.ts";
+import { BackgroundCheck } from "./replication/background-check.ts";
+import { follow, offerOf } from "./replication/following.ts";
 import { Leadership } from "./replication/leadership.ts";
-import { type Offer, shardPath } from "./replication/protocol.ts";
-import { settingsFor } from "./shared-settings.ts";
+import { OtherCopies } from "./replication/other-copies.ts";
+import type { Offer } from "./replication/protocol.ts";
+import { Seat } from "./seat.ts";
+import { settingsFor, storeSettingsIn } from "./shared-settings.ts";
 import type { Read, ShardState } from "./zookeeper/nodes.ts";
-import { changeInSync } from "./zookeeper/shard-changes.ts";
 
 const log = logger("cluster", "shard");
 
@@ -42,21 +41,22 @@ export interface ShardOptions {
   readonly settings: BrokerSettings & { readonly sessionTimeout: number };
   readonly clock: Clock;
   readonly openBroker: BrokerOpener;
+  readonly checkThrottle: Throttle;
 }
 
 /** This broker's replica of one shard. It leads, follows or waits, and ends one role before it takes the next. */
 export class Shard {
   readonly id: number;
-  /** Set while this broker leads the shard and takes its requests. */
-  broker: Broker | undefined;
+  readonly copy: OwnCopy;
   leadership: Leadership | undefined;
   readonly #options: ShardOptions;
-  readonly #acknowledged: Acknowledged;
+  readonly #others: OtherCopies;
+  readonly #seat: Seat;
+  readonly #check: BackgroundCheck;
   readonly #closing = new AbortController();
   readonly #life: Promise<void>;
   #role: { readonly name: string; readonly end: AbortController; played?: Promise<void> } | undefined;
-  #replica: Replica | undefined;
-  #wantsCheck = true;
+  #wantsCheck = false;
   #suspectedAtMs = Number.NEGATIVE_INFINITY;
   /** Why the store failed while this broker led. Another copy should then have a try. */
   #failure: string | undefined;
@@ -65,10 +65,30 @@ export class Shard {
   #earlierCounters = sumCounters([]);
 
   constructor(options: ShardOptions) {
-    this.id = options.id;
+    const { id, directory, membership, settings, clock, checkThrottle: throttle } = options;
+    this.id = id;
+    this.copy = new OwnCopy(id, directory, clock);
     this.#options = options;
-    this.#acknowledged = new Acknowledged(options.id, options.directory);
+    this.#others = new OtherCopies(id, membership, settings.sessionTimeout);
+    this.#seat = new Seat(id, membership, this.#others, this.#closing.signal);
+    const onDamage = (damage: BrokerError): void => {
+      // The only copy in sync serves what it still has.
+      if (this.#state.inSync.some((broker) => broker !== membership.self)) this.noteTrouble(damage);
+    };
+    this.#check = new BackgroundCheck({
+      shard: id,
+      paths: this.copy.paths,
+      others: this.#others,
+      throttle,
+      clock,
+      onDamage,
+    });
     this.#life = this.#live();
+  }
+
+  /** Set while this broker leads the shard and takes its requests. */
+  get broker(): Broker | undefined {
+    return this.copy.broker;
   }
 
   /** Over all the times that this process has led the shard, since Prometheus takes a fall for a restart. */
@@ -76,9 +96,17 @@ export class Shard {
     return sumCounters([this.#earlierCounters, this.broker?.counters ?? {}]);
   }
 
+  get isLeader(): boolean {
+    return this.#state.leader === this.#options.membership.self;
+  }
+
   /** Why `broker` is not set. */
   get refusal(): BrokerError {
-    return this.leadership?.shortage ?? noLeader(this.id, "its store is not open for requests");
+    return (
+      this.leadership?.shortage ??
+      this.#seat.shortage ??
+      noLeader(this.id, "its store is not open for requests")
+    );
   }
 
   noteView(): void {
@@ -98,19 +126,6 @@ export class Shard {
     if (trouble.code === "store_damaged") this.#wantsCheck = true;
     else this.#failure = trouble.message;
     this.#role?.end.abort();
-  }
-
-  /** For a replica that is damaged. Whatever its role, this one gives the bytes that it has, unchecked. */
-  async readArchive(name: string, position: number): Promise<Uint8Array> {
-    const { archive } = pathsOf(this.#options.directory);
-    const files = await filesIn(realDisk, archive);
-    return readListed(realDisk, archive, () => ({ files, scrubbedTo: 0 }), name, position);
-  }
-
-  /** Errors are ignored: the saved offset may trail, and the log's own writes report a full or broken disk. */
-  saveAcknowledged(): Promise<void> {
-    this.#acknowledged.note(this.broker?.store.log.highWater ?? 0);
-    return this.#acknowledged.save().catch(() => {});
   }
 
   /** Answers the writes under way, and leads no more. */
@@ -135,9 +150,11 @@ export class Shard {
   /** A role lasts for as long as this stays the same. */
   get #roleName(): string {
     const { self, view } = this.#options.membership;
-    const { replicas, leader, epoch } = this.#state;
+    const { replicas, leader, epoch, successor } = this.#state;
     if (!replicas.includes(self)) return "none";
-    if (leader === self && this.#mayLead) return `lead ${epoch} ${JSON.stringify(view.config.settings)}`;
+    if (leader === self && successor !== undefined) return `hand over ${epoch}`;
+    if (leader === self && this.#mayLead)
+      return `lead ${epoch} ${JSON.stringify(storeSettingsIn(view.config))}`;
     const url = leader === null || leader === self ? undefined : view.brokers.get(leader)?.url;
     return url === undefined ? `wait ${epoch}` : `follow ${epoch} ${url}`;
   }
@@ -164,25 +181,28 @@ export class Shard {
       if (end.signal.aborted) this.#failures = 0;
       end.abort();
     }
-    await this.saveAcknowledged();
-    await this.#closeReplica().catch((error: unknown) =>
-      log.warn("Could not close shard {shard}: {reason}", { shard: this.id, reason: messageOf(error) }),
-    );
+    await this.copy.saveAcknowledged();
+    await this.copy
+      .closeReplica()
+      .catch((error: unknown) =>
+        log.warn("Could not close shard {shard}: {reason}", { shard: this.id, reason: messageOf(error) }),
+      );
   }
 
   async #play(role: string, signal: AbortSignal): Promise<void> {
     const { membership } = this.#options;
     const state = this.#state;
-    const replica = await this.#openReplica(role !== "none");
-    await this.#acknowledged.load();
+    if (role.startsWith("hand over")) return this.#seat.handOver();
+    if (this.#wantsCheck && role !== "none") await this.#checkWhole();
+    const replica = await this.copy.openReplica(this.#closing.signal);
     if (signal.aborted) return;
     if (role === "none") return this.#dropReplica(replica, signal);
-    if (replica.archiveFault) await replica.mendArchive(this.#otherArchives(signal));
+    if (replica.archiveFault) await replica.mendArchive(this.#others.archives(signal));
     if (signal.aborted) return;
     const trouble = replica.loss ?? this.#failure ?? replica.archiveFault;
     this.#failure = undefined;
     membership.announceReplica(this.id, replica.loss === undefined);
-    if (trouble !== undefined && !(await this.#leaveInSync(trouble)) && replica.loss) {
+    if (trouble !== undefined && !(await this.#seat.leaveInSync(trouble)) && replica.loss) {
       log.error(
         "Shard {shard} has no other copy in sync, and {reason}; see `keelmq repair` and `keelmq cluster force`",
         { shard: this.id, reason: trouble },
@@ -191,62 +211,24 @@ export class Shard {
     else if (role.startsWith("follow")) return this.#follow(replica, state, signal);
     else if (
       role.startsWith("lead") &&
-      (!replica.loss || this.#state.inSync.length + this.#acknowledged.offset === 0)
+      (!replica.loss || this.#state.inSync.length + this.copy.acknowledged.offset === 0)
     )
-      return this.#lead(replica, signal);
+      return (await this.#seat.isFullest(this.copy, signal)) ? this.#lead(replica, signal) : undefined;
     await aborted(signal);
   }
 
-  async #openReplica(mayCheck: boolean): Promise<Replica> {
-    const { directory, membership, clock } = this.#options;
-    const thorough = this.#wantsCheck && mayCheck;
-    if (thorough) {
-      membership.announceReplica(this.id, false);
-      await this.#closeReplica();
+  /** What cannot be mended in place is a loss: the replica then ends before it, and takes the rest from its leader. */
+  async #checkWhole(): Promise<void> {
+    const { copy } = this;
+    const { signal } = this.#closing;
+    this.#options.membership.announceReplica(this.id, false);
+    await copy.closeReplica();
+    const { segments } = await copy.openReplica(signal);
+    if (!(await this.#check.mendNow(segments, signal))) {
+      await copy.closeReplica();
+      await copy.openReplica(signal, true);
     }
-    this.#replica ??= await Replica.open(directory, {
-      disk: realDisk,
-      clock,
-      thorough,
-      signal: this.#closing.signal,
-    });
-    if (thorough) this.#wantsCheck = false;
-    return this.#replica;
-  }
-
-  async #closeReplica(): Promise<void> {
-    await using _ = this.#replica;
-    this.#replica = undefined;
-  }
-
-  /**
-   * False if this is the only replica in sync. It writes the node even if this replica is not in the set. That
-   * changes the revision, so a leader that is just adding the replica fails to.
-   */
-  async #leaveInSync(reason: string): Promise<boolean> {
-    const { membership } = this.#options;
-    const { self, session } = membership;
-    for (;;) {
-      const state = this.#state;
-      const inSync = state.inSync.filter((broker) => broker !== self);
-      if (inSync.length === 0 && state.inSync.length > 0) return false;
-      const resignation = state.leader === self &&
-        inSync.length > 0 && { leader: null, epoch: state.epoch + 1 };
-      const isDone = await changeInSync(
-        session,
-        this.id,
-        state,
-        { inSync, ...resignation },
-        `broker ${self} left, as ${reason}`,
-      );
-      await membership.refresh();
-      this.#closing.signal.throwIfAborted();
-      if (!isDone) continue;
-      if (state.inSync.includes(self))
-        log.warn("Shard {shard} left the in-sync set: {reason}", { shard: this.id, reason });
-      // Wait until the view shows the write, or this replica could take a role that it has just given up.
-      if (this.#state.revision > state.revision) return true;
-    }
+    this.#wantsCheck = false;
   }
 
   async #dropReplica(replica: Replica, signal: AbortSignal): Promise<void> {
@@ -256,23 +238,20 @@ export class Shard {
     if (replica.end > 0) {
       const state = this.#state;
       const greeting = { broker: membership.self, epoch: state.epoch };
-      this.#checkLeader(replica, state, await offerOf(this.#transportTo(state.leader), greeting, signal));
+      this.#checkLeader(
+        replica,
+        state,
+        await offerOf(this.#others.transportTo(state.leader), greeting, signal),
+      );
     }
     membership.announceReplica(this.id, false);
-    if (replica.end > 0 && (await this.#leaveInSync("the shard has moved")) && !signal.aborted) {
-      await this.#acknowledged.lowerTo(0);
+    if (replica.end > 0 && (await this.#seat.leaveInSync("the shard has moved")) && !signal.aborted) {
+      await this.copy.acknowledged.lowerTo(0);
       await replica.erase();
       log.info("Deleted this broker's copy of shard {shard}, which has moved", { shard: this.id });
     }
-    await this.#closeReplica();
+    await this.copy.closeReplica();
     await aborted(signal);
-  }
-
-  #otherArchives(signal: AbortSignal, except?: number | null): ArchiveSource[] {
-    const { self, view } = this.#options.membership;
-    return this.#state.replicas
-      .filter((broker) => broker !== self && broker !== except && view.brokers.has(broker))
-      .map((broker) => archiveOf(this.#transportTo(broker), signal));
   }
 
   /** For a damaged replica that leads because no other was in sync. It tries once for each that joins. */
@@ -281,43 +260,41 @@ export class Shard {
     for (let tried = 1; replica.archiveFault && !signal.aborted; await changed.next(LONGEST_PAUSE_MS)) {
       if (this.#state.inSync.length <= tried) continue;
       tried = this.#state.inSync.length;
-      await replica.mendArchive(this.#otherArchives(signal));
+      await replica.mendArchive(this.#others.archives(signal));
     }
-  }
-
-  #transportTo(broker: number | null): Transport {
-    const { membership, settings } = this.#options;
-    const url = membership.view.brokers.get(broker as number)?.url;
-    if (url === undefined) throw noLeader(this.id, "none is registered");
-    return Transport.toPeer(url + shardPath(this.id), {
-      token: membership.identity.secret,
-      timeout: Math.max(settings.sessionTimeout, 4000),
-    });
   }
 
   #checkLeader(replica: Replica, { leader }: ShardState, offer: Offer): void {
     if (!this.#state.overruled?.includes(this.#options.membership.self))
-      this.#acknowledged.check(replica, leader as number, offer);
+      this.copy.acknowledged.check(replica, leader as number, offer);
   }
 
   async #follow(replica: Replica, state: ShardState, signal: AbortSignal): Promise<never> {
     const { membership } = this.#options;
-    return follow({
+    await using checking = new AsyncDisposableStack();
+    return await follow({
       replica,
-      leader: this.#transportTo(state.leader),
+      leader: this.#others.transportTo(state.leader),
       signal,
       greeting: { broker: membership.self, epoch: state.epoch },
       revision: () => this.#state.revision,
-      otherArchives: () => this.#otherArchives(signal, state.leader),
+      otherArchives: () => this.#others.archives(signal, state.leader),
       leaveInSync: async (reason) => {
-        if (!(await this.#leaveInSync(reason))) throw noLeader(this.id, "this is its only copy in sync");
+        if (!(await this.#seat.leaveInSync(reason))) throw noLeader(this.id, "this is its only copy in sync");
       },
       beforeTruncate: (offer) => {
         this.#checkLeader(replica, state, offer);
-        return this.#acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
+        return this.copy.acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
       },
-      onTruncated: () => membership.announceReplica(this.id, true),
-      onAcknowledged: (offset) => this.#acknowledged.note(offset),
+      onTruncated: () => {
+        membership.announceReplica(this.id, true);
+        checking.use(this.#check.start(() => replica.segments));
+      },
+      onAcknowledged: (offset, isLevel) => {
+        this.copy.acknowledged.note(offset);
+        if (isLevel) this.#seat.noteLevel();
+      },
+      isInSync: () => this.#state.inSync.includes(membership.self),
     });
   }
 
@@ -325,8 +302,8 @@ export class Shard {
     const { id: shard, directory, membership, settings, clock } = this.#options;
     // Nothing was ever acknowledged, or this copy would not be leading.
     if (replica.loss) await replica.erase();
-    await this.#acknowledged.lowerTo(replica.end);
-    await this.#closeReplica();
+    await this.copy.acknowledged.lowerTo(replica.end);
+    await this.copy.closeReplica();
     if (signal.aborted) return;
     const state = this.#state;
     const onTrouble = (trouble: BrokerError): void => this.noteTrouble(trouble);
@@ -361,13 +338,15 @@ export class Shard {
       );
       leadership.noteServing();
       log.info("Leading shard {shard} in epoch {epoch}", { shard, epoch: state.epoch });
-      this.broker = broker;
+      this.copy.broker = broker;
       membership.changed.raise();
+      const checking = this.#check.start(() => this.copy.segments);
       await this.#mendWhileLeading(replica, signal);
       await aborted(signal);
-      this.#acknowledged.note(broker.store.log.highWater);
+      await checking[Symbol.asyncDispose]();
+      this.copy.acknowledged.note(broker.store.log.highWater);
       this.#earlierCounters = this.counters;
-      this.broker = undefined;
+      this.copy.broker = undefined;
     } catch (error) {
       if (signal.aborted) return;
       this.#failure = `its store did not open (${messageOf(error)})`;

@@ -81,6 +81,7 @@ const PATH_PARAMETERS = {
   name: v.string(),
   queue: digits,
   shard: digits,
+  broker: digits,
 };
 
 type Parameter = keyof typeof PATH_PARAMETERS;

@@ -1,158 +1,183 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
-import { decide } from "../../src/cluster/decisions.ts";
-import { InSync, TICKS_TO_LAG } from "../../src/cluster/replication/in-sync.ts";
+import { COPIES_AT_ONCE } from "../../src/cluster/moves.ts";
+import { Model, REPLACE_AFTER_S, range, SETTLE_S } from "./model.ts";
 
-const range = (count) => Array.from({ length: count }, (_, index) => index);
+const HOUR_S = 3600;
+const leaders = ({ leader }) => [leader];
+const copies = ({ replicas }) => replicas;
+const inThreeZones = () => new Model(100, 1000, (id) => `zone-${id % 3}`);
+const zoneCounts = (model) =>
+  new Set([...model.shards.values()].map(({ replicas }) => new Set(replicas.map(model.zoneOf)).size));
+const shardsOn = (model, broker) =>
+  [...model.shards].flatMap(([id, { replicas }]) => (replicas.includes(broker) ? id : []));
+const copiedShards = (model) => model.copied.map(({ shard }) => shard).sort((a, b) => a - b);
 
-function clusterOf(brokers, shards) {
-  const registration = { sound: range(shards), stopping: false };
-  const state = {
-    config: { shards, replicas: 3, minInSync: 2 },
-    brokers: new Map(range(brokers).map((id) => [id, registration])),
-    shards: new Map(),
-    reassignments: new Map(),
-    wantsPreferred: false,
-    revive: (id) => state.brokers.set(id, registration),
-    control() {
-      const changes = decide(state);
-      for (const [id, shard] of changes) state.shards.set(id, shard);
-      assert.equal(decide(state).size, 0, "one turn is enough");
-      return changes;
-    },
-    /** What the leaders do. */
-    catchUp() {
-      for (const [id, shard] of state.shards) {
-        const joined =
-          shard.leader === null ? [] : shard.replicas.filter((broker) => state.brokers.has(broker));
-        state.shards.set(id, { ...shard, inSync: [...new Set([...shard.inSync, ...joined])] });
-      }
-    },
-  };
-  state.control();
-  state.catchUp();
-  return state;
+function assertEven([fewest, most], slack) {
+  assert.ok(most - fewest <= slack, `from ${fewest} to ${most}`);
 }
 
-function spread(cluster, brokersOf) {
-  const all = [...cluster.shards.values()].flatMap(brokersOf);
-  const counts = [...cluster.brokers.keys()].map((id) => all.filter((broker) => broker === id).length);
-  return [Math.min(...counts), Math.max(...counts)];
-}
-
-test("1,000 shards are placed evenly on 100 brokers", () => {
-  const cluster = clusterOf(100, 1000);
-  assert.deepEqual(
-    spread(cluster, ({ leader }) => [leader]),
-    [10, 10],
-  );
-  const [fewest, most] = spread(cluster, ({ replicas }) => replicas);
-  assert.ok(fewest >= 29 && most <= 31, `${fewest} to ${most} copies`);
-  assert.ok([...cluster.shards.values()].every(({ replicas }) => new Set(replicas).size === 3));
+test("1,000 shards are placed evenly on 100 brokers, and then nothing moves", () => {
+  const model = new Model(100, 1000);
+  model.run(10 * SETTLE_S);
+  assert.deepEqual(model.spread(leaders), [10, 10]);
+  assert.deepEqual(model.spread(copies), [30, 30]);
+  assert.ok(model.isWhole && model.copied.length <= 10, `${model.copied.length} copies were made`);
 });
 
-test("a failure moves only the failed broker's leaderships, each to another broker, and an election takes them back", () => {
-  const cluster = clusterOf(100, 1000);
-  const before = new Map(cluster.shards);
-  cluster.brokers.delete(42);
-  const changes = cluster.control();
-  assert.deepEqual(
-    [...changes.keys()],
-    [...before.keys()].filter((id) => before.get(id).replicas.includes(42)),
-  );
-  for (const [id, shard] of changes) {
-    const was = before.get(id);
-    assert.deepEqual(
-      [shard.replicas, shard.inSync],
-      [was.replicas, was.inSync.filter((broker) => broker !== 42)],
-    );
-    assert.deepEqual(
-      [shard.leader !== was.leader, shard.epoch - was.epoch],
-      was.leader === 42 ? [true, 1] : [false, 0],
-    );
-  }
-  assert.deepEqual(
-    spread(cluster, ({ leader }) => [leader]),
-    [10, 11],
-  );
+test("a broker that is briefly away loses only its leaderships, and gets them back by itself", () => {
+  const model = inThreeZones();
+  model.run(10 * SETTLE_S);
+  model.startCounting();
+  const led = model.spread(leaders, [42])[0];
+  model.stop(42);
+  model.run(REPLACE_AFTER_S - SETTLE_S);
+  assertEven(model.spread(leaders), 2);
+  model.start(42);
+  model.run(SETTLE_S - 1);
+  assert.equal(model.leaderChanges, led, "it is not steady yet");
+  model.run(SETTLE_S);
+  assert.deepEqual([model.isWhole, model.leaderChanges, model.copied], [true, 2 * led, []]);
+});
 
-  cluster.revive(42);
-  cluster.wantsPreferred = true;
-  assert.equal(cluster.control().size, 0, "it is not in sync yet");
-  cluster.catchUp();
-  assert.equal(cluster.control().size, 10);
-  assert.deepEqual(
-    spread(cluster, ({ leader }) => [leader]),
-    [10, 10],
-  );
+test("healing copies only the lost broker's shards, within its zone and a few at a time", () => {
+  const model = inThreeZones();
+  model.run(10 * SETTLE_S);
+  model.startCounting();
+  const lost = shardsOn(model, 42);
+  model.stop(42);
+  model.run(REPLACE_AFTER_S + 10 * SETTLE_S);
+  assert.deepEqual(copiedShards(model), lost);
+  assert.deepEqual([model.isWhole, zoneCounts(model)], [true, new Set([3])]);
+  assert.ok(model.busiest <= COPIES_AT_ONCE);
+  assertEven(model.spread(leaders), 2);
+});
+
+test("losing a zone loses no shard, and its return spreads them over three zones again", () => {
+  const model = inThreeZones();
+  model.run(10 * SETTLE_S);
+  model.startCounting();
+  const zone = range(100, 1).filter((id) => id % 3 === 1);
+  for (const id of zone) model.stop(id);
+  model.control();
+  for (const { leader, inSync } of model.shards.values())
+    assert.ok(leader !== null && inSync.filter((each) => model.brokers.has(each)).length === 2);
+  model.run(REPLACE_AFTER_S + 10 * SETTLE_S);
+  assert.deepEqual([model.isWhole, copiedShards(model)], [true, range(1000)]);
+  model.startCounting();
+  for (const id of zone) model.start(id);
+  model.run(20 * SETTLE_S);
+  assert.deepEqual([model.isWhole, zoneCounts(model)], [true, new Set([3])]);
+  assert.ok(model.copied.length <= 1020, `${model.copied.length} copies were made`);
+  assertEven(model.spread(copies), 2);
+});
+
+for (const [upS, awayS, mostReturns] of [
+  [5, 5, 0],
+  [60, 20, 1],
+  [300, 300, 4],
+]) {
+  test(`a broker that runs for ${upS} s and is away for ${awayS} s, for an hour, causes no storm`, () => {
+    const model = inThreeZones();
+    model.run(10 * SETTLE_S);
+    model.startCounting();
+    const led = model.spread(leaders, [42])[0];
+    for (let flaps = 0; flaps < Math.min(40, HOUR_S / (upS + awayS)); flaps++) {
+      model.stop(42);
+      model.run(awayS);
+      model.start(42);
+      model.run(upS);
+    }
+    assert.deepEqual([model.copied, model.leaderChanges], [[], led * (1 + 2 * mostReturns)]);
+  });
+}
+
+test("a new broker is given its share and no more is moved, and a drain moves just that share again", () => {
+  const model = inThreeZones();
+  model.run(10 * SETTLE_S);
+  model.startCounting();
+  model.start(101);
+  model.run(10 * SETTLE_S);
+  const share = shardsOn(model, 101);
+  assert.deepEqual([share.length, copiedShards(model), model.isWhole], [29, share, true]);
+  assertEven(model.spread(leaders), 2);
+  model.startCounting();
+  model.known.get(101).draining = true;
+  model.run(10 * SETTLE_S);
+  assert.deepEqual([shardsOn(model, 101), copiedShards(model), model.isWhole], [[], share, true]);
+});
+
+test("with replace-after never, or with no other broker, a lost copy stays where it was", () => {
+  for (const [brokers, replaceAfterS] of [
+    [5, Infinity],
+    [3, REPLACE_AFTER_S],
+  ]) {
+    const model = Object.assign(new Model(brokers, 5), { replaceAfterS });
+    model.stop(1);
+    model.run(HOUR_S);
+    assert.deepEqual([model.copied, model.reassignments.size], [[], 0]);
+  }
+});
+
+test("a shard that was placed by hand stays there until a broker is added", () => {
+  const model = new Model(4, 4);
+  for (const id of range(4)) model.reassignments.set(id, { replicas: [1, 2, 3], pinnedUpTo: 4 });
+  model.run(HOUR_S);
+  assert.deepEqual([shardsOn(model, 4), model.spread(leaders, [1])], [[], [4, 4]]);
+  model.start(5);
+  model.run(HOUR_S);
+  assert.deepEqual(model.spread(copies), [2, 3]);
 });
 
 test("new shards go to new brokers, and move no other", () => {
-  const cluster = clusterOf(6, 12);
-  for (const id of [6, 7, 8]) cluster.revive(id);
-  cluster.config.shards = 18;
-  assert.deepEqual([...cluster.control().keys()], [12, 13, 14, 15, 16, 17]);
-  const added = [...cluster.shards.values()].slice(12);
-  assert.deepEqual(
-    added.map(({ leader }) => leader),
-    [6, 7, 8, 6, 7, 8],
-  );
-  assert.ok(spread(cluster, ({ replicas }) => replicas).every((count) => Math.abs(count - 6) <= 1));
+  const model = new Model(6, 12);
+  const before = new Map(model.shards);
+  for (const id of [7, 8, 9]) model.start(id);
+  model.config.shards = 18;
+  model.control();
+  assert.deepEqual(new Map([...model.shards].slice(0, 12)), before);
+  assert.deepEqual([...model.shards.values()].slice(12).flatMap(leaders), [7, 8, 9, 7, 8, 9]);
+  assertEven(model.spread(copies), 2);
 });
 
-test("whatever happens, only a running copy that was in sync leads, and the set keeps its minimum", () => {
-  const broker = fc.nat(5);
+test("a leader of release 0.1 is replaced at once, since it cannot hand over", () => {
+  const model = new Model(3, 1);
+  model.brokers.get(1).format = undefined;
+  model.reassignments.set(0, { replicas: [2, 1, 3] });
+  model.control();
+  model.wantsPreferred = true;
+  model.control();
+  assert.deepEqual([model.shards.get(0).leader, model.shards.get(0).successor], [2, undefined]);
+});
+
+test("whatever happens, the model's rules hold, and the cluster becomes whole once its brokers are back", () => {
+  const broker = fc.integer({ min: 1, max: 7 });
   const event = fc.oneof(
-    broker.map((id) => (cluster) => cluster.brokers.delete(id)),
-    broker.map((id) => (cluster) => cluster.revive(id)),
-    fc.constant((cluster) => cluster.catchUp()),
-    fc.boolean().map((wanted) => (cluster) => Object.assign(cluster, { wantsPreferred: wanted })),
-    fc.tuple(fc.nat(3), fc.uniqueArray(broker, { minLength: 2, maxLength: 4 })).map(
+    broker.map((id) => (model) => model.stop(id)),
+    broker.map((id) => (model) => model.start(id)),
+    fc.constantFrom(1, 2, 5, SETTLE_S, REPLACE_AFTER_S + 20).map((seconds) => (model) => model.run(seconds)),
+    fc.constant((model) => Object.assign(model, { wantsPreferred: true })),
+    fc
+      .integer({ min: 5, max: 6 })
+      .map((id) => (model) => Object.assign(model.known.get(id), { draining: true })),
+    fc.tuple(fc.nat(3), fc.uniqueArray(fc.integer({ min: 1, max: 6 }), { minLength: 3, maxLength: 3 })).map(
       ([shard, replicas]) =>
-        (cluster) =>
-          cluster.reassignments.set(shard, { replicas }),
+        (model) =>
+          model.reassignments.set(shard, { replicas }),
     ),
   );
   const holds = (events) => {
-    const cluster = clusterOf(6, 4);
+    const model = new Model(6, 4, (id) => `zone-${id % 3}`);
     for (const happen of events) {
-      happen(cluster);
-      const before = new Map(cluster.shards);
-      cluster.control();
-      for (const [id, { leader, epoch, inSync, replicas }] of cluster.shards) {
-        const was = before.get(id);
-        assert.ok(
-          inSync.length >= 2 && inSync.every((each) => was.inSync.includes(each) && replicas.includes(each)),
-        );
-        const running = inSync.filter((each) => cluster.brokers.has(each));
-        assert.ok(leader === null ? running.length === 0 : running.includes(leader));
-        assert.equal(epoch, was.epoch + Number(leader !== was.leader));
-      }
+      happen(model);
+      model.control();
     }
+    for (const id of model.known.keys()) model.start(id);
+    model.run(HOUR_S / 2);
+    assert.deepEqual([model.isWhole, model.reassignments.size, zoneCounts(model)], [true, 0, new Set([3])]);
+    for (const [id, { draining }] of model.known) assert.ok(!draining || shardsOn(model, id).length === 0);
   };
-  fc.assert(fc.property(fc.array(event, { maxLength: 40, size: "max" }), holds), { seed: 7, numRuns: 200 });
-});
-
-test("a leader waits for a follower from the moment it may be in ZooKeeper's set, until it surely is not", () => {
-  const followers = new InSync(1, 100);
-  followers.noteState({ inSync: [1, 2], revision: 5 }, 2);
-  followers.noteFetch(2, 300, 0, 300);
-  followers.noteFetch(3, 100, 0, 100);
-  assert.equal(followers.admit(3, 0), undefined, "it lacks this term's first record");
-  followers.noteFetch(3, 200, 0, 300);
-  assert.equal(followers.copiedTo, 300);
-  assert.equal(followers.admit(3, 300), undefined, "it lacks acknowledged writes");
-  assert.equal(followers.copiedTo, 200);
-  followers.noteFetch(3, 300, 0, 300);
-  assert.deepEqual(followers.admit(3, 300), [1, 2, 3]);
-
-  for (let tick = 0; tick <= TICKS_TO_LAG; tick++) {
-    followers.noteFetch(2, 400, 0, 400);
-    followers.tick();
-  }
-  followers.noteState({ inSync: [1, 2], revision: 5 }, 2);
-  assert.deepEqual([followers.copiedTo, followers.shrunk], [300, [1, 2]]);
-  followers.noteState({ inSync: [1, 2], revision: 6 }, 2);
-  assert.deepEqual([followers.copiedTo, followers.shrunk], [400, undefined]);
+  const events = fc.array(event, { maxLength: 30, size: "max" });
+  fc.assert(fc.property(events, holds), { seed: 7, numRuns: 100 });
 });

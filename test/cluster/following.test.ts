@@ -35,6 +35,7 @@ test("a batch larger than one fetch gets longer than one fetch's time to arrive"
     beforeTruncate() {},
     onTruncated() {},
     onAcknowledged() {},
+    isInSync: () => true,
   });
   await assert.rejects(following, /It arrived whole/);
 });

@@ -1,11 +1,9 @@
 import type { Command } from "commander";
-import type { ClusterInfo, ClusterSettings, ShardInfo } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { toggle } from "../../runtime/settings.ts";
-import { formatSize } from "../../runtime/units.ts";
+import { picture, spelled } from "../cluster-picture.ts";
 import { addClientCommand } from "../connection.ts";
 import { misuse } from "../misuse.ts";
-import { flagOf } from "../spelling.ts";
 import { columns } from "../table.ts";
 import { examples, print } from "../terminal.ts";
 import { addDeleteTopic } from "./topics.ts";
@@ -53,6 +51,23 @@ export function addCluster(program: Command): void {
     },
   });
   addClientCommand(cluster, {
+    usage: "drain <BROKER>",
+    description: "move all of a broker's copies to others, and give it no more",
+    examples: ["keelmq cluster drain 4", "keelmq cluster drain 4 --cancel"],
+    settings: {
+      cancel: { schema: toggle(), default: false, flagOnly: true, help: "let it hold copies again" },
+    },
+    async run({ mq, report, settings: { cancel } }, broker: string) {
+      await mq.drain(idOf(broker), { cancel });
+      await report(
+        ASKED,
+        cancel
+          ? `Broker ${broker} may hold copies again.`
+          : `Broker ${broker} is draining; stop it once \`keelmq cluster\` shows it as drained.`,
+      );
+    },
+  });
+  addClientCommand(cluster, {
     usage: "elect",
     description: "give each shard back to its preferred leader, if that is in sync",
     examples: ["keelmq cluster elect"],
@@ -66,7 +81,7 @@ export function addCluster(program: Command): void {
     description: "change settings on every broker; with no value, take one back",
     examples: [
       "keelmq cluster set retention=7d keep-unconsumed=true",
-      "keelmq cluster set shards=6",
+      "keelmq cluster set shards=6 replace-after=30m",
       "keelmq cluster set max-size=",
     ],
     async run({ mq, report }, pairs: string[]) {
@@ -107,59 +122,4 @@ function settingOf(pair: string): [string, string | null] {
   const [, name, value] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
   if (name === undefined) throw misuse(`${quote(pair)} has no value`, "write it like retention=7d");
   return [name.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase()), value || null];
-}
-
-/** As `set` takes them. */
-function spelled(settings: ClusterSettings): [string, string][] {
-  return Object.entries(settings).map(([name, value]) => [flagOf(name).slice("--".length), String(value)]);
-}
-
-function troubleOf({ leader, inSync, lag, movingTo }: ShardInfo, { brokers, settings }: ClusterInfo): string {
-  if (leader === null)
-    return inSync.length > 0 ? "waits for a broker that is in sync" : "waits for its brokers";
-  if (!lag) return "its leader does not answer";
-  const working = brokers.filter(({ id }) => inSync.includes(id)).length;
-  if (working < Number(settings.minInSync)) return "too few copies to take writes";
-  return movingTo ? `moving to ${movingTo}` : "";
-}
-
-function picture(info: ClusterInfo): string[] {
-  const { controller, brokers, shards, settings, zookeeper } = info;
-  const holders = new Set(shards.flatMap(({ replicas }) => replicas));
-  const absent = [...holders.difference(new Set(brokers.map(({ id }) => id)))].sort((a, b) => a - b);
-  const brokerRows = [...brokers, ...absent.map((id) => ({ id, url: "not running" }))].map(({ id, url }) => [
-    id,
-    url,
-    shards.filter(({ leader }) => leader === id).length,
-    shards.filter(({ replicas }) => replicas.includes(id)).length,
-    id === controller ? "controller" : "",
-  ]);
-  const shardRows = shards.map((shard) => [
-    shard.id,
-    shard.leader ?? "none",
-    shard.epoch,
-    shard.replicas.join(),
-    shard.inSync.toSorted((a, b) => a - b).join() || "none",
-    shard.lag ? formatSize(Math.max(0, ...shard.lag.map(({ bytes }) => bytes))) : "unknown",
-    troubleOf(shard, info),
-  ]);
-  const remarks = {
-    none: ["This broker runs alone."],
-    unreachable: ["This broker cannot reach ZooKeeper, so this is what it last knew."],
-    connected: shards.length === 0 ? [`The shards are placed once ${settings.replicas} brokers run.`] : [],
-  };
-  return [
-    ...columns([["BROKER", "URL", "LEADS", "COPIES", ""], ...brokerRows]),
-    "",
-    ...columns([["SHARD", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "LAG", ""], ...shardRows]),
-    "",
-    ...columns([
-      [
-        spelled(settings)
-          .map((pair) => pair.join("="))
-          .join(" "),
-      ],
-    ]),
-    ...remarks[zookeeper],
-  ];
 }

@@ -23,6 +23,14 @@ function facts(status: Status): Row[] {
   return [
     ["Broker", `keelmq ${status.version}, started ${formatTime(status.startedAt)}`],
     ["Takes sends", status.writable ? "yes" : `no: ${status.refusal?.detail}`],
+    ...(status.missingShards
+      ? [
+          [
+            "Partial",
+            `the counts below leave out the shards that did not answer: ${status.missingShards.join(", ")}`,
+          ],
+        ]
+      : []),
     ["Writes", `${status.flush} flush, ${status.writeMode}`],
     [
       "Since the start",

@@ -2,6 +2,7 @@
 import { FRAME_TYPE, type Frame } from "../../client/frame.ts";
 import { queryOf } from "../../client/requests.ts";
 import type { Transport } from "../../client/transport.ts";
+import { systemClock } from "../../runtime/clock.ts";
 import { BrokerError } from "../../runtime/errors.ts";
 import type { ArchiveSource } from "../../store/archive/copy.ts";
 import { FIRST_FORMAT } from "../../store/format/version.ts";
@@ -16,6 +17,7 @@ import {
   type Offer,
   SLOWEST_BYTES_PER_MS,
 } from "./protocol.ts";
+import { RebuildPace } from "./rebuild-pace.ts";
 
 export interface Following {
   readonly replica: Replica;
@@ -31,7 +33,10 @@ export interface Following {
   /** Throws unless the replica may be truncated to what it shares with this leader. */
   beforeTruncate(offer: Offer): Promise<void>;
   onTruncated(): void;
-  onAcknowledged(offset: number): void;
+  /** `isLevel` says that the replica has every write that was ever acknowledged. */
+  onAcknowledged(offset: number, isLevel: boolean): void;
+  /** Writers and the leader's cleaner wait for one that is, so it is never slowed. */
+  isInSync(): boolean;
 }
 
 export function offerOf(leader: Transport, greeting: Greeting, signal: AbortSignal): Promise<Offer> {
@@ -57,7 +62,15 @@ export async function follow(following: Following): Promise<never> {
   await replica.follow(offer);
   following.onTruncated();
 
-  const archives = { leader: archiveOf(leader, signal, greeting), others: following.otherArchives };
+  const pace = new RebuildPace(systemClock, signal);
+  const fromLeader = archiveOf(leader, signal, greeting);
+  const paced: ArchiveSource = async (name, position) => {
+    const beganAtMs = systemClock.elapsed();
+    const bytes = await fromLeader(name, position);
+    if (!following.isInSync()) await pace.rest(beganAtMs);
+    return bytes;
+  };
+  const archives = { leader: paced, others: following.otherArchives };
   const checkpoints = new CheckpointFollower(replica, archives, signal);
   let mostBytes = FETCH_BYTES;
   for (let damage: BrokerError | undefined; ; ) {
@@ -72,6 +85,7 @@ export async function follow(following: Following): Promise<never> {
       ...checkpoints.progress,
     };
     checkpoints.hasMetDamage = false;
+    const beganAtMs = systemClock.elapsed();
     const frame = await leader.call<Frame<Marks>>({
       method: "GET",
       path: `/log?${queryOf(request)}`,
@@ -93,7 +107,9 @@ export async function follow(following: Following): Promise<never> {
       damage = new BrokerError("store_damaged", { problem, remedy: "it has been asked to check its copy" });
     }
     mostBytes = wasTooShort ? Math.min(mostBytes * 4, MOST_FETCH_BYTES) : FETCH_BYTES;
-    following.onAcknowledged(Math.min(frame.head.highWater, replica.end));
+    const { highWater } = frame.head;
+    following.onAcknowledged(Math.min(highWater, replica.end), replica.end >= Math.max(highWater, offer.end));
     checkpoints.note(frame.head);
+    if (!following.isInSync()) await pace.afterFetch(beganAtMs, request.offset, replica.end, highWater);
   }
 }

@@ -63,9 +63,14 @@ export const NODES = {
   lastBrokerId: new NodeKind("/brokers/seqid", { id: whole }),
   /**
    * By broker id, for good: a broker that comes back with an empty disk finds its id by its URL.
-   * `format` is that of its last registration.
+   * `format` and `zone` are those of its last registration. A broker that is `draining` is to hold no copy.
    */
-  known: new NodeKind("/brokers/known", { url: v.string(), format: v.optional(whole) }),
+  known: new NodeKind("/brokers/known", {
+    url: v.string(),
+    format: v.optional(whole),
+    zone: v.optional(v.string()),
+    draining: v.optional(v.boolean()),
+  }),
   /** Ephemeral, by broker id. `sound` lists the shards of which the broker has a checked copy. */
   brokers: new NodeKind("/brokers/ids", {
     url: v.string(),
@@ -88,12 +93,22 @@ export const NODES = {
      * writes.
      */
     overruled: v.optional(wholes),
+    /** Set by the controller: the leader is to answer the writes under way, and then hand the shard to this broker. */
+    successor: v.optional(whole),
+    /** An operator placed the shard when this was the newest broker. It is balanced again once there is a newer. */
+    pinnedUpTo: v.optional(whole),
   }),
   /** Ephemeral. Its writes hold only while `/controller_epoch` is at the revision `epoch`. */
   controller: new NodeKind("/controller", { broker: whole, epoch: whole }),
   controllerEpoch: new NodeKind("/controller_epoch", { epoch: whole }),
-  /** By shard id, until the shard has moved. */
-  reassignments: new NodeKind("/admin/reassign_partitions", { replicas: wholes }),
+  /** By shard id, until the shard has moved. The controller's own have a `reason`, and an operator's `pinnedUpTo`. */
+  reassignments: new NodeKind("/admin/reassign_partitions", {
+    replicas: wholes,
+    reason: v.optional(v.picklist(["heal", "drain", "zones", "balance"])),
+    pinnedUpTo: v.optional(whole),
+  }),
+  /** After a restore: the shards that have yet to put their topics back under `/brokers/topics`. */
+  unplaced: new NodeKind("/admin/recover_topics", { shards: wholes }),
   preferredElection: new NodeKind("/admin/preferred_replica_election", {}),
   /**
    * Sequential requests to delete a topic. One that was made again, at or after the log offset `before`, is
@@ -116,4 +131,6 @@ export const FOLDERS: readonly string[] = [
 export type Config = ValueOf<typeof NODES.config>;
 export type Registration = ValueOf<typeof NODES.brokers>;
 export type ShardState = ValueOf<typeof NODES.shards>;
+export type Reassignment = ValueOf<typeof NODES.reassignments>;
+export type KnownBroker = ValueOf<typeof NODES.known>;
 export type Deletion = ValueOf<typeof NODES.deletions>;

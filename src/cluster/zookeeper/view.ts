@@ -4,9 +4,11 @@ import { BrokerError } from "../../runtime/errors.ts";
 import {
   type Config,
   type Deletion,
+  type KnownBroker,
   NODES,
   type NodeKind,
   type Read,
+  type Reassignment,
   type Registration,
   type ShardState,
   type ValueOf,
@@ -17,17 +19,18 @@ export interface View {
   readonly config: Read<Config>;
   readonly brokers: ReadonlyMap<number, Registration>;
   /** Every broker that has ever joined, running or not. */
-  readonly known: ReadonlyMap<number, ValueOf<typeof NODES.known>>;
+  readonly known: ReadonlyMap<number, Read<KnownBroker>>;
   readonly shards: ReadonlyMap<number, Read<ShardState>>;
   readonly controller: Read<ValueOf<typeof NODES.controller>> | undefined;
-  readonly reassignments: ReadonlyMap<number, Read<{ replicas: number[] }>>;
+  readonly reassignments: ReadonlyMap<number, Read<Reassignment>>;
+  readonly unplaced: Read<ValueOf<typeof NODES.unplaced>> | undefined;
   readonly wantsPreferred: boolean;
   /** By node name. */
   readonly deletions: ReadonlyMap<string, Deletion>;
 }
 
 export async function readView(session: Session, clusterId: string): Promise<View> {
-  const [cluster, config, brokers, known, shards, controller, reassignments, election, deletions] =
+  const [cluster, config, brokers, known, shards, controller, reassignments, election, deletions, unplaced] =
     await Promise.all([
       session.watch(NODES.cluster.path),
       session.watch(NODES.config.path),
@@ -38,6 +41,7 @@ export async function readView(session: Session, clusterId: string): Promise<Vie
       watchChildren(session, NODES.reassignments, Number),
       session.watch(NODES.preferredElection.path),
       watchChildren(session, NODES.deletions, String),
+      session.watch(NODES.unplaced.path),
     ]);
   const found = NODES.cluster.decode(cluster)?.id;
   if (found !== clusterId || !config) throw wrongCluster(session, clusterId, found);
@@ -50,6 +54,7 @@ export async function readView(session: Session, clusterId: string): Promise<Vie
     reassignments,
     wantsPreferred: election !== undefined,
     deletions,
+    unplaced: NODES.unplaced.decode(unplaced),
   };
 }
 

@@ -8,6 +8,7 @@ import type { Broker } from "../../broker/broker.ts";
 import { FRAME_TYPE, frameOf } from "../../client/frame.ts";
 import type { Member } from "../../cluster/member.ts";
 import { lagsHere } from "../../cluster/overview.ts";
+import type { OwnCopy } from "../../cluster/own-copy.ts";
 import { TOPICS_OF_ID_PATH } from "../../cluster/peer-broker.ts";
 import { noLeader } from "../../cluster/refusals.ts";
 import type { Leadership } from "../../cluster/replication/leadership.ts";
@@ -22,7 +23,8 @@ import { validate } from "../validate.ts";
 
 const GREETING = v.object({ broker: digits, epoch: digits });
 const integer = v.pipe(v.string(), v.transform(Number), v.integer());
-const FILE_READ = v.object({ name: v.string(), offset: digits });
+const LOG_READ = v.object({ offset: digits });
+const FILE_READ = v.object({ ...LOG_READ.entries, name: v.string() });
 const ARCHIVE_READ = v.object({ ...GREETING.entries, ...FILE_READ.entries });
 const FETCH = v.object({
   ...GREETING.entries,
@@ -44,6 +46,11 @@ export function peerApp(member: Member, audit: Audit): Hono {
     if (leadership) return leadership;
     throw notLed(Number(id));
   };
+  const copyOf = (id: string): OwnCopy => {
+    const copy = member.shards.get(Number(id))?.copy;
+    if (copy) return copy;
+    throw notLed(Number(id));
+  };
   const app = new Hono().basePath(PEER_PATH);
   app.onError(answerError);
   app.use((context, next) => {
@@ -56,6 +63,13 @@ export function peerApp(member: Member, audit: Audit): Hono {
     throw refusal;
   });
   app.get("/lag", () => Response.json(lagsHere(member)));
+  app.get("/load", async () => Response.json(await member.loads.here()));
+  app.get("/shards/:id/position", ({ req }) => Response.json(copyOf(req.param("id")).position()));
+  app.get("/shards/:id/log-copy", async ({ req }) => {
+    const { offset } = validate(LOG_READ, req.query(), "query parameter");
+    const { bytes, ...head } = await copyOf(req.param("id")).readLog(offset);
+    return new Response(frameOf(bytes, head), { headers: { "content-type": FRAME_TYPE } });
+  });
   app.get("/shards/:id/offer", async ({ req }) =>
     Response.json(
       await leadershipOf(req.param("id")).offer(validate(GREETING, req.query(), "query parameter")),
@@ -74,9 +88,7 @@ export function peerApp(member: Member, audit: Audit): Hono {
   });
   app.get("/shards/:id/archive-copy", async ({ req }) => {
     const { name, offset } = validate(FILE_READ, req.query(), "query parameter");
-    const shard = member.shards.get(Number(req.param("id")));
-    if (!shard) throw notLed(Number(req.param("id")));
-    const bytes = await shard.readArchive(name, offset);
+    const bytes = await copyOf(req.param("id")).readArchive(name, offset);
     return new Response(frameOf(bytes, {}), { headers: { "content-type": FRAME_TYPE } });
   });
   // The broker that passed the request on has checked its caller. It is never passed on again.
@@ -84,7 +96,7 @@ export function peerApp(member: Member, audit: Audit): Hono {
     const id = Number(req.param("id"));
     const shard = member.shards.get(id);
     const broker = shard?.broker;
-    if (!broker) throw shard?.leadership ? shard.refusal : notLed(id);
+    if (!broker) throw shard?.isLeader ? shard.refusal : notLed(id);
     if (!apps.has(broker)) apps.set(broker, shardApp(id, broker));
     const response = await (apps.get(broker) as Hono).fetch(req.raw, env);
     if (response.status === 500) {

@@ -5,6 +5,12 @@ import { whole } from "../schemas.ts";
 
 const ids = v.array(whole);
 const value = v.union([v.string(), v.number(), v.boolean()]);
+const broker = v.object({
+  id: whole,
+  url: v.string(),
+  zone: v.optional(v.string()),
+  draining: v.optional(v.boolean()),
+});
 const nothing = v.object({});
 
 export const shardInfo = v.object({
@@ -14,6 +20,7 @@ export const shardInfo = v.object({
   replicas: ids,
   inSync: ids,
   movingTo: v.optional(ids),
+  moveReason: v.optional(v.picklist(["heal", "drain", "zones", "balance"])),
   lag: v.optional(v.array(v.object({ broker: whole, bytes: whole }))),
 });
 
@@ -22,7 +29,8 @@ export const CLUSTER_ROUTES = [
     summary: "Show the controller, the brokers, and each shard's leader and copies",
     response: v.object({
       controller: v.nullable(whole),
-      brokers: v.array(v.object({ id: whole, url: v.string() })),
+      brokers: v.array(broker),
+      away: v.optional(v.array(v.object({ ...broker.entries, since: whole }))),
       shards: v.array(shardInfo),
       settings: v.record(v.string(), value),
       zookeeper: v.picklist(["connected", "unreachable", "none"]),
@@ -32,7 +40,7 @@ export const CLUSTER_ROUTES = [
       // A lone broker has not been told its URL.
       return {
         ...info,
-        brokers: info.brokers.map(({ id, url }) => ({ id, url: url || new URL(request.url).origin })),
+        brokers: info.brokers.map((each) => ({ ...each, url: each.url || new URL(request.url).origin })),
       };
     },
   }),
@@ -54,6 +62,11 @@ export const CLUSTER_ROUTES = [
     body: jsonBody(v.strictObject({ replicas: ids })),
     response: nothing,
     handle: ({ mq, params, body }) => mq.reassign(params.shard, body.replicas).then(() => ({})),
+  }),
+  plainRoute("drain", {
+    summary: "Move all of a broker's copies to others, and give it no more",
+    body: jsonBody(v.optional(v.strictObject({ cancel: v.optional(v.boolean()) }), {})),
+    response: nothing,
   }),
   route("forceLeader", {
     summary: "Make a copy that is not in sync the leader, and lose the writes that it lacks",

@@ -24,6 +24,7 @@ export const status = v.object({
   version: v.string(),
   startedAt: whole,
   shard: v.optional(whole),
+  missingShards: v.optional(v.array(whole)),
   epoch: whole,
   flush: v.picklist(["sync", "async"]),
   writeMode: v.picklist(["mapped", "buffered"]),

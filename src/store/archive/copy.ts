@@ -1,11 +1,14 @@
 /** Copies archive files from one store to another: to a follower, or into a backup. */
-import { assert, BrokerError } from "../../runtime/errors.ts";
+import { assert, BrokerError, messageOf } from "../../runtime/errors.ts";
+import { logger } from "../../runtime/logging.ts";
 import { MIB } from "../../runtime/units.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { createWhole, makeDirectories, withFile } from "../disk/files.ts";
 import { type ArchiveEntry, archivePath, type Catalog, stretchOf } from "./catalog.ts";
 import type { FrameAt } from "./contents.ts";
 import { FrameFile } from "./frame-file.ts";
+
+const log = logger("store", "replica");
 
 const RANGE_BYTES = 2 * MIB;
 
@@ -60,12 +63,31 @@ export async function mendFile(
   const frames = new FrameFile(disk, directory, entry);
   const damaged = await frames.damagedStretches();
   if (damaged.length === 0 && (await disk.stat(frames.path))?.size === frames.bytes) return true;
-  await withFile(disk, frames.path, "create", async (file) => {
+  await withFile(disk, frames.path, "write", async (file) => {
     await file.resize(frames.bytes);
     for (const stretch of damaged) await copyStretch(file, frames.name, stretch, source);
     await file.sync();
   });
   return (await frames.damagedStretches()).length === 0;
+}
+
+/** Tries each source until the file is sound. */
+export async function mendFromAny(
+  disk: Disk,
+  directory: string,
+  entry: ArchiveEntry,
+  sources: readonly ArchiveSource[],
+): Promise<boolean> {
+  const path = archivePath(directory, entry[0]);
+  for (const source of sources) {
+    const isMended = await mendFile(disk, directory, entry, source).catch((error: unknown) =>
+      log.warn("Could not mend {path} from another copy: {reason}", { path, reason: messageOf(error) }),
+    );
+    if (!isMended) continue;
+    log.info("Mended {path} from another copy", { path });
+    return true;
+  }
+  return false;
 }
 
 /** The archive files in a directory, each with the length that it has there. */

@@ -52,7 +52,7 @@ export function readRawRange(disk: Disk, files: LogFiles, offset: number, limit:
 /** The bytes from `offset` up to `limit`, or to the end of their segment. They may end inside a record. */
 export async function readRawBytes(
   disk: Disk,
-  files: LogFiles,
+  files: Pick<LogFiles, "directory" | "fileSize">,
   offset: number,
   limit: number,
 ): Promise<Uint8Array> {

@@ -90,9 +90,13 @@ export class LogScanner {
     if (this.fault) throw damage(this.#segments, this.fault);
   }
 
-  /** Like one run of `records` with `wholeBatches`, over bytes from `position` on that are not in a file yet. */
-  parseWhole(memory: Memory): StoredRecord[] {
-    return this.#parse(memory, this.position + memory.bytes.length, true);
+  /** The sound records at the front of bytes from `position` on that are not in a file yet, with any padding record. */
+  soundPart(bytes: Uint8Array, wholeBatches = false): Uint8Array {
+    const from = this.position;
+    const memory = memoryOf(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length));
+    const last = this.#parse(memory, from + bytes.length, wholeBatches).at(-1);
+    const recordsEnd = last ? last.logOffset + last.size : from;
+    return bytes.subarray(0, recordsEnd - from + (this.position > recordsEnd ? PADDING.sizeBytes : 0));
   }
 
   /** Moves to the first sound record after the fault. False, with no move, if there is none. */

@@ -1,7 +1,6 @@
-import { messageOf } from "../../runtime/errors.ts";
 import { logger } from "../../runtime/logging.ts";
 import { type ArchiveEntry, archivePath, type Catalog } from "../archive/catalog.ts";
-import { type ArchiveSource, copyFile, filesIn, mendFile } from "../archive/copy.ts";
+import { type ArchiveSource, copyFile, filesIn, mendFile, mendFromAny } from "../archive/copy.ts";
 import { FrameFile } from "../archive/frame-file.ts";
 import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
@@ -48,7 +47,8 @@ export class ArchiveCopy {
   async mend(sources: readonly ArchiveSource[]): Promise<void> {
     for (const [name, { entry }] of this.#damaged) {
       const isGone = !(await this.#disk.stat(archivePath(this.#directory, name)));
-      if (isGone || (await this.#mendFromAny(entry, sources))) this.#damaged.delete(name);
+      if (isGone || (await mendFromAny(this.#disk, this.#directory, entry, sources)))
+        this.#damaged.delete(name);
     }
   }
 
@@ -69,24 +69,11 @@ export class ArchiveCopy {
       if (!(await mendFile(disk, directory, entry, leader))) {
         log.error("{path} is damaged, and so is the leader's copy of it", { path });
         isSound = false;
-        await this.#mendFromAny(entry, others());
+        await mendFromAny(disk, directory, entry, others());
       } else if (wasDamaged) log.info("Mended {path} from the leader's copy", { path });
       this.#unchecked.delete(name);
     }
     this.#damaged.clear();
     return isSound;
-  }
-
-  async #mendFromAny(entry: ArchiveEntry, sources: readonly ArchiveSource[]): Promise<boolean> {
-    const path = archivePath(this.#directory, entry[0]);
-    for (const source of sources) {
-      const isMended = await mendFile(this.#disk, this.#directory, entry, source).catch((error: unknown) =>
-        log.warn("Could not mend {path} from another copy: {reason}", { path, reason: messageOf(error) }),
-      );
-      if (!isMended) continue;
-      log.info("Mended {path} from another copy", { path });
-      return true;
-    }
-    return false;
   }
 }

@@ -10,7 +10,6 @@ import { finishUpdate } from "../backup/update.ts";
 import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
 import type { Disk, DiskFile } from "../disk/disk.ts";
 import { makeDirectories, removeDurably, together } from "../disk/files.ts";
-import { PADDING } from "../format/record.ts";
 import {
   FIRST_FORMAT,
   NEWEST_FORMAT,
@@ -21,7 +20,6 @@ import {
 } from "../format/version.ts";
 import { type Fault, LogScanner } from "../log/scanner.ts";
 import { listSegments, type SegmentRange, segmentPath, surveySegments } from "../mapped/segment-names.ts";
-import { memoryOf } from "../mapped/write-buffers.ts";
 import {
   type Checkpoint,
   CheckpointFile,
@@ -127,6 +125,14 @@ export class Replica implements AsyncDisposable {
     return this.#segments.start;
   }
 
+  get segments(): SegmentRange {
+    return { ...this.#segments, end: this.end };
+  }
+
+  get epochs(): EpochHistory["epochs"] {
+    return this.#history.epochs;
+  }
+
   /** The derived files are durable up to here. */
   get dispatched(): number {
     return this.#checkpoint.dispatched;
@@ -178,15 +184,11 @@ export class Replica implements AsyncDisposable {
   async append(bytes: Uint8Array): Promise<Fault | undefined> {
     const from = this.end;
     const scanner = new LogScanner(this.#disk, this.#segments, from, foreignTest(this.#history.foreign));
-    const last = scanner
-      .parseWhole(memoryOf(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)))
-      .at(-1);
-    const recordsEnd = last ? last.logOffset + last.size : from;
-    if (scanner.position === from) return scanner.fault;
-    const length = recordsEnd - from + (scanner.position > recordsEnd ? PADDING.sizeBytes : 0);
+    const sound = scanner.soundPart(bytes, true);
+    if (sound.length === 0) return scanner.fault;
     const { base, file } = await this.#segmentAt(from);
     // After a failure the same bytes are written again, so no flush is trusted with pages that one has dropped.
-    await file.write(bytes.subarray(0, length), from - base);
+    await file.write(sound, from - base);
     await file.sync();
     this.end = scanner.position;
     const nowMs = this.#options.clock.elapsed();
@@ -264,8 +266,9 @@ export class Replica implements AsyncDisposable {
       return;
     }
     [this.#segments, this.#history, this.#checkpoint] = [segments, history, checkpoint];
-    const { flushed } = checkpoint;
-    const from = thorough || flushed > segments.end ? segments.start : Math.max(segments.start, flushed);
+    const { flushed, dispatched } = checkpoint;
+    const isWhole = thorough || flushed > segments.end;
+    const from = isWhole ? segments.start : Math.max(segments.start, Math.min(flushed, dispatched));
     const scanner = new LogScanner(disk, segments, from, foreignTest(history.foreign));
     for await (const _ of scanner.records(segments.end, true)) signal?.throwIfAborted();
     this.end = scanner.position;
