@@ -75,6 +75,11 @@ export class Journal {
     return Math.floor(this.batchBytes / BYTES_PER_POSITION);
   }
 
+  /** Whether the store is full, and is dropping unexpired messages for room. */
+  get isDropping(): boolean {
+    return this.#storePolicy.whenFull === "drop-oldest" && this.#store.sendRefusal?.code === "store_full";
+  }
+
   /** A control write: see `Writer.write`. */
   write<T>(operation: () => T): Promise<T> {
     return this.#store.write("control", operation);

@@ -108,6 +108,7 @@ export class TopicCheck {
     const entry = this.#topic.entries.get(message.keys[0] as string);
     checkSighting(entry, message, mayBeHeld);
     entry.id = message.id;
+    entry.storedAt ??= message.storedAt;
     if (!entry.send.holds) entry.send = this.#calls.observe(this.#life);
     return entry;
   }

@@ -51,6 +51,8 @@ export interface Entry {
   readonly delayMs: number;
   send: Fact;
   id?: string;
+  /** Later than `sentAt`, if the send had to wait. */
+  storedAt?: number;
   /** Every message from the serial `nextSerial` on entered its queue later. */
   place?: {
     readonly fact: Fact;
@@ -114,7 +116,8 @@ export class PolicyTopic {
     const mayKeep = (keepUnconsumed ?? store.mayKeepUnconsumed) || (compact && this.groups.size > 0);
     if (inDoubt || mayKeep || typeof retention !== "number") return [];
     const queued = [...this.entries.values()].filter(({ place, delayMs }) => place?.fact.holds && !delayMs);
-    const isOld = (entry: Entry): boolean => entry.sentAt + retention < clock.trueNow;
+    const isOld = (entry: Entry): boolean =>
+      Math.max(entry.sentAt, entry.storedAt ?? 0) + retention < clock.trueNow;
     const isSuperseded = (entry: Entry): boolean =>
       queued.some((each) => each.orderKey === entry.orderKey && isBefore(entry, each) && !each.mayBeRemoved);
     return queued.filter((entry) => isOld(entry) && (!compact || !hasValue(entry) || isSuperseded(entry)));

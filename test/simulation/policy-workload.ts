@@ -260,8 +260,7 @@ export class PolicyWorkload implements Workload {
 
   /** A topic's own window holds however early its messages go, except in a full store that drops them. */
   async #repeat(life: Life, topic: PolicyTopic): Promise<void> {
-    const { maxSize, whenFull } = this.#settings;
-    if (this.#meetsSteps || (maxSize !== undefined && whenFull === "drop-oldest")) return;
+    if (this.#meetsSteps || this.#settings.whenFull === "drop-oldest") return;
     const isInUse = ({ id, send, removed, mayBeRemoved, sentAt, windowMs }: Entry): boolean =>
       !!id &&
       send.holds &&
@@ -411,7 +410,8 @@ function optionsOf({ mark, key, orderKey, tag, attachment, windowMs, delayMs }: 
   return { keys: [mark, key], orderKey, tag, attachment, idempotencyKey, delay: delayMs || undefined };
 }
 
-function noteSent(entry: Entry, { id, queue, offset }: Sent): void {
+function noteSent(entry: Entry, { id, queue, offset, storedAt }: Sent): void {
   entry.id = id;
+  entry.storedAt = storedAt;
   if (offset !== undefined) entry.place = { fact: entry.send, queue, offset, nextSerial: entry.serial + 1 };
 }

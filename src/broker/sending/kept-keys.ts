@@ -11,8 +11,7 @@ export function keptKeysOf({ store, state, journal }: Core, name: string): KeptK
   const windowMs = topic?.policy.dedupWindow;
   if (!topic || windowMs === undefined) return undefined;
   // Otherwise a full store would drop message after message, and gain no room.
-  if (store.sendRefusal?.code === "store_full" && journal.rulesOf(name).whenFull === "drop-oldest")
-    return undefined;
+  if (journal.isDropping && journal.rulesOf(name).isDroppable) return undefined;
   return {
     sinceMs: store.clock.earliest() - windowMs,
     fromLogOffset: Math.max(topic.madeAtOffset, topic.purgedAtOffset),

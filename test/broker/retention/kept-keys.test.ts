@@ -96,7 +96,8 @@ async function flood(r, count) {
 
 test("a store that keys fill refuses sends, answers repeats, and has room once the window ends", async () => {
   await using r = await rig(SMALL);
-  await r.mq.putTopic("t", BRIEF);
+  // It is the store's setting that decides.
+  await r.mq.putTopic("t", { ...BRIEF, whenFull: "drop-oldest" });
   assert.equal((await flood(r, 300))?.code, "store_full");
   await r.mq.clean();
   assert.ok(isRepeat(await send(r, "again", { idempotencyKey: "k0" })));
