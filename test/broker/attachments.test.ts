@@ -1,5 +1,8 @@
 import assert from "node:assert/strict";
+import { copyOf } from "../../src/broker/deferred/parked.ts";
+import { StoredMessage } from "../../src/broker/reading/stored-message.ts";
 import { attachmentWarnings } from "../../src/rocketmq/migration/attachment-warnings.ts";
+import { Draft } from "../../src/store/format/encoder.ts";
 import { dumpRecords } from "../../src/store/offline/dump.ts";
 import { rig } from "../support/rig.ts";
 import { startServer } from "../support/server.ts";
@@ -53,6 +56,25 @@ test("a compacted topic at its maxSize keeps a deletion that has an attachment",
   await r.mq.putTopic("t", { maxSize: "2KiB" });
   await r.mq.send("t", "value", { orderKey: "next" });
   assert.deepEqual(r.mq.store.queues.of("t", 0).visibility.gaps.bounds, [0, 1]);
+});
+
+test("a copy of a record whose properties RocketMQ reordered keeps its attachment", async () => {
+  await using r = await rig();
+  const { store } = r.mq;
+  await r.mq.putTopic("t");
+  const append = (draft) => store.write("send", () => store.append(store.queues.of("t", 0), draft));
+  for (const stated of ["4", "9", "x"])
+    await append(new Draft("bodynote", new Map(Object.entries({ TAGS: "t", __kn: stated }))));
+  for (const message of await visible(r.mq)) {
+    const record = StoredMessage.recordOf(message);
+    assert.equal(record.contentFault(true), undefined);
+    await append(copyOf(record, { copy: "yes" }));
+  }
+  assert.deepEqual(partsOf(await visible(r.mq)).slice(3), [
+    ["body", "note"],
+    ["bodynote", undefined],
+    ["bodynote", undefined],
+  ]);
 });
 
 test("a handover warns of each topic that has attachments", async () => {

@@ -58,7 +58,9 @@ export function withProperties(draft: Draft, added: Record<string, string>): Dra
  * for an original.
  */
 export function copyOf(record: StoredRecord, added: Record<string, string>): Draft {
-  const properties = new Map(record.properties).set(PROPERTY.id, record.id);
+  // An attachment's property must be the first, and RocketMQ keeps no order.
+  const first = record.attachmentBytes === undefined ? [] : [[PROPERTY.attachment, ""] as const];
+  const properties = new Map([...first, ...record.properties]).set(PROPERTY.id, record.id);
   for (const name of RECORD_PROPERTIES) properties.delete(name);
   for (const [name, value] of Object.entries(added)) properties.set(name, value);
   const { flag, sysFlag, bornAt, bornHost, storeHost, reconsumeTimes, preparedOffset } = record;

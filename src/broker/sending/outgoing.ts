@@ -96,6 +96,7 @@ function propertiesOf(
   if ((keys ?? tag ?? orderKey ?? properties ?? idempotencyKey) === undefined && attachment === undefined)
     return contentType === undefined && !priority ? undefined : sharedProperties(contentType, priority);
   const stored = new Map<string, string>();
+  // It must be the first: see `StoredRecord.attachmentBytes`.
   if (attachment !== undefined) stored.set(PROPERTY.attachment, String(checkAttachment(attachment)));
   if (tag !== undefined) stored.set(PROPERTY.tag, checkText("tag", tag));
   if (orderKey !== undefined) stored.set(PROPERTY.orderKey, checkText("orderKey", orderKey));

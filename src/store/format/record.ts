@@ -159,7 +159,8 @@ export class StoredRecord {
 
   /** How much of the end of `body` is an attachment. Undefined if it has none. */
   get attachmentBytes(): number | undefined {
-    if (this.propertiesBytes <= BARE_PROPERTIES_BYTES && !this.#isForeign) return undefined;
+    // Every read asks this. Invariant: keelmq writes that property first, so most records need no search.
+    if (!this.#isForeign && !this.#spells(PROPERTY.attachment, this.#topicEnd + 2)) return undefined;
     const stated = this.property(PROPERTY.attachment);
     // A record that RocketMQ wrote can have anything under that name.
     if (stated === undefined || !/^\d+$/.test(stated) || this.sysFlag & SYS_FLAG.compressed) return undefined;
