@@ -14,7 +14,7 @@ export class Tally<Key> {
 }
 
 /** Below 0 if `a` is less. A later figure only breaks ties. */
-export function compareCosts(a: readonly number[], b: readonly number[]): number {
+function compareCosts(a: readonly number[], b: readonly number[]): number {
   const index = a.findIndex((figure, at) => figure !== b[at]);
   return index === -1 ? 0 : (a[index] as number) - (b[index] as number);
 }
@@ -29,16 +29,18 @@ export function cheapest<Item>(items: Iterable<Item>, costOf: (item: Item) => nu
   return best?.item;
 }
 
-/** How many of `others` would be lost with a broker's zone. A broker with no zone shares it with none. */
+/** How many of `others`, but for `except`, would be lost with a broker's zone. A broker with no zone shares it with none. */
 export function inZoneOf(
   { known }: Pick<ClusterState, "known">,
   broker: number,
   others: readonly number[],
+  except?: number,
 ): number {
   const zone = known.get(broker)?.zone;
   let count = 0;
   if (zone !== undefined)
-    for (const other of others) if (other !== broker && known.get(other)?.zone === zone) count++;
+    for (const other of others)
+      if (other !== broker && other !== except && known.get(other)?.zone === zone) count++;
   return count;
 }
 

@@ -3,7 +3,7 @@
  * `decide` drops the others once all of those are in sync, so no move can cost a shard its last copies.
  */
 import type { MoveReason } from "../api/cluster-types.ts";
-import { cheapest, compareCosts, inZoneOf, Tally, takersOf } from "./costs.ts";
+import { cheapest, inZoneOf, Tally, takersOf } from "./costs.ts";
 import { type ClusterState, isPresent } from "./decisions.ts";
 import type { Standing } from "./observations.ts";
 import type { ShardState } from "./zookeeper/nodes.ts";
@@ -14,6 +14,13 @@ export const COPIES_AT_ONCE = 2;
 export interface Move {
   readonly replicas: number[];
   readonly reason: MoveReason;
+}
+
+/** One broker's copy of a shard. `crowding` is how many of the shard's others are in its zone. */
+interface Copy extends Pick<ShardState, "leader" | "replicas"> {
+  readonly id: number;
+  readonly from: number;
+  readonly crowding: number;
 }
 
 /** The moves to begin or to change. What is urgent comes first, and the rest waits until nothing is. */
@@ -82,19 +89,33 @@ class MovePlan {
   /** Gives the broker with the fewest copies another, while that improves anything. False if more must wait their turn. */
   spreadCopies(): boolean {
     const takers = new Set(this.#takers.filter(this.#standing.isSteady));
-    const settled = this.#settledShards();
+    const copies = [...this.#settledShards()].flatMap(([id, { replicas, leader }]) =>
+      replicas.map((from) => ({
+        id,
+        from,
+        leader,
+        replicas,
+        crowding: inZoneOf(this.#cluster, from, replicas),
+      })),
+    );
+    const byBroker = Map.groupBy(copies, ({ from }) => from);
+    const crowded = copies.filter(({ crowding }) => crowding > 0);
     while (takers.size > 0) {
       const to = cheapest(takers, (broker) => [
         this.#copies.of(broker),
         this.#receiving.of(broker),
       ]) as number;
-      const best = this.#bestCopyFor(to, settled);
+      const surplus = [...byBroker].flatMap(([from, own]) => (this.#surplusOf(from, to) > 1 ? own : []));
+      const best = this.#bestFor(to, [...crowded, ...surplus]);
       if (!best) takers.delete(to);
       else if (!this.#mayReceive(to) || !this.#maySend(best.leader)) return false;
-      else {
-        this.#replace(best.id, best.from, to, best.reason);
-        settled.delete(best.id);
-      }
+      else
+        this.#replace(
+          best.id,
+          best.from,
+          to,
+          this.#crowdingAfter(best, to) < best.crowding ? "zones" : "balance",
+        );
     }
     return this.moves.size + this.#cluster.reassignments.size === 0;
   }
@@ -110,27 +131,26 @@ class MovePlan {
   }
 
   /** A copy whose move would spread its shard over more zones, or else one from a broker with at least two more. */
-  #bestCopyFor(
-    to: number,
-    settled: ReadonlyMap<number, ShardState>,
-  ): { id: number; from: number; leader: number | null; reason: MoveReason } | undefined {
-    let best:
-      | { id: number; from: number; leader: number | null; reason: MoveReason; cost: number[] }
-      | undefined;
-    for (const [id, { replicas, leader }] of settled) {
-      if (replicas.includes(to)) continue;
-      const beside = inZoneOf(this.#cluster, to, replicas);
-      for (const from of replicas) {
-        const crowding =
-          beside - inZoneOf(this.#cluster, to, [from]) - inZoneOf(this.#cluster, from, replicas);
-        const surplus = this.#copies.of(from) - this.#copies.of(to);
-        if (crowding > 0 || (crowding === 0 && surplus < 2)) continue;
-        const cost = [crowding, -surplus, this.#sending.of(leader), Number(from === leader)];
-        if (!best || compareCosts(cost, best.cost) < 0)
-          best = { id, from, leader, reason: crowding < 0 ? "zones" : "balance", cost };
-      }
-    }
-    return best;
+  #bestFor(to: number, copies: readonly Copy[]): Copy | undefined {
+    const gainOf = (copy: Copy): number => copy.crowding - this.#crowdingAfter(copy, to);
+    const helps = (copy: Copy): boolean =>
+      gainOf(copy) >= (this.#surplusOf(copy.from, to) > 1 ? 0 : 1) &&
+      !copy.replicas.includes(to) &&
+      !this.moves.has(copy.id);
+    return cheapest(copies.filter(helps), (copy) => [
+      -gainOf(copy),
+      -this.#surplusOf(copy.from, to),
+      this.#sending.of(copy.leader),
+      Number(copy.from === copy.leader),
+    ]);
+  }
+
+  #crowdingAfter({ from, replicas }: Copy, to: number): number {
+    return inZoneOf(this.#cluster, to, replicas, from);
+  }
+
+  #surplusOf(from: number, to: number): number {
+    return this.#copies.of(from) - this.#copies.of(to);
   }
 
   /** Those that are whole on steady brokers, are not moving, and were not placed by hand since the last broker joined. */

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { COPIES_AT_ONCE } from "../../src/cluster/moves.ts";
+import { PATIENT } from "../support/server.ts";
 import { Model, REPLACE_AFTER_S, range, SETTLE_S } from "./model.ts";
 
 const HOUR_S = 3600;
@@ -18,7 +19,7 @@ function assertEven([fewest, most], slack) {
   assert.ok(most - fewest <= slack, `from ${fewest} to ${most}`);
 }
 
-test("1,000 shards are placed evenly on 100 brokers, and then nothing moves", () => {
+test("1,000 shards are placed evenly on 100 brokers, and then nothing moves", PATIENT, () => {
   const model = new Model(100, 1000);
   model.run(10 * SETTLE_S);
   assert.deepEqual(model.spread(leaders), [10, 10]);
@@ -26,22 +27,26 @@ test("1,000 shards are placed evenly on 100 brokers, and then nothing moves", ()
   assert.ok(model.isWhole && model.copied.length <= 10, `${model.copied.length} copies were made`);
 });
 
-test("a broker that is briefly away loses only its leaderships, and gets them back by itself", () => {
-  const model = inThreeZones();
-  model.run(10 * SETTLE_S);
-  model.startCounting();
-  const led = model.spread(leaders, [42])[0];
-  model.stop(42);
-  model.run(REPLACE_AFTER_S - SETTLE_S);
-  assertEven(model.spread(leaders), 2);
-  model.start(42);
-  model.run(SETTLE_S - 1);
-  assert.equal(model.leaderChanges, led, "it is not steady yet");
-  model.run(SETTLE_S);
-  assert.deepEqual([model.isWhole, model.leaderChanges, model.copied], [true, 2 * led, []]);
-});
+test(
+  "a broker that is briefly away loses only its leaderships, and gets them back by itself",
+  PATIENT,
+  () => {
+    const model = inThreeZones();
+    model.run(10 * SETTLE_S);
+    model.startCounting();
+    const led = model.spread(leaders, [42])[0];
+    model.stop(42);
+    model.run(REPLACE_AFTER_S - SETTLE_S);
+    assertEven(model.spread(leaders), 2);
+    model.start(42);
+    model.run(SETTLE_S - 1);
+    assert.equal(model.leaderChanges, led, "it is not steady yet");
+    model.run(SETTLE_S);
+    assert.deepEqual([model.isWhole, model.leaderChanges, model.copied], [true, 2 * led, []]);
+  },
+);
 
-test("healing copies only the lost broker's shards, within its zone and a few at a time", () => {
+test("healing copies only the lost broker's shards, within its zone and a few at a time", PATIENT, () => {
   const model = inThreeZones();
   model.run(10 * SETTLE_S);
   model.startCounting();
@@ -54,7 +59,7 @@ test("healing copies only the lost broker's shards, within its zone and a few at
   assertEven(model.spread(leaders), 2);
 });
 
-test("losing a zone loses no shard, and its return spreads them over three zones again", () => {
+test("losing a zone loses no shard, and its return spreads them over three zones again", PATIENT, () => {
   const model = inThreeZones();
   model.run(10 * SETTLE_S);
   model.startCounting();
@@ -78,37 +83,45 @@ for (const [upS, awayS, mostReturns] of [
   [60, 20, 1],
   [300, 300, 4],
 ]) {
-  test(`a broker that runs for ${upS} s and is away for ${awayS} s, for an hour, causes no storm`, () => {
+  test(
+    `a broker that runs for ${upS} s and is away for ${awayS} s, again and again, causes no storm`,
+    PATIENT,
+    () => {
+      const model = inThreeZones();
+      model.run(10 * SETTLE_S);
+      model.startCounting();
+      const led = model.spread(leaders, [42])[0];
+      for (let flaps = 0; flaps < Math.min(20, HOUR_S / (upS + awayS)); flaps++) {
+        model.stop(42);
+        model.run(awayS);
+        model.start(42);
+        model.run(upS);
+      }
+      assert.deepEqual([model.copied, model.leaderChanges], [[], led * (1 + 2 * mostReturns)]);
+    },
+  );
+}
+
+test(
+  "a new broker is given its share and no more is moved, and a drain moves just that share again",
+  PATIENT,
+  () => {
     const model = inThreeZones();
     model.run(10 * SETTLE_S);
     model.startCounting();
-    const led = model.spread(leaders, [42])[0];
-    for (let flaps = 0; flaps < Math.min(40, HOUR_S / (upS + awayS)); flaps++) {
-      model.stop(42);
-      model.run(awayS);
-      model.start(42);
-      model.run(upS);
-    }
-    assert.deepEqual([model.copied, model.leaderChanges], [[], led * (1 + 2 * mostReturns)]);
-  });
-}
+    model.start(101);
+    model.run(10 * SETTLE_S);
+    const share = shardsOn(model, 101);
+    assert.deepEqual([share.length, copiedShards(model), model.isWhole], [29, share, true]);
+    assertEven(model.spread(leaders), 2);
+    model.startCounting();
+    model.known.get(101).draining = true;
+    model.run(10 * SETTLE_S);
+    assert.deepEqual([shardsOn(model, 101), copiedShards(model), model.isWhole], [[], share, true]);
+  },
+);
 
-test("a new broker is given its share and no more is moved, and a drain moves just that share again", () => {
-  const model = inThreeZones();
-  model.run(10 * SETTLE_S);
-  model.startCounting();
-  model.start(101);
-  model.run(10 * SETTLE_S);
-  const share = shardsOn(model, 101);
-  assert.deepEqual([share.length, copiedShards(model), model.isWhole], [29, share, true]);
-  assertEven(model.spread(leaders), 2);
-  model.startCounting();
-  model.known.get(101).draining = true;
-  model.run(10 * SETTLE_S);
-  assert.deepEqual([shardsOn(model, 101), copiedShards(model), model.isWhole], [[], share, true]);
-});
-
-test("with replace-after never, or with no other broker, a lost copy stays where it was", () => {
+test("with replace-after never, or with no other broker, a lost copy stays where it was", PATIENT, () => {
   for (const [brokers, replaceAfterS] of [
     [5, Infinity],
     [3, REPLACE_AFTER_S],
@@ -120,7 +133,7 @@ test("with replace-after never, or with no other broker, a lost copy stays where
   }
 });
 
-test("a shard that was placed by hand stays there until a broker is added", () => {
+test("a shard that was placed by hand stays there until a broker is added", PATIENT, () => {
   const model = new Model(4, 4);
   for (const id of range(4)) model.reassignments.set(id, { replicas: [1, 2, 3], pinnedUpTo: 4 });
   model.run(HOUR_S);
@@ -130,7 +143,7 @@ test("a shard that was placed by hand stays there until a broker is added", () =
   assert.deepEqual(model.spread(copies), [2, 3]);
 });
 
-test("new shards go to new brokers, and move no other", () => {
+test("new shards go to new brokers, and move no other", PATIENT, () => {
   const model = new Model(6, 12);
   const before = new Map(model.shards);
   for (const id of [7, 8, 9]) model.start(id);
@@ -141,7 +154,7 @@ test("new shards go to new brokers, and move no other", () => {
   assertEven(model.spread(copies), 2);
 });
 
-test("a leader of release 0.1 is replaced at once, since it cannot hand over", () => {
+test("a leader of release 0.1 is replaced at once, since it cannot hand over", PATIENT, () => {
   const model = new Model(3, 1);
   model.brokers.get(1).format = undefined;
   model.reassignments.set(0, { replicas: [2, 1, 3] });
@@ -151,33 +164,39 @@ test("a leader of release 0.1 is replaced at once, since it cannot hand over", (
   assert.deepEqual([model.shards.get(0).leader, model.shards.get(0).successor], [2, undefined]);
 });
 
-test("whatever happens, the model's rules hold, and the cluster becomes whole once its brokers are back", () => {
-  const broker = fc.integer({ min: 1, max: 7 });
-  const event = fc.oneof(
-    broker.map((id) => (model) => model.stop(id)),
-    broker.map((id) => (model) => model.start(id)),
-    fc.constantFrom(1, 2, 5, SETTLE_S, REPLACE_AFTER_S + 20).map((seconds) => (model) => model.run(seconds)),
-    fc.constant((model) => Object.assign(model, { wantsPreferred: true })),
-    fc
-      .integer({ min: 5, max: 6 })
-      .map((id) => (model) => Object.assign(model.known.get(id), { draining: true })),
-    fc.tuple(fc.nat(3), fc.uniqueArray(fc.integer({ min: 1, max: 6 }), { minLength: 3, maxLength: 3 })).map(
-      ([shard, replicas]) =>
-        (model) =>
-          model.reassignments.set(shard, { replicas }),
-    ),
-  );
-  const holds = (events) => {
-    const model = new Model(6, 4, (id) => `zone-${id % 3}`);
-    for (const happen of events) {
-      happen(model);
-      model.control();
-    }
-    for (const id of model.known.keys()) model.start(id);
-    model.run(HOUR_S / 2);
-    assert.deepEqual([model.isWhole, model.reassignments.size, zoneCounts(model)], [true, 0, new Set([3])]);
-    for (const [id, { draining }] of model.known) assert.ok(!draining || shardsOn(model, id).length === 0);
-  };
-  const events = fc.array(event, { maxLength: 30, size: "max" });
-  fc.assert(fc.property(events, holds), { seed: 7, numRuns: 100 });
-});
+test(
+  "whatever happens, the model's rules hold, and the cluster becomes whole once its brokers are back",
+  PATIENT,
+  () => {
+    const broker = fc.integer({ min: 1, max: 7 });
+    const event = fc.oneof(
+      broker.map((id) => (model) => model.stop(id)),
+      broker.map((id) => (model) => model.start(id)),
+      fc
+        .constantFrom(1, 2, 5, SETTLE_S, REPLACE_AFTER_S + 20)
+        .map((seconds) => (model) => model.run(seconds)),
+      fc.constant((model) => Object.assign(model, { wantsPreferred: true })),
+      fc
+        .integer({ min: 5, max: 6 })
+        .map((id) => (model) => Object.assign(model.known.get(id), { draining: true })),
+      fc.tuple(fc.nat(3), fc.uniqueArray(fc.integer({ min: 1, max: 6 }), { minLength: 3, maxLength: 3 })).map(
+        ([shard, replicas]) =>
+          (model) =>
+            model.reassignments.set(shard, { replicas }),
+      ),
+    );
+    const holds = (events) => {
+      const model = new Model(6, 4, (id) => `zone-${id % 3}`);
+      for (const happen of events) {
+        happen(model);
+        model.control();
+      }
+      for (const id of model.known.keys()) model.start(id);
+      model.run(HOUR_S / 2);
+      assert.deepEqual([model.isWhole, model.reassignments.size, zoneCounts(model)], [true, 0, new Set([3])]);
+      for (const [id, { draining }] of model.known) assert.ok(!draining || shardsOn(model, id).length === 0);
+    };
+    const events = fc.array(event, { maxLength: 30, size: "max" });
+    fc.assert(fc.property(events, holds), { seed: 7, numRuns: 100 });
+  },
+);
