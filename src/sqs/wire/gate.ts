@@ -8,7 +8,7 @@ import { type Claim, claimOf, credentialIn, presentedBy, Verifier } from "./sign
 
 const DEFAULT_REGION = "us-east-1";
 /** A region goes into ARNs, which clients split. */
-const REGION = /^[\w.-]{1,64}$/;
+const REGION = /^[\w-]{1,64}$/;
 
 /** Who a request says that it is from. */
 export interface Claimant {
