@@ -123,11 +123,17 @@ export interface Settlement {
   /**
    * A `result` is JSON of at most 64 KiB. It is stored with its acknowledgement or not at all.
    * A lease that has run out still acknowledges until the next delivery, except with `unlessLapsed`.
+   * With `anyAttempt`, here and in `extend`, a receipt also acts on its message's later deliveries.
    */
   readonly ack?:
     | readonly (
         | string
-        | { readonly receipt: string; readonly result?: unknown; readonly unlessLapsed?: boolean | undefined }
+        | {
+            readonly receipt: string;
+            readonly result?: unknown;
+            readonly unlessLapsed?: boolean | undefined;
+            readonly anyAttempt?: boolean | undefined;
+          }
       )[]
     | undefined;
   /** After `delay`, or else the group's backoff. On the last attempt, the message becomes a dead letter. */
@@ -144,6 +150,7 @@ export interface Settlement {
         readonly receipt: string;
         readonly lease?: Duration | undefined;
         readonly progress?: unknown;
+        readonly anyAttempt?: boolean | undefined;
       }[]
     | undefined;
   readonly dead?: readonly { readonly receipt: string; readonly error?: string | undefined }[] | undefined;

@@ -37,9 +37,10 @@ contract("a key that comes back goes behind those that were waiting, with its ne
   );
 });
 
-contract("one message of a batch can return alone, and brings no new one", async (mq) => {
-  await sendNamed(mq, "a1 a2 a3", true);
-  const [a1, a2] = await batch(mq, { max: 2 });
+contract("a batch comes again only up to its first message that is still leased", async (mq) => {
+  await sendNamed(mq, "a1 a2 a3 a4", true);
+  const [a1, a2, a3] = await batch(mq, { max: 3 });
+  await end(mq, a3);
   const waiting = batch(mq, { wait: "20s" });
   await untilPollWaits("t");
   await end(mq, a1);

@@ -28,6 +28,21 @@ contract("a lease that has run out still acknowledges, except with unlessLapsed"
   assert.equal(await lagOf(mq), 0);
 });
 
+contract("with anyAttempt an earlier receipt acts on a later delivery, but not across a seek", async (mq) => {
+  await mq.send("t", "a");
+  const failures = async (verb, { receipt }, more) =>
+    (await mq.settle("t", "g", { [verb]: [{ receipt, anyAttempt: true, ...more }] })).failed.length;
+  const [beforeSeek] = await take(mq);
+  await mq.seek("t", "g", { to: "earliest" });
+  const [first] = await take(mq, { lease: 0 });
+  await take(mq);
+  assert.equal(await failures("ack", beforeSeek), 1);
+  assert.equal(await failures("extend", first, { lease: 0 }), 0);
+  assert.equal((await take(mq))[0].attempt, 3);
+  assert.deepEqual([(await ack(mq, [first])).failed.length, await failures("ack", first)], [1, 0]);
+  assert.equal(await lagOf(mq), 0);
+});
+
 contract("a receive with mustExist makes neither its topic nor its group", async (mq) => {
   await refused(take(mq, { mustExist: true }), "topic_not_found");
   assert.deepEqual(await mq.topics(), []);

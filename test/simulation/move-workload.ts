@@ -6,7 +6,7 @@ import { type Fact, ifAlive, newFact } from "./calls.ts";
 import type { Random } from "./random.ts";
 import { type Round, RoundWorkload } from "./rounds.ts";
 import type { Scenario } from "./scenario.ts";
-import type { Life, Stop } from "./workload.ts";
+import type { Life } from "./workload.ts";
 
 const GROUP = "g";
 const JOBS_IN_A_ROUND = 24;
@@ -19,8 +19,6 @@ interface Job {
   readonly sent: Fact;
   readonly acknowledged: Fact;
   mayBeAcknowledged: boolean;
-  /** The answer that last had it. Unset if a later receive may have gone unanswered. */
-  batch?: readonly Delivery[] | undefined;
 }
 
 export interface MoveRound extends Round {
@@ -36,11 +34,6 @@ export class MoveWorkload extends RoundWorkload<MoveRound> {
   constructor(random: Random, scenario: Scenario) {
     super("moves-", scenario, []);
     this.#random = random;
-  }
-
-  override noteStopped(stop: Stop): void {
-    super.noteStopped(stop);
-    for (const job of this.round?.jobs ?? []) job.batch = undefined;
   }
 
   protected override leavesUnderWay(): boolean {
@@ -88,19 +81,12 @@ export class MoveWorkload extends RoundWorkload<MoveRound> {
   async receive(life: Life, round: MoveRound, max: number, lease: number): Promise<void> {
     const { jobs } = round;
     const options = { max, lease, keyBatch: this.#random.chance(0.85) };
-    const { messages } = await this.call(life, () => life.broker.receive(round.topic, GROUP, options), {
-      inDoubt: () => {
-        for (const job of jobs) job.batch = undefined;
-      },
-    });
+    const { messages } = await this.call(life, () => life.broker.receive(round.topic, GROUP, options));
     const delivered = messages.map((message) => jobOf(round, message));
-    const before = new Map(jobs.map((job) => [job, job.batch]));
-    for (const job of delivered) job.batch = messages;
     round.held = [...round.held, ...messages].slice(-10);
     const dead = await this.#deadOf(life, round);
     for (const [index, job] of delivered.entries()) {
       assert.ok(!job.acknowledged.holds, `${job.body.trim()} came again after its acknowledgement`);
-      const isAgain = (messages[index] as Delivery).attempt > 1;
       for (const older of jobs.slice(0, jobs.indexOf(job))) {
         if (
           older.orderKey !== job.orderKey ||
@@ -109,9 +95,8 @@ export class MoveWorkload extends RoundWorkload<MoveRound> {
           dead.has(older)
         )
           continue;
-        const sharesBatch = isAgain && before.get(older) === before.get(job) && !delivered.includes(older);
         assert.ok(
-          sharesBatch || delivered.slice(0, index).includes(older),
+          delivered.slice(0, index).includes(older),
           `${job.body.trim()} passed ${older.body.trim()} of its key`,
         );
       }

@@ -48,18 +48,11 @@ export class OrderedKey<Message extends MessageState = MessageState> {
     return this.ranges.reduce((highest, { priority }) => Math.max(highest, priority), -1);
   }
 
-  /**
-   * Those that a batch may deliver again, oldest first. One passes an older message only while that is still under
-   * the lease that the two shared, so a batch that has lapsed is never split among receivers.
-   */
+  /** Those that a batch may deliver again: the oldest, up to the first that is leased or waits for its retry. */
   *dueInBatch(): Generator<Message> {
-    if (!this.due?.size) return;
-    let sharedLease: string | undefined;
     for (const message of this.messages) {
-      if (sharedLease !== undefined && message.lease !== sharedLease) return;
-      if (this.due.has(message)) yield message;
-      else if (message.leased) sharedLease = message.lease;
-      else return;
+      if (!this.due?.has(message)) return;
+      yield message;
     }
   }
 }

@@ -10,10 +10,10 @@ import { checkLease } from "./options.ts";
 import { type Claim, claimOf } from "./receipts.ts";
 
 const MEMBERS = {
-  ack: new Set(["receipt", "result", "unlessLapsed"]),
+  ack: new Set(["receipt", "result", "unlessLapsed", "anyAttempt"]),
   release: new Set(["receipt", "delay"]),
   retry: new Set(["receipt", "delay", "error"]),
-  extend: new Set(["receipt", "lease", "progress"]),
+  extend: new Set(["receipt", "lease", "progress", "anyAttempt"]),
   dead: new Set(["receipt", "error"]),
 } as const;
 export type Verb = keyof typeof MEMBERS;
@@ -30,6 +30,7 @@ export interface Request extends Claim {
   /** The result of an acknowledgement, or the progress of an extension. */
   readonly json: string | undefined;
   readonly unlessLapsed: boolean;
+  readonly anyAttempt: boolean;
 }
 
 interface Members {
@@ -40,6 +41,7 @@ interface Members {
   readonly result?: unknown;
   readonly progress?: unknown;
   readonly unlessLapsed?: boolean;
+  readonly anyAttempt?: boolean;
 }
 
 /** Checks everything before anything is written. */
@@ -59,6 +61,7 @@ export function requestsOf(group: Group, settlement: Settlement): Request[] {
         result,
         progress,
         unlessLapsed = false,
+        anyAttempt = false,
       } = given as Members;
       const durationMs =
         verb === "extend" ? checkLease(lease) : delay === undefined ? undefined : checkDelay(delay, "delay");
@@ -69,6 +72,7 @@ export function requestsOf(group: Group, settlement: Settlement): Request[] {
         error === undefined ? undefined : shortened(error),
         verb === "ack" ? jobJsonOf("result", result) : jobJsonOf("progress", progress),
         checkToggle("unlessLapsed", unlessLapsed),
+        checkToggle("anyAttempt", anyAttempt),
       );
     }),
   );
@@ -118,8 +122,9 @@ function requestOf(
   error?: string,
   json?: string,
   unlessLapsed = false,
+  anyAttempt = false,
 ): Request {
-  return { verb, receipt, lease, position, durationMs, error, json, unlessLapsed };
+  return { verb, receipt, lease, position, durationMs, error, json, unlessLapsed, anyAttempt };
 }
 
 function shortened(error: string): string {

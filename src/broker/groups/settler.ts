@@ -101,9 +101,15 @@ export class Settler {
       const message = group.pending.get(request.position);
       const earlier = ended.get(request.position);
       if (earlier)
-        return !(earlier.verb === "ack" && request.verb === "ack" && earlier.lease === request.lease);
+        return !(
+          earlier.verb === "ack" &&
+          request.verb === "ack" &&
+          (earlier.lease === request.lease || request.anyAttempt)
+        );
       if (!message) return request.verb !== "ack" || !this.#wasAcknowledged(group, request);
-      if (message.lease !== request.lease || (request.unlessLapsed && message.dueAt <= nowMs)) return true;
+      const holds =
+        message.lease === request.lease || (request.anyAttempt && this.#stands(group, request.lease));
+      if (!holds || (request.unlessLapsed && message.dueAt <= nowMs)) return true;
       if (request.verb === "extend" && !mayExtend(message, nowMs)) return true;
       if (message.worker !== worker) this.#roster.note(group, message.worker);
       worker = message.worker;
@@ -144,7 +150,11 @@ export class Settler {
   #wasAcknowledged(group: Group, { position, lease }: Claim): boolean {
     if (this.#core.state.groups.find(group.id) !== group || group.dead.has(position)) return false;
     const ending = group.tracked.endings.get(position);
-    if (ending) return ending.lease === lease;
+    return ending ? ending.lease === lease : this.#stands(group, lease);
+  }
+
+  /** Whether a lease is in the log, with no seek since. The position of one that is not may now be another message's. */
+  #stands(group: Group, lease: string): boolean {
     const givenAtOffset = Number(lease.slice(lease.lastIndexOf("-") + 1));
     try {
       // Under `async`, a crash can take back the lease itself. If it did not fit in its segment, the

@@ -44,9 +44,11 @@ const receiptOr = <Entries extends v.ObjectEntries>(entries: Entries) =>
   v.union([receipt, v.strictObject({ receipt, ...entries })]);
 
 const settlement = v.strictObject({
-  ack: v.optional(v.array(receiptOr({ result: anyJson, unlessLapsed: toggle }))),
+  ack: v.optional(v.array(receiptOr({ result: anyJson, unlessLapsed: toggle, anyAttempt: toggle }))),
   retry: v.optional(v.array(v.strictObject({ receipt, delay: duration, error: optionalText }))),
-  extend: v.optional(v.array(v.strictObject({ receipt, lease: duration, progress: anyJson }))),
+  extend: v.optional(
+    v.array(v.strictObject({ receipt, lease: duration, progress: anyJson, anyAttempt: toggle })),
+  ),
   dead: v.optional(v.array(v.strictObject({ receipt, error: optionalText }))),
   release: v.optional(v.array(receiptOr({ delay: duration }))),
 });
