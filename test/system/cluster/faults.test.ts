@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { closeSync, cpSync, openSync, readFileSync, writeSync } from "node:fs";
+import { closeSync, cpSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { isRepeat } from "../../../src/client/index.ts";
@@ -152,22 +152,64 @@ async function fill(mq) {
   return bodies;
 }
 
-test("a copy with a damaged record cannot lead, and is mended from another", SLOW, async () => {
-  await using cluster = await startCluster(zookeeper.server, { brokers: 2, replicas: 2 });
-  const [a, b] = cluster.brokers;
-  const bodies = await fill(a.mq);
-  await Promise.all([a.kill(), b.kill()]);
-  a.spoil("message 120;", Buffer.from("MESSAGE"));
-  await a.start();
-  await cluster.until(({ shards: [shard] }) => shard.leader === null && shard.inSync.join() === "2");
-  assert.match(a.log, /left the in-sync set: its log was flushed up to/);
+test(
+  "a copy that is damaged after its last snapshot cannot lead, and is mended from another",
+  SLOW,
+  async () => {
+    await using cluster = await startCluster(zookeeper.server, { brokers: 2, replicas: 2 });
+    const [a, b] = cluster.brokers;
+    const bodies = await fill(a.mq);
+    await Promise.all([a.kill(), b.kill()]);
+    a.spoil("message 299;", Buffer.from("MESSAGE"));
+    await a.start();
+    await cluster.until(({ shards: [shard] }) => shard.leader === null && shard.inSync.join() === "2");
+    assert.match(a.log, /left the in-sync set: its log was flushed up to/);
 
-  await b.start();
+    await b.start();
+    await cluster.settled();
+    assert.equal(differenceIn(cluster.brokers), undefined);
+    await a.mq.electPreferred();
+    await cluster.until(ledBy(1));
+    assert.deepEqual(await bodiesOf(a.mq, "t"), bodies);
+  },
+);
+
+test(
+  "copies that are each damaged elsewhere mend one another in the background, again and again",
+  SLOW,
+  async () => {
+    await using cluster = await startCluster(zookeeper.server, {
+      brokers: 2,
+      replicas: 2,
+      sessionTimeout: "20s",
+    });
+    const [a, b] = cluster.brokers;
+    const bodies = await fill(a.mq);
+    const mends = ({ log }) => log.match(/Mended from another copy/g)?.length ?? 0;
+    for (const broker of [b, a]) await broker.stop();
+    a.spoil("message 20;", Buffer.alloc(50_000));
+    b.spoil("message 120;", Buffer.from("MESSAGE"));
+    await Promise.all([a.start(), b.start()]);
+    await until(() => mends(a) === 1 && mends(b) === 1);
+    const { shards } = await cluster.settled();
+    // The zeros take the padding at their segment's end too.
+    a.spoil("message 200;", Buffer.alloc(2 ** 20));
+    b.spoil("message 7;", Buffer.from("MESSAGE"));
+    await until(() => mends(a) === 2 && mends(b) === 2);
+    assert.deepEqual((await cluster.settled()).shards, shards, "no copy left its role");
+    assert.equal(differenceIn(cluster.brokers), undefined);
+    assert.deepEqual(await bodiesOf(a.mq, "t"), bodies);
+  },
+);
+
+test("a running follower that loses a segment leaves the in-sync set, and is made again", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server);
+  const [a, , c] = cluster.brokers;
+  await fill(a.mq);
+  rmSync(c.segments()[1].path);
+  await until(() => /left the in-sync set: .* is missing/.test(c.log));
   await cluster.settled();
   assert.equal(differenceIn(cluster.brokers), undefined);
-  await a.mq.electPreferred();
-  await cluster.until(ledBy(1));
-  assert.deepEqual(await bodiesOf(a.mq, "t"), bodies);
 });
 
 for (const [finder, provoke] of Object.entries({

@@ -19,8 +19,8 @@ async function restoreFrom(backup = undefined) {
   await zookeeper.server.resume();
 }
 
-function acknowledgedOn({ dir }) {
-  const path = join(dir, "keelmq/acknowledged");
+function numberIn(dir, name) {
+  const path = join(dir, "keelmq", name);
   return existsSync(path) ? Number(readFileSync(path, "utf8")) : 0;
 }
 
@@ -39,7 +39,7 @@ test("an old ZooKeeper makes no broker cut or delete what was acknowledged since
   await cluster.until(({ shards }) => shards[0].replicas.join() === "2,3");
   await b.mq.send("t", "new");
   const { highWater } = (await b.mq.status()).positions;
-  await until(() => [b, c].every((broker) => acknowledgedOn(broker) >= highWater));
+  await until(() => [b, c].every(({ dir }) => numberIn(dir, "acknowledged") >= highWater));
   await b.kill();
   const logs = [b.readLog(), c.readLog()];
 
@@ -58,6 +58,39 @@ test("an old ZooKeeper makes no broker cut or delete what was acknowledged since
   assert.deepEqual(await bodiesOf(a.mq, "t"), ["old", "new"]);
   assert.equal(differenceIn(cluster.brokers), undefined);
 });
+
+test(
+  "the shards give back the placements that an old ZooKeeper lacks, and no topic is made twice",
+  SLOW,
+  async () => {
+    await using cluster = await startCluster(zookeeper.server, {
+      brokers: 2,
+      replicas: 1,
+      shards: 2,
+      sessionTimeout: "2s",
+    });
+    const [a, b] = cluster.brokers;
+    await a.mq.reassign(1, [2]);
+    await cluster.settled();
+    const backup = join(cluster.path, "backup");
+    cpSync(dataFolder(), backup, { recursive: true });
+    const topics = ["a", "b", "c", "d"];
+    for (const topic of topics) await a.mq.send(topic, "before");
+    await until(() => cluster.brokers.every(({ dir }) => numberIn(dir, "placements") === topics.length));
+    await Promise.all([a.stop(), b.stop()]);
+
+    await restoreFrom(backup);
+    await a.start();
+    await until(() => /Recovered that the topic c is on shard 0/.test(a.log));
+    await refused(a.mq.send("b", "while its shard is away"), "no_zookeeper", /restored from a backup/);
+    await b.start();
+    await until(() => a.mq.send("new", "x").catch(() => false));
+    for (const topic of topics.toReversed()) {
+      await a.mq.send(topic, "after");
+      assert.deepEqual(await bodiesOf(b.mq, topic), ["before", "after"]);
+    }
+  },
+);
 
 test("running brokers take an emptied ZooKeeper for none, and make no topic without it", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, { ...PAIR, shards: 2 });

@@ -1,0 +1,61 @@
+/** A broker's whole directory goes back to an earlier state, as with a virtual machine's snapshot. */
+import assert from "node:assert/strict";
+import { cpSync, renameSync } from "node:fs";
+import { test } from "node:test";
+import { refused } from "../../contract/suite.ts";
+import { until } from "../../support/server.ts";
+import { bodiesOf, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
+
+const zookeeper = sharedZooKeeper();
+
+/** Gives the function that kills it and puts the snapshot back. */
+function snapshot(broker) {
+  broker.signal("SIGSTOP");
+  cpSync(broker.dir, `${broker.dir}.snapshot`, { recursive: true });
+  broker.signal("SIGCONT");
+  return async () => {
+    await broker.kill();
+    broker.wipe();
+    renameSync(`${broker.dir}.snapshot`, broker.dir);
+  };
+}
+
+test(
+  "a leader that comes back first, lacking only the last write, makes way for a fuller copy",
+  SLOW,
+  async () => {
+    await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+    const [a, b, c] = cluster.brokers;
+    await a.mq.send("t", "before");
+    const rollBack = snapshot(a);
+    await a.mq.send("t", "since");
+    await Promise.all([rollBack(), b.kill(), c.kill()]);
+
+    await a.start();
+    await cluster.until(({ brokers, shards }) => brokers.length === 1 && shards[0].leader === 1, a);
+    await until(() => a.mq.send("t", "x").catch(({ code }) => code === "too_few_copies"));
+    await Promise.all([b.start(), c.start()]);
+    await cluster.settled();
+    assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "since"]);
+    assert.match(a.log, /is not led from here: broker [23] has more of the log/);
+    assert.equal(differenceIn(cluster.brokers), undefined);
+  },
+);
+
+test("when a copy that is not in sync shows the loss, the shard waits for one that is", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+  const [a, b, c] = cluster.brokers;
+  await a.mq.send("t", "before");
+  const rollBack = snapshot(a);
+  for (const body of ["on all", "on all too"]) await a.mq.send("t", body);
+  await c.stop();
+  await a.mq.send("t", "only on A and B");
+  await Promise.all([rollBack(), b.kill()]);
+
+  await Promise.all([a.start(), c.start()]);
+  await cluster.until(({ shards: [shard] }) => shard.leader === null && shard.inSync.join() === "2", a);
+  await refused(c.mq.get("0".repeat(32)), "no_leader", /waits for one of the brokers \[2\]/);
+  await b.start();
+  await cluster.settled();
+  assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "on all", "on all too", "only on A and B"]);
+});
