@@ -197,8 +197,6 @@ export class Shard {
     const replica = await this.copy.openReplica(this.#closing.signal);
     if (signal.aborted) return;
     if (role === "none") return this.#dropReplica(replica, signal);
-    if (replica.archiveFault) await replica.mendArchive(this.#others.archives(signal));
-    if (signal.aborted) return;
     const trouble = replica.loss ?? this.#failure ?? replica.archiveFault;
     this.#failure = undefined;
     membership.announceReplica(this.id, replica.loss === undefined);
@@ -252,16 +250,6 @@ export class Shard {
     }
     await this.copy.closeReplica();
     await aborted(signal);
-  }
-
-  /** For a damaged replica that leads because no other was in sync. It tries once for each that joins. */
-  async #mendWhileLeading(replica: Replica, signal: AbortSignal): Promise<void> {
-    const { changed } = this.#options.membership;
-    for (let tried = 1; replica.archiveFault && !signal.aborted; await changed.next(LONGEST_PAUSE_MS)) {
-      if (this.#state.inSync.length <= tried) continue;
-      tried = this.#state.inSync.length;
-      await replica.mendArchive(this.#others.archives(signal));
-    }
   }
 
   #checkLeader(replica: Replica, { leader }: ShardState, offer: Offer): void {
@@ -341,7 +329,6 @@ export class Shard {
       this.copy.broker = broker;
       membership.changed.raise();
       const checking = this.#check.start(() => this.copy.segments);
-      await this.#mendWhileLeading(replica, signal);
       await aborted(signal);
       await checking[Symbol.asyncDispose]();
       this.copy.acknowledged.note(broker.store.log.highWater);

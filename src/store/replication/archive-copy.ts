@@ -1,5 +1,5 @@
 import { logger } from "../../runtime/logging.ts";
-import { type ArchiveEntry, archivePath, type Catalog } from "../archive/catalog.ts";
+import { archivePath, type Catalog } from "../archive/catalog.ts";
 import { type ArchiveSource, copyFile, filesIn, mendFile, mendFromAny } from "../archive/copy.ts";
 import { FrameFile } from "../archive/frame-file.ts";
 import type { StorePaths } from "../directory.ts";
@@ -17,8 +17,8 @@ export interface ArchiveSources {
 export class ArchiveCopy {
   readonly #disk: Disk;
   readonly #directory: string;
-  /** By name. `entry` has the length that the file has here. */
-  readonly #damaged = new Map<string, { readonly entry: ArchiveEntry; readonly position: number }>();
+  /** By name, where the first damage is. */
+  readonly #damaged = new Map<string, number>();
   readonly #unchecked = new Set<string>();
 
   constructor(disk: Disk, paths: StorePaths) {
@@ -26,12 +26,10 @@ export class ArchiveCopy {
     this.#directory = paths.archive;
   }
 
-  /** Why this copy should not lead if another can. It lasts until `mend` succeeds, or `fetch` has done what it can. */
+  /** Why this copy should not lead if another can. It lasts until `fetch` has done what it can. */
   get fault(): string | undefined {
-    const [[name, damage] = []] = this.#damaged;
-    return (
-      name && `its archive file ${archivePath(this.#directory, name)} is damaged at byte ${damage?.position}`
-    );
+    const [[name, position] = []] = this.#damaged;
+    return name && `its archive file ${archivePath(this.#directory, name)} is damaged at byte ${position}`;
   }
 
   /** Reads every file, and notes the damaged ones. */
@@ -39,16 +37,7 @@ export class ArchiveCopy {
     for (const entry of await filesIn(this.#disk, this.#directory)) {
       const file = new FrameFile(this.#disk, this.#directory, entry);
       const [damage] = await file.damagedStretches(signal);
-      if (damage) this.#damaged.set(file.name, { entry, position: damage.position });
-    }
-  }
-
-  /** Mends what `check` found from any replicas, with no leader. A name is never used twice, so any that has it will do. */
-  async mend(sources: readonly ArchiveSource[]): Promise<void> {
-    for (const [name, { entry }] of this.#damaged) {
-      const isGone = !(await this.#disk.stat(archivePath(this.#directory, name)));
-      if (isGone || (await mendFromAny(this.#disk, this.#directory, entry, sources)))
-        this.#damaged.delete(name);
+      if (damage) this.#damaged.set(file.name, damage.position);
     }
   }
 

@@ -4,7 +4,6 @@ import { logger } from "../../runtime/logging.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import { MIB } from "../../runtime/units.ts";
 import type { Catalog } from "../archive/catalog.ts";
-import type { ArchiveSource } from "../archive/copy.ts";
 import { removeUnlisted } from "../archive/listing.ts";
 import { finishUpdate } from "../backup/update.ts";
 import { lockStore, pathsOf, type StorePaths } from "../directory.ts";
@@ -226,11 +225,6 @@ export class Replica implements AsyncDisposable {
   /** See `ArchiveCopy.fetch`. */
   fetchArchive(listing: Catalog, sources: ArchiveSources): Promise<boolean> {
     return this.#mutex.run(() => this.#archive.fetch(listing, sources));
-  }
-
-  /** See `ArchiveCopy.mend`. It touches only archive files, and so may be called once this replica leads. */
-  mendArchive(sources: readonly ArchiveSource[]): Promise<void> {
-    return this.#mutex.run(() => this.#archive.mend(sources));
   }
 
   tidyArchive(listing: Catalog): Promise<void> {

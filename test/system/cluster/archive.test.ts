@@ -265,7 +265,7 @@ const HARMS = {
 };
 
 test(
-  "a follower's archive file that is damaged, cut short or missing is mended at its start",
+  "a follower's archive file that is damaged, cut short or missing is mended after its start",
   SLOW,
   async () => {
     await using cluster = await clusterOf(TWO_COPIES);
@@ -331,16 +331,7 @@ for (const [where, share] of [
     const sound = readFileSync(paths[0]);
     flipByte(paths[0], 0.1);
     flipByte(paths[1], share);
-    // The first finds nobody to mend it, and leaves the in-sync set. That makes the second the only one that may lead.
-    const [first, second] = cluster.brokers;
-    await first.start();
-    await cluster.until(({ shards }) => shards[0].inSync.join() === "2");
-    await first.stop();
-    await second.start();
-    await cluster.until(
-      ({ shards }) => shards[0].leader !== 1 && second.log.includes("Shard 0 has leader 2"),
-    );
-    await first.start();
+    await Promise.all(cluster.brokers.map((broker) => broker.start()));
     await until(() => paths.every((path) => readFileSync(path).equals(sound))).catch(() =>
       assert.fail(cluster.logs),
     );

@@ -186,7 +186,8 @@ test(
     const [a, b] = cluster.brokers;
     const bodies = await fill(a.mq);
     const mends = ({ log }) => log.match(/Mended from another copy/g)?.length ?? 0;
-    for (const broker of [b, a]) await broker.stop();
+    // A leader that stops has its follower take a snapshot, so neither start reads what lies before it.
+    for (const broker of [a, b]) await broker.stop();
     a.spoil("message 20;", Buffer.alloc(50_000));
     b.spoil("message 120;", Buffer.from("MESSAGE"));
     await Promise.all([a.start(), b.start()]);

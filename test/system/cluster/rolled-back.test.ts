@@ -29,12 +29,13 @@ test(
     await a.mq.send("t", "before");
     const rollBack = snapshot(a);
     await a.mq.send("t", "since");
-    await Promise.all([rollBack(), b.kill(), c.kill()]);
+    await Promise.all([b.kill(), c.kill()]);
+    await cluster.until(({ brokers }) => brokers.length === 1, a);
+    await rollBack();
 
     await a.start();
-    await cluster.until(({ brokers, shards }) => brokers.length === 1 && shards[0].leader === 1, a);
     await until(() => a.mq.send("t", "x").catch(({ code }) => code === "too_few_copies"));
-    await Promise.all([b.start(), c.start()]);
+    for (const broker of [b, c]) await broker.start();
     await cluster.settled();
     assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "since"]);
     assert.match(a.log, /is not led from here: broker [23] has more of the log/);
