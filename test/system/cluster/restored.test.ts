@@ -49,7 +49,7 @@ test("an old ZooKeeper makes no broker cut or delete what was acknowledged since
   await c.kill();
   // With a minimum of one in sync, it leads without hearing from another.
   await a.start();
-  await until(() => /Leading shard 0[^]*Leading shard 0/.test(a.log));
+  await until(() => /Leading shard 0.*Leading shard 0/s.test(a.log));
   for (const broker of [b, c]) await broker.start();
   await until(() => [b, c].every(({ log }) => /Broker 1 leads shard 0 but lacks acknowledged/.test(log)));
   assert.deepEqual([b.readLog(), c.readLog()], logs);
