@@ -133,6 +133,16 @@ const SHARD: readonly Family<ShardInfo>[] = [
 const CLUSTER: readonly Family<ClusterInfo>[] = [
   ["cluster_brokers", "Brokers that are registered.", ({ brokers }) => brokers.length],
   [
+    "cluster_brokers_away",
+    "Brokers that are down, and have not been drained.",
+    ({ away = [] }) => away.length,
+  ],
+  [
+    "cluster_moves",
+    "Shards that are moving.",
+    ({ shards }) => shards.filter(({ movingTo }) => movingTo).length,
+  ],
+  [
     "cluster_min_in_sync",
     "The fewest copies that a write needs.",
     ({ settings }) => Number(settings.minInSync),

@@ -30,6 +30,7 @@ test("a broker that stays away is listed, and then its copies are made again on 
   const { away, shards } = await cluster.until((info) => info.away && info.shards[0].inSync.length === 2, b);
   assert.deepEqual([away.map(({ id, url }) => [id, url]), shards[0].movingTo], [[[1, lost.url]], undefined]);
   assert.match(await shown(b, "cluster"), new RegExp(`^1 +${lost.url} +0 +1 +not running since`, "m"));
+  assert.match(await (await fetch(`${b.url}/metrics`)).text(), /^keelmq_cluster_brokers_away 1$/m);
   await refused(b.mq.configure({ replaceAfter: "soon" }), "invalid_setting", /replaceAfter/);
 
   await shown(b, "cluster", "set", "replace-after=1s");
