@@ -1,6 +1,6 @@
 /**
  * The long run behind docs/durability.md: simulated power cuts, `kill -9` of the real process, and faults
- * of a real cluster, which need ZooKeeper.
+ * of a real cluster, which need ZooKeeper and network namespaces.
  *
  *   npm run soak                                       100,000 cuts, 200 kills and 200 faults
  *   npm run soak -- --cuts 0 --kills 0                 the cluster alone
@@ -28,6 +28,11 @@ const OPTIONS = {
   cuts: { schema: wholeNumber(0), default: 100_000, help: "simulated power cuts" },
   kills: { schema: wholeNumber(0), default: 200, help: "kills of the real process" },
   faults: { schema: wholeNumber(0), default: 200, help: "faults of a cluster" },
+  clusters: {
+    schema: wholeNumber(1),
+    default: Math.ceil(1.5 * availableParallelism()),
+    help: "that share the faults, side by side",
+  },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
   workload: {
     schema: choice("all", "plain", "messages", "jobs", "policies", "limits", "schedules"),
@@ -50,6 +55,7 @@ const { trace, ...given } = parseArgs({
     cuts: text,
     kills: text,
     faults: text,
+    clusters: text,
     seed: text,
     workload: text,
     hazards: text,
@@ -61,6 +67,7 @@ const {
   cuts,
   kills,
   faults,
+  clusters,
   seed: firstSeed,
   workload,
   hazards,
@@ -132,7 +139,8 @@ function strikeCluster(): void {
     "test/system/cluster/soak.ts",
     `${firstSeed}`,
     `${faults}`,
-    trace ? "trace" : "",
+    `${clusters}`,
+    trace ? "1" : "0",
   );
   if (spawnSync(program, args, { cwd: ROOT, stdio: "inherit" }).status !== 0)
     fail("The cluster's run failed");

@@ -16,10 +16,11 @@ export const NO_PROXIES = {
 };
 
 /** A self-signed certificate, which is its own authority. */
-export function makeCertificate(dir, name) {
+export function makeCertificate(dir, name, addresses = ["127.0.0.1", ELSEWHERE]) {
   const [tlsCert, tlsKey] = [join(dir, `${name}.crt`), join(dir, `${name}.key`)];
   const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=keelmq";
-  const extensions = `-addext subjectAltName=IP:127.0.0.1,IP:${ELSEWHERE} -addext basicConstraints=CA:FALSE`;
+  const names = addresses.map((address) => `IP:${address}`);
+  const extensions = `-addext subjectAltName=${names} -addext basicConstraints=CA:FALSE`;
   const args = [...`${request} ${extensions}`.split(" "), "-out", tlsCert, "-keyout", tlsKey];
   execFileSync("openssl", args, { stdio: "pipe" });
   return { tlsCert, tlsKey };

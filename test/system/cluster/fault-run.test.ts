@@ -5,17 +5,16 @@ import { tool } from "../../../scripts/project.ts";
 import { open } from "../../../src/index.ts";
 import { Random } from "../../simulation/random.ts";
 import { ROOT, scratchDir, until } from "../../support/server.ts";
-import { FAULTS, faultRun } from "./fault-run.ts";
+import { faultRun } from "./fault-run.ts";
+import { FAULTS } from "./fault-run-faults.ts";
 import { Lifetimes } from "./lifetimes.ts";
-import { SLOW, sharedZooKeeper } from "./support.ts";
-
-const zookeeper = sharedZooKeeper();
+import { SLOW } from "./support.ts";
 
 test("through one fault of each kind, nothing acknowledged is lost and nothing read is taken back", {
-  timeout: 240_000,
+  timeout: 400_000,
 }, async () => {
   const faults = Object.keys(FAULTS).length;
-  const { violations, tally, logs } = await faultRun(zookeeper.server, { seed: 1, faults });
+  const { violations, tally, logs } = await faultRun({ seed: 1, faults });
   assert.deepEqual(violations.slice(0, 20), [], logs);
   const least = {
     acknowledged: 100,
@@ -32,31 +31,27 @@ test("through one fault of each kind, nothing acknowledged is lost and nothing r
     deletedSegments: 3,
     archiveFiles: 3,
     leaderChanges: 4,
+    heal: 1,
+    drain: 1,
+    mends: 1,
   };
-  for (const [name, count] of Object.entries(least)) assert.ok(tally[name] >= count, JSON.stringify(tally));
+  const counts = { ...tally, ...tally.moves };
+  for (const [name, count] of Object.entries(least)) assert.ok(counts[name] >= count, JSON.stringify(tally));
 });
 
-test("the checker catches a leader that acknowledges early", SLOW, async () => {
-  const commandOf = () => [tool("bun"), join(ROOT, "test/support/programs/early-broker.ts")];
-  const { violations } = await faultRun(zookeeper.server, {
-    seed: 1,
-    faults: 2,
-    kinds: ["partition and kill"],
-    commandOf,
-  });
-  assert.match(violations.join("\n"), /^acknowledged, then lost/m);
-});
-
-test("the checker catches brokers that let jobs expire, and open transactions go", SLOW, async () => {
-  const { violations } = await faultRun(zookeeper.server, {
-    seed: 1,
-    faults: 1,
-    kinds: ["stop of all, and an uneven start"],
-    keepUnconsumed: false,
-    transactionTimeout: "1s",
-  });
-  assert.match(violations.join("\n"), /^the group slow of . counts \d+ as expired/m);
-  assert.match(violations.join("\n"), /^transaction open, then gone/m);
+test("the checker catches a leader that acknowledges early, and brokers that let jobs and transactions go", {
+  timeout: 200_000,
+}, async () => {
+  const command = [tool("bun"), join(ROOT, "test/support/programs/early-broker.ts")];
+  const careless = { keepUnconsumed: false, transactionTimeout: "1s" };
+  const runs = await Promise.all([
+    faultRun({ seed: 1, faults: 2, kinds: ["partition and kill"], command }),
+    faultRun({ seed: 1, faults: 1, kinds: ["stop of all, and an uneven start"], ...careless }),
+  ]);
+  const [ofEarly, ofCareless] = runs.map(({ violations }) => violations.join("\n"));
+  assert.match(ofEarly, /^acknowledged, then lost/m);
+  assert.match(ofCareless, /^the group slow of . counts \d+ as expired/m);
+  assert.match(ofCareless, /^transaction open, then gone/m);
 });
 
 test("the checker catches a broker that erases nothing, and loses every other message", SLOW, async () => {
@@ -71,7 +66,7 @@ test("the checker catches a broker that erases nothing, and loses every other me
     return { ...page, messages: page.messages.filter(({ offset }) => offset % 2 === 0) };
   };
   const random = new Random(1);
-  const lifetimes = new Lifetimes({ connect: () => faulty }, (count) => random.below(count));
+  const lifetimes = new Lifetimes({ connect: () => faulty }, (count) => random.below(count), 10);
   lifetimes.start();
   await until(() => lifetimes.tally.policies > 30);
   await lifetimes.stop();

@@ -19,7 +19,7 @@ const POLICIES = [
   { retention: "forever", maxSize: 64 * 1024, whenFull: "drop-oldest" },
 ].map((policy) => ({ ...NO_POLICY, ...policy }));
 const BODY = /<life \d+>/g;
-const CALLERS = 4;
+const CALLERS = 2;
 
 /**
  * A topic gets one call at a time. A message's `fate` is `kept`, `hidden`, or `either` once it may have been hidden.
@@ -34,8 +34,8 @@ export class Lifetimes {
   #isRunning = true;
   #loops = [];
 
-  constructor(cluster, random) {
-    this.random = random;
+  constructor(cluster, random, pauseMs = 150) {
+    Object.assign(this, { random, pauseMs });
     this.mq = cluster.connect({ timeout: "3s", retryFor: 0 });
     this.patient = cluster.connect();
   }
@@ -47,7 +47,7 @@ export class Lifetimes {
       while (this.#isRunning)
         await this.#step(own)
           .catch((error) => error.status === 500 && this.#found.add(`failed inside: ${error.message}`))
-          .then(() => sleep(25));
+          .then(() => sleep(this.pauseMs));
     };
     this.#loops = Array.from({ length: CALLERS }, loop);
   }

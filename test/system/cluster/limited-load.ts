@@ -4,14 +4,14 @@ import { readAll } from "./support.ts";
 
 const [TOPIC, GROUP, TICKS] = ["limited", "g", "ticks"];
 const LEASE_MS = 4000;
-const EVERY_MS = 200;
+const EVERY_MS = 500;
 const WORKERS = 3;
 /** The windows outlast a change of leader. */
 export const LIMITS = {
   maxLeased: 4,
   perKey: 2,
-  rate: { max: 30, per: 3000 },
-  keyRate: { max: 12, per: 3000 },
+  rate: { max: 15, per: 3000 },
+  keyRate: { max: 6, per: 3000 },
 };
 
 export class LimitedLoad {
@@ -38,8 +38,8 @@ export class LimitedLoad {
           .catch(() => {})
           .then(() => sleep(pauseMs));
     };
-    this.#loops = Array.from({ length: WORKERS }, () => repeat(() => this.#work(), 25));
-    this.#loops.push(repeat(() => this.#send(), 250));
+    this.#loops = Array.from({ length: WORKERS }, () => repeat(() => this.#work(), 400));
+    this.#loops.push(repeat(() => this.#send(), 800));
   }
 
   async stop() {
@@ -75,7 +75,7 @@ export class LimitedLoad {
   }
 
   async #work() {
-    const { messages } = await this.hasty.receive(TOPIC, GROUP, { max: 2, wait: 200 });
+    const { messages } = await this.hasty.receive(TOPIC, GROUP, { max: 2, wait: 500 });
     if (messages.length === 0) return;
     await sleep(this.random(100));
     const deliveries = messages.map(({ id, orderKey, receipt, leaseUntil }) => ({

@@ -7,7 +7,9 @@ export const RETENTION_MS = 1500;
 /** The longer one outlives its segment. */
 const DELAYS_MS = [300, 3 * RETENTION_MS];
 const FAR_DELAY_MS = 30 * 86_400_000;
-const OPEN_TRANSACTIONS = 10;
+const OPEN_TRANSACTIONS = 6;
+const PROBE_PAUSE_MS = 100;
+const PAUSE_MS = 500;
 
 export class Load {
   history = new History();
@@ -27,8 +29,17 @@ export class Load {
     this.hasty = cluster.connect({ timeout: "3s", retryFor: 0 });
   }
 
-  get acknowledged() {
-    return [...this.history.sends.values()].filter(Boolean).length;
+  /** Sends until one message is acknowledged, and gives that answer. Every copy in sync then has the log up to it. */
+  probe() {
+    return until(async () => {
+      const [body] = await this.#send(this.hasty, 1, {});
+      return this.history.sends.get(body) ?? sleep(PROBE_PAUSE_MS);
+    });
+  }
+
+  /** The load is light, so this gives a fault some writes to strike while they are under way. */
+  burst() {
+    this.#loops.push(Promise.allSettled([this.#sendSome(this.hasty), this.#transact(), this.#work()]));
   }
 
   async start() {
@@ -41,12 +52,12 @@ export class Load {
     await this.#prepare(patient);
     this.#repeat(() => (this.#retrying = this.#sendSome(patient)));
     this.#repeat(() => this.#sendSome(hasty));
-    this.#repeat(() => this.#transact(), 100);
+    this.#repeat(() => this.#transact(), 2 * PAUSE_MS);
     this.#repeat(() => this.#work());
     this.#repeat(() => sleep(random(2 * RETENTION_MS)).then(() => this.#moveSlowGroup()));
     // Each broker is asked, so that one which wrongly believes that it leads is heard.
     for (const { url } of cluster.brokers)
-      this.#repeat(this.#reader(cluster.connect({ timeout: "3s" }, url)));
+      this.#repeat(this.#reader(cluster.connect({ timeout: "3s" }, url)), 3 * PAUSE_MS);
   }
 
   async stop() {
@@ -77,7 +88,7 @@ export class Load {
   }
 
   /** A step that fails has left in the history what is known of it. */
-  #repeat(step, pauseMs = 25) {
+  #repeat(step, pauseMs = PAUSE_MS) {
     const loop = async () => {
       while (this.#isRunning)
         await step()
@@ -132,7 +143,7 @@ export class Load {
   /** Gives up on the same bodies at every attempt, so each of those must end as a dead letter. */
   async #work() {
     const { hasty, history, topic } = this;
-    const { messages } = await hasty.receive(topic, "g", { max: 100, wait: 200, lease: "2s" });
+    const { messages } = await hasty.receive(topic, "g", { max: 100, wait: 500, lease: "2s" });
     const settlement = { ack: [], dead: [] };
     for (const message of messages) {
       const [body, { receipt }] = [bodyOf(message), message];

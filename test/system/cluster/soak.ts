@@ -1,26 +1,43 @@
 /** The cluster's part of `npm run soak`. */
 import process from "node:process";
-import { ZooKeeper } from "../../../scripts/zookeeper.ts";
-import { scratchDir } from "../../support/server.ts";
 import { faultRun } from "./fault-run.ts";
-import { TICK_MS } from "./support.ts";
 
-const FAULTS_PER_SEED = 50;
+/** A failed seed is run again whole, so it should not take long. */
+const MOST_FAULTS_PER_SEED = 125;
 
-const [firstSeed, faults, trace] = process.argv.slice(2);
-using folder = scratchDir();
-await using zookeeper = await ZooKeeper.start(folder.path, TICK_MS);
-for (let seed = Number(firstSeed), left = Number(faults); left > 0; seed++, left -= FAULTS_PER_SEED) {
-  const run = { seed, faults: Math.min(left, FAULTS_PER_SEED), trace: trace ? console.log : undefined };
+const [firstSeed, faults, atOnce, trace] = process.argv.slice(2).map(Number);
+const seeds = Math.min(faults, atOnce * Math.ceil(faults / atOnce / MOST_FAULTS_PER_SEED));
+const waiting = Array.from({ length: seeds }, (_, index) => ({
+  seed: firstSeed + index,
+  faults: Math.ceil((faults - index) / seeds),
+  trace: trace === 1,
+}));
+const total = {};
+
+function add(sums, counts) {
+  for (const [name, count] of Object.entries(counts))
+    sums[name] = typeof count === "number" ? (sums[name] ?? 0) + count : add(sums[name] ?? {}, count);
+  return sums;
+}
+
+async function soak(run) {
   try {
-    const { violations, tally, logs } = await faultRun(zookeeper, run);
-    console.log(`Cluster, seed ${seed}:`, tally);
+    const { violations, tally, logs } = await faultRun(run);
+    add(total, tally);
     if (violations.length > 0) throw new Error([logs, ...violations.slice(0, 20)].join("\n"));
-  } catch (error) {
-    console.error(
-      error,
-      `\n  npm run soak -- --cuts 0 --kills 0 --seed ${seed} --faults ${run.faults} --trace`,
+    console.log(
+      `Cluster, seed ${run.seed}: ${run.faults} faults, ${tally.acknowledged} acknowledged, none lost`,
     );
+  } catch (error) {
+    const again = `npm run soak -- --cuts 0 --kills 0 --seed ${run.seed} --faults ${run.faults} --clusters 1 --trace`;
+    console.error(`${error.message}\n  ${again}`);
     process.exitCode = 1;
   }
 }
+
+await Promise.all(
+  Array.from({ length: atOnce }, async () => {
+    while (waiting.length > 0) await soak(waiting.shift());
+  }),
+);
+console.log("Cluster, all seeds:", total);

@@ -45,9 +45,8 @@ class TestBroker {
   process = undefined;
   logs = "";
 
-  constructor(cluster, id, port) {
-    Object.assign(this, { cluster, id, port, dir: join(cluster.path, `broker-${id}`) });
-    this.url = `http://127.0.0.1:${port}`;
+  constructor(cluster, id, { port, url = `http://127.0.0.1:${port}`, settings = {} }) {
+    Object.assign(this, { cluster, id, port, url, settings, dir: join(cluster.path, `broker-${id}`) });
     this.mq = connect(this.url, { retryFor: 0, token: cluster.settings.token });
   }
 
@@ -57,9 +56,10 @@ class TestBroker {
     const all = {
       dir: this.dir,
       port: this.port,
-      zookeeper: `127.0.0.1:${toZooKeeper?.port ?? cluster.zookeeper.port}${cluster.root}`,
+      zookeeper: (toZooKeeper ? `127.0.0.1:${toZooKeeper.port}` : cluster.zookeeper.address) + cluster.root,
       advertise: inbound && `http://127.0.0.1:${inbound.port}`,
       ...cluster.settings,
+      ...this.settings,
       ...settings,
     };
     const flags = Object.entries(all).flatMap(([name, value]) =>
@@ -140,10 +140,13 @@ class TestBroker {
   }
 }
 
-/** With `links`, each broker is reached by its peers, and reaches ZooKeeper, through a link that a test can cut. */
+/**
+ * With `links`, each broker is reached by its peers, and reaches ZooKeeper, through a link that a test can cut.
+ * `hostOf` gives a broker's port, and may give its URL and settings of its own.
+ */
 export async function startCluster(
   zookeeper,
-  { brokers = 3, links = false, commandOf = () => undefined, ...settings } = {},
+  { brokers = 3, links = false, commandOf = () => undefined, hostOf = onLoopback, ...settings } = {},
 ) {
   await using parts = new AsyncDisposableStack();
   const all = [];
@@ -157,7 +160,7 @@ export async function startCluster(
     broker: (id) => all[id - 1],
     /** Makes a broker, and does not start it. */
     async add() {
-      const broker = new TestBroker(cluster, all.length + 1, await unusedPort());
+      const broker = new TestBroker(cluster, all.length + 1, await hostOf(all.length + 1));
       all.push(broker);
       if (links) {
         broker.inbound = owned.use(await startLink(() => broker.port));
@@ -222,11 +225,11 @@ function isLevel({ shards, settings }) {
   );
 }
 
-/** Below the range from which the system hands ports out, so that nothing takes it while its broker is down. */
-async function unusedPort() {
+/** The port is below the range from which the system hands ports out, so that nothing takes it while its broker is down. */
+async function onLoopback() {
   for (;;) {
     const port = await freePort(10_000 + Math.floor(Math.random() * 20_000)).catch(() => undefined);
-    if (port) return port;
+    if (port) return { port };
   }
 }
 
