@@ -99,6 +99,8 @@ export interface Health {
   readonly writable: boolean;
   /** Why they are not: the error that a send would get. */
   readonly refusal?: { readonly code: string; readonly detail: string };
+  /** In a cluster, the shards that this broker has yet to catch up on. Left out if there are none. */
+  readonly unsyncedShards?: number[];
 }
 
 export interface SegmentInfo {
@@ -121,7 +123,7 @@ export interface Totals {
   readonly acknowledged: number;
 }
 
-export interface Status extends Health {
+export interface Status extends Omit<Health, "unsyncedShards"> {
   readonly version: string;
   readonly startedAt: number;
   /** In a cluster: the shard whose epoch, positions and segments these are. */

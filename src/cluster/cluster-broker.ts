@@ -19,6 +19,7 @@ import { clusterHealth, clusterInfo, lagsEverywhere, lagsHere, mergedStatus } fr
 import { Router } from "./router.ts";
 import { SendQueues } from "./send-queues.ts";
 import { takeBatch, takeFrame, takeSend } from "./taken-send.ts";
+import { unsyncedShards } from "./unsynced-shards.ts";
 
 /** How long a broker that closes waits for the sends under way, before it hands its shards over. */
 const LAST_SENDS_MS = 2000;
@@ -144,7 +145,10 @@ export function clusterBroker(member: Member, stop: () => Promise<void>): Cluste
         { deletedSegments: 0, freedBytes: 0 },
       ),
     status: () => statusOf(Array.from({ length: membership.view.config.shards }, (_, shard) => shard)),
-    health: async () => clusterHealth(member, router),
+    async health() {
+      const unsynced = unsyncedShards(membership.view, membership.self);
+      return { ...clusterHealth(member, router), ...(unsynced.length > 0 && { unsyncedShards: unsynced }) };
+    },
     cluster: async () => clusterInfo(member, await lagsEverywhere(member)),
     clusterGroups: async () => pageOf(await readGroups(membership.session), fullNameOf, {}),
     reassign: (shard, replicas) => operations.reassign(membership, shard, copyArgument(replicas)),

@@ -115,6 +115,18 @@ test("/healthz?write fails as a send would, while /healthz still answers", async
   assert.deepEqual([response.status, (await response.json()).detail], [507, refusal.detail]);
 });
 
+test("/healthz?synced fails while a copy is behind, and ?write is judged apart from it", async () => {
+  const statusesOf = (health) => {
+    const app = createApp({ health: async () => health });
+    const queries = ["", "?write", "?synced", "?write&synced"];
+    return Promise.all(queries.map(async (query) => (await app.request(`/healthz${query}`)).status));
+  };
+  const refusal = { code: "store_full", detail: "The disk is full; free some space" };
+  assert.deepEqual(await statusesOf({ writable: true }), [200, 200, 200, 200]);
+  assert.deepEqual(await statusesOf({ writable: true, unsyncedShards: [0] }), [200, 200, 503, 503]);
+  assert.deepEqual(await statusesOf({ writable: false, refusal }), [200, 507, 200, 507]);
+});
+
 test("details are members of the problem, and a surprise in a write is an unknown outcome", async () => {
   const expired = new BrokerError("offset_expired", { problem: "Gone", details: { minOffset: 7 } });
   const app = createApp({

@@ -21,6 +21,7 @@ const MEANINGS: Readonly<Record<string, string>> = {
   group: "A group's name: 1 to 127 of A-Z a-z 0-9 _ -.",
   id: "The id that a send answered with.",
   shard: "A shard's id, from 0.",
+  broker: "A broker's id, as GET /v1/cluster lists it.",
   key: "A word to find a message by. It holds no space.",
   orderKey: "Messages that share it keep their order, and under compact the newest replaces the others.",
   prop: "The message's properties, each as prop.NAME=VALUE.",
@@ -50,6 +51,7 @@ const MEANINGS: Readonly<Record<string, string>> = {
   epoch: "From GET /v1/admin/log. It names the broker's start, so that a copy never spans a restart.",
   end: "The log offset to stop at, from GET /v1/admin/log.",
   write: "If present, fail as a send would.",
+  synced: "If present, fail while one of this broker's copies of a shard is out of sync.",
 };
 
 const PATH_MEANINGS: Readonly<Record<string, string>> = {

@@ -46,12 +46,19 @@ export const status = v.object({
 export const STATUS_ROUTES = [
   plainRoute("status", { summary: "Show positions, segments, mappings, disk and tasks", response: status }),
   route("health", {
-    summary: "Answer 200 when serving; with ?write, only when sends are taken",
-    query: v.strictObject({ write: v.optional(v.string()) }),
-    response: health,
+    summary:
+      "Answer 200 when serving; with ?write, only when sends are taken; with ?synced, only when caught up",
+    query: v.strictObject({ write: v.optional(v.string()), synced: v.optional(v.string()) }),
+    response: v.object({ ...health.entries, unsyncedShards: v.optional(v.array(whole)) }),
     problems: [507],
     async handle({ mq, query }) {
       const state = await mq.health();
+      if (query.synced !== undefined && state.unsyncedShards) {
+        throw new BrokerError("too_few_copies", {
+          problem: `This broker's copies of the shards [${state.unsyncedShards}] are not in sync`,
+          remedy: "stop no other broker until they are; `keelmq cluster` shows their lag",
+        });
+      }
       if (query.write === undefined || !state.refusal) return state;
       throw new BrokerError(state.refusal.code as ErrorCode, { problem: state.refusal.detail });
     },
