@@ -1,4 +1,4 @@
-/** The programs of other projects that judge keelmq's metrics and API. Each is fetched into `.cache` on first use. */
+/** The programs of other projects that judge keelmq's metrics, API and manifests. Each is fetched into `.cache` on first use. */
 import {
   existsSync,
   mkdirSync,
@@ -39,6 +39,11 @@ export function schemathesis(): string {
 /** The folder that has the generator, the formatter that it runs, and a Python that can run what it writes. */
 export function pythonClientTools(): string {
   return pythonEnvironment("openapi-python-client", "python-client-requirements.txt");
+}
+
+/** It carries Kubernetes' schemas, and needs no network. */
+export function kubernetesValidate(): string {
+  return join(pythonEnvironment("kubernetes-validate", "kubernetes-requirements.txt"), "kubernetes-validate");
 }
 
 /** Gives the folder of its programs. Needs Python 3.11 or later, with `venv`. */

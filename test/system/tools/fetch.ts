@@ -1,6 +1,12 @@
 /** Fetches the tools ahead of their tests, for .ci/run. */
-import { promtool, pythonClientTools, schemathesis } from "../../../scripts/outside-tools.ts";
+import {
+  kubernetesValidate,
+  promtool,
+  pythonClientTools,
+  schemathesis,
+} from "../../../scripts/outside-tools.ts";
 
 promtool();
 schemathesis();
 pythonClientTools();
+kubernetesValidate();
