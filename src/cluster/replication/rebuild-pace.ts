@@ -1,8 +1,11 @@
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import { MIB } from "../../runtime/units.ts";
 
-/** Copying takes a quarter of the time at most. */
+/** Copying takes a quarter of the time, unless it needs more to stay this much faster than the writers. */
 const REST_PER_WORK = 3;
+const COPIED_PER_WRITTEN = 1.5;
+/** Or a quiet hour would let the copy fall behind in a busy one. */
+const MOST_SPARE_BYTES = 16 * MIB;
 const LONGEST_REST_MS = 1000;
 /** A copy that is nearly level hurries, since the shard is safer with it. */
 const UNPACED_LAG_BYTES = 64 * MIB;
@@ -14,6 +17,8 @@ export class RebuildPace {
   readonly #clock: Clock;
   readonly #signal: AbortSignal;
   #highWater: number | undefined;
+  /** Copied beyond what the writes ask for. It is a running sum, since what is written during a rest counts too. */
+  #spareBytes = 0;
   #writtenAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(clock: Clock, signal: AbortSignal) {
@@ -26,7 +31,9 @@ export class RebuildPace {
     const writtenBytes = highWater - (this.#highWater ?? highWater);
     this.#highWater = highWater;
     if (writtenBytes > 0) this.#writtenAtMs = this.#clock.elapsed();
-    if (highWater - to > UNPACED_LAG_BYTES && writtenBytes < (to - from) / 2) await this.rest(beganAtMs);
+    const gainedBytes = to - from - COPIED_PER_WRITTEN * writtenBytes;
+    this.#spareBytes = Math.min(MOST_SPARE_BYTES, this.#spareBytes + gainedBytes);
+    if (highWater - to > UNPACED_LAG_BYTES && this.#spareBytes > 0) await this.rest(beganAtMs);
   }
 
   async rest(workBeganAtMs: number): Promise<void> {
