@@ -1,73 +1,23 @@
-/** Three brokers with their default settings, and a ZooKeeper, all on this machine. */
+/** What a cluster costs its senders: in a fail-over, and for its copies. */
 import { deepStrictEqual, ok } from "node:assert";
 import { Buffer } from "node:buffer";
-import { join } from "node:path";
-import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { run } from "../../scripts/project.ts";
-import { ZooKeeper } from "../../scripts/zookeeper.ts";
-import { connect, type Keelmq } from "../../src/client/index.ts";
+import type { Keelmq } from "../../src/client/index.ts";
 import { KIB } from "../../src/runtime/units.ts";
 import { bodiesOf } from "../bodies.ts";
+import { type Cluster, startCluster, untilInSync } from "../cluster.ts";
 import { Driver } from "../driver.ts";
 import { recyclePages } from "../recycle-pages.ts";
 import type { Contender, Entrant, Row } from "../row.ts";
-import { type Server, serveKeelmq, serveKeelmqAt } from "../servers.ts";
+import { serveKeelmq } from "../servers.ts";
 import { shared } from "../shared.ts";
 import { batchSends, keelmqDriver, roundMs } from "../workloads.ts";
 
-const TICK_MS = 2000;
 const SENDERS = 16;
-const SETTLE_TIMEOUT_MS = 30_000;
 const bodyAt = bodiesOf(KIB);
 
-interface Cluster {
-  readonly urls: readonly string[];
-  readonly mq: Keelmq;
-  /** Resolves once the process has ended. */
-  stop(url: string, signal: NodeJS.Signals): Promise<void>;
-  /** Resolves once all its copies are in sync again. */
-  restart(url: string): Promise<void>;
-}
-
-async function untilInSync(mq: Keelmq): Promise<void> {
-  for (const deadlineMs = performance.now() + SETTLE_TIMEOUT_MS; ; await sleep(50)) {
-    const { shards } = await mq.cluster();
-    const areWhole = shards.every(({ inSync, replicas, lag }) => lag && inSync.length === replicas.length);
-    if (shards.length > 0 && areWhole) return;
-    ok(performance.now() < deadlineMs, `The copies did not get in sync: ${JSON.stringify(shards)}`);
-  }
-}
-
-const openCluster = shared<Cluster>(async (dir, _, stack) => {
-  const zookeeper = stack.use(await ZooKeeper.start(join(dir, "zookeeper"), TICK_MS));
-  process.once("exit", () => zookeeper.kill());
-  const flags = ["--zookeeper", zookeeper.address];
-  const brokers = new Map<string, { readonly store: string; server: Server }>();
-  for (const name of ["a", "b", "c"]) {
-    const store = join(dir, name);
-    const server = stack.use(await serveKeelmq(store, ...flags));
-    brokers.set(server.url, { store, server });
-  }
-  const brokerAt = (url: string) => brokers.get(url) as { store: string; server: Server };
-  const urls = [...brokers.keys()];
-  const mq = stack.use(connect(urls));
-  await untilInSync(mq);
-  return {
-    urls,
-    mq,
-    async stop(url, signal) {
-      const { server } = brokerAt(url);
-      process.kill(server.pid, signal);
-      await server.closed;
-    },
-    async restart(url) {
-      const broker = brokerAt(url);
-      broker.server = stack.use(await serveKeelmqAt(new URL(url).port, broker.store, ...flags));
-      await untilInSync(mq);
-    },
-  };
-});
+const openCluster = shared((dir, _, stack) => startCluster(dir, stack));
 
 function numbered(n: number): Buffer {
   const body = Buffer.from(bodyAt(n));
@@ -116,7 +66,8 @@ async function longestGap(cluster: Cluster, topic: string, signal: NodeJS.Signal
   };
   await Promise.all([stopLeader(), ...Array.from({ length: SENDERS }, send)]);
   await readBack(mq, topic, sent);
-  await cluster.restart(leader);
+  await cluster.start(leader);
+  await untilInSync(mq);
   return longestMs / 1000;
 }
 
@@ -159,7 +110,6 @@ function batches(name: string, isAlone: boolean): Contender {
   };
 }
 
-/** The batches come last, because a broker that starts again reads its whole log. */
 export const CLUSTER_ROWS: readonly Row[] = [
   failOver("kill", "SIGKILL", 8),
   failOver("sigterm", "SIGTERM", 1),

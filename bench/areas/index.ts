@@ -16,4 +16,5 @@ export const ROWS: readonly Row[] = [
   (await import("./backlog.ts")).BACKLOG_ROWS,
   (await import("./job-backlog.ts")).JOB_BACKLOG_ROWS,
   (await import("./cluster.ts")).CLUSTER_ROWS,
+  (await import("./cluster-healing.ts")).CLUSTER_HEALING_ROWS,
 ].flat();
