@@ -35,8 +35,8 @@ const OPTIONS = {
   },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
   workload: {
-    schema: choice("all", "plain", "messages", "jobs", "policies", "limits", "schedules"),
-    help: "what is simulated; left out, seeds take all, plain, policies, limits and schedules in turn",
+    schema: choice("all", "plain", "messages", "jobs", "policies", "limits", "schedules", "moves"),
+    help: "what is simulated; left out, seeds take all, plain, policies, limits, schedules and moves in turn",
   },
   hazards: {
     schema: v.pipe(

@@ -26,8 +26,8 @@ export function rollBack(broker) {
 }
 
 /**
- * Flips a bit in the newest segment of a copy's log, among the bytes that it has written. It gives a function
- * that says whether the byte is `damaged`, `mended`, or `gone` with its segment.
+ * Flips a bit in the newest segment of a copy's log, among the bytes that it has written. It gives that file,
+ * and a function that says whether the byte is `damaged`, `mended`, or `gone` with its segment.
  */
 export function damageLog(broker, shard, random) {
   const [base, bytes] = [...broker.readLog(shard)].at(-1);
@@ -39,7 +39,7 @@ export function damageLog(broker, shard, random) {
   writeSync(file, bytes, at, 1, at);
   closeSync(file);
   const states = { [sound]: "mended", [bytes[at]]: "damaged" };
-  return () => unlessGone(() => states[readFileSync(path)[at]]) ?? "gone";
+  return { path, stateOf: () => unlessGone(() => states[readFileSync(path)[at]]) ?? "gone" };
 }
 
 function unlessGone(look) {

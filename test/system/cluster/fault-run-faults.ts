@@ -212,7 +212,7 @@ export const FAULTS = {
   /** One copy of each shard. A segment may expire before its damage is found, so this goes on until one is mended. */
   async "damaged log"(stage) {
     const { cluster, pick, random, tally } = stage;
-    const outcomeOf = (stateOf) =>
+    const outcomeOf = ({ stateOf }) =>
       until(() => {
         const state = stateOf();
         return state === "damaged" ? sleep(RETRY_MS) : state;
@@ -220,6 +220,7 @@ export const FAULTS = {
     for (const before = tally.mends; tally.mends === before; ) {
       const { shards } = await untilWhole(stage);
       const spots = shards.map(({ id, replicas }) => damageLog(cluster.broker(pick(replicas)), id, random));
+      stage.damagedFiles.push(...spots.map(({ path }) => path));
       tally.mends += (await all(spots, outcomeOf)).filter((state) => state === "mended").length;
     }
   },

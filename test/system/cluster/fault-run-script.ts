@@ -27,6 +27,7 @@ const random = randomFrom(seed);
 const [violations, struckBy, traced] = [[], {}, []];
 const tally = { faults: struckBy, mends: 0 };
 const stage = {
+  damagedFiles: [],
   tally,
   network,
   ensemble,
@@ -95,7 +96,11 @@ async function checkHistories() {
   const delayed = async () => (await mq.status()).held.delayed;
   await until(async () => (await delayed()) <= farTimers).catch(() => violations.push("timers never fired"));
   violations.push(...(await Promise.all(loads.map((load) => load.violations()))).flat());
-  violations.push(...(await lifetimes.violations()), ...(await limited.violations()));
+  // A call that meets damage before the background check does must fail.
+  const isOfDamage = (text) =>
+    stage.damagedFiles.some((path) => text.startsWith(`failed inside: The log is damaged in ${path}`));
+  violations.push(...(await lifetimes.violations()).filter((text) => !isOfDamage(text)));
+  violations.push(...(await limited.violations()));
 }
 
 /** Gives the shards as they were when the brokers stopped. Balancing may move one until then. */

@@ -9,7 +9,6 @@ const DELAYS_MS = [300, 3 * RETENTION_MS];
 const FAR_DELAY_MS = 30 * 86_400_000;
 const OPEN_TRANSACTIONS = 6;
 const PROBE_PAUSE_MS = 100;
-const PAUSE_MS = 500;
 
 export class Load {
   history = new History();
@@ -23,8 +22,8 @@ export class Load {
   #isRunning = true;
   #loops = [];
 
-  constructor(cluster, topic, random) {
-    Object.assign(this, { cluster, topic, random });
+  constructor(cluster, topic, random, pauseMs = 500) {
+    Object.assign(this, { cluster, topic, random, pauseMs });
     this.patient = cluster.connect({ timeout: "3s", retryFor: "20s" });
     this.hasty = cluster.connect({ timeout: "3s", retryFor: 0 });
   }
@@ -52,12 +51,12 @@ export class Load {
     await this.#prepare(patient);
     this.#repeat(() => (this.#retrying = this.#sendSome(patient)));
     this.#repeat(() => this.#sendSome(hasty));
-    this.#repeat(() => this.#transact(), 2 * PAUSE_MS);
+    this.#repeat(() => this.#transact(), 2 * this.pauseMs);
     this.#repeat(() => this.#work());
     this.#repeat(() => sleep(random(2 * RETENTION_MS)).then(() => this.#moveSlowGroup()));
     // Each broker is asked, so that one which wrongly believes that it leads is heard.
     for (const { url } of cluster.brokers)
-      this.#repeat(this.#reader(cluster.connect({ timeout: "3s" }, url)), 3 * PAUSE_MS);
+      this.#repeat(this.#reader(cluster.connect({ timeout: "3s" }, url)), 3 * this.pauseMs);
   }
 
   async stop() {
@@ -88,7 +87,7 @@ export class Load {
   }
 
   /** A step that fails has left in the history what is known of it. */
-  #repeat(step, pauseMs = PAUSE_MS) {
+  #repeat(step, pauseMs = this.pauseMs) {
     const loop = async () => {
       while (this.#isRunning)
         await step()
