@@ -1,7 +1,9 @@
 /** A cluster that a release wrote, in its brokers' stores and in ZooKeeper, goes on under today's code. */
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { Random } from "../../simulation/random.ts";
 import { runCommand, until } from "../../support/server.ts";
+import { Load } from "../cluster/load.ts";
 import {
   bodiesOf,
   differenceIn,
@@ -15,6 +17,7 @@ import { assertAgrees, reportOf } from "./report.ts";
 import { carryOn, expireOldWork, writeOldWork, writeWork } from "./work.ts";
 
 const SHARDS = [0, 1];
+const LOAD_PAUSE_MS = 20;
 const zookeeper = sharedZooKeeper();
 
 /** Three brokers of the release that hold work, and that release's client. */
@@ -105,6 +108,65 @@ for (const release of builtReleases()) {
 
       await mq.reassign(0, [3, 2, 1]);
       await cluster.until(({ shards }) => shards[0].replicas[0] === 3);
+      await assertSoundCopies(cluster);
+    },
+  );
+
+  test(
+    `under load, ${release.name} is upgraded half-way, turned back and upgraded, and loses nothing`,
+    SLOW,
+    async () => {
+      await using parts = new AsyncDisposableStack();
+      const versions = new Map();
+      const cluster = parts.use(
+        await startCluster(zookeeper.server, {
+          shards: SHARDS.length,
+          sessionTimeout: "20s",
+          commandOf: (id) => (versions.get(id) ?? release).command,
+        }),
+      );
+      const { brokers } = cluster;
+      const { connect } = await release.load("./client");
+      const connectOld = (options, urls = brokers.map(({ url }) => url)) => parts.use(connect(urls, options));
+      const random = new Random(1);
+      const loads = Object.entries({ old: connectOld, new: cluster.connect }).map(
+        ([topic, connect]) =>
+          new Load({ brokers, connect }, topic, (count) => random.below(count), LOAD_PAUSE_MS),
+      );
+      const stopLoads = () => Promise.all(loads.map((load) => load.stop()));
+      parts.defer(stopLoads);
+      for (const load of loads) await load.start();
+
+      const settledCounts = () => loads.map(({ history }) => history.settled.size);
+      const replace = async (id, version) => {
+        const broker = cluster.broker(id);
+        assert.equal((await broker.stop()).code, 0);
+        versions.set(id, version);
+        await broker.start();
+        await cluster.until(
+          ({ shards }) => shards.every(({ inSync }) => inSync.length === brokers.length),
+          broker,
+        );
+        // Each shard's first replica leads, so each version leads the other at some step.
+        await broker.mq.electPreferred();
+        await cluster.until(
+          ({ shards }) => shards.every(({ leader, replicas }) => leader === replicas[0]),
+          broker,
+        );
+        const before = settledCounts();
+        await until(() => settledCounts().every((count, index) => count > before[index] + 20));
+      };
+      for (const id of [1, 2]) await replace(id, today);
+      for (const id of [2, 1]) await replace(id, release);
+      for (const id of [3, 2, 1]) await replace(id, today);
+
+      await stopLoads();
+      await until(
+        async () =>
+          (await brokers[0].mq.status()).held.delayed ===
+          loads.reduce((sum, { history }) => sum + history.farTimers.size, 0),
+      );
+      for (const load of loads) assert.deepEqual(await load.violations(), [], cluster.logs);
       await assertSoundCopies(cluster);
     },
   );
