@@ -34,7 +34,15 @@ test("but for a policy, a limit or a job's JSON, a null member is one that was l
       return body.decode(new TextEncoder().encode(json), request);
     });
     const meaningful = {
-      putTopic: { retention: null, keepUnconsumed: null, maxSize: null, whenFull: null, compact: null },
+      putTopic: {
+        retention: null,
+        keepUnconsumed: null,
+        maxSize: null,
+        whenFull: null,
+        compact: null,
+        dedupWindow: null,
+        dedupBy: null,
+      },
       putGroup: { timeout: null, maxLeased: null, perKey: null, rate: null, keyRate: null },
       settle: { ...without, extend: [{ receipt: "x", progress: null }] },
     };
