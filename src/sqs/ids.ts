@@ -7,7 +7,7 @@ import { shown } from "./text.ts";
 
 const OWN_ID = /^[0-9A-F]{32}$/;
 const TOKEN = /^[!-~]{1,128}$/;
-const HANDLE = /^([\w.-]{1,100})_([0-9a-z]{1,10})$/;
+const HANDLE = /^([\w.-]{1,100})\.at-([0-9a-z]{1,10})$/;
 
 /** A UUID in form. An id that a RocketMQ client chose can be any text, and is hashed. */
 export function messageIdOf(id: string): string {
@@ -34,18 +34,20 @@ export interface Handle {
 }
 
 export function handleTextOf(receipt: string, receivedAtMs: number): string {
-  return `${receipt}_${Math.floor(receivedAtMs).toString(36)}`;
+  return `${receipt}.at-${Math.floor(receivedAtMs).toString(36)}`;
 }
 
 /** Checks only the form. The broker checks the receipt. */
 export function handleIn(given: string | undefined): Handle {
   const text = required("ReceiptHandle", given);
   const [, receipt, time = ""] = HANDLE.exec(text) ?? [];
-  if (receipt === undefined) throw invalidHandle(text);
+  if (receipt === undefined) {
+    const message = `The input receipt handle "${shown(text)}" is not a valid receipt handle.`;
+    throw new SqsError("ReceiptHandleIsInvalid", message);
+  }
   return { text, receipt, receivedAtMs: Number.parseInt(time, 36) };
 }
 
-export function invalidHandle(text: string): SqsError {
-  const message = `The input receipt handle "${shown(text)}" is not a valid receipt handle.`;
-  return new SqsError("ReceiptHandleIsInvalid", message);
+export function foreignHandle({ text }: Handle): SqsError {
+  return new SqsError("ReceiptHandleIsInvalid", `The receipt handle "${text}" is not valid for this queue.`);
 }

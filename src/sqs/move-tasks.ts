@@ -101,8 +101,7 @@ export class MoveTasks implements AsyncDisposable {
       const queue = await this.#get("SourceArn", source);
       const record = this.#recordsOf(queue).find(({ id }) => id === task.taskId);
       if (!record) throw new SqsError("ResourceNotFoundException", "Task does not exist.");
-      if (!isActive(record))
-        throw invalid(`Only a running task can be cancelled, and this one is ${record.status}.`);
+      if (!isActive(record)) throw invalid("Only active tasks can be cancelled.");
       const mover = this.#running.get(record.id);
       if (mover) mover.cancel();
       else await queues.put(queue, { metadata: { [METADATA.cancelledMove]: record.id } });

@@ -8,7 +8,7 @@ import { BROKER_STOPPED, type MoveRecord } from "./move-record.ts";
 import { GROUP, isFifoName } from "./names.ts";
 import type { Parts } from "./parts.ts";
 import { METADATA, type Queue } from "./queue.ts";
-import { sentAtOf, sourceOf } from "./received.ts";
+import { deduplicationIdOf, hasExpired, sourceOf } from "./received.ts";
 import { MUST_EXIST } from "./sending.ts";
 import { SYSTEM_PROPERTY } from "./stored-form.ts";
 
@@ -117,8 +117,7 @@ export class Mover {
       }),
     );
     if (messages.length === 0) return false;
-    const oldestMs = clock.now() - source.maxAgeMs;
-    const done = new Set(messages.filter((each) => sentAtOf(source, each) <= oldestMs));
+    const done = new Set(messages.filter((each) => hasExpired(source, each, clock.now())));
     const live = messages.filter((each) => !done.has(each));
     try {
       for (const [name, page] of Map.groupBy(live, (each) => this.#route.destination ?? sourceOf(each))) {
@@ -194,11 +193,13 @@ export class Mover {
 }
 
 /** Its key makes a second try, by this task or a later one, store nothing. */
-function copyOf(message: Delivery, { delayMs }: Queue): BatchMessage {
+function copyOf(message: Delivery, { isFifo, delayMs }: Queue): BatchMessage {
   const { id, body, keys, tag, orderKey, priority, contentType, attachment } = message;
   const properties = Object.fromEntries(
     Object.entries(message.properties).filter(([name]) => !LEFT_BEHIND.has(name)),
   );
+  const deduplicationId = isFifo ? deduplicationIdOf(message) : undefined;
+  if (deduplicationId !== undefined) properties[SYSTEM_PROPERTY.deduplicationId] = deduplicationId;
   const fields = { body, keys, tag, orderKey, priority, contentType, attachment, properties };
   return { ...fields, delay: delayMs || undefined, idempotencyKey: `moved from ${id}` };
 }

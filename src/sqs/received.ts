@@ -18,11 +18,20 @@ export type Received = NonNullable<OutputOf<"ReceiveMessage">["Messages"]>[numbe
 /** Marks a body from another protocol that is not text, or has characters that SQS cannot carry. */
 const IN_BASE64: Attribute = ["keelmq.encoding", { DataType: "String", StringValue: "base64" }];
 
-/** A standard message keeps its time on the way to a dead-letter queue, and a FIFO one starts anew. */
-export function sentAtOf({ isFifo }: Queue, { properties, storedAt }: Delivery): number {
-  const firstStoredAt = properties[DEAD_LETTER.storedAt];
-  if (isFifo && firstStoredAt !== undefined) return storedAt;
-  return wholeNumberIn(properties[SYSTEM_PROPERTY.sentAt] ?? firstStoredAt) ?? storedAt;
+function sentAtOf({ properties, storedAt }: Delivery): number {
+  return wholeNumberIn(properties[SYSTEM_PROPERTY.sentAt] ?? properties[DEAD_LETTER.storedAt]) ?? storedAt;
+}
+
+/** A standard message keeps its age on the way to a dead-letter queue, and a FIFO one starts anew. */
+export function hasExpired({ isFifo, maxAgeMs }: Queue, delivery: Delivery, nowMs: number): boolean {
+  const startsAnew = isFifo && delivery.properties[DEAD_LETTER.id] !== undefined;
+  return nowMs - (startsAnew ? delivery.storedAt : sentAtOf(delivery)) >= maxAgeMs;
+}
+
+/** On a FIFO queue. That of a dead letter is its message id. */
+export function deduplicationIdOf({ properties }: Delivery): string | undefined {
+  const firstId = properties[DEAD_LETTER.id];
+  return firstId === undefined ? properties[SYSTEM_PROPERTY.deduplicationId] : messageIdOf(firstId);
 }
 
 /** The queue in which a dead letter died. */
@@ -72,11 +81,9 @@ type SystemAttributes = Readonly<Record<string, string | undefined>>;
 function systemAttributesOf(queue: Queue, delivery: Delivery, call: Call, leaseMs: number): SystemAttributes {
   const { properties } = delivery;
   const source = sourceOf(delivery);
-  const firstId = properties[DEAD_LETTER.id];
-  const deduplicationId = firstId ? messageIdOf(firstId) : properties[SYSTEM_PROPERTY.deduplicationId];
   return {
     SenderId: properties[SYSTEM_PROPERTY.senderId] ?? ACCOUNT,
-    SentTimestamp: String(sentAtOf(queue, delivery)),
+    SentTimestamp: String(sentAtOf(delivery)),
     ApproximateFirstReceiveTimestamp: String(
       Math.floor(delivery.firstLeasedAt ?? delivery.leaseUntil - leaseMs),
     ),
@@ -84,7 +91,7 @@ function systemAttributesOf(queue: Queue, delivery: Delivery, call: Call, leaseM
       delivery.attempt + (wholeNumberIn(properties[DEAD_LETTER.attempts]) ?? 0),
     ),
     MessageGroupId: properties[SYSTEM_PROPERTY.groupId] ?? delivery.orderKey,
-    MessageDeduplicationId: queue.isFifo ? deduplicationId : undefined,
+    MessageDeduplicationId: queue.isFifo ? deduplicationIdOf(delivery) : undefined,
     SequenceNumber: queue.isFifo ? sequenceNumberOf(delivery.id) : undefined,
     DeadLetterQueueSourceArn: source && arnOf(source, call),
     AWSTraceHeader: properties[SYSTEM_PROPERTY.traceHeader],

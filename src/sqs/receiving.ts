@@ -11,7 +11,7 @@ import type { Queue } from "./queue.ts";
 import { LONGEST_VISIBILITY_SECONDS, LONGEST_WAIT_SECONDS } from "./queue-attributes.ts";
 import { nameFor } from "./queues.ts";
 import type { ReceiveAttempts } from "./receive-attempts.ts";
-import { type Received, receivedOf, sentAtOf } from "./received.ts";
+import { hasExpired, type Received, receivedOf } from "./received.ts";
 import { checkRange } from "./refusals.ts";
 import type { InputOf, OutputOf } from "./wire/shapes.ts";
 
@@ -66,8 +66,8 @@ export class Receiving {
     for (let round = 0, wait = waitMs; round < MOST_ROUNDS; round++) {
       const options = { max, lease, wait, signal, keyBatch: queue.isFifo, mustExist: true };
       const { messages } = await broker.receive(queue.topic, GROUP, options);
-      const oldestMs = clock.now() - queue.maxAgeMs;
-      const expired = messages.filter((each) => sentAtOf(queue, each) <= oldestMs);
+      const nowMs = clock.now();
+      const expired = messages.filter((each) => hasExpired(queue, each, nowMs));
       if (expired.length === 0) return messages;
       await broker.settle(queue.topic, GROUP, { ack: expired.map(({ receipt }) => receipt) });
       if (expired.length < messages.length) return messages.filter((each) => !expired.includes(each));

@@ -4,7 +4,7 @@ import { hasCode } from "../runtime/errors.ts";
 import { answerEach, checkEntries } from "./batch.ts";
 import type { Call } from "./call.ts";
 import { SqsError } from "./errors.ts";
-import { type Handle, handleIn, invalidHandle } from "./ids.ts";
+import { foreignHandle, type Handle, handleIn } from "./ids.ts";
 import { GROUP } from "./names.ts";
 import type { Parts } from "./parts.ts";
 import type { Queue } from "./queue.ts";
@@ -134,7 +134,7 @@ export class Settling {
       );
     } catch (error) {
       if (!hasCode(error, "invalid_receipt")) throw error;
-      if (handles.length === 1) return handles.map(({ text }) => invalidHandle(text));
+      if (handles.length === 1) return handles.map(foreignHandle);
       // One false receipt fails the whole settlement, which then changes nothing.
       return (await Promise.all(handles.map((handle) => this.#settle(queue, verb, [handle])))).flat();
     }
