@@ -1,4 +1,6 @@
 /** A real broker that answers SQS on a real socket, and whose clock moves only when a test moves it. */
+import { cpSync } from "node:fs";
+import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { nextTurn } from "../../src/runtime/clock.ts";
 import { parseSettings } from "../../src/runtime/settings.ts";
@@ -16,15 +18,14 @@ export const DAY = 24 * HOUR;
 
 export async function startSqs(options = {}) {
   const dir = scratchDir();
+  let path = join(dir.path, "store");
   const clock = new ManualClock();
   const clients = Object.fromEntries(PROTOCOLS.map((protocol) => [protocol, new Sqs(undefined, protocol)]));
   const start = async (changes) => {
     const base = { port: 0, sqsPort: 0, flush: "async", segmentSize: "16MiB", cleanPause: 0 };
     const given = { ...base, ...options, ...changes };
     const settings = parseSettings(FOLDER_SETTINGS, given);
-    self.mq = await folderOpener(settings, given, (folder) => openBroker(folder, settings, { clock }))(
-      dir.path,
-    );
+    self.mq = await folderOpener(settings, given, (folder) => openBroker(folder, settings, { clock }))(path);
     for (const client of Object.values(clients)) [client.address] = self.mq.sqs;
   };
   const self = {
@@ -46,6 +47,14 @@ export async function startSqs(options = {}) {
       await self.mq.close();
       clock.skip(downMs);
       await start(changes);
+    },
+    /** Restarts from the files as they were while it ran, which is what `kill -9` leaves. */
+    async crash(downMs = 0) {
+      await self.pass(0);
+      const left = `${path}-crashed`;
+      cpSync(path, left, { recursive: true });
+      path = left;
+      await self.restart({}, downMs);
     },
     async [Symbol.asyncDispose]() {
       await self.mq.close();

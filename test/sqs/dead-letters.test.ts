@@ -131,8 +131,12 @@ test("FIFO dead letters keep their group and their order, and free the group", a
   await dead.delete(moved[0]);
   moved.push(await dead.receiveOne());
   assert.deepEqual(
-    moved.map(({ MessageId, Attributes }) => [MessageId, Attributes.MessageGroupId]),
-    sent.slice(0, 2).map(({ MessageId }) => [MessageId, "a"]),
+    moved.map(({ MessageId, Attributes }) => [
+      MessageId,
+      Attributes.MessageGroupId,
+      Attributes.MessageDeduplicationId,
+    ]),
+    sent.slice(0, 2).map(({ MessageId }) => [MessageId, "a", MessageId]),
   );
 });
 
@@ -145,16 +149,13 @@ test("a FIFO target keeps dead letters of two sources that used the same dedupli
 test("a target can have a policy of its own, and a message keeps its id through both", async (sqs) => {
   const { source: middle, dead: last } = await pair(sqs, "queue", 3);
   const [{ MessageId }] = await bury(await sqs.queue(redriveTo(middle)), ["m"]);
-  let count = 1;
-  await until(async () => {
-    const [message] = await middle.receive(AT_ONCE);
-    if (message) assert.equal(message.Attributes.ApproximateReceiveCount, String(++count));
-    return !message;
-  });
+  for (const count of ["2", "3", "4"])
+    assert.equal((await middle.receiveOne(AT_ONCE)).Attributes.ApproximateReceiveCount, count);
+  assert.deepEqual(await middle.take(), []);
   const { Attributes, ...moved } = await last.receiveOne();
   assert.deepEqual(
     [moved.MessageId, Attributes.ApproximateReceiveCount, Attributes.DeadLetterQueueSourceArn],
-    [MessageId, String(count + 1), middle.arn],
+    [MessageId, "5", middle.arn],
   );
 });
 
@@ -326,6 +327,7 @@ test("one task runs at a time, keeps to its rate, and loses nothing when it is c
   const cancelled = await sqs.call("CancelMessageMoveTask", { TaskHandle });
   const { Status, ApproximateNumberOfMessagesMoved: moved, ...task } = await ended(dead, broker);
   assert.deepEqual([Status, task.TaskHandle], ["CANCELLED", undefined]);
+  await refused(sqs.call("CancelMessageMoveTask", { TaskHandle }), INVALID);
   assert.ok(cancelled.ApproximateNumberOfMessagesMoved <= moved && moved < 30);
   await broker.pass(10 * MINUTE);
   const [back, left] = [await drain(source), await drain(dead)];

@@ -95,6 +95,15 @@ test("ids are per queue, or per group under messageGroup, and a purge forgets th
   assert.deepEqual(await perQueue.take(), ["anew"]);
 });
 
+test("a new DeduplicationScope takes effect after 60 s", async (sqs, { pass }) => {
+  const queue = await sqs.fifo();
+  await queue.set({ DeduplicationScope: "messageGroup" });
+  for (const group of "ab") await queue.send(`${group} early`, ids(group, "early"));
+  await pass(MINUTE);
+  for (const group of "cd") await queue.send(`${group} late`, ids(group, "late"));
+  assert.deepEqual(await queue.take(), ["a early", "c late", "d late"]);
+});
+
 test("ContentBasedDeduplication uses the SHA-256 of the body alone, unless an id is given", async (sqs) => {
   const queue = await sqs.fifo({ ContentBasedDeduplication: "true" });
   const digest = createHash("sha256").update("é").digest("hex");
@@ -130,6 +139,15 @@ test("a message's own delay is refused unless 0, which means the queue's", async
     (await queue.receive()).map((message) => identity({ ...message, ...message.Attributes })),
     sent.map(identity),
   );
+});
+
+test("a shorter delay lets no message overtake an earlier one of its group", async (sqs, { pass }) => {
+  const queue = await filled(sqs, ["a1"], { DelaySeconds: "10" });
+  await queue.set({ DelaySeconds: "0" });
+  await queue.fill(["a2"]);
+  const early = await queue.take();
+  await pass(10 * SECOND);
+  assert.deepEqual([...early, ...(await queue.take())], ["a1", "a2"]);
 });
 
 test("one receive gives several of a group in order, and drains it before the next", async (sqs) => {
@@ -183,13 +201,18 @@ test("a batch that lapses comes back in order, ahead of its group's later messag
 });
 
 test("a message made visible is redelivered first, while others of its batch are in flight", async (sqs) => {
-  for (const freed of [0, 1]) {
-    const queue = await filled(sqs, ["a1", "a2", "a3", "a4"]);
-    const held = await queue.receive({ MaxNumberOfMessages: 3 });
-    await queue.hide(held[freed], 0);
-    assert.equal((await queue.receiveOne()).Body, held[freed].Body);
-    assert.deepEqual(await queue.take(), []);
-  }
+  const queue = await filled(sqs, ["a1", "a2", "a3", "a4"]);
+  const [first] = await queue.receive({ MaxNumberOfMessages: 3 });
+  await queue.hide(first, 0);
+  assert.deepEqual([await queue.take(), await queue.take()], [["a1"], []]);
+});
+
+test("redelivery stops at the first message of the group that is still in flight", async (sqs, { pass }) => {
+  const texts = ["a1", "a2", "a3"];
+  const queues = await Promise.all(texts.map(() => filled(sqs, texts)));
+  for (const [n, queue] of queues.entries()) await queue.hide((await queue.receive())[n], 100);
+  await pass(30 * SECOND);
+  for (const [n, queue] of queues.entries()) assert.deepEqual(await queue.take(), texts.slice(0, n));
 });
 
 test("groups that were waiting are served before one that has just come back", async (sqs, { pass }) => {

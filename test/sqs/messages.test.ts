@@ -311,8 +311,9 @@ test("a bad handle or timeout goes in Failed, and the others are deleted or chan
   const changes = [a, garbage, c, d].map((each) => ({ ...each, VisibilityTimeout: each === d ? 43_201 : 0 }));
   const { done, failed } = outcome(await queue.batch("ChangeMessageVisibilityBatch", changes));
   assert.deepEqual(done, ["2"]);
+  // Alone, a change to a deleted message is InvalidParameterValue. AWS's .NET library expects this of an entry.
   assert.deepEqual(failed.sort(), [
-    ["0", "InvalidParameterValue", true],
+    ["0", "ReceiptHandleIsInvalid", true],
     ["1", "ReceiptHandleIsInvalid", true],
     ["3", "InvalidParameterValue", true],
   ]);

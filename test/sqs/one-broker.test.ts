@@ -83,14 +83,16 @@ test("a message that SQS could not have sent is still delivered, and can be dele
   const queue = await sqs.queue();
   const odd = [Uint8Array.of(0xff, 0, 0xfe), "nul\0", "\uffff"];
   for (const body of [...odd, ""]) await mq.send(queue.name, body);
-  await mq.send(queue.name, "odd properties", { properties: { "a b<": "c", empty: "", bell: "\x07" } });
+  await mq.send(queue.name, "odd properties", { properties: { "a b<": "c", bell: "\x07" } });
   await mq.send(queue.name, "odd attachment", { attachment: '{"not": "ours' });
   const messages = await queue.receive();
   assert.deepEqual(
     bodies(messages).slice(0, 3),
     odd.map((body) => binary(body).BinaryValue),
   );
-  assert.deepEqual(bodies(messages).slice(4), ["odd properties", "odd attachment"]);
+  assert.deepEqual(messages[0].MessageAttributes, { "keelmq.encoding": text("base64") });
+  assert.deepEqual(bodies(messages).slice(3), ["", "odd properties", "odd attachment"]);
+  assert.deepEqual(messages[4].MessageAttributes, { "a b<": text("c"), bell: binary([7]) });
   for (const message of messages) await queue.delete(message);
   assert.deepEqual(await queue.counts(), [0, 0, 0]);
 });

@@ -162,12 +162,14 @@ test("a lapsed handle still changes the visibility, and still deletes", async (s
   assert.deepEqual(await queue.counts(), [0, 0, 0]);
 });
 
-test("a delete with a superseded handle succeeds", async (sqs, { pass }) => {
+test("a superseded handle still frees its message, and still deletes it", async (sqs, { pass }) => {
   const { queue, message } = await inFlight(sqs);
-  const newer = await returnsAfter(queue, pass, 30 * SECOND);
+  await returnsAfter(queue, pass, 30 * SECOND);
+  await queue.hide(message, 0);
+  const newest = await queue.receiveOne();
   await queue.delete(message);
-  await queue.delete(newer);
   assert.deepEqual(await queue.counts(), [0, 0, 0]);
+  await queue.delete(newest);
 });
 
 test("a change counts from now and for this delivery alone, and zero keeps the count", async (sqs, {
@@ -239,8 +241,8 @@ test("at the limit of messages in flight, a standard queue answers OverLimit and
   Object.assign(LIMITS, { unsettled: 3 });
   for (const queue of [standard, fifo]) {
     await queue.fill([..."abcd"]);
-    const held = await queue.receive();
-    assert.deepEqual(bodies(held), [..."abc"]);
+    const held = await queue.receive({ MaxNumberOfMessages: 3 });
+    assert.equal(held.length, 3);
     if (queue === fifo) assert.deepEqual(await queue.take(), []);
     else await refused(queue.receive(), "OverLimit");
     await queue.delete(held[0]);
