@@ -1,9 +1,9 @@
 import { hasCode } from "../../runtime/errors.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import { NO_OFFSETS, OffsetRanges } from "../queues/offset-ranges.ts";
 import type { Reader } from "../reading/reader.ts";
 import { visibleOffsets } from "../reading/sizes.ts";
 import type { ArchiveKeeper } from "./keeper.ts";
-import type { Slice } from "./sieve.ts";
 
 /**
  * The offsets of a slice that stay for their idempotency keys. They run to its end, with a key or without, so a
@@ -12,7 +12,7 @@ import type { Slice } from "./sieve.ts";
 export async function offsetsKeptForKeys(
   reader: Reader,
   keeper: ArchiveKeeper,
-  { queue, from, to }: Slice,
+  { queue, from, to }: { readonly queue: ConsumeQueue; readonly from: number; readonly to: number },
 ): Promise<OffsetRanges> {
   const kept = keeper.keptKeysOf(queue.topic);
   if (!kept) return NO_OFFSETS;
