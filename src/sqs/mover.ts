@@ -135,13 +135,13 @@ export class Mover {
   }
 
   async #send(name: string, page: readonly Delivery[], done: Set<Delivery>): Promise<void> {
-    const { queues, broker } = this.#parts;
+    const { queues, broker, clock } = this.#parts;
     await this.#retried(() =>
       queues.use(name, "topic", async (queue) => {
         const rest = page.filter((each) => !done.has(each));
         const results = await broker.sendEach(
           queue.topic,
-          rest.map((each) => copyOf(each, queue)),
+          rest.map((each) => copyOf(each, queue, clock.now())),
           MUST_EXIST,
         );
         const stored = rest.filter((_, index) => !(results[index] instanceof BrokerError));
@@ -193,13 +193,13 @@ export class Mover {
 }
 
 /** Its key makes a second try, by this task or a later one, store nothing. */
-function copyOf(message: Delivery, { isFifo, delayMs }: Queue): BatchMessage {
+function copyOf(message: Delivery, queue: Queue, nowMs: number): BatchMessage {
   const { id, body, keys, tag, orderKey, priority, contentType, attachment } = message;
   const properties = Object.fromEntries(
     Object.entries(message.properties).filter(([name]) => !LEFT_BEHIND.has(name)),
   );
-  const deduplicationId = isFifo ? deduplicationIdOf(message) : undefined;
+  const deduplicationId = queue.isFifo ? deduplicationIdOf(message) : undefined;
   if (deduplicationId !== undefined) properties[SYSTEM_PROPERTY.deduplicationId] = deduplicationId;
   const fields = { body, keys, tag, orderKey, priority, contentType, attachment, properties };
-  return { ...fields, delay: delayMs || undefined, idempotencyKey: `moved from ${id}` };
+  return { ...fields, ...queue.timingOf(nowMs), idempotencyKey: `moved from ${id}` };
 }

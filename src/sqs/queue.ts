@@ -1,5 +1,5 @@
 /** A topic, seen as a queue. What SQS knows beyond the topic's own settings is in the topic's metadata. Pure. */
-import type { GroupOptions, TopicInfo, TopicOptions } from "../api/types.ts";
+import type { GroupOptions, SendOptions, TopicInfo, TopicOptions } from "../api/types.ts";
 import { SqsError } from "./errors.ts";
 import { isFifoName } from "./names.ts";
 import {
@@ -18,6 +18,7 @@ export const METADATA = {
   modifiedAt: "sqs:modified-at",
   purgedAt: "sqs:purged-at",
   scopeFrom: "sqs:scope-from",
+  heldUntil: "sqs:held-until",
   attribute: "sqs:attribute:",
   tag: "sqs:tag:",
   move: "sqs:move:",
@@ -66,7 +67,7 @@ export class Queue {
   }
 
   /** 0 if it is not set. */
-  timeOf(name: "createdAt" | "modifiedAt" | "purgedAt" | "scopeFrom"): number {
+  timeOf(name: "createdAt" | "modifiedAt" | "purgedAt" | "scopeFrom" | "heldUntil"): number {
     return Number(this.metadata[METADATA[name]]) || 0;
   }
 
@@ -75,6 +76,13 @@ export class Queue {
     return Object.entries(this.metadata)
       .filter(([name]) => name.startsWith(prefix))
       .map(([name, value]) => [name.slice(prefix.length), value]);
+  }
+
+  /** When a message that is sent now joins the queue. Undefined if it does so at once. */
+  timingOf(nowMs: number, delayMs = this.delayMs): Pick<SendOptions, "at" | "delay"> | undefined {
+    const heldUntil = this.isFifo ? this.timeOf("heldUntil") : 0;
+    if (heldUntil > nowMs + delayMs) return { at: heldUntil };
+    return delayMs > 0 ? { delay: delayMs } : undefined;
   }
 
   deduplicatesByGroup(nowMs: number): boolean {
@@ -101,6 +109,9 @@ export class Queue {
       const isInForce = this.deduplicatesByGroup(nowMs) === (after.DeduplicationScope === "messageGroup");
       metadata[METADATA.scopeFrom] = isInForce ? null : String(nowMs + SCOPE_CHANGE_MS);
     }
+    // Under a shorter delay, new messages would overtake those of their group that still wait.
+    if (this.isFifo && this.info.delayed > 0 && Number(after.DelaySeconds) * 1000 < this.delayMs)
+      metadata[METADATA.heldUntil] = String(Math.max(this.timeOf("heldUntil"), nowMs + this.delayMs));
     return { ...policy, metadata };
   }
 }

@@ -137,14 +137,14 @@ function check(queue: Queue, given: Given, call: Call, nowMs: number): Checked {
   checkForQueueType(queue, given);
 
   const { DelaySeconds: seconds, MessageGroupId: groupId } = given;
-  const delayMs = seconds === undefined || queue.isFifo ? queue.delayMs : seconds * 1000;
+  const timing = queue.timingOf(nowMs, seconds === undefined || queue.isFifo ? undefined : seconds * 1000);
   const traceHeader = systemAttributes[0]?.[1].StringValue ?? traceHeaderOf(call);
   const properties: Record<string, string> = {};
   const message: { -readonly [Name in keyof BatchMessage]: BatchMessage[Name] } = { body };
   if (call.senderId !== undefined) properties[SYSTEM_PROPERTY.senderId] = call.senderId;
   if (traceHeader !== undefined) properties[SYSTEM_PROPERTY.traceHeader] = traceHeader;
-  if (delayMs > 0) {
-    message.delay = delayMs;
+  if (timing) {
+    Object.assign(message, timing);
     properties[SYSTEM_PROPERTY.sentAt] = String(nowMs);
   }
   if (queue.isFifo) {

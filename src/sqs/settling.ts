@@ -24,25 +24,28 @@ interface Change extends Handle {
   readonly leaseMs: number;
 }
 
-/** How one action settles its handles, and what it answers for one whose lease is lost. */
+/**
+ * How one action settles its handles, and what it answers for one whose lease is lost. On a standard queue, a handle
+ * acts on its message even after a later receive.
+ */
 interface Verb<Checked extends Handle> {
-  settlementOf(handles: readonly Checked[]): Settlement;
-  lost(handle: Checked): Outcome;
+  settlementOf(handles: readonly Checked[], isFifo: boolean): Settlement;
+  lost(handle: Checked, isFifo: boolean): Outcome;
 }
 
 const DELETE: Verb<Handle> = {
-  settlementOf: (handles) => ({ ack: handles.map(({ receipt }) => receipt) }),
-  lost: () => DONE,
-};
-
-const DELETE_FIFO: Verb<Handle> = {
-  settlementOf: (handles) => ({ ack: handles.map(({ receipt }) => ({ receipt, unlessLapsed: true })) }),
-  lost: ({ text }) => invalidValue("ReceiptHandle", text, "The receipt handle has expired."),
+  settlementOf: (handles, isFifo) => ({
+    ack: handles.map(({ receipt }) =>
+      isFifo ? { receipt, unlessLapsed: true } : { receipt, anyAttempt: true },
+    ),
+  }),
+  lost: ({ text }, isFifo) =>
+    isFifo ? invalidValue("ReceiptHandle", text, "The receipt handle has expired.") : DONE,
 };
 
 const CHANGE: Verb<Change> = {
-  settlementOf: (changes) => ({
-    extend: changes.map(({ receipt, leaseMs }) => ({ receipt, lease: leaseMs })),
+  settlementOf: (changes, isFifo) => ({
+    extend: changes.map(({ receipt, leaseMs }) => ({ receipt, lease: leaseMs, anyAttempt: !isFifo })),
   }),
   lost: ({ text }) => invalidValue("ReceiptHandle", text, `${NOT_IN_FLIGHT}.`),
 };
@@ -63,9 +66,7 @@ export class Settling {
   }
 
   delete(input: InputOf<"DeleteMessage">, call: Call): Promise<object> {
-    return this.#on(input, call, (queue) =>
-      this.#settleOne(queue, queue.isFifo ? DELETE_FIFO : DELETE, handleIn(input.ReceiptHandle)),
-    );
+    return this.#on(input, call, (queue) => this.#settleOne(queue, DELETE, handleIn(input.ReceiptHandle)));
   }
 
   deleteBatch(input: InputOf<"DeleteMessageBatch">, call: Call): Promise<OutputOf<"DeleteMessageBatch">> {
@@ -73,7 +74,7 @@ export class Settling {
       answerEach(
         checkEntries("DeleteMessageBatch", input.Entries),
         (entry) => handleIn(entry.ReceiptHandle),
-        (handles) => this.#settle(queue, queue.isFifo ? DELETE_FIFO : DELETE, handles),
+        (handles) => this.#settle(queue, DELETE, handles),
       ),
     );
   }
@@ -127,10 +128,14 @@ export class Settling {
     handles: readonly Checked[],
   ): Promise<Outcome[]> {
     try {
-      const { failed } = await this.#parts.broker.settle(queue.topic, GROUP, verb.settlementOf(handles));
+      const { failed } = await this.#parts.broker.settle(
+        queue.topic,
+        GROUP,
+        verb.settlementOf(handles, queue.isFifo),
+      );
       if (queue.isFifo) for (const { text } of handles) this.#attempts.noteUsed(text);
       return handles.map((handle) =>
-        failed.some(({ receipt }) => receipt === handle.receipt) ? verb.lost(handle) : DONE,
+        failed.some(({ receipt }) => receipt === handle.receipt) ? verb.lost(handle, queue.isFifo) : DONE,
       );
     } catch (error) {
       if (!hasCode(error, "invalid_receipt")) throw error;
