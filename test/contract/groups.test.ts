@@ -164,12 +164,12 @@ contract("bad input is refused with its cause, and changes nothing", async (mq) 
   await refused(settle({ ack: [foreign] }), "invalid_receipt", /group g/);
   await refused(settle({ acks: [receipt] }), "invalid_request", /nearest is ack/);
   await refused(settle({ retry: [{ receipt, delay: -1 }] }), "invalid_request", /delay is -1/);
-  await refused(settle({ extend: [{ receipt, lease: "13h" }] }), "invalid_request", /lease is "13h"/);
+  await refused(settle({ extend: [{ receipt, lease: 0 }] }), "invalid_request", /lease is 0/);
   await refused(mq.send("t", "x", { delay: "-5s" }), "invalid_request", /delay is "-5s"/);
   await refused(mq.send("t", "x", { at: "2030-02-30T00:00:00Z" }), "invalid_request", /at is "2030-02-30/);
   await refused(mq.send("t", "x", { at: new Date(Number.NaN) }), "invalid_request", /at is /);
   await refused(mq.seek("t", "g", { to: "2030-13-01" }), "invalid_request", /to is "2030-13-01"/);
-  await refused(mq.receive("t", "new", { lease: "1d" }), "invalid_request", /lease is "1d"/);
+  await refused(mq.receive("t", "new", { lease: "0s" }), "invalid_request", /lease is "0s"/);
   await refused(mq.receive("t", "new", { limit: 1 }), "invalid_request", /limit/);
   await refused(mq.putGroup("t", "new", { lease: 0 }), "invalid_request", /lease is 0/);
   await refused(mq.putGroup("t", "new", { backoff: { inital: 1 } }), "invalid_request", /nearest is initial/);

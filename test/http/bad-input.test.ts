@@ -34,7 +34,7 @@ const CASES = [
   [`${SEND}?idempotencyHeader=COOKIE`, "x", 400, "invalid_request", /credential/],
   [`${SEND}?header=a+b`, "x", 400, "invalid_request", /name of a header/],
   [`${SEND}?idempotencyHeader=X-Id`, "x", 400, "invalid_request", /no header x-id/],
-  [`${GROUP}/receive`, '{"lease":"13h"}', 400, "invalid_request", /lease is "13h"/],
+  [`${GROUP}/receive`, '{"lease":0}', 400, "invalid_request", /lease is 0/],
   [`${GROUP}/receive`, '{"wiat":1}', 400, "invalid_request", /nearest is wait/],
   [`${GROUP}/receive`, '{"wait":true}', 400, "invalid_request", /wait is true/],
   [`${GROUP}/discard`, "[]", 400, "invalid_request", /JSON object/],
