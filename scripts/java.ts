@@ -1,13 +1,20 @@
-/** Builds the Java programs that drive real RocketMQ and Kafka in tests and benchmarks. Needs a JDK and Maven. */
+/** Builds the Java programs that drive other brokers and clients in tests and benchmarks. Needs a JDK and Maven. */
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, delimiter, join } from "node:path";
 import { CACHE, type Command, run } from "./project.ts";
 
-type Project = "rocketmq" | "kafka";
+const MAVEN_GROUPS = {
+  rocketmq: "org.apache.rocketmq",
+  kafka: "org.apache.kafka",
+  elasticmq: "org.elasticmq",
+  awssdk: "software.amazon.awssdk",
+} as const;
+
+type Project = keyof typeof MAVEN_GROUPS;
 
 export interface JavaProgram {
-  /** The last part of the Maven group `org.apache.*`. The default is `rocketmq`. */
+  /** The default is `rocketmq`. */
   readonly project?: Project;
   /** Its release, such as `5.3.3`. */
   readonly version: string;
@@ -56,7 +63,7 @@ function classpath({ project = "rocketmq", version, artifacts }: JavaProgram): s
 function pom(project: Project, version: string, artifacts: readonly string[]): string {
   const dependencies = artifacts.map(
     (artifact) => `<dependency>
-      <groupId>org.apache.${project}</groupId><artifactId>${artifact}</artifactId><version>${version}</version>
+      <groupId>${MAVEN_GROUPS[project]}</groupId><artifactId>${artifact}</artifactId><version>${version}</version>
     </dependency>`,
   );
   return `<project>
