@@ -22,11 +22,17 @@ const KAFKA_VERSION = "4.4.0";
 const LOOPBACK = "127.0.0.1";
 const GO_MODULE = join(import.meta.dirname, "go");
 /** The collector that the start scripts of both brokers choose. */
-const SERVER_JVM = ["-Xms2g", "-Xmx2g", "-XX:+UseG1GC", "-XX:MaxDirectMemorySize=2g"];
+export const SERVER_JVM: readonly string[] = [
+  "-Xms2g",
+  "-Xmx2g",
+  "-XX:+UseG1GC",
+  "-XX:MaxDirectMemorySize=2g",
+];
 const CLIENT_JVM = ["-Xms1g", "-Xmx1g", "-XX:+UseG1GC"];
 
 const source = (name: string): string => join(import.meta.dirname, "java", `${name}.java`);
-const assignments = (settings: object): string[] => Object.entries(settings).map((pair) => pair.join("="));
+export const assignments = (settings: object): string[] =>
+  Object.entries(settings).map((pair) => pair.join("="));
 
 function javaPeer(name: string, release: Omit<Parameters<typeof javaCommand>[0], "sources">) {
   need("javac", "a JDK, 17 or later");

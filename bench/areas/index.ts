@@ -4,6 +4,7 @@ import type { Row } from "../row.ts";
 export const ROWS: readonly Row[] = [
   (await import("./network.ts")).NETWORK_ROWS,
   (await import("./remoting.ts")).REMOTING_ROWS,
+  (await import("./sqs.ts")).SQS_ROWS,
   (await import("./post.ts")).POST_ROWS,
   (await import("./store.ts")).STORE_ROWS,
   (await import("./jobs.ts")).JOBS_ROWS,
