@@ -87,7 +87,7 @@ export interface ReceiveOptions {
   readonly max?: number | undefined;
   /** How long to wait when there is nothing to deliver; at most 5 minutes. */
   readonly wait?: Duration | undefined;
-  /** In place of the group's own. With 0, the messages use an attempt and can be delivered again at once. */
+  /** In place of the group's own. With `"none"`, the messages use an attempt and can be delivered again at once. */
   readonly lease?: Duration | undefined;
   /** Several messages of one `orderKey` may come together, in order. The key then gives no new one until all are settled. */
   readonly keyBatch?: boolean | undefined;
@@ -144,7 +144,7 @@ export interface Settlement {
         readonly error?: string | undefined;
       }[]
     | undefined;
-  /** `lease` runs from now, and is the group's own if left out; 0 ends it. `progress` is JSON of at most 64 KiB. */
+  /** `lease` runs from now, and is the group's own if left out; `"none"` ends it. `progress` is JSON of at most 64 KiB. */
   readonly extend?:
     | readonly {
         readonly receipt: string;

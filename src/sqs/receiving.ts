@@ -64,7 +64,7 @@ export class Receiving {
     const deadlineMs = clock.elapsed() + waitMs;
     const signal = waitMs > 0 ? call.signal : undefined;
     for (let round = 0, wait = waitMs; round < MOST_ROUNDS; round++) {
-      const options = { max, lease, wait, signal, keyBatch: queue.isFifo, mustExist: true };
+      const options = { max, lease: lease || "none", wait, signal, keyBatch: queue.isFifo, mustExist: true };
       const { messages } = await broker.receive(queue.topic, GROUP, options);
       const nowMs = clock.now();
       const expired = messages.filter((each) => hasExpired(queue, each, nowMs));
@@ -78,7 +78,10 @@ export class Receiving {
 
   /** Whether each of the messages was still leased under its handle. */
   async #renew({ topic }: Queue, messages: readonly Received[], lease: number): Promise<boolean> {
-    const extend = messages.map(({ ReceiptHandle }) => ({ receipt: handleIn(ReceiptHandle).receipt, lease }));
+    const extend = messages.map(({ ReceiptHandle }) => ({
+      receipt: handleIn(ReceiptHandle).receipt,
+      lease: lease || "none",
+    }));
     try {
       return (await this.#parts.broker.settle(topic, GROUP, { extend })).failed.length === 0;
     } catch (error) {

@@ -45,7 +45,11 @@ const DELETE: Verb<Handle> = {
 
 const CHANGE: Verb<Change> = {
   settlementOf: (changes, isFifo) => ({
-    extend: changes.map(({ receipt, leaseMs }) => ({ receipt, lease: leaseMs, anyAttempt: !isFifo })),
+    extend: changes.map(({ receipt, leaseMs }) => ({
+      receipt,
+      lease: leaseMs || "none",
+      anyAttempt: !isFifo,
+    })),
   }),
   lost: ({ text }) => invalidValue("ReceiptHandle", text, `${NOT_IN_FLIGHT}.`),
 };

@@ -59,7 +59,7 @@ contract(
 contract("a last lease that has run out moves its message only at the next receive, in order", async (mq) => {
   await setUp(mq, { maxAttempts: 1 });
   await sendNamed(mq, "a1 a2 a3", true);
-  const taken = await take(mq, { lease: 0, keyBatch: true });
+  const taken = await take(mq, { lease: "none", keyBatch: true });
   assert.equal(await deadOf(mq), 0);
   assert.deepEqual(await ack(mq, taken.slice(0, 1)), { failed: [] });
   assert.deepEqual(await take(mq), []);
@@ -72,7 +72,7 @@ contract(
     await mq.putGroup("t", "g", { deadLetterTopic: "mistyped", maxAttempts: 1 });
     await mq.send("t", "crowded", { properties: { long: "x".repeat(31_900) } });
     await mq.send("t", "plain");
-    await take(mq, { lease: 0 });
+    await take(mq, { lease: "none" });
     await take(mq);
     assert.equal(await deadOf(mq), 2);
     await refused(mq.topic("mistyped"), "topic_not_found");
@@ -90,7 +90,7 @@ contract("a deadLetterTopic is checked, kept when left out, and taken away by nu
   await setUp(mq);
   assert.equal((await mq.putGroup("t", "g", { maxAttempts: 1 })).deadLetterTopic, "failed");
   await mq.send("t", "a");
-  await take(mq, { lease: 0 });
+  await take(mq, { lease: "none" });
   assert.equal("deadLetterTopic" in (await mq.putGroup("t", "g", { deadLetterTopic: null })), false);
   assert.equal(await deadOf(mq), 1);
   assert.deepEqual(texts(await mq.read("failed")), []);

@@ -6,7 +6,7 @@ import { contract, refused } from "./suite.ts";
 const batch = (mq, options) => take(mq, { keyBatch: true, ...options });
 const names = async (taking) => bodies(await taking).join(" ");
 const end = (mq, ...messages) =>
-  mq.settle("t", "g", { extend: messages.map(({ receipt }) => ({ receipt, lease: 0 })) });
+  mq.settle("t", "g", { extend: messages.map(({ receipt }) => ({ receipt, lease: "none" })) });
 
 contract(
   "keyBatch drains one key before the next, and holds a key until all its batch is settled",
@@ -51,7 +51,7 @@ contract("a batch comes again only up to its first message that is still leased"
 
 contract("a batch that has lapsed is never split among receivers, with keyBatch or without", async (mq) => {
   await sendNamed(mq, "a1 a2 a3", true);
-  await batch(mq, { lease: 0 });
+  await batch(mq, { lease: "none" });
   for (const [keyBatch, expected] of [
     [true, "a1"],
     [false, "a2"],

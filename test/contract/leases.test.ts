@@ -4,23 +4,23 @@ import { untilPollWaits, untilTimePasses } from "../support/waiting.ts";
 import { ack, lagOf, take } from "./job-support.ts";
 import { contract, refused } from "./suite.ts";
 
-contract("a lease of 0 uses an attempt, and a later one says when the first began", async (mq) => {
+contract("a lease of none uses an attempt, and a later one says when the first began", async (mq) => {
   await mq.send("t", "a");
-  const [first] = await take(mq, { lease: 0 });
+  const [first] = await take(mq, { lease: "none" });
   assert.equal(first.firstLeasedAt, undefined);
   const [second] = await take(mq);
   const waiting = take(mq, { wait: "20s" });
   await untilPollWaits("t");
-  await mq.settle("t", "g", { extend: [{ receipt: second.receipt, lease: 0 }] });
+  await mq.settle("t", "g", { extend: [{ receipt: second.receipt, lease: "none" }] });
   const [third] = await waiting;
   assert.deepEqual([third.attempt, third.toJSON().firstLeasedAt], [3, first.leaseUntil]);
-  await refused(mq.putGroup("t", "g", { lease: 0 }), "invalid_request", /from 1ms/);
+  await refused(mq.putGroup("t", "g", { lease: "none" }), "invalid_request", /lease/);
 });
 
 contract("a lease that has run out still acknowledges, except with unlessLapsed", async (mq) => {
   await mq.sendBatch("t", [{ body: "a" }, { body: "b" }]);
   const [live] = await take(mq, { max: 1 });
-  const [lapsed] = await take(mq, { lease: 0 });
+  const [lapsed] = await take(mq, { lease: "none" });
   const strictly = [live, lapsed].map(({ receipt }) => ({ receipt, unlessLapsed: true }));
   const { failed } = await mq.settle("t", "g", { ack: strictly });
   assert.deepEqual(failed, [{ receipt: lapsed.receipt, code: "lease_lost" }]);
@@ -34,10 +34,10 @@ contract("with anyAttempt an earlier receipt acts on a later delivery, but not a
     (await mq.settle("t", "g", { [verb]: [{ receipt, anyAttempt: true, ...more }] })).failed.length;
   const [beforeSeek] = await take(mq);
   await mq.seek("t", "g", { to: "earliest" });
-  const [first] = await take(mq, { lease: 0 });
+  const [first] = await take(mq, { lease: "none" });
   await take(mq);
   assert.equal(await failures("ack", beforeSeek), 1);
-  assert.equal(await failures("extend", first, { lease: 0 }), 0);
+  assert.equal(await failures("extend", first, { lease: "none" }), 0);
   assert.equal((await take(mq))[0].attempt, 3);
   assert.deepEqual([(await ack(mq, [first])).failed.length, await failures("ack", first)], [1, 0]);
   assert.equal(await lagOf(mq), 0);

@@ -80,7 +80,7 @@ export class MoveWorkload extends RoundWorkload<MoveRound> {
 
   async receive(life: Life, round: MoveRound, max: number, lease: number): Promise<void> {
     const { jobs } = round;
-    const options = { max, lease, keyBatch: this.#random.chance(0.85) };
+    const options = { max, lease: lease || "none", keyBatch: this.#random.chance(0.85) };
     const { messages } = await this.call(life, () => life.broker.receive(round.topic, GROUP, options));
     const delivered = messages.map((message) => jobOf(round, message));
     round.held = [...round.held, ...messages].slice(-10);
@@ -132,7 +132,7 @@ export class MoveWorkload extends RoundWorkload<MoveRound> {
     const settlement = random.pick<Settlement>([
       { ack: entries },
       { ack: entries.map((entry) => ({ ...entry, unlessLapsed: true })) },
-      { extend: entries.map((entry) => ({ ...entry, lease: random.pick([0, 0, 200]) })) },
+      { extend: entries.map((entry) => ({ ...entry, lease: random.pick(["none", "none", 200]) })) },
       { dead: entries },
     ]);
     const acknowledging = settlement.ack ? chosen : [];

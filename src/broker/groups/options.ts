@@ -35,11 +35,15 @@ export const DEFAULT_SETTINGS: Settings = {
   backoff: { initial: 1000, max: 600_000 },
 };
 
-/** One delivery's lease may be 0. A group's may not, as its workers could never finish a job in time. */
-export function checkLease(lease: Duration, leastMs: 0 | 1 = 0): number {
+export function checkLease(lease: Duration): number {
   const leaseMs = parseDuration(lease, "lease");
-  if (leaseMs >= leastMs && leaseMs <= LIMITS.leaseMs) return leaseMs;
-  throw invalid(`lease is ${quote(lease)}`, `give from ${leastMs}ms to 12h`);
+  if (leaseMs > 0 && leaseMs <= LIMITS.leaseMs) return leaseMs;
+  throw invalid(`lease is ${quote(lease)}`, "give from 1ms to 12h");
+}
+
+/** One delivery may have no lease. That takes a word, since a 0 is more often a mistake. */
+export function checkDeliveryLease(lease: Duration): number {
+  return typeof lease === "string" && lease.toLowerCase() === "none" ? 0 : checkLease(lease);
 }
 
 export function checkPosition(position: Position, name: string): "earliest" | "latest" | number {
@@ -70,7 +74,7 @@ export function settingsOf(options: GroupOptions, before: Settings): Settings {
   if (max < initial) throw invalid("backoff.max is shorter than backoff.initial", "swap them");
   return {
     tags: checkList("tags", tags, LIMITS.groupTags).map((tag) => checkText("A tag", tag)),
-    lease: checkLease(lease, 1),
+    lease: checkLease(lease),
     maxAttempts: checkInteger("maxAttempts", maxAttempts, 1),
     backoff: { initial, max },
     ...limitsOf(options, before),

@@ -19,7 +19,7 @@ import type { Group, TrackedMessage } from "./group.ts";
 import { cacheBlocked, leaseEventOf } from "./lease-event.ts";
 import type { Again, First, LeasePlan, Wish } from "./lease-plan.ts";
 import { StoredDelivery } from "./messages.ts";
-import { checkLease, sharesFairly } from "./options.ts";
+import { checkDeliveryLease, sharesFairly } from "./options.ts";
 import { Planner } from "./planner.ts";
 import { checkWorkerName, type Roster } from "./roster.ts";
 import type { Settler } from "./settler.ts";
@@ -79,7 +79,7 @@ export class Receiver {
     const request = {
       max,
       keyBatch: checkToggle("keyBatch", keyBatch),
-      leaseMs: options.lease === undefined ? undefined : checkLease(options.lease),
+      leaseMs: options.lease === undefined ? undefined : checkDeliveryLease(options.lease),
       worker: options.worker === undefined ? undefined : checkWorkerName(options.worker),
       signal,
     };

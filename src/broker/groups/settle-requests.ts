@@ -6,7 +6,7 @@ import type { Duration, Settlement } from "../../api/types.ts";
 import { quote } from "../../runtime/errors.ts";
 import { storedBytesOf } from "./error-tally.ts";
 import type { Group } from "./group.ts";
-import { checkLease } from "./options.ts";
+import { checkDeliveryLease } from "./options.ts";
 import { type Claim, claimOf } from "./receipts.ts";
 
 const MEMBERS = {
@@ -64,7 +64,11 @@ export function requestsOf(group: Group, settlement: Settlement): Request[] {
         anyAttempt = false,
       } = given as Members;
       const durationMs =
-        verb === "extend" ? checkLease(lease) : delay === undefined ? undefined : checkDelay(delay, "delay");
+        verb === "extend"
+          ? checkDeliveryLease(lease)
+          : delay === undefined
+            ? undefined
+            : checkDelay(delay, "delay");
       return requestOf(
         verb,
         claimOf(group, receipt),
