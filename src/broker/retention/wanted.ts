@@ -56,8 +56,8 @@ export function wantedOffsets(
         positionOf(queueId, cursor),
         Number.POSITIVE_INFINITY,
       );
-    for (const { position, copy } of group.pending.values())
-      if (!copy) want(sure, position, offsetOf(position));
+    // One that is held may still be visible. One from RocketMQ may have a made-up position, below 0.
+    for (const position of group.pending.keys()) if (position >= 0) want(sure, position, offsetOf(position));
     for (const { first, last } of group.keys.blocked) want(doubtful, first, offsetOf(last));
   }
   return (queueId) => {
