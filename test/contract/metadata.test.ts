@@ -20,8 +20,9 @@ contract("any name and any text come back from metadata as they were given", asy
 });
 
 contract("a topic's metadata may take 64 KiB of UTF-8, counted after the change", async (mq) => {
-  const full = { a: "\0".repeat(65_532), b: "é" };
-  assert.deepEqual(await metadataAfter(mq, full), full);
+  const full = { a: "a".repeat(60_000), b: "é".repeat(2767) };
+  await metadataAfter(mq, { a: full.a });
+  assert.deepEqual(await metadataAfter(mq, { b: full.b }), full);
   await refused(metadataAfter(mq, { c: "" }), "too_large", /metadata.*64 KiB/);
   assert.deepEqual(await metadataAfter(mq, { c: "ab", b: null }), { a: full.a, c: "ab" });
 });

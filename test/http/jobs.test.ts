@@ -93,7 +93,7 @@ test("a malformed entry of ack or release is named", async () => {
   const { receipt } = await lease(server.mq);
   for (const [body, detail] of [
     [{ ack: [7] }, /ack\[0\] is 7; give a JSON string or object$/],
-    [{ ack: [receipt, { result: 1 }] }, /ack\[1\].receipt is missing; send an object with receipt, result$/],
+    [{ ack: [receipt, { result: 1 }] }, /ack\[1\].receipt is missing; send an object with receipt, result, /],
     [{ ack: [{ receipt, reslt: 1 }] }, /"ack\[0\].reslt"; the nearest is result/],
     [{ ack: [{ receipt: 7 }] }, /ack\[0\].receipt is 7; give a JSON string$/],
     [{ release: [{ receipt, dealy: 1 }] }, /"release\[0\].dealy"; the nearest is delay/],

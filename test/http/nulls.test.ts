@@ -43,7 +43,14 @@ test("but for a policy, a limit or a job's JSON, a null member is one that was l
         dedupWindow: null,
         dedupBy: null,
       },
-      putGroup: { timeout: null, maxLeased: null, perKey: null, rate: null, keyRate: null },
+      putGroup: {
+        timeout: null,
+        maxLeased: null,
+        perKey: null,
+        rate: null,
+        keyRate: null,
+        deadLetterTopic: null,
+      },
       settle: { ...without, extend: [{ receipt: "x", progress: null }] },
     };
     assert.deepEqual(withNulls, meaningful[name] ?? without, path);

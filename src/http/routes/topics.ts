@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { MIB } from "../../runtime/units.ts";
+import { KIB, MIB } from "../../runtime/units.ts";
 import { jsonBody } from "../json-body.ts";
 import { plainRoute } from "../route.ts";
 import { listQuery, textMap, textOrNullMap, textOrNumber, whole } from "../schemas.ts";
@@ -41,8 +41,8 @@ export const TOPIC_ROUTES = [
         dedupBy: v.nullish(v.picklist(["key", "body"])),
         metadata: v.optional(textOrNullMap),
       }),
-      MIB,
-      "give less metadata",
+      64 * KIB,
+      "set the metadata's names in several calls",
     ),
     response: topic,
   }),
