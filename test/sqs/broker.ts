@@ -73,7 +73,13 @@ export function overBothProtocols(options = {}) {
   });
   after(() => broker?.[Symbol.asyncDispose]());
   return (title, body) => {
-    for (const protocol of PROTOCOLS) test(`${title} (${protocol})`, () => body(broker[protocol], broker));
+    for (const protocol of PROTOCOLS) {
+      test(`${title} (${protocol})`, async () => {
+        // Each jump of the clock runs the background tasks, whose work grows with the number of topics.
+        for (const { name } of await broker.mq.topics()) await broker.mq.deleteTopic(name);
+        await body(broker[protocol], broker);
+      });
+    }
   };
 }
 
