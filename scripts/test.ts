@@ -30,6 +30,7 @@ const SLOW_ON_DENO: readonly string[] = [
   "test/rocketmq/",
   "test/server/open",
   "test/simulation/",
+  "test/sqs/",
   "test/store/archive/",
   "test/store/backup/",
   "test/store/offline/",
@@ -44,6 +45,7 @@ const SIMULATED =
 /** Every file runs on both runtimes but these, and each run prints their reason. The first match counts. */
 const WHY_NOT_ON_DENO: Readonly<Record<string, string | undefined>> = {
   "test/simulation/limits.test.ts": SIMULATED,
+  "test/simulation/moves.test.ts": SIMULATED,
   "test/simulation/archive-steps.test.ts": SIMULATED,
   "test/system/rocketmq-stores/jvm.test.ts": JAVA_IS_SLOW,
   "test/system/rocketmq-stores/broker-jvm.test.ts": JAVA_IS_SLOW,
