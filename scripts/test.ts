@@ -30,6 +30,7 @@ const SLOW_ON_DENO: readonly string[] = [
   "test/rocketmq/",
   "test/server/open",
   "test/simulation/",
+  "test/sqs/",
   "test/store/archive/",
   "test/store/backup/",
   "test/store/offline/",
@@ -44,10 +45,12 @@ const SIMULATED =
 /** Every file runs on both runtimes but these, and each run prints their reason. The first match counts. */
 const WHY_NOT_ON_DENO: Readonly<Record<string, string | undefined>> = {
   "test/simulation/limits.test.ts": SIMULATED,
+  "test/simulation/moves.test.ts": SIMULATED,
   "test/simulation/archive-steps.test.ts": SIMULATED,
   "test/system/rocketmq-stores/jvm.test.ts": JAVA_IS_SLOW,
   "test/system/rocketmq-stores/broker-jvm.test.ts": JAVA_IS_SLOW,
   "test/system/rocketmq-clients/": "It tests the executable, which is built on Bun, with RocketMQ's clients",
+  "test/system/sqs/": "It tests the executable, which is built on Bun, with AWS's clients",
   "test/system/package/": "It starts the installed package on each runtime itself",
   "test/system/release/": "It builds the last release, and compares the two versions on Bun",
   "test/system/browser/": "The page runs in Chromium, and one test shows that Deno serves the same page",
@@ -63,6 +66,7 @@ const SLOWEST: readonly string[] = [
   "test/system/rocketmq-stores/broker-jvm",
   "test/system/rocketmq-stores/jvm",
   "test/system/cluster/",
+  "test/system/sqs/",
   "test/system/release/",
   "test/system/package/",
   "test/system/browser/",
