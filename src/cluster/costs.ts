@@ -1,5 +1,5 @@
 /** What the controller's decisions count and compare. Pure. */
-import type { ClusterState } from "./decisions.ts";
+import type { ClusterState } from "./cluster-state.ts";
 
 export class Tally<Key> {
   readonly #counts = new Map<Key, number>();

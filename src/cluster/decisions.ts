@@ -1,18 +1,10 @@
 /** What the controller decides, as pure functions of the cluster's state. */
 
 import { FIRST_FORMAT } from "../store/format/version.ts";
+import type { ClusterState } from "./cluster-state.ts";
 import { cheapest, inZoneOf, Tally, takersOf } from "./costs.ts";
-import type { Config, KnownBroker, Reassignment, Registration, ShardState } from "./zookeeper/nodes.ts";
+import type { ShardState } from "./zookeeper/nodes.ts";
 import type { View } from "./zookeeper/view.ts";
-
-export interface ClusterState {
-  readonly config: Pick<Config, "shards" | "replicas" | "minInSync">;
-  readonly brokers: ReadonlyMap<number, Pick<Registration, "sound" | "stopping" | "format">>;
-  readonly known: ReadonlyMap<number, Pick<KnownBroker, "zone" | "draining">>;
-  readonly shards: ReadonlyMap<number, ShardState>;
-  readonly reassignments: ReadonlyMap<number, Reassignment>;
-  readonly wantsPreferred: boolean;
-}
 
 const NEW_SHARD: ShardState = { replicas: [], leader: null, epoch: 0, inSync: [] };
 

@@ -48,7 +48,7 @@ export class Member implements AsyncDisposable {
   readonly shards = new Map<number, Shard>();
   /** The whole cluster, once this broker has joined it. Its shards send dead letters to other shards through that. */
   readonly cluster: PromiseWithResolvers<Pick<Keelmq, "sendEach">> = Promise.withResolvers();
-  readonly loads: ShardLoads = new ShardLoads(this);
+  readonly loads: ShardLoads;
   readonly #deletions: Task;
   readonly #recovery: PlacementRecovery;
   readonly #recovering: Task;
@@ -70,6 +70,7 @@ export class Member implements AsyncDisposable {
     this.membership = membership;
     this.scheduler = scheduler;
     this.#onDisk = onDisk;
+    this.loads = new ShardLoads(membership, this.shards, options.clock);
     this.#clock = SteadyClock.over(options.clock);
     scheduler.schedule("watch-clock", () => this.#clock.now(), { periodMs: WATCH_CLOCK_MS });
     this.#deletions = whileConnected(

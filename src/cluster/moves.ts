@@ -3,8 +3,9 @@
  * `decide` drops the others once all of those are in sync, so no move can cost a shard its last copies.
  */
 import type { MoveReason } from "../api/cluster-types.ts";
+import type { ClusterState } from "./cluster-state.ts";
 import { cheapest, inZoneOf, Tally, takersOf } from "./costs.ts";
-import { type ClusterState, isPresent } from "./decisions.ts";
+import { isPresent } from "./decisions.ts";
 import type { Standing } from "./observations.ts";
 import type { ShardState } from "./zookeeper/nodes.ts";
 

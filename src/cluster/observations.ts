@@ -1,5 +1,6 @@
 /** What a broker has seen of its cluster over time. It reads no clock, and starts afresh with each process. */
-import { type ClusterState, isPresent } from "./decisions.ts";
+import type { ClusterState } from "./cluster-state.ts";
+import { isPresent } from "./decisions.ts";
 
 /** Each further absence doubles the time that it takes to count as steady, up to this many times. */
 const MOST_DOUBLINGS = 4;

@@ -28,7 +28,7 @@ export function lagsHere({ shards }: Member): Lags {
 }
 
 export function lagsEverywhere(member: Member): Promise<Lags> {
-  return askLeaders(member, "/lag", lagsHere(member));
+  return askLeaders(member.membership, "/lag", lagsHere(member));
 }
 
 export function clusterInfo({ membership, options: { clock } }: Member, lags: Lags): ClusterInfo {

@@ -1,12 +1,12 @@
 import { Transport } from "../client/transport.ts";
-import type { Member } from "./member.ts";
+import type { Membership } from "./membership.ts";
 import { PEER_PATH } from "./replication/protocol.ts";
 
 const TIMEOUT_MS = 1000;
 
 /** Gathers a figure for each shard from the brokers that lead them. One that does not answer soon is left out. */
 export async function askLeaders<Figure>(
-  { membership }: Member,
+  membership: Membership,
   path: string,
   own: Record<number, Figure> | Promise<Record<number, Figure>>,
 ): Promise<Record<number, Figure>> {

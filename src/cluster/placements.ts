@@ -1,7 +1,6 @@
 import { isSystemTopic } from "../api/names.ts";
 import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { STORABLE_TOPIC } from "../store/format/topics.ts";
-import type { ShardLoads } from "./shard-loads.ts";
 import { noZooKeeper } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
@@ -11,17 +10,20 @@ export function placementPath(topic: string): string {
   return NODES.topics.at(topic.toLowerCase());
 }
 
+/** Gives the shard for a new topic. It is told how many ZooKeeper has placed. */
+type ChooseShard = (placedCount: number) => Promise<number>;
+
 /** Which shard each topic lives on. That never changes, so what is found once is kept. */
 export class Placements {
   readonly #session: Session;
-  readonly #loads: Pick<ShardLoads, "lightest">;
+  readonly #chooseShard: ChooseShard;
   readonly #known = new Map<string, number>();
   /** Callers for one topic wait on the same promise, so their sends go on in the order in which they were made. */
   readonly #placing = new Map<string, Promise<number | undefined>>();
 
-  constructor(session: Session, loads: Pick<ShardLoads, "lightest">) {
+  constructor(session: Session, chooseShard: ChooseShard) {
     this.#session = session;
-    this.#loads = loads;
+    this.#chooseShard = chooseShard;
   }
 
   known(topic: string): number | undefined {
@@ -56,7 +58,7 @@ export class Placements {
     const [found, all] = await Promise.all([this.#read(topic), this.#session.read(NODES.topics.path)]);
     if (found !== undefined) return found;
     await this.#refuseWhileRecovering();
-    const shard = await this.#loads.lightest(all?.children ?? 0);
+    const shard = await this.#chooseShard(all?.children ?? 0);
     await this.#commit({ create: placementPath(topic), data: NODES.topics.encode({ shard }) });
     const placed = await this.#read(topic);
     // Going on with no shard recorded would make the topic on whichever shard was asked.

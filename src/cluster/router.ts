@@ -39,7 +39,9 @@ export class Router {
 
   constructor(member: Member) {
     this.#member = member;
-    this.placements = new Placements(member.membership.session, member.loads);
+    this.placements = new Placements(member.membership.session, (placedCount) =>
+      member.loads.lightest(placedCount),
+    );
   }
 
   get autoCreatesTopics(): boolean {

@@ -1,10 +1,12 @@
 /** Which shard a new topic goes to. */
 import type { Broker } from "../broker/broker.ts";
+import type { Clock } from "../runtime/clock.ts";
 import { GIB, MIB } from "../runtime/units.ts";
 import { cheapest } from "./costs.ts";
 import { isOfFirstRelease } from "./decisions.ts";
-import type { Member } from "./member.ts";
+import type { Membership } from "./membership.ts";
 import { askLeaders } from "./peer-calls.ts";
+import type { Shard } from "./shard.ts";
 
 const FRESH_MS = 1000;
 /** The rate of writes is averaged over about this long. */
@@ -20,19 +22,23 @@ interface Sample {
 }
 
 export class ShardLoads {
-  readonly #member: Member;
+  readonly #membership: Membership;
+  readonly #shards: ReadonlyMap<number, Shard>;
+  readonly #clock: Clock;
   readonly #samples = new WeakMap<Broker, Sample>();
   #survey: { readonly atMs: number; readonly loads: Promise<Loads> } | undefined;
   #placedCount = 0;
 
-  constructor(member: Member) {
-    this.#member = member;
+  constructor(membership: Membership, shards: ReadonlyMap<number, Shard>, clock: Clock) {
+    this.#membership = membership;
+    this.#shards = shards;
+    this.#clock = clock;
   }
 
   /** Call it every few seconds. */
   sample(): void {
-    const atMs = this.#member.options.clock.elapsed();
-    for (const { broker } of this.#member.shards.values()) {
+    const atMs = this.#clock.elapsed();
+    for (const { broker } of this.#shards.values()) {
       if (!broker) continue;
       const logEnd = broker.store.log.end;
       const last = this.#samples.get(broker) ?? { atMs, logEnd, bytesPerSecond: 0 };
@@ -45,7 +51,7 @@ export class ShardLoads {
   /** A topic counts as 1, and so does each GiB that is stored, and each MiB that is written in a second. */
   async here(): Promise<Loads> {
     const loads: Loads = {};
-    for (const { id, broker } of this.#member.shards.values()) {
+    for (const { id, broker } of this.#shards.values()) {
       const status = broker?.store.sendRefusal
         ? undefined
         : await broker?.store.status().catch(() => undefined);
@@ -60,13 +66,12 @@ export class ShardLoads {
 
   /** Shards with the same load take turns. `placedCount` is how many topics ZooKeeper has placed. */
   async lightest(placedCount: number): Promise<number> {
-    const { membership, options } = this.#member;
-    const { view } = membership;
+    const { view } = this.#membership;
     const { shards } = view.config;
-    const nowMs = options.clock.elapsed();
+    const nowMs = this.#clock.elapsed();
     // A higher count means that another broker has placed a topic since the survey.
     if (!this.#survey || placedCount > this.#placedCount || nowMs - this.#survey.atMs > FRESH_MS)
-      this.#survey = { atMs: nowMs, loads: askLeaders(this.#member, "/load", this.here()) };
+      this.#survey = { atMs: nowMs, loads: askLeaders(this.#membership, "/load", this.here()) };
     const turn = Math.max(this.#placedCount, placedCount);
     this.#placedCount = turn + 1;
     if ([...view.brokers.keys()].some((broker) => isOfFirstRelease(view, broker))) return turn % shards;

@@ -1,4 +1,5 @@
-import { type ClusterState, isPresent } from "./decisions.ts";
+import type { ClusterState } from "./cluster-state.ts";
+import { isPresent } from "./decisions.ts";
 
 /**
  * The shards that a broker has yet to catch up on, so that no other broker should be stopped. Pure.

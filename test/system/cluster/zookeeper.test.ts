@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { test } from "node:test";
 import { ZooKeeper } from "../../../scripts/zookeeper.ts";
 import { control } from "../../../src/cluster/controller.ts";
+import { Observations } from "../../../src/cluster/observations.ts";
 import { NODES } from "../../../src/cluster/zookeeper/nodes.ts";
 import { Session } from "../../../src/cluster/zookeeper/session.ts";
 import { readView } from "../../../src/cluster/zookeeper/view.ts";
@@ -105,7 +106,12 @@ test(
 
     const placesShardUnder = async (epoch) => {
       const controller = { ...current, epoch, isOurs: true };
-      await control(session, { ...old, controller, config: { ...old.config, shards: 2 } }, 1);
+      await control(
+        session,
+        { ...old, controller, config: { ...old.config, shards: 2 } },
+        1,
+        new Observations(1).standingAt(0, 1),
+      );
       return (await session.read(NODES.shards.at(1))) !== undefined;
     };
     assert.deepEqual(
