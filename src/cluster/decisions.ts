@@ -23,9 +23,11 @@ export function decide(
   const led = new Tally<number | null>();
   for (const { leader } of shards.values()) led.add(leader);
   let handOvers = [...shards.values()].filter(({ successor }) => successor !== undefined).length;
+  const mayReturn = !isBeingUpgraded(cluster);
   const changes = new Map<number, ShardState>();
   for (const [id, placed] of shards) {
-    const wantsFirst = cluster.wantsPreferred || (handOvers < RETURNS_AT_ONCE && isFirstSteady(id));
+    const wantsFirst =
+      cluster.wantsPreferred || (mayReturn && handOvers < RETURNS_AT_ONCE && isFirstSteady(id));
     const next = nextState(cluster, id, placed, led, wantsFirst);
     led.add(placed.leader, -1);
     led.add(next.leader);
@@ -38,6 +40,11 @@ export function decide(
 /** Release 0.1 registers no format. It cannot hand a shard over, and answers no question about its copies or its load. */
 export function isOfFirstRelease({ brokers }: Pick<ClusterState, "brokers">, broker: number): boolean {
   return brokers.get(broker)?.format === undefined;
+}
+
+/** Nothing that can wait is done then, since a change of leader could leave writes in doubt. */
+export function isBeingUpgraded(cluster: Pick<ClusterState, "brokers">): boolean {
+  return [...cluster.brokers.keys()].some((broker) => isOfFirstRelease(cluster, broker));
 }
 
 /** The newest store format that every broker can read. One that is down counts with the release it last ran. */
@@ -163,7 +170,7 @@ function nextState(
     stays;
   const leader = (canHandOver ? stays : wanted) ?? cheapest(eligible, (broker) => [led.of(broker)]) ?? null;
   const { epoch, overruled } = state;
-  const { pinnedUpTo } = move ?? state;
+  const pinnedUpTo = move?.pinnedUpTo ?? state.pinnedUpTo;
   return {
     replicas,
     inSync,

@@ -5,7 +5,7 @@
 import type { MoveReason } from "../api/cluster-types.ts";
 import type { ClusterState } from "./cluster-state.ts";
 import { cheapest, inZoneOf, Tally, takersOf } from "./costs.ts";
-import { isPresent } from "./decisions.ts";
+import { isBeingUpgraded, isPresent } from "./decisions.ts";
 import type { Standing } from "./observations.ts";
 import type { ShardState } from "./zookeeper/nodes.ts";
 
@@ -27,7 +27,7 @@ interface Copy extends Pick<ShardState, "leader" | "replicas"> {
 /** The moves to begin or to change. What is urgent comes first, and the rest waits until nothing is. */
 export function planMoves(cluster: ClusterState, standing: Standing): Map<number, Move> {
   const plan = new MovePlan(cluster, standing);
-  if (plan.replaceUnwanted() && plan.spreadCopies()) plan.spreadLeaders();
+  if (plan.replaceUnwanted() && !isBeingUpgraded(cluster) && plan.spreadCopies()) plan.spreadLeaders();
   return plan.moves;
 }
 
@@ -42,6 +42,9 @@ class MovePlan {
   /** By broker, the copies that are being made. */
   readonly #receiving = new Tally<number>();
   readonly #sending = new Tally<number | null>();
+  /** Those of them that are overdue. They must not hold up what is urgent. */
+  readonly #overdueTo = new Tally<number>();
+  readonly #overdueFrom = new Tally<number | null>();
 
   constructor(cluster: ClusterState, standing: Standing) {
     this.#cluster = cluster;
@@ -71,6 +74,7 @@ class MovePlan {
         const to = cheapest(
           this.#takers.filter((broker) => !target.includes(broker)),
           (broker) => [
+            Number(this.#overdueTo.of(broker) > 0),
             inZoneOf(cluster, broker, staying),
             Number(!replicas.includes(broker)),
             Number(!isSteady(broker)),
@@ -79,7 +83,8 @@ class MovePlan {
           ],
         );
         if (to === undefined) break;
-        if (replicas.includes(to) || (this.#mayReceive(to) && this.#maySend(leader)))
+        const extraTurns = Math.min(COPIES_AT_ONCE, this.#overdueFrom.of(leader));
+        if (replicas.includes(to) || (this.#mayReceive(to) && this.#maySend(leader, extraTurns)))
           this.#replace(id, from, to, reason);
         else isDone = false;
       }
@@ -171,8 +176,8 @@ class MovePlan {
     return this.#receiving.of(broker) < COPIES_AT_ONCE;
   }
 
-  #maySend(leader: number | null): boolean {
-    return this.#sending.of(leader) < COPIES_AT_ONCE;
+  #maySend(leader: number | null, extraTurns = 0): boolean {
+    return this.#sending.of(leader) < COPIES_AT_ONCE + extraTurns;
   }
 
   #targetOf(id: number): readonly number[] {
@@ -205,6 +210,9 @@ class MovePlan {
       if (!isCopying || inSync.includes(broker) || !brokers.has(broker)) continue;
       this.#receiving.add(broker, amount);
       this.#sending.add(leader, amount);
+      if (!this.#standing.isOverdue(id, broker)) continue;
+      this.#overdueTo.add(broker, amount);
+      this.#overdueFrom.add(leader, amount);
     }
   }
 }

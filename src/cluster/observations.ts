@@ -7,6 +7,8 @@ const MOST_DOUBLINGS = 4;
 /** Absences are forgotten after a stay of this many settling times. */
 const FORGOTTEN_AFTER = 2 ** (MOST_DOUBLINGS + 1);
 
+const OVERDUE_AFTER_MS = 600_000;
+
 /** What time adds to the cluster's state, for the controller's decisions. */
 export interface Standing {
   /** It has been away for `replaceAfter`. */
@@ -15,6 +17,8 @@ export interface Standing {
   isSteady(broker: number): boolean;
   /** The shard's first replica has been in sync for as long. */
   isFirstSteady(shard: number): boolean;
+  /** The broker has been making its copy of a moving shard for so long that it may never finish. */
+  isOverdue(shard: number, broker: number): boolean;
 }
 
 interface Stay {
@@ -55,6 +59,8 @@ class Stays {
 export class Observations {
   readonly #brokers: Stays;
   readonly #firstReplicas: Stays;
+  /** By `SHARD BROKER`, for the copies that moves wait for. */
+  #copyingSinceMs = new Map<string, number>();
 
   constructor(settleMs: number) {
     this.#brokers = new Stays(settleMs);
@@ -67,6 +73,12 @@ export class Observations {
       const first = replicas[0] as number;
       this.#firstReplicas.note(id, inSync.includes(first) && isPresent(cluster, id, first), nowMs);
     }
+    const copying = [...cluster.reassignments].flatMap(([id, { replicas }]) =>
+      replicas
+        .filter((broker) => !cluster.shards.get(id)?.inSync.includes(broker))
+        .map((broker) => `${id} ${broker}`),
+    );
+    this.#copyingSinceMs = new Map(copying.map((key) => [key, this.#copyingSinceMs.get(key) ?? nowMs]));
   }
 
   /** Undefined if it runs. */
@@ -79,6 +91,9 @@ export class Observations {
       isLost: (broker) => (this.awayMs(broker, nowMs) ?? -1) >= replaceAfterMs,
       isSteady: (broker) => this.#brokers.isSteady(broker, nowMs),
       isFirstSteady: (shard) => this.#firstReplicas.isSteady(shard, nowMs),
+      isOverdue: (shard, broker) =>
+        nowMs - (this.#copyingSinceMs.get(`${shard} ${broker}`) ?? nowMs) >=
+        Math.min(replaceAfterMs, OVERDUE_AFTER_MS),
     };
   }
 }

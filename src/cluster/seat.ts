@@ -23,10 +23,7 @@ export class Seat {
   readonly #membership: Membership;
   readonly #others: OtherCopies;
   readonly #closing: AbortSignal;
-  /**
-   * The connection to ZooKeeper in which this copy last had every acknowledged write. A disk that is rolled back
-   * comes with a new process, and a machine that is rolled back with a new connection.
-   */
+  /** The connection to ZooKeeper in which this copy last had every acknowledged write. A rolled-back disk comes with another. */
   #levelIn: number | undefined;
 
   constructor(shard: number, membership: Membership, others: OtherCopies, closing: AbortSignal) {
@@ -72,8 +69,8 @@ export class Seat {
       log.info("Handed shard {shard} to broker {successor}", { shard: this.#shard, successor });
   }
 
-  /** Whether this copy may lead. If another is fuller, this one makes way for it. See fuller-copy.ts. */
-  async isFullest(copy: OwnCopy, signal: AbortSignal): Promise<boolean> {
+  /** Waits until this copy may lead, and gives true. If another is fuller, it makes way for that instead. See fuller-copy.ts. */
+  async leadOrMakeWay(copy: OwnCopy, signal: AbortSignal): Promise<boolean> {
     const { self, session, changed } = this.#membership;
     const { position: own } = copy.position();
     if (!own || this.#state.inSync.length === 0 || this.#levelIn === session.connections) return true;

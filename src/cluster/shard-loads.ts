@@ -3,7 +3,7 @@ import type { Broker } from "../broker/broker.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { GIB, MIB } from "../runtime/units.ts";
 import { cheapest } from "./costs.ts";
-import { isOfFirstRelease } from "./decisions.ts";
+import { isBeingUpgraded } from "./decisions.ts";
 import type { Membership } from "./membership.ts";
 import { askLeaders } from "./peer-calls.ts";
 import type { Shard } from "./shard.ts";
@@ -74,7 +74,7 @@ export class ShardLoads {
       this.#survey = { atMs: nowMs, loads: askLeaders(this.#membership, "/load", this.here()) };
     const turn = Math.max(this.#placedCount, placedCount);
     this.#placedCount = turn + 1;
-    if ([...view.brokers.keys()].some((broker) => isOfFirstRelease(view, broker))) return turn % shards;
+    if (isBeingUpgraded(view)) return turn % shards;
     const loads = await this.#survey.loads;
     const inTurn = Array.from({ length: shards }, (_, step) => (turn + step) % shards);
     const shard = cheapest(inTurn, (each) => [loads[each] ?? Number.POSITIVE_INFINITY]) as number;

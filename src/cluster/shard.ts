@@ -23,7 +23,7 @@ const log = logger("cluster", "shard");
 const FIRST_PAUSE_MS = 20;
 const LONGEST_PAUSE_MS = 1000;
 const HANDOVER_STEP_MS = 2000;
-/** Checks are rare, because each reads the whole log, and the trouble may lie outside this replica. */
+/** A copy stops for a check only this often, because each reads the whole log, and the trouble may lie outside this replica. */
 const BETWEEN_CHECKS_MS = 60_000;
 const ROUTINE_CODES = [
   "no_leader",
@@ -211,7 +211,7 @@ export class Shard {
       role.startsWith("lead") &&
       (!replica.loss || this.#state.inSync.length + this.copy.acknowledged.offset === 0)
     )
-      return (await this.#seat.isFullest(this.copy, signal)) ? this.#lead(replica, signal) : undefined;
+      return (await this.#seat.leadOrMakeWay(this.copy, signal)) ? this.#lead(replica, signal) : undefined;
     await aborted(signal);
   }
 

@@ -138,9 +138,41 @@ test("a shard that was placed by hand stays there until a broker is added", PATI
   for (const id of range(4)) model.reassignments.set(id, { replicas: [1, 2, 3], pinnedUpTo: 4 });
   model.run(HOUR_S);
   assert.deepEqual([shardsOn(model, 4), model.spread(leaders, [1])], [[], [4, 4]]);
+  model.stop(3);
+  model.run(HOUR_S);
+  model.start(3);
+  model.run(HOUR_S);
+  assert.ok(
+    [...model.shards.values()].every(({ replicas }) => replicas.join() === "1,2,4"),
+    "healed, and no more",
+  );
   model.start(5);
   model.run(HOUR_S);
   assert.deepEqual(model.spread(copies), [2, 3]);
+});
+
+test("a broker whose copies never come in sync holds up no healing of other shards", PATIENT, () => {
+  const model = new Model(5, 20);
+  model.broken.add(6);
+  model.start(6);
+  model.run(2 * SETTLE_S);
+  const stuck = [...model.reassignments.keys()];
+  model.stop(1);
+  model.run(2 * REPLACE_AFTER_S);
+  assert.equal(stuck.length, COPIES_AT_ONCE);
+  assert.deepEqual([...model.reassignments.keys()], stuck);
+  assert.ok(shardsOn(model, 1).every((id) => stuck.includes(id)));
+});
+
+test("while a broker of release 0.1 runs, no leader returns and nothing is balanced", PATIENT, () => {
+  const model = new Model(3, 6);
+  model.brokers.get(2).format = undefined;
+  model.stop(1);
+  model.run(5);
+  model.startCounting();
+  for (const id of [1, 4]) model.start(id);
+  model.run(HOUR_S);
+  assert.deepEqual([model.copied, model.leaderChanges], [[], 0]);
 });
 
 test("new shards go to new brokers, and move no other", PATIENT, () => {

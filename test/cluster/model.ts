@@ -18,6 +18,8 @@ export class Model {
   wantsPreferred = false;
   replaceAfterS = REPLACE_AFTER_S;
   nowS = 0;
+  /** Brokers that run, and whose copies never come in sync. */
+  broken = new Set();
   /** Each copy that was begun from nothing, as `{ shard, broker }`. */
   copied = [];
   leaderChanges = 0;
@@ -125,7 +127,7 @@ export class Model {
           this.#wholeAtS.set(key, this.nowS + (inSync.length > 0 ? COPY_S : 0));
           this.copied.push({ shard: id, broker });
         }
-        const isWhole = this.#wholeAtS.get(key) <= this.nowS;
+        const isWhole = this.#wholeAtS.get(key) <= this.nowS && !this.broken.has(broker);
         for (const end of isWhole ? [] : [`to ${broker}`, `from ${leader}`])
           atOnce.set(end, (atOnce.get(end) ?? 0) + 1);
         return isWhole;

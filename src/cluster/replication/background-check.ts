@@ -6,7 +6,7 @@ import { MIB } from "../../runtime/units.ts";
 import type { StorePaths } from "../../store/directory.ts";
 import { realDisk } from "../../store/disk/real-disk.ts";
 import type { SegmentRange } from "../../store/mapped/segment-names.ts";
-import { type CheckPass, CopyCheck } from "../../store/replication/copy-check.ts";
+import { type CheckPass, CopyCheck, type Unmended } from "../../store/replication/copy-check.ts";
 import type { OtherCopies } from "./other-copies.ts";
 
 const log = logger("cluster", "check");
@@ -25,7 +25,7 @@ export interface BackgroundCheckOptions {
   readonly others: OtherCopies;
   readonly throttle: Throttle;
   readonly clock: Clock;
-  /** For a file that cannot be mended in place. It is told of each once. */
+  /** For a file that cannot be mended in place. It is told after every pass that finds one. */
   onDamage(damage: BrokerError): void;
 }
 
@@ -33,7 +33,8 @@ export interface BackgroundCheckOptions {
 export class BackgroundCheck {
   readonly #options: BackgroundCheckOptions;
   readonly #check: CopyCheck;
-  readonly #reported = new Set<string>();
+  /** What the last pass left, which the log has been told of. */
+  #reported: ReadonlySet<string> = new Set();
   #nextAtMs = 0;
 
   constructor(options: BackgroundCheckOptions) {
@@ -56,7 +57,11 @@ export class BackgroundCheck {
 
   /** One whole pass, at full speed. True if the copy is sound, or now is. */
   async mendNow(segments: SegmentRange, signal: AbortSignal): Promise<boolean> {
-    const pass = this.#passOf(segments, signal, async () => signal.throwIfAborted());
+    const pass = this.#passOf(
+      () => segments,
+      signal,
+      async () => signal.throwIfAborted(),
+    );
     return (await new CopyCheck(realDisk, this.#options.paths).run(pass)).length === 0;
   }
 
@@ -69,9 +74,9 @@ export class BackgroundCheck {
       let longestRestMs = LONGEST_REST_WITH_DAMAGE_MS;
       try {
         const unmended = await this.#check.run(
-          this.#passOf(segments(), signal, (bytes) => throttle.pay(bytes, signal)),
+          this.#passOf(segments, signal, (bytes) => throttle.pay(bytes, signal)),
         );
-        for (const { kind, problem } of unmended) this.#report(kind, problem);
+        this.#report(unmended);
         if (unmended.length === 0) longestRestMs = Number.POSITIVE_INFINITY;
       } catch (error) {
         if (signal.aborted) return;
@@ -82,10 +87,11 @@ export class BackgroundCheck {
     }
   }
 
-  #passOf(segments: SegmentRange, signal: AbortSignal, pace: CheckPass["pace"]): CheckPass {
+  #passOf(segments: () => SegmentRange, signal: AbortSignal, pace: CheckPass["pace"]): CheckPass {
     const { others } = this.#options;
     return {
-      segments,
+      segments: segments(),
+      start: () => segments().start,
       signal,
       pace,
       otherLogs: () => others.logs(signal),
@@ -93,14 +99,18 @@ export class BackgroundCheck {
     };
   }
 
-  #report(kind: "file" | "record", problem: string): void {
+  #report(unmended: readonly Unmended[]): void {
     const { shard, onDamage } = this.#options;
-    if (this.#reported.has(problem)) return;
-    this.#reported.add(problem);
-    log.error("No running copy of shard {shard} could mend this, so it will be tried again: {problem}", {
-      shard,
-      problem,
-    });
-    if (kind === "file") onDamage(new BrokerError("store_damaged", { problem }));
+    for (const { kind, problem } of unmended) {
+      if (!this.#reported.has(problem))
+        log.error(
+          kind === "file"
+            ? "The copy of shard {shard} needs a file from its leader: {problem}"
+            : "No running copy of shard {shard} could mend this, so it will be tried again: {problem}",
+          { shard, problem },
+        );
+      if (kind === "file") onDamage(new BrokerError("store_damaged", { problem }));
+    }
+    this.#reported = new Set(unmended.map(({ problem }) => problem));
   }
 }

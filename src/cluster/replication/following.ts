@@ -57,7 +57,7 @@ export async function follow(following: Following): Promise<never> {
   const offer = await offerOf(leader, greeting, signal);
   await following.beforeTruncate(offer);
   if (!replica.loss && replica.sharedWith(offer) === undefined)
-    await following.leaveInSync("its copy is older than all that the leader has");
+    await following.leaveInSync("its copy lacks what the leader's log starts with");
   signal.throwIfAborted();
   await replica.follow(offer);
   following.onTruncated();

@@ -133,6 +133,10 @@ export class Leadership implements StoreReplication {
     });
   }
 
+  refuseLoss(damage: BrokerError): void {
+    if (this.#state.inSync.length > 1) throw damage;
+  }
+
   noteDamage(damage: BrokerError): void {
     if (this.#isServing && this.#state.inSync.length > 1) this.#options.onTrouble(damage);
   }

@@ -12,7 +12,7 @@ import { isControlTopic, STORABLE_TOPIC } from "../format/topics.ts";
 import { FlushedLog } from "../log/flushed-log.ts";
 import { KeyIndex } from "../lookup/key-index.ts";
 import { MappedFileQueue } from "../mapped/mapped-file-queue.ts";
-import { listSegments, segmentPath } from "../mapped/segment-names.ts";
+import { damagedSegment, listSegments, segmentPath } from "../mapped/segment-names.ts";
 import { WriteBufferPool } from "../mapped/write-buffers.ts";
 import type { Settings } from "../options.ts";
 import { DEFAULT_QUEUE_FILE_BYTES, ENTRY } from "../queues/entries.ts";
@@ -76,6 +76,10 @@ export async function recover(
   );
   const replay = new Replay(disk, paths, survey, queues, index, machine);
   await replay.run(rebuild);
+  if (replay.trimmedTo < segments.start)
+    options.copies?.refuseLoss?.(
+      damagedSegment(segmentPath(paths.log, replay.trimmedTo), replay.trimmedTo, "is missing"),
+    );
   const archive = await Archive.open(disk, paths, replay.catalog, (damage) =>
     options.copies?.noteDamage?.(damage),
   );

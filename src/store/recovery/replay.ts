@@ -40,6 +40,8 @@ export interface StateMachine {
 export class Replay {
   end: number;
   start: number;
+  /** Where the log says that it starts. Segments from here to `start` went with no trim. */
+  trimmedTo: number;
   epochs: Epoch[];
   formatVersion: number;
   retentionMs: number | undefined;
@@ -80,6 +82,7 @@ export class Replay {
     this.#index = index;
     this.#isForeign = foreignTest(survey.foreign);
     this.start = Math.max(segments.start, snapshot?.start ?? 0);
+    this.trimmedTo = snapshot?.start ?? segments.start;
     this.epochs = snapshot?.epochs ?? [];
     this.formatVersion = Math.max(versionIn(survey.format), snapshot?.v ?? 0);
     this.retentionMs = snapshot?.retentionMs;
@@ -212,6 +215,7 @@ export class Replay {
     switch (event.type) {
       case "trim":
         this.start = Math.max(this.start, event.start);
+        this.trimmedTo = Math.max(this.trimmedTo, event.start);
         this.catalog = changedCatalog(this.catalog, event);
         break;
       case "archive":

@@ -7,7 +7,7 @@ import type { StorePaths } from "../directory.ts";
 import type { Disk } from "../disk/disk.ts";
 import { withFile } from "../disk/files.ts";
 import { type Fault, LogScanner } from "../log/scanner.ts";
-import { listSegments, locate, type SegmentRange } from "../mapped/segment-names.ts";
+import { locate, type SegmentRange } from "../mapped/segment-names.ts";
 import { foreignTest } from "../recovery/survey.ts";
 import { divergenceOffset, type EpochHistory, type History, readEpochHistory } from "./epoch-history.ts";
 
@@ -17,8 +17,10 @@ const log = logger("store", "check");
 export type LogSource = (offset: number) => Promise<History & { readonly bytes: Uint8Array }>;
 
 export interface CheckPass {
-  /** Nothing may cut the log below its `end` during the pass. Its oldest segments may go. */
+  /** Nothing may cut the log below its `end` during the pass. */
   readonly segments: SegmentRange;
+  /** Where the log starts by now. It rises before a segment is deleted. */
+  start(): number;
   readonly signal: AbortSignal;
   otherLogs(): readonly LogSource[];
   otherArchives(): readonly ArchiveSource[];
@@ -68,8 +70,7 @@ export class CopyCheck {
       const { file, position } = locate(segments, fault.offset);
       const problem = `${file} is damaged at byte ${position}: ${fault.reason}`;
       const isWhole = (await this.#disk.stat(file))?.size === segments.segmentBytes;
-      const [oldest = segments.end] = await listSegments(this.#disk, segments.directory);
-      if (oldest > fault.offset) this.#logOffset = oldest;
+      if (pass.start() > fault.offset) this.#logOffset = pass.start();
       else if (!isWhole)
         return [...unmended, { kind: "file", problem: `${file} is missing, or has been cut` }];
       else if (mendedAt !== fault.offset && (await this.#mendLog(fault.offset, history, pass))) {

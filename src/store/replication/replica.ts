@@ -80,6 +80,8 @@ export class Replica implements AsyncDisposable {
   #checkpoint = BLANK;
   #formatVersion = FIRST_FORMAT;
   #markedAtMs = 0;
+  /** It is ahead of `start` while a segment is being deleted. */
+  #trimmingTo = 0;
   #segment: { readonly base: number; readonly file: DiskFile } | undefined;
 
   private constructor(
@@ -125,7 +127,7 @@ export class Replica implements AsyncDisposable {
   }
 
   get segments(): SegmentRange {
-    return { ...this.#segments, end: this.end };
+    return { ...this.#segments, start: Math.max(this.start, this.#trimmingTo), end: this.end };
   }
 
   get epochs(): EpochHistory["epochs"] {
@@ -150,7 +152,10 @@ export class Replica implements AsyncDisposable {
   sharedWith(source: Source): number | undefined {
     const shared = this.divergenceFrom(source);
     const fits = this.#segments.segmentBytes === source.segmentBytes;
-    return shared !== undefined && fits && shared >= Math.max(source.start, this.start) ? shared : undefined;
+    // A leader knows of every trim, so a replica that starts after it has lost segments.
+    return shared !== undefined && fits && shared >= source.start && this.start <= source.start
+      ? shared
+      : undefined;
   }
 
   /** Cuts the log back to what it shares with a leader's, and takes on that leader's epoch history. */
@@ -303,13 +308,14 @@ export class Replica implements AsyncDisposable {
     await this.#removeSegmentsFrom(0);
     await this.#mark({ ...BLANK, flushed: start }, true);
     this.#segments = { directory, segmentBytes, start, end: start };
-    this.end = start;
+    [this.end, this.#trimmingTo] = [start, start];
   }
 
   async #removeSegmentsBelow(start: number): Promise<void> {
     const size = this.#segments.segmentBytes as number;
     while (this.start < start && this.start + size < this.#segments.end) {
       const [from, to] = [this.start, this.start + size];
+      this.#trimmingTo = to;
       await removeDurably(this.#disk, segmentPath(this.#paths.log, from));
       this.#segments = { ...this.#segments, start: to };
       log.info("Deleted log offsets {from} to {to}: the leader has trimmed them", { from, to });

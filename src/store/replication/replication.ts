@@ -14,6 +14,8 @@ export interface Replication {
   noteCommitted(): void;
   /** Resolves once every replica that could take over has the archive's present files, and no others. */
   shareArchive?(newBytes: number, signal: AbortSignal): Promise<void>;
+  /** The oldest segments have gone with no trim. It throws if another replica may have them, which would follow suit. */
+  refuseLoss?(damage: BrokerError): void;
   /** An archive file is damaged here, and another replica may have it sound. */
   noteDamage?(damage: BrokerError): void;
 }

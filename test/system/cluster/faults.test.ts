@@ -203,6 +203,27 @@ test(
   },
 );
 
+test(
+  "a copy that loses its oldest segment is made again, and no other takes that for a trim",
+  SLOW,
+  async () => {
+    await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "20s" });
+    const [a, b, c] = cluster.brokers;
+    const bodies = await fill(a.mq);
+    const isWhole = () => cluster.brokers.every((broker) => broker.segments()[0]?.base === 0);
+    rmSync(c.segments()[0].path);
+    await until(isWhole);
+    await cluster.settled();
+    // The first stays in sync, and is to lead when it starts.
+    for (const broker of [c, b, a]) await broker.stop();
+    rmSync(a.segments()[0].path);
+    for (const broker of [a, b, c]) await broker.start();
+    await cluster.settled();
+    assert.match(a.log, /left the in-sync set: its store did not open .* is missing/);
+    assert.deepEqual([isWhole(), await bodiesOf(a.mq, "t")], [true, bodies]);
+  },
+);
+
 test("a running follower that loses a segment leaves the in-sync set, and is made again", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server);
   const [a, , c] = cluster.brokers;
