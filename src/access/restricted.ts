@@ -9,6 +9,8 @@ import { topicNotMade } from "../broker/topics/not-made.ts";
 import { BrokerError, hasCode, quote } from "../runtime/errors.ts";
 import type { Grant } from "./grant.ts";
 
+const SQS_METADATA = "sqs:";
+
 /** The view refuses whatever has no rule here: the operations on the whole broker, and all that has no row. */
 export function restrict(mq: Keelmq, grant: Grant): Keelmq {
   const { withId } = capabilitiesOf(mq);
@@ -36,6 +38,13 @@ export function restrict(mq: Keelmq, grant: Grant): Keelmq {
     async sendFrame(topic, ...rest) {
       checkTopic(grant, topic);
       return withoutForeignHints(sendFrame(mq, topic, ...rest), topic, grant);
+    },
+    async putTopic(topic, options) {
+      checkTopic(grant, topic);
+      // A queue's attributes can name another topic, to which its dead letters then go.
+      const name = Object.keys(options?.metadata ?? {}).find((each) => each.startsWith(SQS_METADATA));
+      if (name !== undefined) throw needsAll(`The metadata ${quote(name)}`);
+      return mq.putTopic(topic, options);
     },
     async get(id) {
       const message = await mq.get(id);

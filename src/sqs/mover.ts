@@ -1,6 +1,7 @@
 /** Runs one move task. A message is acknowledged only after its copy is stored, so a crash loses none. */
 import type { Logger } from "@logtape/logtape";
 import { DEAD_LETTER } from "../api/dead-letter.ts";
+import { copyOfMessage } from "../api/message-copy.ts";
 import type { BatchMessage, Delivery } from "../api/types.ts";
 import { BrokerError } from "../runtime/errors.ts";
 import { sqsErrorOf } from "./errors.ts";
@@ -194,12 +195,14 @@ export class Mover {
 
 /** Its key makes a second try, by this task or a later one, store nothing. */
 function copyOf(message: Delivery, queue: Queue, nowMs: number): BatchMessage {
-  const { id, body, keys, tag, orderKey, priority, contentType, attachment } = message;
   const properties = Object.fromEntries(
     Object.entries(message.properties).filter(([name]) => !LEFT_BEHIND.has(name)),
   );
   const deduplicationId = queue.isFifo ? deduplicationIdOf(message) : undefined;
   if (deduplicationId !== undefined) properties[SYSTEM_PROPERTY.deduplicationId] = deduplicationId;
-  const fields = { body, keys, tag, orderKey, priority, contentType, attachment, properties };
-  return { ...fields, ...queue.timingOf(nowMs), idempotencyKey: `moved from ${id}` };
+  return {
+    ...copyOfMessage(message, properties),
+    ...queue.timingOf(nowMs),
+    idempotencyKey: `moved from ${message.id}`,
+  };
 }

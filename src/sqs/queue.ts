@@ -30,6 +30,9 @@ export const FIFO_POLICY = { dedupWindow: "5m", dedupBy: "key" } as const satisf
 /** AWS goes on deduplicating by the old scope for a while after a change, and promises the new one within this. */
 const SCOPE_CHANGE_MS = 60_000;
 
+/** The broker reads the clock a little later. A message whose `at` has passed by then would go by no timer. */
+const HOLD_MARGIN_MS = 100;
+
 export type MetadataChange = Record<string, string | null>;
 
 export class Queue {
@@ -78,10 +81,14 @@ export class Queue {
       .map(([name, value]) => [name.slice(prefix.length), value]);
   }
 
-  /** When a message that is sent now joins the queue. Undefined if it does so at once. */
+  /**
+   * When a message that is sent now joins the queue. Undefined if it does so at once. Once a FIFO queue has held
+   * messages back, later ones go by a timer too, or they could pass those whose timers are still firing.
+   */
   timingOf(nowMs: number, delayMs = this.delayMs): Pick<SendOptions, "at" | "delay"> | undefined {
     const heldUntil = this.isFifo ? this.timeOf("heldUntil") : 0;
-    if (heldUntil > nowMs + delayMs) return { at: heldUntil };
+    if (heldUntil > nowMs + delayMs + HOLD_MARGIN_MS) return { at: heldUntil };
+    if (heldUntil > 0) return { delay: delayMs + HOLD_MARGIN_MS };
     return delayMs > 0 ? { delay: delayMs } : undefined;
   }
 
@@ -112,8 +119,14 @@ export class Queue {
     // Under a shorter delay, new messages would overtake those of their group that still wait.
     if (this.isFifo && this.info.delayed > 0 && Number(after.DelaySeconds) * 1000 < this.delayMs)
       metadata[METADATA.heldUntil] = String(Math.max(this.timeOf("heldUntil"), nowMs + this.delayMs));
+    else if (this.info.delayed === 0 && this.timeOf("heldUntil") > 0) metadata[METADATA.heldUntil] = null;
     return { ...policy, metadata };
   }
+}
+
+/** A visibility timeout, as the broker takes it. */
+export function leaseOf(visibilityMs: number): number | "none" {
+  return visibilityMs || "none";
 }
 
 /** What to give `putTopic`, to make a queue. */

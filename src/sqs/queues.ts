@@ -71,7 +71,8 @@ export class Queues {
     const usual = await this.#broker.topic(topicOf(name)).catch(undefinedIfMissing);
     if (usual?.metadata?.[METADATA.createdAt]) return new Queue(name, usual);
     // A queue that was made as a twin keeps its messages, even if a topic has since taken its usual name.
-    const info = (await this.#broker.topic(twinTopicOf(name)).catch(undefinedIfMissing)) ?? usual;
+    const twin = await this.#broker.topic(twinTopicOf(name)).catch(undefinedIfMissing);
+    const info = twin?.metadata?.[METADATA.createdAt] ? twin : (usual ?? twin);
     return info && new Queue(name, info);
   }
 
@@ -87,8 +88,10 @@ export class Queues {
     for (const start of topicPrefixesOf(prefix)) {
       for (const info of await this.#broker.topics({ prefix: start })) {
         const name = queueNameOf(info.name);
-        if (name?.startsWith(prefix) && !found.get(name)?.timeOf("createdAt"))
-          found.set(name, new Queue(name, info));
+        if (!name?.startsWith(prefix) || found.get(name)?.timeOf("createdAt")) continue;
+        const queue = new Queue(name, info);
+        if (!found.has(name) || queue.timeOf("createdAt") || info.name === topicOf(name))
+          found.set(name, queue);
       }
     }
     return [...found.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
@@ -178,7 +181,15 @@ export class Queues {
     if (isInStep) return group;
     // A group can be missing because another broker has just deleted its topic.
     if (!group) await this.#broker.topic(queue.topic);
-    return this.#broker.putGroup(queue.topic, GROUP, wanted);
+    // What died while its dead-letter queue was going would be out of every SQS client's sight.
+    const takeBack = (): Promise<unknown> | undefined =>
+      group?.deadLetterTopic && !wanted.deadLetterTopic
+        ? this.#broker.redrive(queue.topic, GROUP)
+        : undefined;
+    await takeBack();
+    const changed = await this.#broker.putGroup(queue.topic, GROUP, wanted);
+    if (changed.dead > 0) await takeBack();
+    return changed;
   }
 
   #forgetSourcesOf(target: string): void {

@@ -1,13 +1,13 @@
 /** ReceiveMessage. */
 import { LIMITS } from "../api/limits.ts";
-import type { Delivery } from "../api/types.ts";
+import type { Delivery, Settled } from "../api/types.ts";
 import { hasCode } from "../runtime/errors.ts";
 import type { Call } from "./call.ts";
 import { SqsError } from "./errors.ts";
 import { checkToken, handleIn } from "./ids.ts";
 import { GROUP } from "./names.ts";
 import type { Parts } from "./parts.ts";
-import type { Queue } from "./queue.ts";
+import { leaseOf, type Queue } from "./queue.ts";
 import { LONGEST_VISIBILITY_SECONDS, LONGEST_WAIT_SECONDS } from "./queue-attributes.ts";
 import { nameFor } from "./queues.ts";
 import type { ReceiveAttempts } from "./receive-attempts.ts";
@@ -64,7 +64,7 @@ export class Receiving {
     const deadlineMs = clock.elapsed() + waitMs;
     const signal = waitMs > 0 ? call.signal : undefined;
     for (let round = 0, wait = waitMs; round < MOST_ROUNDS; round++) {
-      const options = { max, lease: lease || "none", wait, signal, keyBatch: queue.isFifo, mustExist: true };
+      const options = { max, lease: leaseOf(lease), wait, signal, keyBatch: queue.isFifo, mustExist: true };
       const { messages } = await broker.receive(queue.topic, GROUP, options);
       const nowMs = clock.now();
       const expired = messages.filter((each) => hasExpired(queue, each, nowMs));
@@ -76,19 +76,22 @@ export class Receiving {
     return [];
   }
 
-  /** Whether each of the messages was still leased under its handle. */
-  async #renew({ topic }: Queue, messages: readonly Received[], lease: number): Promise<boolean> {
-    const extend = messages.map(({ ReceiptHandle }) => ({
-      receipt: handleIn(ReceiptHandle).receipt,
-      lease: lease || "none",
-    }));
+  /** Whether each of the messages was still leased under its handle. If not, nobody will get those handles, so all are freed. */
+  async #renew({ topic }: Queue, messages: readonly Received[], leaseMs: number): Promise<boolean> {
+    const receipts = messages.map(({ ReceiptHandle }) => handleIn(ReceiptHandle).receipt);
+    const extend = (ms: number): Promise<Settled> =>
+      this.#parts.broker.settle(topic, GROUP, {
+        extend: receipts.map((receipt) => ({ receipt, lease: leaseOf(ms) })),
+      });
     try {
-      return (await this.#parts.broker.settle(topic, GROUP, { extend })).failed.length === 0;
+      if ((await extend(leaseMs)).failed.length === 0) return true;
+      this.#attempts.noteUsed(messages[0]?.ReceiptHandle as string);
+      await extend(0);
     } catch (error) {
       // They came from an earlier queue of this name.
-      if (hasCode(error, "invalid_receipt")) return false;
-      throw error;
+      if (!hasCode(error, "invalid_receipt")) throw error;
     }
+    return false;
   }
 }
 

@@ -7,7 +7,7 @@ import { SqsError } from "./errors.ts";
 import { foreignHandle, type Handle, handleIn } from "./ids.ts";
 import { GROUP } from "./names.ts";
 import type { Parts } from "./parts.ts";
-import type { Queue } from "./queue.ts";
+import { leaseOf, type Queue } from "./queue.ts";
 import { LONGEST_VISIBILITY_SECONDS } from "./queue-attributes.ts";
 import { nameFor } from "./queues.ts";
 import type { ReceiveAttempts } from "./receive-attempts.ts";
@@ -47,7 +47,7 @@ const CHANGE: Verb<Change> = {
   settlementOf: (changes, isFifo) => ({
     extend: changes.map(({ receipt, leaseMs }) => ({
       receipt,
-      lease: leaseMs || "none",
+      lease: leaseOf(leaseMs),
       anyAttempt: !isFifo,
     })),
   }),
@@ -100,7 +100,11 @@ export class Settling {
     );
   }
 
-  #on<T>(input: InputOf<"PurgeQueue">, call: Call, work: (queue: Queue) => Promise<T>): Promise<T> {
+  #on<T>(
+    input: { readonly QueueUrl?: string | undefined },
+    call: Call,
+    work: (queue: Queue) => Promise<T>,
+  ): Promise<T> {
     return this.#parts.queues.use(nameFor(input, "consume", call), "group", work);
   }
 

@@ -30,6 +30,23 @@ test("reading jobs takes read, changing them admin, and changing a schedule send
   }
 });
 
+test("a token cannot have dead letters go to a topic to which it may not send", PATIENT, async () => {
+  await using server = await startGuarded();
+  await server.mq.putTopic("mine");
+  const put = async (token, path, body) =>
+    (await server.call(token, "PUT", `/v1/topics/${path}`, { body: JSON.stringify(body) })).status;
+  const policy = { metadata: { "sqs:attribute:RedrivePolicy": "{}" } };
+  for (const [token, path, body, status] of [
+    ["t-consume", "mine/groups/g", { deadLetterTopic: "secret" }, 403],
+    ["t-mine", "mine/groups/g", { deadLetterTopic: "secret" }, 403],
+    ["t-mine", "mine", policy, 403],
+    ["t-mine", "mine", { metadata: { owner: "me" } }, 200],
+    ["t-root", "mine/groups/g", { deadLetterTopic: "secret" }, 200],
+    ["t-root", "mine", policy, 200],
+  ])
+    assert.equal(await put(token, path, body), status, `${token} ${JSON.stringify(body)}`);
+});
+
 test("under a token's own topic, another topic's job is as one that never was", PATIENT, async () => {
   await using server = await startGuarded();
   const { mq } = server;

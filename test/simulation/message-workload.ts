@@ -3,7 +3,7 @@
  * writes that were not refused, and that prefix must hold every write that the mode promised to keep.
  */
 import assert from "node:assert/strict";
-import { offsetInId } from "../../src/api/record/ids.ts";
+import { offsetInId, offsetInId } from "../../src/api/record/ids.ts";
 import type { Message, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { BrokerError, hasCode } from "../../src/runtime/errors.ts";
@@ -272,7 +272,10 @@ export class MessageWorkload implements Workload {
     const [topic, key] = [random.pick(TOPICS), random.pick(KEYS)];
     const { queueCount, queues } = model[topic] as ModelTopic;
     const messages = queues.flatMap((queue) => queue.messages);
+    const { format, log } = broker.store;
+    // The log's start moves a moment before its queues follow.
     const isTrimmed = (id = ""): boolean =>
+      (!format.hasArchive && (offsetInId(id) ?? log.start) < log.start) ||
       Object.entries(model).some(([name, { queues }]) =>
         queues.some((each, queue) =>
           each.messages.some(

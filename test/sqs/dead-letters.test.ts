@@ -26,6 +26,16 @@ async function drain(queue) {
   return all;
 }
 
+test("a message that dies as its dead-letter queue is deleted comes back to its source", async (sqs, broker) => {
+  const { dead, source } = await pair(sqs);
+  await source.fill(["a"]);
+  await source.take(AT_ONCE);
+  await broker.mq.deleteTopic(dead.name);
+  assert.deepEqual(await source.take(), []);
+  await broker.pass(2 * SECOND);
+  assert.deepEqual(await source.take(), ["a"]);
+});
+
 test("a redrive policy needs a target of the same kind that exists, and a count from 1 to 1,000", async (sqs) => {
   const [queue, dead, fifo] = [await sqs.queue(), await sqs.queue(), await sqs.fifo()];
   const wrong = [

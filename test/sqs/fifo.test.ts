@@ -150,6 +150,29 @@ test("a shorter delay lets no message overtake an earlier one of its group", asy
   assert.deepEqual([...early, ...(await queue.take())], ["a1", "a2"]);
 });
 
+test("after a shorter delay, no message passes one whose timer is due and has yet to fire", async (sqs, {
+  clock,
+  pass,
+}) => {
+  const queue = await filled(sqs, ["a1"], { DelaySeconds: "10" });
+  await queue.set({ DelaySeconds: "0" });
+  clock.skip(11 * SECOND);
+  await queue.fill(["a2"]);
+  await pass(SECOND);
+  assert.deepEqual(await queue.take(), ["a1", "a2"]);
+  await queue.set({ DelaySeconds: "0" });
+  await queue.fill(["b1"]);
+  assert.deepEqual(await queue.take(), ["b1"]);
+});
+
+test("an attempt that cannot be repeated leaves none of its messages hidden", async (sqs, { pass }) => {
+  const queue = await filled(sqs, ["a1", "b1"]);
+  await queue.receive({ ReceiveRequestAttemptId: "try" });
+  await pass(31 * SECOND);
+  assert.equal((await queue.take({ MaxNumberOfMessages: 1 })).length, 1);
+  assert.equal((await queue.take({ ReceiveRequestAttemptId: "try", VisibilityTimeout: 600 })).length, 1);
+});
+
 test("one receive gives several of a group in order, and drains it before the next", async (sqs) => {
   const texts = ["a1", "b1", "a2", "c1", "b2", "a3"];
   assert.deepEqual(await (await filled(sqs, texts)).take(), ["a1", "a2", "a3", "b1", "b2", "c1"]);

@@ -1,4 +1,5 @@
 import { DEAD_LETTER } from "../../api/dead-letter.ts";
+import { copyOfMessage } from "../../api/message-copy.ts";
 import type { BatchMessage, DeadLetter, Keelmq, Sent } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { Mutex } from "../../runtime/mutex.ts";
@@ -12,6 +13,7 @@ import { StoredDeadLetter } from "./messages.ts";
 import { recordOf } from "./sources.ts";
 
 const RETRY_MS = 2000;
+const LONGEST_WAIT_MS = 1000;
 const LETTERS_AT_ONCE = 256;
 const ERROR_LENGTH = 200;
 
@@ -30,6 +32,8 @@ export class Forwarder {
   readonly #parts: ForwarderParts;
   readonly #task: Task;
   readonly #waiting = new Set<Group>();
+  /** The groups whose last try failed, or is taking long. */
+  readonly #stuck = new WeakSet<Group>();
   readonly #mutexes = new WeakMap<Group, Mutex>();
   /** The dead letters that a topic will never take, each with that topic. */
   readonly #refused = new WeakMap<TrackedMessage, string>();
@@ -37,7 +41,7 @@ export class Forwarder {
   constructor(parts: ForwarderParts, scheduler: Scheduler) {
     this.#parts = parts;
     this.#task = scheduler.schedule("forward-dead-letters", async () => {
-      for (const group of [...this.#waiting]) await this.forward(group);
+      for (const group of [...this.#waiting]) await this.#forward(group);
     });
     for (const group of parts.state.groups) this.wake(group);
   }
@@ -49,15 +53,28 @@ export class Forwarder {
     this.#task.wake();
   }
 
+  /** Waits for the group's dead letters to move, though briefly, and not at all while their topic is in trouble. */
+  async hurry(group: Group): Promise<void> {
+    if (this.#stuck.has(group)) return;
+    const { promise: late, resolve } = Promise.withResolvers<void>();
+    const cancel = this.#parts.store.clock.after(LONGEST_WAIT_MS, () => {
+      this.#stuck.add(group);
+      resolve();
+    });
+    await Promise.race([this.#forward(group), late]).finally(cancel);
+  }
+
   /** What cannot be sent now stays with its group, and is tried again. So a refusal is logged and not thrown. */
-  forward(group: Group): Promise<void> {
+  #forward(group: Group): Promise<void> {
     return this.#mutexes
       .getOrInsertComputed(group, () => new Mutex())
       .run(async () => {
         this.#waiting.delete(group);
         try {
           while (await this.#forwardSome(group));
+          this.#stuck.delete(group);
         } catch (error) {
+          this.#stuck.add(group);
           this.#waiting.add(group);
           this.#task.wakeIn(RETRY_MS);
           if (!(error instanceof BrokerError)) throw error;
@@ -126,7 +143,7 @@ export class Forwarder {
 }
 
 function copyOf(message: DeadLetter, { group, position }: TrackedMessage): BatchMessage {
-  const { id, storedAt, body, keys, tag, orderKey, priority, contentType, attachment, deadAt } = message;
+  const { id, storedAt, deadAt } = message;
   const { [DEAD_LETTER.error]: _earlierError, ...given } = message.properties;
   const error = message.lastError
     ?.split(/\p{Cc}/u, 1)[0]
@@ -142,5 +159,5 @@ function copyOf(message: DeadLetter, { group, position }: TrackedMessage): Batch
     ...(error && { [DEAD_LETTER.error]: error }),
   };
   const idempotencyKey = `dead-letter ${group.secret} ${position} ${deadAt}`;
-  return { body, keys, tag, orderKey, priority, contentType, attachment, properties, idempotencyKey };
+  return { ...copyOfMessage(message, properties), idempotencyKey };
 }

@@ -94,7 +94,7 @@ export class Receiver {
       deadlines.catchUp();
       if (deadlines.hasSpent(group) && !group.paused) {
         await deadlines.failSpent(group);
-        await forwarder.forward(group);
+        await forwarder.hurry(group);
         continue;
       }
       if (hasWork(store, group, keyBatch)) {

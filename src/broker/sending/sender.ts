@@ -1,4 +1,4 @@
-import { checkOptions, inBatch, invalid } from "../../api/arguments.ts";
+import { checkOptions, checkToggle, inBatch, invalid } from "../../api/arguments.ts";
 import { batchTooLarge, checkBatchCount, LIMITS } from "../../api/limits.ts";
 import type { BatchMessage, BatchOptions, Body, SendOptions, Sent } from "../../api/types.ts";
 import { BrokerError, quote } from "../../runtime/errors.ts";
@@ -65,8 +65,7 @@ export class Sender {
   ): Promise<Result[]> {
     checkOptions(options, BATCH_OPTIONS);
     const { idempotencyKey, requestKey, retry, mustExist } = options;
-    if (mustExist !== undefined && typeof mustExist !== "boolean")
-      throw invalid(`mustExist is ${quote(mustExist)}`, "pass true or false");
+    if (mustExist !== undefined) checkToggle("mustExist", mustExist);
     if (idempotencyKey !== undefined) checkIdempotencyKey(idempotencyKey);
     if (requestKey !== undefined && !isRequestKey(requestKey)) {
       throw invalid(`requestKey is ${quote(requestKey)}`, "use 8 to 64 of A-Z a-z 0-9 _ -, chosen at random");

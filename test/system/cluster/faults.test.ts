@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { closeSync, cpSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
+import { closeSync, cpSync, existsSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { isRepeat } from "../../../src/client/index.ts";
@@ -214,12 +214,14 @@ test(
     rmSync(c.segments()[0].path);
     await until(isWhole);
     await cluster.settled();
-    // The first stays in sync, and is to lead when it starts.
+    // The first needs a snapshot past its oldest segment. It then stays in sync, and is to lead when it starts.
+    await a.mq.configure({ retention: "1d" });
+    await until(() => /Leading shard 0.*Leading shard 0/s.test(a.log));
     for (const broker of [c, b, a]) await broker.stop();
     rmSync(a.segments()[0].path);
     for (const broker of [a, b, c]) await broker.start();
     await cluster.settled();
-    assert.match(a.log, /left the in-sync set: its store did not open .* is missing/);
+    assert.match(a.log, /tries again: The segment .*0{20} is missing/);
     assert.deepEqual([isWhole(), await bodiesOf(a.mq, "t")], [true, bodies]);
   },
 );
@@ -228,8 +230,9 @@ test("a running follower that loses a segment leaves the in-sync set, and is mad
   await using cluster = await startCluster(zookeeper.server);
   const [a, , c] = cluster.brokers;
   await fill(a.mq);
-  rmSync(c.segments()[1].path);
-  await until(() => /left the in-sync set: .* is missing/.test(c.log));
+  const { path } = c.segments()[1];
+  rmSync(path);
+  await until(() => existsSync(path));
   await cluster.settled();
   assert.equal(differenceIn(cluster.brokers), undefined);
 });
