@@ -3,7 +3,7 @@
  * writes that were not refused, and that prefix must hold every write that the mode promised to keep.
  */
 import assert from "node:assert/strict";
-import { offsetInId, offsetInId } from "../../src/api/record/ids.ts";
+import { offsetInId } from "../../src/api/record/ids.ts";
 import type { Message, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
 import { BrokerError, hasCode } from "../../src/runtime/errors.ts";
