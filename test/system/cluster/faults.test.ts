@@ -107,7 +107,7 @@ test(
     await b.start();
     await cluster.settled();
     assert.deepEqual(await bodiesOf(a.mq, "t"), ["on all", "only on A and B"]);
-    assert.equal(differenceIn(cluster.brokers), undefined);
+    assert.equal(differenceIn(cluster.brokers), undefined, cluster.logs);
   },
 );
 
@@ -194,7 +194,7 @@ test(
     await until(() => mends(a) === 1 && mends(b) === 1);
     const { shards } = await cluster.settled();
     // The zeros take the padding at their segment's end too.
-    a.spoil("message 200;", Buffer.alloc(2 ** 20));
+    a.spoil("message 170;", Buffer.alloc(2 ** 20));
     b.spoil("message 7;", Buffer.from("MESSAGE"));
     await until(() => mends(a) === 2 && mends(b) === 2);
     assert.deepEqual((await cluster.settled()).shards, shards, "no copy left its role");

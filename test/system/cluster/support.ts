@@ -135,7 +135,7 @@ class TestBroker {
     const content = readFileSync(path);
     const at = content.indexOf(text);
     const file = openSync(path, "r+");
-    writeSync(file, bytes.subarray(0, content.length - at), 0, undefined, at);
+    writeSync(file, bytes, 0, Math.min(bytes.length, content.length - at), at);
     closeSync(file);
   }
 }
