@@ -15,10 +15,12 @@ function troubleOf(
   { leader, inSync, lag, movingTo, moveReason }: ShardInfo,
   { brokers, settings }: ClusterInfo,
 ): string {
+  const working = brokers.filter(({ id }) => inSync.includes(id)).length;
+  if (leader === null && working > 0)
+    return "its copy in sync is starting, or is damaged; see that broker's log";
   if (leader === null)
     return inSync.length > 0 ? "waits for a broker that is in sync" : "waits for its brokers";
   if (!lag) return "its leader does not answer";
-  const working = brokers.filter(({ id }) => inSync.includes(id)).length;
   if (working < Number(settings.minInSync)) return "too few copies to take writes";
   return movingTo ? `moving to ${movingTo}${moveReason ? `, ${MOVE_REASONS[moveReason]}` : ""}` : "";
 }

@@ -66,7 +66,7 @@ export class PlacementRecovery {
       shards: Array.from({ length: view.config.shards }, (_, shard) => shard),
     });
     log.warn(
-      "ZooKeeper has lost the shards of {missing} topics. No new topic is made until every shard has named its own",
+      "ZooKeeper has lost the shards of topics: {missing} in all. No new topic is made until every shard has named its own",
       { missing },
     );
     while (

@@ -2,7 +2,7 @@ import type { Broker, BrokerOpener } from "../broker/broker.ts";
 import { type Counters, sumCounters } from "../broker/counters.ts";
 import type { BrokerSettings } from "../broker/settings.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
-import { type BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
+import { BrokerError, hasCode, messageOf } from "../runtime/errors.ts";
 import { logger } from "../runtime/logging.ts";
 import type { Throttle } from "../runtime/throttle.ts";
 import type { Replica } from "../store/replication/replica.ts";
@@ -197,17 +197,22 @@ export class Shard {
     const replica = await this.copy.openReplica(this.#closing.signal);
     if (signal.aborted) return;
     if (role === "none") return this.#dropReplica(replica, signal);
+    // The next role opens it again, with nothing lost.
+    if (replica.cutOff && (await this.#check.mendNow("log", replica.cutOff, signal)))
+      return this.copy.closeReplica();
     const trouble = replica.loss ?? this.#failure ?? replica.archiveFault;
     this.#failure = undefined;
     membership.announceReplica(this.id, replica.loss === undefined);
     if (trouble !== undefined && !(await this.#seat.leaveInSync(trouble)) && replica.loss) {
-      log.error(
-        "Shard {shard} has no other copy in sync, and {reason}; see `keelmq repair` and `keelmq cluster force`",
-        { shard: this.id, reason: trouble },
-      );
-    } else if (signal.aborted) return;
-    else if (role.startsWith("follow")) return this.#follow(replica, state, signal);
-    else if (
+      throw new BrokerError("store_damaged", {
+        problem: `It has no other copy in sync, and ${trouble}`,
+        remedy:
+          "start the other copies, which may mend it, or see `keelmq repair` and `keelmq cluster force`",
+      });
+    }
+    if (signal.aborted) return;
+    if (role.startsWith("follow")) return this.#follow(replica, state, signal);
+    if (
       role.startsWith("lead") &&
       (!replica.loss || this.#state.inSync.length + this.copy.acknowledged.offset === 0)
     )
@@ -222,7 +227,7 @@ export class Shard {
     this.#options.membership.announceReplica(this.id, false);
     await copy.closeReplica();
     const { segments } = await copy.openReplica(signal);
-    if (!(await this.#check.mendNow(segments, signal))) {
+    if (!(await this.#check.mendNow("copy", segments, signal))) {
       await copy.closeReplica();
       await copy.openReplica(signal, true);
     }

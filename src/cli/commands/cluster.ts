@@ -63,7 +63,7 @@ export function addCluster(program: Command): void {
         ASKED,
         cancel
           ? `Broker ${broker} may hold copies again.`
-          : `Broker ${broker} is draining; stop it once \`keelmq cluster\` shows it as drained.`,
+          : `Broker ${broker} is draining; \`keelmq cluster\` shows it as drained, or no longer lists it, once it has no copy.`,
       );
     },
   });

@@ -55,14 +55,15 @@ export class BackgroundCheck {
     };
   }
 
-  /** One whole pass, at full speed. True if the copy is sound, or now is. */
-  async mendNow(segments: SegmentRange, signal: AbortSignal): Promise<boolean> {
+  /** At full speed, the whole copy or only these segments' log. True if that is sound, or now is. */
+  async mendNow(what: "copy" | "log", segments: SegmentRange, signal: AbortSignal): Promise<boolean> {
+    const check = new CopyCheck(realDisk, this.#options.paths);
     const pass = this.#passOf(
       () => segments,
       signal,
       async () => signal.throwIfAborted(),
     );
-    return (await new CopyCheck(realDisk, this.#options.paths).run(pass)).length === 0;
+    return what === "log" ? check.mendLog(pass) : (await check.run(pass)).length === 0;
   }
 
   async #repeat(segments: () => SegmentRange, signal: AbortSignal): Promise<void> {

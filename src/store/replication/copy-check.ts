@@ -58,7 +58,12 @@ export class CopyCheck {
     return unmended;
   }
 
-  async #checkLog(pass: CheckPass): Promise<Unmended[]> {
+  /** The log alone. It gives up, with false, at the first damage that it cannot mend. */
+  async mendLog(pass: CheckPass): Promise<boolean> {
+    return (await this.#checkLog(pass, true)).length === 0;
+  }
+
+  async #checkLog(pass: CheckPass, stopsAtFirst = false): Promise<Unmended[]> {
     const { segments } = pass;
     const history = await readEpochHistory(this.#disk, this.#paths);
     const unmended: Unmended[] = [];
@@ -73,12 +78,12 @@ export class CopyCheck {
       if (pass.start() > fault.offset) this.#logOffset = pass.start();
       else if (!isWhole)
         return [...unmended, { kind: "file", problem: `${file} is missing, or has been cut` }];
-      else if (mendedAt !== fault.offset && (await this.#mendLog(fault.offset, history, pass))) {
+      else if (mendedAt !== fault.offset && (await this.#mendAt(fault.offset, history, pass))) {
         log.warn("Mended from another copy: {problem}", { problem });
         mendedAt = fault.offset;
       } else {
         unmended.push({ kind: "record", problem });
-        if (!(await scanner.skipFault().catch(ignoreBadRead))) break;
+        if (stopsAtFirst || !(await scanner.skipFault().catch(ignoreBadRead))) break;
         this.#logOffset = scanner.position;
       }
     }
@@ -101,7 +106,7 @@ export class CopyCheck {
   }
 
   /** Two logs hold the same bytes for as far as their histories agree, so another's sound records can be written over these. */
-  async #mendLog(offset: number, history: EpochHistory, pass: CheckPass): Promise<boolean> {
+  async #mendAt(offset: number, history: EpochHistory, pass: CheckPass): Promise<boolean> {
     const { segments, signal } = pass;
     const { file: path, position } = locate(segments, offset);
     for (const source of pass.otherLogs()) {

@@ -130,6 +130,13 @@ export class Replica implements AsyncDisposable {
     return { ...this.#segments, start: Math.max(this.start, this.#trimmingTo), end: this.end };
   }
 
+  /** The flushed part of the log that damage has cut it off from, if there is one. */
+  get cutOff(): SegmentRange | undefined {
+    const { flushed } = this.#checkpoint;
+    const isThere = this.loss && this.end < flushed && flushed <= this.#segments.end;
+    return isThere ? { ...this.#segments, start: this.end, end: flushed } : undefined;
+  }
+
   get epochs(): EpochHistory["epochs"] {
     return this.#history.epochs;
   }

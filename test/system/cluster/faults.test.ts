@@ -3,6 +3,9 @@ import { closeSync, cpSync, existsSync, openSync, readFileSync, rmSync, writeSyn
 import { join } from "node:path";
 import { test } from "node:test";
 import { isRepeat } from "../../../src/client/index.ts";
+import { pathsOf } from "../../../src/store/directory.ts";
+import { realDisk } from "../../../src/store/disk/real-disk.ts";
+import { readCheckpoint } from "../../../src/store/recovery/checkpoint-file.ts";
 import { refused } from "../../contract/suite.ts";
 import { runCommand, until } from "../../support/server.ts";
 import { bodiesOf, differenceIn, readAll, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
@@ -23,6 +26,12 @@ const ledByOtherThan =
   (id) =>
   ({ shards: [shard] }) =>
     shard.leader !== null && shard.leader !== id;
+
+/** A leader notes how far it has flushed a moment later. Only below that can it tell damage from a torn tail. */
+async function untilMarked({ mq, dir }) {
+  const { flushed } = (await mq.status()).positions;
+  await until(async () => (await readCheckpoint(realDisk, pathsOf(dir).checkpoint)).flushed >= flushed);
+}
 
 test("a leader that was paused past its session acknowledges nothing on its own", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, { links: true });
@@ -91,6 +100,7 @@ test(
     c.signal("SIGSTOP");
     await cluster.until(({ shards }) => !shards[0].inSync.includes(3));
     await a.mq.send("t", "only on A and B");
+    await untilMarked(a);
     await Promise.all([c.kill(), a.kill(), b.kill()]);
     a.spoil("only on A and B", Buffer.alloc(2 ** 20));
 
@@ -159,6 +169,7 @@ test(
     await using cluster = await startCluster(zookeeper.server, { brokers: 2, replicas: 2 });
     const [a, b] = cluster.brokers;
     const bodies = await fill(a.mq);
+    await untilMarked(a);
     await Promise.all([a.kill(), b.kill()]);
     a.spoil("message 299;", Buffer.from("MESSAGE"));
     await a.start();
@@ -173,6 +184,24 @@ test(
     assert.deepEqual(await bodiesOf(a.mq, "t"), bodies);
   },
 );
+
+test("the only copy in sync starts damaged, and is mended by one that is behind it", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { brokers: 2, replicas: 2, minInSync: 1 });
+  const [a, b] = cluster.brokers;
+  const bodies = await fill(a.mq);
+  await a.mq.send("t", "on both");
+  await b.stop();
+  await a.mq.send("t", "only on A");
+  await untilMarked(a);
+  await a.kill();
+  a.spoil("message 20;", Buffer.from("MESSAGE"));
+  await a.start();
+  await until(() => /no other copy in sync/.test(a.log));
+  assert.match((await runCommand(["cluster", "--url", a.url])).stdout, /is starting, or is damaged/);
+  await b.start();
+  await cluster.settled();
+  assert.deepEqual(await bodiesOf(b.mq, "t"), [...bodies, "on both", "only on A"]);
+});
 
 test(
   "copies that are each damaged elsewhere mend one another in the background, again and again",
