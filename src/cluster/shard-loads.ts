@@ -77,6 +77,8 @@ export class ShardLoads {
     if (isBeingUpgraded(view)) return turn % shards;
     const loads = await this.#survey.loads;
     const inTurn = Array.from({ length: shards }, (_, step) => (turn + step) % shards);
+    // A shard that is still being made is worth the short wait.
+    for (const each of inTurn) if (!view.shards.get(each)?.inSync.length) loads[each] ??= 0;
     const shard = cheapest(inTurn, (each) => [loads[each] ?? Number.POSITIVE_INFINITY]) as number;
     if (loads[shard] !== undefined) loads[shard]++;
     return shard;

@@ -90,6 +90,7 @@ test(
     assert.match(await keelmq("cluster", "set", "min-in-sync=3"), /^exit 2.*could never have 3 in sync/);
     assert.match(await keelmq("cluster", "set", "retention=9d", "shards=2"), /^retention +9d$/m);
     await until(async () => (await a.mq.status()).retentionMs === 9 * 86_400_000);
+    await cluster.settled();
     assert.match((await a.mq.send("second", "x")).id, /^0001/);
     assert.match(await keelmq("cluster", "set", "shards=1"), /^exit 2.*fewer would hide topics/);
     assert.doesNotMatch(await keelmq("cluster", "set", "retention="), /retention/);
