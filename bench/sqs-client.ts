@@ -1,5 +1,7 @@
-/** A client of SQS's JSON protocol. An SDK would take more of the processors than either server, and hide their difference. */
+/** A client of SQS's JSON protocol. An SDK, or even `fetch`, would take more of the processors than either server, and hide their difference. */
 import { createHmac, hash } from "node:crypto";
+import type { Carrier } from "../src/client/carrier.ts";
+import { sockets } from "../src/client/sockets.ts";
 
 /** Made up. */
 export const SQS_KEY: { readonly id: string; readonly secret: string } = {
@@ -14,11 +16,12 @@ const SIGNED_HEADERS = "content-type;host;x-amz-date;x-amz-target";
 export class SqsClient {
   readonly #url: string;
   readonly #host: string;
+  readonly #carry: Carrier;
   #signing: { scope: string; key: Uint8Array | string } = { scope: "", key: "" };
 
   constructor(url: string) {
-    this.#url = url;
-    this.#host = new URL(url).host;
+    ({ href: this.#url, host: this.#host } = new URL(url));
+    this.#carry = sockets(new URL(url));
   }
 
   async call<Output>(action: string, input: object): Promise<Output> {
@@ -30,7 +33,14 @@ export class SqsClient {
       "x-amz-target": target,
       authorization: this.#authorization(time, target, body),
     };
-    const response = await fetch(this.#url, { method: "POST", headers, body });
+    const { signal } = new AbortController();
+    const response = await this.#carry(this.#url, {
+      method: "POST",
+      headers,
+      body,
+      signal,
+      redirect: "manual",
+    });
     const text = await response.text();
     if (!response.ok) throw new Error(`${action} was answered with ${response.status}: ${text}`);
     return JSON.parse(text || "{}");

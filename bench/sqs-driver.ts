@@ -26,11 +26,14 @@ const fillers = Array.from({ length: BODY_VARIANTS }, (_, variant) =>
 const bodyOf = (n: number): string => String(n).padStart(NUMBER_DIGITS, "0") + fillers[n % BODY_VARIANTS];
 
 const sqs = new SqsClient(process.argv[2] as string);
-const { QueueUrl } = await sqs.call<{ QueueUrl: string }>("CreateQueue", {
-  QueueName: "bench",
-  Attributes: { VisibilityTimeout: "3600" },
-});
+let queueCount = 0;
+let QueueUrl = await newQueue();
 let received: Message[] = [];
+
+async function newQueue(): Promise<string> {
+  const input = { QueueName: `bench-${queueCount++}`, Attributes: { VisibilityTimeout: "3600" } };
+  return (await sqs.call<{ QueueUrl: string }>("CreateQueue", input)).QueueUrl;
+}
 
 /** Shares `count` messages out among calls of `perCall`, and gives their rate. */
 async function timed(
@@ -105,6 +108,9 @@ async function remove(perCall: number, count: number): Promise<number> {
     AttributeNames: COUNTS,
   });
   deepStrictEqual(Object.values(Attributes), ["0", "0"], "Messages are left");
+  // With every round on one queue, ElasticMQ answers 503 after a few minutes.
+  await sqs.call("DeleteQueue", { QueueUrl });
+  QueueUrl = await newQueue();
   return rate;
 }
 
