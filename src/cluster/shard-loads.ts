@@ -26,7 +26,7 @@ export class ShardLoads {
   readonly #shards: ReadonlyMap<number, Shard>;
   readonly #clock: Clock;
   readonly #samples = new WeakMap<Broker, Sample>();
-  #survey: { readonly atMs: number; readonly loads: Promise<Loads> } | undefined;
+  #survey: { readonly atMs: number; readonly leaders: string; readonly loads: Promise<Loads> } | undefined;
   #placedCount = 0;
 
   constructor(membership: Membership, shards: ReadonlyMap<number, Shard>, clock: Clock) {
@@ -69,9 +69,14 @@ export class ShardLoads {
     const { view } = this.#membership;
     const { shards } = view.config;
     const nowMs = this.#clock.elapsed();
+    const leaders = Array.from(view.shards.values(), ({ leader }) => leader).join();
     // A higher count means that another broker has placed a topic since the survey.
-    if (!this.#survey || placedCount > this.#placedCount || nowMs - this.#survey.atMs > FRESH_MS)
-      this.#survey = { atMs: nowMs, loads: askLeaders(this.#membership, "/load", this.here()) };
+    if (
+      this.#survey?.leaders !== leaders ||
+      placedCount > this.#placedCount ||
+      nowMs - this.#survey.atMs > FRESH_MS
+    )
+      this.#survey = { atMs: nowMs, leaders, loads: askLeaders(this.#membership, "/load", this.here()) };
     const turn = Math.max(this.#placedCount, placedCount);
     this.#placedCount = turn + 1;
     if (isBeingUpgraded(view)) return turn % shards;
