@@ -198,6 +198,10 @@ export interface SeekOptions {
   readonly to: Position;
   /** Only say what would happen. */
   readonly dryRun?: boolean | undefined;
+  /** Fails with `more_than_expected`, and moves nothing, if it would skip more messages than this. */
+  readonly maxSkipped?: number | undefined;
+  /** The same for messages that it would replay. */
+  readonly maxReplayed?: number | undefined;
 }
 
 export interface Sought {
@@ -264,7 +268,7 @@ export interface WorkQueue {
   /** Delivers dead letters again, to this group alone, from attempt 1. */
   redrive(topic: string, group: string, selection?: DeadSelection): Promise<{ redriven: number }>;
   discard(topic: string, group: string, selection?: DeadSelection): Promise<{ discarded: number }>;
-  /** Moves the group. It ends leases and retries, and keeps dead letters. */
+  /** Moves the group. It ends leases and retries. A dead letter stays, until it has been replayed and acknowledged. */
   seek(topic: string, group: string, options: SeekOptions): Promise<Sought>;
   /** Stops deliveries. What is leased can still be settled. */
   pause(topic: string, group: string): Promise<GroupInfo>;

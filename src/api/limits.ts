@@ -19,7 +19,7 @@ export const LIMITS = {
   /** A hundred years. */
   delayMs: 36_525 * 86_400_000,
   idempotencyKeyLength: 256,
-  /** A longer reason for a failure is cut to this. */
+  /** A longer reason for a failure loses its middle. */
   errorLength: 1000,
   groupTags: 64,
   priority: 9,

@@ -134,7 +134,7 @@ export const OPERATIONS = {
   topics: row("list", "read", "GET", "/v1/topics", { input: "query", listIn: "topics" }),
   topic: row("topic", "read", "GET", TOPIC),
   putTopic: row("topic", "admin", "PUT", TOPIC, { makesTopic: "always", input: "json" }),
-  purge: row("topic", "admin", "POST", `${TOPIC}/purge`, { touchesAllGroups: true }),
+  purge: row("topic", "admin", "POST", `${TOPIC}/purge`, { input: "json", touchesAllGroups: true }),
   erase: row("topic", "admin", "POST", `${TOPIC}/erase`, { input: "json", touchesAllGroups: true }),
   deleteTopic: row("topic", "admin", "DELETE", TOPIC, {
     isVoid: true,

@@ -28,6 +28,8 @@ export interface TopicInfo extends TopicPolicy {
   readonly messages: number;
   /** Of those messages' records, before the archive compresses them. This is what `maxSize` limits. */
   readonly bytes: number;
+  /** The part of `bytes` that is in the archive, and not in the log. Left out if it is 0. */
+  readonly archivedBytes?: number;
   /** How many more wait on a delay. */
   readonly delayed: number;
   /** Left out while it is empty. */
@@ -63,6 +65,13 @@ export interface TopicOptions {
   readonly dedupBy?: "key" | "body" | null | undefined;
   /** Text that the broker keeps with the topic and does not read, 64 KiB in all. Each name is set alone, and `null` removes it. */
   readonly metadata?: Readonly<Record<string, string | null>> | undefined;
+}
+
+export interface PurgeOptions {
+  /** Only count. */
+  readonly dryRun?: boolean | undefined;
+  /** Fails with `more_than_expected`, and removes nothing, if there are more messages than this. */
+  readonly maxPurged?: number | undefined;
 }
 
 /** Which messages to erase. Give exactly one. */

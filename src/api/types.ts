@@ -13,7 +13,7 @@ import type {
 import type { Jobs, JobsOptions } from "./handle-types.ts";
 import type { JobBoard } from "./job-types.ts";
 import type { BatchMessage, BatchOptions, Body, Message, SendOptions, Sent } from "./message-types.ts";
-import type { EraseSelection, ListOptions, TopicInfo, TopicOptions } from "./topic-types.ts";
+import type { EraseSelection, ListOptions, PurgeOptions, TopicInfo, TopicOptions } from "./topic-types.ts";
 
 export type { Duration, Size, Time } from "../runtime/units.ts";
 export type * from "./cluster-types.ts";
@@ -110,6 +110,11 @@ export interface SegmentInfo {
   readonly newestAt: number | null;
   /** From when the cleaner may delete it. The last segment has no such time, since it still takes appends. */
   readonly expiresAt: number | null;
+  /**
+   * Why the oldest segment is still there, if it has expired. The cleaner waits for an hour of `deleteWhen`, for a
+   * reader to let go, or for every broker to be upgraded so that it can archive what is still wanted.
+   */
+  readonly waitsFor?: "hour" | "reader" | "upgrade";
 }
 
 /** Counted since the broker started. */
@@ -143,11 +148,22 @@ export interface Status extends Omit<Health, "unsyncedShards"> {
     readonly dispatched: number;
   };
   /** `list` has the oldest first. Of more than 200, it holds the oldest 100 and the newest 100. */
-  readonly segments: { readonly count: number; readonly size: number; readonly list: SegmentInfo[] };
+  readonly segments: {
+    readonly count: number;
+    readonly size: number;
+    /** The blocks that they take. A segment that was ended early takes less than `size`. */
+    readonly bytes: number;
+    readonly list: SegmentInfo[];
+  };
   /** Counted over the whole process. */
   readonly mapped: { readonly files: number; readonly bytes: number };
-  /** `usedBytes` is the store's own share of the volume, in allocated blocks. */
-  readonly disk: { readonly freeBytes: number; readonly totalBytes: number; readonly usedBytes: number };
+  /** `usedBytes` is the store's own share of the volume, in allocated blocks, and `logBytes` the segments' part of that. */
+  readonly disk: {
+    readonly freeBytes: number;
+    readonly totalBytes: number;
+    readonly usedBytes: number;
+    readonly logBytes: number;
+  };
   /** `writtenBytes` went into archive files since the start, and `freedBytes` is what cleaning gave back after that. */
   readonly archive: {
     readonly files: number;
@@ -218,7 +234,7 @@ export interface Keelmq extends WorkQueue, JobBoard, ClusterAdmin, AsyncDisposab
   /** Creates a topic, adds queues to it or changes its policy. A first send also creates one, with one queue. */
   putTopic(name: string, options?: TopicOptions): Promise<TopicInfo>;
   /** Removes every message, also those that are delayed, prepared, leased or dead. Groups and settings stay. */
-  purge(topic: string): Promise<{ purged: number }>;
+  purge(topic: string, options?: PurgeOptions): Promise<{ purged: number }>;
   /** Hides messages at once, from groups too. After the next `clean`, their bytes are in no file of the store. */
   erase(topic: string, selection: EraseSelection): Promise<{ erased: number }>;
   /**

@@ -225,8 +225,8 @@ export class Broker implements CapableBroker {
     return this.#call(({ topics }) => topics.put(name, options));
   }
 
-  purge(topic: string): Promise<{ purged: number }> {
-    return this.#call(async ({ topics }) => ({ purged: await topics.purge(topic) }));
+  purge(topic: string, options?: api.PurgeOptions): Promise<{ purged: number }> {
+    return this.#call(async ({ topics }) => ({ purged: await topics.purge(topic, options) }));
   }
 
   erase(topic: string, selection: api.EraseSelection): Promise<{ erased: number }> {

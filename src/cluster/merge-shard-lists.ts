@@ -1,7 +1,7 @@
 /** Each shard has its own retry and dead-letter topic for a group. A cluster's lists merge them by name. */
 import type { GroupInfo, TopicInfo } from "../api/types.ts";
 
-const TOPIC_COUNTS = ["messages", "bytes", "delayed"] as const;
+const TOPIC_COUNTS = ["messages", "bytes", "archivedBytes", "delayed"] as const;
 
 export function mergeTopics(topics: readonly TopicInfo[]): TopicInfo[] {
   return Array.from(

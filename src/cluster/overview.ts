@@ -89,7 +89,7 @@ export async function mergedStatus(
   const refusal = healths.find((health) => health.refusal)?.refusal;
   const sum = (figure: (status: Status) => number): number =>
     statuses.reduce((total, each) => total + figure(each), 0);
-  const sums = <Part extends "groups" | "totals" | "held" | "archive">(
+  const sums = <Part extends "groups" | "totals" | "held" | "archive" | "disk">(
     part: Part,
     ...names: (keyof Status[Part])[]
   ): Status[Part] =>
@@ -117,9 +117,9 @@ export async function mergedStatus(
       highWater: 0,
       dispatched: 0,
     },
-    segments: first?.segments ?? { count: 0, size: 0, list: [] },
+    segments: { count: 0, size: 0, bytes: 0, list: [], ...first?.segments },
     mapped: MappedFile.mapped,
-    disk: { freeBytes, totalBytes, usedBytes: sum(({ disk }) => disk.usedBytes) },
+    disk: { ...sums("disk", "usedBytes", "logBytes"), freeBytes, totalBytes },
     archive: sums("archive", "files", "bytes", "writtenBytes", "freedBytes"),
     retentionMs: first?.retentionMs ?? 0,
     topics: sum(({ topics }) => topics),

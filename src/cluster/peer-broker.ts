@@ -55,7 +55,7 @@ export function peerBroker(
             mq.putTopic(name, given),
           )
         : mq.putTopic(name, given),
-    purge: (topic) => withNewest("Purging a topic", () => mq.purge(topic)),
+    purge: (...args) => withNewest("Purging a topic", () => mq.purge(...args)),
     erase: (topic, selection) => withNewest("Erasing messages", () => mq.erase(topic, selection)),
     putGroup(topic, group, given) {
       const put = (): Promise<GroupInfo> => mq.putGroup(topic, group, given);

@@ -17,6 +17,7 @@ const ERROR_CODES = {
   /** Never sent over HTTP: an attempt, or a wait for a result, has run out of time. */
   timed_out: [408, false],
   job_ended: [409, false],
+  more_than_expected: [409, false],
   idempotency_conflict: [409, false],
   already_delivered: [409, false],
   transaction_ended: [409, false],

@@ -112,6 +112,27 @@ contract("seek replays and skips, and a dry run only counts", async (mq) => {
   assert.deepEqual(texts(await mq.receive("t", "g", { max: 9 })), ["a", "b", "c"]);
 });
 
+contract("a seek that would skip or replay more than it may changes nothing", async (mq) => {
+  await sendAll(mq, ["a", "b", "c"]);
+  await mq.settle("t", "g", { ack: receipts(await mq.receive("t", "g")) });
+  await refused(mq.seek("t", "g", { to: "latest", maxSkipped: 1 }), "more_than_expected", /skipped is 2/);
+  await refused(mq.seek("t", "g", { to: "earliest", maxReplayed: 0 }), "more_than_expected", /replayed is 1/);
+  await refused(mq.seek("t", "g", { to: "latest", maxSkipped: -1 }), "invalid_request", /maxSkipped/);
+  assert.equal((await mq.group("t", "g")).lag, 2);
+  const sought = await mq.seek("t", "g", { to: "latest", maxSkipped: 2, maxReplayed: 0 });
+  assert.deepEqual([sought, (await mq.group("t", "g")).lag], [{ skipped: 2, replayed: 0 }, 0]);
+});
+
+contract("a long error keeps its first line and its last", async (mq) => {
+  await sendAll(mq, ["a"]);
+  const [receipt] = receipts(await mq.receive("t", "g"));
+  const error = `Traceback:\n${"  File job.py\n".repeat(200)}KeyError: 'card'`;
+  await mq.settle("t", "g", { dead: [{ receipt, error }] });
+  const [{ lastError }] = (await mq.dead("t", "g")).messages;
+  assert.match(lastError, /^Traceback:\n.*….*\nKeyError: 'card'$/s);
+  assert.equal(lastError.length, 1000);
+});
+
 contract("a paused group delivers nothing until it is resumed", async (mq) => {
   await mq.putGroup("t", "g");
   assert.equal((await mq.pause("t", "g")).paused, true);

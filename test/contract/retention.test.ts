@@ -173,7 +173,12 @@ contract("a purge takes leased, dead, delayed and prepared messages too, and lea
   await mq.send("t", "later", { delay: "1h" });
   await mq.send("t", "open", { prepare: true });
   await mq.send("other", "stays", { delay: "1h" });
-  assert.deepEqual([await mq.purge("t"), await mq.purge("t")], [{ purged: 5 }, { purged: 0 }]);
+  assert.deepEqual(await mq.purge("t", { dryRun: true }), { purged: 5 });
+  await refused(mq.purge("t", { maxPurged: 4 }), "more_than_expected", /purged is 5/);
+  assert.deepEqual(
+    [await mq.purge("t", { maxPurged: 5 }), await mq.purge("t")],
+    [{ purged: 5 }, { purged: 0 }],
+  );
   const { messages, bytes, delayed, retention } = await mq.topic("t");
   const { lag, leased, dead, expired } = await mq.group("t", "g");
   assert.deepEqual([messages, bytes, delayed, lag, leased, dead, expired], Array(7).fill(0));
@@ -268,9 +273,13 @@ contract(
     const [second] = await sendAll(mq, "bc");
     const leased = (await mq.receive("t", "g")).messages;
     const prepared = await mq.send("t", "d", { prepare: true });
+    const { bytes, archivedBytes } = await mq.topic("t");
     await archive(mq);
     await mq.commit(prepared.id);
     await sendAll(mq, "e", { tag: "x" });
+    const after = await mq.topic("t");
+    assert.equal(archivedBytes, undefined);
+    assert.ok(bytes <= after.archivedBytes && after.archivedBytes < after.bytes);
 
     assert.deepEqual((await mq.get(first.id)).toJSON(), before);
     const read = [];

@@ -5,6 +5,7 @@ import type { GroupInfo, GroupOptions, ListOptions, SeekOptions, Sought } from "
 import { quote } from "../../runtime/errors.ts";
 import { warnOnce } from "../../runtime/warnings.ts";
 import { JOBS_FORMAT } from "../../store/format/version.ts";
+import { checkAtMost, refuseIfMore } from "../at-most.ts";
 import type { Core } from "../journal.ts";
 import { pageOf } from "../listing.ts";
 import type { Topic } from "../topics/topics.ts";
@@ -23,10 +24,14 @@ import {
 import { effectOfSeek, infoOf } from "./progress.ts";
 import { ScanBudget } from "./tag-counts.ts";
 
-const SEEK_OPTIONS: ReadonlySet<string> = new Set(["to", "dryRun"]);
+const SEEK_OPTIONS: ReadonlySet<string> = new Set(["to", "dryRun", "maxSkipped", "maxReplayed"]);
 
 /** Gives the offset in each of a topic's queues, within the write that uses it. */
 type OffsetsOf = (topic: Topic) => number[];
+
+interface CountedSeek extends Sought {
+  readonly targets: readonly number[];
+}
 
 /** Makes, describes, moves and deletes groups. */
 export class GroupAdmin {
@@ -113,21 +118,26 @@ export class GroupAdmin {
     const { dryRun = false } = options;
     checkToggle("dryRun", dryRun);
     const to = checkPosition(options.to, "to");
+    const maxSkipped = checkAtMost("maxSkipped", options.maxSkipped);
+    const maxReplayed = checkAtMost("maxReplayed", options.maxReplayed);
     const { store, state, polls, journal } = this.#core;
     const group = this.get(name);
     const topic = state.topics.get(name.topic);
     // Under the group's mutex, so that no receive comes between the count and the move.
     return group.mutex.run(async () => {
       const offsetsOf = await this.#resolveStart(topic, to);
-      const count = (): Promise<Sought> => effectOfSeek(store, group, offsetsOf(topic));
-      if (dryRun) return count();
-      const effect = await journal.writeRewinding((counted: Sought) => {
-        journal.record({
-          type: "seek",
-          ...this.get(name).id,
-          cursors: offsetsOf(state.topics.get(name.topic)),
-        });
-        return counted;
+      const count = async (): Promise<CountedSeek> => {
+        const targets = offsetsOf(topic);
+        return { targets, ...(await effectOfSeek(store, group, targets)) };
+      };
+      if (dryRun) return effectOfSeek(store, group, offsetsOf(topic));
+      const effect = await journal.writeRewinding(({ targets, skipped, replayed }: CountedSeek) => {
+        refuseIfMore("skipped", skipped, maxSkipped);
+        refuseIfMore("replayed", replayed, maxReplayed);
+        // To where it was counted, so that a message sent since then is not skipped uncounted.
+        const cursors = offsetsWithin(state.topics.get(name.topic), targets);
+        journal.record({ type: "seek", ...this.get(name).id, cursors });
+        return { skipped, replayed };
       }, count);
       polls.wake(name.topic);
       return effect;
@@ -135,17 +145,23 @@ export class GroupAdmin {
   }
 
   async #resolveStart(topic: Topic | undefined, start: "earliest" | "latest" | number): Promise<OffsetsOf> {
-    const found = new Map<number, number>();
+    if (start === "latest")
+      return (current) =>
+        Array.from({ length: current.queueCount }, (_, queueId) => current.queue(queueId).nextOffset);
+    const found: number[] = [];
     if (typeof start === "number") {
       for (const queue of topic?.queues ?? [])
-        found.set(queue.queueId, await this.#core.store.reader.offsetAt(queue, start));
+        found[queue.queueId] = await this.#core.store.reader.offsetAt(queue, start);
     }
-    return (current) =>
-      Array.from({ length: current.queueCount }, (_, queueId) => {
-        const { minOffset, nextOffset } = current.queue(queueId);
-        return start === "latest" ? nextOffset : Math.max(minOffset, found.get(queueId) ?? 0);
-      });
+    return (current) => offsetsWithin(current, found);
   }
+}
+
+/** For each queue: the offset that is given or, if there is none or it has expired, the oldest. */
+function offsetsWithin(topic: Topic, offsets: readonly number[]): number[] {
+  return Array.from({ length: topic.queueCount }, (_, queueId) =>
+    Math.max(topic.queue(queueId).minOffset, offsets[queueId] ?? 0),
+  );
 }
 
 /** Workers that disagree change the tags to and fro as they start, so each pair of filters is warned of once. */

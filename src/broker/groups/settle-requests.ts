@@ -131,10 +131,11 @@ function requestOf(
   return { verb, receipt, lease, position, durationMs, error, json, unlessLapsed, anyAttempt };
 }
 
+/** It loses its middle, since a JavaScript error has its cause on the first line, and a Python one on the last. */
 function shortened(error: string): string {
   if (typeof error !== "string")
     throw invalid(`error is ${quote(error)}, which is not text`, "pass a string");
-  return (
-    error.length > LIMITS.errorLength ? `${error.slice(0, LIMITS.errorLength - 1)}…` : error
-  ).toWellFormed();
+  if (error.length <= LIMITS.errorLength) return error.toWellFormed();
+  const half = LIMITS.errorLength / 2;
+  return `${error.slice(0, half)}…${error.slice(1 - half)}`.toWellFormed();
 }

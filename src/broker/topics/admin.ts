@@ -1,10 +1,11 @@
-import { checkInteger, checkOptions } from "../../api/arguments.ts";
+import { checkInteger, checkOptions, checkToggle } from "../../api/arguments.ts";
 import { LIMITS } from "../../api/limits.ts";
-import type { ListOptions, TopicInfo, TopicOptions } from "../../api/types.ts";
+import type { ListOptions, PurgeOptions, TopicInfo, TopicOptions } from "../../api/types.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { formatSize, MIB } from "../../runtime/units.ts";
 import { explainFailure } from "../../store/disk/files.ts";
 import { ARCHIVE_FORMAT, METADATA_FORMAT } from "../../store/format/version.ts";
+import { checkAtMost, refuseIfMore } from "../at-most.ts";
 import type { Timers } from "../deferred/timers.ts";
 import { offsetOf, queueIdOf } from "../groups/events.ts";
 import type { Core } from "../journal.ts";
@@ -21,6 +22,7 @@ const TOPIC_OPTIONS: ReadonlySet<string> = new Set([
   "dedupBy",
   "metadata",
 ]);
+const PURGE_OPTIONS: ReadonlySet<string> = new Set(["dryRun", "maxPurged"]);
 /** Metadata is in memory and in every snapshot, so in a small store it gets only a share. */
 const MOST_METADATA_BYTES = 32 * MIB;
 const METADATA_SHARE = 1 / 32;
@@ -55,15 +57,16 @@ export class TopicAdmin {
 
   async info(topic: Topic): Promise<TopicInfo> {
     const { store, state } = this.#core;
-    const size = { messages: 0, bytes: 0 };
+    const size: { messages: number; bytes: number; archivedBytes?: number } = { messages: 0, bytes: 0 };
     for (const queue of topic.queues) {
       // Damage is no reason to hide the rest, nor is a failing disk, least of all once a change has been stored.
-      const { count, bytes } = await store.sizes.of(queue).catch((error: unknown) => {
+      const { count, bytes, archivedBytes } = await store.sizes.of(queue).catch((error: unknown) => {
         if (!hasCode(explainFailure(error), "store_damaged", "store_full", "system_call_failed")) throw error;
-        return { count: store.sizes.countFrom(queue, 0), bytes: 0 };
+        return { count: store.sizes.countFrom(queue, 0), bytes: 0, archivedBytes: 0 };
       });
       size.messages += Math.max(0, count - (queue.nextOffset - queue.maxOffset));
       size.bytes += bytes;
+      if (archivedBytes > 0) size.archivedBytes = (size.archivedBytes ?? 0) + archivedBytes;
     }
     const { name, ranges: queues, policy, metadata } = topic;
     const info = { name, queues, ...shownPolicy(policy), ...size, delayed: state.timers.countOf(name) };
@@ -108,26 +111,19 @@ export class TopicAdmin {
   }
 
   /** Resolves to how many messages there were. A control write, so that it works on a full store. */
-  async purge(name: string): Promise<number> {
-    const { store, state, journal, polls } = this.#core;
+  async purge(name: string, options: PurgeOptions = {}): Promise<number> {
+    const { store, journal, polls } = this.#core;
+    checkOptions(options, PURGE_OPTIONS);
+    const { dryRun = false } = options;
+    checkToggle("dryRun", dryRun);
+    const maxPurged = checkAtMost("maxPurged", options.maxPurged);
     this.#topics.get(name, "check the name");
+    if (dryRun) return this.#countAll(name);
     await store.format.require(ARCHIVE_FORMAT, "Purging a topic");
     await this.#losses.writeOff();
     const purged = await journal.write(() => {
-      const { queues } = this.#topics.get(name, "check the name");
-      const queued = queues.reduce(
-        (sum, queue) => sum + store.sizes.countFrom(queue, 0) + queue.nextOffset - queue.maxOffset,
-        0,
-      );
-      const prepared = state.transactions.saved.filter(({ topic }) => topic === name).length;
-      const held = state.groups
-        .ofTopic(name)
-        .flatMap(({ pending, dead }) => [...pending.values(), ...dead.values()]);
-      const hidden = held.filter(
-        ({ position }) => offsetOf(position) < store.queues.of(name, queueIdOf(position)).minOffset,
-      );
-      const count =
-        queued + prepared + state.timers.countOf(name) + new Set(hidden.map(({ position }) => position)).size;
+      const count = this.#countAll(name);
+      refuseIfMore("purged", count, maxPurged);
       journal.record({ type: "topic-purged", name });
       return count;
     });
@@ -146,6 +142,22 @@ export class TopicAdmin {
     );
     polls.wake(name);
     await this.#timers.forgetOrphans();
+  }
+
+  /** The messages in its queues, the prepared and the delayed, and those that have expired but are held for a group. */
+  #countAll(name: string): number {
+    const { store, state } = this.#core;
+    const { queues } = this.#topics.get(name, "check the name");
+    const queued = queues.reduce(
+      (sum, queue) => sum + store.sizes.countFrom(queue, 0) + queue.nextOffset - queue.maxOffset,
+      0,
+    );
+    const prepared = state.transactions.saved.filter(({ topic }) => topic === name).length;
+    const held = state.groups
+      .ofTopic(name)
+      .flatMap(({ pending, dead }) => [...pending.keys(), ...dead.keys()])
+      .filter((position) => offsetOf(position) < store.queues.of(name, queueIdOf(position)).minOffset);
+    return queued + prepared + state.timers.countOf(name) + new Set(held).size;
   }
 
   #changesTo(before: Metadata, wanted: MetadataChanges): MetadataChanges {

@@ -73,7 +73,14 @@ export const GROUP_ROUTES = [
   }),
   plainRoute("seek", {
     summary: "Move a group, ending its leases and retries",
-    body: jsonBody(v.strictObject({ to: textOrNumber, dryRun: v.optional(v.boolean()) })),
+    body: jsonBody(
+      v.strictObject({
+        to: textOrNumber,
+        dryRun: v.optional(v.boolean()),
+        maxSkipped: v.optional(whole),
+        maxReplayed: v.optional(whole),
+      }),
+    ),
     response: v.object({ skipped: whole, replayed: whole }),
   }),
   plainRoute("pause", { summary: "Stop a group's deliveries", response: group }),

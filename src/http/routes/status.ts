@@ -17,7 +17,12 @@ const task = v.object({
   lastError: v.optional(v.string()),
 });
 
-const segment = v.object({ offset: whole, newestAt: v.nullable(whole), expiresAt: v.nullable(whole) });
+const segment = v.object({
+  offset: whole,
+  newestAt: v.nullable(whole),
+  expiresAt: v.nullable(whole),
+  waitsFor: v.exactOptional(v.picklist(["hour", "reader", "upgrade"])),
+});
 
 export const status = v.object({
   ...health.entries,
@@ -31,9 +36,9 @@ export const status = v.object({
   positions: v.object(
     v.entriesFromList(["start", "written", "committed", "flushed", "highWater", "dispatched"], whole),
   ),
-  segments: v.object({ count: whole, size: whole, list: v.array(segment) }),
+  segments: v.object({ count: whole, size: whole, bytes: whole, list: v.array(segment) }),
   mapped: v.object({ files: whole, bytes: whole }),
-  disk: v.object({ freeBytes: whole, totalBytes: whole, usedBytes: whole }),
+  disk: v.object({ freeBytes: whole, totalBytes: whole, usedBytes: whole, logBytes: whole }),
   archive: v.object(v.entriesFromList(["files", "bytes", "writtenBytes", "freedBytes"], whole)),
   retentionMs: whole,
   topics: whole,

@@ -14,6 +14,7 @@ export const topic = v.object({
   compact: v.boolean(),
   messages: whole,
   bytes: whole,
+  archivedBytes: v.optional(whole),
   delayed: whole,
   dedupWindow: v.optional(whole),
   dedupBy: v.optional(v.literal("key")),
@@ -48,6 +49,9 @@ export const TOPIC_ROUTES = [
   }),
   plainRoute("purge", {
     summary: "Remove all of a topic's messages, and keep its groups and settings",
+    body: jsonBody(
+      v.optional(v.strictObject({ dryRun: v.optional(v.boolean()), maxPurged: v.optional(whole) }), {}),
+    ),
     response: v.object({ purged: whole }),
   }),
   plainRoute("erase", {

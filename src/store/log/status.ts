@@ -1,4 +1,4 @@
-import type { Status } from "../../api/types.ts";
+import type { SegmentInfo, Status } from "../../api/types.ts";
 import { MappedFile } from "../mapped/mapped-file.ts";
 import type { CommitLog } from "./commit-log.ts";
 
@@ -8,6 +8,8 @@ export function logStatus(
   log: CommitLog,
   dispatched: number,
   retentionMs: number,
+  bytes: number,
+  waitsFor: SegmentInfo["waitsFor"],
 ): Pick<Status, "positions" | "segments" | "mapped"> {
   const { files, fileSize, committedOffset, flushedOffset } = log.files;
   const between = Math.max(0, files.length - 2 * SEGMENTS_AT_EACH_END);
@@ -15,6 +17,7 @@ export function logStatus(
     offset: file.baseOffset,
     newestAt: log.times.lastWriteOf(file) || null,
     expiresAt: file === files.at(-1) ? null : log.times.lastWriteOf(file) + retentionMs,
+    ...(file === files[0] && waitsFor && { waitsFor }),
   }));
   return {
     positions: {
@@ -25,7 +28,7 @@ export function logStatus(
       highWater: log.highWater,
       dispatched,
     },
-    segments: { count: files.length, size: fileSize, list },
+    segments: { count: files.length, size: fileSize, bytes, list },
     mapped: MappedFile.mapped,
   };
 }

@@ -7,8 +7,13 @@ import type { Records } from "./records.ts";
 
 export type { Size };
 
+export interface StoredSize extends Size {
+  /** The part of `bytes` that is in the archive. */
+  readonly archivedBytes: number;
+}
+
 /** A queue's size when it was last measured, and all that the size depends on. */
-interface Measured extends Size {
+interface Measured extends StoredSize {
   readonly visibility: Visibility;
   readonly logMinOffset: number;
   readonly archiveVersion: number;
@@ -28,7 +33,7 @@ export class Sizes {
   }
 
   /** What readers can see of a queue, and what they are about to. */
-  async of(queue: ConsumeQueue): Promise<Size> {
+  async of(queue: ConsumeQueue): Promise<StoredSize> {
     const { visibility, logMinOffset, nextOffset, appendedBytes } = queue;
     const archiveVersion = visibility.floor === undefined ? 0 : this.#archive.version;
     let last = this.#measured.get(queue);
@@ -44,18 +49,20 @@ export class Sizes {
     return {
       count: last.count + queue.nextOffset - last.nextOffset,
       bytes: last.bytes + queue.appendedBytes - last.appendedBytes,
+      archivedBytes: last.archivedBytes,
     };
   }
 
   /** What is stored at these offsets. */
-  within(queue: ConsumeQueue, offsets: OffsetRanges): Promise<Size> {
+  within(queue: ConsumeQueue, offsets: OffsetRanges): Promise<StoredSize> {
     return this.#records.whileStable(async () => {
-      const size = { count: 0, bytes: 0 };
+      const size = { count: 0, bytes: 0, archivedBytes: 0 };
       for (const [from, to] of offsets) {
         const logFrom = Math.min(to, Math.max(from, queue.logMinOffset));
         const archived = await sizeBetween(this.#archive.partsOf(queue, from, logFrom), from, logFrom);
         size.count += archived.count + to - logFrom;
         size.bytes += archived.bytes + (await queue.bytesBetween(logFrom, to));
+        size.archivedBytes += archived.bytes;
       }
       return size;
     });

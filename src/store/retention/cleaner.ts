@@ -1,9 +1,10 @@
-import type { Cleaned } from "../../api/types.ts";
+import type { Cleaned, SegmentInfo } from "../../api/types.ts";
 import { sleep } from "../../runtime/clock.ts";
 import { logger } from "../../runtime/logging.ts";
 import type { Scheduler, Task } from "../../runtime/scheduler.ts";
 import { formatSize } from "../../runtime/units.ts";
 import { explainFailure, isOutOfSpace } from "../disk/files.ts";
+import { ARCHIVE_FORMAT } from "../format/version.ts";
 import type { MappedFile } from "../mapped/mapped-file.ts";
 import { ArchiveCleaner } from "./archive-cleaner.ts";
 import type { Archiver, ArchiverParts, Retired } from "./archiver.ts";
@@ -61,6 +62,8 @@ export class Cleaner {
   #padding: Promise<void> | undefined;
   #pause: AbortController | undefined;
   #deletion: Promise<void> | undefined;
+  /** What stopped the last try to delete a segment. */
+  readonly #obstacles = new WeakMap<MappedFile, "reader" | "upgrade">();
 
   constructor(parts: CleanerParts, options: RetentionOptions, retentionMs: number) {
     this.#parts = parts;
@@ -88,6 +91,15 @@ export class Cleaner {
   /** In a store with no archive: set from before the keeper is asked about a segment until it has gone, or is held back. */
   get deletion(): Promise<void> | undefined {
     return this.#deletion;
+  }
+
+  /** Why the oldest segment is still there, if it has expired and will not simply go at the next run. */
+  get waitsFor(): SegmentInfo["waitsFor"] {
+    const { files, times } = this.#parts.log;
+    const [oldest, next] = files.files;
+    if (!oldest || !next || times.ageOf(oldest) < this.retentionMs) return undefined;
+    const isHour = touchesHours(this.#options.deleteHours, this.#lookedAtMs, this.#parts.clock.earliest());
+    return this.#obstacles.get(oldest) ?? (this.#trigger || isHour ? undefined : "hour");
   }
 
   /** Nothing is deleted before this. */
@@ -314,9 +326,12 @@ export class Cleaner {
     if (segment === commitLog.files.lastFile) await writer.padSegment();
     using deleting = new DisposableStack();
     if (commitLog.start >= start) return await this.#delete(segment, verdict);
+    this.#obstacles.delete(segment);
     if (!this.#archiveKeeper) deleting.defer(this.#beginDeletion());
-    if (verdict.kind !== "unwanted" && !(await this.beforeTrim(start, verdict.kind === "expired")))
+    if (verdict.kind !== "unwanted" && !(await this.beforeTrim(start, verdict.kind === "expired"))) {
+      if (!this.#parts.format.canReach(ARCHIVE_FORMAT)) this.#obstacles.set(segment, "upgrade");
       return false;
+    }
     // The keeper raises the format if it wants something of this segment.
     const keeper = this.#archiveKeeper;
     if (keeper) {
@@ -353,6 +368,7 @@ export class Cleaner {
       forceAfterMs: this.#options.forceAfterMs,
     };
     if ((await commitLog.files.deleteExpired(expiry)).length === 0) {
+      this.#obstacles.set(segment, "reader");
       log.warn("{path} is held by a reader; it will be deleted when released, or by force", {
         path: segment.path,
       });

@@ -45,6 +45,8 @@ export interface Usage {
   readonly totalBytes: number;
   /** The blocks that the store takes. */
   readonly usedBytes: number;
+  /** The segments' part of that. */
+  readonly logBytes: number;
 }
 
 /**
@@ -52,7 +54,7 @@ export interface Usage {
  * record has no room. Sends are taken only while that file is whole, so they can never use the reserve.
  */
 export class SpaceGuard {
-  usage: Usage = { freeBytes: 0, totalBytes: 0, usedBytes: 0 };
+  usage: Usage = { freeBytes: 0, totalBytes: 0, usedBytes: 0, logBytes: 0 };
   /** What a send gets while the store is full. */
   refusal: BrokerError | undefined;
   /** Sends may take the log up to here without another look at the disk. */
@@ -158,7 +160,7 @@ export class SpaceGuard {
     const { disk, paths, log: commitLog } = this.#parts;
     const { end } = commitLog;
     const { freeBytes, totalBytes } = await disk.space(paths.root);
-    this.usage = { freeBytes, totalBytes, usedBytes: await this.#usedBytes() };
+    this.usage = { freeBytes, totalBytes, ...(await this.#measureFiles()) };
     const { maxSizeBytes = Number.POSITIVE_INFINITY, minFreeBytes = defaultMinFree(totalBytes) } =
       this.#options;
     const share = this.budgetBytes * BUDGET_SHARE;
@@ -216,18 +218,18 @@ export class SpaceGuard {
     });
   }
 
-  async #usedBytes(): Promise<number> {
+  async #measureFiles(): Promise<Pick<Usage, "usedBytes" | "logBytes">> {
     const { log: commitLog, queues, index, archive } = this.#parts;
-    let bytes =
+    const otherBytes =
       this.#reserve.bytes +
       this.#archiveReserve.bytes +
       queues.diskBytes +
       index.sizeBytes +
       archive.diskBytes;
-    for (const file of [...commitLog.files.files, ...commitLog.allocator.spares]) {
-      bytes += this.#sealedBytes.get(file) ?? (await this.allocatedBytes(file));
-    }
-    return bytes;
+    let logBytes = 0;
+    for (const file of [...commitLog.files.files, ...commitLog.allocator.spares])
+      logBytes += this.#sealedBytes.get(file) ?? (await this.allocatedBytes(file));
+    return { usedBytes: otherBytes + logBytes, logBytes };
   }
 
   /** Advises only what would help. */
