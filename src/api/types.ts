@@ -151,7 +151,7 @@ export interface Status extends Omit<Health, "unsyncedShards"> {
   readonly segments: {
     readonly count: number;
     readonly size: number;
-    /** The blocks that they take. A segment that was ended early takes less than `size`. */
+    /** About how much they hold. One that was ended early holds less than `size`. */
     readonly bytes: number;
     readonly list: SegmentInfo[];
   };

@@ -1,19 +1,21 @@
 import type { JSX } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { connect } from "../client/index.ts";
+import { Notice, type NoticeText } from "./parts/notice.tsx";
 import { BROKER_URL, SessionContext } from "./session.ts";
 import { Shell } from "./shell.tsx";
 import { SignIn } from "./views/sign-in.tsx";
 
 /** The key includes the URL, since several brokers can be mounted on one origin. */
 const TOKEN_KEY = `keelmq token ${BROKER_URL}`;
-const NOTICE_MS = 6000;
 
 /** Holds the session: the client, its token, and whether the broker wants another. */
 export function App(): JSX.Element {
   const [login, setLogin] = useState({ token: sessionStorage.getItem(TOKEN_KEY) ?? undefined });
   const [refused, setRefused] = useState<typeof login | undefined>(undefined);
-  const [{ changes, notice }, setChange] = useState({ changes: 0, notice: "" });
+  const [reloads, setReloads] = useState(0);
+  const [notice, setNotice] = useState<NoticeText | undefined>(undefined);
+  const [dialog, show] = useState<JSX.Element | undefined>(undefined);
 
   const mq = useMemo(
     () =>
@@ -30,26 +32,25 @@ export function App(): JSX.Element {
     [login],
   );
 
-  useEffect(() => {
-    const timer = setTimeout(() => setChange((last) => ({ ...last, notice: "" })), NOTICE_MS);
-    return () => clearTimeout(timer);
-  }, [changes]);
-
   const signIn = (token: string | undefined): void => {
     if (token === undefined) sessionStorage.removeItem(TOKEN_KEY);
     else sessionStorage.setItem(TOKEN_KEY, token);
     setLogin({ token });
+    show(undefined);
   };
-  const changed = (text: string): void => setChange((last) => ({ changes: last.changes + 1, notice: text }));
+  const reload = (): void => setReloads((count) => count + 1);
+  const changed = (text: string, messageId?: string): void => {
+    setNotice({ text, messageId });
+    reload();
+  };
   const hasToken = login.token !== undefined;
 
   if (refused === login) return <SignIn wasRefused={hasToken} onToken={signIn} />;
   return (
-    <SessionContext.Provider value={{ mq, hasToken, changes, changed }}>
+    <SessionContext.Provider value={{ mq, hasToken, reloads, reload, changed, show }}>
       <Shell onSignOut={() => signIn(undefined)} />
-      <div class="notice" role="status">
-        {notice}
-      </div>
+      {dialog}
+      <Notice of={notice} onDismiss={() => setNotice(undefined)} />
     </SessionContext.Provider>
   );
 }

@@ -32,10 +32,21 @@ export function fromNow(timeMs: number): string {
   return aheadMs > 0 ? `in ${span(aheadMs)}` : `${span(-aheadMs)} ago`;
 }
 
+export const LOCAL_ZONE: string = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
 /** In the browser's zone, as `2030-01-31 09:00:00.000`. */
 export function localTime(timeMs: number): string {
   const shifted = new Date(timeMs - new Date(timeMs).getTimezoneOffset() * 60_000);
   return shifted.toISOString().replace("T", " ").slice(0, -1);
+}
+
+export function moment(timeMs: number | null | undefined): string | undefined {
+  return timeMs == null ? undefined : `${localTime(timeMs)} (${fromNow(timeMs)})`;
+}
+
+/** Leaves out the parts that are false or empty. */
+export function joined(separator: string, parts: readonly unknown[]): string {
+  return parts.filter(Boolean).join(separator);
 }
 
 /** Users' text with its layout kept, and with characters that would hide or reorder it spelled out. */

@@ -1,74 +1,88 @@
 /** How views read from the broker and act on it. */
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import type { Keelmq } from "../client/index.ts";
-import { hasCode } from "../runtime/errors.ts";
+import { BrokerError } from "../runtime/errors.ts";
 import { useSession } from "./session.ts";
 
 export const REFRESH_MS = 2000;
 export const PAGE_MESSAGES = 25;
 
 export interface Loaded<T> {
-  /** The last answer. It stays while the next is awaited, and if a refresh fails. */
+  /** The last answer. It stays if a refresh fails, unless its subject is gone or forbidden. */
   readonly value?: T | undefined;
+  readonly answeredAtMs?: number;
   readonly error?: unknown;
+  /** Set while `value` answers the inputs before the present ones. */
+  readonly isSuperseded: boolean;
 }
 
 /**
  * Loads when `inputs` or the session change, and then `everyMs` after each answer, so that requests to a slow
- * broker never pile up. It does not refresh in a hidden tab, or once the token has been refused.
+ * broker never pile up. A failure that may pass is tried again. Nothing is loaded again in a hidden tab.
  */
 export function useLoaded<T>(
   load: (mq: Keelmq, previous: T | undefined) => Promise<T>,
   inputs: readonly unknown[],
   everyMs?: number,
 ): Loaded<T> {
-  const { mq, changes } = useSession();
-  const [loaded, setLoaded] = useState<Loaded<T>>({});
+  const { mq, reloads } = useSession();
+  const question = JSON.stringify(inputs);
+  const [last, setLast] = useState<Omit<Loaded<T>, "isSuperseded"> & { question: string }>({ question });
   useEffect(() => {
     let isCurrent = true;
     let timer: ReturnType<typeof setTimeout> | undefined;
     let value: T | undefined;
     const refresh = async (): Promise<void> => {
-      let error: unknown;
       try {
         value = await load(mq, value);
-      } catch (thrown) {
-        error = thrown;
+        if (!isCurrent) return;
+        setLast({ question, value, answeredAtMs: Date.now() });
+        if (everyMs !== undefined) later(everyMs);
+      } catch (error) {
+        if (!isCurrent) return;
+        const keepsValue = !hasStatus(error, 403, 404);
+        setLast((old) => ({ ...(keepsValue && old.question === question && old), question, error }));
+        if (!hasStatus(error, 400, 403)) later(everyMs ?? REFRESH_MS);
       }
-      if (!isCurrent) return;
-      setLoaded({ value, error });
-      if (everyMs !== undefined && !hasCode(error, "forbidden")) later();
     };
-    const later = (): void => {
-      timer = setTimeout(() => (document.hidden ? later() : refresh()), everyMs);
+    const later = (ms: number): void => {
+      timer = setTimeout(() => (document.hidden ? later(ms) : refresh()), ms);
     };
     refresh();
     return () => {
       isCurrent = false;
       clearTimeout(timer);
     };
-  }, [mq, changes, everyMs, ...inputs]);
-  return loaded;
+  }, [mq, reloads, everyMs, question]);
+  const isSuperseded = last.question !== question;
+  return { ...last, isSuperseded, ...(isSuperseded && { error: undefined }) };
+}
+
+function hasStatus(error: unknown, ...statuses: number[]): boolean {
+  return error instanceof BrokerError && statuses.includes(error.status);
 }
 
 export interface Action {
+  readonly isBusy: boolean;
   readonly error: unknown;
-  /** Does nothing while earlier work runs, so a double click acts once. */
+  /** Does nothing while earlier work runs. */
   run(work: (mq: Keelmq) => Promise<void>): Promise<void>;
 }
 
 export function useAction(): Action {
   const { mq } = useSession();
-  const [state] = useState({ running: false });
-  const [error, setError] = useState<unknown>(undefined);
+  // State changes only at the next rendering, which a second click can come before.
+  const isRunning = useRef(false);
+  const [state, setState] = useState<Omit<Action, "run">>({ isBusy: false, error: undefined });
   return {
-    error,
+    ...state,
     async run(work) {
-      if (state.running) return;
-      state.running = true;
-      setError(undefined);
-      await work(mq).catch(setError);
-      state.running = false;
+      if (isRunning.current) return;
+      isRunning.current = true;
+      setState({ isBusy: true, error: undefined });
+      const error: unknown = await work(mq).catch((thrown: unknown) => thrown);
+      isRunning.current = false;
+      setState({ isBusy: false, error });
     },
   };
 }

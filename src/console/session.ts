@@ -1,4 +1,4 @@
-import { createContext } from "preact";
+import { createContext, type JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { Keelmq } from "../client/index.ts";
 
@@ -8,10 +8,13 @@ export const BROKER_URL: string = location.origin + location.pathname.replace(/\
 export interface Session {
   readonly mq: Keelmq;
   readonly hasToken: boolean;
-  /** Counts the changes made from this page. What is shown loads again after each. */
-  readonly changes: number;
-  /** Tells the user what was just done. */
-  changed(notice: string): void;
+  /** What is shown loads again whenever this rises. */
+  readonly reloads: number;
+  reload(): void;
+  /** Tells the user what was just done, and reloads. `messageId` is a part of `text` that they may want to keep. */
+  changed(text: string, messageId?: string): void;
+  /** A dialog lives outside the view that opened it, so that nothing changes or removes it while it is open. */
+  show(dialog: JSX.Element | undefined): void;
 }
 
 export const SessionContext = createContext<Session | undefined>(undefined);

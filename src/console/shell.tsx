@@ -1,9 +1,10 @@
 import type { JSX } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 import { hasCode } from "../runtime/errors.ts";
 import type { Loaded } from "./loading.ts";
 import { Brand, Icon } from "./parts/icons.tsx";
-import { Empty } from "./parts/layout.tsx";
+import { Empty, Problem, Warning } from "./parts/layout.tsx";
+import { MessageDialog } from "./parts/message-dialog.tsx";
 import { SendDialog } from "./parts/send-dialog.tsx";
 import { linkTo, useRoute } from "./route.ts";
 import { useSession } from "./session.ts";
@@ -12,15 +13,15 @@ import { VIEWS } from "./views/index.ts";
 
 /** The navigation, and the view that the URL names. */
 export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
-  const { hasToken } = useSession();
+  const { hasToken, show } = useSession();
   const { view: path, params } = useRoute();
   const statusHistory = useStatusHistory();
-  const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);
   const view = VIEWS.find((each) => each.path === path);
-  const address = JSON.stringify([path, params]);
+  // The other parameters are details of one view, which keeps its state when they change.
+  const address = JSON.stringify([path, params.topic, params.group, params.job]);
   const shown = useRef(address);
-  const refusal = statusHistory.value?.status.refusal;
+  const { refusal, missingShards } = statusHistory.value?.status ?? {};
 
   useEffect(() => {
     document.title = `${params.group ?? params.topic ?? view?.title ?? "Not found"} · keelmq`;
@@ -43,7 +44,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
             </a>
           ))}
         </nav>
-        <button type="button" class="primary" onClick={() => setSending(true)}>
+        <button type="button" class="primary" onClick={() => show(<SendDialog topic={params.topic} />)}>
           Send a message
         </button>
         <div class="side-foot">
@@ -56,10 +57,12 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
         </div>
       </header>
       <main ref={main} tabIndex={-1}>
-        {refusal && (
-          <p class="problem" role="alert">
-            Sends are refused. {refusal.detail}
-          </p>
+        <Problem error={refusal && `Sends are refused. ${refusal.detail}`} />
+        {missingShards && (
+          <Warning>
+            Totals are partial: they leave out {missingShards.length === 1 ? "shard" : "shards"}{" "}
+            {missingShards.join(", ")}, which did not answer. <a href={linkTo("cluster")}>See the cluster</a>
+          </Warning>
         )}
         {view ? (
           <view.View key={address} params={params} statusHistory={statusHistory} />
@@ -69,7 +72,9 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
           </Empty>
         )}
       </main>
-      {isSending && <SendDialog topic={params.topic} onClose={() => setSending(false)} />}
+      {params.message !== undefined && (
+        <MessageDialog key={params.message} id={params.message} params={params} />
+      )}
     </div>
   );
 }

@@ -8,11 +8,12 @@ const HISTORY_MS = 5 * 60_000;
 
 export interface Sample {
   readonly atMs: number;
-  /** Unknown in the first sample, and in the first after a restart. */
+  /** Unknown unless this status and the one before count the same things. */
   readonly sentPerSecond: number | null;
   readonly acknowledgedPerSecond: number | null;
-  readonly lag: number;
-  readonly usedBytes: number;
+  /** Unknown while a shard does not answer, as is `usedBytes`. */
+  readonly lag: number | null;
+  readonly usedBytes: number | null;
 }
 
 export interface StatusHistory {
@@ -39,16 +40,27 @@ function withSample(before: StatusHistory | undefined, status: Status, atMs: num
   // A rate over a moment is noise.
   if (before && elapsedMs >= 0 && elapsedMs < SAMPLE_MS / 2) return before;
   const rate = (counter: keyof Status["totals"]): number | null =>
-    before?.status.startedAt === status.startedAt && elapsedMs > 0
+    before && isContinuous(before.status, status) && elapsedMs > 0
       ? ((status.totals[counter] - before.status.totals[counter]) * 1000) / elapsedMs
       : null;
   const sample = {
     atMs,
     sentPerSecond: rate("sent"),
     acknowledgedPerSecond: rate("acknowledged"),
-    lag: status.groups.lag,
-    usedBytes: status.disk.usedBytes,
+    lag: status.missingShards ? null : status.groups.lag,
+    usedBytes: status.missingShards ? null : status.disk.usedBytes,
   };
   const kept = samples.filter((old) => old.atMs > atMs - HISTORY_MS && old.atMs < atMs);
   return { status, samples: [...kept, sample] };
+}
+
+/** The counters start again with the broker and, in a cluster, with each new leader of a shard. */
+function isContinuous(before: Status, after: Status): boolean {
+  return (
+    before.startedAt === after.startedAt &&
+    !before.missingShards &&
+    !after.missingShards &&
+    before.totals.sent <= after.totals.sent &&
+    before.totals.acknowledged <= after.totals.acknowledged
+  );
 }

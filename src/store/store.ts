@@ -346,7 +346,7 @@ export class Store implements MigratingStore, AsyncDisposable {
       epoch: this.epoch,
       flush: settings.flush,
       writeMode: settings.writeMode,
-      ...logStatus(log, this.dispatched, retentionMs, space.usage.logBytes, this.cleaner.waitsFor),
+      ...logStatus(log, this.dispatched, retentionMs, space.recordBytes, this.cleaner.waitsFor),
       disk: space.usage,
       archive: {
         files: archive.files.length,

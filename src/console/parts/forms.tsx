@@ -1,20 +1,53 @@
-import type { ComponentChildren, ComponentProps, JSX } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
-import type { Keelmq } from "../../client/index.ts";
-import { useAction } from "../loading.ts";
-import { useSession } from "../session.ts";
-import { Problem } from "./layout.tsx";
+/** Forms, described by a table of their fields. */
+import type { ComponentProps, JSX } from "preact";
+import { useState } from "preact/hooks";
+import { messageOf } from "../../runtime/errors.ts";
 
 /** A form's values by name. An empty field has none. */
-export type Fields = Readonly<Record<string, string | undefined>>;
+export type Values = Readonly<Record<string, string | undefined>>;
+
+export interface FieldSpec {
+  readonly label: string;
+  readonly type?: "number" | "datetime-local" | "lines";
+  /** Makes it a menu. Each value has its label. */
+  readonly choices?: Readonly<Record<string, string>>;
+  readonly initial?: string | undefined;
+  readonly placeholder?: string;
+  readonly required?: true;
+  /** Takes a whole row. */
+  readonly isWide?: true;
+  isShown?(values: Values): boolean;
+}
+
+/** Each field is named as the API names its option. */
+export type Form = Readonly<Record<string, FieldSpec>>;
+
+export function valuesOf(form: HTMLFormElement): Values {
+  return Object.fromEntries([...new FormData(form)].filter(([, value]) => value !== "")) as Values;
+}
 
 /** Makes a form's `onSubmit`. */
-export function submitted(handle: (fields: Fields) => void): (event: Event) => void {
+export function submitted(handle: (values: Values) => void): (event: Event) => void {
   return (event) => {
     event.preventDefault();
-    const entries = [...new FormData(event.currentTarget as HTMLFormElement)];
-    handle(Object.fromEntries(entries.filter(([, value]) => value !== "")) as Fields);
+    handle(valuesOf(event.currentTarget as HTMLFormElement));
   };
+}
+
+/** An error's message, with the form's labels in place of the API's names. What it quotes is the user's, and stays. */
+export function inWordsOf(form: Form, error: unknown): string {
+  const quotedOrName = /"(?:[^"\\]|\\.)*"|(\w+)(?:\.\w+)?/g;
+  return messageOf(error).replace(quotedOrName, (text, name: string | undefined, at: number) => {
+    const isProse = at > 0 && /^[a-z]+$/.test(text);
+    return name && !isProse && Object.hasOwn(form, name) ? (form[name] as FieldSpec).label : text;
+  });
+}
+
+/** The API reads a bare number as milliseconds or bytes, which a person seldom means. */
+export function withUnit(name: string, text: string, examples = "30s, 5m or 2h"): string {
+  if (/^\s*[\d.]+\s*$/.test(text) && Number(text) !== 0)
+    throw new Error(`${name} is ${text.trim()}, with no unit; write it like ${examples}`);
+  return text.trim();
 }
 
 export function Field({ label, ...input }: { label: string } & ComponentProps<"input">): JSX.Element {
@@ -26,72 +59,46 @@ export function Field({ label, ...input }: { label: string } & ComponentProps<"i
   );
 }
 
-export interface Closable {
-  onClose(): void;
-}
-
-interface DialogProps extends Closable {
-  readonly title: string;
-  readonly children: ComponentChildren;
-}
-
-/** The browser's own modal dialog, which keeps the focus inside, closes on Escape and gives the focus back. */
-export function Dialog({ title, onClose, children }: DialogProps): JSX.Element {
-  const dialog = useRef<HTMLDialogElement>(null);
-  useLayoutEffect(() => {
-    const element = dialog.current;
-    element?.showModal();
-    return () => element?.close();
-  }, []);
+export function Fields({ of }: { of: Form }): JSX.Element {
+  const [values, setValues] = useState<Values>({});
+  const note = (event: Event): void =>
+    setValues(valuesOf((event.target as HTMLInputElement).form as HTMLFormElement));
   return (
-    <dialog ref={dialog} aria-label={title} onClose={onClose}>
-      <h2>{title}</h2>
-      {children}
-    </dialog>
-  );
-}
-
-export function DialogButtons({
-  onClose,
-  children,
-}: Closable & { children: ComponentChildren }): JSX.Element {
-  return (
-    <div class="actions">
-      <button type="button" onClick={onClose}>
-        Cancel
-      </button>
-      {children}
+    <div class="fields" onInput={note}>
+      {Object.entries(of)
+        .filter(([, { isShown }]) => isShown?.(values) ?? true)
+        .map(([name, spec]) => (
+          <div key={name} class={spec.isWide && "whole-row"}>
+            <Control name={name} spec={spec} />
+          </div>
+        ))}
     </div>
   );
 }
 
-/** A change that is described before it is made. */
-export interface Proposal {
-  readonly title: string;
-  readonly effect: string;
-  readonly verb: string;
-  readonly destroys?: boolean;
-  /** Resolves to what was done, in words. */
-  make(mq: Keelmq): Promise<string>;
-}
-
-export function Confirm({ proposal, onClose }: Closable & { proposal: Proposal }): JSX.Element {
-  const { changed } = useSession();
-  const action = useAction();
-  const confirm = (): Promise<void> =>
-    action.run(async (mq) => {
-      changed(await proposal.make(mq));
-      onClose();
-    });
+function Control({ name, spec }: { name: string; spec: FieldSpec }): JSX.Element {
+  const { label, type, choices, initial = "", placeholder, required } = spec;
+  const common = { name, placeholder, required, defaultValue: initial };
+  if (choices) {
+    return (
+      <label class="field">
+        <span>{label}</span>
+        <select name={name}>
+          {Object.entries(choices).map(([value, text]) => (
+            <option key={value} value={value} selected={value === initial}>
+              {text}
+            </option>
+          ))}
+        </select>
+      </label>
+    );
+  }
+  if (type === undefined) return <Field label={label} {...common} />;
+  if (type !== "lines") return <Field label={label} type={type} step={1} {...common} />;
   return (
-    <Dialog title={proposal.title} onClose={onClose}>
-      <p>{proposal.effect}</p>
-      <Problem error={action.error} />
-      <DialogButtons onClose={onClose}>
-        <button type="button" class={proposal.destroys ? "danger" : "primary"} onClick={confirm}>
-          {proposal.verb}
-        </button>
-      </DialogButtons>
-    </Dialog>
+    <label class="field">
+      <span>{label}</span>
+      <textarea rows={5} spellcheck={false} {...common} />
+    </label>
   );
 }

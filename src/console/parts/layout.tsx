@@ -1,8 +1,8 @@
 /** The pieces that every view is laid out with. */
 import type { ComponentChildren, JSX } from "preact";
 import { hasCode, messageOf } from "../../runtime/errors.ts";
-import { legible } from "../format.ts";
-import type { Paging } from "../loading.ts";
+import { legible, localTime } from "../format.ts";
+import type { Loaded, Paging } from "../loading.ts";
 
 interface Titled {
   readonly title: string;
@@ -52,6 +52,50 @@ export function Problem({ error }: { error: unknown }): JSX.Element | null {
   );
 }
 
+export function Warning({ children }: { children: ComponentChildren }): JSX.Element {
+  return (
+    <p class="warning" role="status">
+      {children}
+    </p>
+  );
+}
+
+interface AnswerProps<T> {
+  readonly of: Loaded<T>;
+  children(value: T): ComponentChildren;
+}
+
+/** Shows what was loaded. If that is no longer the broker's present answer, it is dimmed and its time is given. */
+export function Answer<T>({ of, children }: AnswerProps<T>): JSX.Element {
+  const { value, error, answeredAtMs = 0, isSuperseded } = of;
+  if (value === undefined) return error ? <Problem error={error} /> : <p class="muted">Loading…</p>;
+  return (
+    <>
+      <Problem
+        error={
+          error && `${messageOf(error)}. What is shown is from ${localTime(answeredAtMs).slice(11, 19)}.`
+        }
+      />
+      <div class={error || isSuperseded ? "answer stale" : "answer"} inert={isSuperseded}>
+        {children(value)}
+      </div>
+    </>
+  );
+}
+
+/** A failure's text in a few lines. JavaScript gives the cause on the first, and Python on the last. */
+export function ErrorGist({ text }: { text: string }): JSX.Element {
+  const lines = legible(text).trim().split("\n");
+  const shown = lines.length > 3 ? [lines[0], "…", lines.at(-1)] : lines;
+  return (
+    <div class="last-error">
+      {shown.map((line, index) => (
+        <div key={index}>{line}</div>
+      ))}
+    </div>
+  );
+}
+
 export type Fact = readonly [name: string, value: ComponentChildren];
 
 /** Names and values, as rows or as large figures. A fact with no value is left out. */
@@ -86,10 +130,13 @@ export interface Column<Row> {
 interface TableProps<Row> {
   readonly columns: readonly Column<Row>[];
   readonly rows: readonly Row[];
+  /** Shown in place of a table with no rows. */
+  readonly empty?: ComponentChildren;
   keyOf(row: Row): string | number;
 }
 
-export function Table<Row>({ columns, rows, keyOf }: TableProps<Row>): JSX.Element {
+export function Table<Row>({ columns, rows, empty, keyOf }: TableProps<Row>): ComponentChildren {
+  if (rows.length === 0) return empty;
   return (
     <div class="table">
       <table>

@@ -2,7 +2,7 @@
 import type { JSX } from "preact";
 import type { GroupInfo, TopicInfo } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
-import { fromNow, span, whole } from "../format.ts";
+import { fromNow, joined, span, whole } from "../format.ts";
 import { linkTo } from "../route.ts";
 import { FirstReceive, FirstSend } from "./first-steps.tsx";
 import type { Column } from "./layout.tsx";
@@ -11,7 +11,7 @@ import { NameList } from "./name-list.tsx";
 /** Empty if the topic follows the store in all. */
 export function policyOf(topic: TopicInfo): string {
   const { retention, keepUnconsumed, maxSize, whenFull, compact, dedupWindow, dedupBy } = topic;
-  return [
+  return joined(", ", [
     retention !== null && `kept ${retention === "forever" ? retention : span(retention)}`,
     keepUnconsumed !== null && (keepUnconsumed ? "keeps unconsumed" : "lets unconsumed expire"),
     compact && "compacted",
@@ -19,17 +19,17 @@ export function policyOf(topic: TopicInfo): string {
     whenFull && (whenFull === "refuse" ? "refuses when full" : "drops oldest when full"),
     dedupWindow && `remembers idempotency keys for ${span(dedupWindow)}`,
     dedupBy && "tells repeats by key alone",
-  ]
-    .filter(Boolean)
-    .join(", ");
+  ]);
 }
 
+export const TOPIC_NAME: Column<TopicInfo> = {
+  title: "Topic",
+  kind: "fill",
+  cell: ({ name }) => <a href={linkTo("topics", { topic: name })}>{name}</a>,
+};
+
 const TOPIC_COLUMNS: readonly Column<TopicInfo>[] = [
-  {
-    title: "Topic",
-    kind: "fill",
-    cell: ({ name }) => <a href={linkTo("topics", { topic: name })}>{name}</a>,
-  },
+  TOPIC_NAME,
   { title: "Policy", kind: "wide muted", cell: policyOf },
   { title: "Queues", kind: "number", cell: ({ queues }) => whole(queues.length) },
   { title: "Messages", kind: "number", cell: ({ messages }) => whole(messages) },
@@ -52,7 +52,8 @@ export function TopicList(): JSX.Element {
 export function GroupState({ group }: { group: GroupInfo }): JSX.Element {
   if (group.atRisk) return <span class="badge bad">{group.paused ? "Paused, at risk" : "At risk"}</span>;
   if (group.paused) return <span class="badge warn">Paused</span>;
-  if (group.lag === 0) return <span class="badge good">Caught up</span>;
+  if (group.expired > 0) return <span class="badge warn">{whole(group.expired)} expired</span>;
+  if (group.lag === 0) return <span class={group.dead > 0 ? "badge" : "badge good"}>Caught up</span>;
   return <span class="badge">{group.leased > 0 ? "Working" : "Waiting"}</span>;
 }
 
@@ -60,7 +61,8 @@ function count(value: number, tone?: string): JSX.Element {
   return <span class={value === 0 ? "muted" : tone}>{whole(value)}</span>;
 }
 
-export function groupName({ topic, name }: GroupInfo): string {
+/** What groups and schedules are sorted by. */
+export function pathOf({ topic, name }: { topic: string; name: string }): string {
   return `${topic}/${name}`;
 }
 
@@ -94,7 +96,7 @@ export function GroupList({ topic }: { topic?: string }): JSX.Element {
       columns={GROUP_COLUMNS}
       empty={<FirstReceive topic={topic} />}
       list={(mq, page) => mq.groups(topic, page)}
-      nameOf={groupName}
+      nameOf={pathOf}
     />
   );
 }

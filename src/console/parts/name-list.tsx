@@ -2,7 +2,7 @@ import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
 import type { Keelmq } from "../../client/index.ts";
 import { REFRESH_MS, useLoaded, usePaging } from "../loading.ts";
-import { Card, type Column, Empty, Pager, Problem, Table } from "./layout.tsx";
+import { Answer, Card, type Column, Empty, Pager, Table } from "./layout.tsx";
 
 const PAGE_ROWS = 50;
 
@@ -33,13 +33,12 @@ export function NameList<Row>({
   const paging = usePaging<string>();
   const after = paging.cursor;
   // One more than a page shows whether there is another.
-  const { value, error } = useLoaded(
+  const page = useLoaded(
     (mq) => list(mq, { prefix, after, limit: PAGE_ROWS + 1 }),
     [prefix, after],
     REFRESH_MS,
   );
-  const rows = value?.slice(0, PAGE_ROWS) ?? [];
-  const last = value && value.length > PAGE_ROWS ? rows.at(-1) : undefined;
+  const last = page.value?.length === PAGE_ROWS + 1 ? page.value[PAGE_ROWS - 1] : undefined;
   const search = filter && (
     <input
       type="search"
@@ -54,9 +53,16 @@ export function NameList<Row>({
   );
   return (
     <Card title={title} actions={search}>
-      <Problem error={error} />
-      {value?.length === 0 && (prefix || after ? <Empty title="No name matches" /> : empty)}
-      {rows.length > 0 && <Table columns={columns} rows={rows} keyOf={nameOf} />}
+      <Answer of={page}>
+        {(rows) => (
+          <Table
+            columns={columns}
+            rows={rows.slice(0, PAGE_ROWS)}
+            keyOf={nameOf}
+            empty={prefix || after ? <Empty title="No name matches" /> : empty}
+          />
+        )}
+      </Answer>
       <Pager paging={paging} next={last === undefined ? undefined : nameOf(last)} />
     </Card>
   );

@@ -2,40 +2,42 @@ import type { JSX } from "preact";
 import { fromNow } from "../format.ts";
 import { useAction } from "../loading.ts";
 import { useSession } from "../session.ts";
-import { type Closable, Dialog, DialogButtons, Field, submitted } from "./forms.tsx";
-import { Problem } from "./layout.tsx";
+import { FormDialog } from "./dialogs.tsx";
+import { type Form, type Values, withUnit } from "./forms.tsx";
 
-export function SendDialog({ topic, onClose }: Closable & { topic: string | undefined }): JSX.Element {
-  const { changed } = useSession();
+export function SendDialog({ topic }: { topic: string | undefined }): JSX.Element {
+  const { changed, show } = useSession();
   const action = useAction();
-  const send = submitted(({ topic: name = "", body = "", keys, ...options }) =>
+  const form: Form = {
+    topic: { label: "Topic", initial: topic, placeholder: "orders", required: true, isWide: true },
+    body: { label: "Body", type: "lines", placeholder: '{"total": 42}', isWide: true },
+    keys: { label: "Keys", placeholder: "a-17, b-42" },
+    tag: { label: "Tag" },
+    orderKey: { label: "Order key" },
+    delay: { label: "Delay", placeholder: "30s, 5m, 2h" },
+  };
+  const send = ({ topic: name = "", body = "", keys, delay, ...others }: Values): Promise<void> =>
     action.run(async (mq) => {
-      const sent = await mq.send(name.trim(), body, { ...options, keys: keys?.match(/\S+/g) ?? undefined });
-      changed(`Sent ${sent.id} to ${sent.topic}${sent.dueAt ? `, due ${fromNow(sent.dueAt)}` : ""}`);
-      onClose();
-    }),
-  );
+      const sent = await mq.send(name.trim(), body, {
+        ...others,
+        keys: keys?.match(/[^\s,]+/g) ?? undefined,
+        delay: delay && withUnit("delay", delay),
+      });
+      changed(`Sent ${sent.id} to ${sent.topic}${sent.dueAt ? `, due ${fromNow(sent.dueAt)}` : ""}`, sent.id);
+      show(undefined);
+    });
   return (
-    <Dialog title="Send a message" onClose={onClose}>
-      <form onSubmit={send}>
-        <Field label="Topic" name="topic" defaultValue={topic} required placeholder="orders" />
-        <label class="field">
-          <span>Body</span>
-          <textarea name="body" rows={5} spellcheck={false} placeholder='{"total": 42}' />
-        </label>
-        <div class="fields">
-          <Field label="Keys" name="keys" placeholder="a-17 b-42" />
-          <Field label="Tag" name="tag" />
-          <Field label="Order key" name="orderKey" />
-          <Field label="Delay" name="delay" placeholder="30s, 5m, 2h" />
-        </div>
-        <Problem error={action.error} />
-        <DialogButtons onClose={onClose}>
-          <button type="submit" class="primary">
-            Send
-          </button>
-        </DialogButtons>
-      </form>
-    </Dialog>
+    <FormDialog
+      title="Send a message"
+      form={form}
+      isChanging={action.isBusy}
+      error={action.error}
+      onSubmit={send}
+      buttons={
+        <button type="submit" class="primary" aria-disabled={action.isBusy}>
+          Send
+        </button>
+      }
+    />
   );
 }

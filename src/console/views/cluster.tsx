@@ -1,22 +1,27 @@
 import type { JSX } from "preact";
 import type { ClusterBrokerInfo, ClusterInfo, ShardInfo } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
-import { counted, legible } from "../format.ts";
+import { counted, joined, legible } from "../format.ts";
 import { REFRESH_MS, useLoaded } from "../loading.ts";
-import { Card, type Column, Empty, Facts, Heading, Problem, Table } from "../parts/layout.tsx";
+import { Healing, MissingBrokers } from "../parts/healing.tsx";
+import { Answer, Card, type Column, Empty, Facts, Heading, Problem, Table } from "../parts/layout.tsx";
 
 export function Cluster(): JSX.Element {
-  const { value, error } = useLoaded((mq) => mq.cluster(), [], REFRESH_MS);
+  const loaded = useLoaded((mq) => mq.cluster(), [], REFRESH_MS);
+  const { value } = loaded;
   const isAlone = value?.zookeeper === "none";
   const note =
     value &&
     !isAlone &&
-    `${counted(value.brokers.length, "broker")}, ${counted(value.shards.length, "shard")}`;
+    joined(", ", [
+      counted(value.brokers.length, "broker"),
+      value.away && `${value.away.length} missing`,
+      counted(value.shards.length, "shard"),
+    ]);
   return (
     <>
       <Heading title="Cluster" note={note} />
-      <Problem error={error} />
-      {value && (isAlone ? <Alone /> : <Members info={value} />)}
+      <Answer of={loaded}>{(info) => (isAlone ? <Alone /> : <Members info={info} />)}</Answer>
     </>
   );
 }
@@ -41,16 +46,15 @@ function Members({ info }: { info: ClusterInfo }): JSX.Element {
       {zookeeper === "unreachable" && (
         <Problem error="This broker cannot reach ZooKeeper, so this is what it last knew." />
       )}
+      <MissingBrokers info={info} />
+      <Healing info={info} />
       <Card title="Shards">
-        {shards.length === 0 ? (
-          <Empty title={`The shards are placed once ${settings.replicas} brokers run`} />
-        ) : (
-          <Table
-            columns={shardColumns(info)}
-            rows={shards.toSorted((a, b) => Number(b.leader === null) - Number(a.leader === null))}
-            keyOf={({ id }) => id}
-          />
-        )}
+        <Table
+          columns={shardColumns(info)}
+          rows={shards.toSorted((a, b) => Number(b.leader === null) - Number(a.leader === null))}
+          keyOf={({ id }) => id}
+          empty={<Empty title={`The shards are placed once ${settings.replicas} brokers run`} />}
+        />
       </Card>
       <div class="pair">
         <Card title="Brokers">
@@ -100,13 +104,15 @@ function brokerColumns({ shards, controller }: ClusterInfo): Column<ClusterBroke
   return [
     {
       title: "Broker",
-      cell: ({ id }) => (
+      cell: ({ id, draining }) => (
         <>
           {id} {id === controller && <span class="badge">Controller</span>}
+          {draining && <span class="badge warn">Draining</span>}
         </>
       ),
     },
     { title: "URL", kind: "fill", cell: ({ url }) => legible(url) },
+    { title: "Zone", kind: "wide short", cell: ({ zone }) => legible(zone ?? "–") },
     { title: "Leads", kind: "number", cell: ({ id }) => shards.filter(({ leader }) => leader === id).length },
     {
       title: "Copies",

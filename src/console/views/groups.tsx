@@ -1,18 +1,24 @@
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
 import type { GroupInfo } from "../../client/index.ts";
 import { counted, fromNow, span, whole } from "../format.ts";
 import { REFRESH_MS, useLoaded } from "../loading.ts";
+import { Propose } from "../parts/confirm.tsx";
 import { DeadLetters } from "../parts/dead-letters.tsx";
-import { Confirm, type Proposal } from "../parts/forms.tsx";
-import { Card, Facts, Heading, Problem } from "../parts/layout.tsx";
+import { Jobs, Workers } from "../parts/jobs.tsx";
+import { Answer, Card, Facts, Heading, Problem, Warning } from "../parts/layout.tsx";
 import { GroupList, GroupState } from "../parts/lists.tsx";
-import { SeekDialog } from "../parts/seek-dialog.tsx";
+import { editLimits, pauseOrResume, rateText, seek } from "../proposals/group.ts";
 import { linkTo } from "../route.ts";
+import { Job } from "./job.tsx";
 import type { ViewProps } from "./view.ts";
 
-export function Groups({ params: { topic, group }, statusHistory }: ViewProps): JSX.Element {
-  if (topic !== undefined && group !== undefined) return <Group topic={topic} name={group} />;
+export function Groups({ params: { topic, group, job, state }, statusHistory }: ViewProps): JSX.Element {
+  if (topic !== undefined && group !== undefined)
+    return job === undefined ? (
+      <Group topic={topic} name={group} state={state} />
+    ) : (
+      <Job group={{ topic, name: group }} id={job} />
+    );
   return (
     <>
       <Heading
@@ -24,57 +30,53 @@ export function Groups({ params: { topic, group }, statusHistory }: ViewProps): 
   );
 }
 
-function pauseOrResume({ topic, name, paused, lag, leased }: GroupInfo): Proposal {
-  const waiting = counted(lag - leased, "waiting message");
-  if (paused) {
-    return {
-      title: `Resume ${name}`,
-      effect: `Deliveries start again, with ${waiting}.`,
-      verb: "Resume",
-      make: (mq) => mq.resume(topic, name).then(() => `Resumed ${name}`),
-    };
-  }
-  return {
-    title: `Pause ${name}`,
-    effect: `Deliveries stop, which holds back ${waiting} and any sent later. Workers can still settle the ${whole(leased)} they hold. Retention goes on.`,
-    verb: "Pause",
-    make: (mq) => mq.pause(topic, name).then(() => `Paused ${name}`),
-  };
-}
-
-function Group({ topic, name }: { topic: string; name: string }): JSX.Element {
-  const { value: group, error } = useLoaded((mq) => mq.group(topic, name), [], REFRESH_MS);
-  const [proposal, propose] = useState<Proposal | undefined>(undefined);
-  const [isSeeking, setSeeking] = useState(false);
+function Group({
+  topic,
+  name,
+  state,
+}: {
+  topic: string;
+  name: string;
+  state: string | undefined;
+}): JSX.Element {
+  const loaded = useLoaded((mq) => mq.group(topic, name), [], REFRESH_MS);
+  const { value } = loaded;
   const note = (
     <>
-      A group of <a href={linkTo("topics", { topic })}>{topic}</a> {group && <GroupState group={group} />}
+      A group of <a href={linkTo("topics", { topic })}>{topic}</a>{" "}
+      {value && !loaded.error && <GroupState group={value} />}
     </>
   );
   return (
     <>
       <Heading title={name} note={note}>
-        {group && (
+        {value && (
           <>
-            <button type="button" onClick={() => propose(pauseOrResume(group))}>
-              {group.paused ? "Resume" : "Pause"}
-            </button>
-            <button type="button" onClick={() => setSeeking(true)}>
-              Seek
-            </button>
+            <Propose to={pauseOrResume(value)}>{value.paused ? "Resume" : "Pause"}</Propose>
+            <Propose to={seek(value)}>Seek</Propose>
+            <Propose to={editLimits(value)}>Edit limits</Propose>
           </>
         )}
       </Heading>
-      <Problem error={error} />
-      {group && <GroupDetails group={group} />}
-      {group && isSeeking && <SeekDialog group={group} onClose={() => setSeeking(false)} />}
-      {proposal && <Confirm proposal={proposal} onClose={() => propose(undefined)} />}
+      <Answer of={loaded}>
+        {(group) => (
+          <>
+            <Progress group={group} />
+            <DeadLetters group={group} />
+            <Jobs group={group} state={state} />
+            <div class="pair">
+              <Workers group={group} />
+              <Settings group={group} />
+            </div>
+          </>
+        )}
+      </Answer>
     </>
   );
 }
 
-function GroupDetails({ group }: { group: GroupInfo }): JSX.Element {
-  const { oldestPendingAt, backoff } = group;
+function Progress({ group }: { group: GroupInfo }): JSX.Element {
+  const { oldestPendingAt, expired } = group;
   return (
     <>
       <Problem
@@ -83,6 +85,12 @@ function GroupDetails({ group }: { group: GroupInfo }): JSX.Element {
           "The oldest pending message has used half its retention, and will expire even if nobody consumes it."
         }
       />
+      {expired > 0 && (
+        <Warning>
+          {counted(expired, "message")} expired before this group had settled {expired === 1 ? "it" : "them"}.
+          To prevent that, have the topic's policy keep unconsumed messages.
+        </Warning>
+      )}
       <Facts
         kind="figures"
         of={[
@@ -90,22 +98,35 @@ function GroupDetails({ group }: { group: GroupInfo }): JSX.Element {
           ["Leased", whole(group.leased)],
           ["Retrying", whole(group.retrying)],
           ["Dead", whole(group.dead)],
-          ["Expired unsettled", whole(group.expired)],
+          ["Expired unsettled", whole(expired)],
           ["Filtered out", whole(group.filtered)],
           ["Oldest pending", oldestPendingAt === null ? "–" : fromNow(oldestPendingAt)],
         ]}
       />
-      <DeadLetters group={group} />
-      <Card title="Settings">
-        <Facts
-          of={[
-            ["Lease", span(group.lease)],
-            ["Attempts", `At most ${whole(group.maxAttempts)}`],
-            ["Backoff", `From ${span(backoff.initial)} to ${span(backoff.max)}`],
-            ["Tags", group.tags.join(", ") || "Any"],
-          ]}
-        />
-      </Card>
     </>
+  );
+}
+
+function Settings({ group }: { group: GroupInfo }): JSX.Element {
+  const { backoff, timeout, maxLeased } = group;
+  return (
+    <Card title="Settings">
+      <Facts
+        of={[
+          [
+            "Jobs at once",
+            `${maxLeased === null ? "No limit" : whole(maxLeased)}, and ${whole(group.perKey)} for each key`,
+          ],
+          ["Rate", rateText(group.rate)],
+          ["Rate for each key", rateText(group.keyRate)],
+          ["Timeout", timeout === null ? undefined : span(timeout)],
+          ["Lease", span(group.lease)],
+          ["Attempts", `At most ${whole(group.maxAttempts)}`],
+          ["Backoff", `From ${span(backoff.initial)} to ${span(backoff.max)}`],
+          ["Tags", group.tags.join(", ") || "Any"],
+          ["Dead letters go to", group.deadLetterTopic],
+        ]}
+      />
+    </Card>
   );
 }

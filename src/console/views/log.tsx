@@ -1,25 +1,29 @@
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
-import type { Status, TaskStatus } from "../../client/index.ts";
+import type { GroupInfo, Status, TaskStatus } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
-import { counted, fromNow, legible, span, whole } from "../format.ts";
-import { Confirm, type Proposal } from "../parts/forms.tsx";
-import { Card, type Column, Facts, Heading, Problem, Table } from "../parts/layout.tsx";
+import { counted, fromNow, span, whole } from "../format.ts";
+import { type Proposal, Propose } from "../parts/confirm.tsx";
+import { Answer, Card, type Column, Empty, ErrorGist, Facts, Heading, Table } from "../parts/layout.tsx";
+import { GROUP_COLUMNS, pathOf } from "../parts/lists.tsx";
 import { expiryOf, LogPicture, logTitle, type Segment } from "../parts/log-picture.tsx";
+import { Ranking } from "../parts/ranking.tsx";
+import { linkTo } from "../route.ts";
 import type { ViewProps } from "./view.ts";
 
-const LISTED_SEGMENTS = 10;
+const LISTED_ROWS = 10;
 
 const CLEAN: Proposal = {
   title: "Delete expired segments",
-  effect:
-    "The cleaner runs now, whatever the hour. Expired messages go even if unconsumed, unless --keep-unconsumed is set.",
   verb: "Delete",
-  destroys: true,
-  async make(mq) {
-    const { deletedSegments, freedBytes } = await mq.clean();
-    return `Deleted ${counted(deletedSegments, "segment")}, which freed ${formatSize(freedBytes)}`;
-  },
+  plan: () => ({
+    effect: "The cleaner runs now, whatever the hour.",
+    detail: "Expired messages go even if they are unconsumed, unless their topic or the store keeps those.",
+    destroys: true,
+    async make(mq) {
+      const { deletedSegments, freedBytes } = await mq.clean();
+      return `Deleted ${counted(deletedSegments, "segment")}, which freed ${formatSize(freedBytes)}`;
+    },
+  }),
 };
 
 const TASK_COLUMNS: readonly Column<TaskStatus>[] = [
@@ -29,7 +33,7 @@ const TASK_COLUMNS: readonly Column<TaskStatus>[] = [
     cell: ({ name, lastError }) => (
       <>
         {name}
-        {lastError && <div class="last-error">{legible(lastError)}</div>}
+        {lastError && <ErrorGist text={lastError} />}
       </>
     ),
   },
@@ -38,20 +42,13 @@ const TASK_COLUMNS: readonly Column<TaskStatus>[] = [
   { title: "Failures", kind: "number", cell: ({ failures }) => whole(failures) },
 ];
 
-export function Log({ statusHistory: { value, error } }: ViewProps): JSX.Element {
-  const [isCleaning, setCleaning] = useState(false);
+export function Log({ statusHistory }: ViewProps): JSX.Element {
   return (
     <>
       <Heading title="Log" note="Every message, and all of the broker's state, in the order it was written">
-        {value && (
-          <button type="button" onClick={() => setCleaning(true)}>
-            Delete expired segments
-          </button>
-        )}
+        {statusHistory.value && <Propose to={CLEAN}>Delete expired segments</Propose>}
       </Heading>
-      <Problem error={error} />
-      {value && <LogDetails status={value.status} />}
-      {isCleaning && <Confirm proposal={CLEAN} onClose={() => setCleaning(false)} />}
+      <Answer of={statusHistory}>{({ status }) => <LogDetails status={status} />}</Answer>
     </>
   );
 }
@@ -61,7 +58,7 @@ function LogDetails({ status }: { status: Status }): JSX.Element {
   const title = logTitle(status);
   const columns: Column<Segment>[] = [
     { title: "Offset", cell: ({ offset }) => whole(offset) },
-    { title: "State", kind: "fill", cell: (segment) => expiryOf(segment, status) },
+    { title: "State", kind: "fill wrapped", cell: (segment) => expiryOf(segment, status) },
     {
       title: "Newest record",
       kind: "wide number muted",
@@ -100,15 +97,41 @@ function LogDetails({ status }: { status: Status }): JSX.Element {
         </Card>
       </div>
       <Card title="Oldest segments">
-        <Table
-          columns={columns}
-          rows={segments.list.slice(0, LISTED_SEGMENTS)}
-          keyOf={({ offset }) => offset}
-        />
+        <Table columns={columns} rows={segments.list.slice(0, LISTED_ROWS)} keyOf={({ offset }) => offset} />
       </Card>
+      <Stragglers status={status} />
       <Card title="Background tasks">
         <Table columns={TASK_COLUMNS} rows={status.tasks} keyOf={({ name }) => name} />
       </Card>
     </>
+  );
+}
+
+function Stragglers({ status: { groups, retentionMs } }: { status: Status }): JSX.Element {
+  const oldest = (all: readonly GroupInfo[]): GroupInfo[] =>
+    all
+      .filter(
+        ({ oldestPendingAt }) => (oldestPendingAt ?? Number.POSITIVE_INFINITY) < Date.now() - retentionMs,
+      )
+      .sort((a, b) => Number(a.oldestPendingAt) - Number(b.oldestPendingAt))
+      .slice(0, LISTED_ROWS);
+  return (
+    <Card
+      title="Groups that still need old messages"
+      actions={<a href={linkTo("disk")}>What uses the disk</a>}
+    >
+      <Ranking<GroupInfo>
+        noun="group"
+        total={groups.count}
+        columns={GROUP_COLUMNS}
+        empty={<Empty title={`No group waits on a message older than ${span(retentionMs)}`} />}
+        list={(mq, page) => mq.groups(undefined, page)}
+        nameOf={pathOf}
+        choose={oldest}
+      />
+      <p class="footnote">
+        When a segment goes, those of its messages that a policy or a retry still keeps move to the archive.
+      </p>
+    </Card>
   );
 }

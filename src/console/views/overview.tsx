@@ -3,18 +3,17 @@ import { useState } from "preact/hooks";
 import type { GroupInfo, Status } from "../../client/index.ts";
 import { hasCode } from "../../runtime/errors.ts";
 import { formatSize } from "../../runtime/units.ts";
-import { compact, counted, span, whole } from "../format.ts";
-import { REFRESH_MS, useLoaded } from "../loading.ts";
+import { compact, counted, joined, span, whole } from "../format.ts";
 import { Chart, type Measure } from "../parts/chart.tsx";
 import { FirstReceive, FirstSend } from "../parts/first-steps.tsx";
-import { Card, Heading, Problem, Table } from "../parts/layout.tsx";
-import { GROUP_COLUMNS, GroupList, groupName, TopicList } from "../parts/lists.tsx";
+import { Answer, Card, Heading } from "../parts/layout.tsx";
+import { GROUP_COLUMNS, GroupList, pathOf, TopicList } from "../parts/lists.tsx";
 import { LogPicture, logTitle } from "../parts/log-picture.tsx";
+import { Ranking } from "../parts/ranking.tsx";
 import { linkTo } from "../route.ts";
 import type { Sample } from "../status-history.ts";
 import type { ViewProps } from "./view.ts";
 
-const RANKED_GROUPS = 500;
 const SHOWN_GROUPS = 6;
 const DECIMAL_STEPS = Array.from({ length: 13 }, (_, power) =>
   [1, 2, 5].map((step) => step * 10 ** power),
@@ -41,7 +40,8 @@ const MEASURES: readonly Measure[] = [
   },
 ];
 
-export function Overview({ statusHistory: { value, error } }: ViewProps): JSX.Element {
+export function Overview({ statusHistory }: ViewProps): JSX.Element {
+  const { value, error } = statusHistory;
   if (hasCode(error, "forbidden")) {
     return (
       <>
@@ -54,32 +54,37 @@ export function Overview({ statusHistory: { value, error } }: ViewProps): JSX.El
   return (
     <>
       <Heading title="Overview" note={value && summaryOf(value.status)} />
-      <Problem error={error} />
-      {value && (
-        <>
-          {value.status.topics === 0 && (
-            <div class="card">
-              <FirstSend />
-            </div>
-          )}
-          <Charts samples={value.samples} />
-          <LogCard status={value.status} />
-          {value.status.topics > 0 && <WorstGroups totals={value.status.groups} />}
-        </>
-      )}
+      <Answer of={statusHistory}>
+        {({ status, samples }) => {
+          const isNew = status.topics === 0 && !status.missingShards;
+          return (
+            <>
+              {isNew && (
+                <div class="card">
+                  <FirstSend />
+                </div>
+              )}
+              <Charts samples={samples} />
+              <LogCard status={status} />
+              {!isNew && <WorstGroups totals={status.groups} />}
+            </>
+          );
+        }}
+      </Answer>
     </>
   );
 }
 
-function summaryOf({ topics, groups, held, disk, flush, startedAt }: Status): string {
-  return [
+function summaryOf({ topics, groups, held, disk, flush, startedAt, missingShards }: Status): string {
+  return joined(" · ", [
+    missingShards && "Partial",
     counted(topics, "topic"),
     counted(groups.count, "group"),
     `${whole(held.delayed)} delayed`,
     `${formatSize(disk.freeBytes)} free`,
     `${flush} flush`,
     `up ${span(Math.max(0, Date.now() - startedAt))}`,
-  ].join(" · ");
+  ]);
 }
 
 function Charts({ samples }: { samples: readonly Sample[] }): JSX.Element {
@@ -99,37 +104,48 @@ function Charts({ samples }: { samples: readonly Sample[] }): JSX.Element {
   );
 }
 
-function worstFirst(a: GroupInfo, b: GroupInfo): number {
-  return Number(b.atRisk) - Number(a.atRisk) || b.dead - a.dead || b.lag - a.lag;
+/** How much of each kind of trouble a group has, the gravest kind first. */
+const TROUBLES: readonly ((group: GroupInfo) => number)[] = [
+  ({ atRisk, lag }) => (atRisk ? lag : 0),
+  ({ paused, lag }) => (paused ? lag : 0),
+  ({ dead }) => dead,
+  ({ expired }) => expired,
+  ({ lag }) => lag,
+];
+
+/** The kinds of trouble take turns, so that many groups with a little of one cannot hide a group with much of another. */
+function worstOf(groups: readonly GroupInfo[]): GroupInfo[] {
+  const rankings = TROUBLES.map((of) =>
+    groups.filter((group) => of(group) > 0).sort((a, b) => of(b) - of(a)),
+  );
+  const inTurns = Array.from({ length: SHOWN_GROUPS }, (_, place) =>
+    rankings.flatMap((ranking) => ranking[place] ?? []),
+  );
+  return [...new Set([...inTurns.flat(), ...groups])].slice(0, SHOWN_GROUPS);
 }
 
 function WorstGroups({ totals }: { totals: Status["groups"] }): JSX.Element {
-  const { value, error } = useLoaded((mq) => mq.groups(undefined, { limit: RANKED_GROUPS }), [], REFRESH_MS);
   const actions = (
     <>
       {totals.atRisk > 0 && (
         <span class="badge bad">{counted(totals.atRisk, "group")} at risk of expiry</span>
       )}
       {totals.dead > 0 && <span class="badge bad">{counted(totals.dead, "dead letter")}</span>}
+      {totals.expired > 0 && <span class="badge warn">{whole(totals.expired)} expired unsettled</span>}
       <a href={linkTo("groups")}>All groups</a>
     </>
   );
   return (
     <Card title="Groups to watch" actions={actions}>
-      <Problem error={error} />
-      {value?.length === 0 && <FirstReceive />}
-      {!!value?.length && (
-        <Table
-          columns={GROUP_COLUMNS}
-          rows={value.toSorted(worstFirst).slice(0, SHOWN_GROUPS)}
-          keyOf={groupName}
-        />
-      )}
-      {totals.count > RANKED_GROUPS && (
-        <p class="footnote">
-          Chosen from the first {RANKED_GROUPS} of {counted(totals.count, "group")} by name.
-        </p>
-      )}
+      <Ranking<GroupInfo>
+        noun="group"
+        total={totals.count}
+        columns={GROUP_COLUMNS}
+        empty={<FirstReceive />}
+        list={(mq, page) => mq.groups(undefined, page)}
+        nameOf={pathOf}
+        choose={worstOf}
+      />
     </Card>
   );
 }

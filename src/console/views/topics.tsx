@@ -1,15 +1,19 @@
 import type { JSX } from "preact";
 import type { TopicInfo } from "../../client/index.ts";
 import { formatSize } from "../../runtime/units.ts";
-import { counted, whole } from "../format.ts";
+import { counted, joined, whole } from "../format.ts";
 import { REFRESH_MS, useLoaded } from "../loading.ts";
-import { Heading, Problem } from "../parts/layout.tsx";
+import { Propose } from "../parts/confirm.tsx";
+import { Answer, Card, Empty, Heading } from "../parts/layout.tsx";
 import { GroupList, policyOf, TopicList } from "../parts/lists.tsx";
 import { MessageBrowser } from "../parts/message-browser.tsx";
+import { MessagePages } from "../parts/message-table.tsx";
+import { editPolicy, eraseByKey, purge } from "../proposals/topic.ts";
+import type { Params } from "../route.ts";
 import type { ViewProps } from "./view.ts";
 
 export function Topics({ params, statusHistory }: ViewProps): JSX.Element {
-  if (params.topic !== undefined) return <Topic name={params.topic} />;
+  if (params.topic !== undefined) return <Topic name={params.topic} params={params} />;
   return (
     <>
       <Heading
@@ -21,25 +25,47 @@ export function Topics({ params, statusHistory }: ViewProps): JSX.Element {
   );
 }
 
-function Topic({ name }: { name: string }): JSX.Element {
-  const { value: topic, error } = useLoaded((mq) => mq.topic(name), [], REFRESH_MS);
+function Topic({ name, params }: { name: string; params: Params }): JSX.Element {
+  const loaded = useLoaded((mq) => mq.topic(name), [], REFRESH_MS);
   return (
     <>
-      <Heading title={name} note={topic && summaryOf(topic)} />
-      <Problem error={error} />
-      {topic && <GroupList topic={name} />}
-      {topic && <MessageBrowser topic={topic} />}
+      <Heading title={name} note={loaded.value && summaryOf(loaded.value)}>
+        {loaded.value && (
+          <>
+            <Propose to={editPolicy(loaded.value)}>Edit policy</Propose>
+            <Propose to={eraseByKey(name)}>Erase by key</Propose>
+            <Propose to={purge(name)}>Purge</Propose>
+          </>
+        )}
+      </Heading>
+      <Answer of={loaded}>
+        {(topic) => (
+          <>
+            <div class="last-on-phone">
+              <GroupList topic={name} />
+            </div>
+            <MessageBrowser topic={topic} params={params} />
+            {topic.delayed > 0 && (
+              <Card title="Delayed messages, soonest first">
+                <MessagePages
+                  load={(mq, page) => mq.delayed(name, page)}
+                  version={topic.delayed}
+                  empty={<Empty title="None is left" />}
+                />
+              </Card>
+            )}
+          </>
+        )}
+      </Answer>
     </>
   );
 }
 
 function summaryOf(topic: TopicInfo): string {
-  return [
+  return joined(" · ", [
     `${counted(topic.messages, "message")} in ${counted(topic.queues.length, "queue")}`,
     formatSize(topic.bytes),
     topic.delayed > 0 && `${whole(topic.delayed)} delayed`,
     policyOf(topic),
-  ]
-    .filter(Boolean)
-    .join(" · ");
+  ]);
 }

@@ -35,6 +35,8 @@ export type NextRecord = (index: number, append: (queue: ConsumeQueue, draft: Dr
 export class CommitLog {
   readonly files: MappedFileQueue;
   readonly allocator: Allocator;
+  /** Where the records end, in each segment that has been ended since the store was opened. */
+  readonly paddedAt: WeakMap<MappedFile, number> = new WeakMap();
   readonly times: StoreTimes;
   /** The log's first offset. The cleaner moves it on before it deletes what lies below. */
   start: number;
@@ -166,6 +168,7 @@ export class CommitLog {
   }
 
   #roll(filled: MappedFile): MappedFile {
+    this.paddedAt.set(filled, filled.wrotePosition);
     if (!filled.isFull)
       filled.appendWith(PADDING.sizeBytes, encodePadding, filled.size - filled.wrotePosition);
     const next = this.allocator.takeSpare();

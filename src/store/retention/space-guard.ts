@@ -144,6 +144,16 @@ export class SpaceGuard {
     return bytes;
   }
 
+  /** The size of the log's records. A segment from before the store was opened counts with all its blocks. */
+  get recordBytes(): number {
+    const { files, paddedAt } = this.#parts.log;
+    return files.files.reduce(
+      (sum, file) =>
+        sum + Math.min(paddedAt.get(file) ?? file.wrotePosition, this.#sealedBytes.get(file) ?? file.size),
+      0,
+    );
+  }
+
   get #wholeReserveBytes(): number {
     return Math.ceil(
       Math.min(LARGEST_RESERVE_BYTES, Math.max(SMALLEST_RESERVE_BYTES, this.budgetBytes * BUDGET_SHARE)),

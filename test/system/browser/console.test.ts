@@ -2,22 +2,23 @@ import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { after, test } from "node:test";
+import { test } from "node:test";
 import { Hono } from "hono";
 import { createApp } from "../../../src/http/index.ts";
 import { listen } from "../../../src/transport/listen.ts";
 import { ON_DENO, PATIENT, scratchDir, serve, startBroker, until } from "../../support/server.ts";
-import { deadLetters, showsTexts, startExecutable, useBrowser } from "./support.ts";
+import {
+  bodies,
+  deadLetters,
+  inKolkata,
+  showsTexts,
+  startExecutable,
+  useBrowser,
+  useExecutable,
+} from "./support.ts";
 
 const openTab = useBrowser();
-/** For the tests that keep to a topic of their own. */
-const shared = startExecutable();
-after(async () => (await shared)[Symbol.asyncDispose]());
-
-const bodies = (...texts) => texts.map((body) => ({ body }));
-/** What a `datetime-local` field takes, in the tabs' zone. It leaves out seconds that are zero. */
-const inKolkata = (timeMs) =>
-  new Date(timeMs + 5.5 * 3_600_000).toISOString().slice(0, 19).replace(/:00$/, "");
+const shared = useExecutable();
 
 test("the empty state's commands work, and the overview follows the broker", PATIENT, async () => {
   await using server = await startExecutable(["--segment-size", "1MiB"]);
@@ -195,6 +196,7 @@ test("markup and escapes stay text, and nothing overflows a phone", PATIENT, asy
     properties: { [markup("name")]: markup("value") },
   };
   const [{ id }] = await deadLetters(mq, topic, "g", [message], markup("error"));
+  await mq.putSchedule(topic, "nightly", { cron: "@yearly", body: markup("schedule") });
   await using tab = await openTab(url, { viewport: { width: 360, height: 700 } });
   const { page, dialog, see } = tab;
   const isSound = async (place) => {
@@ -207,6 +209,9 @@ test("markup and escapes stay text, and nothing overflows a phone", PATIENT, asy
     topics: topic,
     groups: topic,
     log: "Background tasks",
+    disk: topic,
+    schedules: "@yearly in UTC",
+    [`groups?topic=${topic}&group=g&job=${id}`]: shown("error"),
     [`find?id=${id}`]: shown("value"),
     [`topics?topic=${topic}`]: shown("body"),
     [`groups?topic=${topic}&group=g`]: shown("error"),
@@ -234,7 +239,7 @@ test("the keyboard alone sends a message, reads it, and seeks", PATIENT, async (
   const reach = async (text) => {
     await see(text);
     for (let presses = 0; (await focused()) !== text; presses++) {
-      assert.ok(presses < 30, `Tab never reaches ${text}`);
+      assert.ok(presses < 40, `Tab never reaches ${text}`);
       await keyboard.press("Tab");
     }
     await keyboard.press("Enter");
@@ -320,7 +325,7 @@ test("with 10,000 topics, every view takes few rows and few requests", PATIENT, 
     const title = await link.textContent();
     await link.click();
     await see(title, page.locator("h1"));
-    if (!["Find", "Cluster"].includes(title)) await page.locator("tbody tr").first().waitFor();
+    if (!["Schedules", "Find", "Cluster"].includes(title)) await page.locator("tbody tr").first().waitFor();
     assert.ok((await page.locator("tbody tr").count()) <= 50, title);
   }
   await tab.go("topics");
@@ -333,12 +338,17 @@ test("with 10,000 topics, every view takes few rows and few requests", PATIENT, 
 
   // Refreshes repeat a request, so it is the different ones that must be few.
   const calls = [...new Set(tab.requests)].filter((url) => url.includes("/v1/")).map((url) => new URL(url));
-  assert.ok(calls.length <= 8, calls.join("\n"));
+  assert.ok(calls.length <= 9, calls.join("\n"));
   for (const { pathname, searchParams, href } of calls)
     assert.ok(
       /^\/v1\/(status|cluster)$/.test(pathname) || Number(searchParams.get("limit") ?? Infinity) <= 500,
       href,
     );
+
+  await server.mq.send("t9999", "the only message");
+  await tab.go("disk");
+  await tab.click("Look at all");
+  await showsTexts(links.first(), ["t9999"]);
 });
 
 test("mounted under a prefix it works, and even its host cannot frame it", PATIENT, async () => {

@@ -14,7 +14,7 @@ export function useBrowser() {
 }
 
 /**
- * Disposing fails the test if the page called outside `url`, or logged anything but a refusal whose status is among
+ * Disposing fails the test if the page called outside `url`, or logged anything but a refusal whose status or fault is among
  * `refusals`. A breach of the page's policy is logged too.
  */
 async function openTab(browser, url, { at = "", refusals = [], ...options } = {}) {
@@ -26,8 +26,8 @@ async function openTab(browser, url, { at = "", refusals = [], ...options } = {}
   context.on("request", (request) => requests.push(request.url()));
   page.on("pageerror", (error) => complaints.push(error.stack));
   page.on("console", (message) => {
-    const status = Number(/responded with a status of (\d+)/.exec(message.text())?.[1]);
-    if (!refusals.includes(status)) complaints.push(message.text());
+    const [, status, fault] = /responded with a status of (\d+)|net::(\w+)/.exec(message.text()) ?? [];
+    if (!refusals.includes(fault ?? Number(status))) complaints.push(message.text());
   });
   await page.goto(`${url}#/${at}`);
   const dialog = page.getByRole("dialog");
@@ -81,4 +81,26 @@ export async function deadLetters(mq, topic, group, messages, error) {
   const received = await mq.receive(topic, group, { max: messages.length });
   await mq.settle(topic, group, { dead: received.messages.map(({ receipt }) => ({ receipt, error })) });
   return sent;
+}
+
+export const bodies = (...texts) => texts.map((body) => ({ body }));
+
+export const numbered = (prefix, count) => Array.from({ length: count }, (_, index) => `${prefix}${index}`);
+
+/** What a `datetime-local` field takes, in the tabs' zone. It leaves out seconds that are zero. */
+export const inKolkata = (timeMs) =>
+  new Date(timeMs + 5.5 * 3_600_000).toISOString().slice(0, 19).replace(/:00$/, "");
+
+/** One executable for those of a file's tests that keep to a topic of their own. */
+export function useExecutable() {
+  const started = startExecutable();
+  after(async () => (await started)[Symbol.asyncDispose]());
+  return started;
+}
+
+/** Holds the page's matching requests back until the function that it returns is called. */
+export async function holdRequests(page, pattern) {
+  const { promise, resolve } = Promise.withResolvers();
+  await page.route(pattern, (route) => promise.then(() => route.continue()));
+  return resolve;
 }

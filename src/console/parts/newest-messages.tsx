@@ -1,0 +1,95 @@
+/** A topic's newest messages, and the pages before them. */
+import type { JSX } from "preact";
+import { useRef, useState } from "preact/hooks";
+import type { Found, TopicInfo } from "../../client/index.ts";
+import { counted } from "../format.ts";
+import { PAGE_MESSAGES, useLoaded, usePaging } from "../loading.ts";
+import { FirstSend } from "./first-steps.tsx";
+import { Answer, Empty, Pager, Warning } from "./layout.tsx";
+import { MessageTable } from "./message-table.tsx";
+
+const TAIL_MS = 500;
+
+/** The newest page, and the topic as it was just before. */
+interface Head extends Found {
+  readonly topic: TopicInfo;
+}
+
+function sentCount({ queues }: TopicInfo): number {
+  return queues.reduce((sum, { maxOffset }) => sum + maxOffset, 0);
+}
+
+/** The tail asks for the newest page and not for every message, so it keeps up with any rate. */
+export function NewestMessages({ topic, isLive }: { topic: TopicInfo; isLive: boolean }): JSX.Element {
+  const paging = usePaging<string>();
+  const [refreshes, setRefreshes] = useState(0);
+  const live = useRef(isLive);
+  if (isLive && !paging.isFirst) paging.reset();
+  live.current = isLive;
+
+  // Unless it is live or empty, the head stands still. Older pages lead on from it, and Newer comes back to it.
+  const head = useLoaded<Head>(
+    async (mq, previous) => {
+      const standsStill = (): boolean => !live.current && !!previous?.messages.length;
+      if (previous && standsStill()) return previous;
+      const now = await mq.topic(topic.name);
+      // Bodies can be large, so they are fetched again only if the topic has changed.
+      if (previous && JSON.stringify(previous.topic) === JSON.stringify(now)) return previous;
+      const page = await mq.find(topic.name, { order: "newest", limit: PAGE_MESSAGES });
+      return previous && standsStill() ? previous : { ...page, topic: now };
+    },
+    [refreshes],
+    TAIL_MS,
+  );
+  const { cursor } = paging;
+  const older = useLoaded(
+    async (mq) =>
+      cursor === undefined
+        ? undefined
+        : mq.find(topic.name, { order: "newest", cursor, limit: PAGE_MESSAGES }),
+    [cursor],
+  );
+  const page = paging.isFirst
+    ? head
+    : older.isSuperseded && !older.value
+      ? { ...head, isSuperseded: true }
+      : older;
+  const news = !isLive && head.value?.messages.length ? newsOf(head.value.topic, topic) : undefined;
+  const refresh = (): void => {
+    paging.reset();
+    setRefreshes(refreshes + 1);
+  };
+  return (
+    <>
+      {news && (
+        <Warning>
+          {news}{" "}
+          <button type="button" class="link" onClick={refresh}>
+            Show the newest
+          </button>
+        </Warning>
+      )}
+      <Answer<Found | undefined> of={page}>
+        {(found) =>
+          found && <MessageTable of={found} empty={<NoMessages topic={topic} isFirst={paging.isFirst} />} />
+        }
+      </Answer>
+      {!isLive && <Pager paging={paging} next={page.value?.cursor} labels={["Newer", "Older"]} />}
+    </>
+  );
+}
+
+function newsOf(then: TopicInfo, now: TopicInfo): string | undefined {
+  const arrived = sentCount(now) - sentCount(then);
+  if (arrived > 0) return `${counted(arrived, "newer message")} since this list was loaded.`;
+  if (arrived === 0 && now.messages < then.messages) return "Messages have gone since this list was loaded.";
+  return undefined;
+}
+
+function NoMessages({ topic, isFirst }: { topic: TopicInfo; isFirst: boolean }): JSX.Element {
+  if (!isFirst) return <Empty title="The older messages have expired or been removed" />;
+  if (topic.delayed > 0)
+    return <Empty title="No message is due yet">It has {counted(topic.delayed, "delayed message")}.</Empty>;
+  if (sentCount(topic) > 0) return <Empty title="Its messages have all expired or been removed" />;
+  return <FirstSend topic={topic.name} />;
+}
