@@ -1,42 +1,34 @@
-/** Keeps measured rows, and turns them into the table and the chart of docs/benchmarks.md. */
+/** Keeps measured rows in docs/benchmarks.json, and writes the manual's tables and chart from them. */
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { ROOT, run, tool } from "../scripts/project.ts";
-import { chart } from "./chart.ts";
+import { headlineChart, headlineTable } from "./headlines.ts";
 import { mergeResult, type Result } from "./results.ts";
-import { TABLE_HEAD, tableLines } from "./table.ts";
+import { machinesOf, resultsPage } from "./results-page.ts";
+import { verdicts } from "./table.ts";
+import type { Verdict } from "./verdict.ts";
 
 const BEGIN = "<!-- results: written by `npm run bench -- --save` -->";
 const END = "<!-- end of results -->";
 const CHART = "benchmarks.svg";
+const RESULTS_PAGE = "benchmark-results.md";
 const DOCS = join(ROOT, "docs");
 
-const HEADLINES = {
-  "network/send/1KiB": "Single sends of 1 KiB, flushed",
-  "network/batch/1KiB": "Batches of 100 × 1 KiB, flushed",
-  "network/read/1KiB": "Reading them back",
-  "network/latency-p99/1KiB": "Send to receive at 5,000 a second, 99th percentile",
-  "append/sync/single/1KiB": "Embedded appends of 1 KiB, flushed, 64 writers",
-  "jobs/send-to-ack/1KiB": "Jobs from send to acknowledgement, flushed",
-};
-
-/** The page, with what lies between its markers replaced. */
-function withResults(page: string, results: readonly Result[]): string {
-  const [from, to] = [page.indexOf(BEGIN), page.indexOf(END)];
-  if (from < 0 || to < from) throw new Error(`The page needs the lines ${BEGIN} and ${END}, in that order`);
-  const tables = [...Map.groupBy(results, ({ machine }) => machine)].map(
-    ([machine, rows]) => `${machine}\n\n${[TABLE_HEAD, ...rows.flatMap(tableLines)].join("\n")}`,
-  );
-  const picture = `![The headline rows of the table below, as bars](${CHART})`;
-  return [page.slice(0, from) + BEGIN, picture, ...tables, page.slice(to)].join("\n\n");
+function tally(results: readonly Result[]): string {
+  const all = results.flatMap(verdicts);
+  const count = (wanted: Verdict): string =>
+    `${all.filter(({ verdict }) => verdict === wanted).length} ${wanted}`;
+  const targets = `${count("met")}, ${count("unclear")} and [${count("missed")}](${RESULTS_PAGE}#missed-targets)`;
+  return `[Benchmark results](${RESULTS_PAGE}) has every row, with the project's targets: ${targets}.`;
 }
 
-function headlineChart(results: readonly Result[]): string {
-  return chart(
-    Object.entries(HEADLINES).flatMap(([name, title]) =>
-      results.filter((result) => result.name === name).map((result) => ({ title, result })),
-    ),
-  );
+/** The page, with what lies between its markers replaced. */
+function withHeadlines(page: string, results: readonly Result[]): string {
+  const [from, to] = [page.indexOf(BEGIN), page.indexOf(END)];
+  if (from < 0 || to < from) throw new Error(`The page needs the lines ${BEGIN} and ${END}, in that order`);
+  const picture = `![Some of the rows above as bars, with every peer](${CHART})`;
+  const parts = [headlineTable(results), picture, ...machinesOf(results), tally(results)];
+  return [page.slice(0, from) + BEGIN, ...parts, page.slice(to)].join("\n\n");
 }
 
 /** `order` names every row that there is. */
@@ -44,7 +36,8 @@ export function publish(result: Result, order: readonly string[], docs: string =
   const [file, page] = [join(docs, "benchmarks.json"), join(docs, "benchmarks.md")];
   const results = mergeResult(existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : [], result, order);
   writeFileSync(file, JSON.stringify(results));
-  writeFileSync(page, withResults(readFileSync(page, "utf8"), results));
+  writeFileSync(page, withHeadlines(readFileSync(page, "utf8"), results));
+  writeFileSync(join(docs, RESULTS_PAGE), resultsPage(results));
   writeFileSync(join(docs, CHART), headlineChart(results));
-  run([tool("biome"), "format", "--write", file, page]);
+  run([tool("biome"), "format", "--write", file, page, join(docs, RESULTS_PAGE)]);
 }

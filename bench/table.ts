@@ -1,6 +1,6 @@
 import { formatFigure, type Measured, median, type Result } from "./results.ts";
 import type { Role, Target } from "./row.ts";
-import { judge, ratios, rivalOf } from "./verdict.ts";
+import { judge, ratios, rivalOf, type Verdict } from "./verdict.ts";
 
 export const TABLE_HEAD: string =
   "| Row | Contender | Figure | Against the best peer | Of the ceiling | Target |\n|---|---|--:|--:|--:|---|";
@@ -17,17 +17,43 @@ function figureCell({ unit }: Result, { figures, details = {} }: Measured): stri
 }
 
 /** Above 1 is better than the other, whatever the unit. */
-function advantage({ better }: Result, contender: Measured, other: Measured): number[] {
+export function advantage({ better }: Result, contender: Measured, other: Measured): number[] {
   return better === "higher" ? ratios(contender, other) : ratios(other, contender);
+}
+
+function goal(result: Result, target: Target): string {
+  const bar = "figure" in target ? target.figure : `${target.times}× ${target.of ?? rivalOf(result).name}`;
+  return `${result.better === "higher" ? "≥" : "≤"} ${bar}`;
 }
 
 function targetCell(result: Result, subject: Measured, target: Target): string {
   const { verdict, values } = judge(result, subject, target);
-  const start = `${verdict === "missed" ? "**missed**" : verdict}: ${result.better === "higher" ? "≥" : "≤"}`;
-  if ("figure" in target) return `${start} ${target.figure}`;
-  const isInRatioColumn = target.of === undefined && result.better === "higher";
-  const ratio = isInRatioColumn ? "" : `, at ${summary(values, "×")}`;
-  return `${start} ${target.times}× ${target.of ?? rivalOf(result).name}${ratio}`;
+  const isInAnotherColumn = "figure" in target || (target.of === undefined && result.better === "higher");
+  const ratio = isInAnotherColumn ? "" : `, at ${summary(values, "×")}`;
+  return `${verdict === "missed" ? "**missed**" : verdict}: ${goal(result, target)}${ratio}`;
+}
+
+function targetsOf({ targets = [] }: Result, { name }: Measured): Target[] {
+  return targets.filter(({ contender }) => name.startsWith(contender));
+}
+
+function line(cells: readonly string[]): string {
+  return `| ${cells.join(" | ")} |`;
+}
+
+export function markdownTable(head: string, rows: readonly (readonly string[])[]): string {
+  return [head, ...rows.map(line)].join("\n");
+}
+
+/** Each target of the row, for each contender that it names. The cells are row, contender, target and outcome. */
+export function verdicts(result: Result): { verdict: Verdict; cells: string[] }[] {
+  return result.contenders.flatMap((contender) =>
+    targetsOf(result, contender).map((target) => {
+      const { verdict, values } = judge(result, contender, target);
+      const outcome = summary(values, "figure" in target ? ` ${result.unit}` : "×");
+      return { verdict, cells: [result.name, contender.name, goal(result, target), outcome] };
+    }),
+  );
 }
 
 export function tableLines(result: Result): string[] {
@@ -46,11 +72,10 @@ export function tableLines(result: Result): string[] {
       ceiling && role === "subject"
         ? `${Math.round(100 * median(advantage(result, contender, ceiling)))} %`
         : "",
-      targets
-        .filter((target) => name.startsWith(target.contender))
+      targetsOf(result, contender)
         .map((target) => targetCell(result, contender, target))
         .join("; "),
     ];
-    return `| ${cells.join(" | ")} |`;
+    return line(cells);
   });
 }
