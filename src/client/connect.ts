@@ -29,8 +29,9 @@ import { type ConnectOptions, closed, type Exchange, Transport } from "./transpo
 import { WorkerCalls } from "./worker-calls.ts";
 
 /**
- * A broker over HTTP, with the interface that `open` has. Nothing is sent until the first call. Given several of a
- * cluster's brokers, it goes to each topic's leader, and on to another when one fails.
+ * A broker over HTTP, with the interface that `open` has. Nothing is sent until the first call. `url` is a string or
+ * a `URL`, or a list of them for a cluster. Given a list, it goes to each topic's leader, and on to another broker
+ * when one fails.
  */
 export function connect(url: Urls, options: ConnectOptions = {}): api.Keelmq {
   const transport = new Transport(url, options);

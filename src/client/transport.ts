@@ -9,6 +9,7 @@ import { type Carriers, carriersToBroker, carriersToPeer, type Fetch } from "./r
 import { SENT_TABLE_TYPE, SentTable } from "./sent-table.ts";
 import { Servers, type Urls } from "./servers.ts";
 
+/** The options of `connect`. */
 export interface ConnectOptions {
   /** Sent as `Authorization: Bearer`. */
   readonly token?: string | undefined;

@@ -11,6 +11,7 @@ import { FOLDER_SETTINGS, folderOpener } from "./open-folder.ts";
 import type { ProtocolAddresses, ProtocolOptions } from "./protocols.ts";
 import { openThrowaway, wantsThrowaway } from "./throwaway-store.ts";
 
+/** The options of `open`. All but `reuse` are settings of `keelmq serve`, in camel case. */
 export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions, ProtocolOptions {
   /**
    * Gives the broker that this process has open on the directory, if it has one. For hot reload: after an edit
@@ -19,6 +20,7 @@ export interface OpenOptions extends BrokerOptions, HttpOptions, ClusterOptions,
   readonly reuse?: boolean | undefined;
 }
 
+/** A broker in this process. `rocketmq` and `sqs` list where it answers those protocols, as `host:port`. */
 export interface OpenBroker extends Keelmq, Partial<ProtocolAddresses> {
   /** Where it serves HTTP, if it was opened with `port`. */
   readonly url?: string;

@@ -19,14 +19,19 @@ export interface StoreReplication extends Replication {
   attach(store: ReplicatedStore): void;
 }
 
+/** The settings of `open` that concern the store, with sizes in bytes and durations in milliseconds. */
 export interface StoreOptions extends Partial<RetentionOptions> {
+  /** `"sync"` (the default) acknowledges after the disk has flushed; `"async"` before. */
   readonly flush?: "sync" | "async";
+  /** Whether appends go into the mapping, or through a write buffer. */
   readonly writeMode?: "mapped" | "buffered" | undefined;
+  /** Allocate each whole segment ahead and lock it in memory. */
   readonly warm?: boolean;
   /** For a new store. */
   readonly segmentBytes?: number | undefined;
   /** For a new store: a multiple of 20. */
   readonly queueFileBytes?: number | undefined;
+  /** How much may wait for the disk before writes are held back. The default is 64 MiB. */
   readonly maxPendingBytes?: number;
   readonly disk?: Disk;
   readonly clock?: Clock;

@@ -67,18 +67,25 @@ const CLOSING_BUDGET_MS = 5000;
 export class Store implements MigratingStore, AsyncDisposable {
   /** Tells the store's user. A program that uses the bare store may assign its own. */
   onHighWater: StoreUser["onHighWater"] = () => this.#user?.onHighWater();
+  /** Where its files are. */
   readonly paths: StorePaths;
+  /** Its options, with the defaults filled in. */
   readonly settings: Settings;
   /** The most recent epochs, ending with the current one. */
   readonly epochs: readonly Epoch[];
   readonly ids: IdSource;
+  /** The commit log, which holds the records of every topic. */
   readonly log: CommitLog;
+  /** `queues.of(topic, queueId)` gives a queue to append to or to read. */
   readonly queues: Queues;
+  /** Finds records by key. */
   readonly index: KeyIndex;
+  /** `reader.read(queue, offset, { limit, maxBytes })` gives a page of records. */
   readonly reader: Reader;
   readonly finder: Finder;
   readonly sizes: Sizes;
   readonly ages: Ages;
+  /** Holds the records that are still wanted after their segment is deleted. */
   readonly archive: Archive;
   readonly archiver: Archiver;
   readonly writer: Writer;
@@ -221,6 +228,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     }
   }
 
+  /** The current epoch. Each opening of the store begins a new one. */
   get epoch(): number {
     return (this.epochs.at(-1) as Epoch)[0];
   }
@@ -241,6 +249,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     return this.log.files;
   }
 
+  /** The size of each file of the log. */
   get segmentBytes(): number {
     return this.log.files.fileSize;
   }
@@ -293,11 +302,16 @@ export class Store implements MigratingStore, AsyncDisposable {
     return [...this.#scheduler.status(), ...this.#housekeeping.status()];
   }
 
+  /** Starts the cleaner. `Store.open` does this itself. */
   start(user: StoreUser): void {
     this.#user = user;
     this.cleaner.start(user);
   }
 
+  /**
+   * Runs `operation`, and resolves to its result once what it appended is acknowledged. The operation must be
+   * synchronous, append at most once, and change nothing before that, since it runs again if there was no room.
+   */
   write<T>(
     kind: WriteKind,
     operation: () => T,
@@ -315,6 +329,7 @@ export class Store implements MigratingStore, AsyncDisposable {
     return this.flusher.flushAll();
   }
 
+  /** Makes the queues and the index durable, so that the next start has less of the log to replay. */
   checkpoint(): Promise<void> {
     return this.checkpointer.checkpoint();
   }
@@ -335,10 +350,12 @@ export class Store implements MigratingStore, AsyncDisposable {
     return this.cleaner.deletion;
   }
 
+  /** Deletes what has expired, whatever the hour. */
   clean(signal?: AbortSignal): Promise<Cleaned> {
     return this.cleaner.clean(signal);
   }
 
+  /** Its positions, segments, disk use and background tasks. */
   async status(): Promise<StoreStatus> {
     const { log, space, settings, retentionMs, archive } = this;
     await space.check();

@@ -3,6 +3,7 @@ import type { ClusterOptions } from "../cluster/settings.ts";
 import type { Duration, Time } from "../runtime/units.ts";
 import type { OpenBroker, OpenOptions } from "../server/open.ts";
 
+/** The options of `open`, except `reuse` and those of a cluster, and three of its own. */
 export interface TestBrokerOptions extends Omit<OpenOptions, "reuse" | keyof ClusterOptions> {
   /** Where the clock starts. The default is 2030-01-01T00:00:00Z. */
   readonly now?: Time | undefined;
@@ -22,6 +23,7 @@ export interface TestClock {
   advanceTo(time: Time): Promise<void>;
 }
 
+/** A broker in this process, with a clock that the test moves and a way to wait for workers. */
 export interface TestBroker extends OpenBroker {
   readonly clock: TestClock;
   /**

@@ -76,9 +76,11 @@ export class Draft {
   /** Set when the properties carry an id already, as a copy's do. */
   readonly givenId: string | undefined;
   readonly origin: Origin | undefined;
-  // The append fills these in.
+  /** Where the record starts in the commit log. The append sets it. */
   logOffset = 0;
+  /** Its offset in its queue. The append sets it. */
   queueOffset = 0;
+  /** The whole record's length in bytes. The append sets it. */
   size = 0;
 
   constructor(body: Uint8Array | string, properties?: Properties, origin?: Origin) {

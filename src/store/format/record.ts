@@ -96,6 +96,7 @@ export class StoredRecord {
     return this.#memory.buffer;
   }
 
+  /** The whole record's length in bytes. */
   get size(): number {
     return this.#reader.readInt32BE(this.#at + AT.totalBytes);
   }
@@ -112,10 +113,12 @@ export class StoredRecord {
     return this.#reader.readInt32BE(this.#at + AT.flag);
   }
 
+  /** Its offset in its queue. */
   get queueOffset(): number {
     return readInt64(this.#reader, this.#at + AT.queueOffset);
   }
 
+  /** Where it starts in the commit log. */
   get logOffset(): number {
     return readInt64(this.#reader, this.#at + AT.logOffset);
   }
@@ -132,6 +135,7 @@ export class StoredRecord {
     return this.#host(this.#at + AT.bornHost, SYS_FLAG.bornHostIpv6);
   }
 
+  /** When it was stored, in milliseconds since the epoch. */
   get storedAt(): number {
     return readInt64(this.#reader, this.#afterBornHost + AT.storedAt);
   }

@@ -6,6 +6,7 @@ import { realDisk } from "../disk/real-disk.ts";
 import { MappedFile, type MappedFileOptions } from "./mapped-file.ts";
 import { checkMappable, type SegmentRange, segmentPath, surveySegments } from "./segment-names.ts";
 
+/** Which files `deleteExpired` deletes. */
 export interface Expiry {
   /** Asked of the oldest file, again and again, until it says no. */
   readonly isExpired: (file: MappedFile) => boolean;

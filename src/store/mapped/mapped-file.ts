@@ -20,6 +20,7 @@ const WINDOW_BYTES = 2 * MIB;
 /** The most that `append` reserves beyond what it needs. */
 export const LARGEST_GROWTH_BYTES: number = 256 * KIB;
 
+/** How a mapped file reaches the disk. */
 export interface MappedFileOptions {
   readonly disk?: Disk;
   readonly clock?: Clock;

@@ -26,13 +26,21 @@ export interface RetentionOptions {
   readonly retentionMs?: number | undefined;
   /** The local hours in which expired segments are deleted. */
   readonly deleteHours: readonly number[];
+  /** The store is full when it takes more disk than this. */
   readonly maxSizeBytes?: number | undefined;
+  /** The store is full when its volume has less free than this. */
   readonly minFreeBytes?: number | undefined;
+  /** What to do when deleting what has expired is not enough. */
   readonly whenFull: "refuse" | "drop-oldest";
+  /** From the start to the cleaner's first run. */
   readonly cleanDelayMs: number;
+  /** Between the cleaner's runs. */
   readonly cleanIntervalMs: number;
+  /** The most segments that one run deletes. */
   readonly cleanBatch: number;
+  /** Between two deletions. */
   readonly cleanPauseMs: number;
+  /** How long a reader may hold on to a segment that is due for deletion. */
   readonly forceAfterMs: number;
 }
 
