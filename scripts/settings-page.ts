@@ -19,25 +19,35 @@ const INTRODUCTION = `<!-- Written by \`bun scripts/settings-page.ts\`. Change t
 
 # Settings
 
-A setting can be given in three places. The first that has it wins, and a list is never merged.
+You can give a setting as a flag, as an environment variable, or in a file. These three start the same broker:
 
-| Place | One value | A switch | A list |
+\`\`\`sh
+keelmq serve --max-size 20GiB
+
+KEELMQ_MAX_SIZE=20GiB keelmq serve
+
+echo 'max-size = "20GiB"' > keelmq.toml
+keelmq serve --config keelmq.toml
+\`\`\`
+
+A flag overrides a variable, and a variable overrides the file. A list comes whole from one of them, and is never merged. An empty variable counts as unset.
+
+Give a token in a variable or a file, because other users of a machine can see a command's flags.
+
+The settings of [the store](#the-store) and of [HTTP](#http) are also options of the library's [\`open()\`](library.md), in camel case: \`{ maxSize: "20GiB" }\`.
+
+## Values
+
+| Kind | As a flag | In a variable | In the file |
 | --- | --- | --- | --- |
-| flag | \`--max-size 20GiB\` | \`--warm\`, \`--no-warm\` | repeat the flag |
-| variable | \`KEELMQ_MAX_SIZE=20GiB\` | \`true\`, \`false\`, \`1\`, \`0\` | commas between the values |
-| the file of \`--config\` | \`max-size = "20GiB"\` | \`true\`, \`false\` | an array |
+| a switch | \`--warm\`, \`--no-warm\` | \`true\`, \`false\`, \`1\` or \`0\` | \`true\` or \`false\` |
+| a list | repeat the flag | separate the values with commas | an array |
 
-The settings of the store and of HTTP are also options of [\`open()\`](library.md), in camel case: \`{ maxSize: "20GiB" }\`.
-
-A duration is \`250ms\`, \`30s\`, \`5m\`, \`1h30m\`, \`7d\`, \`2w\`, \`1y\` or a number of milliseconds. A size is \`64KiB\`, \`1GiB\` or a number of bytes. An empty variable counts as unset.
-
-An unknown flag or key exits 2 with the nearest valid name, before anything is written. So does a bad value, with where it was given. A token's value is never shown in an error. Other users of a machine can see flags, so give a token in a variable or a file.
-
-An unknown \`KEELMQ_*\` variable is ignored, with a warning if it looks like one of those below. What Kubernetes sets for a Service, and Docker for a link, is ignored in silence, even \`KEELMQ_PORT=tcp://10.0.0.5:7480\`.
+A duration is a number of milliseconds, or text such as \`250ms\`, \`30s\`, \`5m\`, \`1h30m\`, \`7d\`, \`2w\` or \`1y\`. A size is a number of bytes, or text such as \`64KiB\` or \`1GiB\`.
 
 ## The file
 
-\`--config FILE\` or \`KEELMQ_CONFIG\` names a TOML file. None is read unless named.
+\`--config FILE\` or \`KEELMQ_CONFIG\` names a TOML file. keelmq reads no file unless you name one.
 
 \`\`\`toml
 dir = "data"
@@ -52,10 +62,16 @@ log-format = "json"
 url = "http://127.0.0.1:8000"
 \`\`\`
 
-- Keys are the flags' names, at the top level. \`max_size\` and \`maxSize\` are read as \`max-size\`.
-- A relative path starts at the file's folder.
-- Every command takes the file, and uses the keys that concern it.
-- The file is UTF-8, of at most 1 MiB. CRLF and a byte-order mark are fine.`;
+- Each key is a flag's name, at the top level of the file. \`max_size\` and \`maxSize\` also work for \`max-size\`.
+- A relative path starts from the folder that the file is in.
+- Every command accepts the file, and uses the keys that apply to it.
+- The file must be UTF-8, and at most 1 MiB. It may have CRLF line endings and a byte-order mark.
+
+## Mistakes
+
+If a flag or a key is unknown, keelmq suggests the nearest valid name. If a value is wrong, it says where the value was given. In both cases it exits with code 2, before it writes anything. An error never shows a token's value.
+
+An unknown \`KEELMQ_*\` variable is ignored, with a warning if its name is close to a real one. Kubernetes sets variables for a Service, and Docker for a link. keelmq ignores those without a warning, even \`KEELMQ_PORT=tcp://10.0.0.5:7480\`.`;
 
 function row([name, setting]: [string, Setting]): string {
   const flag = [flagOf(name), setting.placeholder].join(" ").trim();
