@@ -1,5 +1,5 @@
 # Three brokers, on a ZooKeeper of your own. Set the image, and ZooKeeper's address.
-# It needs a Secret named keelmq, with the keys `tokens` and `zookeeper-auth`. See docs/operations.md.
+# It needs a Secret named keelmq, with the keys `tokens` and `zookeeper-auth`. See docs/deploying.md.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,4 +1,4 @@
-# One broker. Set the image. It needs a Secret named keelmq, with the key `tokens`. See docs/operations.md.
+# One broker. Set the image. It needs a Secret named keelmq, with the key `tokens`. See docs/deploying.md.
 # It has no disruption budget: one that kept the only pod would stop every drain of its node.
 apiVersion: v1
 kind: Service

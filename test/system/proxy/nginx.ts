@@ -6,7 +6,7 @@ import { launch, ROOT, scratchDir, until } from "../../support/server.ts";
 
 /** The `location` block of the manual, pointed at this broker. */
 export function documentedLocation(upstream) {
-  const [, block] = /```nginx\n(.*?)```/s.exec(readFileSync(join(ROOT, "docs/operations.md"), "utf8"));
+  const [, block] = /```nginx\n(.*?)```/s.exec(readFileSync(join(ROOT, "docs/deploying.md"), "utf8"));
   return block.replace("http://127.0.0.1:7480", upstream);
 }
 
