@@ -68,6 +68,7 @@ export interface Timing {
   readonly missed?: "once" | "skip" | undefined;
 }
 
+/** A message without the options that suit only one send: `delay`, `at`, `idempotencyKey` and `prepare`. */
 export type ScheduledMessage = Omit<BatchMessage, OneTimeField>;
 
 export interface ScheduleOptions extends Timing, ScheduledMessage {}

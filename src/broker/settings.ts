@@ -155,7 +155,7 @@ export function storeOptionsOf(settings: BrokerSettings): StoreOptions {
 export interface BrokerOptions {
   /** `"sync"` (the default) acknowledges after the disk has flushed; `"async"` before. */
   readonly flush?: "sync" | "async" | undefined;
-  /** `"buffered"` is for copy-on-write file systems. The default is `"mapped"`, except on macOS. */
+  /** `"buffered"` is for copy-on-write file systems. It is the default, except with `flush: "async"` on Linux. */
   readonly writeMode?: "mapped" | "buffered" | undefined;
   /** Allocate each whole segment ahead and lock it in memory. */
   readonly warm?: boolean | undefined;

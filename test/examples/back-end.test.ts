@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { ROOT, run, tool } from "../../scripts/project.ts";
-import { PATIENT, scratchDir } from "../support/server.ts";
+import { EXECUTABLE, PATIENT, scratchDir } from "../support/server.ts";
 import { THIS_RUNTIME } from "../support/store.ts";
 import { startApp, terminate, userProject } from "./project.ts";
 
@@ -156,9 +156,16 @@ test("run directly, it serves, works and stops cleanly", PATIENT, async () => {
   await terminate(app);
 });
 
-test("the first example of docs/testing.md passes", PATIENT, () => {
-  const [, code] = /^```ts\n([^`]*)/m.exec(readFileSync(join(ROOT, "docs/testing.md"), "utf8"));
-  writeFileSync(join(project.path, "manual.test.ts"), code);
+test("the examples of docs/testing.md pass", PATIENT, () => {
+  const examples = readFileSync(join(ROOT, "docs/testing.md"), "utf8").matchAll(/^```ts\n(.*?)^```$/gms);
+  const files = Array.from(examples, ([, code], index) => {
+    writeFileSync(
+      join(project.path, `manual-${index}.test.ts`),
+      code.replace('"keelmq", [', `${JSON.stringify(EXECUTABLE)}, [`),
+    );
+    return `./manual-${index}.test.ts`;
+  });
+  assert.ok(files.length > 0);
   const flags = THIS_RUNTIME === "deno" ? ["-A", "--no-check"] : [];
-  run([tool(THIS_RUNTIME), "test", ...flags, "./manual.test.ts"], project.path, 30_000);
+  run([tool(THIS_RUNTIME), "test", ...flags, ...files], project.path, 60_000);
 });

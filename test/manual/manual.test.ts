@@ -24,7 +24,27 @@ const PAGES = {
   "docs/http.md": [/"receipt"/, /"failed":\[\]/, /"groups":\[{"topic":"orders"/],
   "docs/retention.md": [/plum 2/, /pear 4/, /Erased 1/],
   "docs/tracing.md": [/send orders/, /process orders/, /"traceparent":"00-4bf9/],
-  "docs/library.md": [/total: 42/, /charged/, /mounted: 200/],
+  "docs/library.md": [
+    /total: 42/,
+    /true false true/,
+    /charged/,
+    /topic_not_found false/,
+    /mounted: 200/,
+    /0 created/,
+  ],
+  "docs/jobs.md": [/charged: 42/, /does not fit its schema/, /No such card/, /delayed 0/, /(ship|refund) /],
+  "docs/schedules.md": [/nightly/, /unpaid/, /true/, /60000/],
+  "docs/access.md": [/Sent \w+ to orders/, /hello/, /Serving at http/],
+  "docs/command-line.md": [
+    /attempt 1: {"total":9}/,
+    /Erased 1/,
+    /Imported 4/,
+    /State +done/,
+    /Promoted/,
+    /Backed up/,
+  ],
+  "docs/metrics.md": [/keelmq_group_lag_messages{topic="orders",group="billing"} 1/],
+  "docs/disk-format.md": [/Sent \w+ to orders/, /"commitLogOffset":\d+,"size":\d+,"topic":"orders"/],
 };
 
 const read = (path) => readFileSync(join(ROOT, path), "utf8");

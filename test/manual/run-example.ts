@@ -4,9 +4,12 @@ import process from "node:process";
 import { pathToFileURL } from "node:url";
 import { connect } from "../../src/client/index.ts";
 
+const mq = connect(process.env.KEELMQ_URL);
 Object.assign(globalThis, {
-  mq: connect(process.env.KEELMQ_URL),
-  to: "ada@example.com",
+  mq,
+  orders: mq.jobs("orders", { group: "billing" }),
+  isInStock: async () => true,
+  remindCustomers: async () => {},
   order: { total: 42 },
   saveOrder: async () => {},
   charge: async () => console.log("charged"),

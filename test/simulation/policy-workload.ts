@@ -5,6 +5,7 @@
 import assert from "node:assert/strict";
 import type { Delivery, EraseSelection, SendOptions, Sent } from "../../src/api/types.ts";
 import type { BrokerSettings } from "../../src/broker/settings.ts";
+import { hasCode } from "../../src/runtime/errors.ts";
 import { Calls, ifAlive, newFact } from "./calls.ts";
 import { checkScrubbed, markOf, TopicCheck } from "./policy-checks.ts";
 import {
@@ -181,11 +182,24 @@ export class PolicyWorkload implements Workload {
       await this.#remove(life, [...topic.entries.values()], () => life.broker.purge(topic.name));
       life.tally.purges++;
     } else if (roll < 90) await this.#cancel(life, topic);
-    else if (roll < 95) await this.clean(life);
+    else if (roll < 94) await this.clean(life);
+    else if (roll < 95) await this.#removeAtMostNone(life, topic, group);
     else {
       await ifAlive(life, this.#calls.answered);
       await this.#checkOf(life, topic).survey();
     }
+  }
+
+  /** Each call is refused or finds nothing to remove, so the model does not change. */
+  async #removeAtMostNone(life: Life, { name }: PolicyTopic, group: string | undefined): Promise<void> {
+    const { broker } = life;
+    const call = group
+      ? broker.seek(name, group, { to: "latest", maxSkipped: 0 })
+      : broker.purge(name, { maxPurged: 0 });
+    await ifAlive(
+      life,
+      call.catch((error: unknown) => hasCode(error, "more_than_expected") || Promise.reject(error)),
+    );
   }
 
   #draw(life: Life, topic: PolicyTopic, draft: Draft): Entry {

@@ -45,7 +45,7 @@ test("the cluster view follows a cluster as it loses brokers, and knows a lone o
 
 test("while a shard has no leader, totals are marked partial and no rate is made up", SLOW, async () => {
   await using cluster = await startCluster(zookeeper.server, {
-    shards: 1,
+    brokers: 2,
     replicas: 2,
     minInSync: 1,
     sessionTimeout: "6s",
@@ -76,9 +76,12 @@ test("while a shard has no leader, totals are marked partial and no rate is made
   await tab.go("cluster");
   await see(leading.url, tab.card("Missing"));
   // The new copy cannot be finished while its broker is frozen.
-  const spare = cluster.brokers.find(({ id }) => !replicas.includes(id));
+  await cluster.until(({ controller }) => controller === other.id, other);
+  const spare = await cluster.add();
+  await spare.start({ sessionTimeout: "20s" });
+  await cluster.until(({ brokers }) => brokers.length === 2, other);
   spare.signal("SIGSTOP");
-  await other.mq.configure({ replaceAfter: "1s" });
+  await other.mq.configure({ replaceAfter: "6s" });
   await see(/to replace a lost copy/, tab.card("Healing and moves"));
   spare.signal("SIGCONT");
   await see("In sync", tab.card("Shards").locator("tbody"));

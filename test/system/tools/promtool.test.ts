@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { promtool } from "../../../scripts/outside-tools.ts";
 import { run } from "../../../scripts/project.ts";
+import { freePort } from "../../../scripts/serving.ts";
 import { connect } from "../../../src/client/index.ts";
 import { metricsOf } from "../../../src/http/metrics.ts";
 import { seriesOf } from "../../support/metrics.ts";
@@ -27,13 +28,16 @@ test(
   SLOW,
   async () => {
     using dir = scratchDir();
-    await using server = await serve(["--dir", dir.path]);
+    const sqsPort = await freePort();
+    await using server = await serve(["--dir", dir.path, "--sqs-port", `${sqsPort}`]);
     await using mq = connect(server.url);
     const scrape = async (url = server.url) => (await fetch(`${url}/metrics`)).text();
     checkMetrics(await scrape());
     await mq.send("orders", "x");
     await mq.receive("orders", "billing");
     await assert.rejects(mq.topic("missing"));
+    const refused = await fetch(`http://127.0.0.1:${sqsPort}/?Action=GetQueueUrl&QueueName=missing`);
+    assert.match(await refused.text(), /NonExistentQueue/);
     const text = await scrape();
     checkMetrics(text);
 
