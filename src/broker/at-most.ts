@@ -9,7 +9,7 @@ export function checkAtMost(name: string, value: number | undefined): number {
     : checkInteger(name, value, 0, Number.MAX_SAFE_INTEGER);
 }
 
-export function refuseIfMore(what: string, count: number, atMost: number): void {
+export function refuseIfMore(what: "skipped" | "replayed" | "purged", count: number, atMost: number): void {
   if (count <= atMost) return;
   throw new BrokerError("more_than_expected", {
     problem: `The number of messages that would be ${what} is ${count}, and at most ${atMost} may be`,

@@ -1,6 +1,7 @@
 import { LIMIT_NAMES } from "../api/group-options.ts";
 import { OPERATIONS } from "../api/operations.ts";
 import type { BatchMessage, BatchOptions, GroupInfo } from "../api/types.ts";
+import { checkAtMost, refuseIfMore } from "../broker/at-most.ts";
 import { type CapableBroker, searchTopicsOfId } from "../broker/capabilities.ts";
 import { remoteBroker } from "../client/connect.ts";
 import { queryOf } from "../client/requests.ts";
@@ -69,6 +70,16 @@ export function peerBroker(
       const { worker: _worker, keyBatch, mustExist, ...known } = given ?? {};
       if (keyBatch || mustExist) return Promise.reject(olderLeader(keyBatch ? "keyBatch" : "mustExist"));
       return mq.receive(topic, group, known);
+    },
+    async seek(topic, group, given) {
+      const { maxSkipped, maxReplayed, ...known } = given ?? {};
+      if (!isOlder() || (maxSkipped ?? maxReplayed) === undefined) return mq.seek(topic, group, given);
+      // An older leader knows no such bound, so it is checked here, a moment before the move.
+      const counted = await mq.seek(topic, group, { ...known, dryRun: true });
+      if (known.dryRun) return counted;
+      refuseIfMore("skipped", counted.skipped, checkAtMost("maxSkipped", maxSkipped));
+      refuseIfMore("replayed", counted.replayed, checkAtMost("maxReplayed", maxReplayed));
+      return mq.seek(topic, group, known);
     },
     job: (...args) => withNewest("A job's state", () => mq.job(...args)),
     listJobs: (...args) => withNewest("A list of jobs", () => mq.listJobs(...args)),

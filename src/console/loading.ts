@@ -5,6 +5,8 @@ import { BrokerError } from "../runtime/errors.ts";
 import { useSession } from "./session.ts";
 
 export const REFRESH_MS = 2000;
+/** Long before a request times out, the page says that it is waiting. */
+const OVERDUE_MS = 5000;
 export const PAGE_MESSAGES = 25;
 
 export interface Loaded<T> {
@@ -32,7 +34,16 @@ export function useLoaded<T>(
     let isCurrent = true;
     let timer: ReturnType<typeof setTimeout> | undefined;
     let value: T | undefined;
+    const fail = (error: unknown): void =>
+      setLast((old) => {
+        const keepsValue = old.question === question && !hasStatus(error, 403, 404);
+        return keepsValue ? { ...old, error } : { question, error };
+      });
     const refresh = async (): Promise<void> => {
+      const overdue = setTimeout(
+        () => isCurrent && fail(new Error("The broker is slow to answer")),
+        OVERDUE_MS,
+      );
       try {
         value = await load(mq, value);
         if (!isCurrent) return;
@@ -40,9 +51,10 @@ export function useLoaded<T>(
         if (everyMs !== undefined) later(everyMs);
       } catch (error) {
         if (!isCurrent) return;
-        const keepsValue = !hasStatus(error, 403, 404);
-        setLast((old) => ({ ...(keepsValue && old.question === question && old), question, error }));
+        fail(error);
         if (!hasStatus(error, 400, 403)) later(everyMs ?? REFRESH_MS);
+      } finally {
+        clearTimeout(overdue);
       }
     };
     const later = (ms: number): void => {

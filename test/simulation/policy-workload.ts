@@ -193,7 +193,7 @@ export class PolicyWorkload implements Workload {
   /** Each call is refused or finds nothing to remove, so the model does not change. */
   async #removeAtMostNone(life: Life, { name }: PolicyTopic, group: string | undefined): Promise<void> {
     const { broker } = life;
-    const call = group
+    const call: Promise<unknown> = group
       ? broker.seek(name, group, { to: "latest", maxSkipped: 0 })
       : broker.purge(name, { maxPurged: 0 });
     await ifAlive(

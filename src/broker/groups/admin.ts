@@ -159,9 +159,10 @@ export class GroupAdmin {
 
 /** For each queue: the offset that is given or, if there is none or it has expired, the oldest. */
 function offsetsWithin(topic: Topic, offsets: readonly number[]): number[] {
-  return Array.from({ length: topic.queueCount }, (_, queueId) =>
-    Math.max(topic.queue(queueId).minOffset, offsets[queueId] ?? 0),
-  );
+  return Array.from({ length: topic.queueCount }, (_, queueId) => {
+    const { minOffset, nextOffset } = topic.queue(queueId);
+    return Math.max(minOffset, Math.min(nextOffset, offsets[queueId] ?? 0));
+  });
 }
 
 /** Workers that disagree change the tags to and fro as they start, so each pair of filters is warned of once. */

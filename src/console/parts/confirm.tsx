@@ -67,7 +67,9 @@ function Confirm({ proposal }: { proposal: Proposal }): JSX.Element {
         makePlan(planned.values, true);
       }
     });
-  useEffect(() => void (form || makePlan({})), []);
+  useEffect(() => {
+    if (!form) makePlan({});
+  }, []);
 
   const buttons = (
     <>
@@ -92,11 +94,11 @@ function Confirm({ proposal }: { proposal: Proposal }): JSX.Element {
       isChanging={making.isBusy}
       error={planning.error ?? making.error}
       buttons={buttons}
-      onSubmit={(values) => planned || makePlan(values)}
+      onSubmit={(values) => makePlan(values)}
       onInput={forgetPlan}
     >
       {planned?.hasGrown && (
-        <Warning>Nothing was done, because the count had grown. This is the new one.</Warning>
+        <Warning>Nothing was done, because more had arrived. This is a new count.</Warning>
       )}
       <div class={planned ? "plan" : "muted"} role="status">
         {planning.isBusy && "Asking the broker…"}
@@ -107,7 +109,7 @@ function Confirm({ proposal }: { proposal: Proposal }): JSX.Element {
         // Ticking this is no edit of the form.
         <label onInput={(event) => event.stopPropagation()}>
           <input type="checkbox" checked={mayGrow} onChange={() => setMayGrow(!mayGrow)} /> Go ahead even if
-          it grows again
+          more arrives
         </label>
       )}
     </FormDialog>

@@ -64,7 +64,7 @@ export function DeadLetters({ group }: { group: GroupInfo }): JSX.Element {
       <Answer of={page}>
         {({ messages }) => <Table columns={columns} rows={messages} keyOf={keyOf} empty={empty} />}
       </Answer>
-      <Pager paging={paging} next={page.value?.cursor} />
+      <Pager paging={paging} page={page} next={page.value?.cursor} />
     </Card>
   );
 }

@@ -21,7 +21,10 @@ export function Dialog({ title, isLocked = false, onClose, children }: DialogPro
     return () => element?.close();
   }, []);
   // The event also comes after the dialog has been removed. And a browser lets no page refuse a second Escape.
-  const closed = (): void => (isLocked ? dialog.current?.showModal() : void (dialog.current && onClose()));
+  const closed = (): void => {
+    if (isLocked) dialog.current?.showModal();
+    else if (dialog.current) onClose();
+  };
   return (
     <dialog
       ref={dialog}

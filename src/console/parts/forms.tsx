@@ -1,7 +1,7 @@
 /** Forms, described by a table of their fields. */
 import type { ComponentProps, JSX } from "preact";
 import { useState } from "preact/hooks";
-import { messageOf } from "../../runtime/errors.ts";
+import { hasCode, messageOf } from "../../runtime/errors.ts";
 
 /** A form's values by name. An empty field has none. */
 export type Values = Readonly<Record<string, string | undefined>>;
@@ -34,8 +34,13 @@ export function submitted(handle: (values: Values) => void): (event: Event) => v
   };
 }
 
-/** An error's message, with the form's labels in place of the API's names. What it quotes is the user's, and stays. */
+/**
+ * An error's message, with the form's labels in place of the API's names. What it quotes is the user's, and stays.
+ * So does a plain word after the first, as `rate` does in "rate is 5, which is not a rate".
+ */
 export function inWordsOf(form: Form, error: unknown): string {
+  if (hasCode(error, "outcome_unknown"))
+    return "No answer came, so this may or may not have been done. Look before you try again.";
   const quotedOrName = /"(?:[^"\\]|\\.)*"|(\w+)(?:\.\w+)?/g;
   return messageOf(error).replace(quotedOrName, (text, name: string | undefined, at: number) => {
     const isProse = at > 0 && /^[a-z]+$/.test(text);
@@ -44,10 +49,18 @@ export function inWordsOf(form: Form, error: unknown): string {
 }
 
 /** The API reads a bare number as milliseconds or bytes, which a person seldom means. */
-export function withUnit(name: string, text: string, examples = "30s, 5m or 2h"): string {
+export function withUnit(name: string, text: string, examples: string): string {
   if (/^\s*[\d.]+\s*$/.test(text) && Number(text) !== 0)
     throw new Error(`${name} is ${text.trim()}, with no unit; write it like ${examples}`);
   return text.trim();
+}
+
+export function durationIn(name: string, text: string, examples = "30s, 5m or 2h"): string {
+  if (/\d ?M\s*$/.test(text))
+    throw new Error(
+      `${name} is ${text.trim()}, which could mean minutes or months; write m for minutes, or give days`,
+    );
+  return withUnit(name, text, examples);
 }
 
 export function Field({ label, ...input }: { label: string } & ComponentProps<"input">): JSX.Element {

@@ -101,7 +101,7 @@ function JobPages({ group, state }: { group: GroupInfo; state: ListedState }): J
       <Answer of={page}>
         {({ jobs }) => <Table columns={columns} rows={jobs} keyOf={({ id }) => id} empty={empty} />}
       </Answer>
-      <Pager paging={paging} next={page.value?.cursor} />
+      <Pager paging={paging} page={page} next={page.value?.cursor} />
     </>
   );
 }

@@ -167,22 +167,28 @@ export function Table<Row>({ columns, rows, empty, keyOf }: TableProps<Row>): Co
 
 interface PagerProps<Cursor> {
   readonly paging: Paging<Cursor>;
+  readonly page: Loaded<unknown>;
   readonly next: Cursor | undefined;
   readonly labels?: readonly [back: string, forward: string];
 }
 
 export function Pager<Cursor>({
   paging,
+  page,
   next,
   labels = ["Previous", "Next"],
 }: PagerProps<Cursor>): JSX.Element | null {
   if (paging.isFirst && next === undefined) return null;
+  // Until the new page has come, `next` leads on from the old one. A disabled button would lose the focus.
+  const forward = (): void => {
+    if (next !== undefined && !page.isSuperseded) paging.forward(next);
+  };
   return (
     <div class="pager">
       <button type="button" disabled={paging.isFirst} onClick={paging.back}>
         {labels[0]}
       </button>
-      <button type="button" disabled={next === undefined} onClick={() => paging.forward(next as Cursor)}>
+      <button type="button" disabled={next === undefined} aria-disabled={page.isSuperseded} onClick={forward}>
         {labels[1]}
       </button>
     </div>

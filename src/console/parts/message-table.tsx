@@ -47,22 +47,22 @@ export function MessageTable({ of, empty }: { of: Found; empty: ComponentChildre
 
 interface MessagePagesProps {
   readonly empty: ComponentChildren;
-  /** When this changes, the page is loaded again. */
-  readonly version?: unknown;
+  /** Without it, a page stands still. */
+  readonly everyMs?: number;
   load(mq: Keelmq, page: { cursor: string | undefined; limit: number }): Promise<Found>;
 }
 
-export function MessagePages({ load, version, empty }: MessagePagesProps): JSX.Element {
+export function MessagePages({ load, everyMs, empty }: MessagePagesProps): JSX.Element {
   const paging = usePaging<string>();
   const { cursor } = paging;
-  const page = useLoaded((mq) => load(mq, { cursor, limit: PAGE_MESSAGES }), [cursor, version]);
+  const page = useLoaded((mq) => load(mq, { cursor, limit: PAGE_MESSAGES }), [cursor], everyMs);
   const isWhole = paging.isFirst && page.value?.cursor === undefined;
   return (
     <>
       <Answer of={page}>
         {(found) => <MessageTable of={found} empty={isWhole ? empty : <Empty title="None on this page" />} />}
       </Answer>
-      <Pager paging={paging} next={page.value?.cursor} />
+      <Pager paging={paging} page={page} next={page.value?.cursor} />
     </>
   );
 }

@@ -63,7 +63,7 @@ export function NameList<Row>({
           />
         )}
       </Answer>
-      <Pager paging={paging} next={last === undefined ? undefined : nameOf(last)} />
+      <Pager paging={paging} page={page} next={last === undefined ? undefined : nameOf(last)} />
     </Card>
   );
 }

@@ -1,9 +1,11 @@
 /** A topic's newest messages, and the pages before them. */
 import type { JSX } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Found, TopicInfo } from "../../client/index.ts";
 import { counted } from "../format.ts";
-import { PAGE_MESSAGES, useLoaded, usePaging } from "../loading.ts";
+import { type Loaded, PAGE_MESSAGES, useLoaded, usePaging } from "../loading.ts";
+import { sentCount } from "../proposals/arrivals.ts";
+import { useSession } from "../session.ts";
 import { FirstSend } from "./first-steps.tsx";
 import { Answer, Empty, Pager, Warning } from "./layout.tsx";
 import { MessageTable } from "./message-table.tsx";
@@ -15,56 +17,50 @@ interface Head extends Found {
   readonly topic: TopicInfo;
 }
 
-function sentCount({ queues }: TopicInfo): number {
-  return queues.reduce((sum, { maxOffset }) => sum + maxOffset, 0);
-}
-
-/** The tail asks for the newest page and not for every message, so it keeps up with any rate. */
-export function NewestMessages({ topic, isLive }: { topic: TopicInfo; isLive: boolean }): JSX.Element {
-  const paging = usePaging<string>();
-  const [refreshes, setRefreshes] = useState(0);
+/**
+ * Unless it is live or empty, the head stands still. The tail asks for the newest page and not for every message,
+ * so it keeps up with any rate.
+ */
+function useHead(name: string, isLive: boolean): Loaded<Head> {
   const live = useRef(isLive);
-  if (isLive && !paging.isFirst) paging.reset();
   live.current = isLive;
-
-  // Unless it is live or empty, the head stands still. Older pages lead on from it, and Newer comes back to it.
-  const head = useLoaded<Head>(
+  return useLoaded<Head>(
     async (mq, previous) => {
       const standsStill = (): boolean => !live.current && !!previous?.messages.length;
       if (previous && standsStill()) return previous;
-      const now = await mq.topic(topic.name);
+      const topic = await mq.topic(name);
       // Bodies can be large, so they are fetched again only if the topic has changed.
-      if (previous && JSON.stringify(previous.topic) === JSON.stringify(now)) return previous;
-      const page = await mq.find(topic.name, { order: "newest", limit: PAGE_MESSAGES });
-      return previous && standsStill() ? previous : { ...page, topic: now };
+      if (previous && JSON.stringify(previous.topic) === JSON.stringify(topic)) return previous;
+      const page = await mq.find(name, { order: "newest", limit: PAGE_MESSAGES });
+      return previous && standsStill() ? previous : { ...page, topic };
     },
-    [refreshes],
+    [],
     TAIL_MS,
   );
+}
+
+export function NewestMessages({ topic, isLive }: { topic: TopicInfo; isLive: boolean }): JSX.Element {
+  const { reload } = useSession();
+  const head = useHead(topic.name, isLive);
+  const paging = usePaging<string>();
+  // Older pages lead on from one head, so with another they would leave a gap.
+  useLayoutEffect(paging.reset, [head.value, isLive]);
   const { cursor } = paging;
-  const older = useLoaded(
+  const older = useLoaded<Found | undefined>(
     async (mq) =>
       cursor === undefined
-        ? undefined
+        ? head.value
         : mq.find(topic.name, { order: "newest", cursor, limit: PAGE_MESSAGES }),
-    [cursor],
+    [cursor, head.value?.cursor],
   );
-  const page = paging.isFirst
-    ? head
-    : older.isSuperseded && !older.value
-      ? { ...head, isSuperseded: true }
-      : older;
+  const page = paging.isFirst ? head : older;
   const news = !isLive && head.value?.messages.length ? newsOf(head.value.topic, topic) : undefined;
-  const refresh = (): void => {
-    paging.reset();
-    setRefreshes(refreshes + 1);
-  };
   return (
     <>
       {news && (
         <Warning>
           {news}{" "}
-          <button type="button" class="link" onClick={refresh}>
+          <button type="button" class="link" onClick={reload}>
             Show the newest
           </button>
         </Warning>
@@ -74,7 +70,7 @@ export function NewestMessages({ topic, isLive }: { topic: TopicInfo; isLive: bo
           found && <MessageTable of={found} empty={<NoMessages topic={topic} isFirst={paging.isFirst} />} />
         }
       </Answer>
-      {!isLive && <Pager paging={paging} next={page.value?.cursor} labels={["Newer", "Older"]} />}
+      {!isLive && <Pager paging={paging} page={page} next={page.value?.cursor} labels={["Newer", "Older"]} />}
     </>
   );
 }

@@ -3,7 +3,7 @@ import { fromNow } from "../format.ts";
 import { useAction } from "../loading.ts";
 import { useSession } from "../session.ts";
 import { FormDialog } from "./dialogs.tsx";
-import { type Form, type Values, withUnit } from "./forms.tsx";
+import { durationIn, type Form, type Values } from "./forms.tsx";
 
 export function SendDialog({ topic }: { topic: string | undefined }): JSX.Element {
   const { changed, show } = useSession();
@@ -21,7 +21,7 @@ export function SendDialog({ topic }: { topic: string | undefined }): JSX.Elemen
       const sent = await mq.send(name.trim(), body, {
         ...others,
         keys: keys?.match(/[^\s,]+/g) ?? undefined,
-        delay: delay && withUnit("delay", delay),
+        delay: delay && durationIn("delay", delay),
       });
       changed(`Sent ${sent.id} to ${sent.topic}${sent.dueAt ? `, due ${fromNow(sent.dueAt)}` : ""}`, sent.id);
       show(undefined);

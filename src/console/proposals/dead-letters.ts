@@ -16,10 +16,8 @@ async function deadIds(mq: Keelmq, { topic, name }: GroupName): Promise<string[]
   return ids;
 }
 
-async function sumOverPages(
-  ids: readonly string[],
-  act: (ids: string[]) => Promise<number>,
-): Promise<string> {
+/** Gives how many were acted on, in words. */
+async function inPages(ids: readonly string[], act: (ids: string[]) => Promise<number>): Promise<string> {
   let count = 0;
   for (let at = 0; at < ids.length; at += LIMITS.pageMessages)
     count += await act(ids.slice(at, at + LIMITS.pageMessages));
@@ -31,7 +29,7 @@ export async function redriveNow(
   { topic, name }: GroupName,
   all: readonly string[],
 ): Promise<string> {
-  return `Redrove ${await sumOverPages(all, async (ids) => (await mq.redrive(topic, name, { ids })).redriven)}`;
+  return `Redrove ${await inPages(all, async (ids) => (await mq.redrive(topic, name, { ids })).redriven)}`;
 }
 
 /** The dead letter with this id or, with none, all that there are now. */
@@ -45,7 +43,7 @@ async function chosen(
   return {
     ids,
     subject: counted(ids.length, "dead letter"),
-    detail: "Any that die while this is open stay.",
+    detail: "Others that die while this is open stay.",
   };
 }
 
@@ -56,7 +54,7 @@ export function redrive(group: GroupName, id?: string): Proposal {
     async plan(mq) {
       const { ids, subject, detail } = await chosen(mq, group, id);
       return {
-        effect: `${subject} will be delivered to ${group.name} again, from attempt 1.`,
+        effect: `${subject} will be delivered to ${group.topic} / ${group.name} again, from attempt 1.`,
         detail,
         make: (mq) => redriveNow(mq, group, ids),
       };
@@ -72,11 +70,11 @@ export function discard(group: GroupName, id?: string): Proposal {
     async plan(mq) {
       const { ids: all, subject, detail } = await chosen(mq, group, id);
       return {
-        effect: `${subject} will be dropped from ${name}.`,
+        effect: `${subject} will be dropped from ${topic} / ${name}.`,
         detail: `This cannot be undone. ${detail}`,
         destroys: true,
         make: async (mq) =>
-          `Discarded ${await sumOverPages(all, async (ids) => (await mq.discard(topic, name, { ids })).discarded)}`,
+          `Discarded ${await inPages(all, async (ids) => (await mq.discard(topic, name, { ids })).discarded)}`,
       };
     },
   };

@@ -3,7 +3,8 @@ import { quote } from "../../runtime/errors.ts";
 import { formatDuration } from "../../runtime/units.ts";
 import { counted, joined, LOCAL_ZONE, whole } from "../format.ts";
 import type { Proposal } from "../parts/confirm.tsx";
-import { type Form, type Values, withUnit } from "../parts/forms.tsx";
+import { durationIn, type Form, type Values } from "../parts/forms.tsx";
+import { watchArrivals } from "./arrivals.ts";
 import { editsOf, type Setting } from "./edits.ts";
 
 export type GroupName = Pick<GroupInfo, "topic" | "name">;
@@ -11,7 +12,7 @@ export type GroupName = Pick<GroupInfo, "topic" | "name">;
 export function pauseOrResume({ topic, name, paused }: GroupInfo): Proposal {
   const verb = paused ? "Resume" : "Pause";
   return {
-    title: `${verb} ${name}`,
+    title: `${verb} ${topic} / ${name}`,
     verb,
     async plan(mq) {
       const { lag, leased } = await mq.group(topic, name);
@@ -66,12 +67,13 @@ function effectOf({ skipped, replayed }: Sought): string {
 
 export function seek({ topic, name }: GroupName): Proposal {
   return {
-    title: `Seek ${name}`,
+    title: `Seek ${topic} / ${name}`,
     verb: "Seek",
     form: { fields: SEEK_FORM, button: "Dry run" },
     async plan(mq, values) {
       const to = positionOf(values);
       const { dead } = await mq.group(topic, name);
+      const checkArrivals = await watchArrivals(mq, topic);
       const dryRun = await mq.seek(topic, name, { to, dryRun: true });
       const bounds = { maxSkipped: dryRun.skipped, maxReplayed: dryRun.replayed };
       return {
@@ -84,8 +86,10 @@ export function seek({ topic, name }: GroupName): Proposal {
               : "Its dead letters stay."),
         ]),
         destroys: dryRun.skipped > 0,
-        make: async (mq, mayGrow) =>
-          `Moved ${name}: ${effectOf(await mq.seek(topic, name, { to, ...(!mayGrow && bounds) }))}`,
+        async make(mq, mayGrow) {
+          if (to === "latest" && !mayGrow) await checkArrivals();
+          return `Moved ${name}: ${effectOf(await mq.seek(topic, name, { to, ...(!mayGrow && bounds) }))}`;
+        },
       };
     },
   };
@@ -99,12 +103,12 @@ function readRate(text: string, name: string): Rate {
   const [, max, per] = /^(\d+) ?(?:\/|per) ?(.+)$/i.exec(text) ?? [];
   if (per === undefined)
     throw new Error(`${name} is ${quote(text)}, which is not a rate; write it like 10/s or 600/5m`);
-  return { max: Number(max), per: /^\d/.test(per) ? withUnit(name, per) : `1${per}` };
+  return { max: Number(max), per: /^\d/.test(per) ? durationIn(name, per) : `1${per}` };
 }
 
 export function editLimits(group: GroupInfo): Proposal {
   const { topic, name, timeout } = group;
-  const duration = { read: (text: string, field: string) => withUnit(field, text) };
+  const duration = { read: (text: string, field: string) => durationIn(field, text) };
   const count = { type: "number", read: Number } as const;
   const rate = { placeholder: "no limit", read: readRate };
   const fields: Record<string, Setting> = {
@@ -127,7 +131,7 @@ export function editLimits(group: GroupInfo): Proposal {
     maxAttempts: { label: "Attempts", initial: `${group.maxAttempts}`, required: true, ...count },
   };
   return {
-    title: `Limits of ${name}`,
+    title: `Limits of ${topic} / ${name}`,
     verb: "Save",
     form: { fields, button: "Review" },
     plan(_, values) {

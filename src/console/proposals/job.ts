@@ -24,7 +24,7 @@ export function remove({ topic, name }: GroupName, id: string): Proposal {
     title: "Remove a job",
     verb: "Remove",
     plan: () => ({
-      effect: `The job ${id} is taken from ${name}.`,
+      effect: `The job ${id} is taken from ${topic} / ${name}.`,
       detail: "If it is running, its worker is told to stop. Other groups keep it. This cannot be undone.",
       destroys: true,
       make: (mq) => mq.removeJob(topic, name, id).then(() => `Removed ${id}`),

@@ -1,11 +1,12 @@
 import { LIMITS } from "../../api/limits.ts";
-import type { Message, TopicInfo, TopicOptions } from "../../client/index.ts";
+import type { Found, Keelmq, Message, TopicInfo, TopicOptions } from "../../client/index.ts";
 import { quote } from "../../runtime/errors.ts";
-import { formatDuration, formatSize } from "../../runtime/units.ts";
-import { counted } from "../format.ts";
+import { formatDuration, formatSize, parseDuration, parseSize } from "../../runtime/units.ts";
+import { counted, fromNow, joined } from "../format.ts";
 import type { Proposal } from "../parts/confirm.tsx";
-import { withUnit } from "../parts/forms.tsx";
+import { durationIn, withUnit } from "../parts/forms.tsx";
 import { amendRoute } from "../route.ts";
+import { arrivedSince, watchArrivals } from "./arrivals.ts";
 import { editsOf, type Setting } from "./edits.ts";
 
 const AS_THE_STORE = "as the store";
@@ -25,7 +26,7 @@ function policyFields({
       label: "Retention",
       initial: typeof retention === "number" ? formatDuration(retention) : (retention ?? ""),
       placeholder: AS_THE_STORE,
-      read: (text, name) => withUnit(name, text, "12h, 30d or forever"),
+      read: (text, name) => durationIn(name, text, "12h, 30d or forever"),
     },
     keepUnconsumed: {
       label: "Unconsumed messages",
@@ -54,6 +55,25 @@ function policyFields({
   };
 }
 
+/** Warns of each new bound that the topic is past already. */
+async function alreadyPast(
+  mq: Keelmq,
+  topic: TopicInfo,
+  { retention, maxSize }: TopicOptions,
+): Promise<string[]> {
+  const warnings: string[] = [];
+  if (maxSize != null && parseSize(maxSize, "maxSize") < topic.bytes)
+    warnings.push(`It has ${formatSize(topic.bytes)}, which is over that size already.`);
+  if (retention != null && !/^forever$/i.test(`${retention}`)) {
+    const [oldest] = (await mq.find(topic.name, { limit: 1 })).messages;
+    if (oldest && oldest.storedAt < Date.now() - parseDuration(retention, "retention"))
+      warnings.push(
+        `It has messages that are older than that already. The oldest was stored ${fromNow(oldest.storedAt)}.`,
+      );
+  }
+  return warnings;
+}
+
 export function editPolicy(topic: TopicInfo): Proposal {
   const { name } = topic;
   const fields = policyFields(topic);
@@ -63,9 +83,10 @@ export function editPolicy(topic: TopicInfo): Proposal {
     form: { fields, button: "Review" },
     async plan(mq, values) {
       const { options, text } = editsOf<TopicOptions>(fields, values);
-      const { messages } = await mq.topic(name);
+      const now = await mq.topic(name);
+      const { messages } = now;
       return {
-        effect: text,
+        effect: joined("\n", [text, ...(await alreadyPast(mq, now, options))]),
         detail: `This also applies to the ${counted(messages, "message")} that it has. Any that the new policy does not keep go within a minute, for good.`,
         destroys: messages > 0,
         async make(mq) {
@@ -84,14 +105,17 @@ export function purge(name: string): Proposal {
     title: `Purge ${name}`,
     verb: "Purge",
     async plan(mq) {
+      const checkArrivals = await watchArrivals(mq, name);
       const { purged: maxPurged } = await mq.purge(name, { dryRun: true });
       return {
         effect: `${counted(maxPurged, "message")} will be removed from ${name}.`,
         detail:
           "That includes the delayed, the running and the dead. Groups and settings stay. This cannot be undone.",
         destroys: true,
-        make: async (mq, mayGrow) =>
-          `Purged ${counted((await mq.purge(name, mayGrow ? {} : { maxPurged })).purged, "message")}`,
+        async make(mq, mayGrow) {
+          if (!mayGrow) await checkArrivals();
+          return `Purged ${counted((await mq.purge(name, mayGrow ? {} : { maxPurged })).purged, "message")}`;
+        },
       };
     },
   };
@@ -111,13 +135,19 @@ export function eraseByKey(name: string): Proposal {
     },
     async plan(mq, { by = "key", value = "" }) {
       const selection = by === "key" ? { key: value.trim() } : { orderKey: value };
-      const { messages, cursor } = await mq.find(name, { ...selection, limit: LIMITS.pageMessages });
+      const newest = (limit: number): Promise<Found> =>
+        mq.find(name, { ...selection, order: "newest", limit });
+      const { messages, cursor } = await newest(LIMITS.pageMessages);
       const found = `${cursor ? "more than " : ""}${counted(messages.length, "message")}`;
       return {
         effect: `Every message with the ${by === "key" ? "key" : "order key"} ${quote(value)} will be erased: ${found} now.`,
-        detail: `So will any with it that cannot be listed, or that arrives before you confirm. ${ERASURE}`,
+        detail: `So will any with it that cannot be listed, such as one that has expired. ${ERASURE}`,
         destroys: true,
-        make: async (mq) => `Erased ${counted((await mq.erase(name, selection)).erased, "message")}`,
+        async make(mq, mayGrow) {
+          const [latest] = mayGrow ? [] : (await newest(1)).messages;
+          if (latest && !messages.some(({ id }) => id === latest.id)) throw arrivedSince();
+          return `Erased ${counted((await mq.erase(name, selection)).erased, "message")}`;
+        },
       };
     },
   };

@@ -10,6 +10,8 @@ import { linkTo, useAsk } from "../route.ts";
 import type { ViewProps } from "./view.ts";
 
 const PAGE_GROUPS = 10;
+/** A message can be large, and changes only by falling due, expiring or being erased. */
+const MESSAGE_REFRESH_MS = 10_000;
 
 const OUTCOME_COLUMNS: readonly Column<{ group: GroupInfo; job: JobInfo }>[] = [
   {
@@ -52,7 +54,7 @@ export function Lookup({ params }: ViewProps): JSX.Element {
 }
 
 function Found({ id }: { id: string }): JSX.Element {
-  const found = useLoaded((mq) => mq.get(id), []);
+  const found = useLoaded((mq) => mq.get(id), [], MESSAGE_REFRESH_MS);
   return (
     <Answer of={found}>
       {(message) => (
@@ -87,7 +89,7 @@ function Outcomes({ topic, id }: { topic: string; id: string }): JSX.Element {
           <Table columns={OUTCOME_COLUMNS} rows={rows} keyOf={({ group }) => group.name} empty={empty} />
         )}
       </Answer>
-      <Pager paging={paging} next={last && pathOf(last)} />
+      <Pager paging={paging} page={outcomes} next={last && pathOf(last)} />
     </Card>
   );
 }

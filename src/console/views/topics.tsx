@@ -49,7 +49,7 @@ function Topic({ name, params }: { name: string; params: Params }): JSX.Element 
               <Card title="Delayed messages, soonest first">
                 <MessagePages
                   load={(mq, page) => mq.delayed(name, page)}
-                  version={topic.delayed}
+                  everyMs={REFRESH_MS}
                   empty={<Empty title="None is left" />}
                 />
               </Card>

@@ -177,8 +177,15 @@ test("timers, retries, open transactions and dead letters outlive one segment af
     [dead.id, retry.id, open.id, timer.id],
   );
   const { receipt: _, leaseUntil: __, ...original } = first.toJSON();
-  const { receipt, leaseUntil } = messages[1];
-  assert.deepEqual(messages[1].toJSON(), { ...original, receipt, leaseUntil, attempt: 2, lastError: "busy" });
+  const { receipt, leaseUntil, firstLeasedAt } = messages[1];
+  assert.deepEqual(messages[1].toJSON(), {
+    ...original,
+    receipt,
+    leaseUntil,
+    firstLeasedAt,
+    attempt: 2,
+    lastError: "busy",
+  });
   await settle(r.mq, "ack", messages);
   assert.equal(r.mq.services.quota.usedBytes, 0);
 });

@@ -30,6 +30,8 @@ test(
     await first.click({ trial: true });
     await page.mouse.down({ clickCount: 2 });
     await page.mouse.up({ clickCount: 2 });
+    await first.click({ trial: true });
+    assert.equal((await mq.group("twice", "g")).dead, 3);
 
     // A click of its own, as soon as the row has moved.
     await page.evaluate(() => {
@@ -76,8 +78,15 @@ test("a seek whose count has grown asks again, and can be told not to", PATIENT,
   await see("40 messages skipped", dialog);
   await see("Nothing was done", dialog);
   assert.equal((await mq.group("grown", "g")).lag, 40);
+  // The count is the same, and one of the messages is not.
+  const [done] = (await mq.receive("grown", "g")).messages;
+  await mq.settle("grown", "g", { ack: [done.receipt] });
+  await mq.send("grown", "in its place");
+  await Promise.all([page.waitForResponse(/seek$/), click("Seek", dialog)]);
+  await see("Nothing was done", dialog);
+  assert.equal((await mq.group("grown", "g")).lag, 40);
   await mq.send("grown", "one more");
-  await page.getByLabel("Go ahead even if it grows again").check();
+  await page.getByLabel("Go ahead even if more arrives").check();
   await click("Seek", dialog);
   await see("Moved g: 41 messages skipped");
 });
@@ -156,6 +165,9 @@ test("a purge is held to its count, and an erasure takes one key or one message"
   await page.getByLabel("Value").fill("user-7");
   await click("Count");
   await see('the key "user-7" will be erased: 1 message now', dialog);
+  await mq.send("gone", "also personal", { keys: ["user-7"] });
+  await click("Erase", dialog);
+  await see("2 messages now", dialog);
   await click("Erase", dialog);
   await showsTexts(rows, ["b", "a"]);
   await click("b");

@@ -5,6 +5,7 @@ import { PATIENT, until } from "../../support/server.ts";
 import {
   bodies,
   deadLetters,
+  holdRequests,
   numbered,
   showsTexts,
   startExecutable,
@@ -50,6 +51,13 @@ test("on a busy topic, Newer comes back to the same page, with a hint of what is
   await showsTexts(rows, names.slice(35).reverse());
   await click("Show the newest");
   await showsTexts(rows.first(), ["new507"]);
+
+  // A change loads the newest page again, which the older ones no longer lead back to.
+  await click("Older");
+  await showsTexts(rows.first(), ["new482"]);
+  await click("Send a message");
+  await click("Send", tab.dialog);
+  await showsTexts(rows.first(), ["(blank)"]);
 });
 
 test("a job that dies again shows its new error, with a traceback's last line", PATIENT, async () => {
@@ -92,6 +100,29 @@ test(
   },
 );
 
+test(
+  "a broker that hangs is not shown as serving, and no page is passed over meanwhile",
+  PATIENT,
+  async () => {
+    const { url, mq } = await shared;
+    await mq.sendBatch(
+      "hung",
+      numbered("m", 80).map((body) => ({ body, keys: ["k"] })),
+    );
+    await using tab = await openTab(url, { at: "topics?topic=hung&key=k" });
+    const { page, see, click } = tab;
+    await click("Next");
+    await see("m25");
+    const release = await holdRequests(page, /\/v1\//);
+    await click("Previous");
+    await page.getByRole("button", { name: "Next" }).click({ force: true });
+    await see("Not answering");
+    await see("The broker is slow to answer. What is shown is from");
+    release();
+    await showsTexts(page.locator(".preview").first(), ["m0"]);
+  },
+);
+
 test("a deleted group loses its figures and its buttons", PATIENT, async () => {
   const { url, mq } = await shared;
   await deadLetters(mq, "deleted", "g", bodies("a"), "no");
@@ -126,6 +157,9 @@ test("expiry is said: of a group's messages, of a page, and of a whole topic", P
   await tab.go("topics?topic=later");
   await see("No message is due yet");
   await see("not yet", tab.card("Delayed messages"));
+  await mq.purge("later");
+  await mq.send("later", "in its place", { delay: "1h" });
+  await see("in its place", tab.card("Delayed messages"));
 });
 
 test(

@@ -96,6 +96,14 @@ test("limits and a policy are edited, and what was not touched is not sent", PAT
   await fill("Retention", "30");
   await click("Review");
   await see("Retention is 30, with no unit", dialog);
+  await fill("Retention", "6M");
+  await click("Review");
+  await see("could mean minutes or months", dialog);
+  await mq.send("edited", "x".repeat(2000));
+  await fill("Retention", "1ms");
+  await fill("Largest size", "1KiB");
+  await click("Review");
+  await see(/over that size already.*older than that already/s, dialog);
   await fill("Retention", "30d");
   await fill("Largest size", "2GiB");
   await dialog.getByLabel("Unconsumed messages").selectOption("true");

@@ -226,6 +226,8 @@ for (const release of builtReleases()) {
             message: /upgrade (and start )?every/,
           });
         for (const { messages } of await a.mq.topics()) assert.notEqual(messages, null);
+        const bounded = a.mq.seek("copied", "g", { to: "latest", maxSkipped: 0 });
+        await assert.rejects(bounded, { code: "more_than_expected" });
       }
       const { written } = (await a.mq.status()).positions;
       for (let count = 0; count < 14; count++) await a.mq.send("old", "x".repeat(10_000));
