@@ -24,6 +24,7 @@ const SLOW_ON_DENO: readonly string[] = [
   "test/api/",
   "test/broker/",
   "test/cli/",
+  "test/cluster/decisions",
   "test/examples/",
   "test/http/",
   "test/manual/",
