@@ -84,7 +84,7 @@ spec:
                   app.kubernetes.io/name: keelmq
       containers:
         - name: keelmq
-          image: registry.example.com/keelmq:0.1.0
+          image: registry.example.com/keelmq:0.2.0
           args: [serve, --log-format, json]
           env:
             - name: KEELMQ_TOKEN_FILE

@@ -56,7 +56,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: keelmq
-          image: registry.example.com/keelmq:0.1.0
+          image: registry.example.com/keelmq:0.2.0
           args: [serve, --log-format, json]
           env:
             - name: KEELMQ_TOKEN_FILE
