@@ -29,11 +29,24 @@ function insist(request) {
 export async function untilWhole({ cluster, probe }) {
   const isWhole = (info) => isAtFullStrength(info) && strayCopies(cluster, info).length === 0;
   const epochs = ({ shards }) => shards.map(({ epoch, inSync }) => `${epoch} ${inSync}`).join();
-  return cluster.until(async (before, { mq }) => {
+  let last;
+  const isStillWhole = async (before, { mq }) => {
+    last = before;
     if (!isWhole(before)) return false;
     await probe();
     const after = await mq.cluster();
     return isWhole(after) && epochs(after) === epochs(before);
+  };
+  return cluster.until(isStillWhole).catch(({ cause }) => {
+    const state = JSON.stringify({ ...last, strayCopies: last && strayCopies(cluster, last) });
+    const lines = cluster.brokers.flatMap(
+      ({ id, log }) =>
+        log
+          .match(/.*keelmq\.cluster.*/g)
+          ?.slice(-30)
+          .map((line) => `${line} <${id}>`) ?? [],
+    );
+    throw new Error(`The cluster is not whole: ${state}\n${lines.sort().join("\n")}`, { cause });
   });
 }
 

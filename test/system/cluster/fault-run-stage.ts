@@ -80,8 +80,15 @@ export function isAtFullStrength({ brokers, shards }) {
 
 /** The copies that are still on a broker from which their shard has moved. */
 export function strayCopies({ brokers }, { shards }) {
-  const hasLog = (broker, id) =>
-    existsSync(join(broker.shardDir(id), "commitlog")) && broker.readLog(id).size > 0;
+  const hasLog = (broker, id) => {
+    try {
+      return existsSync(join(broker.shardDir(id), "commitlog")) && broker.readLog(id).size > 0;
+    } catch (error) {
+      // The broker is deleting it just now.
+      if (error.code === "ENOENT") return true;
+      throw error;
+    }
+  };
   return shards.flatMap(({ id, replicas }) =>
     brokers
       .filter((broker) => !replicas.includes(broker.id) && hasLog(broker, id))
