@@ -16,6 +16,7 @@ import { decide } from "./decisions.ts";
 import { enrol, type Identity, shardDirectory } from "./enrolment.ts";
 import { deleteAskedTopics, publishGroups } from "./leader-duties.ts";
 import { isConnectionLoss, Membership, whileConnected } from "./membership.ts";
+import { hasRecords } from "./own-copy.ts";
 import { PlacementRecovery } from "./placement-recovery.ts";
 import { CHECK_BYTES_PER_SECOND } from "./replication/background-check.ts";
 import { type MemberSettings, SHAPE_SETTINGS, type ZooKeeperAddress } from "./settings.ts";
@@ -127,7 +128,7 @@ export class Member implements AsyncDisposable {
     const registration = { url, sound: [], stopping: false, format: NEWEST_FORMAT };
     membership = new Membership(session, identity, registration, scheduler, clock, settings);
     const onDisk = new Set((await realDisk.list(others)).map(Number));
-    if (await realDisk.stat(pathsOf(directory).lineage)) onDisk.add(0);
+    if (await hasRecords(pathsOf(directory))) onDisk.add(0);
     const member = new Member(options, membership, scheduler, onDisk);
     parts.defer(() => member.#closeShards());
     await patiently(options, () => member.membership.register());

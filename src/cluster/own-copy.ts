@@ -4,7 +4,7 @@ import { filesIn, readListed } from "../store/archive/copy.ts";
 import { pathsOf, type StorePaths } from "../store/directory.ts";
 import { realDisk } from "../store/disk/real-disk.ts";
 import { readRawBytes } from "../store/log/raw-reader.ts";
-import type { SegmentRange } from "../store/mapped/segment-names.ts";
+import { listSegments, type SegmentRange } from "../store/mapped/segment-names.ts";
 import type { LogSource } from "../store/replication/copy-check.ts";
 import { readEpochHistory } from "../store/replication/epoch-history.ts";
 import { Replica } from "../store/replication/replica.ts";
@@ -12,6 +12,15 @@ import { Acknowledged } from "./acknowledged.ts";
 import { noLeader } from "./refusals.ts";
 import type { CopyPosition } from "./replication/fuller-copy.ts";
 import { FETCH_BYTES } from "./replication/protocol.ts";
+
+/** True also of a copy that counts as lost, such as one whose deletion a crash cut short. */
+export async function hasRecords(paths: StorePaths): Promise<boolean> {
+  const [segments, archived] = [
+    await listSegments(realDisk, paths.log),
+    await filesIn(realDisk, paths.archive),
+  ];
+  return segments.length + archived.length > 0;
+}
 
 /** This broker's files of one shard: who has them open, and what other brokers may read of them in any role. */
 export class OwnCopy {

@@ -7,7 +7,7 @@ import { logger } from "../runtime/logging.ts";
 import type { Throttle } from "../runtime/throttle.ts";
 import type { Replica } from "../store/replication/replica.ts";
 import type { Membership } from "./membership.ts";
-import { OwnCopy } from "./own-copy.ts";
+import { hasRecords, OwnCopy } from "./own-copy.ts";
 import { noLeader } from "./refusals.ts";
 import { BackgroundCheck } from "./replication/background-check.ts";
 import { follow, offerOf } from "./replication/following.ts";
@@ -238,7 +238,8 @@ export class Shard {
     const { membership } = this.#options;
     // Keep the replica until the leader has shown that it has every acknowledged write. An operator may need it.
     membership.announceReplica(this.id, replica.loss === undefined);
-    if (replica.end > 0) {
+    const isThere = replica.end > 0 || (await hasRecords(this.copy.paths));
+    if (isThere) {
       const state = this.#state;
       const greeting = { broker: membership.self, epoch: state.epoch };
       this.#checkLeader(
@@ -248,7 +249,7 @@ export class Shard {
       );
     }
     membership.announceReplica(this.id, false);
-    if (replica.end > 0 && (await this.#seat.leaveInSync("the shard has moved")) && !signal.aborted) {
+    if (isThere && (await this.#seat.leaveInSync("the shard has moved")) && !signal.aborted) {
       await this.copy.acknowledged.lowerTo(0);
       await replica.erase();
       log.info("Deleted this broker's copy of shard {shard}, which has moved", { shard: this.id });

@@ -29,7 +29,7 @@ function insist(request) {
 export async function untilWhole({ cluster, probe }) {
   const isWhole = (info) => isAtFullStrength(info) && strayCopies(cluster, info).length === 0;
   const epochs = ({ shards }) => shards.map(({ epoch, inSync }) => `${epoch} ${inSync}`).join();
-  let last;
+  let last = null;
   const isStillWhole = async (before, { mq }) => {
     last = before;
     if (!isWhole(before)) return false;

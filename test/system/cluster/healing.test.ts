@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { refused } from "../../contract/suite.ts";
 import { runCommand, until } from "../../support/server.ts";
@@ -142,3 +144,23 @@ test(
     assert.match(await shown(a, "status"), /Partial +.*did not answer: 1/);
   },
 );
+
+test("a copy whose deletion a crash cut short is deleted at the next start", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { shards: 2, replicas: 3 });
+  const [a, , gone] = cluster.brokers;
+  for (const topic of ["a", "b"]) await a.mq.send(topic, topic);
+  await cluster.settled();
+  await gone.stop();
+  // A deletion begins with this file.
+  for (const shard of [0, 1]) {
+    rmSync(join(gone.shardDir(shard), "keelmq/lineage"));
+    await a.mq.reassign(shard, [1, 2]);
+  }
+  await cluster.until((info) => copiesOn(info, gone.id) === 0);
+  // So that balancing does not give it the copies back.
+  await a.mq.drain(gone.id);
+  assert.ok([0, 1].every((shard) => gone.segments(shard).length > 0));
+  await gone.start();
+  await until(() => [0, 1].every((shard) => gone.segments(shard).length === 0));
+  for (const topic of ["a", "b"]) assert.deepEqual(await bodiesOf(a.mq, topic), [topic]);
+});
