@@ -209,13 +209,17 @@ export class MessageWorkload implements Workload {
   async #survivingModel({ broker }: Life): Promise<Model> {
     const attempts = this.#attempts.filter(({ outcome }) => outcome !== "refused");
     const keepsAcknowledged = this.#keptPageCache && this.#settings.writeMode === "mapped";
+    const models = [this.#model];
+    for (const { write } of attempts) models.push(applied(models.at(-1) as Model, write));
+    // A put that changes nothing writes nothing, and so can overtake a send that waits for room.
+    const isIdle = ({ write }: Attempt, index: number): boolean =>
+      write.type === "put" && models[index]?.[write.topic]?.queueCount === write.queues;
     const promised =
       1 +
       attempts.findLastIndex(
-        (each) => each.durable || (keepsAcknowledged && each.outcome === "acknowledged"),
+        (each, index) =>
+          !isIdle(each, index) && (each.durable || (keepsAcknowledged && each.outcome === "acknowledged")),
       );
-    const models = [this.#model];
-    for (const { write } of attempts) models.push(applied(models.at(-1) as Model, write));
 
     const counts = new Map((await broker.topics()).map(({ name, queues }) => [name, queues.length]));
     const survived = models.findLastIndex((model) =>

@@ -62,6 +62,11 @@ export class Deadlines {
     this.#task.wake();
   }
 
+  /** Whether some lease has run out whose failure has yet to be recorded. */
+  get hasFailures(): boolean {
+    return this.#failed.size > 0;
+  }
+
   hasSpent(group: Group): boolean {
     return this.#spent.has(group);
   }

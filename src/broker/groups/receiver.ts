@@ -97,6 +97,8 @@ export class Receiver {
         await forwarder.hurry(group);
         continue;
       }
+      // Until its failure is recorded, a message stands in front of its key's other retries.
+      if (deadlines.hasFailures && group.settings.perKey !== undefined) await deadlines.settled();
       if (hasWork(store, group, keyBatch)) {
         if (round > 0) stopping.throwIfAborted();
         // An acknowledgement is never refused for room, so this is what keeps results from filling the disk.

@@ -118,15 +118,18 @@ export class Lookups {
       page.map((record) =>
         record.topic === name ? new StoredMessage(name, record) : delayedMessage(record),
       );
-    const parked = new Map<string, StoredRecord>();
+    let mayRepeat = false;
     let bytes = 0;
     for await (const record of records) {
       if (newestFirst ? record.storedAt < sinceMs : record.storedAt > untilMs) break;
       if (orderKey !== undefined && record.orderKey !== orderKey) continue;
-      // A timer that fires during the search is found again, in its queue.
-      const earlier = parked.size > 0 && record.topic === name ? parked.get(record.id) : undefined;
-      if (earlier && page.includes(earlier)) page.splice(page.indexOf(earlier), 1);
-      if (record.topic !== name) parked.set(record.id, record);
+      // A timer that fires during the search is found twice: parked, and in its queue.
+      mayRepeat ||= record.topic !== name;
+      const twin = mayRepeat
+        ? page.find(({ id, topic }) => id === record.id && topic !== record.topic)
+        : undefined;
+      if (twin?.topic === name) continue;
+      if (twin) page.splice(page.indexOf(twin), 1);
       bytes += record.size;
       if (page.length === limit || (page.length > 0 && bytes > LIMITS.pageBytes)) {
         return { messages: messages(), cursor: cursorAt(epochs, record.logOffset) };

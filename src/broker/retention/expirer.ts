@@ -171,6 +171,7 @@ export class Expirer {
     const before = Array.from(limits.keys(), ({ visibility }) => visibility);
     if (!journal.rulesOf(first.topic).keepsUnconsumed)
       for (const group of state.groups.ofTopic(first.topic)) await expiry.noteUnseen(group, limits);
+    if (!journal.rulesOf(first.topic).compacts) await hider.endCompaction(limits);
     await hider.hideBelow(limits);
     if (store.clock.elapsed() >= (this.#nextSearchAt.get(first) ?? Number.NEGATIVE_INFINITY)) {
       await hider.hideFiltered(limits);

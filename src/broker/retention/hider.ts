@@ -144,6 +144,17 @@ export class Hider {
     }
   }
 
+  /** For a topic that is compacted no longer. Once a key's newest message has gone, nothing else would hide its older ones. */
+  async endCompaction(limits: Limits): Promise<void> {
+    const reached = new Map<ConsumeQueue, number>();
+    for (const [queue, limit] of limits) {
+      const [below] = queue.visibility.compaction ?? [];
+      if (below !== undefined)
+        reached.set(queue, Math.min(limit, await this.#core.store.reader.offsetFrom(queue, below)));
+    }
+    if (reached.size > 0) await this.hideSuperseded(reached);
+  }
+
   /** For offsets that are hidden already, by a rule that is about to stop holding. */
   keepHidden(queue: ConsumeQueue, gaps: OffsetRanges): Promise<void> {
     return this.#record(

@@ -102,7 +102,7 @@ export class Finder {
             await this.#reader.offsetFrom(queue, to),
           ] as const;
           return logOffsetsOf(archive, queue, range, { limit: step, newestFirst });
-        });
+        }, queue);
         logOffsets = [...logOffsets, ...found].sort((a, b) => (newestFirst ? b - a : a - b)).slice(0, step);
       }
       for (const logOffset of logOffsets) {

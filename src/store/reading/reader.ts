@@ -103,7 +103,7 @@ export class Reader {
       const archived = this.#sources.archive.partsOf(queue, 0, queue.logMinOffset);
       const offset = await firstOffsetFrom(archived, logOffset);
       return offset !== undefined && offset < queue.logMinOffset ? offset : queue.firstFrom(logOffset);
-    });
+    }, queue);
   }
 
   /** Whether readers of its queue can see a stored record. */

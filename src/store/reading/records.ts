@@ -5,6 +5,7 @@ import type { CommitLog } from "../log/commit-log.ts";
 import type { LogReader } from "../log/reader.ts";
 import type { KeyIndex } from "../lookup/key-index.ts";
 import { compareHits, type Hit, type Span } from "../lookup/pairs.ts";
+import type { ConsumeQueue } from "../queues/consume-queue.ts";
 import type { Queues } from "../queues/queues.ts";
 
 export interface RecordSources {
@@ -74,16 +75,20 @@ export class Records {
     }
   }
 
-  /** Runs a read, and again if the cleaner moved or deleted records meanwhile. */
-  async whileStable<T>(read: () => Promise<T>): Promise<T> {
+  /**
+   * Runs a read, and again if the cleaner moved or deleted records meanwhile. A queue lets go of its entries a moment
+   * after the archive has their records, so a read that divides a queue between the two must name it.
+   */
+  async whileStable<T>(read: () => Promise<T>, queue?: ConsumeQueue): Promise<T> {
     const { archive } = this.#sources;
     for (;;) {
-      const { version } = archive;
+      const [{ version }, logMinOffset] = [archive, queue?.logMinOffset];
+      const isStable = (): boolean => archive.version === version && queue?.logMinOffset === logMinOffset;
       try {
         const result = await read();
-        if (archive.version === version) return result;
+        if (isStable()) return result;
       } catch (error) {
-        if (archive.version === version) throw error;
+        if (isStable()) throw error;
       }
     }
   }

@@ -65,7 +65,7 @@ export class Sizes {
         size.archivedBytes += archived.bytes;
       }
       return size;
-    });
+    }, queue);
   }
 
   /** How many messages readers can see from an offset on, at most. From memory alone. */
