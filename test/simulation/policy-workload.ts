@@ -190,9 +190,15 @@ export class PolicyWorkload implements Workload {
     }
   }
 
-  /** Each call is refused or finds nothing to remove, so the model does not change. */
-  async #removeAtMostNone(life: Life, { name }: PolicyTopic, group: string | undefined): Promise<void> {
+  /** Each call is refused or finds nothing to remove, so no message may go. */
+  async #removeAtMostNone(
+    life: Life,
+    { name, entries }: PolicyTopic,
+    group: string | undefined,
+  ): Promise<void> {
     const { broker } = life;
+    // Even the purge of an empty topic frees its idempotency keys.
+    if (!group) for (const entry of entries.values()) entry.windowMs = 0;
     const call: Promise<unknown> = group
       ? broker.seek(name, group, { to: "latest", maxSkipped: 0 })
       : broker.purge(name, { maxPurged: 0 });

@@ -44,7 +44,6 @@ test("power cuts in every mode lose nothing that was promised, and invent nothin
 /** A change to the workloads can make a seed take another course. It is then just one more run. */
 const SEEDS_OF_RARE_RACES = {
   "a look-up while a segment is retired": 2697,
-  "a look-up, newest first, while a timer fires": 3827,
   "a superseded dead letter, after compaction has been turned off": 3370,
   "a retry behind a last lease that has just run out": 2736,
 };
