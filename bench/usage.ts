@@ -8,16 +8,17 @@ export function anonymousMib(pid: number): number {
   return (Number(/RssAnon:\s*(\d+)/.exec(status)?.[1]) * KIB) / MIB;
 }
 
-function cpuMs(pid: number): number {
-  const threads = readdirSync(`/proc/${pid}/task`);
+function cpuMsByThread(pid: number): Map<string, number> {
   const spentNs = (thread: string): number =>
     Number.parseInt(readFileSync(`/proc/${pid}/task/${thread}/schedstat`, "utf8"), 10);
-  return threads.reduce((sum, thread) => sum + spentNs(thread), 0) / 1e6;
+  return new Map(readdirSync(`/proc/${pid}/task`).map((thread) => [thread, spentNs(thread) / 1e6]));
 }
 
-/** Over the next `forMs`. */
+/** Over the next `forMs`. Threads are compared one by one, since one that ends takes its time out of the sum. */
 export async function percentOfCore(pid: number, forMs: number): Promise<number> {
-  const [startMs, spentMs] = [performance.now(), cpuMs(pid)];
+  const [startMs, before] = [performance.now(), cpuMsByThread(pid)];
   await sleep(forMs);
-  return (100 * (cpuMs(pid) - spentMs)) / (performance.now() - startMs);
+  let spentMs = 0;
+  for (const [thread, ms] of cpuMsByThread(pid)) spentMs += ms - (before.get(thread) ?? 0);
+  return (100 * spentMs) / (performance.now() - startMs);
 }
