@@ -2,7 +2,7 @@
  * Runs tests on both runtimes and ends with their count. Each file is a process, and several run at once,
  * so a test must take its own folders, mounts and ports.
  *
- *   npm test                   every test that needs only npm, though the slowest only on Bun
+ *   npm test                   the tests that need only npm, but for the longest; the slow ones only on Bun
  *   npm test -- test/store     those under these paths
  *   npm test -- --extended     all the others, as .ci/run does
  */
@@ -15,8 +15,12 @@ import process from "node:process";
 import { type Command, filesUnder, ROOT, RUNTIMES, type Runtime, tool } from "./project.ts";
 import { type Tally, tallyReport } from "./tally.ts";
 
-/** The suites that need more than npm, such as Java or root. */
-const EXTENDED = "test/system/";
+/** The suites that need more than npm, such as Java or root, and the two longest simulations. */
+const EXTENDED: readonly string[] = [
+  "test/system/",
+  "test/simulation/limits",
+  "test/simulation/archive-steps",
+];
 
 /** These run on Deno only with the extended suites, which keeps `npm test` short. */
 const SLOW_ON_DENO: readonly string[] = [
@@ -114,7 +118,7 @@ function jobsUnder(path: string): Job[] {
 
 function isExtended({ file, runtime }: Job): boolean {
   return (
-    file.startsWith(EXTENDED) ||
+    EXTENDED.some((prefix) => file.startsWith(prefix)) ||
     (runtime === "deno" && SLOW_ON_DENO.some((prefix) => file.startsWith(prefix)))
   );
 }
@@ -123,7 +127,7 @@ function select(args: readonly string[]): Job[] {
   const all = jobsUnder(join(ROOT, "test"));
   if (args.length > 0)
     return args.flatMap((arg) => (arg === "--extended" ? all.filter(isExtended) : jobsUnder(arg)));
-  console.log(`Left to --extended: ${EXTENDED}, and on Deno ${SLOW_ON_DENO.join(", ")}.`);
+  console.log(`Left to --extended: ${EXTENDED.join(", ")}, and on Deno ${SLOW_ON_DENO.join(", ")}.`);
   return all.filter((job) => !isExtended(job));
 }
 
