@@ -118,23 +118,26 @@ export class Lookups {
       page.map((record) =>
         record.topic === name ? new StoredMessage(name, record) : delayedMessage(record),
       );
-    let mayRepeat = false;
+    // Only a search by key finds delayed messages.
+    const byId = key === undefined ? undefined : new Map<string, StoredRecord>();
     let bytes = 0;
     for await (const record of records) {
       if (newestFirst ? record.storedAt < sinceMs : record.storedAt > untilMs) break;
       if (orderKey !== undefined && record.orderKey !== orderKey) continue;
       // A timer that fires during the search is found twice: parked, and in its queue.
-      mayRepeat ||= record.topic !== name;
-      const twin = mayRepeat
-        ? page.find(({ id, topic }) => id === record.id && topic !== record.topic)
-        : undefined;
-      if (twin?.topic === name) continue;
-      if (twin) page.splice(page.indexOf(twin), 1);
+      const twin = byId?.get(record.id);
+      if (twin && twin.topic !== record.topic) {
+        if (twin.topic === name) continue;
+        page.splice(page.indexOf(twin), 1);
+        byId?.delete(twin.id);
+      }
       bytes += record.size;
       if (page.length === limit || (page.length > 0 && bytes > LIMITS.pageBytes)) {
         return { messages: messages(), cursor: cursorAt(epochs, record.logOffset) };
       }
-      if (record.storedAt >= sinceMs && record.storedAt <= untilMs) page.push(record);
+      if (record.storedAt < sinceMs || record.storedAt > untilMs) continue;
+      page.push(record);
+      byId?.set(record.id, record);
     }
     return { messages: messages() };
   }
