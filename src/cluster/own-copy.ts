@@ -15,11 +15,8 @@ import { FETCH_BYTES } from "./replication/protocol.ts";
 
 /** True also of a copy that counts as lost, such as one whose deletion a crash cut short. */
 export async function hasRecords(paths: StorePaths): Promise<boolean> {
-  const [segments, archived] = [
-    await listSegments(realDisk, paths.log),
-    await filesIn(realDisk, paths.archive),
-  ];
-  return segments.length + archived.length > 0;
+  if ((await listSegments(realDisk, paths.log)).length > 0) return true;
+  return (await filesIn(realDisk, paths.archive)).length > 0;
 }
 
 /** This broker's files of one shard: who has them open, and what other brokers may read of them in any role. */
