@@ -1,10 +1,10 @@
 /** A topic's newest messages, and the pages before them. */
 import type { JSX } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { totalOf } from "../../api/topic-watch.ts";
 import type { Found, TopicInfo } from "../../client/index.ts";
 import { counted } from "../format.ts";
 import { type Loaded, PAGE_MESSAGES, useLoaded, usePaging } from "../loading.ts";
-import { sentCount } from "../proposals/arrivals.ts";
 import { useSession } from "../session.ts";
 import { FirstSend } from "./first-steps.tsx";
 import { Answer, Empty, Pager, Warning } from "./layout.tsx";
@@ -76,7 +76,7 @@ export function NewestMessages({ topic, isLive }: { topic: TopicInfo; isLive: bo
 }
 
 function newsOf(then: TopicInfo, now: TopicInfo): string | undefined {
-  const arrived = sentCount(now) - sentCount(then);
+  const arrived = totalOf(now) - totalOf(then);
   if (arrived > 0) return `${counted(arrived, "newer message")} since this list was loaded.`;
   if (arrived === 0 && now.messages < then.messages) return "Messages have gone since this list was loaded.";
   return undefined;
@@ -86,6 +86,6 @@ function NoMessages({ topic, isFirst }: { topic: TopicInfo; isFirst: boolean }):
   if (!isFirst) return <Empty title="The older messages have expired or been removed" />;
   if (topic.delayed > 0)
     return <Empty title="No message is due yet">It has {counted(topic.delayed, "delayed message")}.</Empty>;
-  if (sentCount(topic) > 0) return <Empty title="Its messages have all expired or been removed" />;
+  if (totalOf(topic) > 0) return <Empty title="Its messages have all expired or been removed" />;
   return <FirstSend topic={topic.name} />;
 }
