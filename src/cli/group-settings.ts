@@ -4,7 +4,7 @@ import { LIMITS } from "../api/limits.ts";
 import type { GroupInfo, GroupOptions, Rate } from "../api/types.ts";
 import { quote } from "../runtime/errors.ts";
 import { duration, type Parsed, toggle, wholeNumber } from "../runtime/settings.ts";
-import { formatDuration } from "../runtime/units.ts";
+import { type Duration, formatDuration, splitRate } from "../runtime/units.ts";
 import { length } from "./lengths.ts";
 import { positionOf } from "./position.ts";
 import type { FlagTable } from "./settings.ts";
@@ -20,20 +20,13 @@ function orNone<Input, Value>(
   return v.lazy((text) => (String(text).toLowerCase() === "none" ? none : schema));
 }
 
-const UNIT_WORD = /(?<![a-z])(sec(?:ond)?|min(?:ute)?|hour|day|week)s?$/i;
-/** `10/1s`, `10/s` or `10/min`. */
-const RATE = /^(\d+)\/(\S*[a-z])$/i;
-
 const rate: v.GenericSchema<string, Rate<number>> = v.pipe(
   v.string(),
-  v.regex(RATE, ({ input }) => `it is ${quote(input)}; write it like 10/1s or 500/1h, or give none`),
-  v.transform((text): { max: string | number; per: string | number } => {
-    const [, max = "", per = ""] = RATE.exec(text) ?? [];
-    return {
-      max,
-      per: (/^[a-z]/i.test(per) ? `1${per}` : per).replace(UNIT_WORD, (word) => word.charAt(0).toLowerCase()),
-    };
-  }),
+  v.check(
+    (text) => splitRate(text) !== undefined,
+    ({ input }) => `it is ${quote(input)}; write it like 10/1s or 500/1h, or give none`,
+  ),
+  v.transform((text) => splitRate(text) as { max: string | number; per: Duration }),
   v.object({ max: wholeNumber(1), per: duration(1) }),
 );
 

@@ -20,6 +20,8 @@ const PORTABLE_DURATION = /^[\d.]+ ?(ms|s|m|h|d)?$/;
 const DURATION_TERM = /(\d+(?:\.\d+)?) ?([a-z]+) ?/giy;
 /** A lone capital M, or any M straight after years. */
 const MAYBE_MONTHS = /^[\d.]+ ?M$|[yY] ?[\d.]+ ?[mM](?![sS])/;
+const RATE = /^(\d+) ?(?:\/|per) ?(.*[a-z])$/i;
+const UNIT_WORD = /(?<![a-z])(sec(?:ond)?|min(?:ute)?|hour|day|week)s?$/i;
 /** As seconds, the years 2001 to 2286. As milliseconds, a few months of 1970 that nobody means. */
 const EPOCH_SECONDS = { from: 1e9, to: 1e10 } as const;
 const BYTES = new Map(Object.entries({ "": 1, b: 1, kib: KIB, mib: MIB, gib: GIB, tib: 1024 * GIB }));
@@ -78,6 +80,14 @@ export function formatDuration(milliseconds: number): string {
   if (milliseconds === 0) return "0s";
   const [unit, unitMs] = PORTABLE_UNITS.find(([, each]) => milliseconds % each === 0) as [string, number];
   return `${milliseconds / unitMs}${unit}`;
+}
+
+/** Splits `10/1s`, `10/min` or `10 per hour` into a count and a duration. The caller checks each. */
+export function splitRate(text: string): { max: number; per: string } | undefined {
+  const [, max, stretch] = RATE.exec(text) ?? [];
+  if (stretch === undefined) return undefined;
+  const per = /^[a-z]/i.test(stretch) ? `1${stretch}` : stretch;
+  return { max: Number(max), per: per.replace(UNIT_WORD, (word) => word.charAt(0).toLowerCase()) };
 }
 
 export function parseSize(value: Size, name: string): number {

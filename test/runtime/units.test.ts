@@ -6,6 +6,7 @@ import {
   parseSize,
   parseTime,
   portableDuration,
+  splitRate,
 } from "../../src/runtime/units.ts";
 import { warningsOf } from "../support/warnings.ts";
 
@@ -103,4 +104,19 @@ test("a duration is rewritten only if an older broker could not read it", () => 
 test("sizes are shown in the largest unit that fits", () => {
   const shown = [0, 1023, 1024, 1536, 2 ** 30, 2 ** 50].map((bytes) => formatSize(bytes));
   assert.deepEqual(shown, ["0 B", "1023 B", "1 KiB", "1.5 KiB", "1 GiB", "1024 TiB"]);
+});
+
+test("a rate is split into a count and a duration, however it is spelled", () => {
+  for (const [text, max, per] of [
+    ["10/1s", 10, "1s"],
+    ["10/s", 10, "1s"],
+    ["600 / 5m", 600, "5m"],
+    ["5/min", 5, "1m"],
+    ["5/2Minutes", 5, "2m"],
+    ["3 per hour", 3, "1h"],
+    ["1/250ms", 1, "250ms"],
+  ])
+    assert.deepEqual(splitRate(text), { max, per }, text);
+  for (const text of ["", "fast", "10", "10/", "10/1", "/s", "1.5/s"])
+    assert.equal(splitRate(text), undefined, text);
 });

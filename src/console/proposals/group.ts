@@ -1,6 +1,6 @@
 import type { GroupInfo, GroupOptions, Position, Rate, Sought } from "../../client/index.ts";
 import { quote } from "../../runtime/errors.ts";
-import { formatDuration } from "../../runtime/units.ts";
+import { formatDuration, splitRate } from "../../runtime/units.ts";
 import { counted, joined, LOCAL_ZONE, whole } from "../format.ts";
 import type { Proposal } from "../parts/confirm.tsx";
 import { durationIn, type Form, type Values } from "../parts/forms.tsx";
@@ -100,10 +100,9 @@ export function rateText(rate: Rate<number> | null): string | undefined {
 }
 
 function readRate(text: string, name: string): Rate {
-  const [, max, per] = /^(\d+) ?(?:\/|per) ?(.+)$/i.exec(text) ?? [];
-  if (per === undefined)
-    throw new Error(`${name} is ${quote(text)}, which is not a rate; write it like 10/s or 600/5m`);
-  return { max: Number(max), per: /^\d/.test(per) ? durationIn(name, per) : `1${per}` };
+  const rate = splitRate(text);
+  if (!rate) throw new Error(`${name} is ${quote(text)}, which is not a rate; write it like 10/s or 600/5m`);
+  return { ...rate, per: durationIn(name, rate.per) };
 }
 
 export function editLimits(group: GroupInfo): Proposal {

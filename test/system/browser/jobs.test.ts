@@ -76,7 +76,7 @@ test("limits and a policy are edited, and what was not touched is not sent", PAT
   await fill("Rate for each key", "fast");
   await click("Review");
   await see('Rate for each key is "fast", which is not a rate', dialog);
-  await fill("Rate for each key", "10/s");
+  await fill("Rate for each key", "10/sec");
   await fill("Jobs at once", "0");
   await fill("Timeout", "");
   await click("Review");
