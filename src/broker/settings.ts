@@ -179,7 +179,7 @@ export interface BrokerOptions {
   readonly maxHeld?: Size | undefined;
   /** With `false`, only `putTopic` makes a topic, and a send or a group on an unknown name is `topic_not_found`. */
   readonly autoCreateTopics?: boolean | undefined;
-  /** How long an idempotency key is remembered: 24 hours, or less if retention deletes the segment it was sent to, even while its message is delayed. */
+  /** How long an idempotency key is remembered: 24 hours, or less if its message leaves the disk sooner. */
   readonly dedupWindow?: Duration | undefined;
   /** How long a prepared message may stay open before it is rolled back: 15 minutes. */
   readonly transactionTimeout?: Duration | undefined;
