@@ -35,6 +35,8 @@ export interface ShardInfo {
   readonly moveReason?: MoveReason;
   /** How far each follower is behind. Left out when the leader does not answer. */
   readonly lag?: { readonly broker: number; readonly bytes: number }[];
+  /** Set if the leader lacks acknowledged writes, as after a rolled-back disk. These brokers have them, and keep them. */
+  readonly fullerOn?: number[];
 }
 
 export type ClusterSettings = Readonly<Record<string, string | number | boolean>>;

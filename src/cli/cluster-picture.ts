@@ -12,7 +12,7 @@ export function spelled(settings: ClusterSettings): [string, string][] {
 }
 
 function troubleOf(
-  { leader, inSync, lag, movingTo, moveReason }: ShardInfo,
+  { leader, inSync, lag, movingTo, moveReason, fullerOn }: ShardInfo,
   { brokers, settings }: ClusterInfo,
 ): string {
   const working = brokers.filter(({ id }) => inSync.includes(id)).length;
@@ -20,8 +20,9 @@ function troubleOf(
     return "its copy in sync is starting, or is damaged; see that broker's log";
   if (leader === null)
     return inSync.length > 0 ? "waits for a broker that is in sync" : "waits for its brokers";
-  if (!lag) return "its leader does not answer";
+  if (fullerOn) return `its leader lacks acknowledged writes, which are on ${fullerOn}`;
   if (working < Number(settings.minInSync)) return "too few copies to take writes";
+  if (!lag) return "its leader does not answer";
   return movingTo ? `moving to ${movingTo}${moveReason ? `, ${MOVE_REASONS[moveReason]}` : ""}` : "";
 }
 

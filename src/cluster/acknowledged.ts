@@ -45,13 +45,13 @@ export class Acknowledged {
     return this.save();
   }
 
-  /** Throws if a leader lacks something that was acknowledged. */
-  check(replica: Replica, leader: number, source: Source): void {
+  /** Set if a leader lacks something that was acknowledged. */
+  refusalOf(replica: Replica, leader: number, source: Source): BrokerError | undefined {
     const divergence = replica.divergenceFrom(source) ?? Number.POSITIVE_INFINITY;
-    if (source.end >= this.offset && divergence >= Math.min(this.offset, replica.end)) return;
-    throw new BrokerError("wrong_cluster", {
+    if (source.end >= this.offset && divergence >= Math.min(this.offset, replica.end)) return undefined;
+    return new BrokerError("wrong_cluster", {
       problem: `Broker ${leader} leads shard ${this.#shard} but lacks acknowledged writes, so this copy is kept as it is. Was ZooKeeper, or that broker's disk, restored from a backup?`,
-      remedy: `stop broker ${leader}, and name the fullest copy to \`keelmq cluster force\`; naming ${leader} gives the writes up`,
+      remedy: `stop every other broker that has a copy, and name this one to \`keelmq cluster force\`; naming ${leader} instead gives the writes up`,
     });
   }
 }

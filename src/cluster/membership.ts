@@ -88,9 +88,12 @@ export class Membership {
 
   /** Tells the cluster whether this broker has a checked replica of a shard, and so may follow or lead it. */
   announceReplica(shard: number, isSound: boolean): void {
-    const { sound } = this.#registration;
-    if (sound.includes(shard) === isSound) return;
-    this.#announce({ sound: isSound ? [...sound, shard] : sound.filter((each) => each !== shard) });
+    this.#list("sound", shard, isSound);
+  }
+
+  /** Tells operators whether this broker's replica has acknowledged writes that the shard's leader lacks. */
+  announceFuller(shard: number, isFuller: boolean): void {
+    this.#list("fuller", shard, isFuller);
   }
 
   noteRocketmq(address: string): void {
@@ -99,6 +102,12 @@ export class Membership {
 
   noteStopping(): void {
     this.#announce({ stopping: true });
+  }
+
+  #list(name: "sound" | "fuller", shard: number, isListed: boolean): void {
+    const shards = this.#registration[name] ?? [];
+    if (shards.includes(shard) === isListed) return;
+    this.#announce({ [name]: isListed ? [...shards, shard] : shards.filter((each) => each !== shard) });
   }
 
   #announce(change: Partial<Registration>): void {

@@ -59,7 +59,7 @@ export async function drain(
       const { replicas } = view.reassignments.get(shard) ?? state;
       if (replicas.includes(broker) && replicas.length > left)
         throw invalid(
-          `Shard ${shard} has ${replicas.length} copies, and only ${left} other brokers can take one`,
+          `Shard ${shard} has ${replicas.length} copies, and the other brokers can take only ${left}`,
           "start another broker first, or reassign the shard to fewer",
         );
     }
@@ -97,7 +97,10 @@ export function forceLeader(membership: Membership, shard: number, broker: numbe
   return onFreshView(membership, () => {
     const state = stateOf(membership, shard);
     if (state.leader !== null && state.leader !== broker)
-      throw invalid(`Shard ${shard} is led by broker ${state.leader}`, "use reassign to move it");
+      throw invalid(
+        `Shard ${shard} is led by broker ${state.leader}`,
+        "use reassign to move it; to give up writes instead, first stop every other broker that has a copy",
+      );
     const { brokers } = membership.view;
     const sound = [...brokers.keys()].filter((each) => brokers.get(each)?.sound.includes(shard));
     if (!sound.includes(broker))

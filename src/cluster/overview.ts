@@ -14,6 +14,7 @@ import { askLeaders } from "./peer-calls.ts";
 import { belowMinimum } from "./refusals.ts";
 import type { Router } from "./router.ts";
 import type { Reassignment } from "./zookeeper/nodes.ts";
+import type { View } from "./zookeeper/view.ts";
 
 const NO_MOVE: Partial<Reassignment> = {};
 
@@ -52,11 +53,18 @@ export function clusterInfo({ membership, options: { clock } }: Member, lags: La
     shards: Array.from(view.shards, ([id, { leader, epoch, replicas, inSync }]) => {
       const [{ replicas: movingTo, reason }, lag] = [view.reassignments.get(id) ?? NO_MOVE, lags[id]];
       const move = { ...(movingTo && { movingTo }), ...(reason && { moveReason: reason }) };
-      return { id, leader, epoch, replicas, inSync, ...move, ...(lag && { lag }) };
+      const fullerOn = fullerThanLeader(view, id, leader);
+      const trouble = fullerOn.length > 0 && { fullerOn };
+      return { id, leader, epoch, replicas, inSync, ...move, ...(lag && { lag }), ...trouble };
     }),
     settings: { shards, replicas, minInSync, ...settings },
     zookeeper: session.isConnected ? "connected" : "unreachable",
   };
+}
+
+function fullerThanLeader({ brokers }: View, shard: number, leader: number | null): number[] {
+  if (leader === null) return [];
+  return [...brokers].flatMap(([id, { fuller }]) => (id !== leader && fuller?.includes(shard) ? [id] : []));
 }
 
 /** Writable if every shard is. It asks no other broker, so a broker that hangs cannot fail this health check. */

@@ -25,6 +25,8 @@ const LONGEST_PAUSE_MS = 1000;
 const HANDOVER_STEP_MS = 2000;
 /** A copy stops for a check only this often, because each reads the whole log, and the trouble may lie outside this replica. */
 const BETWEEN_CHECKS_MS = 60_000;
+/** A fail-over explains a routine failure for only this many session timeouts. After that, an operator must hear of it. */
+const ROUTINE_TIMEOUTS = 3;
 const ROUTINE_CODES = [
   "no_leader",
   "epoch_changed",
@@ -62,6 +64,7 @@ export class Shard {
   #failure: string | undefined;
   #mayLead = true;
   #failures = 0;
+  #failingSinceMs: number | undefined;
   #earlierCounters = sumCounters([]);
 
   constructor(options: ShardOptions) {
@@ -161,24 +164,23 @@ export class Shard {
 
   async #live(): Promise<void> {
     const { clock } = this.#options;
-    let lastReason: string | undefined;
+    let lastLine: string | undefined;
     while (!this.#closing.signal.aborted) {
       const end = new AbortController();
       const name = this.#roleName;
       const beganAtMs = clock.elapsed();
       const played = this.#play(name, end.signal).catch(async (error: unknown) => {
         if (end.signal.aborted) return;
-        const reason = messageOf(error);
-        const level = hasCode(error, ...ROUTINE_CODES) ? "debug" : "error";
-        if (reason !== lastReason)
+        const [level, reason] = [this.#levelOf(error), messageOf(error)];
+        if (level + reason !== lastLine)
           log[level]("Shard {shard} tries again: {reason}", { shard: this.id, reason, error });
-        lastReason = reason;
+        lastLine = level + reason;
         if (clock.elapsed() - beganAtMs > LONGEST_PAUSE_MS) this.#failures = 0;
         await sleep(clock, Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 1.5 ** this.#failures++), end.signal);
       });
       this.#role = { name, end, played };
       await played;
-      if (end.signal.aborted) this.#failures = 0;
+      if (end.signal.aborted) [this.#failures, this.#failingSinceMs] = [0, undefined];
       end.abort();
     }
     await this.copy.saveAcknowledged();
@@ -187,6 +189,15 @@ export class Shard {
       .catch((error: unknown) =>
         log.warn("Could not close shard {shard}: {reason}", { shard: this.id, reason: messageOf(error) }),
       );
+  }
+
+  #levelOf(failure: unknown): "debug" | "warn" | "error" {
+    if (!hasCode(failure, ...ROUTINE_CODES)) return "error";
+    const { clock, settings } = this.#options;
+    this.#failingSinceMs ??= clock.elapsed();
+    return clock.elapsed() - this.#failingSinceMs > ROUTINE_TIMEOUTS * settings.sessionTimeout
+      ? "warn"
+      : "debug";
   }
 
   async #play(role: string, signal: AbortSignal): Promise<void> {
@@ -259,8 +270,12 @@ export class Shard {
   }
 
   #checkLeader(replica: Replica, { leader }: ShardState, offer: Offer): void {
-    if (!this.#state.overruled?.includes(this.#options.membership.self))
-      this.copy.acknowledged.check(replica, leader as number, offer);
+    const { membership } = this.#options;
+    const refusal = this.#state.overruled?.includes(membership.self)
+      ? undefined
+      : this.copy.acknowledged.refusalOf(replica, leader as number, offer);
+    membership.announceFuller(this.id, refusal !== undefined);
+    if (refusal) throw refusal;
   }
 
   async #follow(replica: Replica, state: ShardState, signal: AbortSignal): Promise<never> {
@@ -281,6 +296,7 @@ export class Shard {
         return this.copy.acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
       },
       onTruncated: () => {
+        this.#failingSinceMs = undefined;
         membership.announceReplica(this.id, true);
         checking.use(this.#check.start(() => replica.segments));
       },
@@ -316,6 +332,7 @@ export class Shard {
     });
     this.leadership = leadership;
     membership.announceReplica(shard, true);
+    membership.announceFuller(shard, false);
     // A store that is open gets time to answer its writers. One that is waiting for followers gets none.
     signal.addEventListener("abort", () => {
       if (!ending.disposed)

@@ -90,9 +90,10 @@ function shardColumns(info: ClusterInfo): Column<ShardInfo>[] {
 
 /** An in-sync set keeps its last members when they stop, so only those that run are counted. */
 function ShardState({ shard, info }: { shard: ShardInfo; info: ClusterInfo }): JSX.Element {
-  const { leader, replicas, inSync, movingTo } = shard;
+  const { leader, replicas, inSync, movingTo, fullerOn } = shard;
   const working = info.brokers.filter(({ id }) => inSync.includes(id)).length;
   if (leader === null) return <span class="badge bad">No leader</span>;
+  if (fullerOn) return <span class="badge bad">Leader lacks writes that are on {fullerOn.join(", ")}</span>;
   if (working < Number(info.settings.minInSync)) return <span class="badge bad">Too few copies</span>;
   if (movingTo) return <span class="badge warn">Moving to {movingTo.join(", ")}</span>;
   if (working < replicas.length)

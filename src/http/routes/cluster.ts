@@ -22,6 +22,7 @@ export const shardInfo = v.object({
   movingTo: v.optional(ids),
   moveReason: v.optional(v.picklist(["heal", "drain", "zones", "balance"])),
   lag: v.optional(v.array(v.object({ broker: whole, bytes: whole }))),
+  fullerOn: v.optional(ids),
 });
 
 export const CLUSTER_ROUTES = [

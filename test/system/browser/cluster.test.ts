@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { until } from "../../support/server.ts";
+import { leadFromOldCopy } from "../cluster/snapshots.ts";
 import { SLOW, sharedZooKeeper, startCluster } from "../cluster/support.ts";
 import { bodies, numbered, showsTexts, startExecutable, useBrowser } from "./support.ts";
 
@@ -85,4 +86,11 @@ test("while a shard has no leader, totals are marked partial and no rate is made
   await see(/to replace a lost copy/, tab.card("Healing and moves"));
   spare.signal("SIGCONT");
   await see("In sync", tab.card("Shards").locator("tbody"));
+});
+
+test("a leader that lacks acknowledged writes is shown, with the broker that has them", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+  await leadFromOldCopy(cluster);
+  await using tab = await openTab(cluster.broker(1).url, { at: "cluster" });
+  await tab.see("Leader lacks writes that are on 3", tab.card("Shards"));
 });

@@ -2,24 +2,16 @@ import assert from "node:assert/strict";
 import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { freePort } from "../../../scripts/serving.ts";
 import { connect, open } from "../../../src/index.ts";
 import { stopping } from "../../../src/runtime/errors.ts";
 import { refused } from "../../contract/suite.ts";
-import { runCommand, scratchDir, startServer, until } from "../../support/server.ts";
+import { scratchDir, startServer, until } from "../../support/server.ts";
 import { copyOfSample, KEEP } from "../rocketmq-stores/samples.ts";
-import { bodiesOf, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
+import { bodiesOf, commandLine, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
 
 const zookeeper = sharedZooKeeper();
 const STEADY = { sessionTimeout: "20s" };
-
-function commandLine({ brokers }) {
-  return async (...args) => {
-    const { code, stdout, stderr } = await runCommand(args, {
-      env: { KEELMQ_URL: brokers.map(({ url }) => url).join() },
-    });
-    return code === 0 ? stdout : `exit ${code}: ${stderr}`;
-  };
-}
 
 test(
   "topics and leaders are spread, any broker takes any request, and a client learns the leaders",
@@ -262,3 +254,22 @@ test("a lone broker is a cluster of one, and refuses what needs more", async () 
   await refused(open(dir.path, { replicas: 3 }), "invalid_setting", /add zookeeper/);
   await refused(open(dir.path, { zookeeper: "a b:c" }), "invalid_setting", /zk1:2181/);
 });
+
+test(
+  "a follower warns, once, of a leader that it cannot reach for longer than a fail-over",
+  SLOW,
+  async () => {
+    await using cluster = await startCluster(zookeeper.server, { brokers: 0, replicas: 2 });
+    const [a, b] = [await cluster.add(), await cluster.add()];
+    const advertise = `http://127.0.0.1:${await freePort()}`;
+    await a.start({ advertise });
+    await b.start();
+    const warnings = () => b.log.split("\n").filter((line) => line.includes("Shard 0 tries again"));
+    await cluster.until(({ shards: [shard] }) => shard.leader === a.id, b);
+    assert.deepEqual(warnings(), []);
+    await until(() => warnings().length > 0);
+    await a.stop();
+    assert.equal(warnings().length, 1);
+    assert.ok(warnings()[0].includes(advertise), warnings()[0]);
+  },
+);

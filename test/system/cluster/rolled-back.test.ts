@@ -1,24 +1,12 @@
 /** A broker's whole directory goes back to an earlier state, as with a virtual machine's snapshot. */
 import assert from "node:assert/strict";
-import { cpSync, renameSync } from "node:fs";
 import { test } from "node:test";
 import { refused } from "../../contract/suite.ts";
 import { until } from "../../support/server.ts";
-import { bodiesOf, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
+import { leadFromOldCopy, snapshot } from "./snapshots.ts";
+import { bodiesOf, commandLine, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
 
 const zookeeper = sharedZooKeeper();
-
-/** Gives the function that kills it and puts the snapshot back. */
-function snapshot(broker) {
-  broker.signal("SIGSTOP");
-  cpSync(broker.dir, `${broker.dir}.snapshot`, { recursive: true });
-  broker.signal("SIGCONT");
-  return async () => {
-    await broker.kill();
-    broker.wipe();
-    renameSync(`${broker.dir}.snapshot`, broker.dir);
-  };
-}
 
 test(
   "a leader that comes back first, lacking only the last write, makes way for a fuller copy",
@@ -59,4 +47,40 @@ test("when a copy that is not in sync shows the loss, the shard waits for one th
   await b.start();
   await cluster.settled();
   assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "on all", "on all too", "only on A and B"]);
+});
+
+test("the copy that a leader lacks is shown, outlasts a drain, and can be gone back to", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+  const [a, b, c] = cluster.brokers;
+  const keelmq = commandLine(cluster);
+  await leadFromOldCopy(cluster);
+  assert.match(await keelmq("cluster"), /its leader lacks acknowledged writes, which are on 3/);
+  assert.match(
+    await keelmq("cluster", "force", "0", "3", "--lose-writes"),
+    /^exit 2.*stop every other broker/,
+  );
+
+  const d = await cluster.add();
+  await d.start();
+  await a.mq.drain(c.id);
+  await cluster.until(({ shards: [shard] }) => shard.replicas.join() === "1,2,4");
+  for (const broker of [a, b, d]) await broker.stop();
+  await cluster.until(({ shards: [shard] }) => shard.leader === null, c);
+  await c.mq.forceLeader(0, c.id);
+  await until(async () => /too few copies to take writes/.test(await keelmq("cluster")));
+  for (const broker of [a, b, d]) await broker.start();
+  const { shards } = await cluster.settled();
+  assert.equal(shards[0].fullerOn, undefined);
+  assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "since"]);
+});
+
+test("an operator can keep the old copy instead, and stops no broker for that", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+  const [a, , c] = cluster.brokers;
+  await leadFromOldCopy(cluster);
+  await a.mq.forceLeader(0, a.id);
+  await cluster.until(({ shards: [shard] }) => !shard.fullerOn);
+  await cluster.settled();
+  assert.deepEqual(await bodiesOf(c.mq, "t"), ["before", "meanwhile"]);
+  assert.equal(differenceIn(cluster.brokers), undefined);
 });

@@ -8,7 +8,7 @@ import { freePort } from "../../../scripts/serving.ts";
 import { ZooKeeper } from "../../../scripts/zookeeper.ts";
 import { flagOf } from "../../../src/cli/spelling.ts";
 import { connect, open } from "../../../src/index.ts";
-import { launch, scratchDir, until } from "../../support/server.ts";
+import { launch, runCommand, scratchDir, until } from "../../support/server.ts";
 import { startLink } from "./link.ts";
 
 /** Each look costs a request to every leader. */
@@ -231,6 +231,15 @@ async function onLoopback() {
     const port = await freePort(10_000 + Math.floor(Math.random() * 20_000)).catch(() => undefined);
     if (port) return { port };
   }
+}
+
+export function commandLine({ brokers }) {
+  return async (...args) => {
+    const { code, stdout, stderr } = await runCommand(args, {
+      env: { KEELMQ_URL: brokers.map(({ url }) => url).join() },
+    });
+    return code === 0 ? stdout : `exit ${code}: ${stderr}`;
+  };
 }
 
 export async function readAll(mq, topic) {
