@@ -35,7 +35,7 @@ export interface ShardInfo {
   readonly moveReason?: MoveReason;
   /** How far each follower is behind. Left out when the leader does not answer. */
   readonly lag?: { readonly broker: number; readonly bytes: number }[];
-  /** Set if the leader lacks acknowledged writes, as after a rolled-back disk. These brokers have them, and keep them. */
+  /** Set if the leader lacks acknowledged writes, as after a rolled-back disk. These brokers keep them, and the fullest is first. */
   readonly fullerOn?: number[];
 }
 

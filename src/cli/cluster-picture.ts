@@ -21,7 +21,9 @@ function troubleOf(
   if (leader === null)
     return inSync.length > 0 ? "waits for a broker that is in sync" : "waits for its brokers";
   if (fullerOn) return `its leader lacks acknowledged writes, which are on ${fullerOn}`;
-  if (working < Number(settings.minInSync)) return "too few copies to take writes";
+  // A leader with too few copies may give no lag. A new shard has none in sync until its followers reach the leader.
+  if (working < Number(settings.minInSync) && (lag || inSync.length > 0))
+    return "too few copies to take writes";
   if (!lag) return "its leader does not answer";
   return movingTo ? `moving to ${movingTo}${moveReason ? `, ${MOVE_REASONS[moveReason]}` : ""}` : "";
 }

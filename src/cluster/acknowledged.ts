@@ -51,7 +51,7 @@ export class Acknowledged {
     if (source.end >= this.offset && divergence >= Math.min(this.offset, replica.end)) return undefined;
     return new BrokerError("wrong_cluster", {
       problem: `Broker ${leader} leads shard ${this.#shard} but lacks acknowledged writes, so this copy is kept as it is. Was ZooKeeper, or that broker's disk, restored from a backup?`,
-      remedy: `stop every other broker that has a copy, and name this one to \`keelmq cluster force\`; naming ${leader} instead gives the writes up`,
+      remedy: `note the first broker that \`keelmq cluster\` says has them, stop every other broker that has a copy, and name that one to \`keelmq cluster force\`; naming ${leader} instead gives the writes up`,
     });
   }
 }

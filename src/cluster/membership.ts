@@ -3,9 +3,11 @@ import { BrokerError, hasCode } from "../runtime/errors.ts";
 import { Mutex } from "../runtime/mutex.ts";
 import type { Scheduler, Task } from "../runtime/scheduler.ts";
 import { Signal } from "../runtime/signal.ts";
+import type { History } from "../store/replication/epoch-history.ts";
 import { control } from "./controller.ts";
 import type { Identity } from "./enrolment.ts";
 import { Observations } from "./observations.ts";
+import { tipOf } from "./replication/fuller-copy.ts";
 import type { MemberSettings } from "./settings.ts";
 import { replaceAfterMs } from "./shared-settings.ts";
 import { NODES, type Registration } from "./zookeeper/nodes.ts";
@@ -88,12 +90,19 @@ export class Membership {
 
   /** Tells the cluster whether this broker has a checked replica of a shard, and so may follow or lead it. */
   announceReplica(shard: number, isSound: boolean): void {
-    this.#list("sound", shard, isSound);
+    const { sound } = this.#registration;
+    if (sound.includes(shard) === isSound) return;
+    this.#announce({ sound: isSound ? [...sound, shard] : sound.filter((each) => each !== shard) });
   }
 
-  /** Tells operators whether this broker's replica has acknowledged writes that the shard's leader lacks. */
-  announceFuller(shard: number, isFuller: boolean): void {
-    this.#list("fuller", shard, isFuller);
+  /** Tells operators of a replica that has acknowledged writes which its leader lacks. With none, takes that back. */
+  announceFuller(shard: number, replica?: History): void {
+    const { fuller = [] } = this.#registration;
+    const others = fuller.filter((each) => each.shard !== shard);
+    const wasFuller = others.length < fuller.length;
+    // A replica that refuses its leader does not grow, so what was announced still holds.
+    if (wasFuller === (replica !== undefined)) return;
+    this.#announce({ fuller: replica ? [...others, { shard, ...tipOf(replica) }] : others });
   }
 
   noteRocketmq(address: string): void {
@@ -102,12 +111,6 @@ export class Membership {
 
   noteStopping(): void {
     this.#announce({ stopping: true });
-  }
-
-  #list(name: "sound" | "fuller", shard: number, isListed: boolean): void {
-    const shards = this.#registration[name] ?? [];
-    if (shards.includes(shard) === isListed) return;
-    this.#announce({ [name]: isListed ? [...shards, shard] : shards.filter((each) => each !== shard) });
   }
 
   #announce(change: Partial<Registration>): void {

@@ -101,7 +101,7 @@ export function forceLeader(membership: Membership, shard: number, broker: numbe
         `Shard ${shard} is led by broker ${state.leader}`,
         "use reassign to move it; to give up writes instead, first stop every other broker that has a copy",
       );
-    const { brokers } = membership.view;
+    const { brokers, known } = membership.view;
     const sound = [...brokers.keys()].filter((each) => brokers.get(each)?.sound.includes(shard));
     if (!sound.includes(broker))
       throw invalid(
@@ -110,7 +110,8 @@ export function forceLeader(membership: Membership, shard: number, broker: numbe
       );
     const reason = `an operator chose broker ${broker}, and gave up the writes that it lacks`;
     const replicas = [...new Set([...state.replicas, broker])];
-    const overruled = [...new Set([...replicas, ...brokers.keys()])].filter((each) => each !== broker);
+    // Also those that are away: one that came back with the writes that were given up would offer them again.
+    const overruled = [...known.keys()].filter((each) => each !== broker);
     return changeInSync(membership.session, shard, state, { replicas, inSync: [broker], overruled }, reason);
   });
 }

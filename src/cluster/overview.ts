@@ -12,9 +12,9 @@ import { isPresent } from "./decisions.ts";
 import type { Member } from "./member.ts";
 import { askLeaders } from "./peer-calls.ts";
 import { belowMinimum } from "./refusals.ts";
+import { fullerThanLeader } from "./replication/fuller-copy.ts";
 import type { Router } from "./router.ts";
 import type { Reassignment } from "./zookeeper/nodes.ts";
-import type { View } from "./zookeeper/view.ts";
 
 const NO_MOVE: Partial<Reassignment> = {};
 
@@ -60,11 +60,6 @@ export function clusterInfo({ membership, options: { clock } }: Member, lags: La
     settings: { shards, replicas, minInSync, ...settings },
     zookeeper: session.isConnected ? "connected" : "unreachable",
   };
-}
-
-function fullerThanLeader({ brokers }: View, shard: number, leader: number | null): number[] {
-  if (leader === null) return [];
-  return [...brokers].flatMap(([id, { fuller }]) => (id !== leader && fuller?.includes(shard) ? [id] : []));
 }
 
 /** Writable if every shard is. It asks no other broker, so a broker that hangs cannot fail this health check. */

@@ -274,7 +274,7 @@ export class Shard {
     const refusal = this.#state.overruled?.includes(membership.self)
       ? undefined
       : this.copy.acknowledged.refusalOf(replica, leader as number, offer);
-    membership.announceFuller(this.id, refusal !== undefined);
+    membership.announceFuller(this.id, refusal && !replica.loss ? replica : undefined);
     if (refusal) throw refusal;
   }
 
@@ -296,11 +296,11 @@ export class Shard {
         return this.copy.acknowledged.lowerTo(replica.sharedWith(offer) ?? 0);
       },
       onTruncated: () => {
-        this.#failingSinceMs = undefined;
         membership.announceReplica(this.id, true);
         checking.use(this.#check.start(() => replica.segments));
       },
       onAcknowledged: (offset, isLevel) => {
+        this.#failingSinceMs = undefined;
         this.copy.acknowledged.note(offset);
         if (isLevel) this.#seat.noteLevel();
       },
@@ -332,7 +332,7 @@ export class Shard {
     });
     this.leadership = leadership;
     membership.announceReplica(shard, true);
-    membership.announceFuller(shard, false);
+    membership.announceFuller(shard);
     // A store that is open gets time to answer its writers. One that is waiting for followers gets none.
     signal.addEventListener("abort", () => {
       if (!ending.disposed)

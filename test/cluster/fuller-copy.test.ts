@@ -1,6 +1,12 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { hasHeardEnough, makeWay, surplusOf } from "../../src/cluster/replication/fuller-copy.ts";
+import {
+  fullerThanLeader,
+  hasHeardEnough,
+  makeWay,
+  surplusOf,
+  tipOf,
+} from "../../src/cluster/replication/fuller-copy.ts";
 
 /** Epochs are written as `a0 b100`: each one's tag, and where it starts. */
 function copy(epochs, end, acknowledged = 0) {
@@ -47,4 +53,14 @@ test("a copy leads only once it has heard from one in sync, or from all that run
     hasHeardEnough({ inSync: [1, 2] }, minInSync, new Map(brokers.map((id) => [id, copy("a0", 1)])), running);
   assert.deepEqual([heard(2, 0), heard(2, 2, 3), heard(1, 1)], [false, false, false]);
   assert.deepEqual([heard(2, 2, 2), heard(2, 1, 3), heard(1, 0)], [true, true, true]);
+});
+
+test("of the brokers that refuse a shard's leader, the one with the latest writes is named first", () => {
+  const refusing = (shard, epoch, end) => ({ fuller: [{ shard, epoch, end }] });
+  const copies = [{}, refusing(0, 2, 900), refusing(0, 3, 400), refusing(0, 3, 500), refusing(1, 9, 999)];
+  const cluster = { brokers: new Map(copies.map((each, index) => [index + 1, each])) };
+  assert.deepEqual(fullerThanLeader(cluster, 0, 1), [4, 3, 2]);
+  assert.deepEqual(fullerThanLeader(cluster, 0, 4), [3, 2]);
+  assert.deepEqual(fullerThanLeader(cluster, 0, null), []);
+  assert.deepEqual(tipOf(copy("a0 b100 c200", 200)), { epoch: 1, end: 200 });
 });

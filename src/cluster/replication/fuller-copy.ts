@@ -4,6 +4,7 @@
  */
 import { divergenceOffset, type History } from "../../store/replication/epoch-history.ts";
 import type { ShardState } from "../zookeeper/nodes.ts";
+import type { View } from "../zookeeper/view.ts";
 
 export interface CopyPosition extends History {
   /** It knows that every write below this log offset was acknowledged. */
@@ -58,4 +59,23 @@ export function hasHeardEnough(
 ): boolean {
   const hasWitness = inSync.some((broker) => others.get(broker));
   return others.size >= minInSync - 1 && (hasWitness || others.size === runningCount);
+}
+
+/** Where a copy ends, and in which epoch. Its list of epochs is its leader's, and may go further. */
+export function tipOf({ epochs, end }: History): { epoch: number; end: number } {
+  return { epoch: epochs.findLast(([, , start]) => start < end)?.[0] ?? 0, end };
+}
+
+/** The brokers that refuse a shard's leader, fullest first. A later epoch beats a longer log, whose tail it has cut. */
+export function fullerThanLeader(
+  { brokers }: Pick<View, "brokers">,
+  shard: number,
+  leader: number | null,
+): number[] {
+  if (leader === null) return [];
+  return [...brokers]
+    .flatMap(([broker, { fuller = [] }]) => fuller.map((copy) => ({ ...copy, broker })))
+    .filter((copy) => copy.shard === shard && copy.broker !== leader)
+    .sort((a, b) => b.epoch - a.epoch || b.end - a.end)
+    .map(({ broker }) => broker);
 }

@@ -76,8 +76,8 @@ export const NODES = {
     url: v.string(),
     rocketmq: v.optional(v.string()),
     sound: wholes,
-    /** The shards whose leader lacks acknowledged writes that this broker has. Only operators act on it. */
-    fuller: v.optional(wholes),
+    /** Its copies that have acknowledged writes which their leader lacks, and where each ends. Only operators act on it. */
+    fuller: v.optional(v.array(v.object({ shard: whole, epoch: whole, end: whole }))),
     stopping: v.boolean(),
     /** The newest store format that it reads. Left out, that is the first. */
     format: v.optional(whole),

@@ -2,13 +2,21 @@ import assert from "node:assert/strict";
 import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { freePort } from "../../../scripts/serving.ts";
+import { setTimeout as sleep } from "node:timers/promises";
 import { connect, open } from "../../../src/index.ts";
 import { stopping } from "../../../src/runtime/errors.ts";
 import { refused } from "../../contract/suite.ts";
 import { scratchDir, startServer, until } from "../../support/server.ts";
 import { copyOfSample, KEEP } from "../rocketmq-stores/samples.ts";
-import { bodiesOf, commandLine, differenceIn, SLOW, sharedZooKeeper, startCluster } from "./support.ts";
+import {
+  bodiesOf,
+  commandLine,
+  differenceIn,
+  onLoopback,
+  SLOW,
+  sharedZooKeeper,
+  startCluster,
+} from "./support.ts";
 
 const zookeeper = sharedZooKeeper();
 const STEADY = { sessionTimeout: "20s" };
@@ -261,14 +269,16 @@ test(
   async () => {
     await using cluster = await startCluster(zookeeper.server, { brokers: 0, replicas: 2 });
     const [a, b] = [await cluster.add(), await cluster.add()];
-    const advertise = `http://127.0.0.1:${await freePort()}`;
+    const advertise = `http://127.0.0.1:${(await onLoopback()).port}`;
     await a.start({ advertise });
     await b.start();
     const warnings = () => b.log.split("\n").filter((line) => line.includes("Shard 0 tries again"));
     await cluster.until(({ shards: [shard] }) => shard.leader === a.id, b);
     assert.deepEqual(warnings(), []);
     await until(() => warnings().length > 0);
-    await a.stop();
+    assert.match(await commandLine({ brokers: [b] })("cluster"), /its leader does not answer/);
+    // It tries again every second.
+    await sleep(2500);
     assert.equal(warnings().length, 1);
     assert.ok(warnings()[0].includes(advertise), warnings()[0]);
   },

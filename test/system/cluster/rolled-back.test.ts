@@ -69,8 +69,10 @@ test("the copy that a leader lacks is shown, outlasts a drain, and can be gone b
   await c.mq.forceLeader(0, c.id);
   await until(async () => /too few copies to take writes/.test(await keelmq("cluster")));
   for (const broker of [a, b, d]) await broker.start();
-  const { shards } = await cluster.settled();
-  assert.equal(shards[0].fullerOn, undefined);
+  await cluster.settled();
+  await a.mq.reassign(0, [1, 2, 4]);
+  await cluster.until(({ shards: [shard] }) => shard.replicas.join() === "1,2,4" && shard.leader !== null);
+  assert.equal((await cluster.settled()).shards[0].fullerOn, undefined);
   assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "since"]);
 });
 
@@ -83,4 +85,17 @@ test("an operator can keep the old copy instead, and stops no broker for that", 
   await cluster.settled();
   assert.deepEqual(await bodiesOf(c.mq, "t"), ["before", "meanwhile"]);
   assert.equal(differenceIn(cluster.brokers), undefined);
+});
+
+test("a broker that was away during a force does not offer the writes that were given up", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+  const [a, , c] = cluster.brokers;
+  await leadFromOldCopy(cluster);
+  await c.stop();
+  await a.mq.reassign(0, [1, 2]);
+  await cluster.until(({ shards: [shard] }) => shard.replicas.join() === "1,2");
+  await a.mq.forceLeader(0, a.id);
+  await c.start();
+  await until(() => /Deleted this broker's copy of shard 0/.test(c.log));
+  assert.equal((await cluster.settled()).shards[0].fullerOn, undefined);
 });

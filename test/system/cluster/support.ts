@@ -226,7 +226,7 @@ function isLevel({ shards, settings }) {
 }
 
 /** The port is below the range from which the system hands ports out, so that nothing takes it while its broker is down. */
-async function onLoopback() {
+export async function onLoopback() {
   for (;;) {
     const port = await freePort(10_000 + Math.floor(Math.random() * 20_000)).catch(() => undefined);
     if (port) return { port };
