@@ -26,6 +26,17 @@ interface Routed extends Entry {
   readonly destination: ConsumeQueue;
 }
 
+/** Gives the properties by which a retry finds a record, and the `count` records from it on. */
+type Mark = (count: number) => Record<string, string>;
+
+/** The first record's mark covers them all. Each later parked one gets an empty mark, so that the cleaner keeps it. */
+function addMarks(routed: Routed[], mark: Mark): void {
+  for (const [index, entry] of routed.entries()) {
+    if (index > 0 && entry.queue === entry.destination) continue;
+    routed[index] = { ...entry, draft: withProperties(entry.draft, mark(index === 0 ? routed.length : 0)) };
+  }
+}
+
 /** Gives messages their queues and appends them. Call its methods only inside a write of the store. */
 export class Appender {
   readonly #parts: AppenderParts;
@@ -60,15 +71,9 @@ export class Appender {
 
   /**
    * Appends all of the messages or none. With `allowPartial`, it appends those before the first that is refused.
-   * A new topic is made in the same batch, so a refused send leaves no topic behind. `mark` gives extra properties
-   * for the first record.
+   * A new topic is made in the same batch, so a refused send leaves no topic behind.
    */
-  append(
-    name: string,
-    messages: readonly Outgoing[],
-    allowPartial: boolean,
-    mark?: (count: number) => Record<string, string>,
-  ): Sent[] {
+  append(name: string, messages: readonly Outgoing[], allowPartial: boolean, mark?: Mark): Sent[] {
     const { state, journal } = this.#parts;
     const topic =
       state.topics.find(name) ?? state.topics.proposeOnFirstUse(name, this.#parts.autoCreatesTopics);
@@ -80,8 +85,7 @@ export class Appender {
     } catch (error) {
       if (!(allowPartial && routed.length > 0 && error instanceof BrokerError)) throw error;
     }
-    const first = routed[0] as Routed;
-    if (mark) routed[0] = { ...first, draft: withProperties(first.draft, mark(routed.length)) };
+    if (mark) addMarks(routed, mark);
     const priorities = messages.slice(0, routed.length).map(({ priority }) => priority);
     journal.append([...journal.entriesForSending(topic, priorities), ...routed]);
     return routed.map(({ queue, destination, draft }) => {

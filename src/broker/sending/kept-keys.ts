@@ -6,6 +6,9 @@ import type { KeptKeys } from "../../store/retention/keeper.ts";
 import { destinationOf } from "../deferred/parked.ts";
 import type { Core } from "../journal.ts";
 
+/** A request key serves only a client's retries, which end after 30 s by default. */
+const RETRY_WINDOW_MS = 10 * 60_000;
+
 export function keptKeysOf({ store, state, journal }: Core, name: string): KeptKeys | undefined {
   const topic = state.topics.find(name);
   const windowMs = topic?.policy.dedupWindow;
@@ -19,20 +22,19 @@ export function keptKeysOf({ store, state, journal }: Core, name: string): KeptK
 }
 
 /**
- * For a parked record. Only a message's first record has its idempotency key, so that one stays for as long as the
- * key is in use. `storeWindowMs` is for a topic with no window of its own.
+ * For a parked record. Only a message's first record has its idempotency key or request key, so that one stays for as
+ * long as the key is in use. `storeWindowMs` is for a topic with no window of its own.
  */
 export async function holdsKey(core: Core, record: StoredRecord, storeWindowMs: number): Promise<boolean> {
   const { store, journal } = core;
   const { id, properties, storedAt, logOffset } = record;
-  if (!properties.has(PROPERTY.idempotencyKey) && !properties.get(PROPERTY.request)?.startsWith(":"))
-    return false;
+  const mark = properties.get(PROPERTY.request);
+  const isIdempotent = properties.has(PROPERTY.idempotencyKey) || mark?.startsWith(":");
+  if (!isIdempotent && mark === undefined) return false;
   const kept = keptKeysOf(core, destinationOf(properties).topic);
-  const { sinceMs, fromLogOffset } = kept ?? {
-    sinceMs: store.clock.earliest() - storeWindowMs,
-    fromLogOffset: 0,
-  };
-  if (storedAt <= sinceMs || logOffset < fromLogOffset) return false;
+  const nowMs = store.clock.earliest();
+  const sinceMs = isIdempotent ? (kept?.sinceMs ?? nowMs - storeWindowMs) : nowMs - RETRY_WINDOW_MS;
+  if (storedAt <= sinceMs || logOffset < (kept?.fromLogOffset ?? 0)) return false;
   // Its timer may have only just fired, and a search finds only what has been acknowledged.
   await store.acknowledge();
   // The event that says so goes with its segment, and the timer would then fire again.

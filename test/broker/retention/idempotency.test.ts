@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { HOUR, rig } from "../../support/rig.ts";
 import { test } from "../groups/support.ts";
-import { retireAll, texts } from "./support.ts";
+import { MINUTE, retireAll, texts } from "./support.ts";
 
 for (const [ending, isFree] of [
   ["rollback", true],
@@ -42,4 +42,47 @@ test("a promoted job with an idempotency key does not wait again once its segmen
   r.skip(2 * HOUR);
   await r.mq.services.timers.catchUp();
   assert.deepEqual(await texts(r.mq), ["once", "last"]);
+});
+
+const LATER = { delay: 1000 };
+for (const [shape, options] of Object.entries({
+  delayed: [LATER, LATER, LATER],
+  mixed: [{}, LATER, {}],
+  prepared: [{ prepare: true }, { prepare: true }, { prepare: true }],
+})) {
+  for (const [keyName, key] of Object.entries({
+    request: { requestKey: "request-1", retry: true },
+    idempotency: { idempotencyKey: "k" },
+  })) {
+    test(`a ${shape} batch is known by its ${keyName} key once it has joined its queue and the archive`, async () => {
+      await using r = await rig();
+      await r.mq.putTopic("t", { retention: "1d", queues: 1 });
+      const batch = options.map((each, index) => ({ body: `m${index}`, ...each }));
+      const first = await r.mq.sendBatch("t", batch, key);
+      for (const { id } of shape === "prepared" ? first : []) await r.mq.commit(id);
+      r.skip(1000);
+      await r.mq.services.timers.catchUp();
+      await retireAll(r);
+      await r.restart();
+      assert.deepEqual(await r.mq.sendBatch("t", batch, key), first);
+      assert.deepEqual((await texts(r.mq)).sort(), ["m0", "m1", "m2"]);
+    });
+  }
+}
+
+test("a request key keeps a delivered timer's record for ten minutes, and no longer", async () => {
+  for (const [ageMs, isKept] of [
+    [9 * MINUTE, true],
+    [11 * MINUTE, false],
+  ]) {
+    await using r = await rig();
+    await r.mq.putTopic("t", { retention: "1d" });
+    const send = () =>
+      r.mq.sendBatch("t", [{ body: "a", ...LATER }], { requestKey: "request-1", retry: true });
+    const [first] = await send();
+    r.skip(ageMs);
+    await r.mq.services.timers.catchUp();
+    await retireAll(r);
+    assert.equal((await send())[0].id === first.id, isKept);
+  }
 });
