@@ -9,12 +9,16 @@ import type { Core } from "../journal.ts";
 /** A request key serves only a client's retries, which end after 30 s by default. */
 const RETRY_WINDOW_MS = 10 * 60_000;
 
-export function keptKeysOf({ store, state, journal }: Core, name: string): KeptKeys | undefined {
+/** If keys stayed then, a full store would drop message after message, and gain no room. */
+function mustGiveUpKeys({ journal }: Core, topic: string): boolean {
+  return journal.isDropping && journal.rulesOf(topic).isDroppable;
+}
+
+export function keptKeysOf(core: Core, name: string): KeptKeys | undefined {
+  const { store, state } = core;
   const topic = state.topics.find(name);
   const windowMs = topic?.policy.dedupWindow;
-  if (!topic || windowMs === undefined) return undefined;
-  // Otherwise a full store would drop message after message, and gain no room.
-  if (journal.isDropping && journal.rulesOf(name).isDroppable) return undefined;
+  if (!topic || windowMs === undefined || mustGiveUpKeys(core, name)) return undefined;
   return {
     sinceMs: store.clock.earliest() - windowMs,
     fromLogOffset: Math.max(topic.madeAtOffset, topic.purgedAtOffset),
@@ -30,8 +34,9 @@ export async function holdsKey(core: Core, record: StoredRecord, storeWindowMs: 
   const { id, properties, storedAt, logOffset } = record;
   const mark = properties.get(PROPERTY.request);
   const isIdempotent = properties.has(PROPERTY.idempotencyKey) || mark?.startsWith(":");
-  if (!isIdempotent && mark === undefined) return false;
-  const kept = keptKeysOf(core, destinationOf(properties).topic);
+  const destination = destinationOf(properties).topic;
+  if (!isIdempotent && (mark === undefined || mustGiveUpKeys(core, destination))) return false;
+  const kept = keptKeysOf(core, destination);
   const nowMs = store.clock.earliest();
   const sinceMs = isIdempotent ? (kept?.sinceMs ?? nowMs - storeWindowMs) : nowMs - RETRY_WINDOW_MS;
   if (storedAt <= sinceMs || logOffset < (kept?.fromLogOffset ?? 0)) return false;

@@ -35,7 +35,7 @@ export function explainLosses(
   notes.push("Every snapshot was lost, so the state is only what the remaining records give.");
   if (survey.segments.start > 0)
     notes.push(
-      "What only deleted segments recorded is forgotten: groups with their positions, retries and dead letters, topics' settings, empty topics, and keepUnconsumed. Delayed messages and open transactions may be forgotten too.",
+      "What only deleted segments recorded is forgotten: groups with their positions, retries and dead letters, topics' settings, empty topics, and keepUnconsumed. Delayed messages and open transactions may be forgotten too, and a delayed message that was delivered may be delivered again.",
       "So that no job expires meanwhile, start with a long --retention and, if you used it, --keep-unconsumed. Make your topics and groups again, and only then shorten the retention.",
     );
   if (versionIn(survey.format) >= ARCHIVE_FORMAT)

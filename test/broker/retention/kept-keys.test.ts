@@ -111,3 +111,16 @@ test("under drop-oldest, a full store gives up keys and goes on", async () => {
   await r.mq.putTopic("t", BRIEF);
   assert.equal(await flood(r, 300), undefined);
 });
+
+test("under drop-oldest, a full store drops delivered timers' request keys before any message", async () => {
+  await using r = await rig({ ...SMALL, whenFull: "drop-oldest", maxHeld: "512KiB" });
+  await r.mq.putTopic("t", { retention: "1d" });
+  for (let n = 0; n < 30; n++)
+    await r.mq.sendBatch("t", [{ body: randomBytes(10_000), delay: 1000 }], { requestKey: `request-${n}` });
+  r.skip(1000);
+  while ((await r.mq.topic("t")).messages < 30) await r.mq.services.timers.catchUp();
+  let sent = 30;
+  for (; r.mq.store.log.start === 0; sent++) await r.mq.send("t", randomBytes(10_000));
+  await r.mq.clean();
+  assert.equal((await r.mq.topic("t")).messages, sent);
+});
