@@ -70,7 +70,8 @@ test("the checker catches a broker that erases nothing, and loses every other me
   lifetimes.start();
   await until(() => lifetimes.tally.policies > 30);
   await lifetimes.stop();
-  const violations = [...(await lifetimes.violations()), ...(await lifetimes.erasedIn(dir.path))].join("\n");
+  // The disk is searched first: the other check cleans, which may drop every message that was to be erased.
+  const violations = [...(await lifetimes.erasedIn(dir.path)), ...(await lifetimes.violations())].join("\n");
   for (const kind of [/^wanted, then lost/m, /^hidden, then back/m, /^erased, yet in/m])
     assert.match(violations, kind);
 });
