@@ -2,32 +2,49 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { FETCH_BYTES } from "../../src/cluster/replication/protocol.ts";
 import { RebuildPace } from "../../src/cluster/replication/rebuild-pace.ts";
-import { GIB, MIB } from "../../src/runtime/units.ts";
+import { GIB, KIB, MIB } from "../../src/runtime/units.ts";
 
 const FETCH_MS = 20;
 const FETCHES = 500;
 
-/** Copies beside writers whose rate is `load` times the most that the copy could take. Every wait passes at once. */
-async function rebuild(load, lagBytes = 100 * GIB) {
-  let nowMs = 0;
+/** Every wait passes at once. */
+function startPace() {
   const clock = {
-    elapsed: () => nowMs,
+    nowMs: 0,
+    elapsed: () => clock.nowMs,
     after(delayMs, callback) {
-      nowMs += delayMs;
+      clock.nowMs += delayMs;
       queueMicrotask(callback);
       return () => {};
     },
   };
-  const pace = new RebuildPace(clock, new AbortController().signal);
-  const writtenBytes = () => (load * FETCH_BYTES * nowMs) / FETCH_MS;
+  return { clock, pace: new RebuildPace(clock, new AbortController().signal) };
+}
+
+/** Copies beside writers whose rate is `load` times the most that the copy could take. */
+async function rebuild(load, lagBytes = 100 * GIB) {
+  const { clock, pace } = startPace();
+  const writtenBytes = () => (load * FETCH_BYTES * clock.nowMs) / FETCH_MS;
   let end = 0;
   for (let fetches = 0; fetches < FETCHES && end < lagBytes; fetches++) {
-    const [beganAtMs, from] = [nowMs, end];
-    nowMs += FETCH_MS;
+    const [beganAtMs, from] = [clock.nowMs, end];
+    clock.nowMs += FETCH_MS;
     end += FETCH_BYTES;
     await pace.afterFetch(beganAtMs, from, end, lagBytes + writtenBytes());
   }
-  return { busy: ((end / FETCH_BYTES) * FETCH_MS) / nowMs, gain: end / writtenBytes() };
+  return { busy: ((end / FETCH_BYTES) * FETCH_MS) / clock.nowMs, gain: end / writtenBytes() };
+}
+
+/** The share of the time that goes to copying an archive, while the copy's log keeps up with a writer. */
+async function copyArchive(reads, bytesPerRead) {
+  const { clock, pace } = startPace();
+  for (let end = 1; end <= reads; end++) {
+    const beganAtMs = clock.nowMs;
+    clock.nowMs += FETCH_MS;
+    await pace.afterFetch(beganAtMs, end - 1, end, end);
+    await pace.afterArchiveRead(beganAtMs, bytesPerRead);
+  }
+  return (reads * FETCH_MS) / clock.nowMs;
 }
 
 test("a copy never rests while nobody writes, nor when it is nearly level", async () => {
@@ -46,4 +63,9 @@ test("beside many writes, a copy goes half as fast again as the writers", async 
 
 test("a copy that cannot go so fast hardly rests", async () => {
   assert.ok((await rebuild(0.9)).busy > 0.99);
+});
+
+test("a small archive is copied with no rest, however many files it has, and a large one is paced", async () => {
+  assert.equal(await copyArchive(1000, 10 * KIB), 1);
+  assert.equal((await copyArchive(10_000, 2 * MIB)).toFixed(2), "0.25");
 });

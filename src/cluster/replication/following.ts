@@ -67,7 +67,7 @@ export async function follow(following: Following): Promise<never> {
   const paced: ArchiveSource = async (name, position) => {
     const beganAtMs = systemClock.elapsed();
     const bytes = await fromLeader(name, position);
-    if (!following.isInSync()) await pace.rest(beganAtMs);
+    if (!following.isInSync()) await pace.afterArchiveRead(beganAtMs, bytes.length);
     return bytes;
   };
   const archives = { leader: paced, others: following.otherArchives };

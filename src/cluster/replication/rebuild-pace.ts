@@ -19,6 +19,7 @@ export class RebuildPace {
   #highWater: number | undefined;
   /** Copied beyond what the writes ask for. It is a running sum, since what is written during a rest counts too. */
   #spareBytes = 0;
+  #archiveBytes = 0;
   #writtenAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(clock: Clock, signal: AbortSignal) {
@@ -33,10 +34,16 @@ export class RebuildPace {
     if (writtenBytes > 0) this.#writtenAtMs = this.#clock.elapsed();
     const gainedBytes = to - from - COPIED_PER_WRITTEN * writtenBytes;
     this.#spareBytes = Math.min(MOST_SPARE_BYTES, this.#spareBytes + gainedBytes);
-    if (highWater - to > UNPACED_LAG_BYTES && this.#spareBytes > 0) await this.rest(beganAtMs);
+    if (highWater - to > UNPACED_LAG_BYTES && this.#spareBytes > 0) await this.#rest(beganAtMs);
   }
 
-  async rest(workBeganAtMs: number): Promise<void> {
+  /** As much of the archive as of the log goes unpaced. Reading a small file is mostly waiting, and earns no rest. */
+  async afterArchiveRead(beganAtMs: number, bytes: number): Promise<void> {
+    this.#archiveBytes += bytes;
+    if (this.#archiveBytes > UNPACED_LAG_BYTES) await this.#rest(beganAtMs);
+  }
+
+  async #rest(workBeganAtMs: number): Promise<void> {
     const nowMs = this.#clock.elapsed();
     if (nowMs - this.#writtenAtMs > IDLE_AFTER_MS) return;
     await sleep(
