@@ -26,14 +26,15 @@ interface Routed extends Entry {
   readonly destination: ConsumeQueue;
 }
 
-/** Gives the properties by which a retry finds a record, and the `count` records from it on. */
-type Mark = (count: number) => Record<string, string>;
+/** Gives the properties by which a retry finds `count` records, from this append's message number `index` on. */
+export type Mark = (index: number, count: number) => Record<string, string>;
 
-/** The first record's mark covers them all. Each later parked one gets an empty mark, so that the cleaner keeps it. */
+/** The first record's mark covers them all. A parked one can outlive the first, so it also has a mark of its own. */
 function addMarks(routed: Routed[], mark: Mark): void {
   for (const [index, entry] of routed.entries()) {
     if (index > 0 && entry.queue === entry.destination) continue;
-    routed[index] = { ...entry, draft: withProperties(entry.draft, mark(index === 0 ? routed.length : 0)) };
+    const count = index === 0 ? routed.length : 1;
+    routed[index] = { ...entry, draft: withProperties(entry.draft, mark(index, count)) };
   }
 }
 

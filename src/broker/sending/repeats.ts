@@ -134,7 +134,7 @@ export function nameByIdempotencyKey(
   };
 }
 
-/** The property for the first record of a write: the next `count` records are the request's messages from `index` on. */
+/** A record's property, which says that it and those after it, `count` in all, are the request's messages from `index` on. */
 export function requestMark(
   { key, idempotency }: RequestName,
   index: number,
@@ -170,7 +170,7 @@ export async function storedForRequest(
     let left = Number(count);
     for (let logOffset = first.logOffset; left > 0; left--) {
       const record = await finder.stored(logOffset);
-      // It has been erased or dropped, and with it the way to the rest.
+      // It has been erased or dropped, and with it the way to the rest. The parked ones have their own marks.
       if (!record) break;
       logOffset += record.size;
       counts ||= !(await isWithdrawn(core, record));

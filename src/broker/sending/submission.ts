@@ -4,7 +4,7 @@ import type { Backlog } from "../../runtime/backlog.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { Core } from "../journal.ts";
-import type { Appender } from "./appender.ts";
+import type { Appender, Mark } from "./appender.ts";
 import { sentBodyOf } from "./attachment.ts";
 import { isPlain, type Outgoing, RECORD_OVERHEAD_BYTES } from "./outgoing.ts";
 import {
@@ -134,7 +134,8 @@ export class Submission {
       const part = this.#atomic ? indexes : this.#partFrom(indexes, done);
       const messages = part.map((index) => this.messages[index] as Outgoing);
       const { request } = this;
-      const mark = request && ((count: number) => requestMark(request, part[0] as number, count));
+      const mark: Mark | undefined =
+        request && ((index, count) => requestMark(request, part[index] as number, count));
       let hasRun = false;
       const operation = (): Sent[] => {
         hasRun = true;

@@ -45,15 +45,13 @@ test("a promoted job with an idempotency key does not wait again once its segmen
 });
 
 const LATER = { delay: 1000 };
+const KEYS = { request: { requestKey: "request-1", retry: true }, idempotency: { idempotencyKey: "k" } };
 for (const [shape, options] of Object.entries({
   delayed: [LATER, LATER, LATER],
   mixed: [{}, LATER, {}],
   prepared: [{ prepare: true }, { prepare: true }, { prepare: true }],
 })) {
-  for (const [keyName, key] of Object.entries({
-    request: { requestKey: "request-1", retry: true },
-    idempotency: { idempotencyKey: "k" },
-  })) {
+  for (const [keyName, key] of Object.entries(KEYS)) {
     test(`a ${shape} batch is known by its ${keyName} key once it has joined its queue and the archive`, async () => {
       await using r = await rig();
       await r.mq.putTopic("t", { retention: "1d", queues: 1 });
@@ -86,3 +84,23 @@ test("a request key keeps a delivered timer's record for ten minutes, and no lon
     assert.equal((await send())[0].id === first.id, isKept);
   }
 });
+
+for (const [keyName, key] of Object.entries(KEYS)) {
+  test(`a batch's waiting messages are known by its ${keyName} key after those before them have expired`, async () => {
+    await using r = await rig();
+    await r.mq.putTopic("t", { retention: 1000, queues: 1 });
+    const waits = { delay: HOUR };
+    const batch = [{}, waits, {}, { ...waits, idempotencyKey: "own" }, waits, { prepare: true }].map(
+      (each, index) => ({ body: `m${index}`, ...each }),
+    );
+    const first = await r.mq.sendBatch("t", batch, key);
+    r.skip(2000);
+    await retireAll(r);
+    await r.restart();
+    const again = await r.mq.sendBatch("t", batch, key);
+    assert.deepEqual(
+      again.map(({ id }, index) => id === first[index].id),
+      [false, true, false, true, true, true],
+    );
+  });
+}
