@@ -30,7 +30,8 @@ const OPTIONS = {
   faults: { schema: wholeNumber(0), default: 200, help: "faults of a cluster" },
   clusters: {
     schema: wholeNumber(1),
-    default: Math.ceil(1.5 * availableParallelism()),
+    // One cluster keeps a core busy. With more, moves slow down until the checks give up on them.
+    default: availableParallelism(),
     help: "that share the faults, side by side",
   },
   seed: { schema: wholeNumber(0), default: 0, help: "the first seed" },
