@@ -26,15 +26,23 @@ interface Routed extends Entry {
   readonly destination: ConsumeQueue;
 }
 
-/** Gives the properties by which a retry finds `count` records, from this append's message number `index` on. */
-export type Mark = (index: number, count: number) => Record<string, string>;
+/** How a retry finds the records of one append. An `index` counts that append's messages. */
+export interface Marks {
+  /** The properties of a record that stands for `count` records, from itself on. */
+  at(index: number, count: number): Record<string, string>;
+  /** Whether the request has a message just before this one that an earlier try stored. No mark reaches across it. */
+  followsGap?(index: number): boolean;
+}
 
-/** The first record's mark covers them all. A parked one can outlive the first, so it also has a mark of its own. */
-function addMarks(routed: Routed[], mark: Mark): void {
-  for (const [index, entry] of routed.entries()) {
-    if (index > 0 && entry.queue === entry.destination) continue;
-    const count = index === 0 ? routed.length : 1;
-    routed[index] = { ...entry, draft: withProperties(entry.draft, mark(index, count)) };
+/** The first record of a run stands for the run. A parked one can outlive it, and so also has a mark of its own. */
+function addMarks(routed: Routed[], marks: Marks): void {
+  for (let index = routed.length - 1, runEnd = routed.length; index >= 0; index--) {
+    const entry = routed[index] as Routed;
+    const startsRun = index === 0 || marks.followsGap?.(index);
+    if (!startsRun && entry.queue === entry.destination) continue;
+    const mark = marks.at(index, startsRun ? runEnd - index : 1);
+    routed[index] = { ...entry, draft: withProperties(entry.draft, mark) };
+    if (startsRun) runEnd = index;
   }
 }
 
@@ -74,7 +82,7 @@ export class Appender {
    * Appends all of the messages or none. With `allowPartial`, it appends those before the first that is refused.
    * A new topic is made in the same batch, so a refused send leaves no topic behind.
    */
-  append(name: string, messages: readonly Outgoing[], allowPartial: boolean, mark?: Mark): Sent[] {
+  append(name: string, messages: readonly Outgoing[], allowPartial: boolean, marks?: Marks): Sent[] {
     const { state, journal } = this.#parts;
     const topic =
       state.topics.find(name) ?? state.topics.proposeOnFirstUse(name, this.#parts.autoCreatesTopics);
@@ -86,7 +94,7 @@ export class Appender {
     } catch (error) {
       if (!(allowPartial && routed.length > 0 && error instanceof BrokerError)) throw error;
     }
-    if (mark) addMarks(routed, mark);
+    if (marks) addMarks(routed, marks);
     const priorities = messages.slice(0, routed.length).map(({ priority }) => priority);
     journal.append([...journal.entriesForSending(topic, priorities), ...routed]);
     return routed.map(({ queue, destination, draft }) => {

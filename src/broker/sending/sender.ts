@@ -112,9 +112,9 @@ export class Sender {
       const outgoing = frame
         .messages()
         .map((each) => outgoingOf(each.body, each, BATCH_MEMBERS, store.clock));
-      return this.#appender.append(topicName, outgoing, false, (index, count) =>
-        requestMark({ key }, index, count),
-      );
+      return this.#appender.append(topicName, outgoing, false, {
+        at: (index, count) => requestMark({ key }, index, count),
+      });
     };
     const writing = this.#keepInFlight([key], store.write("send", append, drafts));
     if (atomic) return writing;

@@ -4,7 +4,7 @@ import type { Backlog } from "../../runtime/backlog.ts";
 import { BrokerError, hasCode } from "../../runtime/errors.ts";
 import { waitingBytesOf } from "../../store/log/writer.ts";
 import type { Core } from "../journal.ts";
-import type { Appender, Mark } from "./appender.ts";
+import type { Appender, Marks } from "./appender.ts";
 import { sentBodyOf } from "./attachment.ts";
 import { isPlain, type Outgoing, RECORD_OVERHEAD_BYTES } from "./outgoing.ts";
 import {
@@ -133,14 +133,12 @@ export class Submission {
     for (let done = 0; done < indexes.length; ) {
       const part = this.#atomic ? indexes : this.#partFrom(indexes, done);
       const messages = part.map((index) => this.messages[index] as Outgoing);
-      const { request } = this;
-      const mark: Mark | undefined =
-        request && ((index, count) => requestMark(request, part[index] as number, count));
+      const marks = this.#marksFor(part);
       let hasRun = false;
       const operation = (): Sent[] => {
         hasRun = true;
         if (this.#mustExist) state.topics.get(this.topic);
-        const sent = appender.append(this.topic, messages, !this.#atomic, mark);
+        const sent = appender.append(this.topic, messages, !this.#atomic, marks);
         if (done + sent.length === indexes.length) onOrdered?.();
         return sent;
       };
@@ -177,16 +175,24 @@ export class Submission {
   #partFrom(indexes: readonly number[], from: number): number[] {
     let to = from;
     for (let bytes = 0; to < indexes.length; to++) {
-      const index = indexes[to] as number;
-      const { draft } = this.messages[index] as Outgoing;
+      const { draft } = this.messages[indexes[to] as number] as Outgoing;
       bytes += draft.bodyBytes + draft.propertiesBytes + RECORD_OVERHEAD_BYTES;
-      if (to > from && (bytes > this.#maxWriteBytes || this.#skipsKeyless(indexes[to - 1] as number, index)))
-        break;
+      if (to > from && bytes > this.#maxWriteBytes) break;
     }
     return indexes.slice(from, to);
   }
 
-  /** A request's mark describes consecutive keyless messages. So a part ends where an earlier try stored one. */
+  #marksFor(part: readonly number[]): Marks | undefined {
+    const { request } = this;
+    return (
+      request && {
+        at: (index, count) => requestMark(request, part[index] as number, count),
+        followsGap: (index) => this.#skipsKeyless(part[index - 1] as number, part[index] as number),
+      }
+    );
+  }
+
+  /** A retry matches a mark's records with consecutive keyless messages, so only those make a gap. */
   #skipsKeyless(after: number, before: number): boolean {
     if (before === after + 1) return false;
     return this.messages

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { Random } from "../../simulation/random.ts";
 import { HOUR, rig } from "../../support/rig.ts";
 import { test } from "../groups/support.ts";
 import { MINUTE, retireAll, texts } from "./support.ts";
@@ -102,5 +103,34 @@ for (const [keyName, key] of Object.entries(KEYS)) {
       again.map(({ id }, index) => id === first[index].id),
       [false, true, false, true, true, true],
     );
+    assert.deepEqual(await r.mq.sendBatch("t", batch, key), again);
+  });
+}
+
+for (const method of ["sendBatch", "sendEach"]) {
+  test(`${method}: whatever has gone between tries, an id keeps its place, and the next retry adds nothing`, async () => {
+    await using r = await rig();
+    for (let seed = 0; seed < 12; seed++) {
+      const [random, topic] = [new Random(seed), `t${seed}`];
+      await r.mq.putTopic(topic, { retention: 1000, queues: 1 });
+      const batch = Array.from({ length: 6 }, (_, index) => ({
+        body: `m${index}`,
+        ...[{}, {}, { delay: HOUR }, { prepare: true }][random.below(4)],
+        ...(random.below(5) === 0 && { idempotencyKey: `own-${index}` }),
+      }));
+      const send = () => r.mq[method](topic, batch, { requestKey: `request-${seed}`, retry: true });
+      const indexes = new Map();
+      for (let tries = 0; tries < 4; tries++) {
+        const answers = await send();
+        for (const [index, { id }] of answers.entries()) {
+          assert.equal(indexes.get(id) ?? index, index, `seed ${seed}`);
+          indexes.set(id, index);
+        }
+        assert.deepEqual(await send(), answers, `seed ${seed}`);
+        await r.mq.erase(topic, { ids: [answers[random.below(answers.length)].id] });
+        if (random.below(2) === 0) r.skip(2000);
+        await r.mq.clean();
+      }
+    }
   });
 }
