@@ -28,7 +28,6 @@ const SLOW_ON_DENO: readonly string[] = [
   "test/api/",
   "test/broker/",
   "test/cli/",
-  "test/cluster/decisions",
   "test/examples/",
   "test/http/",
   "test/manual/",
@@ -43,7 +42,7 @@ const SLOW_ON_DENO: readonly string[] = [
   "test/store/retention/",
 ];
 
-const JAVA_IS_SLOW = "It spends minutes in Java, and the other tests of its folder run on Deno too";
+const COMMANDS_ONLY = "It tests commands of the executable, which is built on Bun";
 const SIMULATED =
   "Its disk and its clock are simulated, and simulation.test.ts runs its workloads on Deno too";
 
@@ -52,8 +51,14 @@ const WHY_NOT_ON_DENO: Readonly<Record<string, string | undefined>> = {
   "test/simulation/limits.test.ts": SIMULATED,
   "test/simulation/moves.test.ts": SIMULATED,
   "test/simulation/archive-steps.test.ts": SIMULATED,
-  "test/system/rocketmq-stores/jvm.test.ts": JAVA_IS_SLOW,
-  "test/system/rocketmq-stores/broker-jvm.test.ts": JAVA_IS_SLOW,
+  "test/cluster/decisions.test.ts": "It searches the states of pure functions, which call no runtime",
+  "test/cli/jobs.test.ts": COMMANDS_ONLY,
+  "test/cli/operating.test.ts": COMMANDS_ONLY,
+  "test/cli/topics.test.ts": COMMANDS_ONLY,
+  "test/system/privileged/many-topics.test.ts":
+    "It is slow, and the limits that it checks are the store's own",
+  "test/system/rocketmq-stores/import.test.ts": undefined,
+  "test/system/rocketmq-stores/": "It is slow, and import.test.ts opens RocketMQ's stores on Deno",
   "test/system/rocketmq-clients/": "It tests the executable, which is built on Bun, with RocketMQ's clients",
   "test/system/sqs/": "It tests the executable, which is built on Bun, with AWS's clients",
   "test/system/package/": "It starts the installed package on each runtime itself",

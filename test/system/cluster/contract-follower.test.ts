@@ -1,0 +1,3 @@
+import { runContract } from "./contract.ts";
+
+await runContract("member that follows", ([, follower]) => follower);
