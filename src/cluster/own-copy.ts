@@ -53,6 +53,8 @@ export class OwnCopy {
       thorough,
       signal,
     });
+    // The saved offset trails, most of all in a copy that was just made. But only acknowledged writes are ever trimmed.
+    this.acknowledged.note(this.#replica.start);
     return this.#replica;
   }
 
