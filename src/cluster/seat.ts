@@ -6,7 +6,8 @@ import type { OwnCopy } from "./own-copy.ts";
 import { belowMinimum, noLeader } from "./refusals.ts";
 import { hasHeardEnough, makeWay } from "./replication/fuller-copy.ts";
 import type { OtherCopies } from "./replication/other-copies.ts";
-import type { Read, ShardState } from "./zookeeper/nodes.ts";
+import type { Operation } from "./zookeeper/connection.ts";
+import { NODES, type Read, type ShardState } from "./zookeeper/nodes.ts";
 import { changeInSync } from "./zookeeper/shard-changes.ts";
 
 const log = logger("cluster", "shard");
@@ -85,7 +86,9 @@ export class Seat {
         if (way) {
           const { broker, ...copies } = way;
           const reason = `broker ${broker} has more of the log than broker ${self}`;
-          if (await this.#change(state, { ...copies, leader: null, epoch: state.epoch + 1 }, reason))
+          const change = { ...copies, leader: null, epoch: state.epoch + 1 };
+          const moves = copies.replicas.length > state.replicas.length ? [this.#moveBack()] : [];
+          if (await this.#change(state, change, reason, ...moves))
             log.warn("Shard {shard} is not led from here: {reason}", { shard: this.#shard, reason });
           break;
         }
@@ -104,13 +107,29 @@ export class Seat {
     }
   }
 
+  /**
+   * A fuller copy that is no replica becomes one only until the others have caught up. A move that is under way will
+   * drop it too, and is written again so that the controller cannot take it for finished.
+   */
+  #moveBack(): Operation {
+    const path = NODES.reassignments.at(this.#shard);
+    const move = this.#membership.view.reassignments.get(this.#shard);
+    const data = NODES.reassignments.encode(move ?? { replicas: this.#state.replicas, reason: "heal" });
+    return move ? { set: path, data, revision: move.revision } : { create: path, data };
+  }
+
   get #state(): Read<ShardState> {
     return this.#membership.view.shards.get(this.#shard) as Read<ShardState>;
   }
 
   /** True only once the view shows the write, or this replica could take a role that it has just given up. */
-  async #change(from: Read<ShardState>, change: Change, reason: string): Promise<boolean> {
-    const isDone = await changeInSync(this.#membership.session, this.#shard, from, change, reason);
+  async #change(
+    from: Read<ShardState>,
+    change: Change,
+    reason: string,
+    ...others: Operation[]
+  ): Promise<boolean> {
+    const isDone = await changeInSync(this.#membership.session, this.#shard, from, change, reason, ...others);
     await this.#membership.refresh();
     this.#closing.throwIfAborted();
     return isDone && this.#state.revision > from.revision;

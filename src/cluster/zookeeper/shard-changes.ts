@@ -1,9 +1,10 @@
+import type { Operation } from "./connection.ts";
 import { NODES, type Read, type ShardState } from "./nodes.ts";
 import type { Session } from "./session.ts";
 
 /**
  * How a leader or a follower changes an in-sync set. It holds only if nobody has changed the shard since `from`
- * was read, and leaves the controller a notice with the reason.
+ * was read, and leaves the controller a notice with the reason. `others` are committed with it.
  */
 export function changeInSync(
   session: Session,
@@ -11,6 +12,7 @@ export function changeInSync(
   from: Read<ShardState>,
   change: Pick<ShardState, "inSync"> & Partial<ShardState>,
   reason: string,
+  ...others: Operation[]
 ): Promise<boolean> {
   const overruled = from.overruled?.filter((broker) => !change.inSync.includes(broker));
   const set = {
@@ -18,10 +20,10 @@ export function changeInSync(
     data: NODES.shards.encode({ ...from, overruled, ...change }),
     revision: from.revision,
   };
-  if (change.inSync.join() === from.inSync.join()) return session.commit(set);
+  if (change.inSync.join() === from.inSync.join()) return session.commit(set, ...others);
   const text = `Shard ${shard} has in sync [${change.inSync}]: ${reason}`;
   const { inSyncChanges } = NODES;
-  return session.commit(set, {
+  return session.commit(set, ...others, {
     create: inSyncChanges.at("isr_change_"),
     data: inSyncChanges.encode({ text }),
     mode: "sequential",

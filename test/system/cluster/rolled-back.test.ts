@@ -1,5 +1,7 @@
 /** A broker's whole directory goes back to an earlier state, as with a virtual machine's snapshot. */
 import assert from "node:assert/strict";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { refused } from "../../contract/suite.ts";
 import { until } from "../../support/server.ts";
@@ -98,4 +100,56 @@ test("a broker that was away during a force does not offer the writes that were 
   await c.start();
   await until(() => /Deleted this broker's copy of shard 0/.test(c.log));
   assert.equal((await cluster.settled()).shards[0].fullerOn, undefined);
+});
+
+async function placeOn(cluster, replicas) {
+  const { mq } = cluster.broker(replicas[0]);
+  await mq.reassign(0, replicas);
+  await cluster.until(({ shards: [shard] }) => shard.replicas.join() === replicas.join() && !shard.movingTo);
+  await mq.electPreferred();
+  await cluster.until(({ shards: [shard] }) => shard.leader === replicas[0]);
+}
+
+test("a leader rolled back to an epoch that has left the log makes way for new copies", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s", segmentSize: "256KiB" });
+  const [a, b, c] = cluster.brokers;
+  await a.mq.send("t", "before");
+  await a.mq.putTopic("filler", { retention: 1 });
+  const rollBack = snapshot(a);
+  await placeOn(cluster, [2, 1, 3]);
+  for (let sent = 0; sent < 12; sent++) await a.mq.send("filler", "f".repeat(100_000));
+  await until(async () => (await a.mq.clean()) && a.segments(0)[0].base > 512 * 1024);
+  await placeOn(cluster, [1, 2, 3]);
+  await a.mq.send("t", "since");
+  await Promise.all([b.kill(), c.kill()]);
+  await cluster.until(({ brokers }) => brokers.length === 1, a);
+  await rollBack();
+  // A new copy saves this file only after a while.
+  for (const broker of [b, c]) rmSync(join(broker.shardDir(0), "keelmq/acknowledged"), { force: true });
+
+  await a.start();
+  await until(() => a.mq.send("t", "x").catch(({ code }) => code === "too_few_copies"));
+  for (const broker of [b, c]) await broker.start();
+  await cluster.settled();
+  assert.deepEqual(await bodiesOf(a.mq, "t"), ["before", "since"]);
+});
+
+test("a fuller copy that the shard had moved from leads, and is then moved from again", SLOW, async () => {
+  await using cluster = await startCluster(zookeeper.server, { sessionTimeout: "3s" });
+  const [a, b, c] = cluster.brokers;
+  await a.mq.send("t", "before");
+  const rollBacks = [a, b].map(snapshot);
+  await a.mq.send("t", "since");
+  await c.stop();
+  await placeOn(cluster, [1, 2]);
+  await b.kill();
+  await cluster.until(({ brokers }) => brokers.length === 1, a);
+  for (const rollBack of rollBacks) await rollBack();
+
+  await a.start();
+  await c.start();
+  await until(() => /is not led from here: broker 3/.test(a.log));
+  await b.start();
+  await cluster.until(({ shards: [shard] }) => shard.replicas.join() === "1,2" && shard.inSync.length === 2);
+  assert.match(c.log, /Leading shard 0/);
 });
