@@ -7,6 +7,7 @@ import type { Standing } from "./observations.ts";
 import type { Operation } from "./zookeeper/connection.ts";
 import { NODES } from "./zookeeper/nodes.ts";
 import type { Session } from "./zookeeper/session.ts";
+import { moveOperation } from "./zookeeper/shard-changes.ts";
 import { type View, watchChildren } from "./zookeeper/view.ts";
 
 const log = logger("cluster", "controller");
@@ -46,9 +47,7 @@ export async function control(session: Session, view: View, self: number, standi
     if (isDone) await fenced({ remove: NODES.reassignments.at(shard), revision });
   }
   for (const [shard, move] of planMoves(view, standing)) {
-    const [path, data] = [NODES.reassignments.at(shard), NODES.reassignments.encode(move)];
-    const revision = view.reassignments.get(shard)?.revision;
-    if (await fenced(revision === undefined ? { create: path, data } : { set: path, data, revision }))
+    if (await fenced(moveOperation(view, shard, move)))
       log.info("Shard {shard} moves to the brokers [{replicas}], {why}", {
         shard,
         replicas: move.replicas.join(),

@@ -7,8 +7,8 @@ import { belowMinimum, noLeader } from "./refusals.ts";
 import { hasHeardEnough, makeWay } from "./replication/fuller-copy.ts";
 import type { OtherCopies } from "./replication/other-copies.ts";
 import type { Operation } from "./zookeeper/connection.ts";
-import { NODES, type Read, type ShardState } from "./zookeeper/nodes.ts";
-import { changeInSync } from "./zookeeper/shard-changes.ts";
+import type { Read, ShardState } from "./zookeeper/nodes.ts";
+import { changeInSync, moveOperation } from "./zookeeper/shard-changes.ts";
 
 const log = logger("cluster", "shard");
 
@@ -112,10 +112,9 @@ export class Seat {
    * drop it too, and is written again so that the controller cannot take it for finished.
    */
   #moveBack(): Operation {
-    const path = NODES.reassignments.at(this.#shard);
-    const move = this.#membership.view.reassignments.get(this.#shard);
-    const data = NODES.reassignments.encode(move ?? { replicas: this.#state.replicas, reason: "heal" });
-    return move ? { set: path, data, revision: move.revision } : { create: path, data };
+    const { view } = this.#membership;
+    const move = view.reassignments.get(this.#shard) ?? { replicas: this.#state.replicas, reason: "heal" };
+    return moveOperation(view, this.#shard, move);
   }
 
   get #state(): Read<ShardState> {

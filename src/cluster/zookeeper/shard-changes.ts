@@ -1,6 +1,14 @@
 import type { Operation } from "./connection.ts";
-import { NODES, type Read, type ShardState } from "./nodes.ts";
+import { NODES, type Read, type Reassignment, type ShardState } from "./nodes.ts";
 import type { Session } from "./session.ts";
+import type { View } from "./view.ts";
+
+/** Begins or replaces a shard's move. It holds only if nobody has changed that since the view was read. */
+export function moveOperation({ reassignments }: View, shard: number, move: Reassignment): Operation {
+  const [path, data] = [NODES.reassignments.at(shard), NODES.reassignments.encode(move)];
+  const revision = reassignments.get(shard)?.revision;
+  return revision === undefined ? { create: path, data } : { set: path, data, revision };
+}
 
 /**
  * How a leader or a follower changes an in-sync set. It holds only if nobody has changed the shard since `from`
